@@ -1,0 +1,59 @@
+"""Shuffling gradient methods: SGD without replacement, compiled and certified.
+
+Examples
+--------
+>>> import reshuffle as rs
+>>> fit = rs.solve(rs.Linear([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]))
+>>> fit.w.round(6)
+array([2., 1.])
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reshuffle import data, errors, losses, methods, orders, schedules, theory
+    from reshuffle.lab import compare
+    from reshuffle.model import load
+    from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
+    from reshuffle.solver import Result, solve
+
+__version__ = "0.1.0"
+__all__ = [
+    "MLP",
+    "Custom",
+    "Linear",
+    "Problem",
+    "Quadratic",
+    "Result",
+    "compare",
+    "data",
+    "errors",
+    "load",
+    "losses",
+    "methods",
+    "orders",
+    "schedules",
+    "solve",
+    "theory",
+]
+
+_HOMES = {
+    **dict.fromkeys(["MLP", "Custom", "Linear", "Problem", "Quadratic"], "problems"),
+    **dict.fromkeys(["Result", "solve"], "solver"),
+    "compare": "lab",
+    "load": "model",
+}
+_ADAPTERS = ("distributed", "sklearn", "torch")
+
+if not TYPE_CHECKING:
+    # Names load on first use, so that the sampler and `--help` never import Numba.
+    def __getattr__(name: str) -> object:
+        if name in _HOMES:
+            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in __all__ or name in _ADAPTERS:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,73 @@
+"""Checks of user input. Each returns the clean value or raises a ValueError naming the cause."""
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from reshuffle._types import Floats
+
+T = TypeVar("T")
+
+
+def positive(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a positive, finite number, not {value!r}")
+    return float(value)
+
+
+def non_negative(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number, zero or more, not {value!r}")
+    return float(value)
+
+
+def whole(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
+    return int(value)
+
+
+def one_of(kind: str, name: object, names: Iterable[str]) -> str:
+    names = list(names)
+    if not isinstance(name, str) or name not in names:
+        raise ValueError(f"unknown {kind} {name!r}; choose from {', '.join(names)}")
+    return name
+
+
+def lookup(kind: str, name: object, table: Mapping[str, T]) -> T:
+    return table[one_of(kind, name, table)]
+
+
+def floats(name: str, values: ArrayLike, dtype: DTypeLike = None) -> Floats:
+    """Finite numbers in C order; float32 stays so unless `dtype` is given. Copies only if it must."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"found {array.dtype}")
+        dtype = dtype or (np.float32 if array.dtype == np.float32 else np.float64)
+        with np.errstate(over="ignore"):
+            array = np.asarray(array, dtype=dtype, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+    if not all_finite(array):
+        where = np.argwhere(~np.isfinite(array))[0].tolist()
+        raise ValueError(f"{name} contains NaN or infinity (as {array.dtype}), first at {where}")
+    return array
+
+
+def all_finite(array: Floats) -> bool:
+    """One pass at memory speed, with no temporary: a sum of squares keeps NaN and infinity."""
+    flat = array.reshape(-1)
+    with np.errstate(all="ignore"):
+        return math.isfinite(flat @ flat) or bool(np.isfinite([flat.min(), flat.max()]).all())
+
+
+def vector(name: str, values: ArrayLike, length: int, dtype: DTypeLike = np.float64) -> Floats:
+    array = floats(name, values, dtype)
+    if array.shape != (length,):
+        raise ValueError(f"{name} must have shape ({length},), not {array.shape}")
+    return array

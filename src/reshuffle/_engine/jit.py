@@ -1,0 +1,123 @@
+"""How parts become machine code.
+
+A part (rows, loss, terms, rule, observer) is a NamedTuple with plain methods. Compiled code reaches
+a method through a one-line `generic` function, which Python and mypy read as ordinary code. A
+`kernel` is compiled once for each combination of parts, and cached on disk under its own name.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache, wraps
+from hashlib import sha256
+from pathlib import Path
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload, register_jitable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Not full fastmath: that assumes no NaN or infinity, which would hide divergence.
+OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "forceinline": True,
+    "fastmath": {"reassoc", "contract"},
+}
+# Nothing calls a helper from Python or C, and the two wrappers are a third of its compile time.
+_HELPER_OPTIONS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_lock = threading.RLock()
+
+
+def helper(function: F) -> F:
+    """A plain function that compiled code may also call."""
+    return cast(F, register_jitable(**_HELPER_OPTIONS)(function))
+
+
+def generic(call: F) -> F:
+    """Once compiled, `call(part, ...)` is the part's method of the same name."""
+
+    @wraps(call)
+    def pick(part: Any, *_: Any) -> Any:
+        return getattr(part.instance_class, call.__name__)
+
+    overload(call, strict=False, jit_options=_HELPER_OPTIONS)(pick)
+    return call
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A loop that Python calls, with positional arguments. It releases the GIL.
+
+    The uncompiled loop stays at hand as `__wrapped__`.
+    """
+    compiled: dict[Hashable, Callable[..., R]] = {}
+
+    @wraps(function)
+    def call(*args: Any) -> R:
+        key = _shape_of(args)
+        if key not in compiled:
+            with _lock:
+                compiled[key] = _specialise(function, args)
+        return compiled[key](*args)
+
+    return cast(Callable[P, R], call)
+
+
+def _shape_of(value: Any) -> Hashable:
+    """What decides a value's Numba type, found far faster than by `numba.typeof`."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num & 0x503  # layout, aligned, writeable
+    if isinstance(value, tuple):
+        return type(value), *map(_shape_of, value)
+    return type(value)
+
+
+def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    if numba.config.DISABLE_JIT:
+        return function
+    types = tuple(map(numba.typeof, args))
+    # A name for each combination: Numba numbers one function's cache files without a lock.
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ += "_" + sha256(_sources() + repr(types).encode()).hexdigest()[:16]
+    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True}
+    try:
+        dispatcher = numba.njit(twin, cache=_is_ours(args), **options)
+    except RuntimeError:  # nowhere to write a cache
+        dispatcher = numba.njit(twin, **options)
+    with numba.core.event.install_listener("numba:compile", _Notice()):
+        # The entry point skips Numba's own dispatch, which is slow on nested tuples.
+        return dispatcher.compile(types)
+
+
+@cache
+def _sources() -> bytes:
+    """Numba watches only a kernel's own file; this digest makes any edit in the engine count."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+def _is_ours(value: Any) -> bool:
+    """Users' parts stay off the disk cache, as the digest cannot see their code."""
+    if not isinstance(value, tuple):
+        return True
+    kind = type(value)
+    in_engine = kind.__module__.startswith(f"{__package__}.") and "<" not in kind.__qualname__
+    return (kind is tuple or in_engine) and all(map(_is_ours, value))
+
+
+class _Notice(numba.core.event.Listener):  # type: ignore[misc]
+    """Explains the pause, once, to someone at a terminal."""
+
+    given = False
+
+    def on_start(self, event: object) -> None:
+        if not _Notice.given and sys.stderr is not None and sys.stderr.isatty():
+            print("reshuffle: compiling for this machine (a few seconds)", file=sys.stderr)
+        _Notice.given = True
+
+    def on_end(self, event: object) -> None:
+        pass

@@ -1,0 +1,133 @@
+"""The general loop: any terms, any update rule, any observer.
+
+It runs compiled for built-in problems, and as plain Python where the terms are Python.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+from numba.extending import overload
+
+from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._types import Floats, Indices
+
+
+class Terms(Protocol):
+    """The components f_i of some rows. Holds its own scratch space, so one thread uses it."""
+
+    def mean_gradient(self, indices: Indices, start: int, stop: int, w: Floats, out: Floats) -> None:
+        """Overwrite `out` with the mean gradient of the components `indices[start:stop]`."""
+
+    def shrink(self, w: Floats, step: float) -> None:
+        """Apply the proximal step of the L1 term, if there is one."""
+
+
+class Rule(Protocol):
+    """How a gradient moves the iterate."""
+
+    def update(self, w: Floats, g: Floats, step: float) -> None: ...
+
+
+class Observer(Protocol):
+    """Sees each component's gradient `g` at the point `w` that it was taken, before the update."""
+
+    def observe(self, i: int, w: Floats, g: Floats) -> None: ...
+
+
+@generic
+def mean_gradient(
+    terms: Terms, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+) -> None:
+    terms.mean_gradient(indices, start, stop, w, out)
+
+
+@generic
+def shrink(terms: Terms, w: Floats, step: float) -> None:
+    terms.shrink(w, step)
+
+
+@generic
+def update(rule: Rule, w: Floats, g: Floats, step: float) -> None:
+    rule.update(w, g, step)
+
+
+@generic
+def observe(observer: Observer, i: int, w: Floats, g: Floats) -> None:
+    observer.observe(i, w, g)
+
+
+def coordinates(w: Floats) -> Iterable[Any]:
+    """What to index `w` with in an update rule: each coordinate if compiled, else all at once.
+
+    A loop over it is a vectorised loop without temporaries in Numba, and one NumPy expression in
+    Python, so that one rule serves both.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> w = np.ones(3)
+    >>> for j in coordinates(w):
+    ...     w[j] *= 2
+    >>> w
+    array([2., 2., 2.])
+    """
+    return (slice(None),)
+
+
+overload(coordinates, strict=False, jit_options={"forceinline": True})(
+    lambda w: lambda w: range(len(w))
+)
+
+
+class Descent(NamedTuple):
+    """The papers' rule, `w -= step * g`."""
+
+    def update(self, w: Floats, g: Floats, step: float) -> None:
+        for j in coordinates(w):
+            w[j] -= step * g[j]
+
+
+class Observed(NamedTuple):
+    """Terms that show each component's gradient to an observer."""
+
+    terms: Terms
+    observer: Observer
+    one: Floats
+
+    def mean_gradient(self, indices: Indices, start: int, stop: int, w: Floats, out: Floats) -> None:
+        if stop - start == 1:
+            _show(self, indices, start, w, out)
+            return
+        out[:] = 0
+        one, share = self.one, 1 / (stop - start)
+        for position in range(start, stop):
+            _show(self, indices, position, w, one)
+            for j in coordinates(w):
+                out[j] += share * one[j]
+
+    def shrink(self, w: Floats, step: float) -> None:
+        shrink(self.terms, w, step)
+
+
+@helper
+def _show(observed: Observed, indices: Indices, position: int, w: Floats, g: Floats) -> None:
+    mean_gradient(observed.terms, indices, position, position + 1, w, g)
+    observe(observed.observer, indices[position], w, g)
+
+
+@kernel
+def advance(
+    terms: Terms, rule: Rule, w: Floats, g: Floats, indices: Indices, steps: Floats, batch: int
+) -> None:
+    """Run the updates of a chunk: `indices` is (epochs, samples), `steps` (epochs, updates)."""
+    for epoch in range(len(indices)):
+        visit = indices[epoch]
+        for turn in range(steps.shape[1]):
+            mean_gradient(terms, visit, turn * batch, min((turn + 1) * batch, len(visit)), w, g)
+            update(rule, w, g, steps[epoch, turn])
+            shrink(terms, w, steps[epoch, turn])
+
+
+@kernel
+def batch_gradient(terms: Terms, indices: Indices, w: Floats, out: Floats) -> None:
+    mean_gradient(terms, indices, 0, len(indices), w, out)

@@ -1,0 +1,97 @@
+"""Atomic writes, and the archive of JSON and arrays that models and checkpoints are stored in."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from reshuffle._types import Array
+
+_HEADER = "header.json"
+
+
+@contextmanager
+def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Write beside `path`, then rename over it: a reader sees the old file or the whole new one."""
+    path = Path(path).resolve()
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                partial.chmod(path.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Find out now, not after the work, that `atomic(path)` would fail."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot write {path}: it is not a regular file")
+    probe = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+    try:
+        probe.touch(exist_ok=False)
+        probe.unlink()
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_archive(
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Array],
+) -> None:
+    """A zip file of `header.json` and one `.npy` member for each array."""
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        described = {"format": f"reshuffle {kind}", "version": version, **header}
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(described))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_archive(
+    path: str | os.PathLike[str], kind: str, version: int
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and arrays of an archive of this kind, written at `version` or before."""
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if any(member.compress_type for member in archive.infolist()):
+                    raise ValueError("its members are compressed")
+                header = json.loads(archive.read(_HEADER))
+                found, newer = header["format"], header["version"] > version
+                arrays = {
+                    name.removesuffix(".npy"): _read_array(archive, name)
+                    for name in archive.namelist()
+                    if name != _HEADER and not newer
+                }
+        except Exception as error:  # damage surfaces as any of a dozen types from zip, JSON or npy
+            raise ValueError(f"{path} is damaged or is not a reshuffle {kind} ({error})") from None
+    if found != f"reshuffle {kind}":
+        raise ValueError(f"{path} is not a reshuffle {kind}: its format is {found!r}")
+    if newer:
+        raise ValueError(
+            f"{path} has {kind} format version {header['version']}, newer than the version "
+            f"{version} that this reshuffle reads: upgrade reshuffle"
+        )
+    return header, arrays
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
+    with archive.open(name) as member:
+        array: Array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):
+            raise ValueError(f"{name} is longer than its header says")
+        return array

@@ -1,0 +1,116 @@
+"""What every problem offers to users, and to the methods that minimise it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reshuffle import _checks
+from reshuffle._engine import loop
+from reshuffle._types import Floats, Indices
+
+
+class Problem(ABC):
+    """A finite sum `F(w) = (1/n) sum f_i(w)`: the base of all problems.
+
+    Attributes
+    ----------
+    n : int
+        The number of components.
+    dim : int
+        The length of `w`.
+    dtype : numpy.dtype
+        The precision of `w`.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Linear([[1.0], [2.0]], [1.0, 2.0], intercept=False)
+    >>> problem.value([0.0]), problem.gradient([0.0], i=1)
+    (1.25, array([-4.]))
+    """
+
+    n: int
+    dim: int
+    dtype: np.dtype[Any] = np.dtype(np.float64)
+
+    #: False if `_terms` is plain Python, so that the loops around it must be too.
+    _compiled = True
+    #: Samples to a chunk, for a problem whose rounding depends on where chunks end.
+    #: With None the driver sizes chunks by the clock.
+    _chunk: int | None = None
+
+    def value(self, w: ArrayLike) -> float | None:
+        """F at `w`, or None for a problem that has no values."""
+        return self._value(self._point(w))
+
+    def gradient(self, w: ArrayLike, i: int | None = None) -> Floats:
+        """The gradient at `w` of F, or of the component `i`. An L1 term is left out."""
+        w = self._point(w)
+        if i is None:
+            return self._gradient(w)
+        if not isinstance(i, Integral) or not 0 <= i < self.n:
+            raise ValueError(f"index {i!r} is out of range for {self.n} components")
+        return self._mean_gradient(w, np.array([i], dtype=np.int64))
+
+    def initial(self, seed: int = 0) -> Floats:
+        """The default starting point: zero, except for networks."""
+        return np.zeros(self.dim, self.dtype)
+
+    def gap(self, w: ArrayLike) -> float | None:
+        """A proven upper bound on `F(w) - F*`, or None if this problem has none."""
+        return self._gap(self._point(w))
+
+    @property
+    def L(self) -> float | None:
+        """The largest smoothness constant of a component, or None if there is none."""
+        return None
+
+    @property
+    def mu(self) -> float | None:
+        """A lower bound on the strong convexity of F, or None if none is known."""
+        return None
+
+    @abstractmethod
+    def _value(self, w: Floats) -> float | None: ...
+
+    @abstractmethod
+    def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
+        """Terms that hold the components `indices`, and the indices that they have there."""
+
+    @abstractmethod
+    def _identity(self) -> Iterable[object]:
+        """The arrays and settings that tell this problem from any other, for checkpoints."""
+
+    def _gap(self, w: Floats) -> float | None:
+        return None
+
+    def _gradient(self, w: Floats) -> Floats:
+        total = np.zeros(self.dim)
+        for start in range(0, self.n, 1024):
+            indices = np.arange(start, min(start + 1024, self.n))
+            total += len(indices) / self.n * self._mean_gradient(w, indices)
+        return total.astype(self.dtype, copy=False)
+
+    def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
+        """Plain SGD, in place: `indices` is (epochs, samples) and `steps` is (epochs, updates).
+
+        A problem overrides this with its fast path. The result must not depend on how many epochs
+        share a call.
+        """
+        terms, local = self._terms(indices)
+        self._call(loop.advance, terms, loop.Descent(), w, np.empty_like(w), local, steps, batch)
+
+    def _mean_gradient(self, w: Floats, indices: Indices) -> Floats:
+        out = np.empty_like(w)
+        self._call(loop.batch_gradient, *self._terms(indices), w, out)
+        return out
+
+    def _call(self, kernel: Callable[..., None], *args: object) -> None:
+        (kernel if self._compiled else kernel.__wrapped__)(*args)  # type: ignore[attr-defined]
+
+    def _point(self, w: ArrayLike) -> Floats:
+        return np.require(_checks.vector("w", w, self.dim, self.dtype), requirements="W")
