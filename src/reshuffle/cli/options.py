@@ -1,0 +1,103 @@
+"""Arguments and options that several commands share, and the parsing of their values."""
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from reshuffle.schedules import Schedule
+
+SCHEDULE_HELP = "A step size, or a name with arguments, such as polynomial:0.1,power=0.5."
+
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Parquet or LIBSVM file (plain or compressed), a folder of them, "
+        "or the built-in `diabetes`.",
+    ),
+]
+Target = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="The column to predict: a name, or a position from 1.  [default: the last]",
+    ),
+]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The encoding of a text file.  [default: UTF-8, UTF-16 or cp1252]"),
+]
+Loss = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The loss.  [default: squared, logistic or multinomial]"),
+]
+Alpha = Annotated[float, Option(min=0, help="The strength of the L2 penalty.")]
+Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def order(name: str) -> str:
+    from reshuffle import _checks, orders
+
+    return _checks.one_of("order", name, orders.NAMED)
+
+
+def method(name: str) -> str:
+    from reshuffle import _checks, methods
+
+    return _checks.one_of("method", name, dict.fromkeys(["auto", *methods.NAMED]))
+
+
+def loss(name: str) -> str:
+    from reshuffle import _checks, losses
+
+    return _checks.one_of("loss", name, losses.NAMED)
+
+
+def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
+    """A number, `name`, `name:1,key=2` or `Name(1, key=2)`.
+
+    A schedule that needs the length of the run, and is not given one, takes `epochs`.
+    """
+    import inspect
+
+    from reshuffle import _checks, schedules
+
+    with suppress(ValueError):
+        return float(text)
+    kinds = {
+        _hyphenated(name): kind
+        for name, kind in vars(schedules).items()
+        if name in schedules.__all__ and inspect.isclass(kind) and not inspect.isabstract(kind)
+    }
+    name, *arguments = re.split(r"[:(,]", text.replace(" ", "").removesuffix(")"))
+    kind = _checks.lookup("schedule", _hyphenated(name), kinds)
+    pairs = [argument.rpartition("=") for argument in arguments if argument]
+    signature = inspect.signature(kind)
+    try:
+        given = signature.bind_partial(
+            *(_value(value) for key, _, value in pairs if not key),
+            **{key: _value(value) for key, _, value in pairs if key},
+        ).arguments
+        if epochs is not None and "epochs" in signature.parameters:
+            given.setdefault("epochs", epochs)
+        signature.bind(**given)
+    except TypeError as error:
+        takes = ", ".join(signature.parameters)
+        raise ValueError(f"schedule {text!r}: {error}; {name} takes {takes}") from None
+    built: Schedule = kind(**given)
+    return built
+
+
+def _hyphenated(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name).lower()
+
+
+def _value(text: str) -> int | float | str:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text.strip("'\"")

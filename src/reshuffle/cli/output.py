@@ -1,0 +1,51 @@
+"""What commands print. Text that came from a file can neither steer the terminal nor be markup."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with control characters spelled as escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def note(text: str) -> None:
+    """One line of progress or explanation, on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def line(text: str = "") -> None:
+    """One line of the result, on standard output."""
+    print(printable(text))
+
+
+def table(rows: Iterable[Sequence[object]]) -> None:
+    """Rows in aligned columns, on standard output. Floats get four significant digits."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def as_json(record: Mapping[str, Any]) -> None:
+    """One strict JSON object, on standard output: NaN and infinity become null."""
+    print(json.dumps(_plain(record), indent=2))
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else printable(value)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
