@@ -1,7 +1,7 @@
 """Checks of user input. Each returns the clean value or raises a ValueError naming the cause."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import TypeVar
 
@@ -29,6 +29,16 @@ def whole(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
     return int(value)
+
+
+def optional(check: Callable[[str, object], T]) -> Callable[[str, object], T | None]:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def fields(instance: object, **checks: Callable[[str, object], object]) -> None:
+    """Check fields of a frozen dataclass and store the clean values, so equal ones print alike."""
+    for name, check in checks.items():
+        object.__setattr__(instance, name, check(name, getattr(instance, name)))
 
 
 def one_of(kind: str, name: object, names: Iterable[str]) -> str:

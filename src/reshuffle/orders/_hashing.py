@@ -1,0 +1,54 @@
+"""Random bits as a function of (key, counter).
+
+Saved states rely on every constant here and in `_permutation`: changing one changes the orders.
+"""
+
+from functools import lru_cache
+from hashlib import blake2b
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reshuffle import _checks
+
+Words: TypeAlias = NDArray[np.uint64]
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+
+def hashes(keys: Words, counters: range) -> Words:
+    """Outputs number `counters` of the SplitMix64 stream of each key, one key to a row.
+
+    The mix is a bijection, so no word occurs twice in a row (Steele, Lea and Flood, 2014).
+    """
+    states = np.arange(len(counters), dtype=np.uint64)
+    states *= np.uint64(counters.step * int(_GOLDEN) % 2**64)
+    states += np.uint64((counters.start + 1) * int(_GOLDEN) % 2**64)
+    words = keys[:, None] + states
+    shifted = words >> 30
+    words ^= shifted
+    words *= _MIXERS[0]
+    words ^= np.right_shift(words, 27, out=shifted)
+    words *= _MIXERS[1]
+    words ^= np.right_shift(words, 31, out=shifted)
+    return words
+
+
+def epoch_keys(seed: int, epochs: range) -> Words:
+    """A key for each epoch. Neighbouring seeds share none, as they would with `seed + epoch`."""
+    keys: Words = hashes(digest(_checks.whole("seed", seed, 0)), epochs)[0]
+    return keys
+
+
+def epoch_key(seed: int, epoch: int) -> Words:
+    """The key of one epoch, as an array of length 1."""
+    epoch = _checks.whole("epoch", epoch, 0)
+    return epoch_keys(seed, range(epoch, epoch + 1))
+
+
+@lru_cache(maxsize=256)
+def digest(number: int) -> Words:
+    """A whole number of any size, hashed to an array of one key."""
+    return np.frombuffer(blake2b(f"{number:x}".encode(), digest_size=8).digest(), "<u8")

@@ -1,0 +1,17 @@
+"""Schedules: how long each step is.
+
+A step is always per update, `w -= step * mean gradient of the batch`, and epochs count from 0.
+
+Examples
+--------
+>>> from reshuffle import schedules
+>>> schedules.Polynomial(0.6).steps(epoch=2, n=3)
+array([0.2, 0.2, 0.2])
+"""
+
+from reshuffle.schedules._base import Schedule
+from reshuffle.schedules._classic import Constant, Cosine, Exponential, Polynomial
+from reshuffle.schedules._classic import resolve as resolve
+from reshuffle.schedules._proven import AhnSra, NguyenTran
+
+__all__ = ["AhnSra", "Constant", "Cosine", "Exponential", "NguyenTran", "Polynomial", "Schedule"]

@@ -1,0 +1,66 @@
+"""What a schedule is."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reshuffle import _checks
+from reshuffle._types import Floats
+
+
+class Schedule(ABC):
+    """The size of every update. A subclass needs only `size`.
+
+    Examples
+    --------
+    >>> class Warmup(Schedule):
+    ...     def size(self, epoch, update, n):
+    ...         return 0.1 * np.minimum(1, epoch + (update + 1) / n)
+    >>> Warmup().steps(epoch=0, n=4)
+    array([0.025, 0.05 , 0.075, 0.1  ])
+    """
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    @abstractmethod
+    def size(self, epoch: Floats, update: Floats, n: int) -> ArrayLike:
+        """The step of `update` (0, ..., n - 1) in `epoch` (0, 1, ...), if epochs have n updates.
+
+        `epoch` is a column and `update` a row of floats, so write a NumPy expression: `np.where`
+        in place of `if`. The result is broadcast, and need not use both.
+        """
+
+    @property
+    def length(self) -> int | None:
+        """The number of epochs that the schedule is made for, if it has one."""
+        return None
+
+    def bind(self, constants: object, epochs: int | None = None) -> "Schedule":
+        """This schedule with what was left out filled in.
+
+        Parameters
+        ----------
+        constants : object
+            A problem, or anything else with attributes such as `L` and `mu`.
+        epochs : int, optional
+            The length of the run.
+        """
+        return self
+
+    def steps(self, epoch: int, n: int) -> Floats:
+        """The n steps of an epoch of n updates."""
+        epoch, n = _checks.whole("epoch", epoch, 0), _checks.whole("n", n)
+        return self.grid(range(epoch, epoch + 1), range(n), n).reshape(n)
+
+    def grid(self, epochs: range, updates: range, n: int) -> Floats:
+        """The steps of some `updates` (columns) in some `epochs` (rows) of n updates each."""
+        epoch, update = (np.arange(r.start, r.stop, r.step, dtype=float) for r in (epochs, updates))
+        steps = np.empty((len(epochs), len(updates)))
+        sizes = np.asarray(self.size(epoch[:, None], update[None, :], n))
+        try:
+            np.copyto(steps, sizes)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{self!r} must give one real step for each update: {error}") from None
+        return steps
