@@ -1,0 +1,1 @@
+"""Comparisons, figures, reports and the two reproductions."""

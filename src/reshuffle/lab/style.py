@@ -1,0 +1,80 @@
+"""The look of every figure: drawn without pyplot, and readable in grey."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from reshuffle import _files
+from reshuffle._types import Floats
+
+# Okabe and Ito's colours. Each comes with its own marker and dashes, so none is needed.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = "os^DvP<X"
+_DASHES = ("-", "--", "-.")
+
+
+def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """A figure and its panels, row by row."""
+    canvas = Figure(figsize=(4.6 * columns, 3.8 * rows), dpi=100, layout="constrained")
+    return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
+
+
+def look(series: int) -> dict[str, Any]:
+    """The colour, marker and dashes of the series with this number."""
+    return {
+        "color": _COLOURS[series % len(_COLOURS)],
+        "marker": _MARKERS[series % len(_MARKERS)],
+        "linestyle": _DASHES[series % len(_DASHES)],
+    }
+
+
+def interval(runs: ArrayLike) -> tuple[Floats, Floats, Floats]:
+    """The mean over the first axis, and the two ends of its 95% Student interval."""
+    runs = np.asarray(runs, dtype=np.float64)
+    count, mean = len(runs), runs.mean(axis=0)
+    if count < 2:
+        return mean, mean, mean
+    half = stdtrit(count - 1, 0.975) * runs.std(axis=0, ddof=1) / np.sqrt(count)
+    return mean, mean - half, mean + half
+
+
+def curve(axes: Axes, x: ArrayLike, runs: ArrayLike, label: str, series: int = 0) -> None:
+    """The mean of `runs`, one to a row, with its confidence band."""
+    runs = np.atleast_2d(runs)
+    mean, low, high = interval(runs)
+    # A log axis cannot show an interval that reaches zero: the band then ends at the best run.
+    low = np.where(low > 0, low, runs.min(axis=0))
+    style = look(series)
+    spacing = (0.02 * (series % 6), 0.12) if len(mean) > 12 else None
+    axes.plot(x, mean, label=label, linewidth=1.4, markersize=4, markevery=spacing, **style)
+    axes.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
+
+
+def bound(axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0) -> None:
+    """A proven bound: dotted, with the hollow marker of the series that it bounds."""
+    style = look(series) | {"linestyle": ":", "markerfacecolor": "white"}
+    axes.plot(x, values, label=label, linewidth=1.2, markersize=4, markevery=0.3, **style)
+
+
+def finish(axes: Axes, x: str, y: str, title: str = "", log_x: bool = True) -> None:
+    """Label the axes, make the scales logarithmic and add the legend. Text is never read as TeX."""
+    axes.set(xscale="log" if log_x else "linear", yscale="log")
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y, parse_math=False)
+    axes.set_title(title, fontsize="medium", parse_math=False)
+    axes.grid(color="0.9", linewidth=0.6)
+    axes.spines[["top", "right"]].set_visible(False)
+    if axes.get_legend_handles_labels()[0]:
+        for text in axes.legend(fontsize="x-small", handlelength=3.2).get_texts():
+            text.set_parse_math(False)
+
+
+def save(canvas: Figure, path: Path) -> None:
+    """Write the figure atomically, in the format that the suffix names."""
+    with _files.atomic(path) as file:
+        canvas.savefig(file, format=path.suffix[1:])
