@@ -1,0 +1,1 @@
+"""Multilayer perceptrons: `fused` takes single SGD steps, and `batched` gives gradients by BLAS."""

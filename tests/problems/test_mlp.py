@@ -1,0 +1,235 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from reshuffle.problems.mlp import MLP
+
+ACTIVATIONS = {
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "identity": lambda z: z,
+}
+
+
+class Twin:
+    """The same network and loss, by PyTorch's autograd."""
+
+    def __init__(self, problem, w, X, y, weights):
+        self.problem = problem
+        self.layers = [
+            [torch.tensor(part, dtype=torch.float64, requires_grad=True) for part in layer]
+            for layer in problem.unpack(w)
+        ]
+        self.parameters = [part for layer in self.layers for part in layer]
+        self.X = torch.tensor(X.toarray() if sparse.issparse(X) else X, dtype=torch.float64)
+        self.y, self.weights = torch.tensor(y), torch.tensor(weights / weights.mean())
+
+    def outputs(self, rows):
+        units = self.X[rows]
+        for k, (W, b) in enumerate(self.layers):
+            units = (ACTIVATIONS[self.problem.activation](units) if k else units) @ W + b
+        return units
+
+    def value(self, rows):
+        if self.problem.loss == "squared":
+            losses = (self.outputs(rows) - self.y[rows]).square().sum(axis=1) / 2
+        else:
+            losses = torch.nn.CrossEntropyLoss(reduction="none")(self.outputs(rows), self.y[rows])
+        penalty = sum(W.square().sum() for W, _ in self.layers)
+        return (self.weights[rows] * losses).mean() + self.problem.l2 / 2 * penalty
+
+    def gradient(self, rows):
+        return flat(torch.autograd.grad(self.value(rows), self.parameters))
+
+    def descend(self, indices, steps, batch):
+        optimizer = torch.optim.SGD(self.parameters)
+        for order, sizes in zip(indices, steps, strict=True):
+            for turn, step in enumerate(sizes):
+                optimizer.param_groups[0]["lr"] = step
+                optimizer.zero_grad()
+                self.value(order[turn * batch : (turn + 1) * batch]).backward()
+                optimizer.step()
+        return flat(self.parameters)
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().ravel() for tensor in tensors]).numpy()
+
+
+def pair(rng, widths, n=11, form="dense", loss="squared", dtype="float64", **options):
+    """A random problem, its starting point and its twin."""
+    X = rng.normal(size=(n, widths[0])) * (rng.random((n, widths[0])) < 0.7)
+    X = sparse.csr_array(X) if form == "sparse" else X
+    if loss == "squared":
+        y = rng.normal(size=(n, widths[-1]))
+    else:
+        options["classes"] = np.arange(widths[-1] + 1)
+        y = rng.choice(options["classes"], n)
+    weights = rng.uniform(0, 2, n)
+    problem = MLP(X, y, widths[1:-1], loss=loss, dtype=dtype, weights=weights, **options)
+    w = problem.initial(1)
+    return problem, w, Twin(problem, w, X, y, weights)
+
+
+def course(rng, n, batch=1, epochs=2, step=0.03):
+    indices = np.array([rng.permutation(n) for _ in range(epochs)])
+    return indices, rng.uniform(step / 2, step, (epochs, -(-n // batch))), batch
+
+
+networks = given(
+    seed=st.integers(0, 2**32),
+    widths=st.lists(st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33]), min_size=2, max_size=5),
+    options=st.fixed_dictionaries(
+        {
+            "activation": st.sampled_from(list(ACTIVATIONS)),
+            "loss": st.sampled_from(["squared", "multinomial"]),
+            "l2": st.sampled_from([0.0, 0.3]),
+        }
+    ),
+)
+kinds = pytest.mark.parametrize(
+    ("form", "dtype", "tolerance"),
+    [("dense", "float64", 1e-12), ("sparse", "float64", 1e-12), ("dense", "float32", 2e-5)],
+)
+
+
+@kinds
+@pytest.mark.parametrize("batch", [1, 4])
+@networks
+def test_iterates_equal_pytorch(form, dtype, tolerance, batch, seed, widths, options):
+    rng = np.random.default_rng(seed)
+    problem, w, twin = pair(rng, widths, form=form, dtype=dtype, **options)
+    updates = course(rng, problem.n, batch)
+    problem._descend(w, *updates)
+    np.testing.assert_allclose(w, twin.descend(*updates), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse"])
+@networks
+def test_values_and_gradients_equal_pytorch(form, seed, widths, options):
+    problem, w, twin = pair(np.random.default_rng(seed), widths, n=300, form=form, **options)
+    every = slice(None)
+    assert problem.value(w) == pytest.approx(twin.value(every).item(), rel=1e-12)
+    np.testing.assert_allclose(problem.gradient(w), twin.gradient(every), atol=1e-13)
+    np.testing.assert_allclose(problem.gradient(w, 5), twin.gradient([5]), atol=1e-13)
+
+
+@pytest.mark.parametrize("decay", [0.5, 1.0, 1.5])
+def test_a_penalty_may_take_most_or_all_of_the_weights_in_a_step(rng, decay):
+    problem, w, twin = pair(rng, [3, 9, 2], n=40, l2=decay * 16)
+    updates = np.arange(40)[None], np.full((1, 40), 1 / 16), 1
+    problem._descend(w, *updates)
+    np.testing.assert_allclose(w, twin.descend(*updates), atol=1e-13)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_bits_do_not_depend_on_how_many_epochs_share_a_call(rng, batch):
+    problem, together, _ = pair(rng, [5, 40, 20, 2], dtype="float32", l2=0.01)
+    apart = together.copy()
+    indices, steps, _ = course(rng, problem.n, batch, epochs=3)
+    problem._descend(together, indices, steps, batch)
+    for epoch in range(3):
+        problem._descend(apart, indices[[epoch]], steps[[epoch]], batch)
+    np.testing.assert_array_equal(together, apart)
+
+
+def test_bits_do_not_depend_on_where_the_clock_ends_a_chunk(rng):
+    problem, whole, _ = pair(rng, [5, 40, 20, 2], dtype="float32")
+    pieces = whole.copy()
+    indices, steps, _ = course(rng, problem.n, epochs=1)
+    problem._descend(whole, indices, steps, 1)
+    for piece in slice(0, 4), slice(4, None):
+        problem._descend(pieces, indices[:, piece].copy(), steps[:, piece].copy(), 1)
+    assert problem._chunk is None
+    np.testing.assert_array_equal(whole, pieces)
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_threads_can_share_a_problem(rng, batch):
+    problem, _, _ = pair(rng, [5, 40, 20, 2], n=200, dtype="float32")
+    updates = course(rng, problem.n, batch, epochs=20)
+
+    def train(seed):
+        w = problem.initial(seed)
+        problem._descend(w, *updates)
+        return w
+
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(train, range(4))), [*map(train, range(4))])
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_nan_spreads_to_the_last_bias(rng, activation, batch):
+    problem, w, _ = pair(rng, [3, 17, 5, 1], dtype="float32", activation=activation)
+    w[0] = np.nan
+    assert np.isnan(problem._value(w))
+    problem._descend(w, *course(rng, problem.n, batch))
+    assert np.isnan(w[-1])
+
+
+def test_predictions_take_the_shape_and_labels_of_y(rng):
+    X = rng.normal(size=(6, 3))
+    for y in X[:, 0], X[:, :1], X[:, :2]:
+        problem = MLP(X, y, hidden=())
+        [(W, b)] = problem.unpack(problem.initial())
+        expected = (X @ W + b).reshape(y.shape)
+        np.testing.assert_allclose(problem.predict(problem.initial(), X), expected, atol=1e-6)
+    problem = MLP(X, list("cacaca"), hidden=(), loss="multinomial", classes=list("cba"))
+    w = problem.pack([(np.eye(3), np.zeros(3))])
+    assert problem.predict(w, sparse.eye(3)).tolist() == ["a", "b", "c"]
+
+
+def test_pack_undoes_unpack_and_the_start_is_pytorchs(rng):
+    problem, w, _ = pair(rng, [100, 400, 300])
+    layers = problem.unpack(w)
+    assert [(W.shape, b.shape) for W, b in layers] == [((100, 400), (400,)), ((400, 300), (300,))]
+    np.testing.assert_array_equal(problem.pack(layers), w)
+    for layer, bound in zip(layers, [1 / 10, 1 / 20], strict=True):
+        for part in layer:
+            assert -bound <= part.min() < -0.9 * bound < 0.9 * bound < part.max() <= bound
+    assert not np.array_equal(problem.initial(2), w)
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_x_is_not_copied(precision):
+    X = np.ones((4, 3), precision)
+    inputs, *_ = MLP(X, np.ones(4))._block(np.arange(4))
+    assert np.shares_memory(inputs[0], X)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"y": [1.0, 2.0]}, "y must"),
+        ({"y": [1.0, np.nan, 2.0]}, "NaN"),
+        ({"y": [1.0, np.nan, 2.0], "loss": "multinomial"}, "NaN"),
+        ({"y": [1, 1, 1], "loss": "multinomial"}, "two"),
+        ({"loss": "multinomial", "classes": [0, 1]}, "classes"),
+        ({"classes": [0, 1, 2]}, "multinomial"),
+        ({"hidden": (4, 0)}, "hidden"),
+        ({"hidden": (2.5,)}, "hidden"),
+        ({"activation": "swish"}, "activation"),
+        ({"loss": "hinge"}, "loss"),
+        ({"l2": -1}, "l2"),
+        ({"dtype": "float16"}, "dtype"),
+        ({"weights": [1, -1, 1]}, "weights"),
+    ],
+)
+def test_bad_input_names_its_cause(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        MLP(**{"X": np.eye(3), "y": [0, 1, 2], **options})
+
+
+def test_layers_and_rows_of_the_wrong_shape_are_refused():
+    problem = MLP(np.eye(3), [0, 1, 2], hidden=(2,))
+    with pytest.raises(ValueError, match="shapes"):
+        problem.pack([(W.T, b) for W, b in problem.unpack(problem.initial())])
+    with pytest.raises(ValueError, match="3 columns"):
+        problem.predict(problem.initial(), np.eye(2))
