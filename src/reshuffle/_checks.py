@@ -41,6 +41,16 @@ def fields(instance: object, **checks: Callable[[str, object], object]) -> None:
         object.__setattr__(instance, name, check(name, getattr(instance, name)))
 
 
+def describe(instance: object) -> str:
+    """A repr that is the same in every process, for saved states: the class and its settings."""
+    settings = (
+        f"{name}={value!r}"
+        for name, value in vars(instance).items()
+        if isinstance(value, Real | str) and not name.startswith("_")
+    )
+    return f"{type(instance).__name__}({', '.join(settings)})"
+
+
 def one_of(kind: str, name: object, names: Iterable[str]) -> str:
     names = list(names)
     if not isinstance(name, str) or name not in names:

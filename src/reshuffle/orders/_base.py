@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from reshuffle import _checks
 from reshuffle._types import Array, Indices
 
 
@@ -57,7 +58,7 @@ class Order(ABC):
                 setattr(cls, shortcut, getattr(Order, shortcut))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
+        return _checks.describe(self)
 
     @abstractmethod
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
@@ -113,7 +114,7 @@ def valid(source: object, values: object, shape: tuple[int, ...], n: int) -> Ind
         raise ValueError(f"{source} must give indices of shape {shape}, not {array.shape}")
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{source} must give integer indices, not {array.dtype}")
-    indices: Indices = np.require(array, np.int64, "CW")
+    indices: Indices = np.require(array, np.int64, ["C", "W"])
     unsigned = indices.view(np.uint64)  # one comparison then finds the negative ones too
     if unsigned.max(initial=0) >= n:
         index = array[unsigned >= n][0]

@@ -12,7 +12,7 @@ from reshuffle.orders._base import Lazy, as_array, read, valid
 from reshuffle.orders._hashing import Words, digest, hashes
 
 #: Up to this n a permutation is drawn whole: narrow Feistel networks show patterns.
-SMALL = 2**14
+SMALL = 2**13
 #: Indices worked on at a time, so that the temporaries stay in the CPU's cache.
 PIECE = 2**15
 _ROUNDS = 6
@@ -22,7 +22,7 @@ _SPREAD = np.uint32(0x9E3779B1)
 class Permutation(Lazy):
     """A pseudo-random permutation of `range(n)`, in constant memory and with random access.
 
-    Up to n = 16384 it is the order that sorts n distinct hashes, which is a uniform shuffle.
+    Up to n = 8192 it is the order that sorts n distinct hashes, which is a uniform shuffle.
     Beyond that it is a six-round Feistel network on a grid of barely more than n points, applied
     again to the few results that fall outside. It is no cipher: use it for sampling only.
 
@@ -56,7 +56,7 @@ class Permutation(Lazy):
         return f"Permutation(n={self._n}, key={self._key})"
 
     @overload
-    def __getitem__(self, positions: int, /) -> int: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, positions: int, /) -> int: ...
     @overload
     def __getitem__(self, positions: slice | ArrayLike, /) -> Indices: ...
     def __getitem__(self, positions: slice | ArrayLike, /) -> int | Indices:
@@ -83,23 +83,27 @@ def permuted(n: int, key: Words) -> Lazy:
 def shuffles(n: int, keys: Words) -> Indices:
     """For each key, the order that sorts its first n hashes; n is at most SMALL."""
     rows = np.empty((len(keys), n), np.int64)
-    low = np.uint64(2 ** int(n - 1).bit_length() - 1)
-    places = np.arange(n, dtype=np.uint64)
     together = PIECE // n
     for start in range(0, len(keys), together):
-        some, out = keys[start : start + together], rows[start : start + together]
-        # Sorting with each place in its hash's low bits is several times as fast as argsort,
-        # and the same unless two hashes agree in all other bits.
-        words = hashes(some, range(n))
-        words &= ~low
-        words |= places
-        words.sort()
-        flat = words.reshape(-1)
-        if (flat[1:] ^ flat[:-1]).min(initial=~low) > low:
-            np.bitwise_and(words, low, out=out.view(np.uint64))
-        else:
-            out[:] = hashes(some, range(n)).argsort()
+        _argsort(hashes(keys[start : start + together], range(n)), rows[start : start + together])
     return rows
+
+
+def _argsort(words: Words, out: Indices) -> None:
+    """`words.argsort()`, several times as fast: sort 32 bits, a word's top ones and its place."""
+    n = words.shape[1]
+    low = np.uint32(2 ** (n - 1).bit_length() - 1)
+    packed = (words >> 32).astype(np.uint32)
+    packed &= ~low
+    packed |= np.arange(n, dtype=np.uint32)
+    packed.sort()
+    out[:] = packed & low
+    flat = packed.reshape(-1)
+    ties = np.flatnonzero(flat[1:] ^ flat[:-1] <= low)
+    if len(ties):  # the whole words, which all differ, settle these
+        row, column = np.divmod(np.union1d(ties, ties + 1), n)
+        places = out[row, column]
+        out[row, column] = places[np.lexsort((words[row, places], row))]
 
 
 class _Feistel:

@@ -22,7 +22,7 @@ class Schedule(ABC):
     """
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
+        return _checks.describe(self)
 
     @abstractmethod
     def size(self, epoch: Floats, update: Floats, n: int) -> ArrayLike:

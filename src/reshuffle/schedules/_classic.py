@@ -101,7 +101,7 @@ class Exponential(Schedule):
 
     def size(self, epoch: Floats, update: Floats, n: int) -> Floats:
         with np.errstate(over="ignore", under="ignore"):  # a growing step ends as a divergence
-            return np.minimum(self.step * self.rate**epoch, np.finfo(float).max)
+            return (self.step * self.rate**epoch).clip(max=np.finfo(float).max)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ class AhnSra(Schedule):
             count = n * epoch + 1 + update
         elif self.variant == "two-phase" and not epoch.all():
             count = np.where(epoch == 0, 1 + update, count)
-        return 2 * self.alpha / mu / (self.alpha * L / mu + count)
+        steps: Floats = 2 * self.alpha / mu / (self.alpha * L / mu + count)
+        return steps
 
     def _constants(self) -> list[float]:
         return _given(self, "mu", "epochs" if self.variant == "constant" else "L")

@@ -1,0 +1,34 @@
+"""PyTorch adapters: a resumable sampler, a learning-rate scheduler, and modules as problems.
+
+Examples
+--------
+>>> from torch.utils.data import DataLoader
+>>> from reshuffle.torch import ShuffleSampler
+>>> data = range(10)
+>>> [len(batch) for batch in DataLoader(data, batch_size=4, sampler=ShuffleSampler(data))]
+[4, 4, 2]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+try:
+    import torch  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "reshuffle.torch needs PyTorch: pip install 'reshuffle[torch]'", name=error.name
+    ) from error
+
+from reshuffle.torch._sampler import ShuffleSampler
+from reshuffle.torch._scheduler import ShuffleLR
+
+__all__ = ["ModuleProblem", "ShuffleLR", "ShuffleSampler"]
+
+if TYPE_CHECKING:
+    from reshuffle.torch._problem import ModuleProblem
+else:
+    # Loaded on first use: problems import Numba, which a training script should not pay for.
+    def __getattr__(name: str) -> object:
+        if name == "ModuleProblem":
+            return import_module(f"{__name__}._problem").ModuleProblem
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
