@@ -15,7 +15,9 @@ from reshuffle._types import Floats, Indices
 class Terms(Protocol):
     """The components f_i of some rows. Holds its own scratch space, so one thread uses it."""
 
-    def mean_gradient(self, indices: Indices, start: int, stop: int, w: Floats, out: Floats) -> None:
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
         """Overwrite `out` with the mean gradient of the components `indices[start:stop]`."""
 
     def shrink(self, w: Floats, step: float) -> None:
@@ -94,7 +96,9 @@ class Observed(NamedTuple):
     observer: Observer
     one: Floats
 
-    def mean_gradient(self, indices: Indices, start: int, stop: int, w: Floats, out: Floats) -> None:
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
         if stop - start == 1:
             _show(self, indices, start, w, out)
             return

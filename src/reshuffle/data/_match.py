@@ -1,0 +1,92 @@
+"""Pointing a fitted encoder at other data, whose columns may be arranged and spelled otherwise."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from reshuffle.data._cells import DATES, NUMBERS, name_key
+from reshuffle.data._encoder import Category, Encoder, Number
+from reshuffle.data._formats import Batch
+from reshuffle.data._infer import Conventions, Inferred, unread_note
+from reshuffle.data._source import Source, listed
+from reshuffle.data._survey import Survey, conventions
+
+
+def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
+    """The encoder whose `transform` suits `source`, after one pass over all its `batches`."""
+    if source.sparse != (encoder.indices is not None):
+        trained = "LIBSVM text" if encoder.indices else "a table"
+        raise ValueError(
+            f"the model was trained on {trained}; {source.name} is {source.parts[0].format}"
+        )
+    notes: list[str] = []
+    places = _places(encoder, source, notes)
+    columns = [replace(c, place=j) for c, j in zip(encoder.columns, places, strict=True)]
+    surveys = {c.place: Survey(c.name, unit=c.form.unit) for c in columns if isinstance(c, Number)}
+    unseen = {c.place: 0 for c in columns if isinstance(c, Category)}
+    rows = zeros = 0
+    for batch in batches:
+        rows += batch.rows
+        for column in columns:
+            cells = batch.columns[column.place]
+            if isinstance(column, Number):
+                surveys[column.place].add(cells)
+            else:
+                unseen[column.place] += int(((column.codes(cells) < 0) & ~cells.missing).sum())
+        if encoder.indices and encoder.indices[0]:
+            zeros += int((batch.matrix.indices == 0).sum())
+    if zeros:
+        raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
+    for survey in surveys.values():
+        survey.finish()
+    hints = conventions(source, surveys.values())
+    columns = [
+        _respelled(c, surveys[c.place], hints, notes) if isinstance(c, Number) else c
+        for c in columns
+    ]
+    notes += [
+        f"{source.names[j]!r}: {count:,} of {rows:,} cells hold categories not seen in training"
+        for j, count in unseen.items()
+        if count
+    ]
+    return Inferred(replace(encoder, columns=columns), rows, [*source.notes, *notes])
+
+
+def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
+    """Columns are matched by name, or by position if either side has no header."""
+    if not (encoder.named and source.named):
+        spare = len(encoder.names) - len(source.names)
+        last = max((column.place for column in encoder.columns), default=0)
+        if spare not in (0, 1) or last - (spare and last > encoder.target.place) >= len(
+            source.names
+        ):
+            raise ValueError(
+                f"{source.name} has {len(source.names)} columns, but the model was trained on "
+                f"{len(encoder.names)} with the target, and without a header only positions match"
+            )
+        if encoder.named or source.named:
+            notes.append("matched columns by position, since one of the tables has no header")
+        return [c.place - spare * (c.place > encoder.target.place) for c in encoder.columns]
+    places = {name_key(name): j for j, name in enumerate(source.names)}
+    if absent := [c.name for c in encoder.columns if name_key(c.name) not in places]:
+        raise ValueError(
+            f"{source.name} has no column {listed(absent, 5)}, which the model needs; "
+            f"its columns are {listed(source.names, 12)}"
+        )
+    return [places[name_key(column.name)] for column in encoder.columns]
+
+
+def _respelled(column: Number, survey: Survey, hints: Conventions, notes: list[str]) -> Number:
+    """The column with the form that it has in this data."""
+    pair = DATES if column.dated else NUMBERS
+    serials = survey.readings.get("point")
+    if column.dated and serials and serials.count and 1e4 < serials.low <= serials.high < 1e5:
+        pair = NUMBERS  # a spreadsheet's serial numbers count the same days
+    best = survey.best(pair)
+    if not best or (len(survey.examples) > 2 and not survey.readings[best[0]].count):
+        kind = "dates" if column.dated else "numbers"
+        raise ValueError(
+            f"column {column.name!r} should hold {kind}, but has {listed(survey.examples)}"
+        )
+    form = survey.form(pair, [*hints, column.form.name if column.proven else None])
+    notes += unread_note(survey, form)
+    return replace(column, form=form)
