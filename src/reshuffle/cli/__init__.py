@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from reshuffle import __version__
-from reshuffle.cli import output
+from reshuffle.cli import fit, output, predict
 
 # Without Rich's boxes, `--help` starts sooner and a mistake in usage ends on one unwrapped line.
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(fit.fit)
+app.command()(predict.predict)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,7 +1,9 @@
 """Arguments and options that several commands share, and the parsing of their values."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -30,6 +32,16 @@ Encoding = Annotated[
     str | None,
     Option(metavar="NAME", help="The encoding of a text file.  [default: UTF-8, UTF-16 or cp1252]"),
 ]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether a table has a header.  [default: from the file]"),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="point|comma", help="The decimal mark, where 1,234 is ambiguous.")
+]
+DateOrder = Annotated[
+    str | None, Option(metavar="day|month", help="What comes first, where 01/02/2024 is ambiguous.")
+]
 Loss = Annotated[
     str | None,
     Option(metavar="NAME", help="The loss.  [default: squared, logistic or multinomial]"),
@@ -37,6 +49,22 @@ Loss = Annotated[
 Alpha = Annotated[float, Option(min=0, help="The strength of the L2 penalty.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def check_outputs(inputs: Iterable[str | Path], **outputs: Path | None) -> None:
+    """Refuse, before any work, files that cannot be written or that would replace one in use."""
+    from reshuffle import _files
+
+    taken = {Path(path).resolve(): "an input" for path in inputs if Path(path).exists()}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        for other, role in taken.items():
+            same = path.exists() and other.exists() and path.samefile(other)
+            if same or path.resolve().is_relative_to(other):
+                raise ValueError(f"--{option} {path} would write over or into {role}")
+        _files.check_writable(path)
+        taken[path.resolve()] = f"the file of --{option}"
 
 
 def order(name: str) -> str:
@@ -68,7 +96,7 @@ def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
 
     with suppress(ValueError):
         return float(text)
-    kinds = {
+    kinds: dict[str, type[Schedule]] = {
         _hyphenated(name): kind
         for name, kind in vars(schedules).items()
         if name in schedules.__all__ and inspect.isclass(kind) and not inspect.isabstract(kind)
@@ -88,8 +116,7 @@ def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
     except TypeError as error:
         takes = ", ".join(signature.parameters)
         raise ValueError(f"schedule {text!r}: {error}; {name} takes {takes}") from None
-    built: Schedule = kind(**given)
-    return built
+    return kind(**given)
 
 
 def _hyphenated(name: str) -> str:

@@ -1,16 +1,18 @@
 """A fitted encoder: any batch of rows to a matrix, and predictions back to the user's terms."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.data._cells import DATES, Cells, Form, as_text, key
+from reshuffle.data._cells import DATES, NUMBERS, Cells, Form, as_text, key
 from reshuffle.data._formats import Batch
 
 MISSING_LEVEL = ""
@@ -197,7 +199,8 @@ class Encoder:
             y[(y < 0) | cells.missing] = np.nan
         kept = ~np.isnan(y)
         batch = batch.only(kept)
-        weights = self.weights and batch.columns[self.weights.place].read(self.weights.form)
+        column = self.weights
+        weights = batch.columns[column.place].read(column.form) if column else None
         return Encoded(self.transform(batch), y[kept], weights)
 
     def stream(self, batches: Iterable[Batch]) -> Iterator[Encoded]:
@@ -214,12 +217,18 @@ class Encoder:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
+        """The inverse of `to_json`. Damage raises a LookupError, TypeError or ValueError."""
+        names = [str(name) for name in stored["names"]]
+        columns = [_from_json(column, len(names)) for column in stored["columns"]]
+        indices = stored["indices"] and range(*stored["indices"])
+        if bool(indices) == bool(columns) or any(isinstance(c, Classes) for c in columns):
+            raise ValueError("it has no valid features")
         return cls(
-            [_from_json(column) for column in stored["columns"]],
-            _from_json(stored["target"]),
-            [str(name) for name in stored["names"]],
+            columns,
+            _from_json(stored["target"], len(names)),
+            names,
             bool(stored["named"]),
-            stored["indices"] and tuple(stored["indices"]),
+            ((0, 1).index(indices.start), indices.stop) if indices else None,
         )
 
     @cached_property
@@ -234,6 +243,15 @@ def _to_json(column: Number | Category | Classes) -> dict[str, Any]:
     return {"kind": type(column).__name__.lower(), **asdict(column)}
 
 
-def _from_json(stored: dict[str, Any]) -> Any:
+def _from_json(stored: dict[str, Any], width: int) -> Any:
     column = _KINDS[stored["kind"]](**{k: v for k, v in stored.items() if k != "kind"})
-    return replace(column, form=Form(*column.form)) if "form" in stored else column
+    texts = [column.name, *stored.get("levels", ()), *stored.get("form", ())]
+    sound = all(isinstance(text, str) for text in texts) and index(column.place) in range(width)
+    if "form" in stored:
+        column = replace(column, form=Form(*column.form))
+        sound &= column.form.name in NUMBERS + DATES
+    if isinstance(column, Number):
+        sound &= math.isfinite(column.mean) and 0 < column.scale < math.inf
+    if not sound:
+        raise ValueError(f"its column {column.name!r} is not valid")
+    return column

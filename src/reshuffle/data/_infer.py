@@ -97,6 +97,26 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
     )
 
 
+def describe(source: Source, encoder: Encoder, rows: int) -> list[str]:
+    """What was understood of a source, in a few lines."""
+    files = f"{len(source.paths)} files of " * (len(source.paths) > 1)
+    lines = [
+        f"{source.name}: {files}{source.parts[0].format}{' with no header' * (not source.named)}, "
+        f"{_count(rows, 'row')}, {_count(encoder.width, 'feature')}",
+        f"target {encoder.target.name!r}: {encoder.task}",
+    ]
+    if classes := encoder.classes:
+        lines[-1] += f", {len(classes)} classes ({listed(classes, 10)})"
+    numbers = [column for column in encoder.columns if isinstance(column, Number)]
+    kinds = {
+        "numbers, standardised": [c.name for c in numbers if not c.dated],
+        "dates, as a trend": [c.name for c in numbers if c.dated],
+        "categories, one-hot": [c.name for c in encoder.columns if isinstance(c, Category)],
+        "gaps filled with the mean and flagged": [c.name for c in numbers if c.flagged],
+    }
+    return lines + [f"{kind}: {listed(names, 30)}" for kind, names in kinds.items() if names]
+
+
 def numeric_form(survey: Survey, hints: Conventions) -> Form | None:
     """The form of a column of numbers or dates, in which a few cells may be words; else None."""
     best = survey.best(DATES + NUMBERS)

@@ -1,0 +1,165 @@
+"""The saved model. Predicting needs NumPy alone: nothing is compiled."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reshuffle import _files
+from reshuffle._types import Array, Floats, MatrixLike
+from reshuffle.data._encoder import Category, Encoder, Number
+from reshuffle.data._formats import Hints
+from reshuffle.data._match import match
+from reshuffle.data._source import Source
+
+VERSION = 1
+_SLAB = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What `reshuffle fit` saves: the encoding of the columns, and the weights.
+
+    Attributes
+    ----------
+    encoder : Encoder
+        How rows become features.
+    layers : sequence of (W, b)
+        `W` is (in, out), and ReLU stands between layers. A linear model has one layer.
+    sharpness : float
+        What a classifier's outputs are multiplied by to give log-odds.
+
+    Examples
+    --------
+    >>> model = reshuffle.load("prices.model")  # doctest: +SKIP
+    >>> model.predict({"area": [80.0], "town": ["Ely"]})  # doctest: +SKIP
+    array([231400.])
+    """
+
+    encoder: Encoder
+    layers: Sequence[tuple[Floats, Floats]]
+    sharpness: float = 1.0
+
+    @property
+    def task(self) -> str:
+        """`"regression"` or `"classification"`."""
+        return self.encoder.task
+
+    @property
+    def classes(self) -> Array:
+        """The labels, as numbers, booleans or text; empty for regression."""
+        labels = self.encoder.classes
+        if not isinstance(self.encoder.target, Category):
+            values = np.array(labels, dtype=float)
+            whole = np.all((values == np.rint(values)) & (np.abs(values) < 2**53))
+            return values.astype(np.int64) if whole else values
+        if sorted(map(str.lower, labels)) == ["false", "true"]:
+            return np.array([label.lower() == "true" for label in labels])
+        return np.array(labels, dtype=object)
+
+    def predict(self, data: Any, **hints: Any) -> Array:
+        """One prediction for each row that is not wholly empty, in the target's labels or units.
+
+        Parameters
+        ----------
+        data : data frame, mapping of columns, array, sparse matrix or path
+            Columns are matched by name, whatever their case and order; other columns are ignored.
+        **hints
+            As for `reshuffle.data.read`.
+        """
+        outputs = self._all_outputs(data, hints)
+        return outputs[:, 0] if self.task == "regression" else self.classes[outputs.argmax(axis=1)]
+
+    def predict_proba(self, data: Any, **hints: Any) -> Floats:
+        """A classifier's probabilities: a row for each prediction, a column for each class."""
+        if self.task == "regression":
+            raise ValueError("a regression model has no probabilities")
+        return self._all_outputs(data, hints)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file. A file already there stays whole until the new one is complete."""
+        header = {**self.encoder.to_json(), "sharpness": self.sharpness}
+        arrays = {}
+        for k, (W, b) in enumerate(self.layers):
+            arrays |= {f"W{k}": W, f"b{k}": b}
+        _files.write_archive(path, "model", VERSION, header, arrays)
+
+    def scores(self, X: MatrixLike) -> Floats:
+        """The last layer's values for encoded rows, of shape (rows, outputs)."""
+        step = max(_SLAB // max(len(b) for _, b in self.layers), 1)
+        slabs = [X] if X.shape[0] <= step else (X[i : i + step] for i in range(0, X.shape[0], step))
+        return np.concatenate([self._forward(slab) for slab in slabs])
+
+    def outputs(self, X: MatrixLike) -> Floats:
+        """For encoded rows, a column of predictions, or the probabilities of the classes."""
+        scores, target = self.scores(X), self.encoder.target
+        if isinstance(target, Number):
+            return scores * target.scale + target.mean
+        if scores.shape[1] == 1:
+            scores = np.hstack([np.zeros_like(scores), scores])
+        odds = np.exp(self.sharpness * (scores - scores.max(axis=1, keepdims=True)))
+        probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def stream(self, source: Source) -> tuple[list[str], Iterator[Floats]]:
+        """Notes on the source, all of which is checked first, and its `outputs` batch by batch."""
+        encoder, _, notes = match(self.encoder, source, source.batches())
+        return notes, (self.outputs(encoder.transform(batch)) for batch in source.batches())
+
+    def _all_outputs(self, data: Any, hints: dict[str, Any]) -> Floats:
+        if self.encoder.indices and np.ndim(data) == 2:
+            data = _by_index(data, self.encoder.indices[0])
+        _, outputs = self.stream(Source(data, Hints(**hints)))
+        return np.concatenate([np.empty((0, len(self.encoder.classes) or 1)), *outputs])
+
+    def _forward(self, units: MatrixLike) -> Floats:
+        with np.errstate(all="ignore"):
+            for k, (W, b) in enumerate(self.layers):
+                units = (np.maximum(units, 0) if k else units) @ W + b
+        if not np.isfinite(units).all():
+            raise ValueError("a row holds numbers too large for the model to predict from")
+        scores: Floats = units
+        return scores
+
+
+def _by_index(X: MatrixLike, first: int) -> MatrixLike:
+    """A matrix whose column 0 is the first feature, with columns where LIBSVM text has them."""
+    from scipy import sparse
+
+    X = sparse.csr_array(X, dtype=float)
+    return sparse.hstack([sparse.csr_array((X.shape[0], first)), X], "csr")
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Open a model saved by `reshuffle fit --out`. No code in the file is ever run.
+
+    Examples
+    --------
+    >>> import pandas as pd, reshuffle as rs
+    >>> rs.load("prices.model").predict(pd.read_csv("new.csv"))  # doctest: +SKIP
+    array([231400., 187250.])
+    """
+    header, arrays = _files.read_archive(path, "model", VERSION)
+    try:
+        layers = [(arrays[f"W{k}"], arrays[f"b{k}"]) for k in range(len(arrays) // 2)]
+        model = Model(Encoder.from_json(header), layers, float(header["sharpness"]))
+        _check_layers(model)
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is a damaged reshuffle model ({error!r})") from None
+    return model
+
+
+def _check_layers(model: Model) -> None:
+    width, classes = model.encoder.width, len(model.classes)
+    for W, b in model.layers:
+        if b.ndim != 1 or W.shape != (width, len(b)):
+            raise ValueError(f"a layer of shape {W.shape} follows {width} values")
+        if not all(part.dtype.kind == "f" and np.isfinite(part).all() for part in (W, b)):
+            raise ValueError("its weights are not all finite numbers")
+        width = len(b)
+    if not model.layers or width not in (classes or 1, 1 if classes == 2 else None):
+        raise ValueError(f"it has {width} outputs for {classes} classes")
+    if not 0 < model.sharpness < np.inf:
+        raise ValueError(f"its sharpness is {model.sharpness}")

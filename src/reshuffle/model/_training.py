@@ -1,0 +1,191 @@
+"""From encoded rows to a model, and to an honest score for it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle import _checks, losses
+from reshuffle._types import Array, Floats
+from reshuffle.data import Dataset
+from reshuffle.data._encoder import Encoder, Number
+from reshuffle.model._model import Model
+from reshuffle.problems import MLP, Linear
+from reshuffle.schedules import Schedule
+from reshuffle.solver import Result, solve
+
+MODELS = ("linear", "mlp")
+MAX_PARAMETERS = 100_000_000
+_HIDDEN = (300, 100)
+_HOLD_ONE_IN = 5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. It is checked when made, before any data are read."""
+
+    model: str = "linear"
+    loss: str | None = None
+    alpha: float = 1e-4
+    method: str = "auto"
+    order: str = "reshuffle"
+    schedule: float | Schedule | None = None
+    epochs: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _checks.one_of("model", self.model, MODELS)
+        _checks.non_negative("alpha", self.alpha)
+        if self.model == "mlp" and self.loss is not None:
+            _checks.one_of("loss for a network", self.loss, ["squared", "logistic", "multinomial"])
+
+    def task(self, asked: str | None) -> str | None:
+        """The task that the user has asked for, outright or by naming a loss."""
+        if self.loss is None:
+            return asked
+        classifies = self.loss == "multinomial" or losses.NAMED[self.loss](1.0).binary
+        implied = "classification" if classifies else "regression"
+        if asked not in (None, implied):
+            raise ValueError(f"the loss {self.loss!r} is for {implied}, not {asked}")
+        return implied
+
+    def loss_for(self, encoder: Encoder) -> str:
+        loss = self.loss or encoder.loss
+        several = self.model == "mlp" or len(encoder.classes) > 2
+        return "multinomial" if loss == "logistic" and several else loss
+
+    def problem(self, data: Dataset) -> Linear | MLP:
+        encoder = data.encoder
+        parameters = encoder.width * (_HIDDEN[0] if self.model == "mlp" else len(data.classes))
+        if parameters > MAX_PARAMETERS:
+            raise ValueError(
+                f"the model would have {parameters:,} parameters, "
+                f"over the limit of {MAX_PARAMETERS:,}"
+            )
+        shared: dict[str, Any] = {
+            "loss": self.loss_for(encoder),
+            "l2": self.alpha,
+            "weights": data.weights,
+        }
+        if self.model == "mlp":
+            return MLP(data.X, data.y, _HIDDEN, **shared)
+        return Linear(data.X, data.y, **shared)
+
+
+class Score(NamedTuple):
+    """A metric on held-out rows, beside that of always giving the mean or the commonest class."""
+
+    metric: str
+    model: float
+    baseline: float
+
+
+class Coefficient(NamedTuple):
+    feature: str
+    value: float
+    label: str | None
+
+
+def train(data: Dataset, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
+    """The model of all these rows. `options` go to `solve`."""
+    problem = recipe.problem(data)
+    result = solve(
+        problem,
+        method=recipe.method,
+        order=recipe.order,
+        schedule=recipe.schedule,
+        epochs=recipe.epochs,
+        seed=recipe.seed,
+        **options,
+    )
+    if result.status == "diverged":
+        raise ValueError(f"training diverged, so there is no model: {result.message}")
+    if isinstance(problem, MLP):
+        return Model(data.encoder, problem.unpack(result.w)), result
+    coef, intercept = problem.unpack(result.w)
+    model = Model(data.encoder, [(np.atleast_2d(coef).T, np.atleast_1d(intercept))])
+    if data.classes and problem.loss not in ("logistic", "multinomial"):
+        model = replace(model, sharpness=_sharpness(model, data))
+    return model, result
+
+
+def _sharpness(model: Model, data: Dataset) -> float:
+    """Platt's scaling of margins to log-odds, with no offset, so that no prediction changes."""
+    margins = model.scores(data.X)
+    problem = Linear(margins, data.y, "logistic", 1 / len(data.y), 0, False, data.weights)
+    return max(float(solve(problem).w[0]), 1e-6)
+
+
+def held_out(
+    data: Dataset, recipe: Recipe, full: Result, **options: Any
+) -> tuple[int, list[Score]]:
+    """Train again without a fifth of the rows: their number, and the scores on them."""
+    held = _hold(data, recipe.seed)
+    if held.sum() < 2:
+        return 0, []
+    seen, unseen = _rows(data, ~held), _rows(data, held)
+    # A run that is certain to reach the one optimum may start anywhere: nothing leaks.
+    if full.status == "converged" and full.gap is not None and recipe.alpha and not recipe.epochs:
+        options["w0"] = full.w
+    model, _ = train(seen, recipe, **options)
+    return len(unseen.y), score(model, seen, unseen)
+
+
+def _hold(data: Dataset, seed: int) -> Array:
+    """Every fifth row of each class, at random. Rows that weigh nothing are never chosen."""
+    order = np.random.default_rng(seed).permutation(len(data.y))
+    if data.weights is not None:
+        order = order[data.weights[order] > 0]
+    groups = data.y[order].astype(np.int16) if data.classes else np.zeros(len(order), np.int16)
+    counts = np.bincount(groups)
+    ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    held = np.zeros(len(data.y), dtype=bool)
+    held[order[groups.argsort(kind="stable")][ranks % _HOLD_ONE_IN == _HOLD_ONE_IN - 1]] = True
+    return held
+
+
+def _rows(data: Dataset, chosen: Array) -> Dataset:
+    weights = None if data.weights is None else data.weights[chosen]
+    return replace(data, X=data.X[chosen], y=data.y[chosen], weights=weights)
+
+
+def score(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]:
+    def mean(values: Floats) -> float:
+        return float(np.average(values, weights=unseen.weights))
+
+    target, y = model.encoder.target, unseen.y
+    if isinstance(target, Number):
+        guesses = model.scores(unseen.X)[:, 0], np.average(seen.y, weights=seen.weights)
+        errors = [mean((y - guess) ** 2) for guess in guesses]
+        spread = mean((y - mean(y)) ** 2) or np.nan
+        return [
+            Score("r2", *(1 - error / spread for error in errors)),
+            Score("rmse", *(error**0.5 * target.scale for error in errors)),
+        ]
+    labels, probabilities = y.astype(np.intp), model.outputs(unseen.X)
+    shares = np.bincount(seen.y.astype(np.intp), seen.weights)
+    chances = probabilities[np.arange(len(y)), labels], shares[labels] / shares.sum()
+    choices = probabilities.argmax(axis=1), shares.argmax()
+    return [
+        Score("accuracy", *(mean(labels == choice) for choice in choices)),
+        Score("log_loss", *(mean(-np.log(np.maximum(p, 1e-15))) for p in chances)),
+    ]
+
+
+def strongest(model: Model, X: Any, count: int = 10) -> list[Coefficient]:
+    """A linear model's coefficients that move its output most over the rows of `X`."""
+    if len(model.layers) > 1:
+        return []
+    encoder, (W, _) = model.encoder, model.layers[0]
+    X = X[:: max(X.shape[0] // 20_000, 1)]
+    squares = X.power(2) if sparse.issparse(X) else X * X
+    spread = np.sqrt(np.maximum(squares.mean(axis=0) - X.mean(axis=0) ** 2, 0))
+    effects = np.abs(W).max(axis=1) * spread
+    unit = encoder.target.scale if isinstance(encoder.target, Number) else 1.0
+    labels = encoder.classes[-W.shape[1] :] or [None]
+    found = []
+    for j in np.argsort(-effects, kind="stable")[:count]:
+        k = np.abs(W[j]).argmax()
+        found.append(Coefficient(str(encoder.features[j]), float(W[j, k] * unit), labels[k]))
+    return found
