@@ -176,12 +176,23 @@ def where(builder: Any, mask: Operand, a: Operand, b: Operand) -> Any:
     return builder.select(mask.value, a.cast(kind), b.cast(kind))
 
 
-@instruction(lambda vector: vector.dtype)
-def total(builder: Any, vector: Operand) -> Any:
-    """The sum of the lanes."""
-    kind, element = vector.kind, vector.value.type.element
-    name = f"llvm.vector.reduce.fadd.v{kind.lanes}f{kind.dtype.bitwidth}"
-    return call(builder, name, element, element(-0.0), vector.value, fastmath=("reassoc",))
+@instruction(lambda a, b, c, d: types.UniTuple(a.dtype, 4))
+def totals(builder: Any, *vectors: Operand) -> Any:
+    """The sum of the lanes of each of four vectors, for little more than the price of one."""
+
+    def fold(x: Any, y: Any, picks: list[int], apart: int) -> Any:
+        kind = ir.VectorType(INT32, len(picks))
+        halves = (kind([pick + shift for pick in picks]) for shift in (0, apart))
+        return builder.fadd(*(builder.shuffle_vector(x, y, half) for half in halves))
+
+    a, b, c, d = (vector.value for vector in vectors)
+    n = a.type.count
+    weave = [group + pick for group in range(0, n, 4) for pick in (0, n, 1, n + 1)]
+    join = [group + pick for group in range(0, n, 4) for pick in (0, 1, n, n + 1)]
+    sums = fold(fold(a, b, weave, 2), fold(c, d, weave, 2), join, 2)  # a b c d a b c d ...
+    while (n := n // 2) >= 4:
+        sums = fold(sums, sums, list(range(n)), n)
+    return cgutils.pack_array(builder, [builder.extract_element(sums, INT32(k)) for k in range(4)])
 
 
 @instruction(lambda array, at, mask, first: types.intp)

@@ -24,7 +24,7 @@ _SLAB_ROWS, _SLAB_UNITS = 256, 2**20
 
 
 class NetworkTerms(NamedTuple):
-    """The components of a network's loss. A batch passes through in slabs of at most `slab` rows."""
+    """The components of a network's loss. A batch passes through `slab` rows at a time."""
 
     inputs: Inputs
     objective: Objective
@@ -55,7 +55,7 @@ def terms(inputs: Inputs, objective: Objective, widths: Sequence[int]) -> Networ
     slab = int(np.clip(_SLAB_UNITS // sum(held), 1, _SLAB_ROWS))
     rooms = [round_up(slab * width, BYTES) for width in held]
     units, errors = (aligned_zeros(sum(rooms), objective.targets.dtype) for _ in range(2))
-    return NetworkTerms(inputs, objective, lay_out(widths, 1, 0, rooms), slab, units, errors)
+    return NetworkTerms(inputs, objective, lay_out(widths, widths[1:], rooms), slab, units, errors)
 
 
 @helper
@@ -95,4 +95,4 @@ def _backward(
             blame_layer(count, layer, units, errors, keep, out)
             target, weights = (errors, layer.target, n, PLAIN), (w, layer.weights, n, TRANSPOSED)
             multiply((count, n, m), target, weights, 0, (errors, layer.source, m))
-            chain(terms.objective.activation, units, errors, layer.source, count * m)
+            chain(terms.objective.activation, 1.0, units, errors, layer.source, count * m)

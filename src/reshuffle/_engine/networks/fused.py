@@ -3,7 +3,7 @@
 A step is bound by cache bandwidth, so it moves as few weights as it can. A unit that is zero, as
 half of them are after ReLU, adds nothing and learns nothing: its row of weights is never touched.
 Each live row is read once going forward, then read and written once going back. The L2 term would
-touch every row, so it shrinks one common `scale` instead.
+touch every row, so it shrinks one `scale`, by which all stored weights are to be multiplied.
 """
 
 from collections.abc import Sequence
@@ -25,31 +25,28 @@ from reshuffle._engine.networks.layers import (
 )
 from reshuffle._engine.vectors import (
     BYTES,
-    Vector,
     aligned_zeros,
     lanes,
     load,
     splat,
     store,
     store_lanes,
-    total,
-    where,
+    totals,
 )
 from reshuffle._types import Array, Floats, Indices
 
 
 class _Network(NamedTuple):
-    """A working copy whose rows are whole, aligned vectors.
+    """A working copy of the weights, in aligned vectors, and the state of one sample.
 
-    Blank rows follow each bias. One fills up the last four rows of a list; the others keep a
-    diverging run in bounds, when NaN in the padding makes it look live.
+    Rows go four at a time, so a blank row follows each bias, to fill up the last four.
     """
 
     layers: Array
     weights: Floats
     units: Floats
     errors: Floats
-    live: Array  # for each level, the units that are not zero
+    live: Array  # for each layer, the inputs whose rows take part
     counts: Array  # the lengths of those lists
 
 
@@ -62,21 +59,28 @@ def descend(
     steps: Floats,
 ) -> None:
     """Plain SGD on `w`, in place: `indices` and `steps` are (epochs, samples)."""
-    pad = BYTES // w.itemsize
-    rooms = [round_up(width, pad) + pad for width in widths]
-    layers = lay_out(widths, pad, pad, rooms)
-    weights = aligned_zeros(int(layers["stride"] @ (layers["inputs"] + 1 + pad)), w.dtype)
-    units, errors = (aligned_zeros(sum(rooms), w.dtype) for _ in range(2))
-    live, counts = np.zeros(sum(rooms), np.uint32), np.zeros(len(layers), np.int64)
-
+    vector = BYTES // w.itemsize
+    strides = [round_up(width, vector) for width in widths[1:]]
+    if len(widths) > 2 and widths[-1] == 1:
+        strides[-1] = 1
+    rooms = [round_up(width, vector) + vector for width in widths]
+    layers = lay_out(widths, strides, rooms, blank_rows=1)
+    net = _Network(
+        layers,
+        aligned_zeros(layers["bias"][-1] + 2 * strides[-1] + vector, w.dtype),
+        aligned_zeros(sum(rooms), w.dtype),
+        aligned_zeros(sum(rooms), w.dtype),
+        np.concatenate([np.arange(room, dtype=np.uint32) for room in rooms]),
+        np.array(widths, np.int64),
+    )
     twins, start = [], 0
     for m, n, stride, at in layers[["inputs", "outputs", "stride", "weights"]].tolist():
         public = w[start : start + (m + 1) * n].reshape(m + 1, n)
-        twins.append((public, weights[at : at + (m + 1) * stride].reshape(m + 1, stride)[:, :n]))
-        start += public.size
-    for public, padded in twins:
+        padded = net.weights[at : at + (m + 1) * stride].reshape(m + 1, stride)[:, :n]
         padded[:] = public
-    _run(inputs, objective, _Network(layers, weights, units, errors, live, counts), indices, steps)
+        twins.append((public, padded))
+        start += public.size
+    _run(inputs, objective, net, indices, steps)
     for public, padded in twins:
         public[:] = padded
 
@@ -91,23 +95,29 @@ def _run(
         scale = 1.0
         for turn in range(samples):
             i, step = indices[epoch, turn], steps[epoch, turn]
-            count = scatter(inputs, i, units, net.live)
+            net.counts[0] = scatter(inputs, i, units, net.live)
             for k in range(len(layers)):
                 layer = layers[k]
                 if k > 0:
                     activate(activation, units, layer.source, layer.inputs)
-                    count = _list_live(net, layer, activation == RELU)
-                net.counts[k] = count
-                _forward(net, layer, count, scale)
+                store(units, layer.source + layer.inputs, 0)  # the padding is never live
+                if layer.stride == 1:
+                    _forward_narrow(net, layer, scale)
+                else:
+                    if k > 0 and activation == RELU:
+                        net.counts[k] = _list_live(net, layer)
+                    _forward(net, layer, net.counts[k], scale)
             compare(objective, i, 1.0, units, errors, last.target, last.outputs)
 
-            # A scale of zero could not be divided by, and 1e-20 is as good.
-            shrunk = scale * (1 - step * objective.l2 or 1e-20)
+            shrunk = scale * (1 - step * objective.l2 or 1e-20)  # as good as zero, and a divisor
             for k in range(len(layers) - 1, -1, -1):
                 layer = layers[k]
-                _backward(net, layer, net.counts[k], scale, step / shrunk, step, k > 0)
+                if layer.stride == 1:
+                    _backward_narrow(net, layer, step / shrunk, step)
+                else:
+                    _backward(net, layer, net.counts[k], step / shrunk, step)
                 if k > 0:
-                    chain(activation, units, errors, layer.source, layer.inputs)
+                    chain(activation, scale, units, errors, layer.source, layer.inputs)
             scale = shrunk
             if scale != 1 and (turn == samples - 1 or not 1e-3 < abs(scale) < 1e3):
                 _rescale(net, scale)
@@ -115,86 +125,96 @@ def _run(
 
 
 @helper
-def _list_live(net: _Network, layer: Layer, skip_zeros: bool) -> int:
-    """List a layer's live inputs, and count them. Only under ReLU does a zero pass no error back."""
-    count = 0
+def _list_live(net: _Network, layer: Layer) -> int:
+    """List the layer's inputs that are not zero, and count them."""
+    source, count = layer.source, 0
     for j in range(0, layer.inputs, lanes(net.units)):
-        unit = load(net.units, layer.source + j) if skip_zeros else splat(net.units, 1)
-        count += store_lanes(net.live, layer.source + count, unit != 0, j)
-    return count if skip_zeros else int(layer.inputs)
+        count += store_lanes(net.live, source + count, load(net.units, source + j) != 0, j)
+    return count
 
 
 @helper
 def _forward(net: _Network, layer: Layer, count: int, scale: float) -> None:
-    weights, units, width = net.weights, net.units, lanes(net.units)
-    source, target, stride, blank = layer.source, layer.target, layer.stride, layer.inputs + 1
-    units[source + blank] = 0
-    for place in range(3):
-        net.live[source + count + place] = blank
-    for j in range(0, stride, width):
-        store(units, target + j, load(weights, layer.bias + j))
-    for place in range(source, source + count, 4):
-        _, row0, x0 = _row(net, layer, place, scale)
-        _, row1, x1 = _row(net, layer, place + 1, scale)
-        _, row2, x2 = _row(net, layer, place + 2, scale)
-        _, row3, x3 = _row(net, layer, place + 3, scale)
-        for j in range(0, stride, width):
-            z = x0 * load(weights, row0 + j) + x1 * load(weights, row1 + j)
-            z = z + x2 * load(weights, row2 + j) + x3 * load(weights, row3 + j)
+    """Set the layer's outputs, before their activation."""
+    weights, units, vector = net.weights, net.units, lanes(net.units)
+    target, stride, bias = layer.target, layer.stride, layer.bias
+    live, x, W = net.live[layer.source :], units[layer.source :], weights[layer.weights :]
+    live[count] = live[count + 1] = live[count + 2] = layer.inputs + 1
+    for j in range(0, stride, vector):
+        store(units, target + j, load(weights, bias + j))
+    for place in range(0, count, 4):
+        a, b, c, d = _four(live, place)
+        xa, xb = splat(x, x[a]) * scale, splat(x, x[b]) * scale
+        xc, xd = splat(x, x[c]) * scale, splat(x, x[d]) * scale
+        for j in range(0, stride, vector):
+            z = xa * load(W, a * stride + j) + xb * load(W, b * stride + j)
+            z = z + xc * load(W, c * stride + j) + xd * load(W, d * stride + j)
             store(units, target + j, load(units, target + j) + z)
 
 
 @helper
-def _backward(
-    net: _Network, layer: Layer, count: int, scale: float, rate: float, step: float, deeper: bool
-) -> None:
-    """Update a layer and, if `deeper`, pass its errors down through the weights as they were."""
-    weights, errors, width = net.weights, net.errors, lanes(net.units)
-    source, target, stride = layer.source, layer.target, layer.stride
+def _backward(net: _Network, layer: Layer, count: int, rate: float, step: float) -> None:
+    """Pass the errors down through the weights; move these by `rate`, and the bias by `step`."""
+    weights, errors, vector = net.weights, net.errors, lanes(net.units)
+    source, target, stride, bias = layer.source, layer.target, layer.stride, layer.bias
+    live, x, W, below = (
+        net.live[source:],
+        net.units[source:],
+        weights[layer.weights :],
+        errors[source:],
+    )
     # Last rows first: the forward pass has left them in the nearest cache.
-    for place in range(source + (count - 1) // 4 * 4, source - 1, -4):
-        unit0, row0, x0 = _row(net, layer, place, -rate)
-        unit1, row1, x1 = _row(net, layer, place + 1, -rate)
-        unit2, row2, x2 = _row(net, layer, place + 2, -rate)
-        unit3, row3, x3 = _row(net, layer, place + 3, -rate)
-        sum0 = sum1 = sum2 = sum3 = splat(errors, 0)
-        for j in range(0, stride, width):
+    for place in range((count - 1) // 4 * 4, -1, -4):
+        a, b, c, d = _four(live, place)
+        xa, xb = splat(x, x[a]) * rate, splat(x, x[b]) * rate
+        xc, xd = splat(x, x[c]) * rate, splat(x, x[d]) * rate
+        ea = eb = ec = ed = splat(errors, 0)
+        for j in range(0, stride, vector):
             error = load(errors, target + j)
-            sum0 = sum0 + error * _nudge(weights, row0 + j, x0 * error)
-            sum1 = sum1 + error * _nudge(weights, row1 + j, x1 * error)
-            sum2 = sum2 + error * _nudge(weights, row2 + j, x2 * error)
-            sum3 = sum3 + error * _nudge(weights, row3 + j, x3 * error)
-        if deeper:
-            errors[unit0], errors[unit1] = scale * total(sum0), scale * total(sum1)
-            errors[unit2], errors[unit3] = scale * total(sum2), scale * total(sum3)
-    for j in range(0, stride, width):
-        _nudge(weights, layer.bias + j, -step * load(errors, target + j))
+            wa, wb = load(W, a * stride + j), load(W, b * stride + j)
+            wc, wd = load(W, c * stride + j), load(W, d * stride + j)
+            ea, eb, ec, ed = ea + wa * error, eb + wb * error, ec + wc * error, ed + wd * error
+            store(W, a * stride + j, wa - xa * error)
+            store(W, b * stride + j, wb - xb * error)
+            store(W, c * stride + j, wc - xc * error)
+            store(W, d * stride + j, wd - xd * error)
+        if source > 0:
+            below[a], below[b], below[c], below[d] = totals(ea, eb, ec, ed)
+    for j in range(0, stride, vector):
+        store(weights, bias + j, load(weights, bias + j) - step * load(errors, target + j))
 
 
 @helper
-def _row(net: _Network, layer: Layer, place: int, factor: float) -> tuple[int, int, Vector]:
-    """A listed input: its place among the units, the start of its row, and `factor` times its value."""
-    unit = np.uint64(layer.source + net.live[np.uint64(place)])
-    row = layer.weights + net.live[np.uint64(place)] * layer.stride
-    return unit, row, splat(net.units, net.units[unit]) * factor
+def _four(live: Array, place: int) -> tuple[int, int, int, int]:
+    at = np.uint32(place)  # unsigned, so that Numba need not test for a count from the end
+    return live[at], live[at + np.uint32(1)], live[at + np.uint32(2)], live[at + np.uint32(3)]
 
 
 @helper
-def _nudge(weights: Floats, at: int, change: Vector) -> Vector:
-    """Add to a vector of weights, and return it as it was."""
-    before = load(weights, at)
-    store(weights, at, before + change)
-    return before
+def _forward_narrow(net: _Network, layer: Layer, scale: float) -> None:
+    """`_forward` to a single output, whose weights lie side by side."""
+    z = zero = splat(net.units, 0)
+    for j in range(0, layer.inputs, lanes(net.units)):
+        z = z + load(net.units, layer.source + j) * load(net.weights, layer.weights + j)
+    net.units[layer.target] = scale * totals(z, zero, zero, zero)[0] + net.weights[layer.bias]
+
+
+@helper
+def _backward_narrow(net: _Network, layer: Layer, rate: float, step: float) -> None:
+    """`_backward` from a single output."""
+    source, start, error = layer.source, layer.weights, net.errors[layer.target]
+    for j in range(0, layer.inputs, lanes(net.units)):
+        weights = load(net.weights, start + j)
+        store(net.errors, source + j, weights * error)
+        store(net.weights, start + j, weights - load(net.units, source + j) * (rate * error))
+    store(net.errors, source + layer.inputs, 0)  # the last vector took in the bias
+    net.weights[layer.bias] -= step * error
 
 
 @helper
 def _rescale(net: _Network, scale: float) -> None:
-    """Fold the scale into the weights. Those of dead units decay to zero, not to denormal numbers."""
+    """Fold the scale into the weights. Idle ones decay to zero, not to slow denormal numbers."""
     for layer in net.layers:
-        for at in range(layer.weights, layer.bias, lanes(net.weights)):
-            weights = load(net.weights, at) * scale
-            store(
-                net.weights,
-                at,
-                where(weights > 1e-30, weights, where(weights > -1e-30, 0, weights)),
-            )
+        W = net.weights[layer.weights : layer.bias]
+        for j in range(len(W)):
+            W[j] = 0 if abs(W[j] * scale) < 1e-30 else W[j] * scale

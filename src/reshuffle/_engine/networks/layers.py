@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,14 +29,16 @@ _LAYER = np.dtype(
 )
 
 
-def lay_out(widths: Sequence[int], multiple: int, spare_rows: int, rooms: Sequence[int]) -> Array:
-    """A table of layers, whose rows are padded to a `multiple` and whose levels of units have `rooms`."""
-    layers = np.empty(len(widths) - 1, _LAYER)
+def lay_out(
+    widths: Sequence[int], strides: Sequence[int], rooms: Sequence[int], blank_rows: int = 0
+) -> Array:
+    """The table of layers, given the length of each one's rows and the room for each level."""
+    layers = np.empty(len(strides), _LAYER)
     weights = source = 0
-    for k, (inputs, outputs) in enumerate(pairwise(widths)):
-        stride, target = round_up(outputs, multiple), source + rooms[k]
+    for k, stride in enumerate(strides):
+        inputs, outputs, target = widths[k], widths[k + 1], source + rooms[k]
         layers[k] = inputs, outputs, stride, weights, weights + inputs * stride, source, target
-        weights, source = weights + (inputs + 1 + spare_rows) * stride, target
+        weights, source = weights + (inputs + 1 + blank_rows) * stride, target
     return layers
 
 
@@ -85,10 +86,12 @@ def _tanh(x: Vector) -> Vector:
 
 
 @helper
-def chain(activation: int, units: Floats, errors: Floats, start: int, length: int) -> None:
-    """Multiply the errors by the slope of the activation that gave `units`, in whole vectors."""
+def chain(
+    activation: int, scale: float, units: Floats, errors: Floats, start: int, length: int
+) -> None:
+    """Multiply the errors by `scale` and by the activation's slope at `units`, in whole vectors."""
     for at in range(start, start + length, lanes(units)):
-        unit, error = load(units, at), load(errors, at)
+        unit, error = load(units, at), load(errors, at) * scale
         if activation == RELU:
             error = where(unit != 0, error, 0)
         elif activation == TANH:
