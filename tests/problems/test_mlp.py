@@ -62,7 +62,7 @@ def flat(tensors):
     return torch.cat([tensor.detach().ravel() for tensor in tensors]).numpy()
 
 
-def pair(rng, widths, n=11, form="dense", loss="squared", dtype="float64", **options):
+def pair(rng, widths, n=19, form="dense", loss="squared", dtype="float64", **options):
     """A random problem, its starting point and its twin."""
     X = rng.normal(size=(n, widths[0])) * (rng.random((n, widths[0])) < 0.7)
     X = sparse.csr_array(X) if form == "sparse" else X
@@ -100,7 +100,7 @@ kinds = pytest.mark.parametrize(
 
 
 @kinds
-@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("batch", [1, 4, 17])
 @networks
 def test_iterates_equal_pytorch(form, dtype, tolerance, batch, seed, widths, options):
     rng = np.random.default_rng(seed)
@@ -128,7 +128,7 @@ def test_a_penalty_may_take_most_or_all_of_the_weights_in_a_step(rng, decay):
     np.testing.assert_allclose(w, twin.descend(*updates), atol=1e-13)
 
 
-@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("batch", [1, 4, 17])
 def test_bits_do_not_depend_on_how_many_epochs_share_a_call(rng, batch):
     problem, together, _ = pair(rng, [5, 40, 20, 2], dtype="float32", l2=0.01)
     apart = together.copy()
@@ -150,7 +150,7 @@ def test_bits_do_not_depend_on_where_the_clock_ends_a_chunk(rng):
     np.testing.assert_array_equal(whole, pieces)
 
 
-@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("batch", [1, 4, 17])
 def test_threads_can_share_a_problem(rng, batch):
     problem, _, _ = pair(rng, [5, 40, 20, 2], n=200, dtype="float32")
     updates = course(rng, problem.n, batch, epochs=20)
@@ -164,7 +164,7 @@ def test_threads_can_share_a_problem(rng, batch):
         np.testing.assert_array_equal(list(pool.map(train, range(4))), [*map(train, range(4))])
 
 
-@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("batch", [1, 4, 17])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_nan_spreads_to_the_last_bias(rng, activation, batch):
     problem, w, _ = pair(rng, [3, 17, 5, 1], dtype="float32", activation=activation)

@@ -1,8 +1,9 @@
-"""Explicit vectors of 64 bytes for compiled code: 16 lanes of float32, or 8 of float64.
+"""Explicit vectors of 32 bytes for compiled code: 8 lanes of float32, or 4 of float64.
 
-LLVM splits them to fit the registers at hand, so one source serves AVX-512, AVX2 and NEON.
-Vectors take `+ - * /`, and `<` or `>` for `where`, with each other or with numbers. Positions in
-arrays count elements. The instructions exist only in compiled code.
+LLVM splits them to fit the registers at hand, so one source serves every CPU. (Twice the width is
+slower even with AVX-512: it pads more, and the cache sets the pace.) Vectors take `+ - * /`, and
+`< > !=` for `where`, with each other or with numbers. Positions in arrays count elements. The
+instructions exist only in compiled code.
 """
 
 import operator
@@ -18,17 +19,18 @@ from numpy.typing import DTypeLike
 
 from reshuffle._types import Array
 
-BYTES = 64
+BYTES = 32
+_CACHE_LINE = 64
 Vector: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
-INT32 = ir.IntType(32)
+_INT32 = ir.IntType(32)
 
 
 def aligned_zeros(length: int, dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no vector in it straddles two."""
     size = length * np.dtype(dtype).itemsize
-    raw = np.zeros(size + BYTES, np.uint8)
-    return raw[-raw.ctypes.data % BYTES :][:size].view(dtype)
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % _CACHE_LINE :][:size].view(dtype)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -104,8 +106,8 @@ def call(builder: Any, name: str, returns: Any, *values: Any, **options: Any) ->
 
 
 def _splat(builder: Any, number: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, INT32(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(INT32, lanes)(None))
+    one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _INT32(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(_INT32, lanes)(None))
 
 
 def _vector_among(a: Any, b: Any) -> _VectorType | None:
@@ -181,7 +183,7 @@ def totals(builder: Any, *vectors: Operand) -> Any:
     """The sum of the lanes of each of four vectors, for little more than the price of one."""
 
     def fold(x: Any, y: Any, picks: list[int], apart: int) -> Any:
-        kind = ir.VectorType(INT32, len(picks))
+        kind = ir.VectorType(_INT32, len(picks))
         halves = (kind([pick + shift for pick in picks]) for shift in (0, apart))
         return builder.fadd(*(builder.shuffle_vector(x, y, half) for half in halves))
 
@@ -192,7 +194,7 @@ def totals(builder: Any, *vectors: Operand) -> Any:
     sums = fold(fold(a, b, weave, 2), fold(c, d, weave, 2), join, 2)  # a b c d a b c d ...
     while (n := n // 2) >= 4:
         sums = fold(sums, sums, list(range(n)), n)
-    return cgutils.pack_array(builder, [builder.extract_element(sums, INT32(k)) for k in range(4)])
+    return cgutils.pack_array(builder, [builder.extract_element(sums, _INT32(k)) for k in range(4)])
 
 
 @instruction(lambda array, at, mask, first: types.intp)
@@ -202,7 +204,7 @@ def store_lanes(builder: Any, array: Operand, at: Operand, mask: Operand, first:
     The array is uint32, and has room for a whole vector. No branch depends on the mask.
     """
     count = mask.kind.lanes
-    kind = ir.VectorType(INT32, count)
+    kind = ir.VectorType(_INT32, count)
     numbers = builder.add(first.cast(_VectorType(types.uint32, count)), kind(list(range(count))))
     name = f"llvm.experimental.vector.compress.v{count}i32"
     chosen = call(builder, name, kind, numbers, mask.value, kind(ir.Undefined))

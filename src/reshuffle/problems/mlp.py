@@ -22,6 +22,7 @@ _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "identity": (layers.IDENTITY, lambda z: z),
 }
 _LOSSES = {"squared": layers.SQUARED, "multinomial": layers.MULTINOMIAL}
+_SMALL_BATCH = 16
 _SLAB_UNITS = 2**18
 _CHUNK_WEIGHTS = 2**29
 
@@ -116,10 +117,11 @@ class MLP(Problem):
             _frozen(targets),
             _shares(weights, self.n),
         )
+        # The weights that one sample meets, on average: fewer than `dim` if X is sparse.
+        self._touched = self.dim - (features - self._X.size // self.n) * self.widths[1]
         if self.l2:
             # The fused step folds its scale into the weights where a chunk ends, which rounds.
-            unread = (features - self._X.size // self.n) * self.widths[1]
-            self._chunk = max(_CHUNK_WEIGHTS // (self.dim - unread + 1000), 1)
+            self._chunk = max(_CHUNK_WEIGHTS // max(self._touched, 1000), 1)
 
     def initial(self, seed: int = 0) -> Floats:
         """Weights and biases drawn uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
@@ -203,11 +205,12 @@ class MLP(Problem):
         return batched.terms(inputs, objective, self.widths), local
 
     def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
-        if batch > 1:
+        # BLAS wins on a large batch, unless sparse rows leave most of the weights untouched.
+        if batch > _SMALL_BATCH and batch * self._touched > self.dim:
             super()._descend(w, indices, steps, batch)
         else:
             inputs, objective, local = self._block(indices)
-            fused.descend(inputs, objective, self.widths, w, local, steps)
+            fused.descend(inputs, objective, self.widths, w, local, steps, batch)
 
     def _identity(self) -> Iterable[object]:
         inputs, objective, _ = self._block(np.arange(0))

@@ -1,4 +1,4 @@
-"""SGD on one sample at a time, with the update fused into the backward pass.
+"""SGD that visits one sample at a time, with the update fused into the backward pass.
 
 A step is bound by cache bandwidth, so it moves as few weights as it can. A unit that is zero, as
 half of them are after ReLU, adds nothing and learns nothing: its row of weights is never touched.
@@ -7,7 +7,7 @@ touch every row, so it shrinks one `scale`, by which all stored weights are to b
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,17 +37,18 @@ from reshuffle._types import Array, Floats, Indices
 
 
 class _Network(NamedTuple):
-    """A working copy of the weights, in aligned vectors, and the state of one sample.
+    """A working copy of the weights, in aligned vectors, and a slot for each sample of a batch.
 
-    Rows go four at a time, so a blank row follows each bias, to fill up the last four.
+    Rows go four at a time, so a blank row follows each bias, to fill up the last four. The slots
+    share one level of inputs, which for sparse data may be very long.
     """
 
-    layers: Array
+    layers: Array  # (slots, layers)
     weights: Floats
     units: Floats
     errors: Floats
-    live: Array  # for each layer, the inputs whose rows take part
-    counts: Array  # the lengths of those lists
+    live: Array  # the inputs of each layer whose rows take part
+    counts: Array  # (slots, layers): the lengths of those lists
 
 
 def descend(
@@ -57,24 +58,12 @@ def descend(
     w: Floats,
     indices: Indices,
     steps: Floats,
+    batch: int,
 ) -> None:
-    """Plain SGD on `w`, in place: `indices` and `steps` are (epochs, samples)."""
-    vector = BYTES // w.itemsize
-    strides = [round_up(width, vector) for width in widths[1:]]
-    if len(widths) > 2 and widths[-1] == 1:
-        strides[-1] = 1
-    rooms = [round_up(width, vector) + vector for width in widths]
-    layers = lay_out(widths, strides, rooms, blank_rows=1)
-    net = _Network(
-        layers,
-        aligned_zeros(layers["bias"][-1] + 2 * strides[-1] + vector, w.dtype),
-        aligned_zeros(sum(rooms), w.dtype),
-        aligned_zeros(sum(rooms), w.dtype),
-        np.concatenate([np.arange(room, dtype=np.uint32) for room in rooms]),
-        np.array(widths, np.int64),
-    )
+    """Plain SGD on `w`, in place: `indices` is (epochs, samples) and `steps` (epochs, updates)."""
+    net = _blank_network(widths, w.dtype, batch)
     twins, start = [], 0
-    for m, n, stride, at in layers[["inputs", "outputs", "stride", "weights"]].tolist():
+    for m, n, stride, at in net.layers[0][["inputs", "outputs", "stride", "weights"]].tolist():
         public = w[start : start + (m + 1) * n].reshape(m + 1, n)
         padded = net.weights[at : at + (m + 1) * stride].reshape(m + 1, stride)[:, :n]
         padded[:] = public
@@ -85,43 +74,83 @@ def descend(
         public[:] = padded
 
 
+def _blank_network(widths: Sequence[int], dtype: np.dtype[Any], slots: int) -> _Network:
+    vector = BYTES // dtype.itemsize
+    strides = [round_up(width, vector) for width in widths[1:]]
+    if len(widths) > 2 and widths[-1] == 1:
+        strides[-1] = 1
+    rooms = [round_up(width, vector) + vector for width in widths]
+    layers = np.tile(lay_out(widths, strides, rooms, blank_rows=1), (slots, 1))
+    layers["target"] += np.arange(slots)[:, None] * sum(rooms[1:])
+    layers["source"][:, 1:] = layers["target"][:, :-1]
+    live = np.concatenate(
+        [np.arange(room, dtype=np.uint32) for room in rooms + rooms[1:] * (slots - 1)]
+    )
+    weights = aligned_zeros(layers["bias"].max() + 2 * strides[-1] + vector, dtype)
+    units, errors = aligned_zeros(len(live), dtype), aligned_zeros(len(live), dtype)
+    return _Network(layers, weights, units, errors, live, layers["inputs"].copy())
+
+
 @kernel
 def _run(
     inputs: Inputs, objective: Objective, net: _Network, indices: Indices, steps: Floats
 ) -> None:
-    layers, units, errors, activation = net.layers, net.units, net.errors, objective.activation
-    last, samples = layers[-1], indices.shape[1]
+    (batch, depth), units, errors = net.layers.shape, net.units, net.errors
     for epoch in range(len(indices)):
         scale = 1.0
-        for turn in range(samples):
-            i, step = indices[epoch, turn], steps[epoch, turn]
-            net.counts[0] = scatter(inputs, i, units, net.live)
-            for k in range(len(layers)):
-                layer = layers[k]
-                if k > 0:
-                    activate(activation, units, layer.source, layer.inputs)
-                store(units, layer.source + layer.inputs, 0)  # the padding is never live
-                if layer.stride == 1:
-                    _forward_narrow(net, layer, scale)
-                else:
-                    if k > 0 and activation == RELU:
-                        net.counts[k] = _list_live(net, layer)
-                    _forward(net, layer, net.counts[k], scale)
-            compare(objective, i, 1.0, units, errors, last.target, last.outputs)
-
+        for turn in range(steps.shape[1]):
+            size, step = min(batch, indices.shape[1] - turn * batch), steps[epoch, turn]
             shrunk = scale * (1 - step * objective.l2 or 1e-20)  # as good as zero, and a divisor
-            for k in range(len(layers) - 1, -1, -1):
-                layer = layers[k]
-                if layer.stride == 1:
-                    _backward_narrow(net, layer, step / shrunk, step)
-                else:
-                    _backward(net, layer, net.counts[k], step / shrunk, step)
-                if k > 0:
-                    chain(activation, scale, units, errors, layer.source, layer.inputs)
+            # Every gradient is taken at the same weights, so only the last sample can move them
+            # on its way back. The others follow.
+            for slot in range(size):
+                i, top = indices[epoch, turn * batch + slot], net.layers[slot, depth - 1]
+                net.counts[slot, 0] = scatter(inputs, i, units, net.live)
+                _predict(net, slot, objective.activation, scale)
+                compare(objective, i, 1 / size, units, errors, top.target, top.outputs)
+                for k in range(depth - 1, -1, -1):
+                    layer = net.layers[slot, k]
+                    _backward(
+                        net, layer, net.counts[slot, k], step if slot == size - 1 else 0.0, shrunk
+                    )
+                    if k > 0:
+                        chain(
+                            objective.activation, scale, units, errors, layer.source, layer.inputs
+                        )
+            for slot in range(size - 1):
+                net.counts[slot, 0] = scatter(
+                    inputs, indices[epoch, turn * batch + slot], units, net.live
+                )
+                for k in range(depth):  # upwards, as each layer overwrites the errors below it
+                    _backward(net, net.layers[slot, k], net.counts[slot, k], step, shrunk)
             scale = shrunk
-            if scale != 1 and (turn == samples - 1 or not 1e-3 < abs(scale) < 1e3):
+            if scale != 1 and (turn == steps.shape[1] - 1 or not 1e-3 < abs(scale) < 1e3):
                 _rescale(net, scale)
                 scale = 1.0
+
+
+@helper
+def _predict(net: _Network, slot: int, activation: int, scale: float) -> None:
+    for k in range(net.layers.shape[1]):
+        layer = net.layers[slot, k]
+        if k > 0:
+            activate(activation, net.units, layer.source, layer.inputs)
+            store(net.units, layer.source + layer.inputs, 0)  # the padding is never live
+        if layer.stride == 1:
+            _forward_narrow(net, layer, scale)
+        else:
+            if k > 0 and activation == RELU:
+                net.counts[slot, k] = _list_live(net, layer)
+            _forward_wide(net, layer, net.counts[slot, k], scale)
+
+
+@helper
+def _backward(net: _Network, layer: Layer, count: int, step: float, scale: float) -> None:
+    """Pass a layer's errors down through its stored weights, then move these by `step / scale`."""
+    if layer.stride == 1:
+        _backward_narrow(net, layer, step / scale, step)
+    else:
+        _backward_wide(net, layer, count, step / scale, step)
 
 
 @helper
@@ -134,12 +163,11 @@ def _list_live(net: _Network, layer: Layer) -> int:
 
 
 @helper
-def _forward(net: _Network, layer: Layer, count: int, scale: float) -> None:
-    """Set the layer's outputs, before their activation."""
+def _forward_wide(net: _Network, layer: Layer, count: int, scale: float) -> None:
     weights, units, vector = net.weights, net.units, lanes(net.units)
     target, stride, bias = layer.target, layer.stride, layer.bias
     live, x, W = net.live[layer.source :], units[layer.source :], weights[layer.weights :]
-    live[count] = live[count + 1] = live[count + 2] = layer.inputs + 1
+    _fill_up(live, count, layer)
     for j in range(0, stride, vector):
         store(units, target + j, load(weights, bias + j))
     for place in range(0, count, 4):
@@ -153,8 +181,7 @@ def _forward(net: _Network, layer: Layer, count: int, scale: float) -> None:
 
 
 @helper
-def _backward(net: _Network, layer: Layer, count: int, rate: float, step: float) -> None:
-    """Pass the errors down through the weights; move these by `rate`, and the bias by `step`."""
+def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: float) -> None:
     weights, errors, vector = net.weights, net.errors, lanes(net.units)
     source, target, stride, bias = layer.source, layer.target, layer.stride, layer.bias
     live, x, W, below = (
@@ -163,6 +190,7 @@ def _backward(net: _Network, layer: Layer, count: int, rate: float, step: float)
         weights[layer.weights :],
         errors[source:],
     )
+    _fill_up(live, count, layer)
     # Last rows first: the forward pass has left them in the nearest cache.
     for place in range((count - 1) // 4 * 4, -1, -4):
         a, b, c, d = _four(live, place)
@@ -185,6 +213,11 @@ def _backward(net: _Network, layer: Layer, count: int, rate: float, step: float)
 
 
 @helper
+def _fill_up(live: Array, count: int, layer: Layer) -> None:
+    live[count] = live[count + 1] = live[count + 2] = layer.inputs + 1
+
+
+@helper
 def _four(live: Array, place: int) -> tuple[int, int, int, int]:
     at = np.uint32(place)  # unsigned, so that Numba need not test for a count from the end
     return live[at], live[at + np.uint32(1)], live[at + np.uint32(2)], live[at + np.uint32(3)]
@@ -192,7 +225,7 @@ def _four(live: Array, place: int) -> tuple[int, int, int, int]:
 
 @helper
 def _forward_narrow(net: _Network, layer: Layer, scale: float) -> None:
-    """`_forward` to a single output, whose weights lie side by side."""
+    """The weights of a single output lie side by side, not in padded rows."""
     z = zero = splat(net.units, 0)
     for j in range(0, layer.inputs, lanes(net.units)):
         z = z + load(net.units, layer.source + j) * load(net.weights, layer.weights + j)
@@ -201,7 +234,6 @@ def _forward_narrow(net: _Network, layer: Layer, scale: float) -> None:
 
 @helper
 def _backward_narrow(net: _Network, layer: Layer, rate: float, step: float) -> None:
-    """`_backward` from a single output."""
     source, start, error = layer.source, layer.weights, net.errors[layer.target]
     for j in range(0, layer.inputs, lanes(net.units)):
         weights = load(net.weights, start + j)
@@ -214,7 +246,7 @@ def _backward_narrow(net: _Network, layer: Layer, rate: float, step: float) -> N
 @helper
 def _rescale(net: _Network, scale: float) -> None:
     """Fold the scale into the weights. Idle ones decay to zero, not to slow denormal numbers."""
-    for layer in net.layers:
+    for layer in net.layers[0]:
         W = net.weights[layer.weights : layer.bias]
         for j in range(len(W)):
             W[j] = 0 if abs(W[j] * scale) < 1e-30 else W[j] * scale
