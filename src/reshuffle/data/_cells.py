@@ -80,11 +80,11 @@ class Cells:
         spellings, places = self.distinct
         return _numpy(spellings.is_null())[places]
 
-    def blank(self) -> Array:
-        """Which cells hold nothing at all, not even a word for a missing value."""
+    def spelled(self, text: str) -> Array:
+        """Which cells hold just this text. With '', those that do not even say NA."""
         if self.typed:
-            return self.missing
-        return _numpy(pc.equal(pc.utf8_trim(self.array, PADDING), "").fill_null(True))
+            return self.missing & (not text)
+        return _numpy(pc.equal(pc.utf8_trim(self.array, PADDING), text).fill_null(not text))
 
     def read(self, form: Form) -> Floats:
         """The values, NaN where missing or not of this form. A date is days since 1899-12-30."""
@@ -194,7 +194,8 @@ def _date_sql(first: str) -> str:
             regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-') as timestamp)
         when regexp_matches(cell, '^\w+[-/., ]+\w+[-/., ]+\d\d(\d\d)?\b')
             then try_strptime({spaced}, {formats}) end"""
-    return f"epoch({moment}) / 86400 + 25569"
+    zoned = r"case when regexp_matches(cell, '^\d{4}-.*:.*[-+]\d') then try_cast(cell as timestamptz) end"
+    return f"coalesce(epoch({zoned}), epoch({moment})) / 86400 + 25569"
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -211,7 +212,7 @@ def _database() -> duckdb.DuckDBPyConnection:
 
 def number_like(text: str) -> bool:
     """Whether a cell has the shape of a number or a date, in any form."""
-    return _NUMBER_LIKE.fullmatch(text) is not None
+    return len(text) < 60 and _NUMBER_LIKE.fullmatch(text) is not None
 
 
 _NUMBER_LIKE = re.compile(

@@ -72,7 +72,7 @@ class Part:
 def open_part(path: Path, hints: Hints) -> Part:
     """The reader that the content of a file calls for, whatever its name."""
     with _text.open_bytes(path) as file:
-        if file.read(4) == b"PAR1" and not file.read(64).decode("latin-1").isprintable():
+        if file.read(5) == b"PAR1\x15":
             return Parquet(path)
     encoding = hints.encoding or _text.guess_encoding(path)
     size = _HEAD
@@ -81,6 +81,8 @@ def open_part(path: Path, hints: Hints) -> Part:
         if len(head) < size or size >= _text.MAX_LINE or head.count("\n") + head.count("\r") > 40:
             break
         size *= 8
+    if not head.strip():
+        raise ValueError(f"{path} is empty")
     if len(re.findall("[\0-\x08\x0e-\x19]", head[:4096])) > 0.05 * len(head[:4096]) + 1:
         raise _text.binary(path)
     lines = [cells for line in head.splitlines()[:500] if (cells := line.split("#")[0].split())]
@@ -113,6 +115,7 @@ class Delimited(Part):
         self.header, self.skipped = layout.header, layout.skipped
         self.separator = layout.separator.mark
         self._split, self._skip = layout.separator, layout.skip
+        self._padded = self._split.aligned or bool(re.search(f'[{self.separator}]  +"', head))
         columns = list(zip(*layout.sample, strict=True))
         names = self.header or [""] * self.width
         self.blank = {j for j, column in enumerate(columns) if not (names[j] or any(column))}
@@ -141,7 +144,7 @@ class Delimited(Part):
 
     def _parse(self, database: duckdb.DuckDBPyConnection, file: Path, decimals: set[int]) -> Any:
         """The block as an Arrow table, or None unless it is strictly regular."""
-        if self._split.aligned:
+        if self._padded:
             return None
         size = file.stat().st_size + 16
         try:

@@ -48,8 +48,8 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
     free = [j for j in range(len(source.names)) if j not in dropped and j != weights]
     if roles.target is not None:
         free = [source.find(roles.target, "target column")]
-    else:  # a separator at the end of each line is not a last column
-        free = [j for j in free if j not in source.parts[0].blank]
+    else:
+        free = [j for j in free if j < source.filled]
     if not free or free[-1] in dropped or free[-1] == weights:
         raise ValueError("the target cannot also be dropped or hold the weights")
     target = free[-1]
@@ -79,9 +79,9 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
 
     notes = list(source.notes)
     hints = conventions(source, surveys.values())
-    goal, rows = _target(surveys.pop(target), target, roles.task, hints)
+    goal, rows = _target(surveys.pop(target), target, roles.task, hints, notes)
     if rows < total:
-        notes.append(f"dropped {_count(total - rows, 'row')} without a usable target")
+        notes.append(f"dropped {_count(total - rows, 'row')} without a target")
     weighing = None if weights is None else _weights(surveys.pop(weights), weights, hints)
     notes += [f"dropped {source.names[j]!r}, as asked" for j in sorted(dropped)]
     found = (_feature(survey, j, hints, notes, source.named) for j, survey in surveys.items())
@@ -91,10 +91,9 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
             f"{source.name} has no usable column beside the target {goal.name!r}"
             + "".join(f"; {note}" for note in notes[:3])
         )
+    names = source.names[: max(source.filled, *(c.place + 1 for c in [goal, *columns]))]
     indices = (first, end) if source.sparse else None
-    return Inferred(
-        Encoder(columns, goal, source.names, source.named, indices, weighing), rows, notes
-    )
+    return Inferred(Encoder(columns, goal, names, source.named, indices, weighing), rows, notes)
 
 
 def describe(source: Source, encoder: Encoder, rows: int) -> list[str]:
@@ -108,9 +107,14 @@ def describe(source: Source, encoder: Encoder, rows: int) -> list[str]:
     if classes := encoder.classes:
         lines[-1] += f", {len(classes)} classes ({listed(classes, 10)})"
     numbers = [column for column in encoder.columns if isinstance(column, Number)]
+    forms = [(c.name, c.form) for c in [*numbers, encoder.target] if not isinstance(c, Category)]
     kinds = {
         "numbers, standardised": [c.name for c in numbers if not c.dated],
         "dates, as a trend": [c.name for c in numbers if c.dated],
+        "read with the day first": [c.name for c in numbers if c.proven and c.form.name == "day"],
+        "read with the month first": [c.name for c in numbers if c.form.name == "month"],
+        "read with a decimal comma": [name for name, form in forms if form.name == "comma"],
+        "read without their units": [f"{name} ({form.unit})" for name, form in forms if form.unit],
         "categories, one-hot": [c.name for c in encoder.columns if isinstance(c, Category)],
         "gaps filled with the mean and flagged": [c.name for c in numbers if c.flagged],
     }
@@ -159,11 +163,6 @@ def _feature(
         if form.name in NUMBERS and _numbers_rows(survey, reading, named):
             notes.append(f"dropped {name!r}: it is an identifier")
             return None
-        if form.unit or form.name == "comma":
-            style = ["a decimal comma"] * (form.name == "comma") + [
-                f"the unit {form.unit!r}"
-            ] * bool(form.unit)
-            notes.append(f"{name!r}: read as numbers with {' and '.join(style)}")
         rivals = DATES if form.name in DATES else NUMBERS
         proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
         return Number(name, place, form, *_moments(name, reading), flagged, proven)
@@ -235,7 +234,7 @@ def _levels(survey: Survey) -> list[str]:
 
 
 def _target(
-    survey: Survey, place: int, task: str | None, hints: Conventions
+    survey: Survey, place: int, task: str | None, hints: Conventions, notes: list[str]
 ) -> tuple[Number | Category | Classes, int]:
     """The target, and the number of rows that have one."""
     name = survey.name
@@ -252,6 +251,7 @@ def _target(
     target: Category | Classes
     if form:
         reading = survey.readings[form.name]
+        notes += unread_note(survey, form)
         spellings = sorted(survey.tally or (), key=lambda text: (-len(text), text))
         values = Cells(pa.array(spellings, pa.string())).read(form).tolist()
         labels = {v: text for v, text in zip(values, spellings, strict=True) if not np.isnan(v)}
@@ -263,11 +263,12 @@ def _target(
         target, rows = Classes(name, place, form, values, shown), reading.count
     else:
         target, rows = Category(name, place, _levels(survey)), survey.filled
-        if not task and len(target.levels) > _WHOLE_CLASSES and _like_numbers(survey):
-            raise ValueError(
-                f"the target {name!r} looks like numbers, but has {_obstacles(survey)}: "
-                "mend them, or pass --task classification"
+        if not task and _like_numbers(survey):
+            notes.append(
+                f"the target {name!r} is not read as numbers, because of {_obstacles(survey)}"
             )
+            if not 0 < len(target.levels) <= _WHOLE_CLASSES:
+                raise ValueError(f"{notes[-1]}: mend them, or pass --task classification")
     if survey.tally is None or len(target.levels) > MAX_CLASSES:
         raise ValueError(f"the target {name!r} has more than the limit of {MAX_CLASSES:,} classes")
     if len(target.levels) < 2:

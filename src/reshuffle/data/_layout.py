@@ -55,11 +55,14 @@ class Layout(NamedTuple):
 def find_layout(head: str, header: bool | None) -> Layout:
     """The layout that the first lines of a file suggest; `header` settles whether it has one."""
     separator, width, rows = _split(head)
-    fits = [len(row) == width or _overhangs(row, width) for _, row in rows]
-    start = fits.index(True)
-    places = [place for place in range(start, len(rows)) if fits[place]]
+    places = [place for place, (_, row) in enumerate(rows) if fit_to(row, width)]
+    start = places[0]
     table = [_tidy(rows[place][1], width) for place in places]
-    top, first = _top_of_table(table, header)
+    lines = [rows[place][0] for place in places]
+    apart = [
+        j > 0 and (lines[j] > lines[j - 1] + 1 or not any(table[j - 1])) for j in range(len(table))
+    ]
+    top, first = _top_of_table(table, apart, header)
     if top is None:
         # Cells above a table with no header are its ragged header, not a title.
         several = (row for _, row in rows[:start] if sum(map(bool, row)) > 1 and row[0][:1] != "#")
@@ -81,16 +84,12 @@ def find_layout(head: str, header: bool | None) -> Layout:
 
 
 def ragged(line: int, found: int, expected: int) -> str:
-    return f"line {line} has {found} cells where {expected} were expected"
+    return f"line {line} is ragged: it has {found} cell{'s' * (found > 1)}, not {expected}"
 
 
 def fit_to(row: Row, width: int) -> Row | None:
     """The row at the table's width, or None if it is ragged. Empty cells may overhang."""
-    return row[:width] if len(row) == width or _overhangs(row, width) else None
-
-
-def _overhangs(row: Row, width: int) -> bool:
-    return len(row) > width and not "".join(row[width:]).strip(PADDING)
+    return None if len(row) < width or "".join(row[width:]).strip(PADDING) else row[:width]
 
 
 def _tidy(row: Row, width: int) -> Row:
@@ -99,6 +98,10 @@ def _tidy(row: Row, width: int) -> Row:
 
 def _split(head: str) -> tuple[Separator, int, list[tuple[int, Row]]]:
     """The separator that gives the most rows one width of two or more; that width; the rows."""
+    if re.fullmatch(
+        r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*", head[:2000].rstrip(",-")
+    ):
+        return Separator(";"), 1, list(islice(Separator(";").rows(head), _SAMPLE_ROWS))  # 1,5
     best, most = None, 0.0
     for separator in _SEPARATORS:
         rows = list(islice(separator.rows(head), _SAMPLE_ROWS))
@@ -118,64 +121,75 @@ def _split(head: str) -> tuple[Separator, int, list[tuple[int, Row]]]:
     if best is None or most < 0.2:
         rows = list(islice(Separator(",").rows(head), _SAMPLE_ROWS))
         if not any(len(row) == 1 for _, row in rows):
-            raise ValueError("its rows have no common number of cells" if rows else "it is empty")
+            raise ValueError("its rows have no common number of cells")
         return Separator(","), 1, rows
     return best
 
 
-def _top_of_table(rows: Sequence[Row], header: bool | None) -> tuple[int | None, int]:
-    """The places of the header, if there is one, and of the first row of data."""
+def _top_of_table(
+    rows: list[Row], apart: list[bool], header: bool | None
+) -> tuple[int | None, int]:
+    """The places of the header, if there is one, and of the first row of data.
+
+    `apart` says which rows follow an empty one, as a header follows a title.
+    """
     if header is False:
         return None, 0
-    columns = [Counter(column) for column in zip(*rows, strict=True)]
-    numeric = [_mostly_numbers(column) for column in zip(*rows[1:], strict=True)]
-    numeric = numeric or [False] * len(columns)
-
-    def votes(row: Row) -> tuple[int, int]:
-        """How many cells are words on top of numbers, and how many resemble those below."""
-        words = data = 0
-        for cell, column, numbers in zip(row, columns, numeric, strict=True):
-            if cell.lower() in MISSING:
-                continue
-            if numbers and column[cell] == 1 and not number_like(cell):
-                words += 1
-            else:
-                data += column[cell] > 1 or (number_like(cell) and (numbers or len(rows) == 1))
-        return words, data
-
-    def filled(row: Row) -> int:
-        return len(set(row[1:]) - {""}) + any(row)  # a column of row labels often has no name
-
-    top = None
-    fullest = max(map(filled, rows[:_TOP_ROWS]))
+    columns = [Counter(column) for column in zip(*set(map(tuple, rows)), strict=True)]
+    numeric = [_holds_numbers(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
+    fullest = max(map(_filled, rows[:_TOP_ROWS]))
+    top, best = None, (0, 0, False)
     for place, row in enumerate(rows[:_TOP_ROWS]):
-        words, data = votes(row)
-        named = words > data or (not data and any(cell.lower() not in MISSING for cell in row))
-        if top is None and not named:
-            named = 0 < data <= 2 * words or _counts_up(row) or bool(header and any(row))
-        if named and (top is None or filled(row) > filled(rows[top])):
-            top = place
-            if not any(numeric) and 2 * filled(row) > fullest:
+        votes = _votes(row, columns, numeric)
+        named = votes.words > votes.numbers + votes.repeats or (
+            not votes.numbers and votes.repeats < votes.others
+        )
+        if top is None and _filled(row) > fullest / 2:
+            named = named or bool(header or votes.words or _counts_up(row))
+        # Names of groups, above the names of columns, leave gaps or repeat.
+        merit = _filled([row[0], *set(row[1:])]), votes.words, apart[place] and votes.words > 0
+        if named and merit > best:
+            top, best = place, merit
+            if not any(numeric) and _filled(row) > fullest / 2:
                 break
-        elif not named and filled(row) > (2 if top is None else 0) and _is_data(row, numeric, top):
-            break
+        elif not named and (_filled(row) > 2 or _filled(row) == fullest):
+            break  # the data have begun: details of an export fill only a cell or two
     if top is None:
         return None, 0
     if top + 2 < len(rows):
-        words, data = votes(rows[top + 1])
-        if not data and words > (sum(map(bool, rows[top + 1])) > words):
+        words, numbers, repeats, others = _votes(rows[top + 1], columns, numeric)
+        if not numbers and not repeats and words > bool(others):
             return top, top + 2  # a row of units
     return top, top + 1
 
 
-def _is_data(row: Row, numeric: list[bool], top: int | None) -> bool:
-    """Whether the search for a header can end: export details fill only a cell or two."""
-    return top is None or sum(map(bool, row)) > min(2, len(numeric) - 1) or len(numeric) < 3
+class _Votes(NamedTuple):
+    """How the filled cells of a row compare with the rest of their columns."""
+
+    words: int = 0
+    """Text, found nowhere else, in a column of numbers."""
+    numbers: int = 0
+    repeats: int = 0
+    others: int = 0
 
 
-def _mostly_numbers(column: Sequence[str]) -> bool:
+def _votes(row: Row, columns: list[Counter[str]], numeric: list[bool]) -> _Votes:
+    def kind(cell: str, column: Counter[str], numbers: bool) -> str:
+        if numbers and number_like(cell):
+            return "numbers"
+        return "repeats" if column[cell] > 1 else "words" if numbers else "others"
+
+    cells = zip(row, columns, numeric, strict=True)
+    return _Votes(**Counter(kind(*cell) for cell in cells if cell[0].lower() not in MISSING))
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row[1:])) + any(row)  # a column of row labels may have no name
+
+
+def _holds_numbers(column: Sequence[str]) -> bool:
     cells = [cell for cell in column[-40:] if cell.lower() not in MISSING]
-    return 2 * sum(map(number_like, cells)) >= len(cells) > 0
+    return sum(map(number_like, cells)) >= 0.9 * len(cells) > 0
 
 
 def _counts_up(row: Row) -> bool:

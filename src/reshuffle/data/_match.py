@@ -54,18 +54,18 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
 def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
     """Columns are matched by name, or by position if either side has no header."""
     if not (encoder.named and source.named):
-        spare = len(encoder.names) - len(source.names)
-        last = max((column.place for column in encoder.columns), default=0)
-        if spare not in (0, 1) or last - (spare and last > encoder.target.place) >= len(
-            source.names
-        ):
+        trained, target = len(encoder.names), encoder.target.place
+        # Empty cells at the end of each row are either columns or mere separators.
+        spares = {trained - width for width in range(source.filled, len(source.names) + 1)} & {0, 1}
+        if not spares or (len(spares) > 1 and target < trained - 1):
             raise ValueError(
-                f"{source.name} has {len(source.names)} columns, but the model was trained on "
-                f"{len(encoder.names)} with the target, and without a header only positions match"
+                f"{source.name} has {len(source.names)} columns and the model's data had {trained}, "
+                "with the target; without headers on both, columns must match by position"
             )
+        spare = max(spares)
         if encoder.named or source.named:
             notes.append("matched columns by position, since one of the tables has no header")
-        return [c.place - spare * (c.place > encoder.target.place) for c in encoder.columns]
+        return [c.place - spare * (c.place > target) for c in encoder.columns]
     places = {name_key(name): j for j, name in enumerate(source.names)}
     if absent := [c.name for c in encoder.columns if name_key(c.name) not in places]:
         raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from reshuffle import _checks
+from reshuffle._types import Array
 from reshuffle.data._cells import DATES, NUMBERS, PADDING, name_key
 from reshuffle.data._formats import Batch, Hints, InMemory, Libsvm, Part, open_part
 
@@ -25,6 +26,8 @@ class Source:
     ----------
     names : list of str
         The columns, unpadded and distinct. One without a name is `column 3`.
+    filled : int
+        Their number, less those that separators at the end of each line make.
     parts : list
         The reader of each file.
     notes : dict
@@ -47,6 +50,7 @@ class Source:
             self.name, self.parts = "the data", [InMemory(data)]
         first = self.parts[0]
         self.names = _names(first)
+        self.filled = 1 + max((j for j in range(first.width) if j not in first.blank), default=0)
         self.named = first.header is not None
         self.sparse = first.format == Libsvm.format
         self.notes = {f"skipped {text[:60]!r} above the data": None for text in first.skipped}
@@ -58,7 +62,7 @@ class Source:
             held = None  # the last batch of a file may end in a row of totals
             for batch in self.parts[place].batches(size):
                 batch = Batch([batch.columns[j] for j in self._orders[place]], batch.matrix)
-                batch = batch.only(~_empty_rows(batch))
+                batch = batch.only(~(_empty_rows(batch) | self._headers(batch)))
                 if batch.rows:
                     if held:
                         yield held
@@ -96,6 +100,16 @@ class Source:
                 f"only one has {listed(odd)}"
             )
         return [found[name] for name in wanted]
+
+    def _headers(self, batch: Batch) -> Array:
+        """Where joining files has left the header among the rows."""
+        found = np.full(batch.rows, self.named and bool(self.paths))
+        for cells, name in zip(batch.columns, self.names, strict=True):
+            found &= cells.spelled(name)
+            if not found.any():
+                return found
+        self.notes["skipped rows that repeat the header"] = None
+        return found
 
     def _without_totals(self, batch: Batch) -> Batch:
         text = [cells for cells in batch.columns[:3] if not cells.typed]
@@ -144,10 +158,10 @@ def _names(part: Part) -> list[str]:
     return list(names.values())
 
 
-def _empty_rows(batch: Batch) -> Any:
+def _empty_rows(batch: Batch) -> Array:
     empty = np.ones(batch.rows, dtype=bool)
     for cells in batch.columns:
-        empty &= cells.blank()
+        empty &= cells.spelled("")
         if not empty.any():
             break
     return empty

@@ -14,6 +14,7 @@ import charset_normalizer
 MAX_LINE = 2**24
 """Characters in one row."""
 _SAMPLE = 2**16
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
@@ -40,12 +41,13 @@ def guess_encoding(path: Path) -> str:
         while (sample := file.read(_SAMPLE) + file.readline(MAX_LINE)) and sample.isascii():
             pass
     sample += b"\0" * (len(sample) % 2 and b"\0" in sample)  # a line of UTF-16 ends in two bytes
-    best = charset_normalizer.from_bytes(
-        sample, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False, threshold=9
-    ).best()
-    if best is None:
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=9
+    )
+    if not matches:
         raise binary(path)
-    return best.encoding
+    # The library ranks by how much text resembles prose, and a table need not.
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 def binary(path: Path) -> ValueError:
