@@ -37,6 +37,13 @@ class Problem(ABC):
     dim: int
     dtype: np.dtype[Any] = np.dtype(np.float64)
 
+    #: Whether every component is known to be convex.
+    convex = False
+    #: The strength of the L1 term, which is not part of the components.
+    l1 = 0.0
+
+    #: About how many multiplications it takes to evaluate one component.
+    _work = 1000
     #: False if `_terms` is plain Python, so that the loops around it must be too.
     _compiled = True
     #: Samples to a chunk, for a problem whose rounding depends on where chunks end.
@@ -62,7 +69,7 @@ class Problem(ABC):
 
     def gap(self, w: ArrayLike) -> float | None:
         """A proven upper bound on `F(w) - F*`, or None if this problem has none."""
-        return self._gap(self._point(w))
+        return self._assess(self._point(w), spare_no_cost=True)[1]
 
     @property
     def L(self) -> float | None:
@@ -85,8 +92,9 @@ class Problem(ABC):
     def _identity(self) -> Iterable[object]:
         """The arrays and settings that tell this problem from any other, for checkpoints."""
 
-    def _gap(self, w: Floats) -> float | None:
-        return None
+    def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float | None, float | None]:
+        """F and its gap. A gap that takes many passes may be left out, unless `spare_no_cost`."""
+        return self._value(w), None
 
     def _gradient(self, w: Floats) -> Floats:
         total = np.zeros(self.dim)
@@ -112,5 +120,5 @@ class Problem(ABC):
     def _call(self, kernel: Callable[..., None], *args: object) -> None:
         (kernel if self._compiled else kernel.__wrapped__)(*args)  # type: ignore[attr-defined]
 
-    def _point(self, w: ArrayLike) -> Floats:
-        return np.require(_checks.vector("w", w, self.dim, self.dtype), requirements="W")
+    def _point(self, w: ArrayLike, name: str = "w") -> Floats:
+        return np.require(_checks.vector(name, w, self.dim, self.dtype), requirements="W")

@@ -110,6 +110,7 @@ class MLP(Problem):
         outputs = targets.shape[1] if self.classes is None else len(self.classes)
         self.widths = (features, *self.hidden, outputs)
         self.dim = sum((m + 1) * n for m, n in pairwise(self.widths))
+        self._work = self.dim
         self._objective = layers.Objective(
             _ACTIVATIONS[activation][0],
             _LOSSES[loss],

@@ -1,0 +1,50 @@
+"""GraB's pair balancing (Cooper et al., 2023), as an observer of a run's gradients."""
+
+from typing import NamedTuple
+
+from numba.extending import overload
+
+from reshuffle._engine.loop import coordinates
+from reshuffle._types import Floats, Indices
+
+
+def _inner(total: Floats, held: Floats, g: Floats) -> float:
+    return float(total @ (held - g))
+
+
+def _compiled_inner(total: Floats, held: Floats, g: Floats) -> float:
+    inner = 0.0
+    for j in range(len(g)):
+        inner += total[j] * (held[j] - g[j])
+    return inner
+
+
+overload(_inner, strict=False, jit_options={"fastmath": {"reassoc", "contract"}})(
+    lambda total, held, g: _compiled_inner
+)
+
+
+class PairBalance(NamedTuple):
+    """Fills `upcoming` from both ends, so that the signed sum of pairs' differences stays small."""
+
+    upcoming: Indices
+    seen: Indices  # one number: how many gradients this epoch has shown
+    total: Floats
+    held: Floats  # the gradient that waits for its partner
+
+    def observe(self, i: int, w: Floats, g: Floats) -> None:
+        upcoming, total, held = self.upcoming, self.total, self.held
+        front, second = divmod(self.seen[0], 2)
+        self.seen[0] += 1
+        if not second:
+            upcoming[front] = i  # where an odd last item stays
+            for j in coordinates(g):
+                held[j] = g[j]
+            return
+        back = len(upcoming) - 1 - front
+        if _inner(total, held, g) <= 0:
+            sign, upcoming[back] = 1.0, i
+        else:
+            sign, upcoming[back], upcoming[front] = -1.0, upcoming[front], i
+        for j in coordinates(g):
+            total[j] += sign * (held[j] - g[j])

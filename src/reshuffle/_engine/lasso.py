@@ -1,0 +1,60 @@
+"""Coordinate descent on a quadratic model plus an L1 term."""
+
+from reshuffle._engine.jit import kernel
+from reshuffle._engine.rows import Rows, entry, length, soft
+from reshuffle._types import Floats, Indices
+
+
+@kernel
+def sweep_matrix(hessian: Floats, slope: Floats, l1: Floats, x: Floats, sweeps: int) -> None:
+    """Cycle over `x`, keeping `slope`, the model's gradient, up to date."""
+    for _ in range(sweeps):
+        for j in range(len(x)):
+            if hessian[j, j] > 0:
+                new = soft(hessian[j, j] * x[j] - slope[j], l1[j]) / hessian[j, j]
+                change, x[j] = new - x[j], new
+                if change != 0:
+                    for other in range(len(x)):
+                        slope[other] += change * hessian[j, other]
+
+
+@kernel
+def sweep_columns(
+    columns: Rows,
+    visit: Indices,
+    c: Floats,
+    weighted_c: Floats,
+    diagonal: Floats,
+    gradient: Floats,
+    theta: Floats,
+    x: Floats,
+    dz: Floats,
+    mean_dz: Floats | None,
+    penalties: tuple[float, float],
+    features: int,
+) -> float:
+    """Visit some entries of `x`, a matrix like `theta`, given as flat indices.
+
+    The Hessian is never formed: `dz`, a row for each output, holds the change of the margins, and
+    `mean_dz` its mean under the probabilities `c` if there are several outputs. Returns twice the
+    decrease of the model, or less.
+    """
+    gain = 0.0
+    for flat in visit:
+        j, k = divmod(flat, x.shape[1])
+        l2, l1 = penalties if j < features else (0.0, 0.0)
+        slope = gradient[j, k] + l2 * (x[j, k] - theta[j, k])
+        for place in range(length(columns, j)):
+            i, value = entry(columns, j, place)
+            moved = dz[k, i] if mean_dz is None else dz[k, i] - mean_dz[i]
+            slope += value * weighted_c[k, i] * moved
+        new = soft(diagonal[j, k] * x[j, k] - slope, l1) / diagonal[j, k]
+        change, x[j, k] = new - x[j, k], new
+        if change != 0:
+            gain += diagonal[j, k] * change * change
+            for place in range(length(columns, j)):
+                i, value = entry(columns, j, place)
+                dz[k, i] += change * value
+                if mean_dz is not None:
+                    mean_dz[i] += change * value * c[k, i]
+    return gain

@@ -1,0 +1,202 @@
+"""Linear models: their terms, and a pass whose steps cost O(non-zeros), penalties included."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.losses import Head, differentiate, outputs
+from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, prefetch, soft
+from reshuffle._types import Floats, Indices
+
+_SMALLEST_SCALE = 1e-60
+
+
+class LinearTerms(NamedTuple):
+    """`w` holds the coefficients of each output in turn, then any intercepts."""
+
+    rows: Rows
+    y: Floats
+    weights: Floats  # empty if all are 1
+    head: Head
+    features: int
+    l2: float
+    l1: float
+    z: Floats  # scratch, twice as long as there are outputs
+
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
+        for j in range(_coefficients(self)):
+            out[j] = self.l2 * w[j]
+        for j in range(_coefficients(self), len(w)):
+            out[j] = 0.0
+        for position in range(start, stop):
+            look_ahead(self, indices, position)
+            _find_slopes(self, indices[position], w, 1.0)
+            _add_slopes(self, indices[position], 1 / (stop - start), 1 / (stop - start), out)
+
+    def shrink(self, w: Floats, step: float) -> None:
+        if self.l1 > 0:
+            for j in range(_coefficients(self)):
+                w[j] = soft(w[j], step * self.l1)
+
+
+@helper
+def _coefficients(terms: LinearTerms) -> int:
+    return terms.features * outputs(terms.head)
+
+
+@helper
+def weight(terms: LinearTerms, i: int) -> float:
+    return terms.weights[i] if len(terms.weights) else 1.0
+
+
+@helper
+def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
+    """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one."""
+    last = len(indices) - 1
+    later: int = indices[min(position + 16, last)]
+    fetch(terms.rows, indices[min(position + 6, last)], later)
+    prefetch(terms.y, 8 * later)
+    if len(terms.weights):
+        prefetch(terms.weights, 8 * later)
+    return later
+
+
+@helper
+def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
+    """Leave in `terms.z` the weighted slopes of row i, with the coefficients times `scale`."""
+    z, first_intercept = terms.z, _coefficients(terms)
+    for k in range(outputs(terms.head)):
+        z[k] = scale * dot(terms.rows, i, w, k * terms.features)
+        if len(w) > first_intercept:
+            z[k] += w[first_intercept + k]
+    differentiate(terms.head, z, terms.y[i])
+    for k in range(outputs(terms.head)):
+        z[k] *= weight(terms, i)
+
+
+@helper
+def _add_slopes(terms: LinearTerms, i: int, factor: float, for_intercept: float, w: Floats) -> None:
+    """Add multiples of the gradient whose slopes are in `terms.z`."""
+    first_intercept = _coefficients(terms)
+    for k in range(outputs(terms.head)):
+        if terms.z[k] != 0:
+            add_row(terms.rows, i, factor * terms.z[k], w, k * terms.features)
+            if len(w) > first_intercept:
+                w[first_intercept + k] += for_intercept * terms.z[k]
+
+
+class Backlog(NamedTuple):
+    """What every step owes to every coefficient, paid only when a row touches it.
+
+    Step t does `v = soft(v - tick * drift, tick * l1)` with `tick = clock[t + 1] - clock[t]`.
+    """
+
+    drift: Floats
+    clock: Floats
+    paid: Indices  # for each coefficient, the number of steps applied
+
+
+@helper
+def _catch_up(backlog: Backlog, l1: float, v: Floats, j: int, now: int) -> None:
+    clock, drift, then = backlog.clock, backlog.drift[j], backlog.paid[j]
+    backlog.paid[j] = now
+    value = v[j]
+    if l1 > 0 and abs(drift) > l1 and value * drift > 0:
+        # Heading through zero, where the speed changes: replay the step that gets there.
+        speed = abs(drift) + l1
+        arrival = clock[then] + abs(value) / speed
+        if arrival < clock[now]:
+            before, after = then, now
+            while after - before > 1:
+                middle = (before + after) // 2
+                before, after = (middle, after) if clock[middle] <= arrival else (before, middle)
+            value -= np.sign(value) * speed * (clock[before] - clock[then])
+            tick = clock[after] - clock[before]
+            value, then = soft(value - tick * drift, tick * l1), after
+    elapsed = clock[now] - clock[then]
+    v[j] = soft(value - elapsed * drift, elapsed * l1)
+
+
+@helper
+def _settle_row(terms: LinearTerms, backlog: Backlog, i: int, v: Floats, now: int) -> None:
+    for k in range(outputs(terms.head)):
+        for place in range(length(terms.rows, i)):
+            j = k * terms.features + int(np.int64(entry(terms.rows, i, place)[0]))
+            _catch_up(backlog, terms.l1, v, j, now)
+
+
+@helper
+def _settle(terms: LinearTerms, backlog: Backlog | None, v: Floats, now: int, scale: float) -> None:
+    """Make `v` the true iterate."""
+    for j in range(_coefficients(terms)):
+        if backlog is not None:
+            _catch_up(backlog, terms.l1, v, j, now)
+        v[j] *= scale
+    if backlog is not None:
+        backlog.clock[now] = 0.0
+
+
+@kernel
+def descend(
+    terms: LinearTerms,
+    v: Floats,
+    indices: Indices,
+    steps: Floats,
+    slopes: Floats,
+    backlog: Backlog | None,
+    anchor: Floats | None,
+    table: Floats | None,
+) -> None:
+    """Proximal SGD; SVRG given an `anchor`; SAGA given a `table` of slopes.
+
+    The coefficients are `scale * v`, so the L2 term costs one multiplication a step. `slopes` is
+    scratch with a row for each sample of a batch.
+    """
+    z, batch, count = terms.z, len(slopes), outputs(terms.head)
+    for epoch in range(len(indices)):
+        visit, scale = indices[epoch], 1.0
+        if backlog is not None:
+            for j in range(len(backlog.paid)):
+                backlog.paid[j] = 0
+        for turn in range(steps.shape[1]):
+            step, start = steps[epoch, turn], turn * batch
+            size = min(batch, len(visit) - start)
+            for member in range(size):
+                later, i = look_ahead(terms, visit, start + member), visit[start + member]
+                if backlog is not None:
+                    _settle_row(terms, backlog, i, v, turn)
+                if table is not None:
+                    prefetch(table, 8 * count * later)
+                _find_slopes(terms, i, v, scale)
+                for k in range(count):
+                    slopes[member, k] = z[k]
+
+            decayed = scale * (1 - step * terms.l2)
+            if decayed < _SMALLEST_SCALE:
+                _settle(terms, backlog, v, turn, decayed)
+                decayed = 1.0
+            scale = decayed
+            for member in range(size):
+                i = visit[start + member]
+                if anchor is not None:
+                    _find_slopes(terms, i, anchor, 1.0)
+                for k in range(count):
+                    known = 0.0 if anchor is None else z[k]
+                    z[k] = slopes[member, k] - (known if table is None else table[i, k])
+                _add_slopes(terms, i, -step / (size * scale), -step / size, v)
+
+            if backlog is not None:
+                backlog.clock[turn + 1] = backlog.clock[turn] + step / scale
+                for j in range(_coefficients(terms), len(v)):
+                    v[j] -= step * backlog.drift[j]
+                if table is not None:
+                    for member in range(size):
+                        i = visit[start + member]
+                        _settle_row(terms, backlog, i, v, turn + 1)
+                        for k in range(count):
+                            z[k], table[i, k] = slopes[member, k] - table[i, k], slopes[member, k]
+                        _add_slopes(terms, i, 1 / len(table), 1 / len(table), backlog.drift)
+        _settle(terms, backlog, v, steps.shape[1], scale)

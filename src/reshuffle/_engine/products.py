@@ -1,0 +1,69 @@
+"""Products with a whole block of rows, for the matrices that BLAS cannot take.
+
+Matrices with a column for each output are passed flat. `outputs` is None for a single output, which
+compiles the loops over outputs away.
+"""
+
+from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.rows import Rows, collect, entry, length, spread, squared_norm
+from reshuffle._types import Array, Floats
+
+
+@helper
+def _count(outputs: int | None) -> int:
+    return 1 if outputs is None else outputs
+
+
+@kernel
+def times(
+    rows: Rows, theta: Floats, outputs: int | None, skipped: Array, z: Floats, out: Floats
+) -> None:
+    for i in range(len(out)):
+        if len(skipped) and skipped[i]:
+            continue
+        collect(rows, i, theta, _count(outputs), None, z)
+        for k in range(_count(outputs)):
+            out[i, k] = z[k]
+
+
+@kernel
+def gather(rows: Rows, u: Floats, outputs: int | None, z: Floats, out: Floats) -> None:
+    for i in range(len(u)):
+        size = 0.0
+        for k in range(_count(outputs)):
+            z[k] = u[i, k]
+            size += abs(z[k])
+        if size != 0:
+            spread(rows, i, z, _count(outputs), out)
+
+
+@kernel
+def gram(rows: Rows, c: Floats, out: Floats) -> None:
+    """The lower triangle of `[X 1]' diag(c) [X 1]`."""
+    last = len(out) - 1
+    for i in range(len(c)):
+        if c[i] == 0:
+            continue
+        out[last, last] += c[i]
+        for place in range(length(rows, i)):
+            j, x = entry(rows, i, place)
+            factor = c[i] * x
+            out[last, j] += factor
+            for earlier in range(place + 1):
+                other, value = entry(rows, i, earlier)
+                out[j, other] += factor * value
+
+
+@kernel
+def gram_diagonal(rows: Rows, c: Floats, out: Floats) -> None:
+    for i in range(len(c)):
+        for place in range(length(rows, i)):
+            j, x = entry(rows, i, place)
+            for k in range(c.shape[1]):
+                out[j, k] += c[i, k] * x * x
+
+
+@kernel
+def squared_norms(rows: Rows, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] = squared_norm(rows, i)

@@ -1,0 +1,158 @@
+"""Rows of a matrix, dense or sparse, behind one interface, and what is computed from one row."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from reshuffle._engine.jit import generic, helper
+from reshuffle._types import Array, Floats
+
+_LINE = 64
+# Past this much of a row, the processor's own prefetcher has caught on.
+_PREFETCH_BYTES = 2048
+
+
+def _prefetch(context: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, data_cache = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [address, for_reading, keep_close, data_cache])
+
+    return types.void(array, types.intp), generate
+
+
+#: Start loading the cache line at a byte offset into an array. Any offset is safe.
+prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
+
+
+@helper
+def _prefetch_run(array: Array, start: int, count: int) -> None:
+    first, size = start * array.itemsize, min(count * array.itemsize, _PREFETCH_BYTES)
+    for offset in range(first, first + size, _LINE):
+        prefetch(array, offset)
+    prefetch(array, first + size - 1)
+
+
+class Dense(NamedTuple):
+    values: Floats
+
+    def length(self, i: int) -> int:
+        return int(self.values.shape[1])
+
+    def entry(self, i: int, place: int) -> tuple[Any, Any]:
+        return np.uint64(place), np.float64(self.values[i, place])
+
+    def fetch(self, soon: int, later: int) -> None:
+        _prefetch_run(self.values, soon * self.values.shape[1], self.values.shape[1])
+
+
+class Sparse(NamedTuple):
+    """CSR with sorted, distinct columns. Unsigned indices spare Numba its check for negatives."""
+
+    values: Floats
+    columns: Array
+    starts: Array
+
+    def length(self, i: int) -> Any:
+        return np.int64(self.starts[i + 1]) - np.int64(self.starts[i])
+
+    def entry(self, i: int, place: int) -> tuple[Any, Any]:
+        at = np.uint64(self.starts[i]) + np.uint64(place)
+        return np.uint64(self.columns[at]), np.float64(self.values[at])
+
+    def fetch(self, soon: int, later: int) -> None:
+        prefetch(self.starts, later * self.starts.itemsize)
+        start: Any = np.int64(self.starts[soon])
+        _prefetch_run(self.values, start, length(self, soon))
+        _prefetch_run(self.columns, start, length(self, soon))
+
+
+Rows: TypeAlias = Dense | Sparse
+
+
+@generic
+def length(rows: Rows, i: int) -> Any:
+    """The number of entries stored for row i."""
+    return rows.length(i)
+
+
+@generic
+def entry(rows: Rows, i: int, place: int) -> tuple[Any, Any]:
+    """The column and the value of one of them."""
+    return rows.entry(i, place)
+
+
+@generic
+def fetch(rows: Rows, soon: int, later: int) -> None:
+    """Prefetch the row `soon`, and what is needed to find the row `later`."""
+    rows.fetch(soon, later)
+
+
+@helper
+def dot(rows: Rows, i: int, w: Floats, offset: int) -> float:
+    """Row i times the part of `w` that begins at `offset`."""
+    total = 0.0
+    for place in range(length(rows, i)):
+        j, x = entry(rows, i, place)
+        total += x * w[np.uint64(offset) + j]
+    return total
+
+
+@helper
+def add_row(rows: Rows, i: int, factor: float, w: Floats, offset: int) -> None:
+    for place in range(length(rows, i)):
+        j, x = entry(rows, i, place)
+        w[np.uint64(offset) + j] += factor * x
+
+
+@helper
+def squared_norm(rows: Rows, i: int) -> float:
+    total = 0.0
+    for place in range(length(rows, i)):
+        total += entry(rows, i, place)[1] ** 2
+    return total
+
+
+@helper
+def soft(value: Any, threshold: Any) -> Any:
+    """Move `value` towards zero by `threshold`, and no further. NaN stays NaN."""
+    return value - min(max(value, -threshold), threshold)
+
+
+@helper
+def collect(rows: Rows, i: int, theta: Floats, outputs: int, cut: float | None, z: Floats) -> None:
+    """`z` = row i times the flat (features, outputs) matrix `theta`, soft-thresholded at `cut`."""
+    if outputs == 1:
+        total = 0.0
+        for place in range(length(rows, i)):
+            j, x = entry(rows, i, place)
+            total += x * (theta[j] if cut is None else soft(theta[j], cut))
+        z[0] = total
+        return
+    for k in range(outputs):
+        z[k] = 0.0
+    for place in range(length(rows, i)):
+        j, x = entry(rows, i, place)
+        for k in range(outputs):
+            value = theta[j * np.uint64(outputs) + np.uint64(k)]
+            z[k] += x * (value if cut is None else soft(value, cut))
+
+
+@helper
+def spread(rows: Rows, i: int, u: Floats, outputs: int, theta: Floats) -> None:
+    """Add the outer product of row i and `u` to the flat (features, outputs) matrix `theta`."""
+    if outputs == 1:
+        add_row(rows, i, u[0], theta, 0)
+        return
+    for place in range(length(rows, i)):
+        j, x = entry(rows, i, place)
+        for k in range(outputs):
+            theta[j * np.uint64(outputs) + np.uint64(k)] += x * u[k]

@@ -1,0 +1,85 @@
+"""Terms of quadratic sums and of users' gradients."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from numba.extending import is_jitted
+
+from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._engine.loop import coordinates
+from reshuffle._types import Floats, Indices
+
+
+class QuadraticTerms(NamedTuple):
+    A: Floats
+    b: Floats
+
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
+        for position in range(start, stop):
+            i = indices[position]
+            for row in range(len(w)):
+                total = 0.0 if position == start else out[row]
+                for j in range(len(w)):
+                    total += self.A[i, row, j] * w[j]
+                out[row] = total - self.b[i, row]
+        _average(out, stop - start)
+
+    def shrink(self, w: Floats, step: float) -> None:
+        pass
+
+
+@helper
+def _average(total: Floats, count: int) -> None:
+    if count > 1:
+        for j in coordinates(total):
+            total[j] /= count
+
+
+def is_compiled(function: Callable[..., Any]) -> bool:
+    return bool(is_jitted(function))
+
+
+# A class for each function: held as a field, a jitted function would cost 80 µs a call.
+@lru_cache(maxsize=64)
+def terms_of(gradient: Callable[..., Any]) -> Any:
+    """Terms that call `gradient(w, i)`, and check the length of what it returns."""
+
+    class CustomTerms(NamedTuple):
+        def mean_gradient(
+            self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+        ) -> None:
+            for position in range(start, stop):
+                g = gradient(w, indices[position])
+                if len(g) != len(w):
+                    raise ValueError("the gradient function returned a length other than dim")
+                for j in coordinates(w):
+                    out[j] = g[j] if position == start else out[j] + g[j]
+            _average(out, stop - start)
+
+        def shrink(self, w: Floats, step: float) -> None:
+            pass
+
+    return CustomTerms()
+
+
+@lru_cache(maxsize=64)
+def values_of(value: Callable[..., Any]) -> Any:
+    class CustomValues(NamedTuple):
+        def component(self, w: Floats, i: int) -> Any:
+            return value(w, i)
+
+    return CustomValues()
+
+
+@generic
+def component(values: Any, w: Floats, i: int) -> Any:
+    return values.component(w, i)
+
+
+@kernel
+def evaluate(values: Any, w: Floats, start: int, out: Floats) -> None:
+    for place in range(len(out)):
+        out[place] = component(values, w, start + place)

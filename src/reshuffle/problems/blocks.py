@@ -1,0 +1,255 @@
+"""Data as blocks of rows. Values, gradients, Hessians and gaps are all sums over blocks."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle._engine import products
+from reshuffle._engine.rows import Dense, Rows, Sparse
+from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.problems.inputs import frozen
+
+T = TypeVar("T")
+
+#: Entries to a block in memory: few enough that a second sweep finds them in the cache.
+_SLAB = 2**19
+UNWEIGHTED = frozen(np.empty(0))
+_NO_ROWS = np.empty(0, dtype=bool)
+
+
+def rows_of(X: MatrixLike) -> Rows:
+    """The engine's view of a checked matrix."""
+    if not sparse.issparse(X):
+        return Dense(frozen(X))
+    columns, starts = (frozen(part.view(f"u{part.itemsize}")) for part in (X.indices, X.indptr))
+    return Sparse(frozen(X.data), columns, starts)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows, with their targets, and the products that sums over them are made of.
+
+    Products are with `[X 1]`: matrices of coefficients have a row for each feature, then one for
+    the intercepts, and a column for each output.
+    """
+
+    rows: Rows
+    features: int
+    y: Floats
+    weights: Floats  # empty if all are 1
+    start: int = 0  # the number of the first row in the whole data
+    offsets: Floats | None = None  # subtracted from every row
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def entries(self) -> int:
+        rows = self.rows
+        return (
+            rows.values.size if isinstance(rows, Dense) else int(rows.starts[-1] - rows.starts[0])
+        )
+
+    @property
+    def targets(self) -> Floats:
+        return self.y[:, None]
+
+    def weighted(self, values: Floats) -> Floats:
+        return values * self.weights[:, None] if len(self.weights) else values
+
+    def total(self, values: Floats) -> float:
+        return float(self.weighted(values).sum())
+
+    def times(self, theta: Floats, unneeded: Array = _NO_ROWS) -> Floats:
+        """The margins, (rows, outputs). `theta` may lack the row of intercepts.
+
+        Rows marked as `unneeded` may get any finite value.
+        """
+        rows, outputs = self._centred_rows(), theta.shape[1]
+        if isinstance(rows, Dense):
+            z: Floats = rows.values @ theta[: self.features]
+        else:
+            z = np.zeros((len(self), outputs))
+            products.times(rows, theta.ravel(), _several(outputs), unneeded, np.empty(outputs), z)
+        if len(theta) > self.features:
+            z += theta[-1]
+        return z
+
+    def gather(self, u: Floats) -> Floats:
+        """`[X 1]' diag(weights) u`."""
+        rows, u, outputs = self._centred_rows(), self.weighted(u), u.shape[1]
+        out = np.zeros((self.features + 1, outputs))
+        if isinstance(rows, Dense):
+            np.matmul(rows.values.T, u, out=out[:-1])
+        else:
+            products.gather(rows, u, _several(outputs), np.empty(outputs), out.ravel())
+        out[-1] = u.sum(axis=0)
+        return out
+
+    def gram(self, c: Floats) -> Floats:
+        """`[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
+        rows, c = self._centred_rows(), self.weighted(c)
+        out = np.zeros((self.features + 1,) * 2)
+        if isinstance(rows, Dense):
+            root = np.sqrt(c)
+            scaled = rows.values * root
+            out[:-1, :-1] = scaled.T @ scaled
+            out[-1, :-1] = out[:-1, -1] = root[:, 0] @ scaled
+            out[-1, -1] = c.sum()
+            return out
+        products.gram(rows, c.ravel(), out)
+        return out + np.tril(out, -1).T
+
+    def gram_diagonal(self, c: Floats) -> Floats:
+        """The diagonal of `gram` for each column of `c`."""
+        c, out = self.weighted(c), np.zeros((self.features + 1, c.shape[1]))
+        products.gram_diagonal(self._centred_rows(), c, out)
+        out[-1] = c.sum(axis=0)
+        return out
+
+    def squared_norms(self) -> Floats:
+        out = np.empty(len(self))
+        products.squared_norms(self._centred_rows(), out)
+        return out[:, None]
+
+    def matrix(self) -> MatrixLike:
+        """The rows, less the offsets, as an array or a CSR array."""
+        rows = self.rows
+        if isinstance(rows, Dense):
+            return rows.values if self.offsets is None else rows.values - self.offsets
+        stored = slice(rows.starts[0], rows.starts[-1])
+        columns, starts = (
+            part.view(f"i{part.itemsize}")
+            for part in (rows.columns[stored], rows.starts - rows.starts[0])
+        )
+        X = sparse.csr_array((rows.values[stored], columns, starts), (len(self), self.features))
+        if self.offsets is None:
+            return X
+        return X - sparse.csr_array(self.offsets[None])[np.zeros(len(self), dtype=int)]
+
+    def array(self) -> Floats:
+        """The rows written out in full. Meant for a small part of the data."""
+        X = self.matrix()
+        return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+
+    def part(self, start: int, stop: int) -> "Block":
+        rows = self.rows
+        return replace(
+            self,
+            rows=Dense(rows.values[start:stop])
+            if isinstance(rows, Dense)
+            else rows._replace(starts=rows.starts[start : stop + 1]),
+            y=self.y[start:stop],
+            weights=self.weights[start:stop],
+            start=self.start + start,
+        )
+
+    def take(self, chosen: Indices) -> "Block":
+        """A copy of some rows."""
+        weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
+        rows = rows_of(self.matrix()[chosen])
+        return Block(rows, self.features, frozen(self.y[chosen]), weights, self.start)
+
+    def columns(self, chosen: Indices) -> "Block":
+        """A copy of some columns, in ascending order."""
+        X = self.matrix()
+        X = X[:, chosen] if sparse.issparse(X) else X.take(chosen, axis=1)
+        return replace(self, rows=rows_of(X), features=len(chosen), offsets=None)
+
+    def _centred_rows(self) -> Rows:
+        return self.rows if self.offsets is None else rows_of(self.matrix())
+
+
+def _several(outputs: int) -> int | None:
+    return outputs if outputs > 1 else None
+
+
+def add(left: Any, right: Any) -> Any:
+    """Sum numbers, arrays, or tuples of them. Arrays on the left are overwritten."""
+    if isinstance(left, tuple):
+        return tuple(map(add, left, right))
+    return operator.iadd(left, right)
+
+
+class Blocks(ABC):
+    """Where a problem's rows are: in memory, on disk, or on a cluster."""
+
+    n: int
+    features: int
+    #: The number of stored entries of X.
+    entries: int
+    dense: bool
+    #: All rows as one block, if they are in memory. Only then may a method keep state for each row.
+    whole: Block | None = None
+
+    @abstractmethod
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        """Combine the task's results over all blocks, always in the same order."""
+
+    @abstractmethod
+    def select(self, indices: Indices) -> tuple[Block, Indices]:
+        """A block that holds these rows, and the indices that they have there."""
+
+    @abstractmethod
+    def sample(self, count: int) -> Block:
+        """Up to `count` rows that stand for all; the same ones each time."""
+
+    @abstractmethod
+    def identity(self) -> Iterable[object]:
+        """What tells these data from any other."""
+
+    def remember(self, compute: Callable[[Block], Array]) -> Callable[[Block], Array]:
+        """`compute`, with its results kept if there is room for a number for each row."""
+        if self.whole is None:
+            return compute
+        kept: dict[int, Array] = {}
+
+        def recall(block: Block) -> Array:
+            if block.start not in kept:
+                kept[block.start] = compute(block)
+            return kept[block.start]
+
+        return recall
+
+
+class InMemory(Blocks):
+    """Checked arrays, swept in slabs so that temporaries stay small."""
+
+    whole: Block
+
+    def __init__(self, X: MatrixLike, y: Floats, weights: Floats = UNWEIGHTED, outputs: int = 1):
+        self.n, self.features = X.shape
+        self.whole = Block(rows_of(X), self.features, frozen(y), frozen(weights))
+        self.entries, self.dense = self.whole.entries, not sparse.issparse(X)
+        self._outputs = outputs
+
+    @cached_property
+    def _slabs(self) -> list[Block]:
+        # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
+        entries = max(_SLAB, min(1024 * self.features, 8 * _SLAB), 64 * self.features)
+        if not self.dense:
+            entries *= 2
+        count = min(self.n, max(self.entries // entries, self.n * self._outputs // _SLAB, 1))
+        edges = np.linspace(0, self.n, count + 1).astype(int).tolist()
+        return [self.whole.part(start, stop) for start, stop in pairwise(edges)]
+
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        return reduce(combine, map(task, self._slabs))
+
+    def select(self, indices: Indices) -> tuple[Block, Indices]:
+        return self.whole, indices
+
+    def sample(self, count: int) -> Block:
+        if count >= self.n:
+            return self.whole
+        return self.whole.take(np.random.default_rng(0).choice(self.n, count, replace=False))
+
+    def identity(self) -> Iterable[object]:
+        return self.features, *self.whole.rows, self.whole.y, self.whole.weights

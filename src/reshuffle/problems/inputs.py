@@ -1,0 +1,84 @@
+"""Checks that turn users' data into arrays that compiled code can trust."""
+
+import copy
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from reshuffle import _checks
+from reshuffle._types import Array, Floats, MatrixLike
+
+
+def matrix(X: MatrixLike) -> MatrixLike:
+    """A C-ordered array or a canonical CSR array of finite floats. Copies only if it must."""
+    X = X if sparse.issparse(X) else _checks.floats("X", X)
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions, rows and columns, not shape {X.shape}")
+    if 0 in X.shape:
+        raise ValueError(f"X has no {'columns' if X.shape[0] else 'rows'}: its shape is {X.shape}")
+    return _canonical(X) if sparse.issparse(X) else X
+
+
+def _canonical(X: MatrixLike) -> MatrixLike:
+    X = copy.copy(X)  # SciPy's checks rebind attributes
+    try:
+        if X.format in ("csr", "csc", "bsr"):
+            X.check_format(full_check=True)
+            if (np.diff(X.indptr) < 0).any():  # which SciPy skips if there are no entries
+                raise ValueError("indptr must not decrease")
+        elif X.format == "coo":
+            X = sparse.coo_array((X.data, X.coords), shape=X.shape)
+        X = X.tocsr()
+        X.check_format(full_check=False)
+    except ValueError as error:
+        raise ValueError(f"X is a sparse matrix with an index out of range: {error}") from None
+    parts = _checks.floats("X", X.data), *map(np.ascontiguousarray, (X.indices, X.indptr))
+    X = sparse.csr_array(parts, shape=X.shape)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def one_per_row(y: ArrayLike | None, n: int) -> Array:
+    column = np.asarray(y)
+    if column.shape not in ((n,), (n, 1)):
+        raise ValueError(
+            f"y must have one entry for each of X's {n} rows, not shape {column.shape}"
+        )
+    return column.reshape(n)
+
+
+def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
+    """The sorted classes: those given, which must cover the labels, or else the labels' own."""
+    try:
+        found = np.unique(labels)
+    except TypeError:
+        raise ValueError("y mixes labels of different types, or has missing ones") from None
+    if any(label is None or label != label or label in (np.inf, -np.inf) for label in found):
+        raise ValueError("y contains NaN or infinity")
+    known: Array = found if classes is None else np.unique(np.asarray(classes))
+    if len(known) < 2:
+        raise ValueError(f"y has only one class, {known.tolist()}; classification needs two")
+    if unknown := found[~np.isin(found, known)].tolist():
+        raise ValueError(f"y has the label {unknown[0]!r}, which is not in {known.tolist()}")
+    return known
+
+
+def multipliers(weights: ArrayLike, n: int) -> Floats:
+    """`n s_i / sum s`, by which a component's loss is multiplied."""
+    weights = _checks.vector("weights", weights, n)
+    if weights.min() < 0:
+        raise ValueError(f"weights must not be negative, but one is {weights.min():g}")
+    if not weights.any():
+        raise ValueError("weights must not all be zero")
+    relative: Floats = weights / weights.max()
+    return relative * (n / relative.sum())
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view, so that writable and read-only data share one compilation."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,94 @@
+"""Sums of quadratics."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reshuffle import _checks
+from reshuffle._engine.terms import QuadraticTerms
+from reshuffle._types import Floats, Indices
+from reshuffle.problems.base import Problem
+from reshuffle.problems.inputs import frozen
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Quadratic(Problem):
+    """The mean of `f_i(w) = w'A_i w/2 - b_i'w`.
+
+    Parameters
+    ----------
+    A : array of shape (n, d, d)
+        Only the symmetric part of each matrix counts, as in the formula.
+    b : array of shape (n, d)
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Quadratic([[[1.0]], [[3.0]]], [[1.0], [7.0]])
+    >>> problem.L, problem.mu, rs.solve(problem, tol=1e-12).w.round(4)
+    (3.0, 2.0, array([2.]))
+    """
+
+    def __init__(self, A: ArrayLike, b: ArrayLike) -> None:
+        A, b = _checks.floats("A", A, np.float64), _checks.floats("b", b, np.float64)
+        if b.ndim != 2 or A.shape != (*b.shape, b.shape[1]):
+            raise ValueError(
+                f"A and b must have shapes (n, d, d) and (n, d), not {A.shape} and {b.shape}"
+            )
+        if not b.size:
+            raise ValueError(f"the problem has no rows, or no dimensions: b has shape {b.shape}")
+        if not np.array_equal(A, A.mT):
+            A = np.ascontiguousarray((A + A.mT) / 2)
+        self.A, self.b = frozen(A), frozen(b)
+        self.n, self.dim = b.shape
+        self._mean_A, self._mean_b = A.mean(axis=0), b.mean(axis=0)
+        self._work = self.dim**2 + 4
+        self._chunk = max(min(2**25 // self._work, 2**17), 1)
+
+    @cached_property
+    def L(self) -> float:
+        return float(np.abs(self._component_eigenvalues).max())
+
+    @cached_property
+    def mu(self) -> float | None:
+        eigenvalues = self._spectrum[0]
+        clear = eigenvalues[0] > 4 * self.dim * _EPSILON * eigenvalues[-1]
+        return float(eigenvalues[0]) if clear else None
+
+    @cached_property
+    def convex(self) -> bool:  # type: ignore[override]
+        return bool(self._component_eigenvalues.min() >= -4 * self.dim * _EPSILON * self.L)
+
+    @cached_property
+    def _component_eigenvalues(self) -> Floats:
+        return np.linalg.eigvalsh(self.A)
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats]:
+        return np.linalg.eigh(self._mean_A)
+
+    @np.errstate(all="ignore")
+    def _value(self, w: Floats) -> float:
+        return float(w @ (self._mean_A @ w / 2 - self._mean_b))
+
+    def _gradient(self, w: Floats) -> Floats:
+        return self._mean_A @ w - self._mean_b
+
+    @np.errstate(all="ignore")
+    def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
+        value = self._value(w)
+        if self.mu is None:
+            return value, None
+        eigenvalues, directions = self._spectrum
+        lowered = eigenvalues - 2 * self.dim * _EPSILON * eigenvalues[-1]
+        error = np.sum((self._gradient(w) @ directions) ** 2 / lowered) / 2
+        return value, float(error + 8 * _EPSILON * abs(value))
+
+    def _terms(self, indices: Indices) -> tuple[QuadraticTerms, Indices]:
+        return QuadraticTerms(self.A, self.b), indices
+
+    def _identity(self) -> Iterable[object]:
+        return self.A, self.b
