@@ -1,0 +1,108 @@
+"""One file from which the same call resumes, and ends with the same bits."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reshuffle import _files
+
+_VERSION = 1
+_SECONDS_BETWEEN_SAVES = 10.0
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def fingerprint(thing: Any) -> str:
+    """A digest of arrays, plain values and objects made of them, equal in every process."""
+    digest = sha256()
+    if isinstance(thing, np.ndarray) and thing.dtype != object:
+        digest.update(f"{thing.dtype.str}{thing.shape}".encode())
+        digest.update(np.ascontiguousarray(thing).data)
+    elif isinstance(thing, str | bytes | int | float | np.generic | None):
+        plain = thing.item() if isinstance(thing, np.generic) else thing
+        whole = isinstance(plain, float) and plain.is_integer()
+        digest.update(repr(int(plain) if whole else plain).encode())  # type: ignore[arg-type]
+    elif isinstance(thing, Mapping):
+        return fingerprint(sorted(thing.items(), key=lambda item: str(item[0])))
+    elif isinstance(thing, Iterable):
+        for part in thing:
+            digest.update(fingerprint(part).encode())
+    else:
+        name = getattr(thing, "__qualname__", type(thing).__qualname__)
+        return fingerprint((name, {} if callable(thing) else getattr(thing, "__dict__", {})))
+    return digest.hexdigest()
+
+
+class Checkpoint:
+    """Saves a flat dictionary of arrays and JSON values, under the settings that it belongs to."""
+
+    def __init__(self, path: str | os.PathLike[str], settings: Mapping[str, object]) -> None:
+        _files.check_writable(path)
+        self._path = Path(path)
+        self._settings = {name: fingerprint(setting) for name, setting in settings.items()}
+        self._saved_at = time.monotonic()
+        self._pending: int | None = None
+        self._handlers: dict[int, Any] = {}
+
+    def load(self) -> dict[str, Any] | None:
+        if not self._path.exists():
+            return None
+        header, arrays = _files.read_archive(self._path, "checkpoint", _VERSION)
+        saved = header["settings"]
+        if other := [name for name, digest in self._settings.items() if saved.get(name) != digest]:
+            raise ValueError(
+                f"the checkpoint {self._path} belongs to a run with other settings or data "
+                f"(different: {', '.join(other)}): delete it, or choose another path"
+            )
+        return {**header["values"], **arrays}
+
+    def save(self, snapshot: Mapping[str, Any]) -> None:
+        arrays = {name: item for name, item in snapshot.items() if isinstance(item, np.ndarray)}
+        values = {
+            name: item.item() if isinstance(item, np.generic) else item
+            for name, item in snapshot.items()
+            if name not in arrays
+        }
+        header = {"settings": self._settings, "values": values}
+        _files.write_archive(self._path, "checkpoint", _VERSION, header, arrays)
+        self._saved_at = time.monotonic()
+
+    def offer(self, snapshot: Callable[[], Mapping[str, Any]]) -> None:
+        """At a point where the run is consistent: save if it is time, or if a signal is waiting."""
+        if self._pending or time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
+            self.save(snapshot())
+            self._deliver()
+
+    @contextmanager
+    def deferring_signals(self) -> Iterator[None]:
+        """Hold Ctrl-C and SIGTERM back until the next `offer`. A second signal is not held."""
+        if threading.current_thread() is threading.main_thread():
+            handlers = {int(number): signal.getsignal(number) for number in _SIGNALS}
+            self._handlers = {n: h for n, h in handlers.items() if h not in (None, signal.SIG_IGN)}
+        self._install(held=True)
+        try:
+            yield
+        finally:
+            self._deliver()
+            self._install(held=False)
+
+    def _hold(self, number: int, frame: object) -> None:
+        self._pending = number
+        self._install(held=False)
+
+    def _deliver(self) -> None:
+        number, self._pending = self._pending, None
+        if number:
+            signal.raise_signal(number)
+            self._install(held=True)  # the caller's own handler chose to go on
+
+    def _install(self, held: bool) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, self._hold if held else handler)

@@ -1,0 +1,61 @@
+"""Which epochs are recorded, and what is kept of them."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from reshuffle import _checks
+from reshuffle._types import Array, Floats
+from reshuffle.problems import Problem
+
+Metrics: TypeAlias = Mapping[str, Callable[[Floats], Any]]
+_COLUMNS = ("epoch", "value", "step", "seconds", "gap")
+
+
+def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[[int], float]:
+    """A function from an epoch to the next one that is recorded."""
+    if record is None:
+        # Evaluating F costs about an epoch, so the larger the problem, the sooner records thin out.
+        density = min(max(50_000_000 // (problem.n * problem._work), 1), 50)
+        return lambda epoch: epoch + max(epoch // density, 1)
+    if isinstance(record, Integral) or not isinstance(record, Iterable):
+        every = _checks.whole("record", record)
+        return lambda epoch: (epoch // every + 1) * every
+    listed = [*sorted(_checks.whole("a recorded epoch", epoch, 0) for epoch in record), np.inf]
+    return lambda epoch: listed[bisect_right(listed, epoch)]
+
+
+class History:
+    """Columns of records, with the best and the latest recorded iterate."""
+
+    def __init__(self, metrics: Metrics, with_gap: bool, w: Floats) -> None:
+        for name, metric in metrics.items():
+            if name in _COLUMNS or not isinstance(name, str) or not callable(metric):
+                raise ValueError(
+                    f"the metric {name!r} must be a function of w, under a name that is none of "
+                    + ", ".join(_COLUMNS)
+                )
+        self._metrics = metrics
+        names = *_COLUMNS[: 4 + with_gap], *metrics
+        self.columns: dict[str, list[Any]] = {name: [] for name in names}
+        self.best_w = self.last_w = w.copy()
+        self.best_value = np.inf
+
+    @property
+    def last_epoch(self) -> int:
+        return int(self.columns["epoch"][-1])
+
+    def add(self, w: Floats, value: float | None, gap: float | None, **row: float) -> None:
+        self.last_w = w.copy()
+        if value is None or value <= self.best_value:
+            self.best_w, self.best_value = self.last_w, np.inf if value is None else value
+        measured = {name: metric(w.copy()) for name, metric in self._metrics.items()}
+        entries = {"value": value, "gap": np.nan if gap is None else gap, **row, **measured}
+        for name, column in self.columns.items():
+            column.append(entries[name])
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: np.array(column) for name, column in self.columns.items()}

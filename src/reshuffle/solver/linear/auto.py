@@ -1,0 +1,121 @@
+"""Which stage runs first, and when it hands over to the next."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from reshuffle._types import Floats, Indices
+from reshuffle.methods._base import Finding, Method, Run
+from reshuffle.methods._sdca import SDCA, has_ascent, objective_of
+from reshuffle.orders import Order
+from reshuffle.problems import Linear, Problem
+from reshuffle.problems.linear.certificate import has_dual
+from reshuffle.problems.linear.problem import LARGEST_SQUARE
+from reshuffle.solver.linear import preconditioner
+from reshuffle.solver.linear.newton import Newton
+from reshuffle.solver.linear.smoothing import is_kinked
+from reshuffle.solver.linear.svrg import PreconditionedSVRG
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """SDCA, preconditioned SVRG and Newton, each for as long as it is the fastest that applies."""
+
+    proximal = True
+    _autonomous = True
+
+    def check(self, problem: Problem, order: Order, batch_size: int) -> None:
+        if order.needs_gradients:
+            raise ValueError(
+                f"auto forms no gradients of single rows for {order.name} to balance: "
+                "give a schedule, or choose a method such as sgd"
+            )
+
+    def _stages(self) -> dict[str, Method]:
+        return {"sdca": SDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
+
+    def _stage(self, run: Run) -> Method:
+        return self._stages()[run.state["stage"]]
+
+    def start(self, run: Run) -> None:
+        objective, state = objective_of(run), run.state
+        state.update(route=[], start=run.w.copy(), start_value=run.first_value, gains=[])
+        if run.w.any():
+            found = Finding(*run.problem._assess(run.w, spare_no_cost=False))
+            if found.gap is not None and found.gap <= run.allowed_gap(run.first_value):
+                state["stage"], run.finding = "newton", found
+                return
+        elif objective.intercept and cast(Linear, run.problem).classes is None:
+            state["start"][-1] = objective.mean(lambda block: block.targets)
+            state["start_value"] = run.problem._value(state["start"])
+        state["stage"], state["entering"] = self._first_stage(run), True
+
+    def _first_stage(self, run: Run) -> str:
+        objective = objective_of(run)
+        if cast(Linear, run.problem)._least_squares_root is not None:
+            return "newton"
+        if objective.offsets is not None:
+            return "newton"  # compiled steps work on the raw columns
+        dual = objective.l2 and objective.blocks.whole is not None and has_ascent(objective)
+        if self._can_precondition(run) and (not dual or preconditioner.hessian_cost(objective) < 6):
+            return "svrg"
+        return "sdca" if dual else "newton"
+
+    def _can_precondition(self, run: Run) -> bool:
+        objective, problem = objective_of(run), run.problem
+        smooth = not objective.l1 and not is_kinked(objective.loss, run.state["start_value"])
+        narrow = problem.dim <= LARGEST_SQUARE and preconditioner.hessian_cost(objective) < 30
+        return smooth and narrow and problem.n >= 20 * problem.dim
+
+    def begin_epoch(self, run: Run) -> None:
+        state = run.state
+        while state.pop("entering", False):
+            if not state["route"] or not run.problem._value(run.w) <= state["start_value"]:  # type: ignore[operator]
+                run.w[:] = state["start"]
+            self._stage(run).start(run)
+            if state["stage"] == "svrg" and state["stalled"]:
+                state.update(stage="newton", entering=True)
+        run.finding = None
+        self._stage(run).begin_epoch(run)
+
+    def _visits_rows(self, run: Run) -> bool:
+        return self._stage(run)._visits_rows(run)
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        self._stage(run).advance(run, indices, steps)
+
+    def end_epoch(self, run: Run) -> None:
+        stage, state = self._stage(run), run.state
+        stage.end_epoch(run)
+        if stage._label(run) not in state["route"]:
+            state["route"].append(stage._label(run))
+        if state["stage"] == "svrg" and state["stalled"]:
+            state.update(stage="newton", entering=True)
+        elif state["stage"] == "sdca" and self._sdca_stalled(run):
+            state.update(stage="svrg" if self._can_precondition(run) else "newton", entering=True)
+            if is_kinked(objective_of(run).loss, state["start_value"]):
+                state["handed_gap"] = (run.finding or stage._assess(run)).gap
+            del state["duals"], state["theta"]
+
+    def _sdca_stalled(self, run: Run) -> bool:
+        """Whether the dual's gain shrinks too slowly, given what the next stage would cost."""
+        objective, gains = objective_of(run), run.state["gains"]
+        gains.append(run.state["gain"])
+        fits = run.problem.dim <= LARGEST_SQUARE
+        cost = preconditioner.hessian_cost(objective) if fits else np.inf
+        if is_kinked(objective.loss, run.state["start_value"]):
+            window = int(min(2 + cost, 200))
+        else:
+            window = 1 if cost < 30 else 5
+        return len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
+
+    def _assess(self, run: Run) -> Finding:
+        if run.state["stage"] == "sdca" and "duals" in run.state:
+            return SDCA()._assess(run)
+        if run.finding and not has_dual(objective_of(run)) and run.finding.status:
+            return run.finding
+        return super()._assess(run)
+
+    def _label(self, run: Run) -> str:
+        return "+".join(run.state["route"]) or "auto"

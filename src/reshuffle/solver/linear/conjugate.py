@@ -1,0 +1,69 @@
+"""Newton steps by conjugate gradients, for Hessians too large to write out."""
+
+import numpy as np
+
+from reshuffle._types import Floats
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.linear.objective import Objective, PerRow, Point, bend
+
+
+def significant(objective: Objective, curvatures: PerRow) -> PerRow:
+    """The curvatures, with zeros for rows that add under a hundredth of `l2` to the Hessian."""
+    if objective.blocks.dense or not objective.l2:
+        return curvatures
+    least = 0.01 * objective.l2 * objective.blocks.n
+
+    def kept(block: Block) -> Floats:
+        c = curvatures(block)
+        largest = c if c.shape[1] == 1 else 1 - c.max(axis=1, keepdims=True)
+        masked: Floats = c * (block.weighted(largest * (block.squared_norms() + 1)) >= least)
+        return masked
+
+    return objective.blocks.remember(kept)
+
+
+def diagonal(objective: Objective, curvatures: PerRow) -> Floats:
+    """The diagonal of the Hessian of the losses."""
+
+    def task(block: Block) -> Floats:
+        c = curvatures(block)
+        return block.gram_diagonal(c if c.shape[1] == 1 else c * (1 - c))
+
+    return objective.reduce(task)[: objective.shape[0]] / objective.blocks.n
+
+
+def conjugate_gradients(
+    objective: Objective, point: Point, curvatures: PerRow, enough: float, limit: int
+) -> tuple[Floats, bool]:
+    """An inexact Newton step, and whether it was found within `limit` products.
+
+    There is no point in a residual that would leave a gap under `enough`.
+    """
+    features, l2 = objective.features, objective.l2
+    flat = objective.blocks.remember(lambda block: ~curvatures(block).any(axis=1))
+
+    def times_hessian(v: Floats) -> Floats:
+        bent = objective.gather(lambda block: bend(curvatures(block), block.times(v, flat(block))))
+        bent[:features] += l2 * v[:features]
+        return bent
+
+    # Most eigenvalues of a wide Hessian are l2. The full diagonal would spread them out.
+    scale = l2 + 0.01 * diagonal(objective, curvatures)
+    np.divide(1, scale, out=scale, where=scale > 0)
+    step, residual = np.zeros_like(scale), -point.gradient
+    direction = scale * residual
+    size = first = np.vdot(residual, direction)
+    for _ in range(limit):
+        bent = times_hessian(direction)
+        curvature = np.vdot(direction, bent)
+        if not curvature > 0:
+            return (step if step.any() else direction), True
+        step += size / curvature * direction
+        residual -= np.multiply(bent, size / curvature, out=bent)
+        scaled = np.multiply(scale, residual, out=bent)
+        size, earlier = np.vdot(residual, scaled), size
+        if size <= 0.01 * first or np.vdot(residual, residual) <= 0.5 * l2 * enough:
+            return step, True
+        direction *= size / earlier
+        direction += scaled
+    return step, False

@@ -1,0 +1,112 @@
+"""Newton steps under an L1 term: the quadratic model is minimised over a working set."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from reshuffle import orders
+from reshuffle._engine import lasso
+from reshuffle._types import Array, Floats, Indices
+from reshuffle.problems.blocks import rows_of
+from reshuffle.problems.linear.hessian import cholesky, hessian
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
+from reshuffle.problems.linear.problem import LARGEST_SQUARE
+from reshuffle.solver.linear.conjugate import diagonal
+
+#: Up to this size the model is written out and minimised exactly, however it is conditioned.
+_SMALL = 500
+_SWEEPS = 300
+
+
+def proximal_step(
+    objective: Objective, point: Point, curvatures: PerRow, exact: bool
+) -> tuple[Floats, bool]:
+    """The step, and whether it truly minimises the model. `exact` asks for that at any cost."""
+    free, complete = _working_set(objective, point)
+    rows = np.flatnonzero(free.any(axis=1))
+    step, size = np.zeros_like(point.theta), len(rows) * objective.outputs
+    features = rows[rows < objective.features]
+    in_memory = objective.blocks.whole is not None
+    if size == 0:
+        return step, complete
+    if size <= _SMALL or (size <= LARGEST_SQUARE and (exact or not in_memory)):
+        l1 = np.repeat(objective.l1 * (rows < objective.features), objective.outputs)
+        theta, gradient = point.theta[rows].ravel(), point.gradient[rows].ravel()
+        x, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
+        step[rows] = (x - theta).reshape(len(rows), -1)
+    elif in_memory:
+        x, solved = _coordinate_descent(objective, point, curvatures, rows, free[rows])
+        step[rows] = x - point.theta[rows]
+    else:
+        raise ValueError(
+            f"over {LARGEST_SQUARE} coefficients may be non-zero, too many for auto on data that "
+            "are not in memory: raise l1, or use the method svrg"
+        )
+    return step, solved and complete
+
+
+def _working_set(objective: Objective, point: Point) -> tuple[Array, bool]:
+    """The entries that are non-zero or most want to be, and whether none was left out."""
+    if point.theta.size <= _SMALL:
+        return np.ones(point.theta.shape, dtype=bool), True
+    free = point.theta != 0
+    free[objective.features :] = True
+    pull = np.where(free, 0.0, np.abs(point.gradient) / objective.l1).ravel()
+    wanting, room = np.flatnonzero(pull > 0.95), max(np.count_nonzero(free), 100 * free.shape[1])
+    if len(wanting) > room:
+        wanting = wanting[np.argpartition(-pull[wanting], room)[:room]]
+    free.flat[wanting], pull[wanting] = True, 0.0
+    return free, bool(pull.max() <= 1)
+
+
+def _active_set(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> tuple[Floats, bool]:
+    """Coordinate descent proposes the signs; with them fixed, the model is a linear system."""
+    x, slope = theta.copy(), gradient.copy()
+    for _ in range(50 + len(x)):
+        lasso.sweep_matrix(matrix, slope, l1, x, 5)
+        for _ in range(len(x)):
+            free = np.flatnonzero((x != 0) | (l1 == 0))
+            if not len(free):
+                break
+            scale, factor = cholesky(matrix[np.ix_(free, free)])
+            pull = -(slope + l1 * np.sign(x))[free, None] / scale
+            move = (linalg.cho_solve((factor, True), pull, check_finite=False) / scale)[:, 0]
+            crossing = (l1[free] > 0) & (x[free] * (x[free] + move) <= 0)
+            reach = np.where(crossing, -x[free] / np.where(crossing, move, 1), 1.0)
+            x[free] += reach.min() * move
+            x[free[crossing & (reach == reach.min())]] = 0.0
+            slope = gradient + matrix @ (x - theta)
+            if not crossing.any():
+                break
+        if (np.abs(slope) <= l1 * (1 + 1e-10))[(x == 0) & (l1 > 0)].all():
+            return x, True
+    return x, False
+
+
+def _coordinate_descent(
+    objective: Objective, point: Point, curvatures: PerRow, rows: Indices, free: Array
+) -> tuple[Floats, bool]:
+    """Shuffled sweeps over the free entries, until one gains little beside those before it."""
+    blocks, features = objective.blocks, rows[rows < objective.features]
+    parts = objective.reduce(
+        lambda block: [(block.columns(features).matrix(), curvatures(block), block.weights)]
+    )
+    matrices, bends, weights = zip(*parts, strict=True)
+    X = sparse.vstack([sparse.csr_array(part) for part in matrices])
+    columns = rows_of(sparse.hstack([X, np.ones((blocks.n, 1))], format="csc").T)
+    c, shares = np.ascontiguousarray(np.vstack(bends).T), np.concatenate(weights)
+    weighted_c = c * (shares if len(shares) else 1.0) / blocks.n
+    theta, gradient = point.theta[rows], point.gradient[rows]
+    heights = diagonal(objective, curvatures)[rows]
+    heights[: len(features)] += objective.l2
+    heights += 1e-12 * heights.max()
+    x, dz = theta.copy(), np.zeros_like(c)
+    mean_dz = np.zeros(blocks.n) if objective.outputs > 1 else None
+    model = c, weighted_c, heights, gradient, theta, x, dz, mean_dz, (objective.l2, objective.l1)
+    entries, total = np.flatnonzero(free), 0.0
+    for sweep in range(_SWEEPS):
+        visit = entries[orders.Reshuffle().indices(len(entries), 0, sweep)[:]]
+        gain = lasso.sweep_columns(columns, visit, *model, len(features))
+        total += gain
+        if gain * (sweep + 1) <= 0.01 * total:
+            return x, True
+    return x, False
