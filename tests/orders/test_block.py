@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
+import reshuffle as rs
 from reshuffle.orders import Block
 
 
@@ -41,3 +42,18 @@ def test_random_access_in_a_huge_epoch():
     tail = visit[-1000:]
     assert len(set(tail)) == 1000 and len(set(tail // 1000)) <= 50
     np.testing.assert_array_equal(visit[-1000::7], tail[::7])
+
+
+def test_sorted_classes_are_learnt_as_well_as_under_full_reshuffling(rng):
+    y = np.repeat(np.arange(10), 1000)
+    centres = 1 + 0.6 * rng.normal(size=(10, 20))
+    X, unseen = centres[y] + rng.normal(size=(2, len(y), 20))
+    problem = rs.Linear(X, y, loss="multinomial")
+
+    def accuracy(order):
+        run = rs.solve(problem, order=order, schedule=0.003, epochs=10)
+        return np.mean(problem.predict(run.w, unseen) == y)
+
+    shuffled = accuracy("reshuffle")
+    assert abs(accuracy(Block(10, 100)) - shuffled) < 0.01
+    assert accuracy("incremental") < shuffled - 0.2

@@ -101,7 +101,8 @@ class Exponential(Schedule):
 
     def size(self, epoch: Floats, update: Floats, n: int) -> Floats:
         with np.errstate(over="ignore", under="ignore"):  # a growing step ends as a divergence
-            return (self.step * self.rate**epoch).clip(max=np.finfo(float).max)
+            steps: Floats = np.minimum(self.step * self.rate**epoch, np.finfo(float).max)
+        return steps
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from numbers import Number
 from operator import length_hint
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from torch import distributed
 from torch.utils.data import Sampler
@@ -110,7 +110,7 @@ class ShuffleSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         # Loaders make iterators that they never use, so a pass begins only at its first index.
         progress = _Progress()
-        indices = _Pass.from_iterable(self._pieces(progress))
+        indices = cast(_Pass, _Pass.from_iterable(self._pieces(progress)))
         indices.sampler, indices.progress = self, progress
         return indices
 
