@@ -34,8 +34,8 @@ class Schedule(ABC):
 
     @property
     def length(self) -> int | None:
-        """The number of epochs that the schedule is made for, if it has one."""
-        return None
+        """The number of epochs that the schedule is made for: its `epochs`, if it has any."""
+        return getattr(self, "epochs", None)
 
     def bind(self, constants: object, epochs: int | None = None) -> "Schedule":
         """This schedule with what was left out filled in.

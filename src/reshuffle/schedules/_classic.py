@@ -135,10 +135,6 @@ class Cosine(Schedule):
     def __post_init__(self) -> None:
         _checks.fields(self, step=positive, epochs=whole, final=non_negative)
 
-    @property
-    def length(self) -> int:
-        return self.epochs
-
     def size(self, epoch: Floats, update: Floats, n: int) -> Floats:
         share: Floats = (1 + np.cos(np.pi * np.minimum(epoch / self.epochs, 1))) / 2
         return share * self.step + (1 - share) * self.final

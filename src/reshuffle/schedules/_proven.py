@@ -67,10 +67,6 @@ class AhnSra(Schedule):
         if self.mu and self.L and self.mu > self.L * (1 + 1e-9):
             raise ValueError(f"mu cannot exceed L, but mu = {self.mu:g} and L = {self.L:g}")
 
-    @property
-    def length(self) -> int | None:
-        return self.epochs
-
     def bind(self, constants: object, epochs: int | None = None) -> "AhnSra":
         mu = self.mu or getattr(constants, "mu", None) or None
         if self.variant == "constant":
@@ -149,10 +145,6 @@ class NguyenTran(Schedule):
             N=optional(non_negative),
             s=optional(positive),
         )
-
-    @property
-    def length(self) -> int:
-        return self.epochs
 
     def bind(self, constants: object, epochs: int | None = None) -> "NguyenTran":
         L = self.L or getattr(constants, "L", None) or None

@@ -110,7 +110,8 @@ def solve(
     method = choose_method(method, problem, scheduled=schedule is not None)
     method.check(problem, order, batch_size)
     if schedule is not None:
-        schedule = schedules.resolve(schedule).bind(problem, epochs)
+        schedule = schedules.resolve(schedule)
+        schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
         epochs = (schedule.length or _EPOCHS) if epochs is None else epochs
 
     w = problem.initial(seed) if w0 is None else problem._point(w0, "w0").copy()
