@@ -61,6 +61,8 @@ def test_spellings_of_dates(write, spelling):
 def test_ambiguous_forms_are_refused_until_settled(write):
     with pytest.raises(ValueError, match=r"'x' is ambiguous: '1,234'.*--decimal"):
         column(write, ["1,234", "5"])
+    with pytest.raises(ValueError, match="ambiguous"):
+        column(write, ["1.234", "5"])
     assert column(write, ["1,234", "5"], decimal="point") == [1234, 5]
     assert column(write, ["1,234", "5"], decimal="comma") == [1.234, 5]
     with pytest.raises(ValueError, match=r"'01/02/2024'.*--date-order"):
@@ -73,7 +75,7 @@ def test_ambiguous_forms_are_refused_until_settled(write):
     [
         ("x;y\n1.234;0,5\n", 1234),
         ("x;y\n1,234;0,5\n", 1.234),
-        ("x;y\n1.234;7\n", 1.234),
+        ("x\ty\n1.234\t7\n", 1.234),
         ('x,y\n"1,234",7\n', 1234),
     ],
 )
@@ -192,6 +194,7 @@ def test_only_identifiers_and_useless_columns_are_dropped(rng):
         (["07", "10"], None, ["07", "10"]),
         (["None", "some"], None, ["None", "some"]),
         (["caf\xe9", "cafe\u0301", " caf\xe9", "tea"], None, ["caf\xe9", "tea"]),
+        (["Yes", "yes", "Yes", "AA", "Aa"], None, ["AA", "Aa", "Yes"]),
         ([0, 1], "regression", []),
         ([0.5, 1.5], "classification", ["0.5", "1.5"]),
     ],

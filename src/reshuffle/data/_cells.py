@@ -40,7 +40,7 @@ class Cells:
 
     def __init__(self, array: Any) -> None:
         if isinstance(array, pa.ChunkedArray):
-            array = array.combine_chunks()
+            array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
         kind = array.type
         self.typed = bool(
             pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
@@ -112,8 +112,12 @@ class Cells:
 
 
 def key(text: str) -> str:
-    """What identifies a category, whichever way its accents, spaces and apostrophes are stored."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\u2019", "'").split())
+    """What identifies a category, however its accents, spaces and capitals were typed.
+
+    Case counts only in short codes, such as the genotypes Aa and AA.
+    """
+    text = " ".join(unicodedata.normalize("NFKC", text).replace("\u2019", "'").split())
+    return text.casefold() if len(text) > 3 or text.casefold() in ("yes", "no") else text
 
 
 def name_key(name: str) -> str:
@@ -216,7 +220,7 @@ def number_like(text: str) -> bool:
 
 
 _NUMBER_LIKE = re.compile(
-    r"\W{0,3}\d[\d\W]*([eET][\d\W]+)?( ?[^\W\d]{1,3}[23]?)?\W*"
+    r"[^\w<>=]{0,3}\d[\d\W]*([eET][\d\W]+)?( ?[^\W\d]{1,3}[23]?)?\W*"
     r"|(\d+\W+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d[\d\W]+([ap]m)?",
     re.IGNORECASE,
 )

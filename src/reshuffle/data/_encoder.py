@@ -28,6 +28,7 @@ class Number:
     mean: float
     scale: float
     flagged: bool = False
+    whole: bool = False
     proven: bool = False
     """Whether the training data showed its form to be a convention, as 1,5 or 31/01/2024 do."""
 
@@ -172,22 +173,16 @@ class Encoder:
             matrix = sparse.csr_array(batch.matrix[:, first:end])
             matrix.resize(batch.rows, self.width)
             return matrix
-        entries = zip(
-            self._starts, (c.entries(batch.columns[c.place]) for c in self.columns), strict=False
-        )
-        if not self.sparse:
-            turned, rows = np.zeros((self.width, batch.rows)), np.arange(batch.rows)
-            for start, (offsets, values) in entries:
-                turned[start + offsets, rows if np.ndim(offsets) else slice(None)] = values
-            return np.ascontiguousarray(turned.T)
+        # Each column gives each row one entry.
         shape = (len(self.columns), batch.rows)
-        data, indices = np.empty(shape), np.empty(shape, dtype=np.int32)
-        for j, (start, (offsets, values)) in enumerate(entries):
-            data[j], indices[j] = values, start + offsets
-        pointers = np.arange(0, data.size + 1, len(self.columns), dtype=np.int32)
-        return sparse.csr_array(
-            (data.T.ravel(), indices.T.ravel(), pointers), (batch.rows, self.width)
-        )
+        values, places = np.empty(shape), np.empty(shape, dtype=np.int32)
+        for j, column in enumerate(self.columns):
+            offsets, values[j] = column.entries(batch.columns[column.place])
+            places[j] = self._starts[j] + offsets
+        pointers = np.arange(0, values.size + 1, len(values), dtype=np.int32)
+        parts = values.T.ravel(), places.T.ravel(), pointers
+        matrix = sparse.csr_array(parts, (batch.rows, self.width))
+        return matrix if self.sparse else matrix.toarray()
 
     def encode(self, batch: Batch) -> Encoded:
         """The rows that have a target."""

@@ -58,7 +58,7 @@ class Part:
     format: str
     header: Sequence[str] | None
     width: int
-    separator = ","
+    separator = ""
     skipped: Sequence[str] = ()
     """Lines above the data, apart from the header."""
     blank: Container[int] = ()

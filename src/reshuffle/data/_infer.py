@@ -14,12 +14,11 @@ from reshuffle.data._cells import DATES, NUMBERS, Cells, Form, as_text, key, nam
 from reshuffle.data._encoder import MISSING_LEVEL, Category, Classes, Encoder, Number
 from reshuffle.data._formats import Batch
 from reshuffle.data._source import Source, listed
-from reshuffle.data._survey import MAX_CATEGORIES, Reading, Survey, conventions
+from reshuffle.data._survey import MAX_CATEGORIES, Conventions, Reading, Survey, conventions
 
 TASKS = ("regression", "classification")
 MAX_CLASSES = 1000
 _WHOLE_CLASSES = 20
-Conventions = Sequence[str | None]
 
 
 class Roles(NamedTuple):
@@ -165,7 +164,7 @@ def _feature(
             return None
         rivals = DATES if form.name in DATES else NUMBERS
         proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
-        return Number(name, place, form, *_moments(name, reading), flagged, proven)
+        return Number(name, place, form, *_moments(name, reading), flagged, reading.whole, proven)
 
     if _like_numbers(survey):
         notes.append(f"{name!r} is not read as numbers, because of {_obstacles(survey)}")
@@ -230,7 +229,7 @@ def _levels(survey: Survey) -> list[str]:
     """The commonest spelling of each category, in an order that no order of the rows changes."""
     spellings = sorted((survey.tally or {}).items(), key=lambda item: (item[1], item[0]))
     levels = {key(text): text for text, _ in spellings if key(text)}
-    return [levels[text] for text in sorted(levels)]
+    return sorted(levels.values(), key=lambda level: (name_key(level), key(level)))
 
 
 def _target(

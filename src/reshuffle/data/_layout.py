@@ -145,7 +145,7 @@ def _top_of_table(
             not votes.numbers and votes.repeats < votes.others
         )
         if top is None and _filled(row) > fullest / 2:
-            named = named or bool(header or votes.words or _counts_up(row))
+            named = named or bool(header or votes.words > votes.repeats or _counts_up(row))
         # Names of groups, above the names of columns, leave gaps or repeat.
         merit = _filled([row[0], *set(row[1:])]), votes.words, apart[place] and votes.words > 0
         if named and merit > best:

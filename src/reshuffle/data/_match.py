@@ -6,9 +6,9 @@ from dataclasses import replace
 from reshuffle.data._cells import DATES, NUMBERS, name_key
 from reshuffle.data._encoder import Category, Encoder, Number
 from reshuffle.data._formats import Batch
-from reshuffle.data._infer import Conventions, Inferred, unread_note
+from reshuffle.data._infer import Inferred, unread_note
 from reshuffle.data._source import Source, listed
-from reshuffle.data._survey import Survey, conventions
+from reshuffle.data._survey import Conventions, Reading, Survey, conventions
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
@@ -87,6 +87,16 @@ def _respelled(column: Number, survey: Survey, hints: Conventions, notes: list[s
         raise ValueError(
             f"column {column.name!r} should hold {kind}, but has {listed(survey.examples)}"
         )
-    form = survey.form(pair, [*hints, column.form.name if column.proven else None])
+    likely = [
+        form for form in best if form in NUMBERS and _resembles(column, survey.readings[form])
+    ]
+    learned = likely[0] if len(likely) == 1 else column.form.name if column.proven else None
+    form = survey.form(pair, hints, learned)
     notes += unread_note(survey, form)
     return replace(column, form=form)
+
+
+def _resembles(column: Number, reading: Reading) -> bool:
+    """The two readings of 1,234 are a thousand times apart, and only one is a whole number."""
+    near = abs(reading.mean - column.mean) <= 10 * column.scale
+    return near and (reading.whole or not column.whole)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,15 @@ _FIXES = {
     NUMBERS: "has either a decimal point or a decimal comma: pass --decimal point or comma",
     DATES: "starts with either the day or the month: pass --date-order day or month",
 }
+
+
+class Conventions(NamedTuple):
+    """What settles a column that is ambiguous by itself."""
+
+    forms: Sequence[str | None]
+    """Strongest first: the user's word, the other columns, the separator."""
+    trust_points: bool
+    """Whether 1.234 has a decimal point by default: not among semicolons, which go with 1,5."""
 
 
 @dataclass
@@ -129,14 +139,14 @@ class Survey:
         counts = {form: self.readings[form].count for form in forms if form in self.readings}
         return [form for form, count in counts.items() if count == max(counts.values())]
 
-    def form(self, pair: tuple[str, str], hints: Sequence[str | None]) -> Form:
-        """The form of a pair that fits, with ties going to the first of `hints`."""
+    def form(self, pair: tuple[str, str], hints: Conventions, learned: str | None = None) -> Form:
+        """The form of a pair that fits. Ties go to the `hints`, then to what a model `learned`."""
         tied = self.best(pair)
         doubt = self.doubts.get(pair) if len(tied) > 1 else None
         if doubt is None:
             return Form(tied[0], self.unit)
-        default = "point" if "," not in doubt else None
-        if chosen := next((hint for hint in [*hints, default] if hint in tied), None):
+        default = "point" if hints.trust_points and "," not in doubt else None
+        if chosen := next((f for f in [*hints.forms, learned, default] if f in tied), None):
             return Form(chosen, self.unit)
         raise ValueError(f"column {self.name!r} is ambiguous: {doubt!r} {_FIXES[pair]}")
 
@@ -165,8 +175,7 @@ class Survey:
         }
 
 
-def conventions(source: Source, surveys: Iterable[Survey]) -> list[str | None]:
-    """What settles an ambiguous column, strongest first: the user, other columns, the separator."""
+def conventions(source: Source, surveys: Iterable[Survey]) -> Conventions:
     proven = Counter(
         best[0]
         for survey in surveys
@@ -174,5 +183,6 @@ def conventions(source: Source, surveys: Iterable[Survey]) -> list[str | None]:
         if len(best := survey.best(pair)) == 1 and not survey.readings[best[0]].unread
     )
     agreed = [form for form in proven if _RIVALS[form] not in proven]
-    by_separator = "point" if source.parts[0].separator == "," else None
-    return [source.hints.decimal, source.hints.date_order, *agreed, by_separator]
+    separator, user = source.parts[0].separator, source.hints
+    forms = [user.decimal, user.date_order, *agreed, "point" if separator == "," else None]
+    return Conventions(forms, trust_points=separator != ";")
