@@ -1,0 +1,92 @@
+"""From a file to a model.
+
+A CSV file of 200 MB: twenty columns of numbers, four of them with gaps, four of text, and two
+classes. Each side is a whole process, from start-up to exit, and does the same work: it fits all
+rows, then four fifths of them for a held-out accuracy. The peer is `pandas.read_csv` and a
+scikit-learn pipeline (mean imputation with flags, scaling, one-hot, logistic regression at the same
+penalty), at the best of its solvers and CSV engines. One row also spares the peer its second fit.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Row, best_times, duration, speedup
+
+ROWS = 1_000_000
+PEER = """
+import sys
+import numpy as np, pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+path, solver, engine, fits = sys.argv[1:]
+table = pd.read_csv(path, engine=engine)
+y = (table.pop("sold") == "yes").to_numpy()
+numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
+X = make_column_transformer(
+    (numbers, make_column_selector(dtype_include="number")),
+    remainder=OneHotEncoder(handle_unknown="ignore"),
+).fit_transform(table)
+model = LogisticRegression(C=1e4 / len(y), solver=solver, warm_start=True).fit(X, y)
+if fits == "2":
+    held = np.arange(len(y)) % 5 == 0
+    print(model.set_params(C=1e4 / (~held).sum()).fit(X[~held], y[~held]).score(X[held], y[held]))
+"""
+
+
+def write_table(path):
+    rng = np.random.default_rng(0)
+    numbers = rng.standard_normal((ROWS, 20))
+    margin = numbers @ rng.normal(0, 0.4, 20)
+    table = pd.DataFrame((numbers * np.geomspace(1, 1000, 20)).round(4)).add_prefix("x")
+    for name in table.columns[::5]:
+        table.loc[rng.random(ROWS) < 0.03, name] = np.nan
+    for name, levels in ("region", 12), ("shop", 8), ("plan", 4), ("device", 3):
+        codes = rng.integers(levels, size=ROWS)
+        margin += rng.normal(0, 0.5, levels)[codes]
+        table[name] = np.array([f"{name} {k}" for k in range(levels)])[codes]
+    table["sold"] = np.where(margin + rng.logistic(size=ROWS) > 0, "yes", "no")
+    table.to_csv(path, index=False)
+
+
+def measure():
+    printed = {}
+
+    def process(name, *args):
+        def run():
+            command = [sys.executable, *map(str, args)]
+            printed[name] = subprocess.run(command, check=True, capture_output=True).stdout
+
+        return run
+
+    (seconds,) = best_times(process("help", "-m", "reshuffle", "--help"))
+    yield Row("`reshuffle --help`", duration(seconds), goal="under 0.4 s", met=seconds < 0.4)
+
+    with TemporaryDirectory() as folder:
+        path, model = Path(folder, "table.csv"), Path(folder, "model")
+        write_table(path)
+        peers = {
+            (solver, engine, fits): process("peer", "-c", PEER, path, solver, engine, fits)
+            for fits in (1, 2)
+            for solver, engine in [("lbfgs", "c"), ("lbfgs", "pyarrow"), ("newton-cholesky", "c")]
+        }
+        ours = process("ours", "-m", "reshuffle", "fit", path, "--out", model, "--json")
+        seconds, *others = best_times(ours, *peers.values(), repeats=2)
+        size = f"{path.stat().st_size / 1e6:.0f} MB"
+    for fits, work, goal in (2, f"{size} to a scored model", 1), (1, "The peer fits once", None):
+        peer, (solver, engine, _) = min(
+            (time, setup) for time, setup in zip(others, peers, strict=True) if setup[2] == fits
+        )
+        yield speedup(work, seconds, f"pandas ({engine} engine) and {solver}", peer, goal)
+    accuracy, theirs = json.loads(printed["ours"])["held_out"]["accuracy"], float(printed["peer"])
+    met = accuracy > theirs - 0.003
+    yield Row("Held-out accuracy", f"{accuracy:.4f}", f"{theirs:.4f}", "", "within 0.003", met)
