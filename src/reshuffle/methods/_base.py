@@ -157,6 +157,9 @@ class Method:
         """The point to report between epochs."""
         return run.w
 
+    def _resume(self, run: Run) -> None:
+        """Called in place of `start` when `run.state` comes from a run on other rows."""
+
     def _assess(self, run: Run) -> Finding:
         return Finding(*run.problem._assess(self.iterate(run), spare_no_cost=run.tol is not None))
 

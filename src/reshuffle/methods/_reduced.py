@@ -95,6 +95,8 @@ class SAGA(Method):
         width = problem._objective.outputs if isinstance(problem, Linear) else problem.dim
         run.state.update(table=np.zeros((problem.n, width), run.w.dtype), mean=np.zeros_like(run.w))
 
+    _resume = start  # the table belongs to the rows
+
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         problem, table, mean = run.problem, run.state["table"], run.state["mean"]
         if isinstance(problem, Linear):

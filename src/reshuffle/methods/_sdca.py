@@ -80,6 +80,9 @@ class SDCA(Method):
         if start[:features].any():
             self._warm_start(run)
 
+    def _resume(self, run: Run) -> None:
+        raise ValueError("sdca's state belongs to its rows, so it cannot go on to others: use auto")
+
     def _warm_start(self, run: Run) -> None:
         """Start from the slopes at `w`, if it is so near the optimum that they beat zero."""
         objective, duals = objective_of(run), run.state["duals"]

@@ -54,11 +54,11 @@ class Driver:
 
     def solve(self) -> Result:
         run, checkpoint = self.run, self.checkpoint
+        if saved := checkpoint and checkpoint.load():
+            self._restore(saved)
+        else:
+            self._start()
         with checkpoint.deferring_signals() if checkpoint else nullcontext():
-            if saved := checkpoint and checkpoint.load():
-                self._restore(saved)
-            else:
-                self._start()
             while not (run.finding and run.finding.status) and run.epoch < run.epochs:
                 self._train()
                 self._review()
@@ -78,8 +78,9 @@ class Driver:
         run.first_value = value or 0.0
         began = time.perf_counter()
         with np.errstate(all="ignore"):
-            self.method.start(run)
-        spent, self.first_step = time.perf_counter() - began, self._steps(range(1), range(1)).item()
+            (self.method._resume if run.state else self.method.start)(run)
+        spent = time.perf_counter() - began
+        self.first_step = self._steps(range(run.epoch, run.epoch + 1), range(1)).item()
         self._record(self.finite_w, Finding(value))
         self.seconds = spent
         if run.finding:
@@ -145,7 +146,7 @@ class Driver:
         if not self.order.needs_gradients:
             return orders.checked(self.order, run.problem.n, self.seed, run.epoch)
         if run.position == 0:
-            if run.epoch == 0:
+            if len(state.get("grab.upcoming", ())) != run.problem.n:
                 state["grab.upcoming"] = orders.checked(self.order, run.problem.n, self.seed, 0)[:]
             state["grab.current"] = state["grab.upcoming"].copy()
             state["grab.seen"] = np.zeros(1, dtype=np.int64)

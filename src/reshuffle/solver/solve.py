@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks, methods, orders, schedules
 from reshuffle.methods._base import Method, Run
 from reshuffle.problems import Custom, Linear, Problem, Quadratic
+from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.driver import Driver
 from reshuffle.solver.history import History, Metrics, recording
@@ -30,7 +31,7 @@ def solve(
     schedule: float | schedules.Schedule | None = None,
     epochs: int | None = None,
     batch_size: int = 1,
-    w0: ArrayLike | None = None,
+    w0: ArrayLike | Bookmark | None = None,
     seed: int = 0,
     tol: float | None = None,
     record: int | Iterable[int] | None = None,
@@ -114,7 +115,8 @@ def solve(
         schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
         epochs = (schedule.length or _EPOCHS) if epochs is None else epochs
 
-    w = problem.initial(seed) if w0 is None else problem._point(w0, "w0").copy()
+    start = w0.w if isinstance(w0, Bookmark) else w0
+    w = problem.initial(seed) if start is None else problem._point(start, "w0").copy()
     run = Run(problem, w, batch_size, _EPOCHS_TO_REACH_TOL if epochs is None else epochs, tol)
     history = History(metrics or {}, tol is not None, w)
     # A method that watches its own gap is recorded whenever it evaluates F anyway.
@@ -125,7 +127,12 @@ def solve(
         driver.progress = Progress(epochs)
     if checkpoint is not None:
         driver.checkpoint = Checkpoint(checkpoint, _settings(driver))
-    return driver.solve()
+    if isinstance(w0, Bookmark):
+        w0.restore(run, method)
+    result = driver.solve()
+    if isinstance(w0, Bookmark) and result.status != "diverged":
+        w0.keep(run, method)
+    return result
 
 
 def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Method:
