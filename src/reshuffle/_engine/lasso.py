@@ -1,21 +1,31 @@
 """Coordinate descent on a quadratic model plus an L1 term."""
 
+import math
+
 from reshuffle._engine.jit import kernel
 from reshuffle._engine.rows import Rows, entry, length, soft
 from reshuffle._types import Floats, Indices
 
 
 @kernel
-def sweep_matrix(hessian: Floats, slope: Floats, l1: Floats, x: Floats, sweeps: int) -> None:
-    """Cycle over `x`, keeping `slope`, the model's gradient, up to date."""
+def sweep_matrix(
+    hessian: Floats, slope: Floats, l1: Floats, theta: Floats, step: Floats, sweeps: int
+) -> None:
+    """Cycle over the `step` from `theta`, keeping `slope`, the model's gradient, up to date."""
     for _ in range(sweeps):
-        for j in range(len(x)):
-            if hessian[j, j] > 0:
-                new = soft(hessian[j, j] * x[j] - slope[j], l1[j]) / hessian[j, j]
-                change, x[j] = new - x[j], new
-                if change != 0:
-                    for other in range(len(x)):
-                        slope[other] += change * hessian[j, other]
+        for j in range(len(step)):
+            height, x = hessian[j, j], theta[j] + step[j]
+            pull = height * x - slope[j]
+            if abs(pull) <= l1[j]:
+                change, step[j] = -x, -theta[j]
+            elif height > 0:
+                change = -(slope[j] + math.copysign(l1[j], pull)) / height
+                step[j] += change
+            else:
+                continue
+            if change != 0:
+                for other in range(len(step)):
+                    slope[other] += change * hessian[j, other]
 
 
 @kernel

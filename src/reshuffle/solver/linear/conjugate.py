@@ -22,14 +22,17 @@ def significant(objective: Objective, curvatures: PerRow) -> PerRow:
     return objective.blocks.remember(kept)
 
 
+def squares(objective: Objective, c: PerRow) -> Floats:
+    """The mean of `c` times each column's square, in the shape of `theta`."""
+    total = objective.reduce(lambda block: block.gram_diagonal(c(block)))
+    return total[: objective.shape[0]] / objective.blocks.n
+
+
 def diagonal(objective: Objective, curvatures: PerRow) -> Floats:
     """The diagonal of the Hessian of the losses."""
-
-    def task(block: Block) -> Floats:
-        c = curvatures(block)
-        return block.gram_diagonal(c if c.shape[1] == 1 else c * (1 - c))
-
-    return objective.reduce(task)[: objective.shape[0]] / objective.blocks.n
+    if objective.outputs == 1:
+        return squares(objective, curvatures)
+    return squares(objective, lambda block: curvatures(block) * (1 - curvatures(block)))
 
 
 def conjugate_gradients(

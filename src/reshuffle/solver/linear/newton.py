@@ -67,7 +67,7 @@ class Newton(Method):
         state["direct"] = (
             cheap or fragile or "root" in state
         ) and run.problem.dim <= LARGEST_SQUARE
-        state.update(width=width, idle=0, least_gap=np.inf, decrement=np.inf)
+        state.update(width=width, idle=0, least_gap=np.inf, decrement=np.inf, floor=0.0)
 
     def _visits_rows(self, run: Run) -> bool:
         return False
@@ -103,6 +103,11 @@ class Newton(Method):
             found = certify(true, point, base, step.curvatures, change, smoothed)
         else:
             found = Finding(true.value(point.theta, point.margins) if width else point.value)
+        if found.gap is not None and found.value is not None and has_dual(true):
+            # Every dual point bounds F* from below, so the best one so far still counts.
+            earlier = found.value - state["floor"] + 8 * EPSILON * found.value
+            found = found._replace(gap=min(found.gap, max(earlier, 8 * EPSILON * found.value)))
+            state["floor"] = max(state["floor"], found.value - min(found.gap, earlier))
         if bias > 1e-3 * allowed and (near or not size):
             state["width"] /= 5
             preconditioner.discard(run)
@@ -116,7 +121,7 @@ class Newton(Method):
         if (root := cast(Linear, run.problem)._least_squares_root) is not None:
             return _Step(-root @ (root.T @ point.gradient), curvatures, True)
         if objective.l1:
-            exact = bool(state["width"] or state.get("struggled"))
+            exact = bool(state["width"]) or state["idle"] > 0 or run.epoch > 40
             direction, solved = proximal_step(objective, point, curvatures, exact)
             return _Step(direction, curvatures, solved)
         if not state["direct"]:

@@ -8,9 +8,9 @@ from reshuffle._engine import lasso
 from reshuffle._types import Array, Floats, Indices
 from reshuffle.problems.blocks import rows_of
 from reshuffle.problems.linear.hessian import cholesky, hessian
-from reshuffle.problems.linear.objective import Objective, PerRow, Point
+from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, Point
 from reshuffle.problems.linear.problem import LARGEST_SQUARE
-from reshuffle.solver.linear.conjugate import diagonal
+from reshuffle.solver.linear.conjugate import diagonal, squares
 
 #: Up to this size the model is written out and minimised exactly, however it is conditioned.
 _SMALL = 500
@@ -31,8 +31,14 @@ def proximal_step(
     if size <= _SMALL or (size <= LARGEST_SQUARE and (exact or not in_memory)):
         l1 = np.repeat(objective.l1 * (rows < objective.features), objective.outputs)
         theta, gradient = point.theta[rows].ravel(), point.gradient[rows].ravel()
-        x, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
-        step[rows] = (x - theta).reshape(len(rows), -1)
+        if exact:
+            # On a huge column, rounding alone would push the dual out of the box that l1 allows,
+            # and void the certificate. Aim inside it by that much: F does not notice.
+            slopes = objective.slopes(point.margins)
+            size = np.sqrt(squares(objective, lambda block: slopes(block) ** 2))[rows].ravel()
+            l1 -= np.minimum(l1 / 2, 64 * EPSILON * size)
+        found, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
+        step[rows] = found.reshape(len(rows), -1)
     elif in_memory:
         x, solved = _coordinate_descent(objective, point, curvatures, rows, free[rows])
         step[rows] = x - point.theta[rows]
@@ -59,11 +65,15 @@ def _working_set(objective: Objective, point: Point) -> tuple[Array, bool]:
 
 
 def _active_set(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> tuple[Floats, bool]:
-    """Coordinate descent proposes the signs; with them fixed, the model is a linear system."""
-    x, slope = theta.copy(), gradient.copy()
-    for _ in range(50 + len(x)):
-        lasso.sweep_matrix(matrix, slope, l1, x, 5)
-        for _ in range(len(x)):
+    """Coordinate descent proposes the signs; with them fixed, the model is a linear system.
+
+    The step is carried, not `theta + step`: the certificate needs all of its digits.
+    """
+    step, slope = np.zeros_like(theta), gradient.copy()
+    for _ in range(50 + len(step)):
+        lasso.sweep_matrix(matrix, slope, l1, theta, step, 5)
+        for _ in range(len(step)):
+            x = theta + step
             free = np.flatnonzero((x != 0) | (l1 == 0))
             if not len(free):
                 break
@@ -72,14 +82,16 @@ def _active_set(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> 
             move = (linalg.cho_solve((factor, True), pull, check_finite=False) / scale)[:, 0]
             crossing = (l1[free] > 0) & (x[free] * (x[free] + move) <= 0)
             reach = np.where(crossing, -x[free] / np.where(crossing, move, 1), 1.0)
-            x[free] += reach.min() * move
-            x[free[crossing & (reach == reach.min())]] = 0.0
-            slope = gradient + matrix @ (x - theta)
+            step[free] += reach.min() * move
+            zeroed = free[crossing & (reach == reach.min())]
+            step[zeroed] = -theta[zeroed]
+            slope = gradient + matrix @ step
             if not crossing.any():
                 break
-        if (np.abs(slope) <= l1 * (1 + 1e-10))[(x == 0) & (l1 > 0)].all():
-            return x, True
-    return x, False
+        rounding = 16 * EPSILON * (np.abs(gradient) + np.abs(matrix) @ np.abs(step))
+        if (np.abs(slope) <= l1 + rounding)[(theta + step == 0) & (l1 > 0)].all():
+            return step, True
+    return step, False
 
 
 def _coordinate_descent(
