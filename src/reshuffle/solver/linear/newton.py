@@ -1,7 +1,7 @@
 """The Newton finish. Each of its "epochs" is one step, with a line search."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,17 +11,17 @@ from reshuffle._types import Floats
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._sdca import objective_of
 from reshuffle.problems import Linear
-from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.certificate import duality_gap, has_dual
+from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
 from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, Point, bend
 from reshuffle.problems.linear.problem import LARGEST_SQUARE
 from reshuffle.solver import stopping
 from reshuffle.solver.linear import conjugate, preconditioner, separation
 from reshuffle.solver.linear.proximal import proximal_step
-from reshuffle.solver.linear.smoothing import Smoothed, is_kinked
+from reshuffle.solver.linear.smoothing import is_kinked, smoothed
 
 _MOST_PRODUCTS = 1000
 _IDLE_STEPS = 4
+_SHARPENING = 0.2
 
 
 class _Step(NamedTuple):
@@ -30,25 +30,15 @@ class _Step(NamedTuple):
     solved: bool  # whether the direction minimises the quadratic model, or nearly
 
 
-def certify(
-    objective: Objective,
-    candidate: Point,
-    base: Point,
-    curvatures: PerRow,
-    change: PerRow,
-    smoothed: Objective | None = None,
-) -> Finding:
-    """The gap at `candidate`, from the slopes that a Newton step from `base` predicts.
+def predicted_duals(
+    objective: Objective, base: Point, curvatures: PerRow, change: PerRow
+) -> PerRow:
+    """The slopes that a Newton step from `base` predicts.
 
-    These cancel the stiff part of the gradient, which on raw columns would swamp the gap.
+    They cancel the stiff part of the gradient, which on raw columns would swamp the gap.
     """
-    slopes = (smoothed or objective).slopes(base.margins)
-    value = objective.value(candidate.theta, candidate.margins) if smoothed else candidate.value
-
-    def duals(block: Block) -> Floats:
-        return slopes(block) + bend(curvatures(block), change(block))
-
-    return Finding(value, duality_gap(objective, candidate.theta, candidate.margins, value, duals))
+    slopes = objective.slopes(base.margins)
+    return lambda block: slopes(block) + bend(curvatures(block), change(block))
 
 
 @dataclass(frozen=True)
@@ -67,7 +57,8 @@ class Newton(Method):
         state["direct"] = (
             cheap or fragile or "root" in state
         ) and run.problem.dim <= LARGEST_SQUARE
-        state.update(width=width, idle=0, least_gap=np.inf, decrement=np.inf, floor=0.0)
+        state.update(width=width, least_width=1e-15 * width, decrement=np.inf, floor=0.0)
+        state.update(idle=0, least_gap=np.inf, least_estimate=np.inf)
 
     def _visits_rows(self, run: Run) -> bool:
         return False
@@ -80,41 +71,55 @@ class Newton(Method):
 
     def end_epoch(self, run: Run) -> None:
         true, state = objective_of(run), run.state
-        width, loss = state["width"], cast(Piecewise, true.loss)
-        smoothed = true.with_loss(Smoothed(loss, width)) if width else None
-        objective = smoothed or true
+        objective = smoothed(true, state["width"])
         base = preconditioner.current_point(run, objective)
         step = self._step(run, objective, base)
-        change = objective.margins(step.direction)
-        moved = (base.theta + step.direction)[: true.features]
-        l1_change = true.l1 * np.sum(np.abs(moved) - np.abs(base.theta[: true.features]))
-        decrement = max(-float(np.vdot(base.gradient, step.direction) + l1_change) / 2, 0.0)
+        change, decrement = objective.margins(step.direction), _decrement(true, base, step)
         point, size = _line_search(run, objective, base, step.direction, change, decrement)
-        if size != 1 or decrement > state["decrement"] / 100:
+        if size != 1 or decrement > state["decrement"] / 100 or state["width"]:
             preconditioner.discard(run)
         state["decrement"] = decrement
 
-        # On a smoothed loss, follow the path of its minimisers; near one, the duals are good.
-        allowed, bias = run.allowed_gap(point.value), width * loss.limit if width else 0.0
-        near = decrement <= (bias / 20 if width else np.sqrt(allowed * abs(point.value)))
+        value = true.value(point.theta, point.margins) if state["width"] else point.value
+        allowed, bias = run.allowed_gap(value), point.value - value
+        near = decrement <= (bias / 10 if state["width"] else np.sqrt(allowed * abs(value)))
+        found = Finding(value)
         if cast(Linear, run.problem)._least_squares_root is not None:
             found = Finding(*run.problem._assess(run.w, spare_no_cost=True))
-        elif has_dual(true) and (near or not size or decrement <= allowed):
-            found = certify(true, point, base, step.curvatures, change, smoothed)
+        elif has_dual(true):
+            gap = value - state["floor"]  # every dual point so far bounds F* from below
+            if near or not size or decrement <= allowed:
+                duals = predicted_duals(objective, base, step.curvatures, change)
+                gap = min(gap, duality_gap(true, point.theta, point.margins, value, duals))
+            state["floor"] = max(state["floor"], value - gap)
+            found = Finding(value, at_most_value(gap, value))
+        elif hasattr(true.loss, "slack") and value <= allowed:
+            found = Finding(value, value)
+        if found.gap is not None and found.gap <= allowed:
+            run.finding = found
+        elif bias <= 1e-2 * allowed or 0 < state["width"] < state["least_width"]:
+            found = self._verdict(run, objective, point, found, step, stuck=not size)
+            run.finding = separation.review(true, point, change, found)
         else:
-            found = Finding(true.value(point.theta, point.margins) if width else point.value)
-        if found.gap is not None and found.value is not None and has_dual(true):
-            # Every dual point bounds F* from below, so the best one so far still counts.
-            earlier = found.value - state["floor"] + 8 * EPSILON * found.value
-            found = found._replace(gap=min(found.gap, max(earlier, 8 * EPSILON * found.value)))
-            state["floor"] = max(state["floor"], found.value - min(found.gap, earlier))
-        if bias > 1e-3 * allowed and (near or not size):
-            state["width"] /= 5
-            preconditioner.discard(run)
-        elif bias <= 1e-3 * allowed:
-            estimate = decrement if step.solved else np.inf
-            found = self._verdict(run, objective, point, found, estimate, stuck=not size)
-        run.finding = separation.review(true, point, change, found)
+            run.finding = self._sharpen(run, point, found) if near or not size else found
+
+    def _sharpen(self, run: Run, point: Point, found: Finding) -> Finding:
+        """Narrow the smoothing, and follow the tangent of the path of minimisers.
+
+        A Newton step on the sharper loss would overshoot, since its curvature is far narrower.
+        """
+        true, width = objective_of(run), run.state["width"]
+        nudged = smoothed(true, width * (1 - 1e-3)).evaluate(point.theta).gradient
+        ahead = point.gradient + (nudged - point.gradient) * (1 - _SHARPENING) / 1e-3
+        step = self._step(run, smoothed(true, width), replace(point, gradient=ahead))
+        preconditioner.discard(run)
+        run.state["width"] = width * _SHARPENING
+        objective = smoothed(true, run.state["width"])
+        base = preconditioner.current_point(run, objective)
+        change, decrement = objective.margins(step.direction), _decrement(true, base, step)
+        point = _line_search(run, objective, base, step.direction, change, decrement)[0]
+        value = true.value(point.theta, point.margins)
+        return Finding(value, found.gap and at_most_value(value - run.state["floor"], value))
 
     def _step(self, run: Run, objective: Objective, point: Point) -> _Step:
         state, curvatures = run.state, objective.curvatures(point.margins)
@@ -137,38 +142,43 @@ class Newton(Method):
         return _Step(preconditioner.newton_step(run, objective, point), curvatures, True)
 
     def _verdict(
-        self,
-        run: Run,
-        objective: Objective,
-        point: Point,
-        found: Finding,
-        estimate: float,
-        stuck: bool,
+        self, run: Run, objective: Objective, point: Point, found: Finding, step: _Step, stuck: bool
     ) -> Finding:
-        """End the run if it has no gap and Newton's `estimate` of F - F* is small, or cannot go on."""
+        """End a run without a certificate, if there can be none, or if steps no longer help."""
         state, allowed = run.state, run.allowed_gap(point.value)
-        if found.gap is not None and found.gap <= allowed:
-            return found
-        if found.gap is None and not has_dual(objective_of(run)) and estimate <= allowed / 100:
+        estimate = state["decrement"]
+        if found.gap is None and step.solved and estimate <= allowed / 100:
             rule = f"Newton's estimate of it fell below tol = {run.tol:g} (relative)"
             return found._replace(status="converged", message=stopping.without_bound(rule))
         gap = np.inf if found.gap is None else found.gap
-        level = max(EPSILON * abs(point.value), _rounding(objective, point) if estimate else 0.0)
-        if gap < state["least_gap"] / 2 or not (stuck or estimate <= level):
+        estimate = max(estimate, EPSILON * allowed)
+        if gap < state["least_gap"] / 2 or estimate < state["least_estimate"] / 2:
             state.update(idle=0, least_gap=min(gap, state["least_gap"]))
+            state["least_estimate"] = min(estimate, state["least_estimate"])
             return found
-        state["idle"] += 1
+        level = max(allowed, _rounding(objective, point))
+        state["idle"] += int(stuck or estimate <= level)
         if state["idle"] < _IDLE_STEPS:
             return found
-        if estimate > max(allowed, level):
+        if estimate > level or not step.solved:
             message = "Rounding stalled the solver short of tol: rescale or drop collinear columns."
             return found._replace(status="stopped", message=message)
+        proof = "" if found.gap is None else f": the gap proves only {gap:.2g}"
         message = (
-            "F is at its minimum to within rounding, by Newton's estimate, but rounding forbids a "
-            f"certificate at tol = {run.tol:g}: the gap proves only {gap:.2g}. Rescale the columns "
-            "to get one."
+            "F is at its minimum by Newton's estimate, but rounding forbids a certificate at "
+            f"tol = {run.tol:g}{proof}. Centre and rescale the columns to get one."
         )
         return found._replace(status="converged", message=message)
+
+
+def _decrement(objective: Objective, base: Point, step: _Step) -> float:
+    """Half the fall of F that its slope promises for the step: Newton's estimate of F - F*."""
+    w, move = base.theta[: objective.features], step.direction[: objective.features]
+    rate = np.vdot(base.gradient, step.direction)
+    if objective.l1:
+        kept = np.sign(w) == np.sign(w + move)
+        rate += objective.l1 * np.where(kept, np.sign(w) * move, np.abs(w + move) - np.abs(w)).sum()
+    return max(-float(rate) / 2, 0.0)
 
 
 def _rounding(objective: Objective, point: Point) -> float:

@@ -1,10 +1,11 @@
 """A stand-in for a piecewise loss that has curvature everywhere, for Newton's method."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from reshuffle._engine.losses import Loss, Piecewise
+from reshuffle.problems.linear.objective import Objective
 
 
 class Smoothed(NamedTuple):
@@ -48,6 +49,11 @@ class Smoothed(NamedTuple):
             ramp = np.maximum(s, 0.0) + 0.5 / (root + np.abs(s))
             excess, rate, bend = excess + ramp, rate + side * ramp / root, bend + 0.5 / root**3
         return excess * self.width, rate, bend / self.width
+
+
+def smoothed(objective: Objective, width: float) -> Objective:
+    loss = cast(Piecewise, objective.loss)
+    return objective.with_loss(Smoothed(loss, width)) if width else objective
 
 
 def is_kinked(loss: Loss, value: float) -> bool:

@@ -8,9 +8,9 @@ from reshuffle._engine import rules
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._sdca import objective_of
-from reshuffle.problems.linear.certificate import has_dual
+from reshuffle.problems.linear.certificate import duality_gap, has_dual
 from reshuffle.solver.linear import preconditioner
-from reshuffle.solver.linear.newton import certify
+from reshuffle.solver.linear.newton import predicted_duals
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class PreconditionedSVRG(Method):
         run.finding = Finding(point.value)
         if decrement <= allowed and has_dual(objective):
             curvatures, change = objective.curvatures(point.margins), objective.margins(step)
-            run.finding = certify(objective, point, point, curvatures, change)
+            duals = predicted_duals(objective, point, curvatures, change)
+            gap = duality_gap(objective, point.theta, point.margins, point.value, duals)
+            run.finding = Finding(point.value, gap)
         slow = decrement > state["decrement"] / 4 and decrement < 0.01 * point.value
         state["setbacks"] += int(slow)
         state["stalled"] = bool(decrement <= allowed or state["setbacks"] > 1)
