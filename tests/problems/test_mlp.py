@@ -6,8 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.datasets import load_diabetes
 
-from reshuffle.problems.mlp import MLP
+import reshuffle as rs
+from reshuffle import MLP
 
 ACTIVATIONS = {
     "relu": torch.relu,
@@ -139,17 +141,6 @@ def test_bits_do_not_depend_on_how_many_epochs_share_a_call(rng, batch):
     np.testing.assert_array_equal(together, apart)
 
 
-def test_bits_do_not_depend_on_where_the_clock_ends_a_chunk(rng):
-    problem, whole, _ = pair(rng, [5, 40, 20, 2], dtype="float32")
-    pieces = whole.copy()
-    indices, steps, _ = course(rng, problem.n, epochs=1)
-    problem._descend(whole, indices, steps, 1)
-    for piece in slice(0, 4), slice(4, None):
-        problem._descend(pieces, indices[:, piece].copy(), steps[:, piece].copy(), 1)
-    assert problem._chunk is None
-    np.testing.assert_array_equal(whole, pieces)
-
-
 @pytest.mark.parametrize("batch", [1, 4, 17])
 def test_threads_can_share_a_problem(rng, batch):
     problem, _, _ = pair(rng, [5, 40, 20, 2], n=200, dtype="float32")
@@ -172,6 +163,33 @@ def test_nan_spreads_to_the_last_bias(rng, activation, batch):
     assert np.isnan(problem._value(w))
     problem._descend(w, *course(rng, problem.n, batch))
     assert np.isnan(w[-1])
+
+
+def test_the_papers_network_reaches_a_global_minimum_on_diabetes():
+    X, y = ((a - a.mean(axis=0)) / a.std(axis=0) for a in load_diabetes(return_X_y=True))
+    network = MLP(X, y, hidden=(300, 100))
+    run = rs.solve(network, order="reshuffle", schedule=0.005, epochs=2000)
+    assert run.value < 1e-8
+    np.testing.assert_allclose(network.predict(run.w, X), y, atol=1e-3)
+
+
+@pytest.mark.parametrize("batch", [1, 17])
+def test_too_long_a_step_is_reported_as_divergence(rng, batch):
+    problem, _, _ = pair(rng, [3, 17, 5, 1], dtype="float32")
+    with pytest.warns(rs.errors.DivergenceWarning):
+        run = rs.solve(problem, schedule=1e6, batch_size=batch)
+    assert run.status == "diverged"
+    assert np.isfinite(run.w).all()
+
+
+def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
+    X = sparse.random_array((50, 2000), density=0.001, format="csr", rng=rng)
+    y = rng.normal(size=(50, 1))
+    problem = MLP(X, y, hidden=(9,), l2=0.1, dtype="float64")
+    w, updates = problem.initial(), course(rng, 50, batch=20)
+    expected = Twin(problem, w, X, y, np.ones(50)).descend(*updates)
+    problem._descend(w, *updates)
+    np.testing.assert_allclose(w, expected, atol=1e-13)
 
 
 def test_predictions_take_the_shape_and_labels_of_y(rng):
@@ -200,8 +218,8 @@ def test_pack_undoes_unpack_and_the_start_is_pytorchs(rng):
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 def test_x_is_not_copied(precision):
     X = np.ones((4, 3), precision)
-    inputs, *_ = MLP(X, np.ones(4))._block(np.arange(4))
-    assert np.shares_memory(inputs[0], X)
+    objective, _ = MLP(X, np.ones(4))._objective(np.arange(4))
+    assert np.shares_memory(objective.rows.values, X)
 
 
 @pytest.mark.parametrize(
@@ -211,7 +229,7 @@ def test_x_is_not_copied(precision):
         ({"y": [1.0, np.nan, 2.0]}, "NaN"),
         ({"y": [1.0, np.nan, 2.0], "loss": "multinomial"}, "NaN"),
         ({"y": [1, 1, 1], "loss": "multinomial"}, "two"),
-        ({"loss": "multinomial", "classes": [0, 1]}, "classes"),
+        ({"loss": "multinomial", "classes": [0, 1]}, "label 2"),
         ({"classes": [0, 1, 2]}, "multinomial"),
         ({"hidden": (4, 0)}, "hidden"),
         ({"hidden": (2.5,)}, "hidden"),

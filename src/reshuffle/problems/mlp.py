@@ -1,19 +1,19 @@
 """Multilayer perceptrons."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from reshuffle.problems.inputs import matrix
-from scipy import sparse, special
+from scipy import special
 
 from reshuffle import _checks
 from reshuffle._engine import loop
 from reshuffle._engine.networks import batched, fused, layers
-from reshuffle._engine.networks.inputs import DenseInputs, Inputs, SparseInputs
 from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
+from reshuffle.problems.blocks import UNWEIGHTED, Block, Blocks, InMemory
 
 _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "relu": (layers.RELU, lambda z: np.maximum(z, 0, out=z)),
@@ -23,8 +23,6 @@ _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
 }
 _LOSSES = {"squared": layers.SQUARED, "multinomial": layers.MULTINOMIAL}
 _SMALL_BATCH = 16
-_SLAB_UNITS = 2**18
-_CHUNK_WEIGHTS = 2**29
 
 
 class MLP(Problem):
@@ -95,34 +93,28 @@ class MLP(Problem):
         self.l2 = _checks.non_negative("l2", l2)
         self.dtype = _precision(dtype)
         self.hidden = tuple(_checks.whole("a hidden width", width) for width in np.ravel(hidden))
-        self._X = matrix(X)
-        self.n, features = self._X.shape
-        y = np.asarray(y)
-        if y.ndim not in (1, 2) or len(y) != self.n or y.size == 0:
-            raise ValueError(f"y must have one row for each of X's {self.n}, not shape {y.shape}")
+        X, y = inputs.matrix(X), np.asarray(y)
+        self.n, features = X.shape
         self._flat = y.ndim == 1
         self.classes: Array | None = None
         if loss == "multinomial":
-            self.classes, y = _number_labels(y, classes)
+            labels = inputs.one_per_row(y, self.n)
+            self.classes = inputs.find_classes(labels, classes)
+            y = np.searchsorted(self.classes, labels)
         elif classes is not None:
             raise ValueError("classes apply only to the multinomial loss")
-        targets = _checks.floats("y", y, self.dtype).reshape(self.n, -1)
-        outputs = targets.shape[1] if self.classes is None else len(self.classes)
+        elif y.ndim not in (1, 2) or len(y) != self.n or y.size == 0:
+            raise ValueError(f"y must have a row for each of X's {self.n}, not shape {y.shape}")
+        outputs = y.size // self.n if self.classes is None else len(self.classes)
         self.widths = (features, *self.hidden, outputs)
         self.dim = sum((m + 1) * n for m, n in pairwise(self.widths))
-        self._work = self.dim
-        self._objective = layers.Objective(
-            _ACTIVATIONS[activation][0],
-            _LOSSES[loss],
-            self.l2,
-            _frozen(targets),
-            _shares(weights, self.n),
-        )
-        # The weights that one sample meets, on average: fewer than `dim` if X is sparse.
-        self._touched = self.dim - (features - self._X.size // self.n) * self.widths[1]
-        if self.l2:
-            # The fused step folds its scale into the weights where a chunk ends, which rounds.
-            self._chunk = max(_CHUNK_WEIGHTS // max(self._touched, 1000), 1)
+        shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
+        targets = _checks.floats("y", y, np.float64)
+        self._blocks: Blocks = InMemory(X, targets, shares, max(self.widths[1:]))
+        # The weights that one sample meets: fewer than `dim` if X is sparse.
+        self._work = self.dim - (features - self._blocks.entries // self.n) * self.widths[1]
+        # Some tens of milliseconds of steps, and enough to outweigh copying `w` in and out.
+        self._chunk = min(max(2**29, 32 * self.dim) // self._work, 2**17)
 
     def initial(self, seed: int = 0) -> Floats:
         """Weights and biases drawn uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
@@ -146,16 +138,18 @@ class MLP(Problem):
 
     def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
         """The outputs of the network, of shape (rows, outputs): logits, for a classifier."""
-        X = matrix(X)
+        X, w = inputs.matrix(X), self._point(w)
         if X.shape[1] != self.widths[0]:
             raise ValueError(f"X must have {self.widths[0]} columns, not {X.shape[1]}")
-        return np.concatenate([outputs for _, outputs in self._outputs(self._point(w), X)])
+        slabs = InMemory(X, np.empty((X.shape[0], 0)), outputs=max(self.widths[1:]))
+        return np.concatenate(slabs.reduce(lambda block: [self._outputs(w, block)]))
 
     def predict(self, w: ArrayLike, X: MatrixLike) -> Array:
         """For each row, the likeliest label, or the outputs in the shape that `y` had."""
         scores = self.scores(w, X)
         if self.classes is not None:
-            return self.classes[scores.argmax(axis=1)]
+            labels: Array = self.classes[scores.argmax(axis=1)]
+            return labels
         return scores[:, 0] if self._flat else scores
 
     def _layers(self, w: Floats) -> list[tuple[Floats, Floats]]:
@@ -166,56 +160,52 @@ class MLP(Problem):
             start += block.size
         return found
 
-    def _outputs(self, w: Floats, X: MatrixLike) -> Iterator[tuple[slice, Floats]]:
-        """Slabs of rows, each with its outputs."""
-        activate, parameters = _ACTIVATIONS[self.activation][1], self._layers(w)
-        slab = max(_SLAB_UNITS // max(X.size // X.shape[0], *self.widths[1:]), 64)
-        for start in range(0, X.shape[0], slab):
-            rows = slice(start, start + slab)
-            units = X[rows].astype(self.dtype, copy=False)
-            for k, (W, b) in enumerate(parameters):
-                units = (activate(units) if k else units) @ W
-                units += b
-            yield rows, units
+    def _outputs(self, w: Floats, block: Block) -> Floats:
+        activate = _ACTIVATIONS[self.activation][1]
+        units: Floats = block.matrix().astype(self.dtype, copy=False)
+        for k, (W, b) in enumerate(self._layers(w)):
+            units = (activate(units) if k else units) @ W
+            units += b
+        return units
 
-    @np.errstate(all="ignore")  # divergence is reported by the value itself
     def _value(self, w: Floats) -> float:
-        total = 0.0
-        for rows, outputs in self._outputs(w, self._X):
-            targets, outputs = self._objective.targets[rows], outputs.astype(np.float64)
+        @np.errstate(all="ignore")  # divergence shows in the value itself
+        def total_loss(block: Block) -> float:
+            outputs, targets = self._outputs(w, block).astype(np.float64), _targets(block)
             if self.classes is None:
-                losses = np.square(outputs - targets).sum(axis=1) / 2
-            else:
-                margins = outputs - np.take_along_axis(outputs, targets.astype(np.intp), axis=1)
-                losses = special.logsumexp(margins, axis=1)
-            total += self._objective.weights[rows] @ losses
-        matrices = [W for W, _ in self._layers(w) if self.l2]
-        penalty = sum(np.einsum("ij,ij", W, W, dtype=np.float64) for W in matrices)
-        return float(total / self.n + self.l2 / 2 * penalty)
+                return block.total(np.square(outputs - targets)) / 2
+            outputs -= np.take_along_axis(outputs, targets.astype(np.intp), axis=1)
+            return block.total(special.logsumexp(outputs, axis=1, keepdims=True))
 
-    def _block(self, indices: Indices) -> tuple[Inputs, layers.Objective, Indices]:
-        """The rows that hold the components `indices`, and the indices that they have there."""
-        X = self._X
-        if sparse.issparse(X):
-            inputs = SparseInputs(*map(_frozen, (X.data, X.indices, X.indptr)))
-            return inputs, self._objective, indices
-        return DenseInputs(_frozen(X)), self._objective, indices
+        matrices = [W for W, _ in self._layers(w) if self.l2]
+        squares = sum(float(np.einsum("ij,ij", W, W, dtype=np.float64)) for W in matrices)
+        return self._blocks.reduce(total_loss) / self.n + self.l2 / 2 * squares
+
+    def _objective(self, indices: Indices) -> tuple[layers.Objective, Indices]:
+        """The engine's view of the components `indices`, and the indices that they have there."""
+        block, local = self._blocks.select(indices)
+        settings = _ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self.l2
+        return layers.Objective(block.rows, _targets(block), block.weights, *settings), local
 
     def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
-        inputs, objective, local = self._block(indices)
-        return batched.terms(inputs, objective, self.widths), local
+        objective, local = self._objective(indices)
+        return batched.terms(objective, self.widths, self.dtype), local
 
     def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
         # BLAS wins on a large batch, unless sparse rows leave most of the weights untouched.
-        if batch > _SMALL_BATCH and batch * self._touched > self.dim:
+        if batch > _SMALL_BATCH and batch * self._work > self.dim:
             super()._descend(w, indices, steps, batch)
         else:
-            inputs, objective, local = self._block(indices)
-            fused.descend(inputs, objective, self.widths, w, local, steps, batch)
+            objective, local = self._objective(indices)
+            fused.descend(objective, self.widths, w, local, steps, batch)
 
     def _identity(self) -> Iterable[object]:
-        inputs, objective, _ = self._block(np.arange(0))
-        return "MLP", self.widths, str(self.dtype), *objective, *inputs
+        settings = self.widths, self.activation, self.loss, self.l2, self.dtype.name
+        return *settings, *self._blocks.identity()
+
+
+def _targets(block: Block) -> Floats:
+    return block.y.reshape(len(block), -1)
 
 
 def _precision(dtype: DTypeLike) -> np.dtype[np.floating]:
@@ -223,28 +213,3 @@ def _precision(dtype: DTypeLike) -> np.dtype[np.floating]:
         if dtype in (known.name, known.type) or dtype is known:
             return known
     raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
-
-
-def _frozen(array: Array) -> Array:
-    """A read-only view, so that writable and read-only data share one compilation."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def _number_labels(y: Array, classes: ArrayLike | None) -> tuple[Array, Array]:
-    if y.ndim != 1 or (y != y).any():
-        raise ValueError("y must be one label for each row, with no NaN")
-    known = np.unique(y if classes is None else classes)
-    if len(known) < 2 or not np.isin(y, known).all():
-        raise ValueError(f"y must have labels from two classes or more; the classes are {known}")
-    return known, np.searchsorted(known, y)
-
-
-def _shares(weights: ArrayLike | None, n: int) -> Floats:
-    if weights is None:
-        return np.ones(n)
-    weights = _checks.vector("weights", weights, n)
-    if weights.min() < 0 or not weights.any():
-        raise ValueError("weights must be zero or more, and not all zero")
-    return weights / weights.mean()

@@ -19,13 +19,16 @@ for _name in "sgemm", "dgemm":
     binding.add_symbol(f"reshuffle_{_name}", _address)
 
 
-@instruction(lambda shape, a, b, keep, c: types.none)
+@instruction(
+    lambda shape, a, b, keep, c: types.none if a[0].dtype == b[0].dtype == c[0].dtype else None
+)
 def multiply(
     builder: Any, shape: Operand, a: Operand, b: Operand, keep: Operand, c: Operand
 ) -> None:
     """`C = A B + keep C`, where `shape` is (m, k, n) for an A of (m, k) and a B of (k, n).
 
     A matrix is `(array, start, row length)`, stored row by row. A and B add PLAIN or TRANSPOSED.
+    All three have one precision.
     """
 
     def reference(operand: Operand, kind: Any = types.int32) -> Any:

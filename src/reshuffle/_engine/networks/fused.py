@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.jit import helper, kernel
-from reshuffle._engine.networks.inputs import Inputs, scatter
 from reshuffle._engine.networks.layers import (
     RELU,
     Layer,
@@ -23,6 +22,7 @@ from reshuffle._engine.networks.layers import (
     lay_out,
     round_up,
 )
+from reshuffle._engine.rows import Rows, entry, fetch, length
 from reshuffle._engine.vectors import (
     BYTES,
     aligned_zeros,
@@ -52,7 +52,6 @@ class _Network(NamedTuple):
 
 
 def descend(
-    inputs: Inputs,
     objective: Objective,
     widths: Sequence[int],
     w: Floats,
@@ -69,7 +68,7 @@ def descend(
         padded[:] = public
         twins.append((public, padded))
         start += public.size
-    _run(inputs, objective, net, indices, steps)
+    _run(objective, net, indices, steps)
     for public, padded in twins:
         public[:] = padded
 
@@ -92,41 +91,48 @@ def _blank_network(widths: Sequence[int], dtype: np.dtype[Any], slots: int) -> _
 
 
 @kernel
-def _run(
-    inputs: Inputs, objective: Objective, net: _Network, indices: Indices, steps: Floats
-) -> None:
+def _run(objective: Objective, net: _Network, indices: Indices, steps: Floats) -> None:
     (batch, depth), units, errors = net.layers.shape, net.units, net.errors
+    rows, activation, last = objective.rows, objective.activation, indices.shape[1] - 1
     for epoch in range(len(indices)):
-        scale = 1.0
+        visit, scale = indices[epoch], 1.0
         for turn in range(steps.shape[1]):
-            size, step = min(batch, indices.shape[1] - turn * batch), steps[epoch, turn]
+            first, step = turn * batch, steps[epoch, turn]
+            size = min(batch, len(visit) - first)
             shrunk = scale * (1 - step * objective.l2 or 1e-20)  # as good as zero, and a divisor
-            # Every gradient is taken at the same weights, so only the last sample can move them
-            # on its way back. The others follow.
+            # All gradients of a batch are taken at the same weights, so only its last sample may
+            # move them on the way back. The others follow.
             for slot in range(size):
-                i, top = indices[epoch, turn * batch + slot], net.layers[slot, depth - 1]
-                net.counts[slot, 0] = scatter(inputs, i, units, net.live)
-                _predict(net, slot, objective.activation, scale)
-                compare(objective, i, 1 / size, units, errors, top.target, top.outputs)
+                at, top = first + slot, net.layers[slot, depth - 1]
+                fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)])
+                net.counts[slot, 0] = _read(rows, visit[at], net)
+                _predict(net, slot, activation, scale)
+                compare(objective, visit[at], 1 / size, units, errors, top.target, top.outputs)
+                move = step if slot == size - 1 else 0.0
                 for k in range(depth - 1, -1, -1):
                     layer = net.layers[slot, k]
-                    _backward(
-                        net, layer, net.counts[slot, k], step if slot == size - 1 else 0.0, shrunk
-                    )
+                    _backward(net, layer, net.counts[slot, k], move, shrunk)
                     if k > 0:
-                        chain(
-                            objective.activation, scale, units, errors, layer.source, layer.inputs
-                        )
+                        chain(activation, scale, units, errors, layer.source, layer.inputs)
             for slot in range(size - 1):
-                net.counts[slot, 0] = scatter(
-                    inputs, indices[epoch, turn * batch + slot], units, net.live
-                )
+                _read(rows, visit[first + slot], net)
                 for k in range(depth):  # upwards, as each layer overwrites the errors below it
                     _backward(net, net.layers[slot, k], net.counts[slot, k], step, shrunk)
             scale = shrunk
-            if scale != 1 and (turn == steps.shape[1] - 1 or not 1e-3 < abs(scale) < 1e3):
+            if scale != 1 and (first + size > last or not 1e-3 < abs(scale) < 1e3):
                 _rescale(net, scale)
                 scale = 1.0
+
+
+@helper
+def _read(rows: Rows, i: int, net: _Network) -> int:
+    """Put row `i` in the level of inputs; list those that are not zero, and count them."""
+    count = 0
+    for place in range(length(rows, i)):
+        column, x = entry(rows, i, place)
+        net.units[column], net.live[count] = x, column
+        count += x != 0
+    return count
 
 
 @helper

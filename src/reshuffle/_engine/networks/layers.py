@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from reshuffle._engine.jit import helper
+from reshuffle._engine.rows import Rows
 from reshuffle._engine.vectors import Vector, lanes, load, store, where
 from reshuffle._types import Array, Floats
 
@@ -47,13 +48,14 @@ def round_up(number: int, multiple: int) -> int:
 
 
 class Objective(NamedTuple):
-    """All that defines the components, but for the inputs and the widths."""
+    """Some rows of data, and all else that defines their components but the widths."""
 
+    rows: Rows
+    targets: Floats  # (rows, outputs), or (rows, 1) with the number of each class
+    weights: Floats  # empty if all are 1
     activation: int
     loss: int
     l2: float
-    targets: Floats  # (n, outputs), or (n, 1) holding the number of each class
-    weights: Floats  # of the rows, with a mean of 1
 
 
 @helper
@@ -106,7 +108,8 @@ def compare(
     objective: Objective, i: int, share: float, units: Floats, errors: Floats, at: int, length: int
 ) -> None:
     """Set the errors of row `i`'s outputs: `share` times the gradient of its weighted loss."""
-    share *= objective.weights[i]
+    if len(objective.weights):
+        share *= objective.weights[i]
     if objective.loss == SQUARED:
         for j in range(length):
             errors[at + j] = share * (units[at + j] - objective.targets[i, j])
