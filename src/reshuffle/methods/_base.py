@@ -157,6 +157,10 @@ class Method:
         """The point to report between epochs."""
         return run.w
 
+    def _place(self, problem: Problem, seed: int) -> Problem:
+        """The same problem, with its rows where this method works on them."""
+        return problem
+
     def _resume(self, run: Run) -> None:
         """Called in place of `start` when `run.state` comes from a run on other rows."""
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks
 from reshuffle._engine import loop
 from reshuffle._types import Floats, Indices
+from reshuffle.orders import Order
 
 
 class Problem(ABC):
@@ -111,6 +112,10 @@ class Problem(ABC):
         """
         terms, local = self._terms(indices)
         self._call(loop.advance, terms, loop.Descent(), w, np.empty_like(w), local, steps, batch)
+
+    def _arrange(self, order: Order) -> Order:
+        """The order in which the components are visited when `order` is asked for."""
+        return order
 
     def _mean_gradient(self, w: Floats, indices: Indices) -> Floats:
         out = np.empty_like(w)

@@ -1,6 +1,8 @@
 """Data as blocks of rows. Values, gradients, Hessians and gaps are all sums over blocks."""
 
+import math
 import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -14,6 +16,7 @@ from scipy import sparse
 from reshuffle._engine import products
 from reshuffle._engine.rows import Dense, Rows, Sparse
 from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.orders import Order
 from reshuffle.problems.inputs import frozen
 
 T = TypeVar("T")
@@ -188,6 +191,10 @@ class Blocks(ABC):
     dense: bool
     #: All rows as one block, if they are in memory. Only then may a method keep state for each row.
     whole: Block | None = None
+    #: The bytes that a fit may use.
+    memory: float = math.inf
+    #: The most rows to `select` at once.
+    window = sys.maxsize
 
     @abstractmethod
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
@@ -205,18 +212,57 @@ class Blocks(ABC):
     def identity(self) -> Iterable[object]:
         """What tells these data from any other."""
 
+    @abstractmethod
+    def split(self, count: int) -> list["Blocks"]:
+        """Shards of nearly equal size, each of which stands for all rows."""
+
+    def arrange(self, order: Order) -> Order:
+        """The order in which these rows are visited when `order` is asked for."""
+        return order
+
     def remember(self, compute: Callable[[Block], Array]) -> Callable[[Block], Array]:
-        """`compute`, with its results kept if there is room for a number for each row."""
-        if self.whole is None:
-            return compute
+        """`compute`, with its results kept: all if the rows are in memory, else the latest."""
         kept: dict[int, Array] = {}
+        everything = self.whole is not None
 
         def recall(block: Block) -> Array:
-            if block.start not in kept:
-                kept[block.start] = compute(block)
-            return kept[block.start]
+            if (found := kept.get(block.start)) is None:
+                if not everything:
+                    kept.clear()
+                found = kept[block.start] = compute(block)
+            return found
 
         return recall
+
+
+class Stored(Blocks):
+    """Rows that bring their own targets and weights, and so stand in place of `X, y`."""
+
+    #: The labels that the targets count from 0. Empty for regression.
+    classes: list[str]
+
+    @abstractmethod
+    def for_model(self, dim: int, width: int, signed: bool = False) -> Blocks:
+        """The rows for a model of `dim` numbers that computes `width` values for a row at once.
+
+        If `signed`, the two classes are -1 and +1.
+        """
+
+    def class_codes(self, classifies: bool, **arguments: object) -> Array | None:
+        """The classes of a problem on these rows, whose other `arguments` must be left out."""
+        if given := [name for name, value in arguments.items() if value is not None]:
+            raise ValueError(f"a store brings its own targets and weights: leave out {given[0]}")
+        if classifies and not self.classes:
+            raise ValueError(
+                "the store's target is a number: open it with task='classification', "
+                "or choose a loss for regression"
+            )
+        if not classifies and len(self.classes) > 2:
+            raise ValueError(
+                f"the store's target has {len(self.classes)} classes: use loss='multinomial', "
+                "or open it with task='regression'"
+            )
+        return np.arange(len(self.classes)) if classifies else None
 
 
 class InMemory(Blocks):
@@ -253,3 +299,8 @@ class InMemory(Blocks):
 
     def identity(self) -> Iterable[object]:
         return self.features, *self.whole.rows, self.whole.y, self.whole.weights
+
+    def split(self, count: int) -> list[Blocks]:
+        dealt = np.array_split(np.random.default_rng(0).permutation(self.n), count)
+        parts = (self.whole.take(np.sort(chosen)) for chosen in dealt)
+        return [InMemory(part.matrix(), part.y, part.weights, self._outputs) for part in parts]

@@ -110,6 +110,7 @@ def solve(
         tol = 0.0
     method = choose_method(method, problem, scheduled=schedule is not None)
     method.check(problem, order, batch_size)
+    problem, order = method._place(problem, seed), problem._arrange(order)
     if schedule is not None:
         schedule = schedules.resolve(schedule)
         schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)

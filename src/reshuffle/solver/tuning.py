@@ -39,7 +39,7 @@ class Tuned(Method):
         """Walk along a ladder of steps, to the one whose short trial ends lowest."""
         problem, batch = run.problem, run.batch_size
         samples = min(problem.n, max(_TRIAL_SAMPLES, _TRIAL_UPDATES * batch))
-        indices = orders.Reshuffle().indices(problem.n, 0, 0)[:samples]
+        indices = problem._arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
         guess, updates = _first_guess(run, indices), -(-samples // batch)
         repeats = min(-(-_TRIAL_UPDATES // updates), 5)
 

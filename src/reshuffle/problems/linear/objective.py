@@ -42,6 +42,8 @@ class Objective:
     l2: float
     l1: float
     intercept: bool
+    #: The most rows and columns that a dense square matrix may have.
+    largest_square: int
 
     @property
     def features(self) -> int:

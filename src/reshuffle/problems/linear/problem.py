@@ -10,14 +10,17 @@ from reshuffle import _checks, losses
 from reshuffle._engine import linear
 from reshuffle._engine.losses import Loss, Multinomial, Scalar, Squared
 from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.orders import Order
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import UNWEIGHTED, Block, InMemory
+from reshuffle.problems.blocks import UNWEIGHTED, Block, Blocks, InMemory, Stored
 from reshuffle.problems.linear import certificate, hessian
 from reshuffle.problems.linear.objective import EPSILON, Objective
 
 #: The most rows and columns that a dense square matrix may have.
 LARGEST_SQUARE = 3000
+#: Bytes for an entry of such a matrix, with all the copies that are alive at once.
+_SQUARE_BYTES = 80
 
 
 class Linear(Problem):
@@ -29,9 +32,10 @@ class Linear(Problem):
 
     Parameters
     ----------
-    X : array, data frame or sparse matrix of shape (n, d)
+    X : array, data frame or sparse matrix of shape (n, d), or a store
         A C-ordered array or a CSR matrix of float32 or float64 is used in place. Arithmetic is in
-        float64 either way, and a step on a sparse row costs O(non-zeros).
+        float64 either way, and a step on a sparse row costs O(non-zeros). A store from
+        `reshuffle.data.open` brings its own `y`, `weights` and `classes`.
     y : array of shape (n,)
         Targets, or labels of any kind. Of two labels, the greater is +1.
     loss : str or Loss
@@ -70,7 +74,7 @@ class Linear(Problem):
     def __init__(
         self,
         X: MatrixLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         loss: str | Loss = "squared",
         l2: float = 0.0,
         l1: float = 0.0,
@@ -84,12 +88,16 @@ class Linear(Problem):
         self.l2, self.l1 = _checks.non_negative("l2", l2), _checks.non_negative("l1", l1)
         self.intercept = bool(intercept)
         part = _loss_part(loss, epsilon)
-        X = inputs.matrix(X)
-        self.n, self.features = X.shape
-        y = inputs.one_per_row(y, self.n)
-        self.classes: Array | None = None
-        if part.binary or isinstance(part, Multinomial):
-            self.classes = inputs.find_classes(y, classes)
+        classifies = part.binary or isinstance(part, Multinomial)
+        if isinstance(X, Stored):
+            self.n, self.features = X.n, X.features
+            self.classes = X.class_codes(classifies, y=y, weights=weights, classes=classes)
+        else:
+            X = inputs.matrix(X)
+            self.n, self.features = X.shape
+            y = inputs.one_per_row(y, self.n)
+            self.classes = inputs.find_classes(y, classes) if classifies else None
+        if self.classes is not None:
             if not part.binary:
                 part = Multinomial(len(self.classes))
             elif len(self.classes) > 2:
@@ -98,13 +106,19 @@ class Linear(Problem):
                     "use loss='multinomial'"
                 )
         outputs = part.classes if isinstance(part, Multinomial) else 1
-        shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
-        blocks = InMemory(X, self._encode(y, part), shares, outputs)
-        self._objective = Objective(blocks, part, self.l2, self.l1, self.intercept)
         self.dim = (self.features + self.intercept) * outputs
+        blocks: Blocks
+        if isinstance(X, Stored):
+            blocks = X.for_model(self.dim, outputs, part.binary)
+        else:
+            shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
+            blocks = InMemory(X, self._encode(np.asarray(y), part), shares, outputs)
+        square = int(min(LARGEST_SQUARE, (blocks.memory / _SQUARE_BYTES) ** 0.5))
+        self._objective = Objective(blocks, part, self.l2, self.l1, self.intercept, square)
         self._work = (blocks.entries // self.n + 4) * outputs
         # Some tens of milliseconds of steps, and enough to outweigh the O(dim) end of a chunk.
-        self._chunk = max(min(2**23 // self._work, 2**17), min(self.dim, 2**25) // self._work, 1)
+        chunk = max(min(2**23 // self._work, 2**17), min(self.dim, 2**25) // self._work, 1)
+        self._chunk = min(chunk, blocks.window)
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
         """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
@@ -155,7 +169,7 @@ class Linear(Problem):
             mean = blocks.reduce(lambda block: block.gather(_ones(block)))[:-1] / self.n
             trace = float(np.sum(mean**2)) + l2 + 1
             least = 2 * l2 / (trace + max(trace**2 - 4 * l2, 0.0) ** 0.5)
-        if self.dim <= LARGEST_SQUARE:
+        if self.dim <= objective.largest_square:
             gram = blocks.reduce(lambda block: block.gram(_ones(block))) / self.n
             gram[np.diag_indices(self.features)] += l2
             eigenvalues = np.linalg.eigvalsh(gram[: self.dim, : self.dim])
@@ -200,7 +214,7 @@ class Linear(Problem):
     def _least_squares_root(self) -> Floats | None:
         """For plain least squares, the root that makes F - F* half of `|root' gradient|^2`."""
         plain = isinstance(self._objective.loss, Squared) and self.l2 == self.l1 == 0
-        if not plain or min(self.n, self.dim) * self.dim > LARGEST_SQUARE**2:
+        if not plain or min(self.n, self.dim) * self.dim > self._objective.largest_square**2:
             return None
         cutoff = EPSILON * (8 + max(self.n, self.dim) ** 0.5 * 8)
         return hessian.orthogonal_root(self._objective, _ones, cutoff)
@@ -233,6 +247,9 @@ class Linear(Problem):
         slopes = np.empty((min(batch, indices.shape[1]), self._objective.outputs))
         terms, local = self._terms(indices)
         linear.descend(terms, w, local, steps, slopes, backlog, anchor, table)
+
+    def _arrange(self, order: Order) -> Order:
+        return self._objective.blocks.arrange(order)
 
     def _identity(self) -> Iterable[object]:
         objective = self._objective

@@ -11,7 +11,6 @@ from reshuffle.methods._sdca import SDCA, has_ascent, objective_of
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.linear.certificate import has_dual
-from reshuffle.problems.linear.problem import LARGEST_SQUARE
 from reshuffle.solver.linear import preconditioner
 from reshuffle.solver.linear.newton import Newton
 from reshuffle.solver.linear.smoothing import is_kinked
@@ -65,7 +64,9 @@ class Auto(Method):
     def _can_precondition(self, run: Run) -> bool:
         objective, problem = objective_of(run), run.problem
         smooth = not objective.l1 and not is_kinked(objective.loss, run.state["start_value"])
-        narrow = problem.dim <= LARGEST_SQUARE and preconditioner.hessian_cost(objective) < 30
+        narrow = (
+            problem.dim <= objective.largest_square and preconditioner.hessian_cost(objective) < 30
+        )
         return smooth and narrow and problem.n >= 20 * problem.dim
 
     def begin_epoch(self, run: Run) -> None:
@@ -102,7 +103,7 @@ class Auto(Method):
         """Whether the dual's gain shrinks too slowly, given what the next stage would cost."""
         objective, gains = objective_of(run), run.state["gains"]
         gains.append(run.state["gain"])
-        fits = run.problem.dim <= LARGEST_SQUARE
+        fits = run.problem.dim <= objective.largest_square
         cost = preconditioner.hessian_cost(objective) if fits else np.inf
         if is_kinked(objective.loss, run.state["start_value"]):
             window = int(min(2 + cost, 200))
