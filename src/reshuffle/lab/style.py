@@ -57,7 +57,7 @@ def curve(axes: Axes, x: ArrayLike, runs: ArrayLike, label: str, series: int = 0
 
 def bound(axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0) -> None:
     """A proven bound: dotted, with the hollow marker of the series that it bounds."""
-    style = look(series) | {"linestyle": ":", "markerfacecolor": "white"}
+    style: dict[str, Any] = look(series) | {"linestyle": ":", "markerfacecolor": "white"}
     axes.plot(x, values, label=label, linewidth=1.2, markersize=4, markevery=0.3, **style)
 
 
@@ -67,6 +67,7 @@ def finish(axes: Axes, x: str, y: str, title: str = "", log_x: bool = True) -> N
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.set_title(title, fontsize="medium", parse_math=False)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)  # such labels collide
     axes.grid(color="0.9", linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
     if axes.get_legend_handles_labels()[0]:

@@ -71,8 +71,8 @@ def chung_variant(
     0.0386461
     """
     S, alpha = positive("k0", k0) + whole("n", n) * whole("K", K), positive("alpha", alpha)
-    start = ((k0 + 1) / S) ** alpha * non_negative("xi0", xi0)
-    first = ((k0 + n + 1) / S) ** alpha * non_negative("A1", A1)
+    start = math.pow((k0 + 1) / S, alpha) * non_negative("xi0", xi0)
+    first = math.pow((k0 + n + 1) / S, alpha) * non_negative("A1", A1)
     rest = sum(_noise(non_negative("B", B), alpha, beta, S, n) for B, beta in noise)
     slack = math.exp(non_negative("epsilon", epsilon) * math.pi**2 / 6)
     return slack * (start + first + math.exp(alpha / (k0 + n + 1)) * rest)

@@ -222,8 +222,8 @@ class NguyenTranBounds:
             )
         check_cap("eta", eta.max(), "min(n / 2M, 1 / 2L)", self.cap)
         *_, C1, _, C3 = self.coefficients
-        weights = eta * np.exp(-np.cumsum(np.log1p(C1 * eta**3)))
-        return non_negative("r0", r0) ** 2 / (C3 * np.cumsum(weights)) + self.floor
+        weights: Floats = np.cumsum(eta * np.exp(-np.cumsum(np.log1p(C1 * eta**3))))
+        return non_negative("r0", r0) ** 2 / (C3 * weights) + self.floor
 
     def _epoch(self, eta: float, r: float, growth: float, noise: float, progress: float) -> float:
         check_cap("eta", positive("eta", eta), "min(n / 2M, 1 / 2L)", self.cap)

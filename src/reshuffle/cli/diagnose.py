@@ -1,0 +1,38 @@
+"""`reshuffle diagnose`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from reshuffle.cli import options, output, study
+
+
+def diagnose(
+    data: options.Data,
+    target: options.Target = None,
+    model: study.Model = "linear",
+    loss: options.Loss = None,
+    alpha: study.Alpha = None,
+    order: Annotated[str, Option(metavar="NAME", help="The order of the rows.")] = "reshuffle",
+    schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
+    epochs: Annotated[int | None, Option(min=1, help="The run's length.  [default: 100]")] = None,
+    seed: options.Seed = 0,
+    encoding: options.Encoding = None,
+    json: options.Json = False,
+) -> None:
+    """Train, and say which of Nguyen and Tran's assumptions the run refutes."""
+    from reshuffle import theory
+
+    order = options.order(order)
+    steps = None if schedule is None else options.schedule(schedule, epochs or 100)
+    problem = study.problem(data, target, encoding, model, loss, alpha)
+    seen = theory.diagnose(problem, order=order, schedule=steps, epochs=epochs, seed=seed)
+    if json:
+        output.as_json(vars(seen) | {"findings": [finding._asdict() for finding in seen.findings]})
+        return
+    rows = list(zip(*(column.tolist() for column in seen.history.values()), strict=True))
+    output.table([list(seen.history), *rows[: -1 : max(1, len(rows) // 8)], rows[-1]])
+    for assumption, verdict, detail in seen.findings:
+        output.line()
+        output.line(f"{assumption}: {verdict}")
+        output.line(f"  {detail}")

@@ -1,0 +1,1 @@
+"""The results of both papers, from real runs. Each module's `reproduce` fills a folder."""

@@ -1,0 +1,44 @@
+"""The folder of a reproduction, and the numbers in it."""
+
+import csv
+import io
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reshuffle import __version__, _files
+
+FORMAT = 1
+
+
+def prepare(folder: Path) -> None:
+    """Make the folder, and find out now if it cannot be written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _files.check_writable(folder / "summary.json")
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    stamped = {"format": FORMAT, "reshuffle": __version__, **record}
+    with _files.atomic(path) as file:
+        file.write(json.dumps(stamped, indent=1, allow_nan=False).encode())
+
+
+def read_json(path: Path, keys: Sequence[str]) -> dict[str, Any]:
+    """A record that `write_json` made, which must have these keys."""
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format"] != FORMAT:
+            raise ValueError(f"its format is {record['format']!r}, not {FORMAT}")
+        return {key: record[key] for key in keys}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"cannot use {path} ({error}): delete it to run again") from None
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    with _files.atomic(path) as file:
+        file.write(text.getvalue().encode())

@@ -1,0 +1,154 @@
+"""The rates of Ahn and Sra's Table 1, measured on instances where they are tight."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reshuffle import theory
+from reshuffle._types import Floats
+from reshuffle.lab import style
+from reshuffle.lab.reproduce import _output
+from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, Instance
+from reshuffle.schedules import Schedule
+from reshuffle.solver import solve
+
+Record = dict[str, Any]
+
+INSTANCES = (KINK, EQUAL, UNEQUAL)
+ORDERS = ("reshuffle", "replacement")
+COPIES = 32
+#: The (n, epochs) of each point.
+SWEEPS = {
+    "epochs": [(64, 2**power) for power in range(6, 11)],
+    "n": [(2**power, 256) for power in range(4, 9)],
+}
+#: The exponents of 1 / (n K^2) and 1 / (n K^3). The third instance lies between two regimes.
+_RATES = {"kink": {"epochs": -2.0, "n": -1.0}, "equal": {"epochs": -3.0, "n": -1.0}}
+
+
+class _Series(NamedTuple):
+    """Squared distances, a seed to a row and a point to a column."""
+
+    x: list[int]
+    errors: Floats
+
+    @property
+    def slope(self) -> float:
+        return _slope(self.x, self.errors.mean(axis=0))
+
+
+def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
+    """Write `rates.png`, `first-epoch.png`, their numbers in `errors.csv`, and `summary.json`."""
+    _output.prepare(folder)
+    slopes: list[Record] = []
+    rows: list[Record] = []
+    canvas, panels = style.figure(len(INSTANCES), len(SWEEPS))
+    grid = [(against, instance) for against in SWEEPS for instance in INSTANCES]
+    for axes, (against, instance) in zip(panels, grid, strict=True):
+        note(f"{instance.name}, against {against}")
+        points = SWEEPS[against]
+        x = [n if against == "n" else epochs for n, epochs in points]
+        bounds = [_bound(instance, *point) for point in points]
+        for number, order in enumerate(ORDERS):
+            series = _Series(x, _errors(instance, instance.schedule, order, points, seeds))
+            predicted = _predicted(instance, order, against, x)
+            names = {"instance": instance.name, "order": order, "against": against}
+            slopes.append({**names, "slope": series.slope, "predicted": predicted})
+            rows += _rows(names, "two-phase", points, series, bounds if not number else None)
+            label = f"{order}: slope {series.slope:.2f}, predicted {predicted:.2f}"
+            style.curve(axes, x, series.errors, label, number)
+        style.bound(axes, x, bounds, "unrolled bound for reshuffle")
+        fixed = f"{points[0][1]} epochs" if against == "n" else f"n = {points[0][0]}"
+        style.finish(axes, against, "mean squared distance", f"{instance.name}, {fixed}")
+        axes.set_xticks(x, map(str, x))
+        axes.set_ylim(bottom=axes.get_ylim()[0] / 100)  # room for the legend
+    style.save(canvas, folder / "rates.png")
+    note("per-epoch against two-phase")
+    summary = {"slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
+    _output.write_csv(folder / "errors.csv", rows)
+    _output.write_json(folder / "summary.json", summary)
+    return summary
+
+
+def _first_epoch(folder: Path, seeds: int, rows: list[Record]) -> list[Record]:
+    """Section 5's obstacle: with equal steps in the first epoch, no n makes up for a far start."""
+    instance, start, x = EQUAL._replace(alpha=3), 1000.0, [4**power for power in range(2, 8)]
+    points, slopes = [(n, 2) for n in x], []
+    canvas, (axes,) = style.figure()
+    for number, variant in enumerate(("two-phase", "per-epoch")):
+        schedule = replace(instance.schedule, variant=variant)
+        series = _Series(x, _errors(instance, schedule, "reshuffle", points, seeds, start))
+        names = {"instance": instance.name, "order": "reshuffle", "against": "n, from x = 1000"}
+        rows += _rows(names, variant, points, series, None)
+        means = series.errors.mean(axis=0)
+        slopes.append({"variant": variant, "n": x, "errors": means.tolist()})
+        style.curve(axes, x, series.errors, variant, number)
+    style.finish(axes, "n", "mean squared distance", "equal, alpha = 3, 2 epochs from x = 1000")
+    style.save(canvas, folder / "first-epoch.png")
+    return slopes
+
+
+def _errors(
+    instance: Instance,
+    schedule: Schedule,
+    order: str,
+    points: Sequence[tuple[int, int]],
+    seeds: int,
+    start: float = 1.0,
+) -> Floats:
+    """The mean of x^2 over the copies. Points with the same n share a run."""
+    errors = np.empty((seeds, len(points)))
+    for n in dict.fromkeys(size for size, _ in points):
+        columns = [place for place, point in enumerate(points) if point[0] == n]
+        ends = [points[place][1] for place in columns]
+        problem = Copies(instance, n, COPIES)
+        for seed in range(seeds):
+            history = solve(
+                problem,
+                order=order,
+                schedule=schedule,
+                epochs=ends[-1],
+                w0=np.full(COPIES, start),
+                seed=seed,
+                record=ends[0],
+                metrics={"error": lambda x: x @ x / COPIES},
+            ).history
+            errors[seed, columns] = history["error"][np.isin(history["epoch"], ends)]
+    return errors
+
+
+def _bound(instance: Instance, n: int, epochs: int) -> float:
+    run: Record = {"n": n, "epochs": epochs, "L": instance.L, "r0": 1.0}
+    G = 1 + instance.L * theory.radius(instance.schedule, lo=instance.lo, G_star=1.0, **run)
+    bounds = theory.ahn_sra_bound(instance.schedule, mu=1, G=G, quadratic=instance.quadratic, **run)
+    return float(bounds[-1])
+
+
+def _predicted(instance: Instance, order: str, against: str, x: list[int]) -> float:
+    if order == "replacement":
+        return -1.0
+    if instance.name in _RATES:
+        return _RATES[instance.name][against]
+    return _slope(x, np.array([instance.exact_errors(*point)[-1] for point in SWEEPS[against]]))
+
+
+def _slope(x: list[int], errors: Floats) -> float:
+    return float(np.polyfit(np.log(x), np.log(errors), 1)[0])
+
+
+def _rows(
+    names: Record,
+    variant: str,
+    points: Sequence[tuple[int, int]],
+    series: _Series,
+    bounds: Sequence[float | None] | None,
+) -> list[Record]:
+    columns = "n", "epochs", "error", "low", "high", "bound"
+    table = zip(points, *style.interval(series.errors), bounds or [None] * len(points), strict=True)
+    return [
+        {**names, "variant": variant, **dict(zip(columns, (*point, *numbers), strict=True))}
+        for point, *numbers in table
+    ]

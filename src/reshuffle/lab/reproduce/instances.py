@@ -1,0 +1,104 @@
+"""One-dimensional sums on which the rates of random reshuffling are tight."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle._engine.kinks import KinkedTerms
+from reshuffle._types import Floats, Indices
+from reshuffle.problems import Problem
+from reshuffle.schedules import AhnSra
+
+
+class Instance(NamedTuple):
+    """`f_i = a x^2 / 2 + s_i x`, with `s_i = 1` for half the components and -1 for the rest.
+
+    `plus` and `minus` give the curvature `a` of each half, left and right of zero. Always
+    `x* = 0` and `mu = 1`.
+    """
+
+    name: str
+    plus: tuple[float, float]
+    minus: tuple[float, float]
+    alpha: float
+
+    @property
+    def L(self) -> float:
+        return max(self.plus + self.minus)
+
+    @property
+    def lo(self) -> float:
+        return min(self.plus + self.minus)
+
+    @property
+    def quadratic(self) -> bool:
+        return self.plus[0] == self.plus[1] and self.minus[0] == self.minus[1]
+
+    @property
+    def schedule(self) -> AhnSra:
+        return AhnSra(self.alpha, mu=1, L=self.L)
+
+    def exact_errors(self, n: int, epochs: int) -> Floats:
+        """`E x^2` after each epoch of reshuffling from 1, with no sampling. For quadratic F only.
+
+        An update maps the moments `(1, x, x^2)` linearly. `maps[k, :, c]` sums the composed maps of
+        epoch k so far, times their probability, over the histories that used c plus signs.
+        """
+        steps, half = self.schedule.grid(range(epochs), range(n), n), n // 2
+        maps = np.zeros((epochs, 3, half + 1, 3))
+        maps[:, :, 0] = np.eye(3)
+        for i, h in enumerate(steps.T):
+            chance = ((half - np.arange(half + 1)) / (n - i))[:, None]
+            up, down = (
+                (_moments(1 - h * a, -h * sign) @ maps.reshape(epochs, 3, -1)).reshape(maps.shape)
+                for a, sign in ((self.plus[0], 1), (self.minus[0], -1))
+            )
+            maps = down * (1 - chance) + np.roll(up * chance, 1, axis=2)
+        moments, errors = np.ones(3), []
+        for epoch in maps[:, :, half]:
+            moments = epoch @ moments
+            errors.append(moments[2])
+        return np.array(errors)
+
+
+def _moments(a: Floats, b: Floats) -> Floats:
+    """What `x -> a x + b` does to `(1, x, x^2)`."""
+    zero = np.zeros_like(a)
+    return np.array([[zero + 1, zero, zero], [b, a, zero], [b * b, 2 * a * b, a * a]]).transpose(
+        2, 0, 1
+    )
+
+
+#: After Rajput, Gupta and Papailiopoulos; the other two after Safran and Shamir.
+KINK = Instance("kink", plus=(1, 4), minus=(1, 4), alpha=3)
+EQUAL = Instance("equal", plus=(1, 1), minus=(1, 1), alpha=5)
+UNEQUAL = Instance("unequal", plus=(2, 2), minus=(0, 0), alpha=5)
+
+
+class Copies(Problem):
+    """Copies of an instance, one to a coordinate, each with its components in another order.
+
+    Every coordinate is an exact run of the instance, and one vector step serves them all.
+    """
+
+    convex = True
+
+    def __init__(self, instance: Instance, n: int, copies: int) -> None:
+        self.n, self.dim = n, copies
+        halves = np.tile(np.arange(n)[:, None] < n // 2, copies)
+        plus = np.random.default_rng(0).permuted(halves, axis=0)
+        left, right = (
+            np.where(plus, float(a), b) for a, b in zip(instance.plus, instance.minus, strict=True)
+        )
+        self._part = KinkedTerms(left, right, np.where(plus, 1.0, -1.0))
+        self._left, self._right = left[:, 0].mean(), right[:, 0].mean()
+
+    def _value(self, w: Floats) -> float:
+        return float(np.where(w < 0, self._left, self._right) @ w**2 / 2)
+
+    def _terms(self, indices: Indices) -> tuple[KinkedTerms, Indices]:
+        return self._part, indices
+
+    def _identity(self) -> Iterable[object]:
+        return self._part

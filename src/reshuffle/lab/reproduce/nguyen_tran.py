@@ -1,0 +1,216 @@
+"""Nguyen and Tran's section 4: networks that can interpolate, trained by random reshuffling."""
+
+import shutil
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from hashlib import sha256
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from reshuffle import _checks
+from reshuffle.data.regressions import Regression
+from reshuffle.errors import DivergenceWarning
+from reshuffle.lab import style
+from reshuffle.lab.reproduce import _output
+from reshuffle.problems import MLP
+from reshuffle.solver import Result, solve
+
+SEEDS = (1, 2, 3, 4, 5)
+COARSE_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+FINE_FACTORS = (0.2, 0.5, 1, 2, 5)
+_PRETRAINING_STEP = 0.005
+_ROUND = 50
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """The epochs of pre-training (at most), of each run in the two grids, and of each seed."""
+
+    pretraining: int = 5000
+    coarse: int = 100
+    fine: int = 5000
+    training: int = 10**6
+
+    def __post_init__(self) -> None:
+        _checks.fields(self, **dict.fromkeys(vars(self), _checks.whole))
+
+
+class Setting(NamedTuple):
+    title: str
+    hidden: tuple[int, ...]
+    pretrained_loss: float
+    quick: Lengths
+
+
+SETTINGS = {
+    "diabetes": Setting("Diabetes", (300, 100), 1e-8, Lengths(2000, 100, 300, 2500)),
+    "life-expectancy": Setting("Life expectancy", (900, 300, 100), 1e-2, Lengths(100, 5, 20, 100)),
+    "california": Setting("California housing", (900, 300, 100), 1e-2, Lengths(10, 1, 2, 12)),
+}
+
+
+def reproduce(
+    sets: Sequence[Regression],
+    folder: Path,
+    full: bool,
+    note: Callable[[str], None],
+    **lengths: int,
+) -> Record:
+    """Run the protocol on each set; write Figure 1, Table 2, the numbers and `summary.json`.
+
+    `lengths` override fields of `Lengths`. The same call resumes after an interruption, and after
+    the end it only redraws.
+    """
+    _output.prepare(folder)
+    records = []
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DivergenceWarning)  # the grids are meant to reach too far
+        for data in sets:
+            chosen = replace(Lengths() if full else SETTINGS[data.name].quick, **lengths)
+            records.append(_Experiment(data, chosen, folder, note).record())
+    runs = [record["run"] for record in records]
+    _output.write_csv(folder / "table2.csv", runs)
+    _draw(records, folder / "figure1.png")
+    _output.write_json(folder / "summary.json", {"runs": runs})
+    return {"runs": runs}
+
+
+class _Experiment:
+    def __init__(
+        self, data: Regression, lengths: Lengths, folder: Path, note: Callable[[str], None]
+    ) -> None:
+        self.data, self.lengths, self.setting = data, lengths, SETTINGS[data.name]
+        self.note: Callable[[str], None] = lambda text: note(f"{data.name}: {text}")
+        self.key = sha256(data.X.tobytes() + data.y.tobytes() + repr(lengths).encode()).hexdigest()
+        self.numbers = folder / f"{data.name}-{self.key[:8]}.json"
+        self.checkpoints = self.numbers.with_suffix(".checkpoints")
+
+    def record(self) -> Record:
+        if self.numbers.exists():
+            self.note(f"redrawing from {self.numbers}; delete it to run again")
+        else:
+            self.checkpoints.mkdir(exist_ok=True)
+            _output.write_json(self.numbers, self._run())
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        return _output.read_json(self.numbers, ["run", "epochs", "losses"])
+
+    def _run(self) -> Record:
+        (X, y), lengths = self.data[1:], self.lengths
+        original = MLP(X, y, hidden=self.setting.hidden)
+        self.note(
+            f"about {_duration(self._estimate(original))} of processor time, on up to 5 cores"
+        )
+        teacher, spent = self._pretrain(original)
+        self.note(f"pre-trained to a loss of {teacher.value:.3g} in {spent} epochs")
+        network = MLP(X, original.predict(teacher.w, X), hidden=self.setting.hidden)
+        best, coarse = self._search(network, "coarse", COARSE_GRID, lengths.coarse)
+        around = [float(f"{best * factor:g}") for factor in FINE_FACTORS]
+        step, fine = self._search(network, "fine", around, lengths.fine)
+        self.note(f"training {len(SEEDS)} seeds for {lengths.training:,} epochs")
+        runs = self._train(network, "seed", [(step, seed) for seed in SEEDS], lengths.training)
+        whole = [run for run in runs if run.status != "diverged"]
+        if not whole:
+            raise ValueError(f"every seed diverged at the step {step:g}: lengthen the grids")
+        final = [_loss(run) for run in runs]
+        run = {
+            "data": self.data.name,
+            "n": network.n,
+            "features": X.shape[1],
+            "layers": "-".join(map(str, network.hidden)),
+            "step": step,
+            "epochs": lengths.training,
+            "seeds": len(whole),
+            "diverged": len(runs) - len(whole),
+            "final_loss": float(np.mean([loss for loss in final if loss is not None])),
+        }
+        return {
+            "run": run,
+            "lengths": asdict(lengths),
+            "pretraining": {"epochs": spent, "loss": teacher.value},
+            "coarse": coarse,
+            "fine": fine,
+            "final_losses": final,
+            "epochs": whole[0].history["epoch"].tolist(),
+            "losses": [run.history["value"].tolist() for run in whole],
+        }
+
+    def _estimate(self, network: MLP) -> float:
+        """Seconds for the whole protocol, from a thousand steps or so."""
+        sample = MLP(self.data.X[:500], self.data.y[:500], hidden=network.hidden)
+        w = solve(sample, schedule=_PRETRAINING_STEP, epochs=2).w
+        start = time.thread_time()
+        solve(sample, schedule=_PRETRAINING_STEP, epochs=8, w0=w, record=8)
+        epoch = (time.thread_time() - start) / 8 * network.n / sample.n
+        lengths = self.lengths
+        return epoch * (
+            lengths.pretraining + 5 * (lengths.coarse + lengths.fine + lengths.training)
+        )
+
+    def _pretrain(self, network: MLP) -> tuple[Result, int]:
+        """Rounds of training, until the loss is small enough. Each round can be resumed."""
+        w, limit = network.initial(0), self.lengths.pretraining
+        for start in range(0, limit, _ROUND):
+            epochs = min(_ROUND, limit - start)
+            path = self.checkpoints / f"pretraining-{start}"
+            options: Record = {"epochs": epochs, "record": epochs, "checkpoint": path}
+            run = solve(network, schedule=_PRETRAINING_STEP, w0=w, seed=start, **options)
+            w, loss = run.w, _loss(run)
+            if loss is None:
+                raise ValueError(f"pre-training on {self.data.name} diverged")
+            if loss <= self.setting.pretrained_loss:
+                break
+        return run, start + epochs
+
+    def _search(
+        self, network: MLP, name: str, steps: Sequence[float], epochs: int
+    ) -> tuple[float, list[Record]]:
+        """The step with the least final loss, and the loss of each."""
+        # Not seed 0, whose start would retrace the pre-training that made the labels.
+        runs = self._train(network, name, [(step, len(SEEDS) + 1) for step in steps], epochs)
+        losses = dict(zip(steps, map(_loss, runs), strict=True))
+        stable = {step: loss for step, loss in losses.items() if loss is not None}
+        if not stable:
+            raise ValueError(f"every step of the {name} grid diverged")
+        best = min(stable, key=stable.__getitem__)
+        self.note(f"the {name} grid chose {best:g}, with a loss of {stable[best]:.3g}")
+        return best, [{"step": step, "loss": loss} for step, loss in losses.items()]
+
+    def _train(
+        self, network: MLP, name: str, jobs: list[tuple[float, int]], epochs: int
+    ) -> list[Result]:
+        def run(step: float, seed: int) -> Result:
+            path = self.checkpoints / f"{name}-{step:g}-{seed}"
+            return solve(network, schedule=step, epochs=epochs, seed=seed, checkpoint=path)
+
+        # Unlike an executor's, these threads do not hold up Ctrl-C.
+        with ThreadPool(len(jobs)) as pool:
+            return pool.starmap(run, jobs, chunksize=1)
+
+
+def _loss(run: Result) -> float | None:
+    return None if run.status == "diverged" else run.value
+
+
+def _duration(seconds: float) -> str:
+    units = [("days", 86400), ("hours", 3600), ("minutes", 60)]
+    unit, size = next(((u, s) for u, s in units if seconds >= 2 * s), ("seconds", 1))
+    return f"{seconds / size:.0f} {unit}"
+
+
+def _draw(records: list[Record], path: Path) -> None:
+    canvas, panels = style.figure(len(records))
+    for axes, record in zip(panels, records, strict=True):
+        run, losses = record["run"], np.array(record["losses"])
+        label = f"step {run['step']:g}: mean of {run['seeds']} seeds, 95% interval"
+        style.curve(axes, record["epochs"][1:], losses[:, 1:], label)
+        title = f"{SETTINGS[run['data']].title}: {run['n']} x {run['features']}, {run['layers']}"
+        style.finish(axes, "epoch", "train loss", title)
+    style.save(canvas, path)
