@@ -136,5 +136,6 @@ class Cosine(Schedule):
         _checks.fields(self, step=positive, epochs=whole, final=non_negative)
 
     def size(self, epoch: Floats, update: Floats, n: int) -> Floats:
-        share: Floats = (1 + np.cos(np.pi * np.minimum(epoch / self.epochs, 1))) / 2
-        return share * self.step + (1 - share) * self.final
+        share = (1 + np.cos(np.pi * np.minimum(epoch / self.epochs, 1))) / 2
+        steps: Floats = share * self.step + (1 - share) * self.final
+        return steps
