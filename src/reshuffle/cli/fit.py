@@ -70,6 +70,9 @@ def fit(
     for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
         output.note(text)
 
+    if (chosen := training.with_epochs(rows, recipe)) != recipe:
+        output.note(f"training for {chosen.epochs} epochs: the best length in pilot runs")
+        recipe = chosen
     trained, result = training.train(rows, recipe, checkpoint=checkpoint, progress=True)
     if out:
         trained.save(out)
@@ -107,7 +110,7 @@ def _show(report: dict[str, Any]) -> None:
         "objective {objective:.6g}, ".format(**report)
         + gap
     )
-    if report["status"] != "converged":
+    if report["status"] != "converged" and report["model"] == "linear":
         output.line(report["message"])
     output.line()
     if scores := report["held_out"]:

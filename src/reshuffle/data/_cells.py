@@ -198,7 +198,8 @@ def _date_sql(first: str) -> str:
             regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-') as timestamp)
         when regexp_matches(cell, '^\w+[-/., ]+\w+[-/., ]+\d\d(\d\d)?\b')
             then try_strptime({spaced}, {formats}) end"""
-    zoned = r"case when regexp_matches(cell, '^\d{4}-.*:.*[-+]\d') then try_cast(cell as timestamptz) end"
+    zoned = r"""case when regexp_matches(cell, '^\d{4}-.*:.*[-+]\d')
+        then try_cast(cell as timestamptz) end"""
     return f"coalesce(epoch({zoned}), epoch({moment})) / 86400 + 25569"
 
 

@@ -91,7 +91,7 @@ def _loose(text: str) -> str:
     """What is left of a level after a spreadsheet or pandas: 07 is 7, TRUE is true, None a gap."""
     with suppress(ValueError):
         return as_text(float(text))
-    return MISSING_LEVEL if text == "None" else text.casefold()
+    return MISSING_LEVEL if text == "none" else text.casefold()
 
 
 @dataclass(frozen=True)

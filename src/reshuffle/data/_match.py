@@ -59,8 +59,8 @@ def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
         spares = {trained - width for width in range(source.filled, len(source.names) + 1)} & {0, 1}
         if not spares or (len(spares) > 1 and target < trained - 1):
             raise ValueError(
-                f"{source.name} has {len(source.names)} columns and the model's data had {trained}, "
-                "with the target; without headers on both, columns must match by position"
+                f"{source.name} has {len(source.names)} columns and the model's data had "
+                f"{trained} with the target; without headers on both, they must match by position"
             )
         spare = max(spares)
         if encoder.named or source.named:

@@ -33,9 +33,10 @@ class Model:
 
     Examples
     --------
-    >>> model = reshuffle.load("prices.model")  # doctest: +SKIP
-    >>> model.predict({"area": [80.0], "town": ["Ely"]})  # doctest: +SKIP
-    array([231400.])
+    >>> import numpy as np, reshuffle as rs
+    >>> data = rs.data.read({"area": [50, 100], "price": [1.5, 2.5]})
+    >>> Model(data.encoder, [(np.ones((1, 1)), np.zeros(1))]).predict({"Area": [200, 75]})
+    array([4.5, 2. ])
     """
 
     encoder: Encoder
@@ -137,9 +138,13 @@ def load(path: str | os.PathLike[str]) -> Model:
 
     Examples
     --------
-    >>> import pandas as pd, reshuffle as rs
-    >>> rs.load("prices.model").predict(pd.read_csv("new.csv"))  # doctest: +SKIP
-    array([231400., 187250.])
+    >>> import subprocess, sys, tempfile, reshuffle as rs
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     command = ["-m", "reshuffle", "fit", "diabetes", "--out", f"{folder}/model"]
+    ...     _ = subprocess.run([sys.executable, *command], capture_output=True, check=True)
+    ...     model = rs.load(f"{folder}/model")
+    >>> model.task, model.predict("diabetes").shape
+    ('regression', (442,))
     """
     header, arrays = _files.read_archive(path, "model", VERSION)
     try:

@@ -1,5 +1,6 @@
 """From encoded rows to a model, and to an honest score for it."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from reshuffle import _checks, losses
 from reshuffle._types import Array, Floats
 from reshuffle.data import Dataset
 from reshuffle.data._encoder import Encoder, Number
+from reshuffle.errors import DivergenceWarning
 from reshuffle.model._model import Model
 from reshuffle.problems import MLP, Linear
 from reshuffle.schedules import Schedule
@@ -19,6 +21,8 @@ MODELS = ("linear", "mlp")
 MAX_PARAMETERS = 100_000_000
 _HIDDEN = (300, 100)
 _HOLD_ONE_IN = 5
+_PILOT_ROWS = 20_000
+_PILOT_STEPS = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Recipe:
             "loss": self.loss_for(encoder),
             "l2": self.alpha,
             "weights": data.weights,
+            "classes": np.arange(len(data.classes)) if data.classes else None,
         }
         if self.model == "mlp":
             return MLP(data.X, data.y, _HIDDEN, **shared)
@@ -90,17 +95,18 @@ class Coefficient(NamedTuple):
 def train(data: Dataset, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
     """The model of all these rows. `options` go to `solve`."""
     problem = recipe.problem(data)
-    result = solve(
-        problem,
-        method=recipe.method,
-        order=recipe.order,
-        schedule=recipe.schedule,
-        epochs=recipe.epochs,
-        seed=recipe.seed,
-        **options,
-    )
+    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
+        result = solve(
+            problem,
+            method=recipe.method,
+            order=recipe.order,
+            schedule=recipe.schedule,
+            epochs=recipe.epochs,
+            seed=recipe.seed,
+            **options,
+        )
     if result.status == "diverged":
-        raise ValueError(f"training diverged, so there is no model: {result.message}")
+        raise ValueError(f"{result.message} No model was saved.")
     if isinstance(problem, MLP):
         return Model(data.encoder, problem.unpack(result.w)), result
     coef, intercept = problem.unpack(result.w)
@@ -108,6 +114,28 @@ def train(data: Dataset, recipe: Recipe, **options: Any) -> tuple[Model, Result]
     if data.classes and problem.loss not in ("logistic", "multinomial"):
         model = replace(model, sharpness=_sharpness(model, data))
     return model, result
+
+
+def with_epochs(data: Dataset, recipe: Recipe) -> Recipe:
+    """For a network, which would go on to memorise its rows, the epochs that generalise best.
+
+    Pilot runs of doubling length are scored on rows that `held_out` does not score on.
+    """
+    if recipe.model != "mlp" or recipe.epochs or getattr(recipe.schedule, "length", None):
+        return recipe
+    usable = np.flatnonzero(~_hold(data, recipe.seed))
+    pilot = _rows(data, np.random.default_rng(recipe.seed).permutation(usable)[:_PILOT_ROWS])
+    held = _hold(pilot, recipe.seed)
+    if held.sum() < 10:
+        return replace(recipe, epochs=100)
+    seen, unseen = _rows(pilot, ~held), _rows(pilot, held)
+    errors: dict[int, float] = {}
+    best = epochs = 2
+    while epochs <= min(4 * best, 1024, _PILOT_STEPS // len(seen.y)):
+        model, _ = train(seen, replace(recipe, epochs=epochs))
+        errors[epochs] = score(model, seen, unseen)[-1].model
+        best, epochs = min(errors, key=errors.__getitem__), 2 * epochs
+    return replace(recipe, epochs=best)
 
 
 def _sharpness(model: Model, data: Dataset) -> float:
@@ -151,6 +179,8 @@ def _rows(data: Dataset, chosen: Array) -> Dataset:
 
 
 def score(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]:
+    """The familiar metric, then an error."""
+
     def mean(values: Floats) -> float:
         return float(np.average(values, weights=unseen.weights))
 
@@ -164,7 +194,7 @@ def score(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]:
             Score("rmse", *(error**0.5 * target.scale for error in errors)),
         ]
     labels, probabilities = y.astype(np.intp), model.outputs(unseen.X)
-    shares = np.bincount(seen.y.astype(np.intp), seen.weights)
+    shares = np.bincount(seen.y.astype(np.intp), seen.weights, len(seen.classes))
     chances = probabilities[np.arange(len(y)), labels], shares[labels] / shares.sum()
     choices = probabilities.argmax(axis=1), shares.argmax()
     return [
