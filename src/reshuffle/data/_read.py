@@ -1,5 +1,6 @@
 """Whole data sets in memory: the batches of a source, joined."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,16 +106,26 @@ def read(
     return gather(Source(data, Hints(**hints)), Roles(target, task, drop, weights))
 
 
-def gather(source: Source, roles: Roles) -> Dataset:
-    """Parse the source once, and give up each batch as soon as it is encoded."""
+def gather(source: Source, roles: Roles, limit: float = math.inf) -> Dataset:
+    """Parse the source once, and give up each batch as soon as it is encoded.
+
+    Raises a MemoryError once it is clear that the cells, or the matrix, take over `limit` bytes.
+    """
     kept: list[Batch] = []
 
     def keeping() -> Iterator[Batch]:
+        size = 0
         for batch in source.batches():
+            size += sum(cells.array.nbytes + 8 * len(cells) for cells in batch.columns)
+            size += 12 * batch.matrix.nnz if source.sparse else 0
+            if size > limit:
+                raise MemoryError
             kept.append(batch)
             yield batch
 
     encoder, rows, notes = infer(source, keeping(), roles)
+    if not encoder.sparse and 8 * rows * encoder.width > limit:
+        raise MemoryError
     X: Any = [] if encoder.sparse else np.empty((rows, encoder.width))
     y, weights = np.empty(rows), np.empty(rows) if encoder.weights else None
     end = 0

@@ -1,5 +1,6 @@
 """Multilayer perceptrons."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
@@ -11,9 +12,10 @@ from reshuffle import _checks
 from reshuffle._engine import loop
 from reshuffle._engine.networks import batched, fused, layers
 from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.orders import Order
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import UNWEIGHTED, Block, Blocks, InMemory
+from reshuffle.problems.blocks import UNWEIGHTED, Block, Blocks, InMemory, Stored
 
 _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "relu": (layers.RELU, lambda z: np.maximum(z, 0, out=z)),
@@ -34,8 +36,9 @@ class MLP(Problem):
 
     Parameters
     ----------
-    X : array, data frame or sparse matrix of shape (n, d)
-        A C-ordered array or a CSR matrix of float32 or float64 is used in place.
+    X : array, data frame or sparse matrix of shape (n, d), or a store
+        A C-ordered array or a CSR matrix of float32 or float64 is used in place. A store from
+        `reshuffle.data.open` brings its own `y`, `weights` and `classes`.
     y : array of shape (n,) or (n, outputs)
         Targets; or, for the multinomial loss, one label of any kind for each row.
     hidden : sequence of int
@@ -78,7 +81,7 @@ class MLP(Problem):
     def __init__(
         self,
         X: MatrixLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         hidden: Sequence[int] = (300, 100),
         activation: str = "relu",
         loss: str = "squared",
@@ -93,28 +96,28 @@ class MLP(Problem):
         self.l2 = _checks.non_negative("l2", l2)
         self.dtype = _precision(dtype)
         self.hidden = tuple(_checks.whole("a hidden width", width) for width in np.ravel(hidden))
-        X, y = inputs.matrix(X), np.asarray(y)
-        self.n, features = X.shape
-        self._flat = y.ndim == 1
-        self.classes: Array | None = None
-        if loss == "multinomial":
-            labels = inputs.one_per_row(y, self.n)
-            self.classes = inputs.find_classes(labels, classes)
-            y = np.searchsorted(self.classes, labels)
-        elif classes is not None:
-            raise ValueError("classes apply only to the multinomial loss")
-        elif y.ndim not in (1, 2) or len(y) != self.n or y.size == 0:
-            raise ValueError(f"y must have a row for each of X's {self.n}, not shape {y.shape}")
-        outputs = y.size // self.n if self.classes is None else len(self.classes)
+        classifies = loss == "multinomial"
+        if isinstance(X, Stored):
+            self.classes = X.class_codes(classifies, y=y, weights=weights, classes=classes)
+            self.n, features, targets = X.n, X.features, np.empty(0)
+        else:
+            X = inputs.matrix(X)
+            self.n, features = X.shape
+            self.classes, targets = _encode(np.asarray(y), self.n, classifies, classes)
+        self._flat = targets.ndim == 1
+        outputs = math.prod(targets.shape[1:]) if self.classes is None else len(self.classes)
         self.widths = (features, *self.hidden, outputs)
         self.dim = sum((m + 1) * n for m, n in pairwise(self.widths))
-        shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
-        targets = _checks.floats("y", y, np.float64)
-        self._blocks: Blocks = InMemory(X, targets, shares, max(self.widths[1:]))
+        self._blocks: Blocks
+        if isinstance(X, Stored):
+            self._blocks = X.for_model(self.dim, max(self.widths[1:]))
+        else:
+            shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
+            self._blocks = InMemory(X, targets, shares, max(self.widths[1:]))
         # The weights that one sample meets: fewer than `dim` if X is sparse.
         self._work = self.dim - (features - self._blocks.entries // self.n) * self.widths[1]
         # Some tens of milliseconds of steps, and enough to outweigh copying `w` in and out.
-        self._chunk = min(max(2**29, 32 * self.dim) // self._work, 2**17)
+        self._chunk = min(max(2**29, 32 * self.dim) // self._work, 2**17, self._blocks.window)
 
     def initial(self, seed: int = 0) -> Floats:
         """Weights and biases drawn uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
@@ -199,9 +202,27 @@ class MLP(Problem):
             objective, local = self._objective(indices)
             fused.descend(objective, self.widths, w, local, steps, batch)
 
+    def _arrange(self, order: Order) -> Order:
+        return self._blocks.arrange(order)
+
     def _identity(self) -> Iterable[object]:
         settings = self.widths, self.activation, self.loss, self.l2, self.dtype.name
         return *settings, *self._blocks.identity()
+
+
+def _encode(
+    y: Array, n: int, classifies: bool, classes: ArrayLike | None
+) -> tuple[Array | None, Floats]:
+    """The classes, if there are any, and the targets as numbers."""
+    if classifies:
+        labels = inputs.one_per_row(y, n)
+        known = inputs.find_classes(labels, classes)
+        return known, np.searchsorted(known, labels).astype(np.float64)
+    if classes is not None:
+        raise ValueError("classes apply only to the multinomial loss")
+    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
+        raise ValueError(f"y must have a row for each of X's {n}, not shape {y.shape}")
+    return None, _checks.floats("y", y, np.float64)
 
 
 def _targets(block: Block) -> Floats:

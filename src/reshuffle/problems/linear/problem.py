@@ -1,6 +1,8 @@
 """The problem of fitting a linear model."""
 
+import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -247,6 +249,12 @@ class Linear(Problem):
         slopes = np.empty((min(batch, indices.shape[1]), self._objective.outputs))
         terms, local = self._terms(indices)
         linear.descend(terms, w, local, steps, slopes, backlog, anchor, table)
+
+    def _on(self, blocks: Blocks) -> "Linear":
+        """The same loss and penalties, on rows that are held elsewhere."""
+        twin = copy.copy(self)
+        twin.n, twin._objective = blocks.n, replace(self._objective, blocks=blocks)
+        return twin
 
     def _arrange(self, order: Order) -> Order:
         return self._objective.blocks.arrange(order)

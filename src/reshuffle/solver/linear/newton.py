@@ -13,7 +13,6 @@ from reshuffle.methods._sdca import objective_of
 from reshuffle.problems import Linear
 from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
 from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, Point, bend
-from reshuffle.problems.linear.problem import LARGEST_SQUARE
 from reshuffle.solver import stopping
 from reshuffle.solver.linear import conjugate, preconditioner, separation
 from reshuffle.solver.linear.proximal import proximal_step
@@ -56,7 +55,7 @@ class Newton(Method):
         fragile = bool(width) or not objective.l2
         state["direct"] = (
             cheap or fragile or "root" in state
-        ) and run.problem.dim <= LARGEST_SQUARE
+        ) and run.problem.dim <= objective.largest_square
         state.update(width=width, least_width=1e-15 * width, decrement=np.inf, floor=0.0)
         state.update(idle=0, least_gap=np.inf, least_estimate=np.inf)
 
@@ -131,7 +130,7 @@ class Newton(Method):
             return _Step(direction, curvatures, solved)
         if not state["direct"]:
             # Once the products have cost as much as the Hessian would, write it out.
-            fits = run.problem.dim <= LARGEST_SQUARE
+            fits = run.problem.dim <= objective.largest_square
             limit = int(preconditioner.hessian_cost(objective)) if fits else _MOST_PRODUCTS
             kept = conjugate.significant(objective, curvatures)
             enough = run.allowed_gap(point.value)

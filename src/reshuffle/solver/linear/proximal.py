@@ -9,7 +9,6 @@ from reshuffle._types import Array, Floats, Indices
 from reshuffle.problems.blocks import rows_of
 from reshuffle.problems.linear.hessian import cholesky, hessian
 from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, Point
-from reshuffle.problems.linear.problem import LARGEST_SQUARE
 from reshuffle.solver.linear.conjugate import diagonal, squares
 
 #: Up to this size the model is written out and minimised exactly, however it is conditioned.
@@ -23,12 +22,14 @@ def proximal_step(
     """The step, and whether it truly minimises the model. `exact` asks for that at any cost."""
     free, complete = _working_set(objective, point)
     rows = np.flatnonzero(free.any(axis=1))
+    in_memory, limit = objective.blocks.whole is not None, max(objective.largest_square, _SMALL)
+    if not in_memory and len(rows) * objective.outputs > limit:
+        rows, complete = _most_urgent(objective, point, limit // objective.outputs), False
     step, size = np.zeros_like(point.theta), len(rows) * objective.outputs
     features = rows[rows < objective.features]
-    in_memory = objective.blocks.whole is not None
     if size == 0:
         return step, complete
-    if size <= _SMALL or (size <= LARGEST_SQUARE and (exact or not in_memory)):
+    if size <= _SMALL or not in_memory or (size <= limit and exact):
         l1 = np.repeat(objective.l1 * (rows < objective.features), objective.outputs)
         theta, gradient = point.theta[rows].ravel(), point.gradient[rows].ravel()
         if exact:
@@ -39,14 +40,9 @@ def proximal_step(
             l1 -= np.minimum(l1 / 2, 64 * EPSILON * size)
         found, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
         step[rows] = found.reshape(len(rows), -1)
-    elif in_memory:
+    else:
         x, solved = _coordinate_descent(objective, point, curvatures, rows, free[rows])
         step[rows] = x - point.theta[rows]
-    else:
-        raise ValueError(
-            f"over {LARGEST_SQUARE} coefficients may be non-zero, too many for auto on data that "
-            "are not in memory: raise l1, or use the method svrg"
-        )
     return step, solved and complete
 
 
@@ -62,6 +58,14 @@ def _working_set(objective: Objective, point: Point) -> tuple[Array, bool]:
         wanting = wanting[np.argpartition(-pull[wanting], room)[:room]]
     free.flat[wanting], pull[wanting] = True, 0.0
     return free, bool(pull.max() <= 1)
+
+
+def _most_urgent(objective: Objective, point: Point, count: int) -> Indices:
+    """The rows of `theta` that are farthest from optimal, with the intercepts."""
+    signs, gradient, l1 = np.sign(point.theta), point.gradient, objective.l1
+    urgency = np.where(signs, np.abs(gradient + l1 * signs), np.abs(gradient) - l1).max(axis=1)
+    urgency[objective.features :] = np.inf
+    return np.sort(np.argsort(-urgency, kind="stable")[: max(count, 2)])
 
 
 def _active_set(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> tuple[Floats, bool]:
