@@ -1,9 +1,11 @@
 """Fitting a linear model on several machines, with Dask: `pip install "reshuffle[dask]"`."""
 
 try:
-    import distributed as distributed
+    import distributed  # noqa: F401
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('a cluster needs Dask: pip install "reshuffle[dask]"') from error
+    raise ModuleNotFoundError(
+        "reshuffle.distributed needs Dask: pip install 'reshuffle[dask]'", name=error.name
+    ) from error
 
 from reshuffle.distributed._connect import connect
 from reshuffle.distributed._method import Cluster

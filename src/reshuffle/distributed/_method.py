@@ -54,7 +54,9 @@ class Cluster(Auto):
         if not isinstance(problem, Linear):
             raise ValueError(f"a cluster fits Linear problems only, not {type(problem).__name__}")
         if order != orders.Reshuffle():
-            raise ValueError(f"workers reshuffle their own shards: leave out the order {order.name}")
+            raise ValueError(
+                f"workers reshuffle their own shards: leave out the order {order.name}"
+            )
 
     def _place(self, problem: Problem, seed: int) -> Problem:
         problem = cast(Linear, problem)
