@@ -76,17 +76,17 @@ def coordinates(w: Floats) -> Iterable[Any]:
     return (slice(None),)
 
 
-overload(coordinates, strict=False, jit_options={"forceinline": True})(
-    lambda w: lambda w: range(len(w))
-)
+# Inlined by Numba, or LLVM cannot tell that no index is negative, and will not vectorise.
+overload(coordinates, strict=False, inline="always")(lambda w: lambda w: range(len(w)))
 
 
 class Descent(NamedTuple):
     """The papers' rule, `w -= step * g`."""
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
+        size = w.dtype.type(step)  # a float64 step would drag a float32 update up to float64
         for j in coordinates(w):
-            w[j] -= step * g[j]
+            w[j] -= size * g[j]
 
 
 class Observed(NamedTuple):
