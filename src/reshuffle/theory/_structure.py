@@ -64,8 +64,12 @@ def proven_pl(problem: Problem) -> float | None:
     """mu_pl of a network that Nguyen and Tran's Theorem 1 covers."""
     if not isinstance(problem, MLP) or problem.loss != "squared" or problem.l2:
         return None
-    weights = problem._objective.weights
-    return network_pl() * float(weights[weights > 0].min())
+
+    def lightest(block: Block) -> float:
+        weights = block.weighted(_ones(block))
+        return float(weights[weights > 0].min(initial=math.inf))
+
+    return network_pl() * problem._blocks.reduce(lightest, min)
 
 
 class _QuadraticStructure(Structure):
