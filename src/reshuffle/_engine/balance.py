@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from numba.extending import overload
 
+from reshuffle._engine.jit import OPTIONS
 from reshuffle._engine.loop import coordinates
 from reshuffle._types import Floats, Indices
 
@@ -13,15 +14,13 @@ def _inner(total: Floats, held: Floats, g: Floats) -> float:
 
 
 def _compiled_inner(total: Floats, held: Floats, g: Floats) -> float:
-    inner = 0.0
+    inner: float = g.dtype.type(0)  # type: ignore[assignment]
     for j in range(len(g)):
         inner += total[j] * (held[j] - g[j])
     return inner
 
 
-overload(_inner, strict=False, jit_options={"fastmath": {"reassoc", "contract"}})(
-    lambda total, held, g: _compiled_inner
-)
+overload(_inner, strict=False, jit_options=OPTIONS)(lambda total, held, g: _compiled_inner)
 
 
 class PairBalance(NamedTuple):
@@ -33,18 +32,18 @@ class PairBalance(NamedTuple):
     held: Floats  # the gradient that waits for its partner
 
     def observe(self, i: int, w: Floats, g: Floats) -> None:
-        upcoming, total, held = self.upcoming, self.total, self.held
-        front, second = divmod(self.seen[0], 2)
-        self.seen[0] += 1
-        if not second:
+        upcoming, seen, total, held = self
+        front, second = seen[0] >> 1, seen[0] & 1
+        seen[0] += 1
+        if second:
+            # No branch on the sign, which is a coin toss to the processor.
+            swap, first = _inner(total, held, g) > 0, upcoming[front]
+            upcoming[front] = first + swap * (i - first)
+            upcoming[len(upcoming) - 1 - front] = i - swap * (i - first)
+            sign = g.dtype.type(1 - 2 * swap)
+            for j in coordinates(g):
+                total[j] += sign * (held[j] - g[j])
+        else:
             upcoming[front] = i  # where an odd last item stays
             for j in coordinates(g):
                 held[j] = g[j]
-            return
-        back = len(upcoming) - 1 - front
-        if _inner(total, held, g) <= 0:
-            sign, upcoming[back] = 1.0, i
-        else:
-            sign, upcoming[back], upcoming[front] = -1.0, upcoming[front], i
-        for j in coordinates(g):
-            total[j] += sign * (held[j] - g[j])

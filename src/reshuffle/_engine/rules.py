@@ -1,22 +1,30 @@
 """Update rules with memory, and terms whose variance is reduced. Their arrays are a run's state."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from reshuffle._engine.jit import helper
 from reshuffle._engine.loop import Terms, coordinates, mean_gradient, shrink
 from reshuffle._types import Floats, Indices
 
 
+@helper
+def _flushed(value: Any, tiny: Any) -> Any:
+    """A mean that decays for want of gradients would stick among the subnormals, which are slow."""
+    return value * (np.abs(value) > tiny)
+
+
+# The next three round their constants to the precision of `w`, in which their loops then run.
 class HeavyBall(NamedTuple):
     beta: float
     velocity: Floats
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
-        velocity = self.velocity
+        real, tiny, velocity = w.dtype.type, np.finfo(w.dtype).tiny, self.velocity
         for j in coordinates(w):
-            velocity[j] = self.beta * velocity[j] + g[j]
-            w[j] -= step * velocity[j]
+            velocity[j] = v = _flushed(real(self.beta) * velocity[j] + g[j], tiny)
+            w[j] -= real(step) * v
 
 
 class FrozenMomentum(NamedTuple):
@@ -25,33 +33,31 @@ class FrozenMomentum(NamedTuple):
     total: Floats
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
+        old, new = w.dtype.type(step * self.beta), w.dtype.type(step * (1 - self.beta))
         for j in coordinates(w):
             self.total[j] += g[j]
-            w[j] -= step * (self.beta * self.momentum[j] + (1 - self.beta) * g[j])
+            w[j] -= old * self.momentum[j] + new * g[j]
 
 
 class AdaptiveMoments(NamedTuple):
-    """Adam. Its constants come in the precision of `w`, in which the loop then runs."""
-
-    constants: Floats  # beta1, 1 - beta1, beta2, 1 - beta2, and room for a step and epsilon
-    betas: tuple[float, float]
+    beta1: float
+    beta2: float
     epsilon: float
     powers: Floats  # each beta to the number of updates so far
     mean: Floats
     square: Floats
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
-        constants, powers, mean, square = self.constants, self.powers, self.mean, self.square
-        powers[0] *= self.betas[0]
-        powers[1] *= self.betas[1]
+        beta1, beta2, epsilon, powers, mean, square = self
+        real, tiny = w.dtype.type, np.finfo(w.dtype).tiny
+        powers[0] *= beta1
+        powers[1] *= beta2
         unbias = np.sqrt(1 - powers[1])
-        constants[4], constants[5] = step * unbias / (1 - powers[0]), self.epsilon * unbias
-        beta1, rest1, beta2, rest2 = constants[0], constants[1], constants[2], constants[3]
-        size, epsilon = constants[4], constants[5]
+        size, floor = real(step * unbias / (1 - powers[0])), real(epsilon * unbias)
         for j in coordinates(w):
-            mean[j] = beta1 * mean[j] + rest1 * g[j]
-            square[j] = beta2 * square[j] + rest2 * g[j] * g[j]
-            w[j] -= size * mean[j] / (np.sqrt(square[j]) + epsilon)
+            mean[j] = m = _flushed(real(beta1) * mean[j] + real(1 - beta1) * g[j], tiny)
+            square[j] = v = _flushed(real(beta2) * square[j] + real(1 - beta2) * g[j] * g[j], tiny)
+            w[j] -= size * m / (np.sqrt(v) + floor)
 
 
 class Preconditioned(NamedTuple):

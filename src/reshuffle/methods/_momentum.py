@@ -10,9 +10,10 @@ from reshuffle._types import Floats
 from reshuffle.methods._base import Method, Run
 
 
-def _fraction(name: str, value: float) -> None:
-    if _checks.non_negative(name, value) >= 1:
+def _fraction(name: str, value: object) -> float:
+    if (number := _checks.non_negative(name, value)) >= 1:
         raise ValueError(f"{name} must be less than 1, not {value!r}")
+    return number
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ class Momentum(Method):
     beta: float = 0.9
 
     def __post_init__(self) -> None:
-        _fraction("beta", self.beta)
+        _checks.fields(self, beta=_fraction)
 
     def start(self, run: Run) -> None:
         run.state["velocity"] = np.zeros_like(run.w)
 
     def rule(self, run: Run) -> rules.HeavyBall:
-        return rules.HeavyBall(run.w.dtype.type(self.beta), run.state["velocity"])
+        return rules.HeavyBall(self.beta, run.state["velocity"])
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,13 @@ class SMG(Method):
     proximal = True
 
     def __post_init__(self) -> None:
-        _fraction("beta", self.beta)
+        _checks.fields(self, beta=_fraction)
 
     def start(self, run: Run) -> None:
         run.state.update(momentum=np.zeros_like(run.w), total=np.zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.FrozenMomentum:
-        return rules.FrozenMomentum(float(self.beta), run.state["momentum"], run.state["total"])
+        return rules.FrozenMomentum(self.beta, run.state["momentum"], run.state["total"])
 
     def end_epoch(self, run: Run) -> None:
         updates = -(-run.problem.n // run.batch_size)
@@ -146,16 +147,11 @@ class Adam(Method):
     epsilon: float = 1e-8
 
     def __post_init__(self) -> None:
-        _fraction("beta1", self.beta1)
-        _fraction("beta2", self.beta2)
-        _checks.positive("epsilon", self.epsilon)
+        _checks.fields(self, beta1=_fraction, beta2=_fraction, epsilon=_checks.positive)
 
     def start(self, run: Run) -> None:
         run.state.update(powers=np.ones(2), mean=np.zeros_like(run.w), square=np.zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.AdaptiveMoments:
-        betas, state = (float(self.beta1), float(self.beta2)), run.state
-        constants = np.array([betas[0], 1 - betas[0], betas[1], 1 - betas[1], 0, 0], run.w.dtype)
-        return rules.AdaptiveMoments(
-            constants, betas, float(self.epsilon), state["powers"], state["mean"], state["square"]
-        )
+        arrays = (run.state[name] for name in ("powers", "mean", "square"))
+        return rules.AdaptiveMoments(self.beta1, self.beta2, self.epsilon, *arrays)
