@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from reshuffle import __version__
-from reshuffle.cli import diagnose, fit, output, plan, predict, reproduce
+from reshuffle.cli import compare, diagnose, fit, output, plan, predict, reproduce
 
 # Without Rich's boxes, `--help` starts sooner and a mistake in usage ends on one unwrapped line.
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(fit.fit)
 app.command()(predict.predict)
+app.command()(compare.compare)
 app.command()(plan.plan)
 app.command()(diagnose.diagnose)
 app.add_typer(reproduce.app, name="reproduce")

@@ -15,13 +15,8 @@ def fit(
     data: options.Data,
     target: options.Target = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
-    task: Annotated[
-        str | None,
-        Option(metavar="NAME", help="regression or classification.  [default: from the target]"),
-    ] = None,
-    drop: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="A column to leave out. May be repeated.")
-    ] = None,
+    task: options.Task = None,
+    drop: options.Drop = None,
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that weighs the rows.")
     ] = None,

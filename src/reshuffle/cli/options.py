@@ -28,6 +28,13 @@ Target = Annotated[
         help="The column to predict: a name, or a position from 1.  [default: the last]",
     ),
 ]
+Task = Annotated[
+    str | None,
+    Option(metavar="NAME", help="regression or classification.  [default: from the target]"),
+]
+Drop = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="A column to leave out. May be repeated.")
+]
 Encoding = Annotated[
     str | None,
     Option(metavar="NAME", help="The encoding of a text file.  [default: UTF-8, UTF-16 or cp1252]"),

@@ -1,13 +1,14 @@
 """The problem that a command studies: the papers' setting, on a user's data."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from reshuffle.cli import options, output
 
 if TYPE_CHECKING:
-    from reshuffle.problems import Problem
+    from reshuffle.problems import MLP, Linear
 
 Model = Annotated[
     str,
@@ -26,19 +27,24 @@ def problem(
     model: str,
     loss: str | None,
     alpha: float | None,
-) -> "Problem":
-    """A linear model has no intercept, which would void the strong convexity that L2 gives."""
-    from reshuffle import _checks
-    from reshuffle.data import read
-    from reshuffle.problems import MLP, Linear
+    *,
+    task: str | None = None,
+    drop: Sequence[str] = (),
+    intercept: bool = False,
+    note: Callable[[str], None] = output.note,
+    **hints: Any,
+) -> "Linear | MLP":
+    """By default a linear model has no intercept, which would void the strong convexity of L2."""
+    from reshuffle.data._formats import Hints
+    from reshuffle.data._infer import Roles, describe
+    from reshuffle.data._read import gather
+    from reshuffle.data._source import Source
+    from reshuffle.model._training import Recipe
 
-    network = _checks.one_of("model", model, ["linear", "mlp"]) == "mlp"
-    loss = None if loss is None else options.loss(loss)
-    rows = read(data, target, encoding=encoding)
-    for text in rows.notes:
-        output.note(text)
-    if network:
-        usual = "squared" if rows.task == "regression" else "multinomial"
-        return MLP(rows.X, rows.y, loss=loss or usual, l2=alpha or 0.0)
-    l2 = 1e-4 if alpha is None else alpha
-    return Linear(rows.X, rows.y, loss=loss or rows.loss, l2=l2, intercept=False)
+    usual = 0.0 if model == "mlp" else 1e-4
+    recipe = Recipe(model, loss and options.loss(loss), usual if alpha is None else alpha)
+    source = Source(data, Hints(encoding, **hints))
+    rows = gather(source, Roles(target, recipe.task(task), drop, None))
+    for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
+        note(text)
+    return recipe.problem(rows, intercept)

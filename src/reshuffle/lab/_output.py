@@ -1,4 +1,4 @@
-"""The folder of a reproduction, and the numbers in it."""
+"""The folder of a comparison or a reproduction, and the numbers in it."""
 
 import csv
 import io
@@ -39,6 +39,11 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()
-    writer.writerows(rows)
+    writer.writerows({name: _inert(cell) for name, cell in row.items()} for row in rows)
     with _files.atomic(path) as file:
         file.write(text.getvalue().encode())
+
+
+def _inert(cell: object) -> object:
+    """A label that a spreadsheet would take for a formula stays text."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell

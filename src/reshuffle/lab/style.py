@@ -43,6 +43,11 @@ def interval(runs: ArrayLike) -> tuple[Floats, Floats, Floats]:
     return mean, mean - half, mean + half
 
 
+def slope(x: ArrayLike, y: ArrayLike) -> float:
+    """The slope of the straight line that fits best on logarithmic axes."""
+    return float(np.polyfit(np.log(x), np.log(y), 1)[0])
+
+
 def curve(axes: Axes, x: ArrayLike, runs: ArrayLike, label: str, series: int = 0) -> None:
     """The mean of `runs`, one to a row, with its confidence band."""
     runs = np.atleast_2d(runs)

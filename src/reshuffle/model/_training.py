@@ -59,7 +59,7 @@ class Recipe:
         several = self.model == "mlp" or len(encoder.classes) > 2
         return "multinomial" if loss == "logistic" and several else loss
 
-    def problem(self, data: Dataset) -> Linear | MLP:
+    def problem(self, data: Dataset, intercept: bool = True) -> Linear | MLP:
         encoder = data.encoder
         parameters = encoder.width * (_HIDDEN[0] if self.model == "mlp" else len(data.classes))
         if parameters > MAX_PARAMETERS:
@@ -75,7 +75,7 @@ class Recipe:
         }
         if self.model == "mlp":
             return MLP(data.X, data.y, _HIDDEN, **shared)
-        return Linear(data.X, data.y, **shared)
+        return Linear(data.X, data.y, intercept=intercept, **shared)
 
 
 class Score(NamedTuple):

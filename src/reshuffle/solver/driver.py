@@ -17,7 +17,7 @@ from reshuffle.errors import DivergenceWarning
 from reshuffle.methods._base import SGD, Finding, Method, Run
 from reshuffle.orders import Order, Visit
 from reshuffle.schedules import Schedule
-from reshuffle.solver import stopping
+from reshuffle.solver import stopping, threads
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.history import History
 from reshuffle.solver.progress import Progress
@@ -191,6 +191,7 @@ class Driver:
             self.progress.show(run.epoch + run.position / run.problem.n, *self._shown[:2])
         if self.checkpoint:
             self.checkpoint.offer(self._snapshot)
+        threads.stop_if_cancelled()
         self._clock = time.perf_counter()
 
     def _review(self) -> None:
@@ -241,7 +242,7 @@ class Driver:
             self._record(w, found)
         if self.progress:
             self.progress.show(run.epoch, found.value, found.gap, last=True)
-        if found.status == "diverged":
+        if found.status == "diverged" and not threads.in_job():
             warnings.warn(found.message, DivergenceWarning, stacklevel=4)
         return Result(
             w=w,

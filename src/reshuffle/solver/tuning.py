@@ -40,7 +40,7 @@ class Tuned(Method):
         problem, batch = run.problem, run.batch_size
         samples = min(problem.n, max(_TRIAL_SAMPLES, _TRIAL_UPDATES * batch))
         indices = problem._arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
-        guess, updates = _first_guess(run, indices), -(-samples // batch)
+        guess, updates = first_guess(run, indices), -(-samples // batch)
         repeats = min(-(-_TRIAL_UPDATES // updates), 5)
 
         @cache
@@ -112,7 +112,7 @@ class Tuned(Method):
         return self.method._identity()
 
 
-def _first_guess(run: Run, indices: Indices) -> float:
+def first_guess(run: Run, indices: Indices) -> float:
     """Half of 1/L; or else the step at which one gradient, if F were linear, would use up F."""
     if L := run.problem.L:
         return 0.5 / L

@@ -9,8 +9,7 @@ import numpy as np
 
 from reshuffle import theory
 from reshuffle._types import Floats
-from reshuffle.lab import style
-from reshuffle.lab.reproduce import _output
+from reshuffle.lab import _output, style
 from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, Instance
 from reshuffle.schedules import Schedule
 from reshuffle.solver import solve
@@ -37,7 +36,7 @@ class _Series(NamedTuple):
 
     @property
     def slope(self) -> float:
-        return _slope(self.x, self.errors.mean(axis=0))
+        return style.slope(self.x, self.errors.mean(axis=0))
 
 
 def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
@@ -132,11 +131,9 @@ def _predicted(instance: Instance, order: str, against: str, x: list[int]) -> fl
         return -1.0
     if instance.name in _RATES:
         return _RATES[instance.name][against]
-    return _slope(x, np.array([instance.exact_errors(*point)[-1] for point in SWEEPS[against]]))
-
-
-def _slope(x: list[int], errors: Floats) -> float:
-    return float(np.polyfit(np.log(x), np.log(errors), 1)[0])
+    return style.slope(
+        x, np.array([instance.exact_errors(*point)[-1] for point in SWEEPS[against]])
+    )
 
 
 def _rows(

@@ -2,24 +2,20 @@
 
 import shutil
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from reshuffle import _checks
 from reshuffle.data.regressions import Regression
-from reshuffle.errors import DivergenceWarning
-from reshuffle.lab import style
-from reshuffle.lab.reproduce import _output
+from reshuffle.lab import _output, style
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
+from reshuffle.solver.threads import on_threads
 
 SEEDS = (1, 2, 3, 4, 5)
 COARSE_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -71,11 +67,9 @@ def reproduce(
     """
     _output.prepare(folder)
     records = []
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", DivergenceWarning)  # the grids are meant to reach too far
-        for data in sets:
-            chosen = replace(Lengths() if full else SETTINGS[data.name].quick, **lengths)
-            records.append(_Experiment(data, chosen, folder, note).record())
+    for data in sets:
+        chosen = replace(Lengths() if full else SETTINGS[data.name].quick, **lengths)
+        records.append(_Experiment(data, chosen, folder, note).record())
     runs = [record["run"] for record in records]
     _output.write_csv(folder / "table2.csv", runs)
     _draw(records, folder / "figure1.png")
@@ -186,13 +180,12 @@ class _Experiment:
     def _train(
         self, network: MLP, name: str, jobs: list[tuple[float, int]], epochs: int
     ) -> list[Result]:
-        def run(step: float, seed: int) -> Result:
+        def run(job: tuple[float, int]) -> Result:
+            step, seed = job
             path = self.checkpoints / f"{name}-{step:g}-{seed}"
             return solve(network, schedule=step, epochs=epochs, seed=seed, checkpoint=path)
 
-        # Unlike an executor's, these threads do not hold up Ctrl-C.
-        with ThreadPool(len(jobs)) as pool:
-            return pool.starmap(run, jobs, chunksize=1)
+        return on_threads(run, jobs, len(jobs))
 
 
 def _loss(run: Result) -> float | None:

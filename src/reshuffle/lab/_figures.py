@@ -1,0 +1,101 @@
+"""The figure of a comparison: a row of panels for every few entries."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from reshuffle.lab import style
+from reshuffle.lab._ranking import Baseline, Outcome
+from reshuffle.theory._guarantee import BEST
+
+_MOST_CURVES = 7
+
+Panel = Callable[[Axes], None]
+
+
+def whole(outcomes: list[Outcome], baseline: Baseline) -> Figure:
+    rows = [list(row.values()) for row in _rows(outcomes, baseline)]
+    columns = max(map(len, rows))
+    canvas, panels = style.figure(columns, len(rows))
+    for place, axes in enumerate(panels):
+        row, column = rows[place // columns], place % columns
+        if column < len(row):
+            row[column](axes)
+        else:
+            axes.remove()
+    _level([axes for place, axes in enumerate(panels) if place % columns < 2])
+    return canvas
+
+
+def apart(outcomes: list[Outcome], baseline: Baseline) -> list[dict[str, Figure]]:
+    """Each panel as a figure of its own, under its description, for a page that may be narrow."""
+    rows = [
+        {description: _alone(draw) for description, draw in row.items()}
+        for row in _rows(outcomes, baseline)
+    ]
+    _level([canvas.axes[0] for row in rows for canvas in list(row.values())[:2]])
+    return rows
+
+
+def _alone(draw: Panel) -> Figure:
+    canvas, (axes,) = style.figure()
+    draw(axes)
+    return canvas
+
+
+def _rows(outcomes: list[Outcome], baseline: Baseline) -> Iterator[dict[str, Panel]]:
+    """Orders vary fastest, and rows hold whole sets of them, so an order keeps its look."""
+    orders = len({outcome.entry.labels.order for outcome in outcomes})
+    size = _MOST_CURVES // orders * orders or _MOST_CURVES
+    for start in range(0, len(outcomes), size):
+        group = outcomes[start : start + size]
+        row: dict[str, Panel] = {
+            f"{baseline.label} against {x}": partial(_errors, group, baseline, x)
+            for x in ("epochs", "seconds")
+        }
+        if any(outcome.bound for outcome in group):
+            row["proven bounds"] = partial(_bounds, group, baseline)
+        yield row
+
+
+def _errors(group: list[Outcome], baseline: Baseline, x: str, axes: Axes) -> None:
+    for series, outcome in enumerate(group):
+        if outcome.trouble:
+            axes.plot(
+                [], [], "x", color="0.4", label=f"{outcome.entry.name} ({outcome.trouble[0]})"
+            )
+        else:
+            _curve(axes, outcome, baseline, x, series, outcome.entry.name)
+    if all(outcome.trouble for outcome in group):
+        axes.set(xlim=(1, 10), ylim=(1, 10))
+    style.finish(axes, x, baseline.label)
+
+
+def _bounds(group: list[Outcome], baseline: Baseline, axes: Axes) -> None:
+    """A panel of their own: bounds lie so far above the curves that they would flatten them."""
+    for series, outcome in enumerate(group):
+        if bound := outcome.bound:
+            epochs = outcome.curves(baseline).epochs
+            _curve(axes, outcome, baseline, "epochs", series, "")
+            covers = " on the best so far" if bound.covers == BEST else ""
+            label = f"{outcome.entry.name}: {bound.label}{covers}"
+            style.bound(axes, epochs, bound.values[epochs - 1], label, series)
+    style.finish(axes, "epochs", baseline.label)
+
+
+def _curve(
+    axes: Axes, outcome: Outcome, baseline: Baseline, x: str, series: int, label: str
+) -> None:
+    curves = outcome.curves(baseline)
+    errors = np.maximum(curves.errors, baseline.resolution)
+    style.curve(axes, getattr(curves, x), errors, label, series)
+
+
+def _level(panels: list[Axes]) -> None:
+    """One range of errors for all, so that rows can be compared by eye."""
+    limits = np.array([axes.get_ylim() for axes in panels if axes.collections])
+    for axes in panels if len(limits) else ():
+        axes.set_ylim(limits.min(), limits.max())
