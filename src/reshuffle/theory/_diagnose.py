@@ -1,6 +1,7 @@
 """Testing Nguyen and Tran's assumptions along a real run."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from reshuffle import _checks, orders, schedules
 from reshuffle._types import Floats
+from reshuffle.errors import DivergenceWarning
 from reshuffle.problems import Problem
 from reshuffle.solver import solve
 from reshuffle.theory import _findings
@@ -95,7 +97,7 @@ def diagnose(
     Parameters
     ----------
     problem, order, schedule, epochs, w0, seed
-        As in `solve`. Without a schedule, the step that `solve` starts with is kept throughout.
+        As in `solve`. Without a schedule, a constant step is found that does not diverge.
     w_star : array, optional
         The minimiser. By default it is computed for a convex problem; for any other, the run's
         best iterate stands in.
@@ -122,24 +124,24 @@ def diagnose(
         raise ValueError("the assumptions are about smooth components: set l1 = 0")
     start = problem.initial(seed) if w0 is None else problem._point(w0)
     run: dict[str, Any] = {"order": order, "w0": start, "seed": seed}
-    if schedule is None:
-        schedule = float(solve(problem, method="sgd", epochs=1, **run).history["step"][-1])
-    schedule = schedules.resolve(schedule)
-    epochs = _checks.whole("epochs", (schedule.length or 100) if epochs is None else epochs)
-    schedule = schedule.bind(problem, epochs)
-    run |= {"schedule": schedule, "epochs": epochs}
-
-    trial = solve(problem, **run)
-    if trial.status == "diverged":
+    for steps in _candidates(problem, schedule, run):
+        epochs = _checks.whole("epochs", (steps.length or 100) if epochs is None else epochs)
+        run |= {"schedule": steps.bind(problem, epochs), "epochs": epochs}
+        with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
+            trial = solve(problem, **run)
+        if trial.status != "diverged":
+            break
+    else:
         raise ValueError("the run diverged, so there is nothing to diagnose: use a smaller step")
     star, stand_in = _reference(problem, w_star, trial.best_w)
     tracker = _Tracker(problem, star, start)
     cost = problem.n * max(problem.dim, problem._work)
-    watched = _spread(watch or min(40, max(2, 10**9 // cost)), epochs)
+    watched = _spread(watch or min(40, max(2, 10**9 // cost)), trial.epochs)
 
     def look(epoch: int, w: Floats) -> bool:
         if epoch in watched:
-            tracker.add(w, orders.checked(order, problem.n, seed, epoch), schedule, epoch)
+            visit = orders.checked(problem._arrange(order), problem.n, seed, epoch)
+            tracker.add(w, visit, run["schedule"], epoch)
         return epoch >= max(watched)
 
     if not look(0, start):
@@ -147,6 +149,16 @@ def diagnose(
     seen = tracker.diagnosis(M, stand_in)
     seen.findings.extend(_findings.judge(problem, seen, tracker.scale))
     return seen
+
+
+def _candidates(
+    problem: Problem, schedule: float | schedules.Schedule | None, run: dict[str, Any]
+) -> list[schedules.Schedule]:
+    """The given schedule; or else the step that `solve` starts with, and ever smaller ones."""
+    if schedule is not None:
+        return [schedules.resolve(schedule)]
+    step = float(solve(problem, method="sgd", epochs=1, **run).history["step"][-1])
+    return [schedules.Constant(step / 3**cuts) for cuts in range(10)]
 
 
 def _reference(problem: Problem, given: ArrayLike | None, best: Floats) -> tuple[Floats, bool]:

@@ -55,7 +55,7 @@ def guarantee(
         return None
     schedule = schedules.resolve(schedule).bind(problem, epochs)
     facts, n, found = Facts(problem, w0), problem.n, []
-    if type(order) is orders.Reshuffle:
+    if type(problem._arrange(order)) is orders.Reshuffle:  # rows on disk are shuffled by blocks
         with suppress(ValueError):
             bounds = facts.ahn_sra(radius(schedule, n=n, epochs=epochs, **facts.ball()))
             xi = bounds.unrolled(schedule, epochs, facts.quadratic)
