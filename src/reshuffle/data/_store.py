@@ -145,7 +145,7 @@ class Store(Stored):
 
     @cached_property
     def _slab_rows(self) -> int:
-        """Few enough to stay in the CPU's cache, unless adding up the slabs' sums would cost more."""
+        """Few enough to stay in the CPU's cache, unless adding up their sums would cost more."""
         wanted = min(max(2**21, 2**13 * self.features), 2**28) // self._row_bytes
         return max(min(wanted, self.memory // 8 // (self._row_bytes + 24 * self._width)), 1)
 
