@@ -104,9 +104,9 @@ def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
     with suppress(ValueError):
         return float(text)
     kinds: dict[str, type[Schedule]] = {
-        _hyphenated(name): kind
-        for name, kind in vars(schedules).items()
-        if name in schedules.__all__ and inspect.isclass(kind) and not inspect.isabstract(kind)
+        _hyphenated(name): getattr(schedules, name)
+        for name in schedules.__all__
+        if name != "Schedule"
     }
     name, *arguments = re.split(r"[:(,]", text.replace(" ", "").removesuffix(")"))
     kind = _checks.lookup("schedule", _hyphenated(name), kinds)

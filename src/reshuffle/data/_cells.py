@@ -20,12 +20,38 @@ NUMBERS = ("point", "comma")
 DATES = ("day", "month")
 """The forms of a date, named by what 01/02/2024 starts with. Both read 2024-01-31."""
 
+_MISSING = pa.array(sorted(MISSING))
 _WITH_UNIT = r"^(?P<before>[-+(]*)(?P<currency>\p{Sc}?) ?(?P<number>[-+(]*[\d.,][\d.,' ]*?"
 _WITH_UNIT += (
     r"(?:[eE][-+]?\d+)?[-)]?) ?(?P<unit>(?:[\p{L}\p{Sc}%°][^\d\s()]*[23]?)?)(?P<after>\)?)$"
 )
 _DATE_LIKE = r"^(\d{1,4}[-/. ]\w{1,9}[-/., ]+\d\d|[A-Za-z]{3,9}[-. ]+\d|(19|20)\d\d(\d{4}|-\d\d)$)"
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_DAYS = r"""
+with spaced as (select cell, regexp_replace(cell, '[-/., ]+', ' ', 'g') as words from cells),
+split as (
+    select cell, words, regexp_extract(words, '^\w+ \w+ \d\d(\d\d)?\b') as day,
+        trim(words[length(day) + 1:]) as clock from spaced)
+select 25569 + case
+    when regexp_matches(cell, '^\d{{4}}-.*:.*[-+]\d') then epoch(try_cast(cell as timestamptz))
+    when regexp_matches(cell, '^(19|20)\d{{6}}$') then epoch(try_strptime(cell, '%Y%m%d'))
+    when regexp_matches(cell, '^(19|20)\d\d-\d\d$') then epoch(try_strptime(cell, '%Y-%m'))
+    when regexp_matches(cell, '^\d{{4}}[-/.]')
+        then epoch(try_cast(regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-') as timestamp))
+    when regexp_matches(words, '^[A-Za-z]+ \d{{4}}$')
+        then epoch(try_strptime(words, ['%b %Y', '%B %Y']))
+    when day != '' then
+        epoch(case when day like '% __' then try_strptime(day, {short})
+            else try_strptime(day, {long}) end)
+        + case when clock = '' then 0
+            when clock ilike '%m' then epoch(try_strptime(clock, ['%I:%M:%S %p', '%I:%M %p'])::time)
+            else epoch(try_cast(replace(clock, ' ', '.') as time)) end
+    end / 86400 from split
+"""
+_NUMBER_LIKE = re.compile(
+    r"[^\w<>=]{0,3}\d[\d\W]*([eET][\d\W]+)?( ?[^\W\d]{1,3}[23]?)?\W*"
+    r"|(\d+\W+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d[\d\W]+([ap]m)?",
+    re.IGNORECASE,
+)
 
 
 class Form(NamedTuple):
@@ -140,7 +166,7 @@ def _any(text: Any, pattern: str) -> bool:
 
 def _cleaned(text: Any) -> Any:
     text = pc.utf8_trim(text, PADDING)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING))), None, text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
 
 
 def _cast(array: Any) -> Floats | None:
@@ -164,43 +190,28 @@ def _numbers(text: Any, form: Form) -> Floats:
     mark, other = (".", ",") if form.name == "point" else (",", ".")
     grouped = rf"[1-9]\d{{0,2}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}}"
     size = rf"(({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
-    if not pc.all(pc.match_substring_regex(text, rf"^[-+]?\d+([{mark}]\d+)?$")).as_py():
-        text, units = _split_units(text)
-        text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
+    bare = f"^[-+]?{size}$"
+    adorned = pc.invert(pc.match_substring_regex(text, bare)).fill_null(False)
+    if pc.any(adorned).as_py():  # taking a cell apart costs ten times as much as matching it
+        odd, units = _split_units(text.filter(adorned))
+        odd = pc.replace_substring_regex(odd, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
         valid = pc.and_(
-            pc.match_substring_regex(text, rf"^[-+]?{size}$"),
-            pc.is_in(units, pa.array(["", form.unit])),
+            pc.match_substring_regex(odd, bare), pc.is_in(units, pa.array(["", form.unit]))
         )
-        text = pc.replace_substring_regex(pc.if_else(valid, text, None), f"[{other} ']", "")
-    return _numpy(pc.replace_substring(text, ",", ".").cast(pa.float64()))
+        text = pc.replace_with_mask(text, adorned, pc.if_else(valid, odd, None))
+    for old, new in (other, ""), (" ", ""), ("'", ""), (mark, "."):
+        text = pc.replace_substring(text, old, new)
+    return _numpy(text.cast(pa.float64()))
 
 
 def _dates(text: Any, form: Form) -> Floats:
     if not _any(text, _DATE_LIKE):
         return np.full(len(text), np.nan)
+    days = ["%d %m" if form.name == "day" else "%m %d", "%d %b", "%d %B", "%b %d", "%B %d"]
+    formats = {"short": [f"{day} %y" for day in days], "long": [f"{day} %Y" for day in days]}
     with connect() as database:
-        cells = database.from_arrow(pa.table({"cell": text}))
-        return _numpy(cells.select(_date_sql(form.name)).to_arrow_table()[0])
-
-
-@cache
-def _date_sql(first: str) -> str:
-    numeric = "%d %m" if first == "day" else "%m %d"
-    days = [numeric, "%d %b", "%d %B", "%b %d", "%B %d"]
-    formats = [f"{day} {year}{clock}" for clock in _CLOCKS for day in days for year in ("%y", "%Y")]
-    spaced = "regexp_replace(cell, '[-/., ]+', ' ', 'g')"
-    moment = rf"""case
-        when regexp_matches(cell, '^(19|20)\d{{6}}$') then try_strptime(cell, '%Y%m%d')
-        when regexp_matches(cell, '^(19|20)\d\d-\d\d$') then try_strptime(cell, '%Y-%m')
-        when regexp_matches(cell, '^[A-Za-z]+[- ]\d{{4}}$')
-            then try_strptime({spaced}, ['%b %Y', '%B %Y'])
-        when regexp_matches(cell, '^\d{{4}}[-/.]') then try_cast(
-            regexp_replace(cell, '^(\d+)\.(\d+)\.', '\1-\2-') as timestamp)
-        when regexp_matches(cell, '^\w+[-/., ]+\w+[-/., ]+\d\d(\d\d)?\b')
-            then try_strptime({spaced}, {formats}) end"""
-    zoned = r"""case when regexp_matches(cell, '^\d{4}-.*:.*[-+]\d')
-        then try_cast(cell as timestamptz) end"""
-    return f"coalesce(epoch({zoned}), epoch({moment})) / 86400 + 25569"
+        database.register("cells", pa.table({"cell": text}))
+        return _numpy(database.sql(_DAYS.format(**formats)).to_arrow_table()[0])
 
 
 def connect() -> duckdb.DuckDBPyConnection:
@@ -218,10 +229,3 @@ def _database() -> duckdb.DuckDBPyConnection:
 def number_like(text: str) -> bool:
     """Whether a cell has the shape of a number or a date, in any form."""
     return len(text) < 60 and _NUMBER_LIKE.fullmatch(text) is not None
-
-
-_NUMBER_LIKE = re.compile(
-    r"[^\w<>=]{0,3}\d[\d\W]*([eET][\d\W]+)?( ?[^\W\d]{1,3}[23]?)?\W*"
-    r"|(\d+\W+)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d[\d\W]+([ap]m)?",
-    re.IGNORECASE,
-)

@@ -106,7 +106,8 @@ class Delimited(Part):
 
     def __init__(self, path: Path, encoding: str, head: str, header: bool | None) -> None:
         self.path, self.encoding = path, encoding
-        check_width(path, max(map(head.lstrip()[: 2**20].split("\n")[0].count, ",;\t|")) + 1)
+        first = re.split("[\r\n]", head.lstrip(), maxsplit=1)[0]
+        check_width(path, max(map(first.count, ",;\t|")) + 1)
         try:
             layout = find_layout(head, header)
         except ValueError as error:

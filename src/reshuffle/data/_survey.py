@@ -156,6 +156,8 @@ class Survey:
         if not self.examples:
             self.examples = cells.distinct[0].drop_null()[:50].to_pylist()
             self.unit = self.unit or cells.unit()
+            if cells.plain is not None and not (cells.plain > 1900_01_01).any():
+                self.readings = {f: r for f, r in self.readings.items() if f not in DATES}
         values = {form: cells.read(Form(form, self.unit)) for form in self.readings}
         for form, reading in self.readings.items():
             reading.add(cells, values[form], repeats)

@@ -82,7 +82,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A file already there stays whole until the new one is complete."""
         header = {**self.encoder.to_json(), "sharpness": self.sharpness}
-        arrays = {}
+        arrays: dict[str, Array] = {}
         for k, (W, b) in enumerate(self.layers):
             arrays |= {f"W{k}": W, f"b{k}": b}
         _files.write_archive(path, "model", VERSION, header, arrays)

@@ -213,9 +213,13 @@ def strongest(model: Model, X: Any, count: int = 10) -> list[Coefficient]:
     spread = np.sqrt(np.maximum(squares.mean(axis=0) - X.mean(axis=0) ** 2, 0))
     effects = np.abs(W).max(axis=1) * spread
     unit = encoder.target.scale if isinstance(encoder.target, Number) else 1.0
-    labels = encoder.classes[-W.shape[1] :] or [None]
+    labels = encoder.classes[-W.shape[1] :]
     found = []
     for j in np.argsort(-effects, kind="stable")[:count]:
         k = np.abs(W[j]).argmax()
-        found.append(Coefficient(str(encoder.features[j]), float(W[j, k] * unit), labels[k]))
+        found.append(
+            Coefficient(
+                str(encoder.features[j]), float(W[j, k] * unit), labels[k] if labels else None
+            )
+        )
     return found
