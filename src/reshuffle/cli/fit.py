@@ -1,17 +1,21 @@
 """`reshuffle fit`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from reshuffle.cli import options, output
 
 if TYPE_CHECKING:
+    from reshuffle.methods import Method
+    from reshuffle.model._training import Recipe
     from reshuffle.solver import Result
 
 
 def fit(
+    context: Context,
     data: options.Data,
     target: options.Target = None,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
@@ -34,6 +38,19 @@ def fit(
     plot: Annotated[
         Path | None, Option(metavar="IMAGE", help="Draw the training curve: PNG, SVG or PDF.")
     ] = None,
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Train from blocks on disk, in this much memory: 200MB, say."),
+    ] = None,
+    cache: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Keep the blocks here, for later fits.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="Train in N processes on this machine.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Train on the cluster of this Dask scheduler.")
+    ] = None,
     encoding: options.Encoding = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -43,8 +60,9 @@ def fit(
     """Train a model on a file, and score it on held-out rows."""
     from reshuffle.data._formats import Hints
     from reshuffle.data._infer import Roles, describe
-    from reshuffle.data._read import gather
+    from reshuffle.data._open import training_rows
     from reshuffle.data._source import Source
+    from reshuffle.data._store import Store
     from reshuffle.model import _training as training
 
     recipe = training.Recipe(
@@ -61,9 +79,14 @@ def fit(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
     source = Source(data, Hints(encoding, header, decimal, date_order))
-    rows = gather(source, Roles(target, recipe.task(task), drop or (), weights))
-    for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
+    roles = Roles(target, recipe.task(task), drop or (), weights)
+    if on_cluster := workers is not None or scheduler is not None:
+        recipe = replace(recipe, method=_cluster(context, recipe, workers, scheduler))
+    rows = context.with_resource(training_rows(source, roles, memory, cache, on_cluster))
+    for text in [*describe(source, rows.encoder, rows.n), *rows.notes]:
         output.note(text)
+    if isinstance(rows, Store):
+        output.note(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
 
     if (chosen := training.with_epochs(rows, recipe)) != recipe:
         output.note(f"training for {chosen.epochs} epochs: the best length in pilot runs")
@@ -74,11 +97,12 @@ def fit(
     if plot:
         _draw(result, plot)
     held, scores = training.held_out(rows, recipe, result, progress=True)
+    strongest = training.strongest(trained, training.in_memory(rows).X)
     report = {
-        "rows": len(rows.y),
+        "rows": rows.n,
         "features": rows.encoder.width,
         "target": rows.encoder.target.name,
-        "task": rows.task,
+        "task": rows.encoder.task,
         "classes": rows.classes or None,
         "model": model,
         "loss": recipe.loss_for(rows.encoder),
@@ -91,11 +115,30 @@ def fit(
         "held_out_rows": held,
         "held_out": {score.metric: score.model for score in scores},
         "baseline": {score.metric: score.baseline for score in scores},
-        "coefficients": [item._asdict() for item in training.strongest(trained, rows.X)],
+        "coefficients": [item._asdict() for item in strongest],
         "notes": rows.notes,
         "out": out and str(out),
     }
     (output.as_json if json else _show)(report)
+
+
+def _cluster(
+    context: Context, recipe: "Recipe", workers: int | None, scheduler: str | None
+) -> "Method":
+    """The method for a cluster that lasts as long as the command. It is found before any work."""
+    if workers is not None and scheduler is not None:
+        raise ValueError("pass --workers to start a cluster or --scheduler to join one, not both")
+    usual = "linear", "auto", "reshuffle", None
+    if (recipe.model, recipe.method, recipe.order, recipe.schedule) != usual:
+        raise ValueError(
+            "a cluster fits a linear model in its own way: "
+            "leave out --model, --method, --order and --schedule"
+        )
+    try:
+        from reshuffle.distributed import Cluster, connect
+    except ModuleNotFoundError as error:
+        raise ValueError(error) from None
+    return Cluster(context.with_resource(connect(workers or str(scheduler))))
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -81,7 +81,7 @@ def training_rows(
 ) -> Iterator[Dataset | Store]:
     """The rows in memory if they fit and nothing asks for a store; otherwise a store."""
     budget, rows = _budget.parse(memory), None
-    if not (on_disk or memory or cache):
+    if not on_disk and memory is None and cache is None:
         with suppress(MemoryError):
             rows = gather(source, roles, limit=_budget.capacity() // _OVERHEAD)
     if rows is not None:

@@ -49,6 +49,11 @@ class Dataset:
     encoder: Encoder
 
     @property
+    def n(self) -> int:
+        """The number of rows."""
+        return len(self.y)
+
+    @property
     def task(self) -> str:
         """`"regression"` or `"classification"`."""
         return self.encoder.task

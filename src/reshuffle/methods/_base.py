@@ -74,9 +74,11 @@ class Run:
         wrap: Callable[[loop.Terms], loop.Terms] = lambda terms: terms,
     ) -> None:
         """Apply `rule` to each batch's gradient; in compiled code if the problem is compiled."""
-        terms, local = self.problem._terms(np.atleast_2d(indices))
+        terms, local = self.problem._terms(indices := np.atleast_2d(indices))
         terms = wrap(terms)
         if self.observer is not None:
+            if local is not indices:
+                raise ValueError("an observer needs the rows in memory, not in a store")
             terms = loop.Observed(terms, self.observer, np.empty_like(self.w))
         arrays = self.w, np.empty_like(self.w), local, np.atleast_2d(steps)
         self.problem._call(loop.advance, terms, rule, *arrays, self.batch_size)

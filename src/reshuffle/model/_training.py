@@ -11,6 +11,8 @@ from reshuffle import _checks, losses
 from reshuffle._types import Array, Floats
 from reshuffle.data import Dataset
 from reshuffle.data._encoder import Encoder, Number
+from reshuffle.data._store import Store
+from reshuffle.methods import Method
 from reshuffle.errors import DivergenceWarning
 from reshuffle.model._model import Model
 from reshuffle.problems import MLP, Linear
@@ -32,7 +34,7 @@ class Recipe:
     model: str = "linear"
     loss: str | None = None
     alpha: float = 1e-4
-    method: str = "auto"
+    method: str | Method = "auto"
     order: str = "reshuffle"
     schedule: float | Schedule | None = None
     epochs: int | None = None
@@ -59,7 +61,7 @@ class Recipe:
         several = self.model == "mlp" or len(encoder.classes) > 2
         return "multinomial" if loss == "logistic" and several else loss
 
-    def problem(self, data: Dataset, intercept: bool = True) -> Linear | MLP:
+    def problem(self, data: Dataset | Store, intercept: bool = True) -> Linear | MLP:
         encoder = data.encoder
         parameters = encoder.width * (_HIDDEN[0] if self.model == "mlp" else len(data.classes))
         if parameters > MAX_PARAMETERS:
@@ -67,15 +69,13 @@ class Recipe:
                 f"the model would have {parameters:,} parameters, "
                 f"over the limit of {MAX_PARAMETERS:,}"
             )
-        shared: dict[str, Any] = {
-            "loss": self.loss_for(encoder),
-            "l2": self.alpha,
-            "weights": data.weights,
-            "classes": np.arange(len(data.classes)) if data.classes else None,
-        }
+        shared: dict[str, Any] = {"X": data, "loss": self.loss_for(encoder), "l2": self.alpha}
+        if isinstance(data, Dataset):
+            classes = np.arange(len(data.classes)) if data.classes else None
+            shared.update(X=data.X, y=data.y, weights=data.weights, classes=classes)
         if self.model == "mlp":
-            return MLP(data.X, data.y, _HIDDEN, **shared)
-        return Linear(data.X, data.y, intercept=intercept, **shared)
+            return MLP(hidden=_HIDDEN, **shared)
+        return Linear(intercept=intercept, **shared)
 
 
 class Score(NamedTuple):
@@ -92,7 +92,7 @@ class Coefficient(NamedTuple):
     label: str | None
 
 
-def train(data: Dataset, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
+def train(data: Dataset | Store, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
     """The model of all these rows. `options` go to `solve`."""
     problem = recipe.problem(data)
     with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
@@ -112,17 +112,19 @@ def train(data: Dataset, recipe: Recipe, **options: Any) -> tuple[Model, Result]
     coef, intercept = problem.unpack(result.w)
     model = Model(data.encoder, [(np.atleast_2d(coef).T, np.atleast_1d(intercept))])
     if data.classes and problem.loss not in ("logistic", "multinomial"):
-        model = replace(model, sharpness=_sharpness(model, data))
+        model = replace(model, sharpness=_sharpness(model, in_memory(data)))
     return model, result
 
 
-def with_epochs(data: Dataset, recipe: Recipe) -> Recipe:
+def with_epochs(data: Dataset | Store, recipe: Recipe) -> Recipe:
     """For a network, which would go on to memorise its rows, the epochs that generalise best.
 
     Pilot runs of doubling length are scored on rows that `held_out` does not score on.
     """
     if recipe.model != "mlp" or recipe.epochs or getattr(recipe.schedule, "length", None):
         return recipe
+    if isinstance(data, Store):
+        data = in_memory(_split(data, recipe.seed)[0])
     usable = np.flatnonzero(~_hold(data, recipe.seed))
     pilot = _rows(data, np.random.default_rng(recipe.seed).permutation(usable)[:_PILOT_ROWS])
     held = _hold(pilot, recipe.seed)
@@ -146,18 +148,32 @@ def _sharpness(model: Model, data: Dataset) -> float:
 
 
 def held_out(
-    data: Dataset, recipe: Recipe, full: Result, **options: Any
+    data: Dataset | Store, recipe: Recipe, full: Result, **options: Any
 ) -> tuple[int, list[Score]]:
     """Train again without a fifth of the rows: their number, and the scores on them."""
-    held = _hold(data, recipe.seed)
-    if held.sum() < 2:
+    seen, unseen = _split(data, recipe.seed)
+    if unseen.n < 2:
         return 0, []
-    seen, unseen = _rows(data, ~held), _rows(data, held)
     # A run that is certain to reach the one optimum may start anywhere: nothing leaks.
     if full.status == "converged" and full.gap is not None and recipe.alpha and not recipe.epochs:
         options["w0"] = full.w
     model, _ = train(seen, recipe, **options)
-    return len(unseen.y), score(model, seen, unseen)
+    return unseen.n, score(model, in_memory(seen), unseen)
+
+
+def in_memory(data: Dataset | Store) -> Dataset:
+    """The rows, or as many of a store's as its budget allows."""
+    return data.excerpt(data.n) if isinstance(data, Store) else data
+
+
+def _split(data: Dataset | Store, seed: int) -> tuple[Dataset | Store, Dataset]:
+    """The rows to train on, and those to score on."""
+    if isinstance(data, Dataset):
+        held = _hold(data, seed)
+        return _rows(data, ~held), _rows(data, held)
+    unseen = data.excerpt(max(data.n // _HOLD_ONE_IN, 1))
+    weighing = unseen if unseen.weights is None else _rows(unseen, unseen.weights > 0)
+    return data.without(unseen.n), weighing
 
 
 def _hold(data: Dataset, seed: int) -> Array:
