@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import count, product
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from reshuffle.lab._comparison import Comparison
 from reshuffle.lab._entries import Entry, ScheduleLike, Several
 from reshuffle.lab._ranking import Baseline, Outcome, Trace
 from reshuffle.methods import SGD, Method, Run
-from reshuffle.orders import OrderLike
+from reshuffle.orders import Incremental, OrderLike
 from reshuffle.problems import MLP, Problem
 from reshuffle.schedules import Schedule
 from reshuffle.solver import Result, solve
@@ -52,8 +52,8 @@ def compare(
         Each is one item, a list, or a dictionary from labels to items. Orders and methods are those
         of `solve`. A schedule that is a number or a `Schedule` is used as it is; so are "ahn-sra"
         and "nguyen-tran". For "constant", "polynomial", "exponential", "cosine", or a function from
-        a step to a schedule, each entry's step is searched for, on the same budget and on a seed
-        that is not among `seeds`.
+        a step to a schedule, each entry's step is searched for, on the same budget and on seeds
+        that are not among `seeds`.
     seeds : int or list of int
         How many (counted from 0), or which.
     epochs : int, optional
@@ -65,7 +65,7 @@ def compare(
         for any other problem the lowest value that these runs or a self-tuned one reach.
     threads : int, optional
         By default one for each core, or just one if the problem is plain Python. Only the
-        `seconds` depend on it.
+        `seconds` depend on it. Data on disk always get one.
     progress : bool
         Report each chosen step and each run on standard error.
 
@@ -94,6 +94,8 @@ def compare(
     if threads is None:
         threads = cores() if problem._compiled else 1
     threads, batch_size = _checks.whole("threads", threads), _checks.whole("batch_size", batch_size)
+    if problem._arrange(probe := Incremental()) is not probe:
+        threads = 1  # rows that are not in memory pass through one set of buffers
     start = None if w0 is None else problem._point(w0, "w0")
     if optimum is not None:
         optimum = _checks.vector("optimum", [optimum], 1).item()
@@ -154,8 +156,9 @@ class _Bench:
             if isinstance(family, Schedule):
                 outcome.schedule = family.bind(self.problem, self.epochs)
             elif family is not None:
+                seeds = count(self.spare_seed)  # one for each trial, so that none can mislead all
                 outcome.step = _search.best_step(
-                    lambda step, epochs: self._trial(entry, family(step), epochs),
+                    lambda step, epochs: self._trial(entry, family(step), next(seeds), epochs),
                     self.guess,
                     self.epochs,
                 )
@@ -171,10 +174,10 @@ class _Bench:
         """A method that sets its own steps may reach for new kernels at any epoch."""
         return self.epochs if entry.schedule is None else 1
 
-    def _trial(self, entry: Entry, schedule: float | Schedule, epochs: int) -> float:
+    def _trial(self, entry: Entry, schedule: float | Schedule, seed: int, epochs: int) -> float:
         """The mean of F over the last few epochs, which is less noisy than the last alone."""
         last = range(epochs, math.ceil(0.9 * epochs) - 1, -2 * math.ceil(epochs / 80))
-        run = self._solve(entry, schedule, self.spare_seed, epochs, last)
+        run = self._solve(entry, schedule, seed, epochs, last)
         values = run.history["value"][-len(last) :]
         return math.inf if run.status == "diverged" else float(values.mean())
 

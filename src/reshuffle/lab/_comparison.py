@@ -31,7 +31,7 @@ class Comparison(Sequence[Row]):
         training so far; the `value` of F; the `error`, which is `F - F*`; and the `status` that the
         run ended with. A run that failed has one row, with None for its numbers.
     ranking : list of Standing
-        The entries, by their mean last error. Those that diverged or failed come last.
+        The entries, by their last error. Those that diverged or failed come last.
     optimum : float
         F*, or what stands in for it.
     settings : dict
@@ -72,7 +72,7 @@ class Comparison(Sequence[Row]):
         return "\n".join([*lines, "", self._baseline.explanation, *_ranking.troubles(self.ranking)])
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
-        """The mean error against epochs and against seconds, with 95% bands and any bounds.
+        """The error against epochs and against seconds, with 95% bands and any bounds.
 
         A `path` that ends in .png, .pdf or .svg saves the Matplotlib figure too.
         """
@@ -126,7 +126,7 @@ class Comparison(Sequence[Row]):
             if history:
                 columns = (
                     *(history[name] for name in names),
-                    self._baseline.errors(history["value"]),
+                    history["value"] - self.optimum,
                 )
                 records = zip(*(column.tolist() for column in columns), strict=True)
             for record in records:

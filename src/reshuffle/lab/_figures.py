@@ -64,11 +64,9 @@ def _rows(outcomes: list[Outcome], baseline: Baseline) -> Iterator[dict[str, Pan
 def _errors(group: list[Outcome], baseline: Baseline, x: str, axes: Axes) -> None:
     for series, outcome in enumerate(group):
         if outcome.trouble:
-            axes.plot(
-                [], [], "x", color="0.4", label=f"{outcome.entry.name} ({outcome.trouble[0]})"
-            )
+            axes.plot([], [], "x", color="0.4", label=f"{_name(outcome)} ({outcome.trouble[0]})")
         else:
-            _curve(axes, outcome, baseline, x, series, outcome.entry.name)
+            _curve(axes, outcome, baseline, x, series, _name(outcome))
     if all(outcome.trouble for outcome in group):
         axes.set(xlim=(1, 10), ylim=(1, 10))
     style.finish(axes, x, baseline.label)
@@ -81,7 +79,7 @@ def _bounds(group: list[Outcome], baseline: Baseline, axes: Axes) -> None:
             epochs = outcome.curves(baseline).epochs
             _curve(axes, outcome, baseline, "epochs", series, "")
             covers = " on the best so far" if bound.covers == BEST else ""
-            label = f"{outcome.entry.name}: {bound.label}{covers}"
+            label = f"{_name(outcome)}: {bound.label}{covers}"
             style.bound(axes, epochs, bound.values[epochs - 1], label, series)
     style.finish(axes, "epochs", baseline.label)
 
@@ -90,8 +88,11 @@ def _curve(
     axes: Axes, outcome: Outcome, baseline: Baseline, x: str, series: int, label: str
 ) -> None:
     curves = outcome.curves(baseline)
-    errors = np.maximum(curves.errors, baseline.resolution)
-    style.curve(axes, getattr(curves, x), errors, label, series)
+    style.curve(axes, getattr(curves, x), curves.errors, label, series, geometric=True)
+
+
+def _name(outcome: Outcome) -> str:
+    return outcome.entry.name.lstrip("_")  # or Matplotlib leaves it out of the legend
 
 
 def _level(panels: list[Axes]) -> None:

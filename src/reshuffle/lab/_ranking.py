@@ -35,9 +35,6 @@ class Baseline(NamedTuple):
     def explanation(self) -> str:
         return _ORIGINS[self.origin][1].format(self.value)
 
-    def errors(self, values: Floats) -> Floats:
-        return np.maximum(values - self.value, 0.0)
-
 
 class Trace(NamedTuple):
     """One seed's run. One that raised has no history."""
@@ -88,7 +85,9 @@ class Outcome:
             np.array([history[name][at] for history, at in zip(histories, places, strict=True)])
             for name in ("seconds", "value")
         )
-        return Curves(epochs, seconds.mean(axis=0), baseline.errors(values))
+        return Curves(
+            epochs, seconds.mean(axis=0), np.maximum(values - baseline.value, baseline.resolution)
+        )
 
 
 class Standing(NamedTuple):
@@ -104,10 +103,10 @@ class Standing(NamedTuple):
     message : str
         Why it did not finish.
     error, low, high : float or None
-        The mean over seeds of the last `F - F*`, and its 95% Student interval (if there are two
-        seeds or more), cut off at zero.
+        The geometric mean over seeds of the last `F - F*`, and its 95% interval if there are two
+        seeds or more. An error below the rounding of F counts as that much.
     rate : float or None
-        The slope of the log of the mean error against the log of the epoch, over the last three
+        The slope of the log of that mean against the log of the epoch, over the last three
         quarters of the run: -2 means that the error falls like `1 / epochs^2`. None if too few
         records there lie above rounding.
     seconds : float or None
@@ -119,7 +118,7 @@ class Standing(NamedTuple):
     --------
     >>> import reshuffle as rs
     >>> (only,) = rs.compare(rs.Quadratic([[[1.0]]], [[1.0]]), "once", 0.5, epochs=2).ranking
-    >>> only.status, only.error
+    >>> only.status, round(only.error, 9)
     ('finished', 0.03125)
     """
 
@@ -149,11 +148,11 @@ def _standing(outcome: Outcome, baseline: Baseline) -> Standing:
     if outcome.trouble:
         return standing
     epochs, seconds, errors = outcome.curves(baseline)
-    mean, low, high = style.interval(errors)
+    mean, low, high = style.interval(errors, geometric=True)
     fitted = (epochs >= epochs[-1] / 4) & (epochs % 2 == 0) & (mean > 100 * baseline.resolution)
     return standing._replace(
         error=float(mean[-1]),
-        low=max(float(low[-1]), 0.0) if len(errors) > 1 else None,
+        low=float(low[-1]) if len(errors) > 1 else None,
         high=float(high[-1]) if len(errors) > 1 else None,
         rate=style.slope(epochs[fitted], mean[fitted]) if fitted.sum() > 2 else None,
         seconds=float(seconds[-1]),
@@ -178,7 +177,7 @@ def table(ranking: list[Standing], baseline: Baseline) -> list[list[str]]:
                 "" if s.error is None else str(place),
                 s.name,
                 shown(s.error, ".2e") or s.status,
-                "" if s.low is None else f"{s.low:.1e} to {s.high:.1e}".replace("0.0e+00", "0"),
+                "" if s.low is None else f"{s.low:.1e} to {s.high:.1e}",
                 shown(s.rate, ".1f"),
                 shown(s.step, "g"),
                 shown(s.seconds, ".3g"),

@@ -21,11 +21,11 @@ _RATE = (
 )
 _STEP = (
     f"Each step was chosen by {sum(each.trials for each in _search.ROUNDS)} trials, of the same "
-    "lengths for every entry, on a seed that is not ranked."
+    "lengths for every entry, on seeds that are not ranked."
 )
 _BOUND = (
-    "A bound is what a paper proves for that order and those steps: Ahn and Sra's is on the expected "
-    "error, Nguyen and Tran's on the best error so far. Other entries have none."
+    "A bound is what a paper proves for that order and those steps: Ahn and Sra's is on the "
+    "expected error, Nguyen and Tran's on the best error so far. Other entries have none."
 )
 
 

@@ -16,6 +16,7 @@ from reshuffle._types import Floats
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^DvP<X"
 _DASHES = ("-", "--", "-.")
+_LARGEST_LOG = 700.0
 
 
 def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
@@ -33,9 +34,12 @@ def look(series: int) -> dict[str, Any]:
     }
 
 
-def interval(runs: ArrayLike) -> tuple[Floats, Floats, Floats]:
+def interval(runs: ArrayLike, geometric: bool = False) -> tuple[Floats, Floats, Floats]:
     """The mean over the first axis, and the two ends of its 95% Student interval."""
     runs = np.asarray(runs, dtype=np.float64)
+    if geometric:
+        mean, low, high = np.exp(np.minimum(interval(np.log(runs)), _LARGEST_LOG))
+        return mean, low, high
     count, mean = len(runs), runs.mean(axis=0)
     if count < 2:
         return mean, mean, mean
@@ -48,10 +52,12 @@ def slope(x: ArrayLike, y: ArrayLike) -> float:
     return float(np.polyfit(np.log(x), np.log(y), 1)[0])
 
 
-def curve(axes: Axes, x: ArrayLike, runs: ArrayLike, label: str, series: int = 0) -> None:
+def curve(
+    axes: Axes, x: ArrayLike, runs: ArrayLike, label: str, series: int = 0, geometric: bool = False
+) -> None:
     """The mean of `runs`, one to a row, with its confidence band."""
     runs = np.atleast_2d(runs)
-    mean, low, high = interval(runs)
+    mean, low, high = interval(runs, geometric)
     # A log axis cannot show an interval that reaches zero: the band then ends at the best run.
     low = np.where(low > 0, low, runs.min(axis=0))
     style = look(series)
