@@ -33,12 +33,12 @@ def test_ahn_and_sras_slopes_are_reproduced(cli):
 
 def test_the_quick_run_on_diabetes_interpolates(cli):
     outcome = cli("reproduce", "nguyen-tran", "--json")
-    (run,) = json.loads(Path("nguyen-tran/summary.json").read_text())["runs"]
+    (run,) = json.loads(Path("results/nguyen-tran/summary.json").read_text())["runs"]
     assert outcome.json["runs"] == [run]
     assert (run["data"], run["n"], run["features"], run["seeds"]) == ("diabetes", 442, 10, 5)
     assert run["final_loss"] < 1e-8
     assert "processor time" in outcome.err.splitlines()[0]
-    made = sorted(path.suffix for path in Path("nguyen-tran").iterdir())
+    made = sorted(path.suffix for path in Path("results/nguyen-tran").iterdir())
     assert made == [".csv", ".json", ".json", ".png"]
 
 
@@ -77,9 +77,11 @@ def test_a_broken_run_resumes_with_the_same_bits_and_a_finished_one_only_redraws
         (["nguyen-tran", "--data", "other.csv"], "none of the paper's data sets"),
         (["nguyen-tran", "--epochs", 0], "--epochs"),
         (["ahn-sra", "--out", "other.csv"], "other.csv"),
+        (["ahn-sra", "--out", "."], "holds other results"),
         (["einstein"], "einstein"),
     ],
 )
 def test_mistakes(cli, args, message):
+    Path("summary.json").write_text("{}")
     Path("other.csv").write_text("a,b\n1,2\n3,5\n")
     assert message in cli("reproduce", *args).refusal

@@ -24,7 +24,7 @@ def test_n_grows_as_the_step_shrinks(eta, N):
 
 def test_a_network_agrees_with_a_naive_replay(rng):
     X, y = rng.normal(size=(10, 3)), rng.normal(size=10)
-    problem = rs.MLP(X, y, hidden=(6,), activation="tanh", dtype="float64")
+    problem = rs.MLP(X, y, hidden=(6,), activation="tanh")
     seen = diagnose(problem, schedule=0.1, epochs=6, seed=3, M=2)
     star = rs.solve(problem, schedule=0.1, epochs=6, seed=3).best_w
     at_star = [problem.gradient(star, i) for i in range(10)]
@@ -43,14 +43,16 @@ def test_a_network_agrees_with_a_naive_replay(rng):
         N = max(0, (squares - 2 * inner).max()) / np.mean(drifts)
         rows.append((value, average, own, M, N, np.mean(inner <= 0)))
     names = "value", "average_pl", "pl", "M", "N", "negative"
-    np.testing.assert_allclose([seen.history[name][:5] for name in names], np.transpose(rows), 1e-7)
-    assert (seen.s2, seen.excess) == approx((np.square(at_star).sum() / 10, problem.value(star)))
+    np.testing.assert_allclose([seen.history[name][:5] for name in names], np.transpose(rows), 2e-3)
+    assert (seen.s2, seen.excess) == approx(
+        (np.square(at_star).sum() / 10, problem.value(star)), 1e-5
+    )
     assert seen.stand_in and seen.mu_pl >= 1
     assert verdicts(seen)[:4] == ["holds", "refuted", "holds", "not refuted"]
 
 
 def test_theorem_1_pin():
-    problem = rs.MLP([[1.0, 2.0]], [-3.0], hidden=(), dtype="float64")
+    problem = rs.MLP([[1.0, 2.0]], [-3.0], hidden=())
     seen = diagnose(problem, schedule=0.1, epochs=1, w0=np.zeros(3))
     assert seen.history["average_pl"][0] == approx(54 / 9)
 

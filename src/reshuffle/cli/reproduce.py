@@ -14,7 +14,7 @@ Out = Annotated[Path, Option(metavar="DIR", help="The folder for figures and num
 
 @app.command()
 def ahn_sra(
-    out: Out = Path("ahn-sra"),
+    out: Out = Path("results/ahn-sra"),
     seeds: Annotated[int, Option(min=2, help="Runs for each point, of 32 copies each.")] = 64,
     json: options.Json = False,
 ) -> None:
@@ -26,7 +26,7 @@ def ahn_sra(
 
 @app.command()
 def nguyen_tran(
-    out: Out = Path("nguyen-tran"),
+    out: Out = Path("results/nguyen-tran"),
     data: Annotated[
         list[str] | None,
         Option(

@@ -136,9 +136,4 @@ class Comparison(Sequence[Row]):
 
 def is_free(folder: Path, key: str) -> bool:
     """Whether the comparison with this key would replace nothing there but its own files."""
-    if not any((folder / name).exists() for name in FILES):
-        return True
-    try:
-        return bool(_output.read_json(folder / _SUMMARY, ["key"])["key"] == key)
-    except (ValueError, OSError):
-        return False
+    return _output.holds(folder, key) or not any((folder / name).exists() for name in FILES)

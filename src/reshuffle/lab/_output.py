@@ -18,6 +18,22 @@ def prepare(folder: Path) -> None:
     _files.check_writable(folder / "summary.json")
 
 
+def claim(folder: Path, key: str) -> None:
+    """`prepare` a folder, unless it holds a summary that was not written under this key."""
+    summary = folder / "summary.json"
+    if summary.exists() and not holds(folder, key):
+        raise ValueError(f"{summary} holds other results: choose another folder")
+    prepare(folder)
+
+
+def holds(folder: Path, key: str) -> bool:
+    """Whether the folder's summary was written under this key."""
+    try:
+        return bool(read_json(folder / "summary.json", ["key"])["key"] == key)
+    except (ValueError, OSError):
+        return False
+
+
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
     stamped = {"format": FORMAT, "reshuffle": __version__, **record}
     with _files.atomic(path) as file:

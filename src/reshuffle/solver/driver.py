@@ -191,7 +191,12 @@ class Driver:
             self.progress.show(run.epoch + run.position / run.problem.n, *self._shown[:2])
         if self.checkpoint:
             self.checkpoint.offer(self._snapshot)
-        threads.stop_if_cancelled()
+        try:
+            threads.stop_if_cancelled()
+        except threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
+            if self.checkpoint:
+                self.checkpoint.save(self._snapshot())
+            raise
         self._clock = time.perf_counter()
 
     def _review(self) -> None:

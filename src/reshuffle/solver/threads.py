@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 T = TypeVar("T")
 R = TypeVar("R")
 
+#: How long cancelled runs are given to write their checkpoints.
+_SECONDS_TO_SAVE = 2.0
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
@@ -40,6 +42,10 @@ def on_threads(job: Callable[[T], R], items: Sequence[T], threads: int) -> list[
                 pass
         finally:
             cancelled.set()
+            pool.close()
+            joining = threading.Thread(target=pool.join, daemon=True)
+            joining.start()
+            joining.join(_SECONDS_TO_SAVE)
     return [results[place] for place in range(len(items))]
 
 

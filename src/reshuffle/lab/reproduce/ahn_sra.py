@@ -41,7 +41,7 @@ class _Series(NamedTuple):
 
 def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
     """Write `rates.png`, `first-epoch.png`, their numbers in `errors.csv`, and `summary.json`."""
-    _output.prepare(folder)
+    _output.claim(folder, "ahn-sra")
     slopes: list[Record] = []
     rows: list[Record] = []
     canvas, panels = style.figure(len(INSTANCES), len(SWEEPS))
@@ -66,7 +66,7 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
         axes.set_ylim(bottom=axes.get_ylim()[0] / 100)  # room for the legend
     style.save(canvas, folder / "rates.png")
     note("per-epoch against two-phase")
-    summary = {"slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
+    summary = {"key": "ahn-sra", "slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
     _output.write_csv(folder / "errors.csv", rows)
     _output.write_json(folder / "summary.json", summary)
     return summary
@@ -75,7 +75,7 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
 def _first_epoch(folder: Path, seeds: int, rows: list[Record]) -> list[Record]:
     """Section 5's obstacle: with equal steps in the first epoch, no n makes up for a far start."""
     instance, start, x = EQUAL._replace(alpha=3), 1000.0, [4**power for power in range(2, 8)]
-    points, slopes = [(n, 2) for n in x], []
+    points, variants = [(n, 2) for n in x], []
     canvas, (axes,) = style.figure()
     for number, variant in enumerate(("two-phase", "per-epoch")):
         schedule = replace(instance.schedule, variant=variant)
@@ -83,11 +83,11 @@ def _first_epoch(folder: Path, seeds: int, rows: list[Record]) -> list[Record]:
         names = {"instance": instance.name, "order": "reshuffle", "against": "n, from x = 1000"}
         rows += _rows(names, variant, points, series, None)
         means = series.errors.mean(axis=0)
-        slopes.append({"variant": variant, "n": x, "errors": means.tolist()})
+        variants.append({"variant": variant, "n": x, "errors": means.tolist()})
         style.curve(axes, x, series.errors, variant, number)
     style.finish(axes, "n", "mean squared distance", "equal, alpha = 3, 2 epochs from x = 1000")
     style.save(canvas, folder / "first-epoch.png")
-    return slopes
+    return variants
 
 
 def _errors(

@@ -49,7 +49,7 @@ class Setting(NamedTuple):
 SETTINGS = {
     "diabetes": Setting("Diabetes", (300, 100), 1e-8, Lengths(2000, 100, 300, 2500)),
     "life-expectancy": Setting("Life expectancy", (900, 300, 100), 1e-2, Lengths(100, 5, 20, 100)),
-    "california": Setting("California housing", (900, 300, 100), 1e-2, Lengths(10, 1, 2, 12)),
+    "california": Setting("California housing", (900, 300, 100), 1e-2, Lengths(8, 1, 2, 8)),
 }
 
 
@@ -65,7 +65,7 @@ def reproduce(
     `lengths` override fields of `Lengths`. The same call resumes after an interruption, and after
     the end it only redraws.
     """
-    _output.prepare(folder)
+    _output.claim(folder, "nguyen-tran")
     records = []
     for data in sets:
         chosen = replace(Lengths() if full else SETTINGS[data.name].quick, **lengths)
@@ -73,8 +73,9 @@ def reproduce(
     runs = [record["run"] for record in records]
     _output.write_csv(folder / "table2.csv", runs)
     _draw(records, folder / "figure1.png")
-    _output.write_json(folder / "summary.json", {"runs": runs})
-    return {"runs": runs}
+    summary = {"key": "nguyen-tran", "runs": runs}
+    _output.write_json(folder / "summary.json", summary)
+    return summary
 
 
 class _Experiment:
@@ -103,7 +104,8 @@ class _Experiment:
             f"about {_duration(self._estimate(original))} of processor time, on up to 5 cores"
         )
         teacher, spent = self._pretrain(original)
-        self.note(f"pre-trained to a loss of {teacher.value:.3g} in {spent} epochs")
+        goal = f"the paper's goal is {self.setting.pretrained_loss:g}"
+        self.note(f"pre-trained to a loss of {teacher.value:.3g} in {spent} epochs; {goal}")
         network = MLP(X, original.predict(teacher.w, X), hidden=self.setting.hidden)
         best, coarse = self._search(network, "coarse", COARSE_GRID, lengths.coarse)
         around = [float(f"{best * factor:g}") for factor in FINE_FACTORS]
@@ -137,12 +139,12 @@ class _Experiment:
         }
 
     def _estimate(self, network: MLP) -> float:
-        """Seconds for the whole protocol, from a thousand steps or so."""
+        """Seconds for the whole protocol, from a fraction of a second of training."""
         sample = MLP(self.data.X[:500], self.data.y[:500], hidden=network.hidden)
         w = solve(sample, schedule=_PRETRAINING_STEP, epochs=2).w
-        start = time.thread_time()
-        solve(sample, schedule=_PRETRAINING_STEP, epochs=8, w0=w, record=8)
-        epoch = (time.thread_time() - start) / 8 * network.n / sample.n
+        epochs, start = 3_000_000 // network.dim, time.thread_time()
+        solve(sample, schedule=_PRETRAINING_STEP, epochs=epochs, w0=w, record=epochs)
+        epoch = (time.thread_time() - start) / epochs * network.n / sample.n
         lengths = self.lengths
         return epoch * (
             lengths.pretraining + 5 * (lengths.coarse + lengths.fine + lengths.training)
@@ -180,10 +182,15 @@ class _Experiment:
     def _train(
         self, network: MLP, name: str, jobs: list[tuple[float, int]], epochs: int
     ) -> list[Result]:
+        # Enough points to show the loss fluctuate, yet few beside the epochs between them.
+        points = int(np.clip(epochs // 4, 4, 300)) if name == "seed" else 1
+        record = np.geomspace(epochs, 1, points).round().astype(int).tolist()
+
         def run(job: tuple[float, int]) -> Result:
             step, seed = job
             path = self.checkpoints / f"{name}-{step:g}-{seed}"
-            return solve(network, schedule=step, epochs=epochs, seed=seed, checkpoint=path)
+            options: Record = {"epochs": epochs, "record": record, "checkpoint": path}
+            return solve(network, schedule=step, seed=seed, **options)
 
         return on_threads(run, jobs, len(jobs))
 
