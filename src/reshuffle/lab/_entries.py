@@ -11,6 +11,7 @@ from reshuffle.methods import Method
 from reshuffle.problems import Problem
 from reshuffle.schedules import Schedule
 from reshuffle.solver.solve import choose_method
+from reshuffle.solver.tuning import Tuned
 
 T = TypeVar("T")
 #: One thing, a list of them, or a dictionary of them by label.
@@ -92,7 +93,7 @@ def entries(
     found = {}
     for method_label, given in given_methods.items():
         method = choose_method(given, problem, scheduled=False)
-        own_steps = given == "auto" or method._autonomous
+        own_steps = given == "auto" or (method._autonomous and type(method) is not Tuned)
         if not own_steps:
             method = choose_method(given, problem, scheduled=True)
         for schedule_label, schedule in [("its own", None)] if own_steps else steps.items():

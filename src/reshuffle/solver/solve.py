@@ -8,14 +8,16 @@ from numpy.typing import ArrayLike
 
 from reshuffle import _checks, methods, orders, schedules
 from reshuffle.methods._base import Method, Run
-from reshuffle.problems import Custom, Linear, Problem, Quadratic
+from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.driver import Driver
 from reshuffle.solver.history import History, Metrics, recording
 from reshuffle.solver.linear.auto import Auto
+from reshuffle.solver.network import NETWORK_TOL, AutoNetwork, Cooled
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
+from reshuffle.solver.sums import AutoSum
 from reshuffle.solver.tuning import Tuned
 
 _TOL = 1e-6
@@ -59,7 +61,8 @@ def solve(
     epochs : int, optional
         By default, the schedule's own length or 100; with no schedule, up to 2000 to reach `tol`.
     batch_size : int
-        A short last batch is kept. "auto" on a linear model chooses its own batches.
+        A short last batch is kept. "auto" chooses its own batches for a linear model, and
+        for a network unless this is more than 1.
     w0 : array, optional
         The starting point; by default `problem.initial(seed)`.
     seed : int
@@ -67,6 +70,7 @@ def solve(
     tol : float, optional
         Stop once `gap <= tol * abs(F)`, or the gap is at the level of rounding. Where there is no
         gap, `Result.message` names the rule. 1e-6 if "auto" chooses the steps; otherwise off.
+        For a network, "auto" takes 1e-4, as the relative gain of an epoch.
     record : int or list of int, optional
         Evaluate F every so many epochs, or at those listed. By default the records thin out as the
         run grows. The first and last epochs are always kept.
@@ -102,13 +106,16 @@ def solve(
     order, seed = orders.resolve(order), _checks.whole("seed", seed, 0)
     batch_size = min(_checks.whole("batch_size", batch_size), problem.n)
     epochs = None if epochs is None else _checks.whole("epochs", epochs, 0)
+    automatic = schedule is None and (
+        method == "auto" or isinstance(method, Auto | AutoNetwork | AutoSum)
+    )
+    method = choose_method(method, problem, scheduled=schedule is not None)
     if tol is not None:
         tol = _checks.non_negative("tol", tol)
-    elif schedule is None and (method == "auto" or isinstance(method, Auto)):
-        tol = _TOL
+    elif automatic:
+        tol = NETWORK_TOL if isinstance(method, Cooled) else _TOL
     elif schedule is None and epochs is None:
         tol = 0.0
-    method = choose_method(method, problem, scheduled=schedule is not None)
     method.check(problem, order, batch_size)
     problem, order = method._place(problem, seed), problem._arrange(order)
     if schedule is not None:
@@ -140,14 +147,20 @@ def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Me
     """The method object that a call stands for."""
     if not isinstance(method, Method):
         name = _checks.one_of("method", method, ["auto", *methods.NAMED])
-        if name == "auto" and not scheduled and isinstance(problem, Linear):
-            return Auto()
-        if name == "auto":
-            name = "svrg" if not scheduled and isinstance(problem, Quadratic | Custom) else "sgd"
-        method = methods.NAMED[name]()
+        if name == "auto" and not scheduled:
+            return _auto(problem)
+        method = methods.SGD() if name == "auto" else methods.NAMED[name]()
     if method._autonomous and scheduled:
         raise ValueError(f"{method.name} has no step to set: leave the schedule out")
     return method if scheduled or method._autonomous else Tuned(method)
+
+
+def _auto(problem: Problem) -> Method:
+    if isinstance(problem, Linear):
+        return Auto()
+    if isinstance(problem, Quadratic | Custom):
+        return AutoSum()
+    return AutoNetwork() if isinstance(problem, MLP) else Cooled(methods.SGD())
 
 
 def _settings(driver: Driver) -> dict[str, object]:

@@ -1,0 +1,155 @@
+"""What "auto" does with a network: Adam in standardised coordinates, held and then cooled."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+
+from reshuffle._engine.networks.scaled import Scaled
+from reshuffle._types import Floats, Indices, MatrixLike
+from reshuffle.methods import Adam
+from reshuffle.methods._base import Finding, Method, Run
+from reshuffle.problems import MLP
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.moments import Moments
+from reshuffle.solver import stopping
+from reshuffle.solver.tuning import Tuned
+
+#: A network's loss seldom stops falling altogether, so its `tol` is a gain for each epoch,
+#: relative to the geometric mean of the first value and the best.
+NETWORK_TOL = 1e-4
+_COOLING = 0.3
+_LARGEST_ADAM_STEP = 0.01
+
+
+def batch_size_for(network: MLP) -> int:
+    """Enough updates to an epoch, yet enough rows to an update to outweigh its O(dim) cost."""
+    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network._work)
+    return min(wanted, 256, network.n)
+
+
+@dataclass(frozen=True)
+class Cooled(Tuned):
+    """Holds the step, and cuts it where F levels off.
+
+    Once a cut gains nothing, or the epochs run short, the step goes down to zero.
+    """
+
+    #: The step to hold; by default, trials find it.
+    step: float | None = None
+    patience: int = 10
+    #: F has also levelled off if an epoch gains less than the loss of so many rows.
+    chance: float = 0.0
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        self._plan(run)
+
+    def _resume(self, run: Run) -> None:
+        super()._resume(run)
+        self._plan(run)
+
+    def _plan(self, run: Run) -> None:
+        cooling = int(_COOLING * (run.epochs - run.epoch)) if self.cools else 0
+        run.state.update(cooling_from=run.epochs - cooling, end=run.epochs, level=False)
+        run.state.update(judged_from=0, last_plateau=math.inf)
+
+    def _first_step(self, run: Run, value: float) -> float:
+        """The step that wins a short trial is too noisy to hold for long."""
+        if self.step:
+            return self.step
+        step = super()._first_step(run, value) / 3
+        return min(step, _LARGEST_ADAM_STEP) if isinstance(self.method, Adam) else step
+
+    def _first_guess(self, run: Run, indices: Indices) -> float:
+        if isinstance(self.method, Adam):
+            return _LARGEST_ADAM_STEP
+        return super()._first_guess(run, indices)
+
+    def begin_epoch(self, run: Run) -> None:
+        state = run.state
+        left = (state["end"] - run.epoch) / (state["end"] - state["cooling_from"] + 1)
+        run.step = state["step"] * min(left, 1.0)
+        self.method.begin_epoch(run)
+
+    def _pace(self, run: Run, found: Finding) -> Finding:
+        state, values = run.state, run.state["values"]
+        window = max(self.patience, len(values) // 4)
+        # Not judged while it cools, as F then levels off whatever is left to gain.
+        if run.tol is not None and state["judged_from"] <= run.epoch <= state["cooling_from"]:
+            best, first = min(values), abs(values[0])
+            gain = min(values[:-window], default=math.inf) - best
+            rates = run.tol * math.sqrt(first * abs(best)), self.chance * best / run.problem.n
+            allowed = window * max(rates)
+            # Should the epochs run out, a looser test tells whether more would change much.
+            state["level"] = gain <= max(allowed, 10 * window * run.tol * first)
+            if gain <= allowed and state["last_plateau"] - best > allowed:
+                state.update(last_plateau=best, judged_from=run.epoch + self.patience)
+                state["step"] /= 3  # the plateau may be one of noise
+            elif gain <= allowed:
+                end = min(run.epoch + len(values) // 8 + 2, run.epochs)
+                state.update(cooling_from=run.epoch, end=end)
+        if run.epoch < state["end"] or not state["level"]:
+            return found
+        rule = f"F levelled off (tol = {run.tol:g})"
+        return found._replace(status="converged", message=stopping.without_bound(rule))
+
+
+@dataclass(frozen=True)
+class ScaledAdam(Adam):
+    """Adam as it would run on standardised inputs and targets. F itself stays as it is."""
+
+    name = "adam"
+
+    def rule(self, run: Run) -> Any:
+        scale, gradient_scale, shift, _ = _scaling(run)
+        width = cast(MLP, run.problem).widths[1]
+        return Scaled(super().rule(run), scale, gradient_scale, shift, width, np.empty_like(run.w))
+
+
+@dataclass(frozen=True)
+class AutoNetwork(Cooled):
+    """`Cooled`, with its own batches, and an untrained network moved to where the data are."""
+
+    method: Method = field(default_factory=ScaledAdam)
+
+    def start(self, run: Run) -> None:
+        network = cast(MLP, run.problem)
+        if run.batch_size == 1:
+            run.batch_size = batch_size_for(network)
+        scale, _, shift, level = _scaling(run)
+        layers = network._layers(run.w)
+        # `initial` fills each layer up to 1 / sqrt(fan_in). A trained network is not like that.
+        if run.epochs and all(0.01 < np.abs(W).max() * len(W) ** 0.5 < 1.001 for W, _ in layers):
+            run.w *= scale
+            layers[0][1][:] -= shift @ layers[0][0]
+            layers[-1][1][:] += level
+        super().start(run)
+
+
+def _scaling(run: Run) -> tuple[Floats, ...]:
+    """The arrays of `Scaled`, and the mean target."""
+    if "scaling" not in run.cache:
+        run.cache["scaling"] = _measure_scaling(cast(MLP, run.problem))
+    return cast(tuple[Floats, ...], run.cache["scaling"])
+
+
+def _measure_scaling(network: MLP) -> tuple[Floats, ...]:
+    def measure(values: Callable[[Block], MatrixLike]) -> Moments:
+        def task(block: Block) -> Moments:
+            return Moments.of(values(block), block.weights if len(block.weights) else None)
+
+        return network._blocks.reduce(task, Moments.merge)
+
+    inputs, layers = measure(Block.matrix), network._layers(scale := np.ones(network.dim))
+    layers[0][0][:] /= inputs.spread[:, None]
+    unit, level = 1.0, np.zeros(1)
+    if network.classes is None:
+        targets = measure(lambda block: block.y.reshape(len(block), -1))
+        spread, level = np.sqrt(targets.variance), targets.mean
+        unit = float(targets.variance.mean()) or 1.0
+        for part in layers[-1]:
+            part *= spread
+    return tuple(part.astype(network.dtype) for part in (scale, scale / unit, inputs.shift, level))
