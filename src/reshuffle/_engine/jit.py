@@ -121,3 +121,9 @@ class _Notice(numba.core.event.Listener):  # type: ignore[misc]
 
     def on_end(self, event: object) -> None:
         pass
+
+
+def thread_limit() -> int:
+    """Numba's limit. Asking `get_num_threads` first would start its pool, which breaks `fork`."""
+    started = numba.np.ufunc.parallel._is_initialized
+    return int(numba.get_num_threads() if started else numba.config.NUMBA_NUM_THREADS)

@@ -1,0 +1,186 @@
+"""What the four estimators share: checks of data, the call of `solve`, and its report."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from reshuffle import _checks, schedules
+from reshuffle._types import Array, Floats, MatrixLike
+from reshuffle.methods import Method
+from reshuffle.problems import Problem, inputs
+from reshuffle.solver import Result, solve
+from reshuffle.solver.bookmark import Bookmark
+
+_FORMATS = {"accept_sparse": ["csr", "csc", "coo"], "dtype": [np.float64, np.float32]}
+
+
+class Batch(NamedTuple):
+    """Checked rows. Labels are numbered, and the weights include those of the classes."""
+
+    X: MatrixLike
+    y: Array
+    weights: Floats | None
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """Subclasses add `_fit` and `_partial_fit`, which take a `Batch`."""
+
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_iter_")
+
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the model. `sample_weight` counts as repeated rows."""
+        warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        _checks.whole("max_iter", self.max_iter)
+        self._report(self._fit(self._batch(X, y, sample_weight, first=not warm), warm))
+        return self
+
+    def _learn_more(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, **labels: Any
+    ) -> Self:
+        first = not self.__sklearn_is_fitted__()
+        self._partial_fit(self._batch(X, y, sample_weight, first, **labels), first)
+        return self
+
+    def _batch(self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool) -> Batch:
+        several = self.__sklearn_tags__().target_tags.multi_output
+        X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
+        n = X.shape[0]
+        if weights is not None:
+            weights = np.full(n, weights) if np.isscalar(weights) else weights
+            weights = _checks.vector("sample_weight", weights, n)
+            inputs.multipliers(weights, n)  # which refuses negative or all-zero weights
+        if first:
+            self._seed = _seed(self.random_state)
+        return Batch(inputs.matrix(X), targets, weights)
+
+    def _rows(self, X: MatrixLike) -> MatrixLike:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, accept_sparse="csr", dtype=_FORMATS["dtype"])
+
+    def _solve(
+        self, problem: Problem, method: str | Method, bookmark: Bookmark, **options: Any
+    ) -> Result:
+        """`max_iter` epochs towards `tol`, unless `options` say otherwise."""
+        epochs, schedule = self.max_iter, options.pop("schedule", self.schedule)
+        if schedule is not None:
+            schedule = schedules.resolve(schedule)
+            epochs = min(epochs, schedule.length or epochs)
+            schedule = schedule.bind(problem, epochs)  # to one length, however the epochs come
+        options = {"epochs": epochs, "tol": self.tol, "progress": bool(self.verbose), **options}
+        return solve(
+            problem,
+            method=method,
+            order=self.order,
+            schedule=schedule,
+            w0=bookmark,
+            seed=self._seed,
+            **options,
+        )
+
+    def _report(self, unfinished: Sequence[Result]) -> None:
+        if unfinished and self.tol is not None:
+            worst = max(unfinished, key=lambda result: result.gap or 0.0)
+            gap = "" if worst.gap is None else f": its gap is {worst.gap:.2g}"
+            advice = "Raise max_iter or tol." if worst.status == "max_epochs" else worst.message
+            message = (
+                f"{type(self).__name__} did not converge in {worst.epochs} epochs{gap}. {advice}"
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Labels, their weights and `partial_fit`. Subclasses add `_scores`."""
+
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Go on for one epoch, over these rows. The first call needs all `classes`."""
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(f"classes {classes} differ from the earlier ones, {self.classes_}")
+        elif classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit")
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all labels at once: for partial_fit, "
+                "pass a dictionary, as from sklearn.utils.compute_class_weight"
+            )
+        return self._learn_more(X, y, sample_weight, classes=classes)
+
+    def predict(self, X: MatrixLike) -> Array:
+        """The likeliest class of each row."""
+        scores = self._scores(X)
+        chosen = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
+        labels: Array = self.classes_[chosen]
+        return labels
+
+    def _log_softmax(self, X: MatrixLike) -> Floats:
+        scores = self._scores(X)
+        logits = scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
+        return np.asarray(special.log_softmax(logits, axis=1))
+
+    def _batch(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        weights: ArrayLike | None,
+        first: bool,
+        classes: ArrayLike | None = None,
+    ) -> Batch:
+        X, labels, weights = super()._batch(X, y, weights, first)
+        check_classification_targets(labels)
+        self.classes_: Array = inputs.find_classes(labels, classes if first else self.classes_)
+        codes = np.searchsorted(self.classes_, labels)
+        if self.class_weight == "balanced":
+            totals = np.bincount(codes, weights, len(self.classes_))
+            of_class = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
+        elif self.class_weight is not None:
+            of_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
+        else:
+            return Batch(X, codes, weights)
+        return Batch(X, codes, of_class[codes] * (1.0 if weights is None else weights))
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    """`partial_fit` for numbers."""
+
+    def partial_fit(
+        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Go on for one epoch, over these rows."""
+        return self._learn_more(X, y, sample_weight)
+
+    def _batch(self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool) -> Batch:
+        batch = super()._batch(X, y, weights, first)
+        return batch._replace(y=_checks.floats("y", batch.y, np.float64))
+
+
+def _seed(random_state: Any) -> int:
+    """A whole number is `solve`'s seed as it stands."""
+    if isinstance(random_state, Integral):
+        return _checks.whole("random_state", random_state, 0)
+    return int(check_random_state(random_state).randint(2**31 - 1))
