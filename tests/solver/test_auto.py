@@ -1,0 +1,181 @@
+"""`auto` reaches the optimum of raw data, and its gap never understates the error."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import optimize, sparse
+from sklearn import linear_model
+from sklearn.datasets import load_svmlight_file
+
+import reshuffle as rs
+from tests import naive
+
+PENALTIES = [(1e-2, 0), (0, 1e-2), (1e-3, 1e-3), (1e-6, 0)]
+
+
+def assert_certified(fit, tol=1e-6):
+    assert fit.status == "converged", fit.message
+    assert fit.gap <= tol * fit.value, fit.message
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 2**32),
+    loss=st.sampled_from(list(naive.LOSSES)),
+    penalty=st.sampled_from(PENALTIES),
+    intercept=st.booleans(),
+    weighted=st.booleans(),
+    decades=st.sampled_from([0, 2, 4]),
+)
+def test_the_gap_is_never_below_the_error(seed, loss, penalty, intercept, weighted, decades):
+    rng = np.random.default_rng(seed)
+    X, y = naive.data(rng, loss, n=30, d=4)
+    X = (X + rng.standard_normal(4)) * 10 ** rng.uniform(-decades, decades, 4)
+    options = (*penalty, intercept, rng.random(30) ** 3 if weighted else None)
+    problem = rs.Linear(X, y, loss, *options, epsilon=naive.EPSILON)
+    model, iterates = naive.Model(X, y, loss, *options), []
+    fit = rs.solve(problem, callback=lambda state: iterates.append(state.w), record=1)
+    assert_certified(fit)
+    best = rs.solve(problem, tol=1e-11).w
+    lowest = model.value(best) * (1 + 1e-13)
+    for w, gap in zip(iterates, fit.history["gap"][1:], strict=True):
+        assert not model.value(w) - lowest > gap
+    for size in (1, 1e-2, 1e-5):
+        w = best * (1 + size * rng.standard_normal(problem.dim))
+        assert model.value(w) - lowest <= problem.gap(w)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "epsilon_insensitive"])
+def test_kinked_losses_with_l1_match_a_linear_program(rng, loss):
+    X, y = naive.data(rng, loss, n=80, d=8)
+    X *= np.geomspace(1e-2, 1e4, 8)
+    design = np.hstack([X, -X, np.ones((80, 1))])
+    if loss == "hinge":
+        rows, limits = np.hstack([-y[:, None] * design, -np.eye(80)]), -np.ones(80)
+    else:
+        rows = np.block([[design, -np.eye(80)], [-design, -np.eye(80)]])
+        limits = np.append(y, -y) + 0.1
+    costs, bounds = [0.01] * 16 + [0] + [1 / 80] * 80, [(0, None)] * 97
+    bounds[16] = None, None
+    truth = optimize.linprog(costs, rows, limits, bounds=bounds)
+    fit = rs.solve(rs.Linear(X, y, loss, l1=0.01), tol=1e-9)
+    assert_certified(fit, 1e-9)
+    assert fit.value == pytest.approx(truth.fun, rel=1e-8)
+    assert_allclose(fit.w[:8] == 0, truth.x[:8] + truth.x[8:16] == 0)
+
+
+@pytest.mark.parametrize("shape", [(200, 10), (300, 2000)])
+def test_lasso_matches_coordinate_descent_and_its_zeros_are_exact(rng, shape):
+    X, y = naive.data(rng, "squared", *shape, density=0.2)
+    peer = linear_model.Lasso(alpha=0.05, tol=1e-12, max_iter=100_000).fit(X, y)
+    fit = rs.solve(rs.Linear(sparse.csr_array(X), y, l1=0.05), tol=1e-11)
+    assert_certified(fit, 1e-11)
+    assert_allclose(fit.w, np.append(peer.coef_, peer.intercept_), atol=1e-4)
+    assert 0 < np.sum(fit.w == 0) == np.sum(peer.coef_ == 0)
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "scale", "route"),
+    [
+        ("logistic", (5000, 10), 100, "svrg"),
+        ("logistic", (2000, 4000), 0.1, "sdca"),
+        ("logistic", (300, 4000), 30, r"sdca\+newton-cg"),
+        ("multinomial", (300, 1500), 30, r"sdca\+newton-cg"),
+        ("multinomial", (3000, 5), 100, "svrg"),
+    ],
+)
+def test_each_route_matches_scikit_learn(rng, loss, shape, scale, route):
+    X, y = naive.data(rng, loss, *shape, density=min(20 / shape[1], 1))
+    X = sparse.csr_array(abs(X) * scale) if shape[1] > 100 else X * scale
+    problem = rs.Linear(X, y, loss, l2=1 / len(y))
+    peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10, max_iter=1000).fit(X, y)
+    fit = rs.solve(problem, tol=1e-8)
+    assert_certified(fit, 1e-8)
+    assert re.match(route, fit.method), fit.method
+    assert fit.value == pytest.approx(problem.value(np.append(peer.coef_, peer.intercept_)), 1e-8)
+
+
+AWKWARD = {
+    "constant": lambda X: np.hstack([X, np.full((len(X), 1), 7e8), np.zeros((len(X), 1))]),
+    "offset": lambda X: X + 1e9,
+    "tiny and huge": lambda X: np.hstack([X, 1e-12 * X[:, :1]]),
+}
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
+@pytest.mark.parametrize("change", AWKWARD)
+def test_columns_that_add_nothing_change_nothing(rng, change, loss, form):
+    X, y = naive.data(rng, loss, n=200, density=1)
+    X = X.round(3)
+    fit = rs.solve(rs.Linear(form(AWKWARD[change](X)), y, loss, l2=1e-4))
+    assert_certified(fit)
+    assert fit.value == pytest.approx(rs.solve(rs.Linear(X, y, loss, l2=1e-4)).value, rel=2e-6)
+
+
+def test_where_rounding_forbids_a_certificate_the_fit_is_right_and_says_so(rng):
+    X, y = naive.data(rng, "logistic", n=200)
+    fit = rs.solve(rs.Linear(X * 1e17, y, "logistic", l2=1e-4))
+    assert (fit.status, "rounding" in fit.message) == ("converged", True)
+    assert fit.value == pytest.approx(rs.solve(rs.Linear(X, y, "logistic")).value, rel=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(50, 6), (10, 30)])
+def test_least_squares_of_deficient_rank(rng, shape):
+    X, y = naive.data(rng, "squared", *shape, density=1)
+    X = np.hstack([X, X[:, :2], X[:, :1] + X[:, 1:2], np.ones((len(y), 1))])
+    fit, peer = rs.solve(rs.Linear(X, y)), linear_model.LinearRegression().fit(X, y)
+    assert fit.status == "converged"
+    assert_allclose(fit.w, np.append(peer.coef_, peer.intercept_), atol=1e-9)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "multinomial"])
+def test_separable_data_without_a_penalty_have_no_optimum(loss):
+    X, y = np.arange(10.0)[:, None], np.arange(10) // (5 if loss == "logistic" else 4)
+    fit = rs.solve(rs.Linear(X, y, loss))
+    assert (fit.status, fit.gap) == ("stopped", None)
+    assert "no optimum exists" in fit.message
+
+
+def test_a_start_at_the_optimum_needs_no_epoch(rng):
+    problem = rs.Linear(*naive.data(rng, "logistic"), "logistic", l2=0.01)
+    again = rs.solve(problem, w0=rs.solve(problem, tol=1e-12).w)
+    assert (again.status, again.epochs) == ("converged", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "degree"),
+    [("Norris", 1), ("Pontius", 2), ("Longley", 1), ("Wampler1", 5), ("Filip", 10)],
+)
+def test_nist_certified_coefficients(data_folder, name, degree):
+    lines = (data_folder / "nist" / f"{name}.dat").read_text().splitlines()
+    certified = [float(line.split()[1]) for line in lines[:60] if re.match(r"\s*B\d+\s", line)]
+    table = np.loadtxt(lines[60:])
+    X = np.hstack([table[:, 1:] ** power for power in range(1, degree + 1)])
+    fit = rs.solve(rs.Linear(X, table[:, 0]), tol=1e-12)
+    assert fit.status == "converged"
+    assert_allclose(np.roll(fit.w, 1), certified, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a9a.gz", "w8a.gz", "mushrooms.gz", "heart_scale"])
+def test_real_sets_match_a_peer(data_folder, name):
+    X, y = load_svmlight_file(data_folder / name)
+    problem = rs.Linear(X, y, "logistic", l2=1 / len(y))
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    fit = rs.solve(problem)
+    assert_certified(fit)
+    assert -1e-12 <= fit.value - problem.value(np.append(peer.coef_, peer.intercept_)) <= fit.gap
+
+
+@pytest.mark.parametrize("penalty", [(1e-4, 0), (0, 1e-4), (1e-4, 1e-4)])
+@pytest.mark.parametrize("loss", naive.LOSSES)
+def test_every_loss_and_penalty_on_a_raw_table(data_folder, loss, penalty):
+    table = pd.read_csv(data_folder / "life_expectancy.csv").dropna().select_dtypes("number")
+    y = table.pop("Life expectancy ")
+    y = y // 15 if loss == "multinomial" else y > 70 if loss in naive.BINARY else y
+    assert_certified(rs.solve(rs.Linear(table, y, loss, *penalty)))
