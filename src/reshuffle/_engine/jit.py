@@ -38,6 +38,11 @@ def helper(function: F) -> F:
     return cast(F, register_jitable(**_HELPER_OPTIONS)(function))
 
 
+def ordered(function: F) -> F:
+    """A helper whose sums keep their order, so that no loop around it is vectorised."""
+    return cast(F, register_jitable(**{**_HELPER_OPTIONS, "fastmath": {"contract"}})(function))
+
+
 def generic(call: F) -> F:
     """Once compiled, `call(part, ...)` is the part's method of the same name."""
 
@@ -83,9 +88,11 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     # A name for each combination: Numba numbers one function's cache files without a lock.
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_" + sha256(_sources() + repr(types).encode()).hexdigest()[:16]
-    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True}
+    # The engine allocates nothing, and counting references to its arrays would triple a step's cost.
+    ours = _is_ours(args)
+    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": not ours}
     try:
-        dispatcher = numba.njit(twin, cache=_is_ours(args), **options)
+        dispatcher = numba.njit(twin, cache=ours, **options)
     except RuntimeError:  # nowhere to write a cache
         dispatcher = numba.njit(twin, **options)
     with numba.core.event.install_listener("numba:compile", _Notice()):

@@ -27,10 +27,8 @@ class LinearTerms(NamedTuple):
     def mean_gradient(
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
     ) -> None:
-        for j in range(_coefficients(self)):
-            out[j] = self.l2 * w[j]
-        for j in range(_coefficients(self), len(w)):
-            out[j] = 0.0
+        for j in range(len(w)):
+            out[j] = self.l2 * w[j] if j < _coefficients(self) else 0.0
         for position in range(start, stop):
             look_ahead(self, indices, position)
             _find_slopes(self, indices[position], w, 1.0)
@@ -69,7 +67,7 @@ def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
     """Leave in `terms.z` the weighted slopes of row i, with the coefficients times `scale`."""
     z, first_intercept = terms.z, _coefficients(terms)
     for k in range(outputs(terms.head)):
-        z[k] = scale * dot(terms.rows, i, w, k * terms.features)
+        z[k] = scale * dot(terms.rows, i, w, k * terms.features, None)
         if len(w) > first_intercept:
             z[k] += w[first_intercept + k]
     differentiate(terms.head, z, terms.y[i])
@@ -190,8 +188,8 @@ def descend(
 
             if backlog is not None:
                 backlog.clock[turn + 1] = backlog.clock[turn] + step / scale
-                for j in range(_coefficients(terms), len(v)):
-                    v[j] -= step * backlog.drift[j]
+                for k in range(count if len(v) > _coefficients(terms) else 0):
+                    v[_coefficients(terms) + k] -= step * backlog.drift[_coefficients(terms) + k]
                 if table is not None:
                     for member in range(size):
                         i = visit[start + member]

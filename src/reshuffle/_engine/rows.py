@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from reshuffle._engine.jit import generic, helper
+from reshuffle._engine.jit import generic, helper, ordered
 from reshuffle._types import Array, Floats
 
 _LINE = 64
@@ -36,8 +36,8 @@ prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
 @helper
 def _prefetch_run(array: Array, start: int, count: int) -> None:
     first, size = start * array.itemsize, min(count * array.itemsize, _PREFETCH_BYTES)
-    for offset in range(first, first + size, _LINE):
-        prefetch(array, offset)
+    for line in range((size + _LINE - 1) // _LINE):
+        prefetch(array, first + line * _LINE)
     prefetch(array, first + size - 1)
 
 
@@ -49,6 +49,12 @@ class Dense(NamedTuple):
 
     def entry(self, i: int, place: int) -> tuple[Any, Any]:
         return np.uint64(place), np.float64(self.values[i, place])
+
+    def dot(self, i: int, w: Floats, offset: int, cut: float | None) -> float:
+        total = 0.0
+        for place in range(self.values.shape[1]):
+            total += _term(self, i, place, w, offset, cut)
+        return total
 
     def fetch(self, soon: int, later: int) -> None:
         _prefetch_run(self.values, soon * self.values.shape[1], self.values.shape[1])
@@ -67,6 +73,16 @@ class Sparse(NamedTuple):
     def entry(self, i: int, place: int) -> tuple[Any, Any]:
         at = np.uint64(self.starts[i]) + np.uint64(place)
         return np.uint64(self.columns[at]), np.float64(self.values[at])
+
+    def dot(self, i: int, w: Floats, offset: int, cut: float | None) -> float:
+        # Two scalar sums: the vector instructions that gather from `w` are slower.
+        even, odd, count = 0.0, 0.0, length(self, i)
+        for pair in range(count >> 1):
+            even = _plus(even, _term(self, i, 2 * pair, w, offset, cut))
+            odd = _plus(odd, _term(self, i, 2 * pair + 1, w, offset, cut))
+        if count & 1:
+            even += _term(self, i, count - 1, w, offset, cut)
+        return even + odd
 
     def fetch(self, soon: int, later: int) -> None:
         prefetch(self.starts, later * self.starts.itemsize)
@@ -96,14 +112,22 @@ def fetch(rows: Rows, soon: int, later: int) -> None:
     rows.fetch(soon, later)
 
 
+@generic
+def dot(rows: Rows, i: int, w: Floats, offset: int, cut: float | None) -> float:
+    """Row i times the part of `w` that begins at `offset`, soft-thresholded at any `cut`."""
+    return rows.dot(i, w, offset, cut)
+
+
 @helper
-def dot(rows: Rows, i: int, w: Floats, offset: int) -> float:
-    """Row i times the part of `w` that begins at `offset`."""
-    total = 0.0
-    for place in range(length(rows, i)):
-        j, x = entry(rows, i, place)
-        total += x * w[np.uint64(offset) + j]
-    return total
+def _term(rows: Rows, i: int, place: int, w: Floats, offset: int, cut: float | None) -> Any:
+    j, x = entry(rows, i, place)
+    value = w[np.uint64(offset) + j]
+    return x * (value if cut is None else soft(value, cut))
+
+
+@ordered
+def _plus(total: float, term: float) -> float:
+    return total + term
 
 
 @helper
@@ -131,11 +155,7 @@ def soft(value: Any, threshold: Any) -> Any:
 def collect(rows: Rows, i: int, theta: Floats, outputs: int, cut: float | None, z: Floats) -> None:
     """`z` = row i times the flat (features, outputs) matrix `theta`, soft-thresholded at `cut`."""
     if outputs == 1:
-        total = 0.0
-        for place in range(length(rows, i)):
-            j, x = entry(rows, i, place)
-            total += x * (theta[j] if cut is None else soft(theta[j], cut))
-        z[0] = total
+        z[0] = dot(rows, i, theta, 0, cut)
         return
     for k in range(outputs):
         z[k] = 0.0

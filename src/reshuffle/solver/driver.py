@@ -279,12 +279,12 @@ class Driver:
         ]
 
     def _snapshot(self) -> dict[str, Any]:
-        columns = enumerate(self.history.columns.values())
+        columns = enumerate(self.history.arrays().values())
         return {
             "finding": self.run.finding,
             **{key: getattr(owner, name) for key, owner, name in self._saved_parts()},
             **{f"state.{name}": item for name, item in self.run.state.items()},
-            **{f"column.{place}": np.array(column, dtype=float) for place, column in columns},
+            **{f"column.{k}": got.tolist() if got.dtype == object else got for k, got in columns},
         }
 
     def _restore(self, saved: dict[str, Any]) -> None:
@@ -294,6 +294,4 @@ class Driver:
             setattr(owner, name, saved[key])
         run.state = {key[6:]: item for key, item in saved.items() if key.startswith("state.")}
         for place, name in enumerate(columns):
-            columns[name] = saved[f"column.{place}"].tolist()
-        columns["epoch"] = list(map(int, columns["epoch"]))
-        columns["value"] = [None if math.isnan(value) else value for value in columns["value"]]
+            columns[name] = list(saved[f"column.{place}"])
