@@ -55,7 +55,9 @@ class Model:
         self.n, self.outputs = len(y), int(y.max()) + 1 if loss == "multinomial" else 1
         self.loss, self.slope = LOSSES[loss]
         self.shares = np.ones(self.n) if weights is None else weights / np.mean(weights)
-        self.penalised = np.arange((X.shape[1] + intercept) * self.outputs) < X[0].size * self.outputs
+        self.penalised = (
+            np.arange((X.shape[1] + intercept) * self.outputs) < X[0].size * self.outputs
+        )
 
     def _margin(self, w, i):
         z = w[self.penalised].reshape(self.outputs, -1) @ self.X[i]

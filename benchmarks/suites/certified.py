@@ -129,7 +129,9 @@ def race(name, X, y, peers, goal, **settings):
     judges = {False: judge(problem)}
     if any(penalises for penalises, _ in peers.values()):
         ones = np.ones((len(y), 1))
-        wider = sparse.hstack([X, ones], format="csr") if sparse.issparse(X) else np.hstack([X, ones])
+        wider = (
+            sparse.hstack([X, ones], format="csr") if sparse.issparse(X) else np.hstack([X, ones])
+        )
         judges[True] = judge(rs.Linear(wider, y, **settings, intercept=False))
 
     def ours(tol):

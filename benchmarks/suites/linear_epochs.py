@@ -33,7 +33,9 @@ def epochs(name, X, y):
     yield speedup(name, default, "SGDClassifier", theirs, 3)
     yield speedup("the same, `record=10`", bare, "SGDClassifier", theirs, 5)
     steps, limit = min(ours(10).history["seconds"][-1] for _ in range(2)), 10 * read * (1 + extra)
-    yield Row("its epochs alone", duration(steps), f"limit: {duration(limit)}", f"{limit / steps:.0%}")
+    yield Row(
+        "its epochs alone", duration(steps), f"limit: {duration(limit)}", f"{limit / steps:.0%}"
+    )
 
 
 def custom():

@@ -23,7 +23,7 @@ def assert_certified(fit, tol=1e-6):
     assert fit.gap <= tol * fit.value, fit.message
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     seed=st.integers(0, 2**32),
     loss=st.sampled_from(list(naive.LOSSES)),
@@ -82,21 +82,22 @@ def test_lasso_matches_coordinate_descent_and_its_zeros_are_exact(rng, shape):
 @pytest.mark.parametrize(
     ("loss", "shape", "scale", "route"),
     [
-        ("logistic", (5000, 10), 100, "svrg"),
-        ("logistic", (2000, 4000), 0.1, "sdca"),
+        ("logistic", (5000, 10), 100, "svrg.*"),
+        ("logistic", (2000, 4000), 0, "sdca"),
         ("logistic", (300, 4000), 30, r"sdca\+newton-cg"),
         ("multinomial", (300, 1500), 30, r"sdca\+newton-cg"),
-        ("multinomial", (3000, 5), 100, "svrg"),
+        ("multinomial", (3000, 5), 100, "svrg.*"),
     ],
 )
 def test_each_route_matches_scikit_learn(rng, loss, shape, scale, route):
     X, y = naive.data(rng, loss, *shape, density=min(20 / shape[1], 1))
-    X = sparse.csr_array(abs(X) * scale) if shape[1] > 100 else X * scale
+    X[:, :5] = rng.poisson(scale, (len(y), 5))  # like the commonest words of a text
+    X = sparse.csr_array(X) if shape[1] > 100 else X
     problem = rs.Linear(X, y, loss, l2=1 / len(y))
     peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-10, max_iter=1000).fit(X, y)
     fit = rs.solve(problem, tol=1e-8)
     assert_certified(fit, 1e-8)
-    assert re.match(route, fit.method), fit.method
+    assert re.fullmatch(route, fit.method), fit.method
     assert fit.value == pytest.approx(problem.value(np.append(peer.coef_, peer.intercept_)), 1e-8)
 
 

@@ -86,6 +86,34 @@ def _add_slopes(terms: LinearTerms, i: int, factor: float, for_intercept: float,
                 w[first_intercept + k] += for_intercept * terms.z[k]
 
 
+class AnchoredTerms(NamedTuple):
+    """`rules.Anchored` for a linear model, reading each row once."""
+
+    terms: LinearTerms
+    anchor: Floats
+    full: Floats
+
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
+        terms, anchor, full = self
+        z, count, share = terms.z, outputs(terms.head), 1 / (stop - start)
+        for j in range(len(w)):
+            out[j] = full[j] + (terms.l2 * (w[j] - anchor[j]) if j < _coefficients(terms) else 0.0)
+        for position in range(start, stop):
+            look_ahead(terms, indices, position)
+            _find_slopes(terms, indices[position], anchor, 1.0)
+            for k in range(count):
+                z[count + k] = z[k]
+            _find_slopes(terms, indices[position], w, 1.0)
+            for k in range(count):
+                z[k] -= z[count + k]
+            _add_slopes(terms, indices[position], share, share, out)
+
+    def shrink(self, w: Floats, step: float) -> None:
+        pass
+
+
 class Backlog(NamedTuple):
     """What every step owes to every coefficient, paid only when a row touches it.
 

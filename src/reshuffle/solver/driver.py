@@ -27,7 +27,7 @@ _CHUNK_SECONDS = 0.05
 _LARGEST_CHUNK = 2**17
 _SAVED_OF_RUN = ("w", "epoch", "position", "step", "first_value", "batch_size")
 _SAVED_OF_HISTORY = ("best_w", "last_w", "best_value")
-_SAVED_OF_DRIVER = ("finite_w", "seconds", "next_record", "first_step")
+_SAVED_OF_DRIVER = ("finite_w", "finite_epoch", "seconds", "next_record", "first_step")
 
 
 @dataclass
@@ -48,6 +48,7 @@ class Driver:
     next_record: float = 0
     first_step: float = math.nan
     finite_w: Floats = field(init=False)
+    finite_epoch: int = 0
     _clock: float = 0.0
     _timed_chunk: int = 8
     _shown: Finding = field(default_factory=lambda: Finding(None))
@@ -71,7 +72,7 @@ class Driver:
 
     def _start(self) -> None:
         run = self.run
-        self.finite_w = run.w.copy()
+        self.finite_w, self.finite_epoch = run.w.copy(), run.epoch
         value = run.problem._value(run.w)
         if value is not None and not math.isfinite(value):
             raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
@@ -117,7 +118,7 @@ class Driver:
         if not _checks.all_finite(run.w):  # replay, to find the last finite epoch
             run.w[:] = self.finite_w
             for count in range(1, len(epochs) + 1):
-                self.finite_w[:] = run.w
+                self.finite_w[:], self.finite_epoch = run.w, epochs[count - 1]
                 self._advance(indices[count - 1], steps[count - 1])
                 if not _checks.all_finite(run.w):
                     break
@@ -220,7 +221,7 @@ class Driver:
             if found and (due or self.record_after is None):
                 self._record(w, found)
         if run.epoch < run.epochs:
-            self.finite_w[:] = w
+            self.finite_w[:], self.finite_epoch = w, run.epoch
 
     def _record(self, w: Floats, found: Finding) -> None:
         epoch, self._shown = self.run.epoch, found
@@ -265,7 +266,7 @@ class Driver:
         run = self.run
         found = stopping.DIVERGED._replace(value=run.problem._value(self.finite_w))
         if stopping.is_finite(found):
-            run.epoch -= 1
+            run.epoch = self.finite_epoch
             return self.finite_w, found
         run.epoch = self.history.last_epoch
         return self.history.last_w, found._replace(value=self.history.columns["value"][-1])

@@ -96,7 +96,8 @@ class Auto(Method):
         elif state["stage"] == "sdca" and self._sdca_stalled(run):
             state.update(stage="svrg" if self._can_precondition(run) else "newton", entering=True)
             if is_kinked(objective_of(run).loss, state["start_value"]):
-                state["handed_gap"] = (run.finding or stage._assess(run)).gap
+                value, gap = cast(tuple[float, float], (run.finding or stage._assess(run))[:2])
+                state["floor"] = value - gap
             del state["duals"], state["theta"]
 
     def _sdca_stalled(self, run: Run) -> bool:

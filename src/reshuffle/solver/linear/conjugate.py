@@ -36,7 +36,7 @@ def diagonal(objective: Objective, curvatures: PerRow) -> Floats:
 
 
 def conjugate_gradients(
-    objective: Objective, point: Point, curvatures: PerRow, enough: float, limit: int
+    objective: Objective, point: Point, curvatures: PerRow, enough: float, limit: int, tight: bool
 ) -> tuple[Floats, bool]:
     """An inexact Newton step, and whether it was found within `limit` products.
 
@@ -44,6 +44,8 @@ def conjugate_gradients(
     """
     features, l2 = objective.features, objective.l2
     flat = objective.blocks.remember(lambda block: ~curvatures(block).any(axis=1))
+
+    row_size = objective.blocks.sample(64).squared_norms().mean()
 
     def times_hessian(v: Floats) -> Floats:
         bent = objective.gather(lambda block: bend(curvatures(block), block.times(v, flat(block))))
@@ -65,7 +67,9 @@ def conjugate_gradients(
         residual -= np.multiply(bent, size / curvature, out=bent)
         scaled = np.multiply(scale, residual, out=bent)
         size, earlier = np.vdot(residual, scaled), size
-        if size <= 0.01 * first or np.vdot(residual, residual) <= 0.5 * l2 * enough:
+        # Balancing the duals turns the intercepts' residual into one of the size of a row.
+        left = np.vdot(residual, residual) + row_size * np.sum(residual[features:] ** 2)
+        if size <= (1e-6 if tight else 1e-2) * first or (not tight and left <= l2 * enough / 2):
             return step, True
         direction *= size / earlier
         direction += scaled

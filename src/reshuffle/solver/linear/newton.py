@@ -20,6 +20,7 @@ from reshuffle.solver.linear.smoothing import is_kinked, smoothed
 
 _MOST_PRODUCTS = 1000
 _IDLE_STEPS = 4
+_UNSOLVED_STEPS = 12
 _SHARPENING = 0.2
 
 
@@ -47,17 +48,17 @@ class Newton(Method):
     def start(self, run: Run) -> None:
         objective, state = objective_of(run), run.state
         value = preconditioner.current_point(run, objective).value
-        width = 0.0
+        width, floor = 0.0, state.setdefault("floor", 0.0)
         if is_kinked(objective.loss, value):
-            error = min(value, 30 * state.get("handed_gap", np.inf))
+            error = min(value, 30 * max(value - floor, EPSILON * value))
             width = error / cast(Piecewise, objective.loss).limit
         cheap = run.problem.dim <= 200 or preconditioner.hessian_cost(objective) < 30
         fragile = bool(width) or not objective.l2
         state["direct"] = (
             cheap or fragile or "root" in state
         ) and run.problem.dim <= objective.largest_square
-        state.update(width=width, least_width=1e-15 * width, decrement=np.inf, floor=0.0)
-        state.update(idle=0, least_gap=np.inf, least_estimate=np.inf)
+        state.update(width=width, least_width=1e-15 * width, decrement=np.inf)
+        state.update(idle=0, unsolved=0, least_gap=np.inf, least_estimate=np.inf)
 
     def _visits_rows(self, run: Run) -> bool:
         return False
@@ -77,7 +78,7 @@ class Newton(Method):
         point, size = _line_search(run, objective, base, step.direction, change, decrement)
         if size != 1 or decrement > state["decrement"] / 100 or state["width"]:
             preconditioner.discard(run)
-        state["decrement"] = decrement
+        state.update(decrement=decrement, unsolved=0 if step.solved else state["unsolved"] + 1)
 
         value = true.value(point.theta, point.margins) if state["width"] else point.value
         allowed, bias = run.allowed_gap(value), point.value - value
@@ -96,6 +97,12 @@ class Newton(Method):
             found = Finding(value, value)
         if found.gap is not None and found.gap <= allowed:
             run.finding = found
+        elif state["unsolved"] >= _UNSOLVED_STEPS:
+            message = (
+                "The problem is too wide and too ill-conditioned to reach tol: raise the penalty, "
+                "scale the rows to unit length, or loosen tol."
+            )
+            run.finding = found._replace(status="stopped", message=message)
         elif bias <= 1e-2 * allowed or 0 < state["width"] < state["least_width"]:
             found = self._verdict(run, objective, point, found, step, stuck=not size)
             run.finding = separation.review(true, point, change, found)
@@ -133,8 +140,10 @@ class Newton(Method):
             fits = run.problem.dim <= objective.largest_square
             limit = int(preconditioner.hessian_cost(objective)) if fits else _MOST_PRODUCTS
             kept = conjugate.significant(objective, curvatures)
-            enough = run.allowed_gap(point.value)
-            direction, solved = conjugate.conjugate_gradients(objective, point, kept, enough, limit)
+            enough, tight = run.allowed_gap(point.value), bool(state["width"] or state["idle"])
+            direction, solved = conjugate.conjugate_gradients(
+                objective, point, kept, enough, limit, tight
+            )
             if solved or not fits:
                 return _Step(direction, kept, solved)
             state["direct"] = True

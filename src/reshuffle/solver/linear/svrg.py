@@ -1,10 +1,12 @@
 """Reshuffled SVRG, preconditioned by the inverse Hessian, so that raw columns do no harm."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from reshuffle._engine import rules
+from reshuffle._engine.linear import AnchoredTerms, LinearTerms
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._sdca import objective_of
@@ -34,10 +36,12 @@ class PreconditionedSVRG(Method):
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         state = run.state
-        arrays = state["anchor"], state["full"], np.empty_like(run.w)
+        arrays = state["anchor"], state["full"]
         steps[-1] *= ((len(indices) - 1) % run.batch_size + 1) / run.batch_size
         rule = rules.Preconditioned(state["inverse"])
-        run.sweep(rule, indices, steps, lambda terms: rules.Anchored(terms, *arrays))
+        run.sweep(
+            rule, indices, steps, lambda terms: AnchoredTerms(cast(LinearTerms, terms), *arrays)
+        )
 
     def end_epoch(self, run: Run) -> None:
         state = run.state
