@@ -74,11 +74,13 @@ def measure():
     with TemporaryDirectory() as folder:
         path, model = Path(folder, "table.csv"), Path(folder, "model")
         write_table(path)
-        peers = {
-            (solver, engine, fits): process("peer", "-c", PEER, path, solver, engine, fits)
-            for fits in (1, 2)
-            for solver, engine in [("lbfgs", "c"), ("lbfgs", "pyarrow"), ("newton-cholesky", "c")]
-        }
+        setups = [
+            ("lbfgs", "c", 1),
+            ("lbfgs", "pyarrow", 2),
+            ("newton-cholesky", "c", 2),
+            ("lbfgs", "c", 2),
+        ]
+        peers = {setup: process("peer", "-c", PEER, path, *setup) for setup in setups}
         ours = process("ours", "-m", "reshuffle", "fit", path, "--out", model, "--json")
         seconds, *others = best_times(ours, *peers.values(), repeats=2)
         size = f"{path.stat().st_size / 1e6:.0f} MB"

@@ -165,6 +165,25 @@ def test_mixed_units_are_not_taken_for_one(rng):
     assert "'weight' is not read as numbers" in data.notes[0]
 
 
+def test_a_few_numbers_among_dashes_are_not_silently_categories(rng):
+    data = rs.data.read({"flag": ["-"] * 8 + ["0", "1"], "y": rng.normal(size=10)})
+    assert data.notes == ["'flag' is not read as numbers, because of cells such as '-'"]
+
+
+def test_typed_columns_of_every_kind():
+    moments = pd.to_datetime(["2024-01-31 01:00", "2024-02-01 13:00"]).as_unit("ns")
+    frame = pd.DataFrame(
+        {
+            "zoned": moments.tz_localize("Europe/Berlin"),
+            "naive": moments - pd.Timedelta("1h"),
+            "mixed": [45322, "45323.5"],
+            "bytes": [b"\xff", b"\xfe"],
+        }
+    )
+    *numbers, raw = (values.tolist() for values in rs.data.columns(frame).values())
+    assert numbers == [[45322, 45323.5]] * 3 and len(set(raw)) == 2
+
+
 def test_only_identifiers_and_useless_columns_are_dropped(rng):
     n = 30
     never_repeats = rng.choice(10**6, n, replace=False)
@@ -195,6 +214,7 @@ def test_only_identifiers_and_useless_columns_are_dropped(rng):
         (["None", "some"], None, ["None", "some"]),
         (["caf\xe9", "cafe\u0301", " caf\xe9", "tea"], None, ["caf\xe9", "tea"]),
         (["Yes", "yes", "Yes", "AA", "Aa"], None, ["AA", "Aa", "Yes"]),
+        (["3G", "4G"], None, ["3G", "4G"]),
         ([0, 1], "regression", []),
         ([0.5, 1.5], "classification", ["0.5", "1.5"]),
     ],

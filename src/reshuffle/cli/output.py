@@ -8,8 +8,10 @@ from typing import Any
 
 
 def printable(text: object) -> str:
-    """`text` on one line, with control characters spelled as escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    """`text` on one line, with escapes for control characters and for those the terminal lacks."""
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(text: str) -> None:

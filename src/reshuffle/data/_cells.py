@@ -72,8 +72,10 @@ class Cells:
             pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
         )
         try:
-            self.array = array.cast(pa.float64() if self.typed else pa.string(), safe=False)
-        except pa.ArrowNotImplementedError:  # lists and records
+            self.array = array.cast(
+                pa.float64() if self.typed else pa.string(), safe=not self.typed
+            )
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and bytes
             self.array = pa.array([None if x is None else str(x) for x in array.to_pylist()])
 
     def __len__(self) -> int:
@@ -123,6 +125,12 @@ class Cells:
         parse = _numbers if form.name in NUMBERS else _dates
         values = parse(spellings, form)
         return np.where(np.isfinite(values), values, np.nan)[places]
+
+    def variety(self) -> int:
+        """How many different things the filled cells hold."""
+        if self.plain is not None:
+            return len(np.unique(self.plain[~self.missing]))
+        return int(pc.count_distinct(self.distinct[0]).as_py())
 
     def text(self) -> Array:
         """The unpadded spellings, None where missing."""

@@ -209,7 +209,8 @@ def _names_rows(survey: Survey) -> bool:
 
 def _like_numbers(survey: Survey) -> bool:
     spellings = survey.tally or Counter(survey.examples)
-    return 2 * sum(n for text, n in spellings.items() if number_like(text)) >= spellings.total()
+    counts = [count for text, count in spellings.items() if number_like(text)]
+    return 2 * sum(counts) >= spellings.total() or 2 * len(counts) > len(spellings)
 
 
 def _obstacles(survey: Survey) -> str:
@@ -247,6 +248,13 @@ def _target(
             f"the target {name!r} is not numbers, because of {_obstacles(survey)}"
             + ("" if task else ", and hardly ever repeats; choose another with --target")
         )
+    if (
+        form
+        and form.unit
+        and task != "regression"
+        and 0 < len(survey.tally or ()) <= _WHOLE_CLASSES
+    ):
+        form, task = None, "classification"  # labels such as 4G keep their letters
     target: Category | Classes
     if form:
         reading = survey.readings[form.name]

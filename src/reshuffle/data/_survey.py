@@ -108,9 +108,9 @@ class Survey:
         if self.tally is not None:
             self._plain &= cells.plain is not None
             most = self._few if self._plain else MAX_CATEGORIES
-            spellings, places = cells.distinct
-            distinct = len(spellings) - spellings.null_count
+            distinct = cells.variety()
             if distinct <= most:
+                spellings, places = cells.distinct
                 for text, count in zip(
                     spellings.to_pylist(), np.bincount(places).tolist(), strict=True
                 ):

@@ -12,8 +12,8 @@ from reshuffle._types import Array, Floats
 from reshuffle.data import Dataset
 from reshuffle.data._encoder import Encoder, Number
 from reshuffle.data._store import Store
-from reshuffle.methods import Method
 from reshuffle.errors import DivergenceWarning
+from reshuffle.methods import Method
 from reshuffle.model._model import Model
 from reshuffle.problems import MLP, Linear
 from reshuffle.schedules import Schedule
@@ -151,13 +151,14 @@ def held_out(
     data: Dataset | Store, recipe: Recipe, full: Result, **options: Any
 ) -> tuple[int, list[Score]]:
     """Train again without a fifth of the rows: their number, and the scores on them."""
-    seen, unseen = _split(data, recipe.seed)
+    # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
+    # Nor need its rows be copied: it is enough that the others weigh nothing.
+    certain = full.status == "converged" and full.gap is not None
+    certain = certain and recipe.alpha > 0 and not recipe.epochs
+    seen, unseen = _split(data, recipe.seed, by_weight=certain)
     if unseen.n < 2:
         return 0, []
-    # A run that is certain to reach the one optimum may start anywhere: nothing leaks.
-    if full.status == "converged" and full.gap is not None and recipe.alpha and not recipe.epochs:
-        options["w0"] = full.w
-    model, _ = train(seen, recipe, **options)
+    model, _ = train(seen, recipe, w0=full.w if certain else None, **options)
     return unseen.n, score(model, in_memory(seen), unseen)
 
 
@@ -166,11 +167,16 @@ def in_memory(data: Dataset | Store) -> Dataset:
     return data.excerpt(data.n) if isinstance(data, Store) else data
 
 
-def _split(data: Dataset | Store, seed: int) -> tuple[Dataset | Store, Dataset]:
+def _split(
+    data: Dataset | Store, seed: int, by_weight: bool = False
+) -> tuple[Dataset | Store, Dataset]:
     """The rows to train on, and those to score on."""
     if isinstance(data, Dataset):
         held = _hold(data, seed)
-        return _rows(data, ~held), _rows(data, held)
+        weights = np.where(held, 0.0, 1.0 if data.weights is None else data.weights)
+        return replace(data, weights=weights) if by_weight else _rows(data, ~held), _rows(
+            data, held
+        )
     unseen = data.excerpt(max(data.n // _HOLD_ONE_IN, 1))
     weighing = unseen if unseen.weights is None else _rows(unseen, unseen.weights > 0)
     return data.without(unseen.n), weighing
