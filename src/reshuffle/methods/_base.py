@@ -12,6 +12,7 @@ from reshuffle.orders import Order
 from reshuffle.problems import Problem
 
 Status: TypeAlias = Literal["converged", "max_epochs", "diverged", "stopped"]
+_SWEPT_WEIGHTS = 2**25
 
 
 class Finding(NamedTuple):
@@ -80,8 +81,12 @@ class Run:
             if local is not indices:
                 raise ValueError("an observer needs the rows in memory, not in a store")
             terms = loop.Observed(terms, self.observer, np.empty_like(self.w))
-        arrays = self.w, np.empty_like(self.w), local, np.atleast_2d(steps)
-        self.problem._call(loop.advance, terms, rule, *arrays, self.batch_size)
+        g, steps, batch = np.empty_like(self.w), np.atleast_2d(steps), self.batch_size
+        # A chunk is sized for plain steps. These touch all of `w`, and must not hold up Ctrl-C.
+        turns = max(_SWEPT_WEIGHTS // len(g), 1) if len(steps) == 1 else steps.shape[1]
+        for turn in range(0, steps.shape[1], turns):
+            piece = local[:, turn * batch : (turn + turns) * batch], steps[:, turn : turn + turns]
+            self.problem._call(loop.advance, terms, rule, self.w, g, *piece, batch)
 
     def allowed_gap(self, value: float) -> float:
         """The largest gap that meets `tol`, or is at the level of rounding."""

@@ -68,7 +68,7 @@ class Tuned(Method):
         samples = min(problem.n, max(_TRIAL_SAMPLES, _TRIAL_UPDATES * batch))
         indices = problem._arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
         guess, updates = self._first_guess(run, indices), -(-samples // batch)
-        piece = max(2**24 // problem._work // batch, 1) * batch  # short calls, for Ctrl-C
+        piece = max((problem._chunk or 256) // batch, 1) * batch  # short calls, for Ctrl-C
 
         @cache
         def trial(rung: int) -> float:
