@@ -136,8 +136,9 @@ def test_least_squares_of_deficient_rank(rng, shape):
 
 
 @pytest.mark.parametrize("loss", ["logistic", "multinomial"])
-def test_separable_data_without_a_penalty_have_no_optimum(loss):
-    X, y = np.arange(10.0)[:, None], np.arange(10) // (5 if loss == "logistic" else 4)
+@pytest.mark.parametrize("n", [10, 300])
+def test_separable_data_without_a_penalty_have_no_optimum(loss, n):
+    X, y = np.arange(n)[:, None], np.arange(n) * (2 if loss == "logistic" else 3) // n
     fit = rs.solve(rs.Linear(X, y, loss))
     assert (fit.status, fit.gap) == ("stopped", None)
     assert "no optimum exists" in fit.message

@@ -52,7 +52,7 @@ def conclude(run: Run, found: Finding, tuned: bool) -> Finding:
         return found
     gap = "" if found.gap is None else f" F - F* is at most {found.gap:.2g}."
     if found.status == "diverged":
-        advice = "Scale the data" if tuned else "Take a smaller step, or give no schedule"
+        advice = "F may have no minimum" if tuned else "Take a smaller step, or give no schedule"
         return found._replace(message=f"The run diverged after {run.epoch} epochs. {advice}.")
     if found.status == "converged":
         return found._replace(message=f"Converged in {run.epoch} epochs.{gap}")

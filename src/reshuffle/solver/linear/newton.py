@@ -22,6 +22,10 @@ _MOST_PRODUCTS = 1000
 _IDLE_STEPS = 4
 _UNSOLVED_STEPS = 12
 _SHARPENING = 0.2
+_TOO_HARD = (
+    "The problem is too wide and too ill-conditioned to reach tol: raise the penalty, scale the "
+    "rows to unit length, or loosen tol."
+)
 
 
 class _Step(NamedTuple):
@@ -96,18 +100,14 @@ class Newton(Method):
         elif hasattr(true.loss, "slack") and value <= allowed:
             found = Finding(value, value)
         if found.gap is not None and found.gap <= allowed:
-            run.finding = found
+            found = found._replace(status="converged")
         elif state["unsolved"] >= _UNSOLVED_STEPS:
-            message = (
-                "The problem is too wide and too ill-conditioned to reach tol: raise the penalty, "
-                "scale the rows to unit length, or loosen tol."
-            )
-            run.finding = found._replace(status="stopped", message=message)
+            found = found._replace(status="stopped", message=_TOO_HARD)
         elif bias <= 1e-2 * allowed or 0 < state["width"] < state["least_width"]:
             found = self._verdict(run, objective, point, found, step, stuck=not size)
-            run.finding = separation.review(true, point, change, found)
-        else:
-            run.finding = self._sharpen(run, point, found) if near or not size else found
+        elif near or not size:
+            found = self._sharpen(run, point, found)
+        run.finding = separation.review(true, point, change, found)
 
     def _sharpen(self, run: Run, point: Point, found: Finding) -> Finding:
         """Narrow the smoothing, and follow the tangent of the path of minimisers.

@@ -29,7 +29,7 @@ def proximal_step(
     features = rows[rows < objective.features]
     if size == 0:
         return step, complete
-    if size <= _SMALL or not in_memory or (size <= limit and exact):
+    if size <= _SMALL or not in_memory or (exact and size <= min(limit, 2 * _SMALL)):
         l1 = np.repeat(objective.l1 * (rows < objective.features), objective.outputs)
         theta, gradient = point.theta[rows].ravel(), point.gradient[rows].ravel()
         if exact:

@@ -11,14 +11,14 @@ from reshuffle.problems.linear.objective import Objective, PerRow, Point
 _ADVICE = "Add a penalty, such as l2=1e-4."
 
 
-def review(objective: Objective, point: Point, change: PerRow, found: Finding) -> Finding:
-    """The finding, unless the iterate or the last step shows that F has no minimiser."""
+def review(objective: Objective, point: Point, step: PerRow, found: Finding) -> Finding:
+    """The finding, unless the iterate, or the margins of Newton's step, show that F has no minimum."""
     if objective.l2 or objective.l1 or not isinstance(objective.loss, Logistic | Multinomial):
         return found
     if _extremes(objective, point.margins)[0] > 0:
         message = f"The classes are separable, so with no penalty no optimum exists. {_ADVICE}"
-        return found._replace(status="stopped", message=message)
-    if found.status == "converged" and _extremes(objective, change)[1] > 0.5:
+        return Finding(found.value, None, "stopped", message)
+    if found.status == "converged" and _extremes(objective, step)[1] > 0.5:
         message = (
             "F is near its infimum by Newton's estimate, but some rows seem separable from the "
             f"rest: then no optimum exists, and some coefficients grow without bound. {_ADVICE}"

@@ -11,7 +11,7 @@ from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._sdca import objective_of
 from reshuffle.problems.linear.certificate import duality_gap, has_dual
-from reshuffle.solver.linear import preconditioner
+from reshuffle.solver.linear import preconditioner, separation
 from reshuffle.solver.linear.newton import predicted_duals
 
 
@@ -59,10 +59,10 @@ class PreconditionedSVRG(Method):
         old_root = state.get("root")
         step = preconditioner.newton_step(run, objective, point, state["sample"])
         decrement, allowed = -np.vdot(step, point.gradient) / 2, run.allowed_gap(point.value)
-        run.finding = Finding(point.value)
+        change = objective.margins(step)
+        run.finding = separation.review(objective, point, change, Finding(point.value))
         if decrement <= allowed and has_dual(objective):
-            curvatures, change = objective.curvatures(point.margins), objective.margins(step)
-            duals = predicted_duals(objective, point, curvatures, change)
+            duals = predicted_duals(objective, point, objective.curvatures(point.margins), change)
             gap = duality_gap(objective, point.theta, point.margins, point.value, duals)
             run.finding = Finding(point.value, gap)
         slow = decrement > state["decrement"] / 4 and decrement < 0.01 * point.value
