@@ -154,3 +154,8 @@ def test_even_a_greedy_adversary_keeps_gradients_under_g(schedule, intercept):
         gradients = np.array([problem.gradient(w, i) for i in range(3)])
         assert np.linalg.norm(gradients, axis=1).max() <= G
         w = max(w - step * gradients, key=lambda moved: np.linalg.norm(moved - star))
+
+
+def test_weights_scale_theorem_1():
+    network = rs.MLP(X, Y, hidden=(8,), weights=[0, 1, 5])
+    assert constants(network, schedule=0.01, epochs=1).mu_pl == approx(0.5)

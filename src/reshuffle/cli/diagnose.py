@@ -1,5 +1,6 @@
 """`reshuffle diagnose`."""
 
+import math
 from typing import Annotated
 
 from typer import Option
@@ -30,7 +31,8 @@ def diagnose(
     if json:
         output.as_json(vars(seen) | {"findings": [finding._asdict() for finding in seen.findings]})
         return
-    rows = list(zip(*(column.tolist() for column in seen.history.values()), strict=True))
+    columns = ([None if math.isnan(x) else x for x in c.tolist()] for c in seen.history.values())
+    rows = list(zip(*columns, strict=True))
     output.table([list(seen.history), *rows[: -1 : max(1, len(rows) // 8)], rows[-1]])
     for assumption, verdict, detail in seen.findings:
         output.line()

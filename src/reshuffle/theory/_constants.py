@@ -180,10 +180,8 @@ class Facts:
             if math.isfinite(everywhere := self.form.gradient_limit(math.inf)):
                 self._set("safe", G=everywhere)
         else:
-            self._set(
-                "safe" if self.constants.guaranteed(["r0"]) else "observed",
-                G=self._gradient_bound(R),
-            )
+            status = "safe" if self.constants.guaranteed(["r0"]) else "observed"
+            self._set(status, G=self._gradient_bound(R))
 
     def _observe(self, schedule: schedules.Schedule | None, epochs: int | None) -> None:
         self._lack("F is not known to be strongly convex", "mu")
@@ -204,12 +202,7 @@ class Facts:
         if L and problem.convex:
             M, N = star_smoothness(L)
             self._set(tight, M=M, N=N)
-        self._lack(
-            "the components are not all convex; `diagnose` observes it" if L else _KINK,
-            "L",
-            "M",
-            "N",
-        )
+        self._lack(_CONCAVE if L else _KINK, "L", "M", "N")
         if mu:
             self._set("exact" if form.exact_mu else "safe", mu=mu)
         self._lack(_FLAT, "mu")
@@ -246,7 +239,6 @@ class Facts:
 
 
 _KINK = "the loss has a kink, or no curvature at all"
-_FLAT = (
-    "some direction may have no curvature; l2 > 0 with intercept=False gives a linear model some"
-)
+_CONCAVE = "the components are not all convex; `diagnose` observes it"
+_FLAT = "some direction may be flat; l2 > 0 with intercept=False leaves a linear model none"
 _NO_MINIMUM = "a component has no minimum; l2 > 0 with intercept=False gives a linear model one"

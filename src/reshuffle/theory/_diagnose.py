@@ -17,8 +17,7 @@ from reshuffle.theory import _findings
 from reshuffle.theory._findings import Finding
 from reshuffle.theory._solution import solution
 from reshuffle.theory._structure import proven_pl, structure
-from reshuffle.theory._watch import Watched
-from reshuffle.theory._watch import watch as watch_epoch
+from reshuffle.theory._watch import Watched, replay
 
 
 @dataclass(frozen=True)
@@ -173,9 +172,8 @@ def _reference(problem: Problem, given: ArrayLike | None, best: Floats) -> tuple
 def _spread(count: int, epochs: int) -> set[int]:
     """So many epochs from first to last, ever further apart."""
     count = min(count, epochs)
-    return set(
-        (np.arange(count) + (epochs - count) * np.linspace(0, 1, count) ** 3).astype(int).tolist()
-    )
+    skipped = (epochs - count) * np.linspace(0, 1, count) ** 3
+    return {place + int(extra) for place, extra in enumerate(skipped)}
 
 
 class _Tracker:
@@ -184,24 +182,19 @@ class _Tracker:
         self._r0 = float(np.linalg.norm(start - star))
         self._least = problem._value(star)
         self._floor = self._form.floor() if self._form else 0.0 if proven_pl(problem) else None
-        (first, one), (self._s2, other) = (
-            self._squared_gradients(start),
-            self._squared_gradients(star),
-        )
+        at_start, at_star = self._squared_gradients(start), self._squared_gradients(star)
+        typical, largest = np.sqrt(np.maximum(at_start, at_star)).tolist()
+        self._s2 = at_star[0]
         #: The size of a gradient, against which one counts as zero.
-        self.scale = math.sqrt(max(first, self._s2)) + (problem.L or 0) * float(
-            np.linalg.norm(star)
-        )
+        self.scale = typical + (problem.L or 0) * float(np.linalg.norm(star))
         self._epsilon = float(np.finfo(problem.dtype).eps)
-        self._rounding = 16 * self._epsilon * (self.scale + math.sqrt(max(one, other)))
+        self._rounding = 16 * self._epsilon * (self.scale + largest)
         self._epochs: list[Watched] = []
         self._rows: list[tuple[float, ...]] = []
 
     def add(self, w: Floats, visit: orders.Visit, schedule: schedules.Schedule, epoch: int) -> None:
         problem = self._problem
-        self._epochs.append(
-            watch_epoch(problem, self._star, w, visit, schedule, epoch, self._rounding)
-        )
+        self._epochs.append(replay(problem, self._star, w, visit, schedule, epoch, self._rounding))
         value, step = problem._value(w), schedule.grid(range(epoch, epoch + 1), range(1), problem.n)
         # Where the components' minima are unknown, F* is above their mean: the ratio only grows.
         floor = self._least if self._floor is None else self._floor
@@ -210,10 +203,8 @@ class _Tracker:
         self._rows.append((epoch, step.item(), math.nan if value is None else value, average, own))
 
     def diagnosis(self, M: float | None, stand_in: bool) -> Diagnosis:
-        epochs = self._epochs
-        history = dict(
-            zip(["epoch", "step", "value", "average_pl", "pl"], np.array(self._rows).T, strict=True)
-        )
+        epochs, names = self._epochs, ("epoch", "step", "value", "average_pl", "pl")
+        history = dict(zip(names, np.array(self._rows).T, strict=True))
         history["epoch"] = history["epoch"].astype(int)
         history["M"] = np.array([epoch.M for epoch in epochs])
         L, alone = max(epoch.L for epoch in epochs), float(history["M"].max())
@@ -240,18 +231,14 @@ class _Tracker:
     def _squared_gradients(self, w: Floats) -> tuple[float, float]:
         if self._form is not None:
             return self._form.squared_gradients(w)
-        still = watch_epoch(
-            self._problem, w, w, orders.Incremental().indices(self._problem.n, 0, 0)
-        )
+        still = replay(self._problem, w, w, orders.Incremental().indices(self._problem.n, 0, 0))
         return still.gradients, still.G**2
 
     def _ratio(self, squared: float, value: float | None, least: float | None) -> float:
         """`squared / (2 (value - least))`, or NaN where either is lost in rounding."""
         if value is None or least is None or math.isinf(least):
             return math.nan
-        noise = max(
-            1e3 * self._epsilon * abs(least), 1e3 * self._rounding**2 / (self._problem.L or 1)
-        )
+        noise = 1e3 * max(self._epsilon * abs(least), self._rounding**2 / (self._problem.L or 1))
         return squared / (2 * (value - least)) if value - least > noise else math.nan
 
 

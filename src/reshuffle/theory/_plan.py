@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -137,7 +137,8 @@ class _AhnSraPlanner:
             gaps = bounds.L / 2 * bounds.unrolled(schedule, horizon, self.facts.quadratic)
             if gaps.min() <= self.target:
                 epochs = int(np.argmax(gaps <= self.target)) + 1
-                return _ready(self.facts, schedule, epochs, float(gaps[epochs - 1]), EXPECTED, True)
+                sized, bound = replace(schedule, epochs=epochs), float(gaps[epochs - 1])
+                return _ready(self.facts, sized, epochs, bound, EXPECTED, True)
         raise ValueError(
             f"it is unrolled for at most {horizon:,} epochs, which give {gaps.min():.3g}: "
             "see the closed forms"

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from reshuffle._engine.losses import Logistic, Multinomial, Piecewise, Squared
+from reshuffle._engine.losses import UNLIMITED, Logistic, Multinomial, Piecewise, Squared
 from reshuffle._types import Floats
 from reshuffle.problems import MLP, Linear, Problem, Quadratic
 from reshuffle.problems.blocks import Block
@@ -181,7 +181,7 @@ class _LinearStructure(Structure):
         slopes = {Logistic: 1.0, Multinomial: math.sqrt(2)}
         loss = self._loss
         slope = loss.limit if isinstance(loss, Piecewise) else slopes.get(type(loss))
-        if slope is None or slope > 1e100:
+        if slope is None or slope == UNLIMITED or self._problem.l1:
             return math.inf
         return slope * self._longest_row + (self._problem.l2 * norm if self._problem.l2 else 0.0)
 

@@ -43,7 +43,7 @@ class Watched:
         return excess / self.V if self.V else np.inf
 
 
-def watch(
+def replay(
     problem: Problem,
     w_star: Floats,
     start: Floats,
