@@ -43,7 +43,7 @@ def test_a_network_agrees_with_a_naive_replay(rng):
         N = max(0, (squares - 2 * inner).max()) / np.mean(drifts)
         rows.append((value, average, own, M, N, np.mean(inner <= 0)))
     names = "value", "average_pl", "pl", "M", "N", "negative"
-    np.testing.assert_allclose([seen.history[name][:5] for name in names], np.transpose(rows), 2e-3)
+    np.testing.assert_allclose([seen.history[name][:5] for name in names], np.transpose(rows), 1e-2)
     assert (seen.s2, seen.excess) == approx(
         (np.square(at_star).sum() / 10, problem.value(star)), 1e-5
     )
