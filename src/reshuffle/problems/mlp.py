@@ -231,6 +231,6 @@ def _targets(block: Block) -> Floats:
 
 def _precision(dtype: DTypeLike) -> np.dtype[np.floating]:
     for known in np.dtype(np.float32), np.dtype(np.float64):
-        if dtype in (known.name, known.type) or dtype is known:
+        if known == dtype:
             return known
     raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")

@@ -252,7 +252,8 @@ def _backward_narrow(net: _Network, layer: Layer, rate: float, step: float) -> N
 @helper
 def _rescale(net: _Network, scale: float) -> None:
     """Fold the scale into the weights. Idle ones decay to zero, not to slow denormal numbers."""
+    tiny = np.finfo(net.weights.dtype).tiny
     for layer in net.layers[0]:
         W = net.weights[layer.weights : layer.bias]
         for j in range(len(W)):
-            W[j] = 0 if abs(W[j] * scale) < 1e-30 else W[j] * scale
+            W[j] = 0 if abs(W[j] * scale) < tiny else W[j] * scale
