@@ -85,7 +85,7 @@ def test_tuning_never_sees_a_ranked_seed():
 
     used = []
     rs.compare(PROBLEM, Spy(), seeds=[4, 2], epochs=1, threads=1)
-    assert len(set(used[:-2])) == 16 and min(used[:-2]) > 4 and used[-2:] == [4, 2]
+    assert len(set(used[:-2])) == 20 and min(used[:-2]) > 4 and used[-2:] == [4, 2]
 
 
 @pytest.mark.parametrize("family", ["polynomial", "exponential", "cosine", rs.schedules.Polynomial])

@@ -161,6 +161,8 @@ class _Bench:
                     lambda step, epochs: self._trial(entry, family(step), next(seeds), epochs),
                     self.guess,
                     self.epochs,
+                    # A network's seeds differ by more than close steps do.
+                    fine=not isinstance(self.problem, MLP),
                 )
                 outcome.schedule = family(outcome.step)
                 self._note(f"{entry.name}: chose the step {outcome.step:g}")

@@ -12,17 +12,14 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from reshuffle import __version__
-from reshuffle.lab import _figures, _ranking, _search
+from reshuffle.lab import _figures, _ranking
 from reshuffle.lab._ranking import Baseline, Outcome, Standing
 
 _RATE = (
     "The rate is the slope of log error against log epoch over the last three quarters of the run: "
     "-2 means that the error falls like 1 / epochs²."
 )
-_STEP = (
-    f"Each step was chosen by {sum(each.trials for each in _search.ROUNDS)} trials, of the same "
-    "lengths for every entry, on seeds that are not ranked."
-)
+_STEP = "Each step was searched for on the same budget, and on seeds that are not ranked."
 _BOUND = (
     "A bound is what a paper proves for that order and those steps: Ahn and Sra's is on the "
     "expected error, Nguyen and Tran's on the best error so far. Other entries have none."

@@ -12,14 +12,15 @@ class _Round(NamedTuple):
     factor: float  # from one step tried to the next
 
 
-# Short trials find the scale cheaply, but favour long steps: the last round runs in full.
-ROUNDS = (_Round(16, 8, 4.0), _Round(4, 4, 2.0), _Round(1, 4, 2.0))
+# Short trials find the scale cheaply, but favour long steps: the later rounds run in full.
+_ROUNDS = (_Round(16, 8, 4.0), _Round(4, 4, 2.0), _Round(1, 4, 2.0))
+_FINE = _Round(1, 4, math.sqrt(2))
 
 
-def best_step(trial: Callable[[float, int], float], guess: float, epochs: int) -> float:
+def best_step(trial: Callable[[float, int], float], guess: float, epochs: int, fine: bool) -> float:
     """A step, to two digits, near which `trial(step, epochs)` is least."""
     step = guess
-    for shortened, trials, factor in ROUNDS:
+    for shortened, trials, factor in [*_ROUNDS, _FINE] if fine else _ROUNDS:
         # An even length, since FlipFlop is judged after a pair of epochs.
         length = min(2 * math.ceil(epochs / shortened / 2), epochs)
         scores = [trial(step, length)]  # of a ladder that climbs from `step`
