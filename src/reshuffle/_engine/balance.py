@@ -14,7 +14,7 @@ def _inner(total: Floats, held: Floats, g: Floats) -> float:
 
 
 def _compiled_inner(total: Floats, held: Floats, g: Floats) -> float:
-    inner: float = g.dtype.type(0)  # type: ignore[assignment]
+    inner: float = g.dtype.type(0)
     for j in range(len(g)):
         inner += total[j] * (held[j] - g[j])
     return inner

@@ -25,6 +25,9 @@ from reshuffle.solver.threads import cores, on_threads
 from reshuffle.solver.tuning import first_guess
 
 ORDERS = ("incremental", "once", "reshuffle", "replacement")
+#: In multiplications. Shorter epochs are mostly Python, and threads would only queue for the GIL.
+_LONG_EPOCH = 100_000
+_LARGEST_BOUND = 1e200
 
 
 def compare(
@@ -64,8 +67,8 @@ def compare(
         F*. By default it is computed for a convex problem; for a network, 0 stands in for it, and
         for any other problem the lowest value that these runs or a self-tuned one reach.
     threads : int, optional
-        By default one for each core, or just one if the problem is plain Python. Only the
-        `seconds` depend on it. Data on disk always get one.
+        By default one for each core, but just one if the problem is tiny or plain Python. Only
+        the `seconds` depend on it. Data on disk always get one.
     progress : bool
         Report each chosen step and each run on standard error.
 
@@ -90,9 +93,9 @@ def compare(
         lengths = (s.length for s in axes["schedules"].values() if isinstance(s, Schedule))
         epochs = max(filter(None, lengths), default=100)
     epochs, seeds = _checks.whole("epochs", epochs), _seeds(seeds)
-    entries = _entries.entries(problem, axes["orders"], axes["schedules"], axes["methods"], epochs)
+    entries = _entries.entries(axes["orders"], axes["schedules"], axes["methods"], epochs)
     if threads is None:
-        threads = cores() if problem._compiled else 1
+        threads = cores() if problem._compiled and problem.n * problem._work >= _LONG_EPOCH else 1
     threads, batch_size = _checks.whole("threads", threads), _checks.whole("batch_size", batch_size)
     if problem._arrange(probe := Incremental()) is not probe:
         threads = 1  # rows that are not in memory pass through one set of buffers
@@ -108,9 +111,14 @@ def compare(
         outcome.traces.append(trace)
     on_threads(bench.bound, outcomes, threads)
     baseline = bench.baseline(outcomes) if optimum is None else bench.against(optimum, "given")
-    settings = {kind: list(things) for kind, things in axes.items()}
     numbers = {"seeds": seeds, "epochs": epochs, "batch_size": batch_size, "threads": threads}
-    return Comparison(problem, outcomes, baseline, {**settings, **numbers})
+    settings = {kind: list(things) for kind, things in axes.items()} | numbers
+    arguments: dict[str, object] = {kind: _entries.source(things) for kind, things in axes.items()}
+    arguments |= {**numbers, "w0": None if w0 is None else "w0", "optimum": optimum}
+    listed = "".join(f"    {k}={value},\n" for k, value in arguments.items() if value is not None)
+    return Comparison(
+        problem, outcomes, baseline, settings, f"rs.compare(\n    problem,\n{listed})"
+    )
 
 
 def _seeds(given: int | Iterable[int]) -> list[int]:
@@ -203,8 +211,7 @@ class _Bench:
         record: Iterable[int] = (),
     ) -> Result:
         common: dict[str, Any] = {"batch_size": self.batch_size, "w0": self.w0, "record": record}
-        if entry.method._autonomous:
-            common["tol"] = 0.0
+        common["tol"] = 0.0 if schedule is None else None
         parts: dict[str, Any] = {"method": entry.method, "order": entry.order, "schedule": schedule}
         return solve(self.problem, **parts, seed=seed, epochs=epochs, **common)
 
@@ -212,7 +219,8 @@ class _Bench:
         entry, schedule = outcome.entry, outcome.schedule
         if type(entry.method) is SGD and schedule is not None and not outcome.trouble:
             run = entry.order, schedule, self.epochs, self.w0, self.batch_size
-            outcome.bound = theory.guarantee(self.problem, *run)
+            found = theory.guarantee(self.problem, *run)
+            outcome.bound = found if found and found.values.max() < _LARGEST_BOUND else None
 
     def baseline(self, outcomes: list[Outcome]) -> Baseline:
         """F*, or what stands in for it."""

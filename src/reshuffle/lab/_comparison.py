@@ -47,10 +47,15 @@ class Comparison(Sequence[Row]):
     """
 
     def __init__(
-        self, problem: Problem, outcomes: list[Outcome], baseline: Baseline, settings: Row
+        self,
+        problem: Problem,
+        outcomes: list[Outcome],
+        baseline: Baseline,
+        settings: Row,
+        call: str,
     ) -> None:
         self._problem, self._outcomes, self._baseline = problem, outcomes, baseline
-        self.optimum, self.settings = baseline.value, settings
+        self.optimum, self.settings, self._call = baseline.value, settings, call
         self.ranking = _ranking.rank(outcomes, baseline)
         self.rows = [row for outcome in outcomes for row in self._rows(outcome)]
 
@@ -87,15 +92,13 @@ class Comparison(Sequence[Row]):
 
         A folder that holds other results is refused, unless `overwrite`.
         """
-        problem, settings = self._problem, self.settings
         key = fingerprint(repr([{**row, "seconds": None} for row in self]))  # runs repeat exactly
         if not overwrite and not is_free(Path(folder), key):
             raise ValueError(
                 f"{folder} holds other results: choose another, or pass overwrite=True"
             )
-        arguments = "".join(f"    {name}={value!r},\n" for name, value in settings.items())
-        call = f"rs.compare(\n    problem,\n{arguments})"
-        self._write(Path(folder), key, _report.Origin(f"a {type(problem).__name__} problem", call))
+        title = f"a {type(self._problem).__name__} problem"
+        self._write(Path(folder), key, _report.Origin(title, self._call))
 
     def _write(self, folder: Path, key: str, origin: _report.Origin) -> Row:
         summary = {

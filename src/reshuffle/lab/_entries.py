@@ -6,12 +6,9 @@ from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from reshuffle import _checks, orders, schedules
+from reshuffle import _checks, methods, orders, schedules
 from reshuffle.methods import Method
-from reshuffle.problems import Problem
 from reshuffle.schedules import Schedule
-from reshuffle.solver.solve import choose_method
-from reshuffle.solver.tuning import Tuned
 
 T = TypeVar("T")
 #: One thing, a list of them, or a dictionary of them by label.
@@ -47,7 +44,7 @@ class Entry(NamedTuple):
     labels: Labels
     order: orders.Order
     schedule: Schedule | Family | None
-    method: Method
+    method: str | Method
 
 
 def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
@@ -61,7 +58,7 @@ def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
         for place, thing in enumerate(things, 1):
             label = _name(thing)
             if counts[label] > 1 and isinstance(thing, orders.Order | Method):
-                label = label if " at 0x" in repr(thing) else repr(thing)
+                label = repr(thing)
             found[f"{label} #{place}" if label in found else label] = thing
     if not found:
         raise ValueError(f"{kind} is empty: there is nothing to compare")
@@ -80,8 +77,15 @@ def _name(thing: object) -> str:
     return str(getattr(thing, "__name__", "function")).strip("<>") if callable(thing) else "given"
 
 
+def source(things: Mapping[str, object]) -> str:
+    """Python that stands for these things, given the names of their classes and functions."""
+    texts = [getattr(thing, "__qualname__", None) or repr(thing) for thing in things.values()]
+    if list(things) == list(map(_name, things.values())):
+        return f"[{', '.join(texts)}]"
+    return f"{{{', '.join(map('{!r}: {}'.format, things, texts))}}}"
+
+
 def entries(
-    problem: Problem,
     given_orders: Mapping[str, orders.OrderLike],
     given_schedules: Mapping[str, ScheduleLike],
     given_methods: Mapping[str, str | Method],
@@ -92,10 +96,8 @@ def entries(
     steps = {label: _schedule(schedule, epochs) for label, schedule in given_schedules.items()}
     found = {}
     for method_label, given in given_methods.items():
-        method = choose_method(given, problem, scheduled=False)
-        own_steps = given == "auto" or (method._autonomous and type(method) is not Tuned)
-        if not own_steps:
-            method = choose_method(given, problem, scheduled=True)
+        method = _method(given)
+        own_steps = isinstance(method, str) or method._autonomous
         for schedule_label, schedule in [("its own", None)] if own_steps else steps.items():
             for order_label, order in visits.items():
                 found[Labels(order_label, schedule_label, method_label)] = order, schedule, method
@@ -105,6 +107,14 @@ def entries(
         Entry(", ".join(labels[place] for place in shown), labels, *parts)
         for labels, parts in found.items()
     ]
+
+
+def _method(given: str | Method) -> str | Method:
+    """Only "auto" stays a name: what it stands for is up to `solve`."""
+    if isinstance(given, Method):
+        return given
+    name = _checks.one_of("method", given, ["auto", *methods.NAMED])
+    return name if name == "auto" else methods.NAMED[name]()
 
 
 def _schedule(given: ScheduleLike, epochs: int) -> Schedule | Family:

@@ -82,6 +82,7 @@ def _bounds(group: list[Outcome], baseline: Baseline, axes: Axes) -> None:
             label = f"{_name(outcome)}: {bound.label}{covers}"
             style.bound(axes, epochs, bound.values[epochs - 1], label, series)
     style.finish(axes, "epochs", baseline.label)
+    _level([axes])
 
 
 def _curve(
@@ -96,7 +97,9 @@ def _name(outcome: Outcome) -> str:
 
 
 def _level(panels: list[Axes]) -> None:
-    """One range of errors for all, so that rows can be compared by eye."""
-    limits = np.array([axes.get_ylim() for axes in panels if axes.collections])
-    for axes in panels if len(limits) else ():
-        axes.set_ylim(limits.min(), limits.max())
+    """One range for all, set by the curves: the band of two or three seeds can be vast."""
+    heights = np.concatenate([line.get_ydata() for axes in panels for line in axes.lines])
+    for axes in panels if len(heights) else ():
+        low, high = heights.min(), heights.max()
+        margin = 1.5 * high**0.06 / low**0.06
+        axes.set_ylim(low / margin, high * margin)

@@ -46,7 +46,7 @@ class Trace(NamedTuple):
 
 
 class Curves(NamedTuple):
-    """The recorded epochs after the start, the mean seconds to each, and a row of errors a seed."""
+    """The recorded epochs after the start, the median seconds to each, and each seed's errors."""
 
     epochs: Array
     seconds: Floats
@@ -86,7 +86,9 @@ class Outcome:
             for name in ("seconds", "value")
         )
         return Curves(
-            epochs, seconds.mean(axis=0), np.maximum(values - baseline.value, baseline.resolution)
+            epochs,
+            np.median(seconds, axis=0),
+            np.maximum(values - baseline.value, baseline.resolution),
         )
 
 
@@ -110,7 +112,7 @@ class Standing(NamedTuple):
         quarters of the run: -2 means that the error falls like `1 / epochs^2`. None if too few
         records there lie above rounding.
     seconds : float or None
-        The mean time of a run, without that of evaluating F.
+        The median time of a run, without that of evaluating F.
     bound : float or None
         What one of the two papers proves for the end of this run, if either applies.
 

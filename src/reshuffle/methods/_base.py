@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from reshuffle import _checks
 from reshuffle._engine import loop
 from reshuffle._types import Floats, Indices
 from reshuffle.orders import Order
@@ -129,6 +130,9 @@ class Method:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+
+    def __repr__(self) -> str:
+        return _checks.describe(self)
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         """Raise a ValueError, with the reason, if the method cannot work with these."""
