@@ -21,3 +21,9 @@ def data_folder():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Figures are saved as empty files: drawing takes seconds, and other tests look at it."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

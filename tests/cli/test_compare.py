@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.usefixtures("undrawn")
 QUICK = "--order", "reshuffle", "--schedule", "0.01", "--seeds", "2", "--epochs", "3"
 
 

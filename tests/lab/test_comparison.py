@@ -83,7 +83,7 @@ def test_a_figure_is_drawn_even_if_nothing_finished(tmp_path):
     assert (tmp_path / "figure.png").stat().st_size
 
 
-def test_only_the_same_comparison_is_replaced_unasked(tmp_path):
+def test_only_the_same_comparison_is_replaced_unasked(tmp_path, undrawn):
     first, again, other = (rs.compare(PROBLEM, "once", step, "smg", 1) for step in (0.1, 0.1, 0.2))
     first.save(tmp_path)
     again.save(tmp_path)

@@ -22,7 +22,7 @@ def test_new_order(example):
     assert errors["rotate"] < errors["replacement"] and Path("rotate.pdf").exists()
 
 
-def test_momentum_and_variance(example):
+def test_momentum_and_variance(example, undrawn):
     ranking = example("momentum_and_variance.py")["found"].ranking
     assert {standing.method for standing in ranking[:2]} == {"svrg", "saga"}
     assert {standing.status for standing in ranking} == {"finished"}

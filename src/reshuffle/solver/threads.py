@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: How long cancelled runs are given to write their checkpoints.
-_SECONDS_TO_SAVE = 2.0
+#: How long cancelled runs get to write checkpoints. One that is compiling must not delay Ctrl-C.
+_SECONDS_TO_SAVE = 0.5
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
