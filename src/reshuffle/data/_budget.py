@@ -13,7 +13,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 def parse(memory: int | str | None) -> int:
     """A number of bytes, or a size such as 200MB or 1.5GiB. None is the default budget."""
     if memory is None:
-        return min(capacity() // 8, 10**9)
+        return min(max(capacity() // 8, _LEAST), 10**9)
     found = re.fullmatch(r"(\d{1,15}\.?\d*) ?(?:([kmgt])(i?))?b?", str(memory).strip().lower())
     if not found:
         raise ValueError(f"memory must be a size such as 200MB or 2GiB, not {memory!r}")

@@ -1,0 +1,116 @@
+"""Data larger than memory.
+
+A CSV file of 40 columns and two classes, sorted by class, and the same rows ten times over, which
+have the same optimum. Memory is the peak resident size of the whole `reshuffle fit` process, beside
+that of a fit on 1000 rows. Epochs are plain logistic SGD, with the blocks in the page cache. The
+cluster is local, on the longer file; an empty round is what Dask alone costs.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+import reshuffle as rs
+from benchmarks.harness import Row, best_times, duration, speedup
+from reshuffle.distributed import Cluster, connect
+
+CORES = 2
+ROWS, COLUMNS, BUDGET = 700_000, 40, 20
+# The peak that `getrusage` reports of a child includes its parent's.
+MEASURED = """
+import atexit, re, sys
+from reshuffle.cli import main
+status = lambda: open("/proc/self/status").read()
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", status())[1], file=sys.stderr))
+main()
+"""
+
+
+def write_files(folder):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((ROWS, COLUMNS)).round(4)
+    table = pd.DataFrame(X).add_prefix("x")
+    table["y"] = (X @ rng.normal(0, 0.3, COLUMNS) + rng.logistic(size=ROWS) > 0).astype(int)
+    table[:1000].to_csv(folder / "tiny.csv", index=False)
+    classes = [part.to_csv(index=False, header=False) for _, part in table.groupby("y")]
+    for name, copies in ("short.csv", 1), ("long.csv", 10):
+        with (folder / name).open("w") as file:
+            print(*table.columns, sep=",", file=file)
+            file.writelines(text for text in classes for _ in range(copies))
+
+
+def fit(path, *options):
+    """The report of `reshuffle fit`, and its peak in MB."""
+    command = [sys.executable, "-c", MEASURED, "fit", path, "--json", *options]
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
+    return json.loads(done.stdout), int(done.stderr.split()[-1]) * 1024 / 1e6
+
+
+def memory(folder):
+    fit(folder / "tiny.csv")  # compiles
+    _, tiny = fit(folder / "tiny.csv")
+    whole, peak = fit(folder / "short.csv")
+    yield Row("Peak of the shorter file in memory", f"{peak:.0f} MB")
+    for path in folder / "short.csv", folder / "long.csv":
+        report, peak = fit(path, "--memory", f"{BUDGET}MB", "--cache", folder / "cache")
+        work, extra = f"{path.stat().st_size / 1e6:,.0f} MB in a budget of {BUDGET}MB", peak - tiny
+        cells = f"{peak:.0f} MB", f"tiny fit: {tiny:.0f} MB", f"{extra:+.0f} MB"
+        yield Row(f"{work}: peak", *cells, f"under +{2 * BUDGET} MB", extra < 2 * BUDGET)
+        error = abs(report["objective"] / whole["objective"] - 1)
+        cells = f"{report['objective']:.9f}", f"in memory: {whole['objective']:.9f}", f"{error:.0e}"
+        yield Row(f"{work}: objective", *cells, "under 1e-6", error < 1e-6)
+
+
+def epoch_seconds(*problems):
+    def epoch(problem):
+        return rs.solve(problem, schedule=1e-3, epochs=1).history["seconds"][-1]
+
+    return np.min([[epoch(problem) for problem in problems] for _ in range(6)], axis=0)
+
+
+def epochs(folder):
+    path, cores = folder / "short.csv", os.sched_getaffinity(0)
+    data = rs.data.read(path)
+    in_memory = rs.Linear(data.X, data.y, "logistic", 1e-4)
+    for budget, used in ("200MB", 2), ("200MB", 1), ("20MB", 2):
+        os.sched_setaffinity(0, sorted(cores)[:used])  # the reader's thread inherits it
+        store = rs.data.open(path, memory=budget, cache=folder / "cache")
+        ours, peer = epoch_seconds(rs.Linear(store, loss="logistic", l2=1e-4), in_memory)
+        os.sched_setaffinity(0, cores)
+        work = f"An epoch from a store, {budget}, {used} core{'s' * (used > 1)}"
+        cells = duration(ours), f"in memory: {duration(peer)}", f"{ours / peer:.2f}x the time"
+        yield Row(work, *cells, "at most 1.5x", ours <= 1.5 * peer)
+
+
+def workers(folder):
+    store = rs.data.open(folder / "long.csv", memory="200MB", cache=folder / "cache")
+    problem, fits = rs.Linear(store, loss="logistic", l2=1e-4), []
+    with connect(1) as one, connect(2) as two:
+        slow, fast = best_times(
+            lambda: fits.append(rs.solve(problem, method=Cluster(one))),
+            lambda: rs.solve(problem, method=Cluster(two)),
+            repeats=2,
+        )
+        shards = Cluster(two)._place(problem, seed=0)._objective.blocks
+        empty, gradient = best_times(
+            lambda: shards.each(lambda shard: 0.0), lambda: problem.gradient(fits[0].w), repeats=3
+        )
+    epoch = np.diff(fits[-1].history["seconds"]).min()
+    work = f"A certified fit on two workers ({fits[-1].epochs} epochs of {duration(epoch)} on one)"
+    yield speedup(work, fast, "one worker", slow, 1.5)
+    yield Row("An empty round", duration(empty))
+    rate = 8 * store.entries / gradient / 1e9
+    yield Row("A gradient over cached blocks, one core", duration(gradient), "", f"{rate:.1f} GB/s")
+
+
+def measure():
+    with TemporaryDirectory() as name:
+        write_files(folder := Path(name))
+        for part in memory, epochs, workers:
+            yield from part(folder)
