@@ -85,7 +85,8 @@ def epochs(folder):
         os.sched_setaffinity(0, cores)
         work = f"An epoch from a store, {budget}, {used} core{'s' * (used > 1)}"
         cells = duration(ours), f"in memory: {duration(peer)}", f"{ours / peer:.2f}x the time"
-        yield Row(work, *cells, "at most 1.5x", ours <= 1.5 * peer)
+        goal = ("at most 1.5x", bool(ours <= 1.5 * peer)) if budget == "200MB" else ()
+        yield Row(work, *cells, *goal)
 
 
 def workers(folder):

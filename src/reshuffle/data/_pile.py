@@ -1,8 +1,10 @@
 """Rows on disk: a folder of flat binary arrays, to append to and to read by ranges."""
 
+import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from io import FileIO
 from pathlib import Path
 from typing import TypeAlias
 
@@ -63,15 +65,11 @@ class Pile:
         """The checksum of each file. From now on, reading a file that has changed is an error."""
         checksums = {}
         for name in self.room(0, 0):
-            self.stamps[name], checksums[name] = self._stamp(name), 0
-            with (self.folder / name).open("rb") as file:
+            with self._open(name) as file:
+                self.stamps[name], checksums[name] = _stamp(file), 0
                 while piece := file.read(2**17):
                     checksums[name] = zlib.crc32(piece, checksums[name])
         return checksums
-
-    def check(self, name: str = "y") -> None:
-        if self.stamps and self._stamp(name) != self.stamps[name]:
-            raise self.damaged(f"the file {name!r} changed while in use")
 
     def damaged(self, cause: str) -> ValueError:
         return ValueError(f"the blocks in {self.folder} are damaged ({cause}): delete that folder")
@@ -124,18 +122,22 @@ class Pile:
         return starts
 
     def _fill(self, name: str, start: int, out: Array) -> None:
-        self.check(name)
-        with (self.folder / name).open("rb") as file:
+        with self._open(name) as file:
             file.seek(start * out.itemsize)
-            if file.readinto(out.reshape(-1).data) != out.nbytes:
-                raise self.damaged(f"the file {name!r} is too short")
+            whole = file.readinto(out.reshape(-1).data) == out.nbytes
+            if not whole or (self.stamps and _stamp(file) != self.stamps[name]):
+                raise self.damaged(f"the file {name!r} has changed")
 
-    def _stamp(self, name: str) -> tuple[int, int]:
+    def _open(self, name: str) -> FileIO:
         try:
-            status = (self.folder / name).stat()
+            return FileIO(f"{self.folder}/{name}")  # pathlib would cost more than a small read
         except FileNotFoundError:
             raise self.damaged(f"the file {name!r} is missing") from None
-        return status.st_size, status.st_mtime_ns
+
+
+def _stamp(file: FileIO) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
 
 
 def runs(rows: range, length: int) -> Iterator[range]:
