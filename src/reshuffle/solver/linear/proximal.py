@@ -24,7 +24,8 @@ def proximal_step(
     rows = np.flatnonzero(free.any(axis=1))
     in_memory, limit = objective.blocks.whole is not None, max(objective.largest_square, _SMALL)
     if not in_memory and len(rows) * objective.outputs > limit:
-        rows, complete = _most_urgent(objective, point, limit // objective.outputs), False
+        # Exact steps on some rows at a time: each gains, however many it takes to cover all.
+        rows, complete = _most_urgent(objective, point, limit // objective.outputs), True
     step, size = np.zeros_like(point.theta), len(rows) * objective.outputs
     features = rows[rows < objective.features]
     if size == 0:
