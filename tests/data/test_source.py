@@ -6,6 +6,8 @@ import gzip
 import io
 import json
 import pickle
+import signal
+import threading
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import reshuffle as rs
+from reshuffle.data._database import connect
 from reshuffle.data._formats import MAX_COLUMNS, MAX_INDEX, Hints
 from reshuffle.data._source import Source
 
@@ -222,6 +225,12 @@ BAD = {
 def test_bad_files_name_the_cause(write, cause):
     with pytest.raises(ValueError, match=cause):
         rows_of(Source(write(BAD[cause])), size=50_000)
+
+
+def test_ctrl_c_during_a_query_stays_an_interrupt():
+    with pytest.raises(KeyboardInterrupt), connect() as database:
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        database.sql("select sum(hash(range)) from range(100_000_000_000)").to_arrow_table()
 
 
 def test_columns_are_found_by_name_or_position(write):

@@ -12,8 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.data._cells import DATES, NUMBERS, Cells, Form, as_text, key
+from reshuffle.data._cells import Cells
 from reshuffle.data._formats import Batch
+from reshuffle.data._spellings import DATES, NUMBERS, Form, as_text, key
 
 MISSING_LEVEL = ""
 

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from reshuffle._types import Array
 from reshuffle.data import _text
-from reshuffle.data._cells import Cells, connect
+from reshuffle.data._cells import Cells
+from reshuffle.data._database import connect
 from reshuffle.data._layout import find_layout, fit_to, ragged
 
 MAX_COLUMNS = 10_000

@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle import _checks
-from reshuffle.data._cells import DATES, NUMBERS, Cells, Form, as_text, key, name_key, number_like
+from reshuffle.data._cells import Cells
 from reshuffle.data._encoder import MISSING_LEVEL, Category, Classes, Encoder, Number
 from reshuffle.data._formats import Batch
 from reshuffle.data._source import Source, listed
+from reshuffle.data._spellings import DATES, NUMBERS, Form, as_text, key, name_key, number_like
 from reshuffle.data._survey import MAX_CATEGORIES, Conventions, Reading, Survey, conventions
 
 TASKS = ("regression", "classification")

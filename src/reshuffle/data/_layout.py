@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from reshuffle.data import _text
-from reshuffle.data._cells import MISSING, PADDING, number_like
+from reshuffle.data._spellings import MISSING, PADDING, number_like
 
 _SAMPLE_ROWS = 300
 _TOP_ROWS = 30

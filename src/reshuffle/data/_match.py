@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from reshuffle.data._cells import DATES, NUMBERS, name_key
 from reshuffle.data._encoder import Category, Encoder, Number
 from reshuffle.data._formats import Batch
 from reshuffle.data._infer import Inferred, unread_note
 from reshuffle.data._source import Source, listed
+from reshuffle.data._spellings import DATES, NUMBERS, name_key
 from reshuffle.data._survey import Conventions, Reading, Survey, conventions
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array
-from reshuffle.data._cells import DATES, NUMBERS, PADDING, name_key
 from reshuffle.data._formats import Batch, Hints, InMemory, Libsvm, Part, open_part
+from reshuffle.data._spellings import DATES, NUMBERS, PADDING, name_key
 
 BATCH_BYTES = 2**23
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
