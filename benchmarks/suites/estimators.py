@@ -30,7 +30,10 @@ def loss(predicted, y):
 
 def scikit_learn(X, y, batch, step):
     """Yields a function that predicts, after each epoch."""
-    model = MLPRegressor(HIDDEN, batch_size=batch, learning_rate_init=step, random_state=0)
+    seed = np.random.RandomState(0)  # with a number, each call would repeat one order
+    model = MLPRegressor(
+        hidden_layer_sizes=HIDDEN, batch_size=batch, learning_rate_init=step, random_state=seed
+    )
     while True:
         yield model.partial_fit(X, y).predict
 

@@ -15,6 +15,7 @@ def absorb(
     indices: Indices,
     theta: Floats,
     stiffness: Floats,
+    no_duals: Floats,
     seen: float,
     worth: float,
 ) -> None:
@@ -22,10 +23,10 @@ def absorb(
 
     `theta` is a flat (features + 1, outputs) matrix. After `seen` rows, to which each new one adds
     `worth`, the coefficients are `soft(theta, seen l1) / (stiffness + seen l2)`, and the intercepts
-    are `theta / stiffness`.
+    are `theta / stiffness`. `no_duals` is one row of zeros.
     """
     z, count = terms.z, outputs(terms.head)
-    first_intercept, no_duals = terms.features * count, np.zeros((1, count))
+    first_intercept = terms.features * count
     for position in range(len(indices)):
         look_ahead(terms, indices, position)
         i, seen = indices[position], seen + worth

@@ -18,6 +18,7 @@ from reshuffle import _checks, schedules
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Problem, inputs
+from reshuffle.problems.moments import Moments
 from reshuffle.solver import Result, solve
 from reshuffle.solver.bookmark import Bookmark
 
@@ -30,6 +31,17 @@ class Batch(NamedTuple):
     X: MatrixLike
     y: Array
     weights: Floats | None
+
+
+class Scales(NamedTuple):
+    """The moments of the columns, and of the targets if they are numbers."""
+
+    columns: Moments
+    targets: Moments | None
+
+    def merge(self, other: "Scales") -> "Scales":
+        targets = self.targets and other.targets and self.targets.merge(other.targets)
+        return Scales(self.columns.merge(other.columns), targets)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -72,6 +84,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if first:
             self._seed = _seed(self.random_state)
         return Batch(inputs.matrix(X), targets, weights)
+
+    def _measure(self, batch: Batch) -> Scales:
+        X, y, weights = batch
+        numbers = isinstance(self, RegressorMixin)
+        targets = Moments.of(y.reshape(len(y), -1), weights) if numbers else None
+        return Scales(Moments.of(X, weights), targets)
 
     def _rows(self, X: MatrixLike) -> MatrixLike:
         check_is_fitted(self)

@@ -11,9 +11,8 @@ from reshuffle import _checks, losses, orders
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Linear
-from reshuffle.problems.moments import Moments
 from reshuffle.schedules import Schedule
-from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor
+from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor, Scales
 from reshuffle.sklearn._online import Online
 from reshuffle.sklearn._threads import side_by_side
 from reshuffle.solver import Result
@@ -39,16 +38,14 @@ class _LinearModel(Estimator):
             return result, bookmark
 
         results = self._keep(side_by_side(task, self._count()), certified=True)
-        columns, self._targets_seen = self._measure(_sample(batch))
-        self._columns = columns._replace(rows=len(batch.y))
+        columns, targets = self._measure(_sample(batch))
+        self._scales = Scales(columns._replace(rows=len(batch.y)), targets)
         return [result for result in results if result.status != "converged"]
 
     def _partial_fit(self, batch: Batch, first: bool) -> None:
-        columns, targets = new = self._measure(batch)
-        earlier = columns if first else self._columns
-        if not first:
-            columns, targets = earlier.merge(columns), targets and self._targets_seen.merge(targets)
-        online = Online(columns, targets, earlier, share=new[0].weight / columns.weight)
+        new = self._measure(batch)
+        earlier, scales = (new, new) if first else (self._scales, self._scales.merge(new))
+        online = Online(*scales, earlier.columns, new.columns.weight / scales.columns.weight)
 
         def task(k: int) -> tuple[Result, Bookmark]:
             problem = self._problem(batch, k)
@@ -58,11 +55,7 @@ class _LinearModel(Estimator):
             return self._solve(problem, method, bookmark, epochs=1, tol=None), bookmark
 
         self._keep([task(k) for k in range(self._count())], certified=False)
-        self._columns, self._targets_seen = columns, targets
-
-    def _measure(self, batch: Batch) -> tuple[Moments, Any]:
-        numbers = isinstance(self, Regressor) and Moments.of(batch.y[:, None], batch.weights)
-        return Moments.of(batch.X, batch.weights), numbers or None
+        self._scales = scales
 
     def _problem(self, batch: Batch, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)

@@ -14,7 +14,7 @@ from reshuffle.problems import MLP
 from reshuffle.problems.mlp import _ACTIVATIONS
 from reshuffle.problems.moments import Moments
 from reshuffle.schedules import Polynomial, Schedule
-from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor
+from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor, Scales
 from reshuffle.sklearn._stopping import EarlyStopping, hold_out
 from reshuffle.solver import Result, network
 from reshuffle.solver.bookmark import Bookmark
@@ -31,49 +31,39 @@ class _Network(Estimator):
         stopper, held = None, None
         if self.early_stopping:
             batch, held = hold_out(batch, self.validation_fraction, self._seed, self._classes())
-        moments = self._moments if warm else self._measure(batch)
-        problem = self._problem(batch, moments)
+        scales = self._scales if warm else self._measure(batch)
+        problem = self._problem(batch, scales)
         bookmark = Bookmark(self._bookmark.w if warm else problem.initial(self._seed))
         tol = network.NETWORK_TOL if self.tol == "auto" else self.tol
         if held:
-            stopper = EarlyStopping(problem, _standardise(held, *moments), tol, self._patience())
+            stopper = EarlyStopping(problem, _standardise(held, *scales), tol, self._patience())
         options = {"tol": None if stopper else tol, "callback": stopper, "record": 1}
         result = self._train(problem, bookmark, cools=self.solver != "sgd", **options)
         if stopper:
             bookmark = Bookmark(stopper.best_w, bookmark.epoch)
-        self._keep(problem, stopper.best_w if stopper else result.w, result, moments, bookmark)
+        self._keep(problem, stopper.best_w if stopper else result.w, result, scales, bookmark)
         self.loss_curve_ = result.history["value"][1:].tolist()
         self.validation_scores_ = stopper and stopper.scores
         self.best_validation_score_ = stopper and max(stopper.scores, default=None)
         return [] if result.status in ("converged", "stopped") else [result]
 
     def _partial_fit(self, batch: Batch, first: bool) -> None:
-        columns, targets = self._measure(batch)
-        if not first:
-            columns, targets = (
-                self._moments[0].merge(columns),
-                targets and self._moments[1].merge(targets),
-            )
-        problem = self._problem(batch, (columns, targets))
+        scales = self._measure(batch) if first else self._scales.merge(self._measure(batch))
+        problem = self._problem(batch, scales)
         bookmark = Bookmark(problem.initial(self._seed)) if first else replace(self._bookmark)
         if not first:  # the weights stay those of centred columns, whichever are stored centred
             bookmark.w = problem._point(bookmark.w, "the fitted network").copy()
             W, b = problem._layers(bookmark.w)[0]
-            b -= (_off_centre(columns) - _off_centre(self._moments[0])) @ W
+            b -= (_off_centre(scales.columns) - _off_centre(self._scales.columns)) @ W
         options: dict[str, Any] = {"epochs": 1, "tol": None}
         if self.solver in ("auto", "adam") and self.schedule is None:
             options["schedule"] = self.learning_rate_init or _STREAM_SCHEDULE
         result = self._train(problem, bookmark, cools=False, **options)
-        self._keep(problem, result.w, result, (columns, targets), bookmark)
+        self._keep(problem, result.w, result, scales, bookmark)
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
 
-    def _measure(self, batch: Batch) -> tuple[Moments, Any]:
-        y = batch.y.reshape(len(batch.y), -1)
-        targets = Moments.of(y, batch.weights) if self._classes() is None else None
-        return Moments.of(batch.X, batch.weights), targets
-
-    def _problem(self, batch: Batch, moments: tuple[Moments, Any]) -> MLP:
-        (X, y, weights), classes = _standardise(batch, *moments), self._classes()
+    def _problem(self, batch: Batch, scales: Scales) -> MLP:
+        (X, y, weights), classes = _standardise(batch, *scales), self._classes()
         rows = 200 if self.batch_size == "auto" else _checks.whole("batch_size", self.batch_size)
         return MLP(
             X,
@@ -99,14 +89,9 @@ class _Network(Estimator):
         return self._solve(problem, method, bookmark, batch_size=batch, **options)
 
     def _keep(
-        self,
-        problem: MLP,
-        w: Floats,
-        result: Result,
-        moments: tuple[Moments, Any],
-        bookmark: Bookmark,
+        self, problem: MLP, w: Floats, result: Result, scales: Scales, bookmark: Bookmark
     ) -> None:
-        (columns, targets), layers = moments, problem._layers(w.astype(np.float64))
+        (columns, targets), layers = scales, problem._layers(w.astype(np.float64))
         W, b = layers[0]
         W /= columns.spread[:, None]
         b -= columns.shift @ W
@@ -118,7 +103,7 @@ class _Network(Estimator):
         self.coefs_, self.intercepts_ = (list(parts) for parts in zip(*layers, strict=True))
         self.n_layers_, self.n_outputs_ = len(layers) + 1, len(self.intercepts_[-1])
         self.n_iter_, self.loss_, self.solver_ = result.epochs, result.value, result.method
-        self.history_, self._moments, self._bookmark = result.history, moments, bookmark
+        self.history_, self._scales, self._bookmark = result.history, scales, bookmark
 
     def _scores(self, X: MatrixLike) -> Floats:
         X, activate = self._rows(X), _ACTIVATIONS[self._activation()][1]

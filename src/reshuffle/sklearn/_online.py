@@ -109,7 +109,8 @@ class Online(Method):
         terms, local = cast(Linear, run.problem)._terms(indices)
         worth = self.share * self.columns.rows / run.problem.n
         seen = self.columns.rows - worth * (run.problem.n - run.position)
-        arrays = run.cache["theta"].reshape(-1), run.cache["stiffness"]
+        theta = run.cache["theta"]
+        arrays = theta.reshape(-1), run.cache["stiffness"], np.zeros_like(theta[:1])
         online.absorb(terms._replace(rows=run.cache["rows"]), local, *arrays, seen, worth)
 
     def end_epoch(self, run: Run) -> None:
