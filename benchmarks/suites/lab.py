@@ -1,7 +1,7 @@
 """GraB, momentum and comparisons.
 
-Each ratio is of whole calls of `solve`, ten epochs long, against plain SGD under reshuffling on
-the same problem. Plain SGD has fast paths that never form a gradient: sparse steps on linear
+An epoch is a tenth of the training time that `solve` reports for ten, without evaluations of F,
+at the best of five turns. Plain SGD has fast paths that never form a gradient: sparse steps on linear
 models, and a fused update on networks. GraB and the momentum methods need each whole gradient.
 The last rows time whole calls of `compare`, with a given step.
 """
@@ -23,12 +23,15 @@ def logistic(n, d):
 
 
 def cost(name, problem, goal=None, **changes):
-    plain = partial(rs.solve, problem, schedule=1e-3, epochs=10, record=10)
-    ours, peer = best_times(partial(plain, **changes), plain)
+    def epoch(**options):
+        run = rs.solve(problem, schedule=1e-3, epochs=10, record=10, **options)
+        return run.history["seconds"][-1] / 10
+
+    ours, peer = np.min([(epoch(**changes), epoch()) for _ in range(5)], axis=0)
     return Row(
         f"An epoch of `{next(iter(changes.values()))}`, {name}",
-        duration(ours / 10),
-        f"reshuffled SGD: {duration(peer / 10)}",
+        duration(ours),
+        f"reshuffled SGD: {duration(peer)}",
         f"{ours / peer:.2g}x the time",
         "" if goal is None else f"at most {goal}x",
         None if goal is None else ours / peer <= goal,

@@ -110,7 +110,7 @@ def test_divergence_refusals_and_errors_are_data():
     assert "no gradients to balance" in standings["grab, step 0.01"].message
     assert "ZeroDivisionError" in standings["broken, step 0.01"].message
     assert pd.DataFrame(found).groupby(["order", "schedule", "seed"]).ngroups == 12
-    assert "broken, step 0.01 failed: ZeroDivisionError" in repr(found)
+    assert "broken, step 0.01: ZeroDivisionError" in repr(found)
 
 
 def test_one_diverged_seed_keeps_an_entry_out_of_the_ranking():

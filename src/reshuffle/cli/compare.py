@@ -91,9 +91,10 @@ def compare(
     choices: dict[str, Any] = {"task": task, "drop": drop or (), "intercept": intercept, **reading}
     problem = study.problem(data, target, encoding, model, loss, alpha, note=note, **choices)
     epochs = epochs or min(max(50_000 // problem.n * 10, 20), 1000)
-    schedules = {text: _schedule(text, epochs) for text in _names(schedule) or ["constant"]}
+    steps = _names(schedule) or ["constant"]
+    schedules = dict(_schedule(text, epochs) for text in steps)
 
-    chosen = {"order": orders, "method": methods, "schedule": list(schedules)}
+    chosen = {"order": orders, "method": methods, "schedule": steps}
     arguments = _arguments(context, {"alpha": problem.l2, "epochs": epochs, **chosen})
     key = fingerprint([*problem._identity(), arguments])
     folder = _folder(out, key, overwrite, data)
@@ -128,10 +129,12 @@ def _names(given: list[str] | None) -> list[str]:
     return list(dict.fromkeys(name.strip() for part in parts for name in part))
 
 
-def _schedule(text: str, epochs: int) -> "ScheduleLike":
+def _schedule(text: str, epochs: int) -> "tuple[str, ScheduleLike]":
+    """A label, and what it stands for."""
     from reshuffle.lab._entries import SCHEDULE_NAMES
 
-    return text if text in SCHEDULE_NAMES else options.schedule(text, epochs)
+    found = text if text in SCHEDULE_NAMES else options.schedule(text, epochs)
+    return f"step {text}" if isinstance(found, float) else text, found
 
 
 def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:

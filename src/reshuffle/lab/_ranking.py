@@ -163,7 +163,7 @@ def _standing(outcome: Outcome, baseline: Baseline) -> Standing:
 
 
 def troubles(ranking: list[Standing]) -> list[str]:
-    return [f"{s.name} {s.status}: {s.message}" for s in ranking if s.message]
+    return [f"{s.name}: {s.message}" for s in ranking if s.message]
 
 
 def table(ranking: list[Standing], baseline: Baseline) -> list[list[str]]:

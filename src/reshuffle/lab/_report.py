@@ -52,7 +52,8 @@ def page(
     details = {
         "Seeds": ", ".join(map(str, summary["seeds"])),
         "Batch size": summary["batch_size"],
-        "Machine": f"{platform.system()} on {platform.machine()}, {summary['threads']} threads",
+        "Machine": f"{platform.system()} on {platform.machine()}",
+        "Threads": summary["threads"],
         "Versions": ", ".join(map(" ".join, summary["versions"].items())),
     }
     lead = "{n:,} components, {dim:,} parameters, {epochs:,} epochs".format(**summary)
