@@ -12,6 +12,7 @@ import pytest
 
 import reshuffle as rs
 from reshuffle.cli import main
+from reshuffle.data._source import Source
 from reshuffle.distributed import Cluster, _connect, _method, _shards, connect
 from tests.data.sorted_files import assert_optimal, in_memory, table, write_libsvm
 
@@ -114,6 +115,14 @@ def test_blocks_that_workers_cannot_see(client, files, monkeypatch):
     store._pile.folder = store.folder.relative_to(store.folder.parent)  # seen from here alone
     with pytest.raises(ValueError, match="a worker cannot read the blocks"):
         rs.solve(rs.Linear(store), method=Cluster(client))
+
+
+def test_fit_looks_for_such_workers_before_it_reads(client, processes, files, monkeypatch, capsys):
+    monkeypatch.setattr(_connect.Path, "resolve", lambda path: path.with_name("elsewhere"))
+    monkeypatch.setattr(Source, "batches", None)
+    with pytest.raises(SystemExit, match="2"):
+        main(["fit", str(files["sparse"]), "--scheduler", processes.address])
+    assert "cannot see" in capsys.readouterr().err.splitlines()[-1]
 
 
 def test_an_unreachable_scheduler(monkeypatch):

@@ -81,7 +81,7 @@ def fit(
     source = Source(data, Hints(encoding, header, decimal, date_order))
     roles = Roles(target, recipe.task(task), drop or (), weights)
     if on_cluster := workers is not None or scheduler is not None:
-        recipe = replace(recipe, method=_cluster(context, recipe, workers, scheduler))
+        recipe = replace(recipe, method=_cluster(context, recipe, workers, scheduler, cache))
     rows = context.with_resource(training_rows(source, roles, memory, cache, on_cluster))
     for text in [*describe(source, rows.encoder, rows.n), *rows.notes]:
         output.note(text)
@@ -123,7 +123,11 @@ def fit(
 
 
 def _cluster(
-    context: Context, recipe: "Recipe", workers: int | None, scheduler: str | None
+    context: Context,
+    recipe: "Recipe",
+    workers: int | None,
+    scheduler: str | None,
+    cache: Path | None,
 ) -> "Method":
     """The method for a cluster that lasts as long as the command. It is found before any work."""
     if workers is not None and scheduler is not None:
@@ -136,9 +140,12 @@ def _cluster(
         )
     try:
         from reshuffle.distributed import Cluster, connect
+        from reshuffle.distributed._connect import check_visible
     except ModuleNotFoundError as error:
         raise ValueError(error) from None
-    return Cluster(context.with_resource(connect(workers or str(scheduler))))
+    client = context.with_resource(connect(workers or str(scheduler)))
+    check_visible(client, cache)
+    return Cluster(client)
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """The block store: rows on disk, behind the same seam as rows in memory."""
 
+import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable
@@ -151,12 +152,12 @@ class Store(Stored):
 
     @property
     def _buffers(self) -> Buffers:
-        """Each thread has its own, so that several may fit from one store at once."""
-        if not hasattr(self._threads, "buffers"):
+        """Each thread has its own; so has a forked process, in which the reader is not running."""
+        mine: dict[Any, Buffers] = vars(self._threads)
+        if (process := os.getpid()) not in mine:
             load = partial(Store._load, replace(self))  # a copy, or the cycle would keep the memory
-            self._threads.buffers = Buffers(self._pile, self._rows, self._block_rows, load)
-        buffers: Buffers = self._threads.buffers
-        return buffers
+            mine[process] = Buffers(self._pile, self._rows, self._block_rows, load)
+        return mine[process]
 
     def _read(self, rows: range) -> Block:
         room = self._pile.room(len(rows), self._pile.count_entries(rows))

@@ -1,13 +1,17 @@
 """A client of a cluster that is started here, or that runs already."""
 
 import logging
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from distributed import Client, LocalCluster
 
 from reshuffle import _checks
+from reshuffle.distributed._shards import UNSEEN
 
 _CONNECT_SECONDS = 5
 
@@ -50,6 +54,17 @@ def connect(where: int | str) -> Iterator[Client]:
     ):
         client.run(_ignore_ctrl_c)
         yield client
+
+
+def check_visible(client: Client, cache: Path | None) -> None:
+    """Find out now, not after hours of reading, that workers would not see blocks put here."""
+    if cache is not None:
+        cache.mkdir(parents=True, exist_ok=True)
+    with NamedTemporaryFile(prefix="_reshuffle-", dir=cache) as probe:
+        path = Path(probe.name).resolve()
+        for worker, readable in client.run(os.access, str(path), os.R_OK).items():
+            if not readable:
+                raise ValueError(f"the worker {worker} cannot see {path.parent}: {UNSEEN}")
 
 
 def _ignore_ctrl_c() -> None:

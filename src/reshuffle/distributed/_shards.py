@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import cloudpickle
 from distributed import Client, Future, KilledWorker, wait
 from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from reshuffle._types import Indices
 from reshuffle.problems.blocks import Block, Blocks, add
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 15.0
 #: The most results that one process receives at a time.
 _FAN_IN = 8
+UNSEEN = "pass a cache folder that all workers can read, as this user and under the same path"
 
 
 class Shards(Blocks):
@@ -84,13 +85,13 @@ class Shards(Blocks):
     def split(self, count: int) -> list[Blocks]:
         return self._source.split(count)
 
-    def _submit(self, home: str, function: Callable[..., Any], *args: object) -> Future:
-        future: Future = self._client.submit(
+    def _submit(self, home: str, function: Callable[..., Any], *args: object) -> Future[Any]:
+        future: Future[Any] = self._client.submit(
             function, *args, pure=False, workers=[home], allow_other_workers=True
         )
         return future
 
-    def _gather(self, parts: list[Future]) -> Any:
+    def _gather(self, parts: list[Future[Any]]) -> Any:
         """Dask alone would wait for ever on a cluster that has lost all its workers."""
         while True:
             try:
@@ -116,10 +117,7 @@ def _receive(shard: Blocks) -> Blocks:
     try:
         shard.sample(1)
     except (OSError, ValueError) as error:
-        raise ValueError(
-            "a worker cannot read the blocks; they must be in a cache folder that all workers "
-            f"see under the same path ({error})"
-        ) from None
+        raise ValueError(f"a worker cannot read the blocks: {UNSEEN} ({error})") from None
     return shard
 
 
