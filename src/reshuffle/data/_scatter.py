@@ -30,6 +30,7 @@ def scatter(
     spool, size = folder / "spool", min(memory // _BATCHES_IN_MEMORY, BATCH_BYTES)
     with pa.OSFile(str(spool), "wb") as file:
         encoder, _, notes = infer(source, _spooling(source.batches(size), file), roles)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the reader's memory for good
     pile = Pile(folder, encoder.width, not encoder.sparse, encoder.weights is not None)
     limit = min(memory // 4, 2**26)
     _shuffle(_encoded(spool, encoder, limit), _PILES, pile, pile, limit, np.random.default_rng(0))
