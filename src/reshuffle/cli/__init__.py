@@ -1,5 +1,7 @@
 """The `reshuffle` command. Each subcommand is a thin file that imports heavy modules on use."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -45,6 +47,7 @@ def _root(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command and exit: with 2 for a user's mistake, 130 for Ctrl-C, 143 for SIGTERM."""
+    atexit.register(gc.freeze)  # or Python's last collections add half a second to Ctrl-C
     # Unwinding, rather than dying on the spot, removes temporary and half-written files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
