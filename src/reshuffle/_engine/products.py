@@ -4,6 +4,8 @@ Matrices with a column for each output are passed flat. `outputs` is None for a 
 compiles the loops over outputs away.
 """
 
+import numpy as np
+
 from reshuffle._engine.jit import helper, kernel
 from reshuffle._engine.rows import Rows, collect, entry, length, spread, squared_norm
 from reshuffle._types import Array, Floats
@@ -44,14 +46,17 @@ def gram(rows: Rows, c: Floats, out: Floats) -> None:
     for i in range(len(c)):
         if c[i] == 0:
             continue
-        out[last, last] += c[i]
-        for place in range(length(rows, i)):
-            j, x = entry(rows, i, place)
-            factor = c[i] * x
-            out[last, j] += factor
-            for earlier in range(place + 1):
+        count = length(rows, i)
+        # Two rows of `out` at a time. The intercept's row pairs with an odd one left over.
+        for pair in range((count >> 1) + 1):
+            j, x = entry(rows, i, 2 * pair) if 2 * pair < count else (np.uint64(last), 0.0)
+            k, y = entry(rows, i, 2 * pair + 1) if 2 * pair + 1 < count else (np.uint64(last), 1.0)
+            first, second = c[i] * x, c[i] * y
+            for earlier in range(min(2 * pair + 1, count)):
                 other, value = entry(rows, i, earlier)
-                out[j, other] += factor * value
+                out[j, other] += first * value
+                out[k, other] += second * value
+            out[k, k] += second * y
 
 
 @kernel

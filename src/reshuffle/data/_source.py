@@ -62,7 +62,8 @@ class Source:
             held = None  # the last batch of a file may end in a row of totals
             for batch in self.parts[place].batches(size):
                 batch = Batch([batch.columns[j] for j in self._orders[place]], batch.matrix)
-                batch = batch.only(~(_empty_rows(batch) | self._headers(batch)))
+                if self.paths:  # a frame's rows are all rows, so that predictions line up with it
+                    batch = batch.only(~(_empty_rows(batch) | self._headers(batch)))
                 if batch.rows:
                     if held:
                         yield held
@@ -103,7 +104,7 @@ class Source:
 
     def _headers(self, batch: Batch) -> Array:
         """Where joining files has left the header among the rows."""
-        found = np.full(batch.rows, self.named and bool(self.paths))
+        found = np.full(batch.rows, self.named)
         for cells, name in zip(batch.columns, self.names, strict=True):
             found &= cells.spelled(name)
             if not found.any():

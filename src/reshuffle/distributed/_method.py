@@ -86,7 +86,7 @@ class _LocalPasses(PreconditionedSVRG):
 def _local_pass(start: Run, seed: int, shard: Blocks) -> Floats:
     """The shard's move, times its rows. Its steps add up to those of a whole epoch."""
     problem = cast(Linear, start.problem)._on(shard)
-    batch = max(min(start.batch_size, shard.n // 16, shard.window), 1)
+    batch = max(min(start.batch_size, shard.n // 32, shard.window), 1)
     step = start.step * (start.problem.n / start.batch_size) * (batch / shard.n)
     run = replace(start, problem=problem, w=start.w.copy(), batch_size=batch, step=step)
     order, history = problem._arrange(orders.Reshuffle()), History({}, False, run.w)

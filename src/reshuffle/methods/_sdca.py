@@ -71,7 +71,7 @@ class SDCA(Method):
         duals = np.zeros((objective.blocks.n, objective.outputs))
         theta = np.zeros((features + 1, objective.outputs))
         theta[features : len(start)] = start[features:]
-        norms = objective.blocks.sample(256).squared_norms()
+        norms = objective.sample.squared_norms()
         constant = (
             0.1 * float(np.median(norms) or norms.mean() or 1) if objective.intercept else 0.0
         )

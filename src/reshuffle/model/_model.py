@@ -61,7 +61,7 @@ class Model:
         return np.array(labels, dtype=object)
 
     def predict(self, data: Any, **hints: Any) -> Array:
-        """One prediction for each row that is not wholly empty, in the target's labels or units.
+        """One prediction for each row, in the target's labels or units.
 
         Parameters
         ----------

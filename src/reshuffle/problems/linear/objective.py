@@ -58,11 +58,15 @@ class Objective:
         return self.features + self.intercept, self.outputs
 
     @cached_property
+    def sample(self) -> Block:
+        return self.blocks.sample(64)
+
+    @cached_property
     def offsets(self) -> Floats | None:
         """What to subtract from columns whose offset dwarfs their spread, if there are any."""
         if not self.intercept:
             return None
-        sample = self.blocks.sample(64)
+        sample = self.sample
         if len(sample.weights) and sample.weights.any():
             sample = sample.take(np.flatnonzero(sample.weights))
         first = sample.part(0, 1).array()[0]
@@ -75,7 +79,7 @@ class Objective:
 
     def with_loss(self, loss: Loss) -> "Objective":
         twin = replace(self, loss=loss)
-        vars(twin)["offsets"] = self.offsets
+        vars(twin).update(offsets=self.offsets, sample=self.sample)
         return twin
 
     def arrange(self, w: Floats) -> Floats:

@@ -57,9 +57,16 @@ class Auto(Method):
         if objective.offsets is not None:
             return "newton"  # compiled steps work on the raw columns
         dual = objective.l2 and objective.blocks.whole is not None and has_ascent(objective)
-        if self._can_precondition(run) and (not dual or preconditioner.hessian_cost(objective) < 6):
+        if not self._can_precondition(run):
+            return "sdca" if dual else "newton"
+        if not dual:
             return "svrg"
-        return "sdca" if dual else "newton"
+        # SDCA's epochs are the cheapest. They gain a digit each if this condition number is small.
+        size = objective.sample.squared_norms().mean() * (objective.loss.smoothness or np.inf)
+        condition = size / (objective.l2 * objective.blocks.n)
+        cost = preconditioner.hessian_cost(objective)
+        sampled = objective.blocks.dense and cost < 6
+        return "sdca" if not sampled and condition < max(1, cost / 2) else "svrg"
 
     def _can_precondition(self, run: Run) -> bool:
         objective, problem = objective_of(run), run.problem
@@ -109,7 +116,7 @@ class Auto(Method):
         if is_kinked(objective.loss, run.state["start_value"]):
             window = int(min(2 + cost, 200))
         else:
-            window = 1 if cost < 30 else 5
+            window = 1 if cost < 6 else 2 if cost < 30 else 4
         return len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
 
     def _assess(self, run: Run) -> Finding:

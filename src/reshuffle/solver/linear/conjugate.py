@@ -45,7 +45,7 @@ def conjugate_gradients(
     features, l2 = objective.features, objective.l2
     flat = objective.blocks.remember(lambda block: ~curvatures(block).any(axis=1))
 
-    row_size = objective.blocks.sample(64).squared_norms().mean()
+    row_size = objective.sample.squared_norms().mean()
 
     def times_hessian(v: Floats) -> Floats:
         bent = objective.gather(lambda block: bend(curvatures(block), block.times(v, flat(block))))

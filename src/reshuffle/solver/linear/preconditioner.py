@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from reshuffle._engine.rows import Sparse
 from reshuffle._types import Floats
 from reshuffle.methods._base import Run
 from reshuffle.problems.linear.hessian import inverse_root
@@ -42,6 +43,9 @@ def hessian_cost(objective: Objective) -> float:
     blocks, outputs = objective.blocks, objective.outputs
     width, size = blocks.entries / blocks.n + 1, objective.shape[0] * outputs
     pairs = max(outputs * (outputs - 1) / 2, 1)
-    # BLAS multiplies some twenty times as fast as a pass reads.
-    products = blocks.n * pairs * width * (1 + width / (40 if blocks.dense else 2))
+    if isinstance(rows := objective.sample.rows, Sparse):
+        each = float(np.mean(np.diff(rows.starts).astype(float) ** 2)) / 2
+    else:
+        each = width**2 / 40  # BLAS multiplies some twenty times as fast as a pass reads
+    products = blocks.n * pairs * (width + each)
     return float((products + size**3 / 40) / (blocks.n * outputs * (width + 10)))

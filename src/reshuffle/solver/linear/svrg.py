@@ -25,19 +25,19 @@ class PreconditionedSVRG(Method):
         problem, state = run.problem, run.state
         # Batches large enough to outweigh the product with the preconditioner.
         wanted = max(8 * problem.dim**2 // problem._work, 64)
-        run.batch_size = max(min(wanted, problem.n // 16, problem._chunk or wanted), 1)
-        # An epoch's steps add up to `reach` Newton steps: more where more rows average the noise.
-        reach = float(np.clip(np.sqrt(problem.n / problem.dim) / 8, 2, 9))
+        run.batch_size = max(min(wanted, problem.n // 32, problem._chunk or wanted), 1)
         sample = min(max(400 * problem.dim, 20_000) / problem.n, 1.0)
         dense = objective_of(run).blocks.dense
-        state.update(reach=reach, sample=sample if dense and sample < 0.5 else 1.0, setbacks=0)
-        state.update(decrement=np.inf, stalled=False)
+        state["sample"] = sample if dense and sample < 0.5 else 1.0
+        state.update(caution=1.0, setbacks=0, decrement=np.inf, stalled=False)
         self._anchor(run)
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         state = run.state
         arrays = state["anchor"], state["full"]
-        steps[-1] *= ((len(indices) - 1) % run.batch_size + 1) / run.batch_size
+        # Steps that fall to zero over the epoch leave far less noise than equal ones.
+        middles = run.position + run.batch_size * (np.arange(len(steps)) + 0.5)
+        steps *= 2 * np.maximum(1 - middles / run.problem.n, 0)
         rule = rules.Preconditioned(state["inverse"])
         run.sweep(
             rule, indices, steps, lambda terms: AnchoredTerms(cast(LinearTerms, terms), *arrays)
@@ -49,8 +49,8 @@ class PreconditionedSVRG(Method):
             self._anchor(run)
             return
         run.w[:] = state["anchor"]
-        state.update(reach=state["reach"] / 3, setbacks=state["setbacks"] + 1)
-        state["stalled"] = state["setbacks"] > 1 or state["reach"] < 1
+        state.update(caution=state["caution"] * 3, setbacks=state["setbacks"] + 1)
+        state["stalled"] = state["setbacks"] > 1
         run.step, run.finding = run.step / 3, Finding(state["anchor_value"])
 
     def _anchor(self, run: Run) -> None:
@@ -65,6 +65,8 @@ class PreconditionedSVRG(Method):
             duals = predicted_duals(objective, point, objective.curvatures(point.margins), change)
             gap = duality_gap(objective, point.theta, point.margins, point.value, duals)
             run.finding = Finding(point.value, gap)
+            if gap > 100 * allowed:  # only an exact Hessian cancels so stiff a gradient
+                preconditioner.discard(run)
         slow = decrement > state["decrement"] / 4 and decrement < 0.01 * point.value
         state["setbacks"] += int(slow)
         state["stalled"] = bool(decrement <= allowed or state["setbacks"] > 1)
@@ -73,4 +75,9 @@ class PreconditionedSVRG(Method):
         if state["root"] is not old_root or "inverse" not in state:
             layout = objective.flatten(np.arange(step.size).reshape(step.shape))
             state["inverse"] = (root := state["root"][layout]) @ root.T
-        run.step = state["reach"] * run.batch_size / run.problem.n
+        # An epoch's steps add up to `reach` Newton steps: more where more rows average the noise
+        # out, and more while the curvature is still falling.
+        rows_each = run.problem.n / run.problem.dim
+        far = decrement > 1e-3 * point.value
+        reach = min(rows_each**0.5 / 2, 12 if far else 1.5 + np.log(rows_each) / 2)
+        run.step = reach / state["caution"] * run.batch_size / run.problem.n
