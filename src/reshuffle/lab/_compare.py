@@ -1,9 +1,11 @@
 """Running a comparison: tune every entry, then run its seeds."""
 
 import math
+import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, product
 from typing import Any
 
@@ -109,8 +111,9 @@ def compare(
     jobs = list(product(outcomes, seeds))
     for (outcome, _), trace in zip(jobs, on_threads(bench.trace, jobs, threads), strict=True):
         outcome.traces.append(trace)
-    on_threads(bench.bound, outcomes, threads)
-    baseline = bench.baseline(outcomes) if optimum is None else bench.against(optimum, "given")
+    bounds = (partial(bench.bound, outcome) for outcome in outcomes)
+    chores: list[Callable[[], Any]] = [partial(bench.baseline, outcomes, optimum), *bounds]
+    baseline, *_ = on_threads(operator.call, chores, threads)
     numbers = {"seeds": seeds, "epochs": epochs, "batch_size": batch_size, "threads": threads}
     settings = {kind: list(things) for kind, things in axes.items()} | numbers
     arguments: dict[str, object] = {kind: _entries.source(things) for kind, things in axes.items()}
@@ -222,20 +225,21 @@ class _Bench:
             found = theory.guarantee(self.problem, *run)
             outcome.bound = found if found and found.values.max() < _LARGEST_BOUND else None
 
-    def baseline(self, outcomes: list[Outcome]) -> Baseline:
+    def baseline(self, outcomes: list[Outcome], optimum: float | None) -> Baseline:
         """F*, or what stands in for it."""
+        if optimum is not None:
+            return self._against(optimum, "given")
         if isinstance(self.problem, MLP):
-            return self.against(0.0, "zero")
+            return self._against(0.0, "zero")
         try:
-            return self.against(theory.solution(self.problem).value, "solved")
+            return self._against(theory.solution(self.problem).value, "solved")
         except ValueError:
-            settings: dict[str, Any] = {"epochs": self.epochs, "w0": self.w0, "record": ()}
-            (run,) = on_threads(lambda problem: solve(problem, **settings), [self.problem], 1)
+            run = solve(self.problem, epochs=self.epochs, w0=self.w0, record=())
         histories = [trace.history for outcome in outcomes for trace in outcome.traces]
         values = [history["value"] for history in [run.history, *histories] if history]
-        return self.against(float(np.concatenate(values).min()), "lowest")
+        return self._against(float(np.concatenate(values).min()), "lowest")
 
-    def against(self, value: float, origin: str) -> Baseline:
+    def _against(self, value: float, origin: str) -> Baseline:
         rounding = float(np.finfo(self.problem.dtype).eps)
         resolution = max(rounding * abs(value), rounding**2 * abs(self.first_value), 1e-300)
         return Baseline(value, origin, resolution)
