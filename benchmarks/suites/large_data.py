@@ -89,21 +89,27 @@ def epochs(folder):
         yield Row(work, *cells, *goal)
 
 
-def workers(folder):
-    store = rs.data.open(folder / "long.csv", memory="200MB", cache=folder / "cache")
-    problem, fits = rs.Linear(store, loss="logistic", l2=1e-4), []
-    with connect(1) as one, connect(2) as two:
-        slow, fast = best_times(
-            lambda: fits.append(rs.solve(problem, method=Cluster(one))),
-            lambda: rs.solve(problem, method=Cluster(two)),
+def on_cluster(problem, count):
+    """The result, the seconds of a fit, and those of an empty round."""
+    with connect(count) as client:
+        method, fits = Cluster(client), []
+        shards = method._place(problem, seed=0)._objective.blocks
+        seconds = best_times(
+            lambda: fits.append(rs.solve(problem, method=method)),
+            lambda: shards.each(lambda shard: 0.0),
             repeats=2,
         )
-        shards = Cluster(two)._place(problem, seed=0)._objective.blocks
-        empty, gradient = best_times(
-            lambda: shards.each(lambda shard: 0.0), lambda: problem.gradient(fits[0].w), repeats=3
-        )
-    epoch = np.diff(fits[-1].history["seconds"]).min()
-    work = f"A certified fit on two workers ({fits[-1].epochs} epochs of {duration(epoch)} on one)"
+    return fits[-1], *seconds
+
+
+def workers(folder):
+    store = rs.data.open(folder / "long.csv", memory="200MB", cache=folder / "cache")
+    problem = rs.Linear(store, loss="logistic", l2=1e-4)
+    fit, slow, _ = on_cluster(problem, 1)
+    _, fast, empty = on_cluster(problem, 2)
+    (gradient,) = best_times(lambda: problem.gradient(fit.w), repeats=3)
+    epoch = np.diff(fit.history["seconds"]).min()
+    work = f"A certified fit on two workers ({fit.epochs} epochs of {duration(epoch)} on one)"
     yield speedup(work, fast, "one worker", slow, 1.5)
     yield Row("An empty round", duration(empty))
     rate = 8 * store.entries / gradient / 1e9

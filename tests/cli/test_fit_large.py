@@ -34,7 +34,8 @@ def test_held_out_rows_are_not_among_those_trained_on(path):
     unseen = store.excerpt(300)
     seen = store.without(unseen.n)
     X, weights = map(
-        np.concatenate, zip(*seen.reduce(lambda b: [(b.array(), b.weights)]), strict=True)
+        np.concatenate,
+        zip(*seen.reduce(lambda b: [(b.array().copy(), b.weights.copy())]), strict=True),
     )
     assert len(np.unique(np.vstack([X, unseen.X]), axis=0)) == seen.n + unseen.n == store.n
     assert weights.mean() == pytest.approx(1)

@@ -4,6 +4,7 @@ import threading
 import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def store(request, opened):
 
 def contents(store):
     """The rows in their stored order: features, targets and weights."""
-    parts = store.reduce(lambda block: [(block.matrix(), block.y, block.weights)])
+    parts = store.reduce(lambda block: [deepcopy((block.matrix(), block.y, block.weights))])
     X, y, weights = zip(*parts, strict=True)
     X = np.vstack(X) if store.dense else sparse.vstack(X, "csr")
     return X, np.concatenate(y), np.concatenate(weights) if len(weights[0]) else None

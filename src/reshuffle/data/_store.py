@@ -3,7 +3,7 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import pairwise
@@ -103,13 +103,13 @@ class Store(Stored):
         return replace(self, _width=width, _signed=signed)
 
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
-        return reduce(combine, map(task, map(self._read, runs(self._rows, self._slab_rows))))
+        return reduce(combine, map(task, self._slabs(self._rows, self._slab_rows)))
 
     def select(self, indices: Indices) -> tuple[Block, Indices]:
         return self._buffers.select(indices)
 
     def sample(self, count: int) -> Block:
-        return self._read(self._rows[: min(count, self.window)])
+        return next(self._slabs(self._rows, min(count, self.window)))
 
     def identity(self) -> Iterable[object]:
         return self._checksums, self.features, self._rows.start, self.n, self.memory
@@ -159,10 +159,14 @@ class Store(Stored):
             mine[process] = Buffers(self._pile, self._rows, self._block_rows, load)
         return mine[process]
 
-    def _read(self, rows: range) -> Block:
-        room = self._pile.room(len(rows), self._pile.count_entries(rows))
-        self._load(rows, room, 0, 0)
-        return self._pile.view(room, rows.start)
+    def _slabs(self, rows: range, length: int) -> Iterator[Block]:
+        """Each takes the place of the last. Fresh pages would make a Dask worker thrice as slow."""
+        pile, capacity = self._pile, -1
+        for run in runs(rows, length):
+            if (entries := pile.count_entries(run)) > capacity:
+                room, capacity = pile.room(len(run), entries), entries
+            self._load(run, room, 0, 0)
+            yield pile.view(room, run.start).part(0, len(run))
 
     def _load(self, rows: range, room: Room, row: int, entry: int) -> None:
         self._pile.load(rows, room, row, entry)

@@ -8,12 +8,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import dask
 from distributed import Client, LocalCluster
 
 from reshuffle import _checks
 from reshuffle.distributed._shards import UNSEEN
 
 _CONNECT_SECONDS = 5
+#: Monitors that only a dashboard reads, and trimming that makes every large temporary fault.
+_LEAN = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 @contextmanager
@@ -41,6 +49,7 @@ def connect(where: int | str) -> Iterator[Client]:
             yield client
         return
     with (
+        dask.config.set(_LEAN),
         LocalCluster(
             n_workers=_checks.whole("workers", where),
             threads_per_worker=1,

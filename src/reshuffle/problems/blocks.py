@@ -198,7 +198,10 @@ class Blocks(ABC):
 
     @abstractmethod
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
-        """Combine the task's results over all blocks, always in the same order."""
+        """Combine the task's results over all blocks, always in the same order.
+
+        A block may be overwritten once its task has ended, so a result must not be a view of it.
+        """
 
     @abstractmethod
     def select(self, indices: Indices) -> tuple[Block, Indices]:
