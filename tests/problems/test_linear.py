@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import reshuffle as rs
+from reshuffle import _threads
 from tests import naive
 
 
@@ -31,6 +32,16 @@ def test_sums_over_many_slabs_and_over_a_huge_offset(rng, form):
     problem, r = rs.Linear(form(X), y), X @ w[:-1] + w[-1] - y
     assert problem.value(w) == pytest.approx(np.mean(r**2) / 2)
     assert_allclose(problem.gradient(w), np.append(r @ X, r.sum()) / len(y), rtol=1e-5)
+
+
+def test_the_bits_of_a_sparse_pass_do_not_depend_on_the_threads(rng, monkeypatch):
+    X = sparse.csr_array(rng.standard_normal((60_000, 40)))
+    problem, w = rs.Linear(X, rng.standard_normal(60_000)), rng.standard_normal(41)
+    gradients = []
+    for threads in (1, 3):
+        monkeypatch.setattr(_threads, "allowed", lambda threads=threads: threads)
+        gradients.append(problem.gradient(w))
+    assert_array_equal(*gradients)
 
 
 def test_labels_of_any_kind_and_the_layout_of_w():

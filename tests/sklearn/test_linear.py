@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import reshuffle as rs
-from reshuffle.sklearn import ShuffleClassifier, ShuffleRegressor, _threads
+from reshuffle import _threads
+from reshuffle.sklearn import ShuffleClassifier, ShuffleRegressor
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 N = 200
@@ -194,14 +195,18 @@ def two_threads(monkeypatch):
         yield
 
 
-def threads_used(count=4):
-    return set(_threads.side_by_side(lambda k, callback: threading.get_ident(), count))
+def test_classes_share_the_cores_within_the_limits(two_threads, monkeypatch, G, labels):
+    def threads_used():
+        used = set()
 
+        def order(epoch):
+            used.add(threading.get_ident())
+            return np.arange(len(G))
 
-def test_classes_share_the_cores_within_the_limits(two_threads, monkeypatch):
-    meeting = threading.Barrier(2, timeout=10)
-    assert sorted(_threads.side_by_side(lambda k, callback: meeting.wait(), 2)) == [0, 1]
-    assert {pool["num_threads"] for pool in threadpool_info()} == {2}
+        ShuffleClassifier("hinge", order=order, schedule=0.1, max_iter=1, tol=None).fit(G, labels)
+        return used
+
+    assert threading.get_ident() not in threads_used()
     with threadpool_limits(1):
         assert threads_used() == {threading.get_ident()}
     monkeypatch.setattr(_threads, "thread_limit", lambda: 1)

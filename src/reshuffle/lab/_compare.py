@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, theory
+from reshuffle._threads import cores, on_threads
 from reshuffle._types import Floats
 from reshuffle.lab import _entries, _search
 from reshuffle.lab._comparison import Comparison
@@ -23,7 +24,6 @@ from reshuffle.orders import Incremental, OrderLike
 from reshuffle.problems import MLP, Problem
 from reshuffle.schedules import Schedule
 from reshuffle.solver import Result, solve
-from reshuffle.solver.threads import cores, on_threads
 from reshuffle.solver.tuning import first_guess
 
 ORDERS = ("incremental", "once", "reshuffle", "replacement")

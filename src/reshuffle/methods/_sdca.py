@@ -124,7 +124,7 @@ class SDCA(Method):
             self._watch_gap(run)
 
     def _watch_gap(self, run: Run) -> None:
-        """A certificate costs an epoch, so compute one only when the dual's gain predicts success."""
+        """A certificate costs an epoch, so wait until the dual's gain predicts success."""
         state = run.state
         predicted = state["gain"] * (state["gap_per_gain"] or 0.3)
         overdue = run.epoch >= max(2 * state["checked"], 16)

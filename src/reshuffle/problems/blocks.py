@@ -5,14 +5,16 @@ import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from reshuffle import _threads
 from reshuffle._engine import products
 from reshuffle._engine.rows import Dense, Rows, Sparse
 from reshuffle._types import Array, Floats, Indices, MatrixLike
@@ -282,15 +284,25 @@ class InMemory(Blocks):
     @cached_property
     def _slabs(self) -> list[Block]:
         # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
-        entries = max(_SLAB, min(1024 * self.features, 8 * _SLAB), 64 * self.features)
-        if not self.dense:
-            entries *= 2
-        count = min(self.n, max(self.entries // entries, self.n * self._outputs // _SLAB, 1))
+        if self.dense:
+            count = self.entries // max(
+                _SLAB, min(1024 * self.features, 8 * _SLAB), 64 * self.features
+            )
+        else:  # in pairs, for two cores
+            count = min(self.entries * self._outputs // _SLAB, self.entries // (8 * self.features))
+            count = 2 * min(count // 2, 4)
+        count = min(self.n, max(count, self.n * self._outputs // _SLAB, 1))
         edges = np.linspace(0, self.n, count + 1).astype(int).tolist()
         return [self.whole.part(start, stop) for start, stop in pairwise(edges)]
 
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
-        return reduce(combine, map(task, self._slabs))
+        slabs = self._slabs
+        threads = 1 if self.dense or len(slabs) == 1 else _threads.allowed()  # BLAS has its own
+        if threads == 1:
+            return reduce(combine, map(task, slabs))
+        with ThreadPoolExecutor(threads) as pool:
+            rounds = (slabs[start : start + threads] for start in range(0, len(slabs), threads))
+            return reduce(combine, chain.from_iterable(pool.map(task, some) for some in rounds))
 
     def select(self, indices: Indices) -> tuple[Block, Indices]:
         return self.whole, indices

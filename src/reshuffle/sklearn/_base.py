@@ -116,7 +116,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def _report(self, unfinished: Sequence[Result]) -> None:
-        if unfinished and self.tol is not None:
+        unfinished = [r for r in unfinished if self.tol is not None or r.status == "diverged"]
+        if unfinished:
             worst = max(unfinished, key=lambda result: result.gap or 0.0)
             gap = "" if worst.gap is None else f": its gap is {worst.gap:.2g}"
             advice = "Raise max_iter or tol." if worst.status == "max_epochs" else worst.message

@@ -1,20 +1,18 @@
 """Linear models, under the names of scikit-learn's SGD estimators."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from reshuffle import _checks, losses, orders
+from reshuffle import _checks, _threads, losses, orders
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Linear
 from reshuffle.schedules import Schedule
 from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor, Scales
 from reshuffle.sklearn._online import Online
-from reshuffle.sklearn._threads import side_by_side
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.solve import choose_method
@@ -28,16 +26,19 @@ class _LinearModel(Estimator):
     """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
 
     def _fit(self, batch: Batch, warm: bool) -> list[Result]:
-        def task(k: int, callback: Callable[[Any], bool] | None) -> tuple[Result, Bookmark]:
+        def task(k: int) -> tuple[Result, Bookmark]:
             problem = self._problem(batch, k)
             bookmark = Bookmark(self._point(k) if warm else problem.initial())
             method = self._method(problem)
-            result = self._solve(problem, method, bookmark, callback=callback)
+            result = self._solve(problem, method, bookmark)
             if method == "auto" and self.schedule is None:  # whose state belongs to these rows
                 bookmark = Bookmark(result.w, max(result.epochs, 1))
             return result, bookmark
 
-        results = self._keep(side_by_side(task, self._count()), certified=True)
+        classes = range(self._count())
+        threads = _threads.allowed() if len(classes) > 1 else 1
+        fits = _threads.on_threads(task, classes, threads) if threads > 1 else [*map(task, classes)]
+        results = self._keep(fits, certified=True)
         columns, targets = self._measure(_sample(batch))
         self._scales = Scales(columns._replace(rows=len(batch.y)), targets)
         return [result for result in results if result.status != "converged"]

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from reshuffle import _checks, orders
+from reshuffle import _checks, _threads, orders
 from reshuffle._engine.balance import PairBalance
 from reshuffle._types import Floats, Indices
 from reshuffle.errors import DivergenceWarning
 from reshuffle.methods._base import SGD, Finding, Method, Run
 from reshuffle.orders import Order, Visit
 from reshuffle.schedules import Schedule
-from reshuffle.solver import stopping, threads
+from reshuffle.solver import stopping
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.history import History
 from reshuffle.solver.progress import Progress
@@ -193,8 +193,8 @@ class Driver:
         if self.checkpoint:
             self.checkpoint.offer(self._snapshot)
         try:
-            threads.stop_if_cancelled()
-        except threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
+            _threads.stop_if_cancelled()
+        except _threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
             if self.checkpoint:
                 self.checkpoint.save(self._snapshot())
             raise
@@ -248,7 +248,7 @@ class Driver:
             self._record(w, found)
         if self.progress:
             self.progress.show(run.epoch, found.value, found.gap, last=True)
-        if found.status == "diverged" and not threads.in_job():
+        if found.status == "diverged" and not _threads.in_job():
             warnings.warn(found.message, DivergenceWarning, stacklevel=4)
         return Result(
             w=w,

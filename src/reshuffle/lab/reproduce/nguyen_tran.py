@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle import _checks
+from reshuffle._threads import on_threads
 from reshuffle.data.regressions import Regression
 from reshuffle.lab import _output, style
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
-from reshuffle.solver.threads import on_threads
 
 SEEDS = (1, 2, 3, 4, 5)
 COARSE_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)

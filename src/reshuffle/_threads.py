@@ -1,13 +1,18 @@
-"""Many runs at once. The kernels release the GIL, so threads suffice and the data are shared."""
+"""Work on several cores. Kernels and BLAS release the GIL, so threads suffice and share the data."""
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from multiprocessing import TimeoutError
 from multiprocessing.pool import ThreadPool
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
+
+from reshuffle._engine.jit import thread_limit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -15,11 +20,39 @@ R = TypeVar("R")
 #: How long cancelled runs get to write checkpoints. One that is compiling must not delay Ctrl-C.
 _SECONDS_TO_SAVE = 0.5
 _cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+_borrowing, _borrowers, _loan = threading.Lock(), 0, ExitStack()
 
 
 def cores() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def allowed() -> int:
+    """The threads that one fit may use. joblib lowers both of these limits in its workers."""
+    return int(min([thread_limit(), *(pool["num_threads"] for pool in _blas().info())]))
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _single_blas_thread() -> Iterator[None]:
+    """The limit belongs to the whole process, so only the last caller to leave restores it."""
+    global _borrowers
+    with _borrowing:
+        if not _borrowers:
+            _loan.enter_context(_blas().limit(limits=1))
+        _borrowers += 1
+    try:
+        yield
+    finally:
+        with _borrowing:
+            _borrowers -= 1
+            if not _borrowers:
+                _loan.close()
 
 
 def on_threads(job: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
@@ -36,10 +69,12 @@ def on_threads(job: Callable[[T], R], items: Sequence[T], threads: int) -> list[
         results[place] = job(items[place])
 
     # Unlike an executor's, this pool's threads do not hold up the exit while one is compiling.
-    with threadpool_limits(1), ThreadPool(max(min(threads, len(items)), 1)) as pool:
+    with _single_blas_thread(), ThreadPool(max(min(threads, len(items)), 1)) as pool:
         try:
-            for _ in pool.imap_unordered(work, range(len(items))):
-                pass
+            finished = pool.imap_unordered(work, range(len(items)))
+            while len(results) < len(items):
+                with suppress(TimeoutError):  # a wait without a limit can sleep through a signal
+                    finished.next(timeout=0.1)
         finally:
             cancelled.set()
             pool.close()

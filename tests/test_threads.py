@@ -4,8 +4,8 @@ import threading
 import pytest
 
 import reshuffle as rs
+from reshuffle._threads import Cancelled, on_threads
 from reshuffle.errors import DivergenceWarning
-from reshuffle.solver.threads import Cancelled, on_threads
 
 
 def test_jobs_overlap_and_results_keep_their_order():
