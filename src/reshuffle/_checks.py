@@ -62,8 +62,8 @@ def lookup(kind: str, name: object, table: Mapping[str, T]) -> T:
     return table[one_of(kind, name, table)]
 
 
-def floats(name: str, values: ArrayLike, dtype: DTypeLike = None) -> Floats:
-    """Finite numbers in C order; float32 stays so unless `dtype` is given. Copies only if it must."""
+def floats(name: str, values: ArrayLike, dtype: DTypeLike | None = None) -> Floats:
+    """Finite numbers in C order, copied only if need be. Without `dtype`, float32 stays so."""
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":

@@ -1,4 +1,4 @@
-"""Work on several cores. Kernels and BLAS release the GIL, so threads suffice and share the data."""
+"""Work on several cores. Kernels and BLAS release the GIL, so threads suffice."""
 
 import os
 import threading

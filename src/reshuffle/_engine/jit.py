@@ -72,7 +72,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], call)
 
 
-def _shape_of(value: Any) -> Hashable:
+def _shape_of(value: Any) -> Any:
     """What decides a value's Numba type, found far faster than by `numba.typeof`."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num & 0x503  # layout, aligned, writeable
@@ -88,7 +88,7 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     # A name for each combination: Numba numbers one function's cache files without a lock.
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_" + sha256(_sources() + repr(types).encode()).hexdigest()[:16]
-    # The engine allocates nothing, and counting references to its arrays would triple a step's cost.
+    # The engine allocates nothing, and counting references to arrays would double a step's cost.
     ours = _is_ours(args)
     options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": not ours}
     try:

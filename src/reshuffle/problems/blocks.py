@@ -1,7 +1,6 @@
 """Data as blocks of rows. Values, gradients, Hessians and gaps are all sums over blocks."""
 
 import math
-import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -180,7 +179,8 @@ def add(left: Any, right: Any) -> Any:
     """Sum numbers, arrays, or tuples of them. Arrays on the left are overwritten."""
     if isinstance(left, tuple):
         return tuple(map(add, left, right))
-    return operator.iadd(left, right)
+    left += right
+    return left
 
 
 class Blocks(ABC):
@@ -285,9 +285,7 @@ class InMemory(Blocks):
     def _slabs(self) -> list[Block]:
         # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
         if self.dense:
-            count = self.entries // max(
-                _SLAB, min(1024 * self.features, 8 * _SLAB), 64 * self.features
-            )
+            count = min(self.entries // _SLAB, self.n // (1024 if self.features < 4096 else 64))
         else:  # in pairs, for two cores
             count = min(self.entries * self._outputs // _SLAB, self.entries // (8 * self.features))
             count = 2 * min(count // 2, 4)

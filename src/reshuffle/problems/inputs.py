@@ -74,7 +74,8 @@ def multipliers(weights: ArrayLike, n: int) -> Floats:
     if not weights.any():
         raise ValueError("weights must not all be zero")
     relative: Floats = weights / weights.max()
-    return relative * (n / relative.sum())
+    relative *= n / relative.sum()
+    return relative
 
 
 def frozen(array: Array) -> Array:

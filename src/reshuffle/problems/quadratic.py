@@ -75,7 +75,8 @@ class Quadratic(Problem):
         return float(w @ (self._mean_A @ w / 2 - self._mean_b))
 
     def _gradient(self, w: Floats) -> Floats:
-        return self._mean_A @ w - self._mean_b
+        gradient: Floats = self._mean_A @ w - self._mean_b
+        return gradient
 
     @np.errstate(all="ignore")
     def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:

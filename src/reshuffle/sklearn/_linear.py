@@ -15,7 +15,7 @@ from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor, Sca
 from reshuffle.sklearn._online import Online
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
-from reshuffle.solver.solve import choose_method
+from reshuffle.solver.call import choose_method
 from reshuffle.solver.tuning import Tuned
 
 _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}

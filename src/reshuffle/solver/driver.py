@@ -104,7 +104,7 @@ class Driver:
         self._tick()
 
     def _share_a_call(self) -> bool:
-        """Run many short epochs of plain SGD in one compiled call, if nothing waits between them."""
+        """Run many short epochs of plain SGD in one compiled call, unless they are watched."""
         run, n = self.run, self.run.problem.n
         plain = type(self.method) is SGD and self.method.observer is None
         watched = self.callback or run.tol is not None or self.order.needs_gradients

@@ -14,7 +14,7 @@ def is_finite(found: Finding) -> bool:
 
 
 def blew_up(found: Finding, first_value: float, best_value: float) -> bool:
-    """Whether a run ended on its way to overflow. On the way, large steps may overshoot and return."""
+    """Whether a run ended on its way to overflow. Midway, large steps may overshoot and return."""
     scale = max(abs(first_value), abs(best_value), 1.0)
     return found.value is not None and found.value > _BLOW_UP * scale
 

@@ -86,7 +86,7 @@ def orthogonal_root(objective: Objective, curvatures: PerRow, cutoff: float) -> 
     features, intercept = objective.features, int(objective.intercept)
 
     def stack(top: Floats, bottom: Floats) -> Floats:
-        return np.linalg.qr(np.vstack([top, bottom]), mode="r")
+        return np.asarray(np.linalg.qr(np.vstack([top, bottom]), mode="r"))
 
     def triangle(block: Block) -> Floats:
         root = np.sqrt(block.weighted(curvatures(block)) / objective.blocks.n)

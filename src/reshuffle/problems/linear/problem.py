@@ -141,7 +141,7 @@ class Linear(Problem):
         z = self.scores(w, X)
         if self.classes is None:
             return z
-        return self.classes[z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int)]
+        return self.classes.take(z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int))
 
     @cached_property
     def L(self) -> float | None:
@@ -182,7 +182,7 @@ class Linear(Problem):
         if self.classes is None:
             return _checks.floats("y", y, np.float64)
         if loss.binary:
-            return 2.0 * (y == self.classes[1]) - 1.0
+            return np.where(y == self.classes[1], 1.0, -1.0)
         return np.searchsorted(self.classes, y).astype(np.float64)
 
     def _value(self, w: Floats) -> float:
@@ -240,7 +240,7 @@ class Linear(Problem):
         anchor: Floats | None = None,
         table: Floats | None = None,
     ) -> None:
-        """`drift` is the mean gradient of the losses at the `anchor`, or of those in the `table`."""
+        """`drift` is the mean gradient of the losses at the `anchor`, or in the `table`."""
         backlog = None
         if drift is not None or self.l1:
             drift = np.zeros(self.dim) if drift is None else drift

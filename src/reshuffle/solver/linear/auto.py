@@ -79,7 +79,7 @@ class Auto(Method):
     def begin_epoch(self, run: Run) -> None:
         state = run.state
         while state.pop("entering", False):
-            if not state["route"] or not run.problem._value(run.w) <= state["start_value"]:  # type: ignore[operator]
+            if not state["route"] or not run.problem._value(run.w) <= state["start_value"]:
                 run.w[:] = state["start"]
             self._stage(run).start(run)
             if state["stage"] == "svrg" and state["stalled"]:

@@ -43,7 +43,7 @@ def conjugate_gradients(
     There is no point in a residual that would leave a gap under `enough`.
     """
     features, l2 = objective.features, objective.l2
-    flat = objective.blocks.remember(lambda block: ~curvatures(block).any(axis=1))
+    flat = objective.blocks.remember(lambda block: np.asarray(~curvatures(block).any(axis=1)))
 
     row_size = objective.sample.squared_norms().mean()
 
@@ -68,7 +68,7 @@ def conjugate_gradients(
         scaled = np.multiply(scale, residual, out=bent)
         size, earlier = np.vdot(residual, scaled), size
         # Balancing the duals turns the intercepts' residual into one of the size of a row.
-        left = np.vdot(residual, residual) + row_size * np.sum(residual[features:] ** 2)
+        left = float(np.vdot(residual, residual)) + row_size * np.sum(residual[features:] ** 2)
         if size <= (1e-6 if tight else 1e-2) * first or (not tight and left <= l2 * enough / 2):
             return step, True
         direction *= size / earlier

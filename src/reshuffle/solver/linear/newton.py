@@ -47,7 +47,7 @@ def predicted_duals(
 
 @dataclass(frozen=True)
 class Newton(Method):
-    """Newton's method: direct, by conjugate gradients, or proximal; on a smoothed loss if need be."""
+    """Newton's method: direct, by conjugate gradients, or proximal. Kinks are smoothed."""
 
     def start(self, run: Run) -> None:
         objective, state = objective_of(run), run.state

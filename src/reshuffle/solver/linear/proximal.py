@@ -37,8 +37,8 @@ def proximal_step(
             # On a huge column, rounding alone would push the dual out of the box that l1 allows,
             # and void the certificate. Aim inside it by that much: F does not notice.
             slopes = objective.slopes(point.margins)
-            size = np.sqrt(squares(objective, lambda block: slopes(block) ** 2))[rows].ravel()
-            l1 -= np.minimum(l1 / 2, 64 * EPSILON * size)
+            pull = np.sqrt(squares(objective, lambda block: slopes(block) ** 2))[rows].ravel()
+            l1 -= np.minimum(l1 / 2, 64 * EPSILON * pull)
         found, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
         step[rows] = found.reshape(len(rows), -1)
     else:

@@ -12,7 +12,7 @@ _ADVICE = "Add a penalty, such as l2=1e-4."
 
 
 def review(objective: Objective, point: Point, step: PerRow, found: Finding) -> Finding:
-    """The finding, unless the iterate, or the margins of Newton's step, show that F has no minimum."""
+    """The finding, unless the margins of the iterate or of Newton's step show F has no minimum."""
     if objective.l2 or objective.l1 or not isinstance(objective.loss, Logistic | Multinomial):
         return found
     if _extremes(objective, point.margins)[0] > 0:

@@ -58,7 +58,7 @@ class PreconditionedSVRG(Method):
         point = preconditioner.current_point(run, objective)
         old_root = state.get("root")
         step = preconditioner.newton_step(run, objective, point, state["sample"])
-        decrement, allowed = -np.vdot(step, point.gradient) / 2, run.allowed_gap(point.value)
+        decrement, allowed = -float(np.vdot(step, point.gradient)) / 2, run.allowed_gap(point.value)
         change = objective.margins(step)
         run.finding = separation.review(objective, point, change, Finding(point.value))
         if decrement <= allowed and has_dual(objective):
@@ -70,7 +70,7 @@ class PreconditionedSVRG(Method):
         slow = decrement > state["decrement"] / 4 and decrement < 0.01 * point.value
         state["setbacks"] += int(slow)
         state["stalled"] = bool(decrement <= allowed or state["setbacks"] > 1)
-        state.update(anchor=run.w.copy(), anchor_value=point.value, decrement=float(decrement))
+        state.update(anchor=run.w.copy(), anchor_value=point.value, decrement=decrement)
         state["full"] = objective.flatten(point.gradient)
         if state["root"] is not old_root or "inverse" not in state:
             layout = objective.flatten(np.arange(step.size).reshape(step.shape))
