@@ -27,7 +27,7 @@ def ascend(
     z, count, n = terms.z, outputs(terms.head), len(duals)
     first_intercept = terms.features * count
     for position in range(len(indices)):
-        prefetch(duals, 8 * count * look_ahead(terms, indices, position))
+        prefetch(duals, 8 * count * look_ahead(terms, indices, position, 0))
         i = indices[position]
         reach = weight(terms, i) / (terms.l2 * n)
         q = reach * (squared_norm(terms.rows, i) + constant)
@@ -35,6 +35,7 @@ def ascend(
         for k in range(count):
             z[k] += theta[first_intercept + k]
         improve(terms.head, z, terms.y[i], duals, i, q)
+        look_ahead(terms, indices, position, 1)
         moved = 0.0
         for k in range(count):
             change, duals[i, k] = z[k] - duals[i, k], z[k]

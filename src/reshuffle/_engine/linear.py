@@ -30,8 +30,9 @@ class LinearTerms(NamedTuple):
         for j in range(len(w)):
             out[j] = self.l2 * w[j] if j < _coefficients(self) else 0.0
         for position in range(start, stop):
-            look_ahead(self, indices, position)
+            look_ahead(self, indices, position, 0)
             _find_slopes(self, indices[position], w, 1.0)
+            look_ahead(self, indices, position, 1)
             _add_slopes(self, indices[position], 1 / (stop - start), 1 / (stop - start), out)
 
     def shrink(self, w: Floats, step: float) -> None:
@@ -51,14 +52,18 @@ def weight(terms: LinearTerms, i: int) -> float:
 
 
 @helper
-def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
-    """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one."""
+def look_ahead(terms: LinearTerms, indices: Indices, position: int, half: int) -> int:
+    """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one.
+
+    Half 0 goes before a row is read and half 1 before it is added, so that memory never idles.
+    """
     last = len(indices) - 1
     later: int = indices[min(position + 16, last)]
-    fetch(terms.rows, indices[min(position + 6, last)], later)
-    prefetch(terms.y, 8 * later)
-    if len(terms.weights):
-        prefetch(terms.weights, 8 * later)
+    fetch(terms.rows, indices[min(position + 6, last)], later, half)
+    if not half:
+        prefetch(terms.y, 8 * later)
+        if len(terms.weights):
+            prefetch(terms.weights, 8 * later)
     return later
 
 
@@ -101,13 +106,14 @@ class AnchoredTerms(NamedTuple):
         for j in range(len(w)):
             out[j] = full[j] + (terms.l2 * (w[j] - anchor[j]) if j < _coefficients(terms) else 0.0)
         for position in range(start, stop):
-            look_ahead(terms, indices, position)
+            look_ahead(terms, indices, position, 0)
             _find_slopes(terms, indices[position], anchor, 1.0)
             for k in range(count):
                 z[count + k] = z[k]
             _find_slopes(terms, indices[position], w, 1.0)
             for k in range(count):
                 z[k] -= z[count + k]
+            look_ahead(terms, indices, position, 1)
             _add_slopes(terms, indices[position], share, share, out)
 
     def shrink(self, w: Floats, step: float) -> None:
@@ -191,12 +197,13 @@ def descend(
             step, start = steps[epoch, turn], turn * batch
             size = min(batch, len(visit) - start)
             for member in range(size):
-                later, i = look_ahead(terms, visit, start + member), visit[start + member]
+                later, i = look_ahead(terms, visit, start + member, 0), visit[start + member]
                 if backlog is not None:
                     _settle_row(terms, backlog, i, v, turn)
                 if table is not None:
                     prefetch(table, 8 * count * later)
                 _find_slopes(terms, i, v, scale)
+                look_ahead(terms, visit, start + member, 1)
                 for k in range(count):
                     slopes[member, k] = z[k]
 

@@ -28,7 +28,8 @@ def absorb(
     z, count = terms.z, outputs(terms.head)
     first_intercept = terms.features * count
     for position in range(len(indices)):
-        look_ahead(terms, indices, position)
+        for half in range(2):
+            look_ahead(terms, indices, position, half)
         i, seen = indices[position], seen + worth
         reach = 1 / stiffness[-1]
         for k in range(count):

@@ -14,7 +14,7 @@ from reshuffle._types import Array, Floats
 
 _LINE = 64
 # Past this much of a row, the processor's own prefetcher has caught on.
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 16384
 
 
 def _prefetch(context: Any, array: Any, offset: Any) -> Any:
@@ -23,8 +23,9 @@ def _prefetch(context: Any, array: Any, offset: Any) -> Any:
         address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [args[1]])
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, keep_close, data_cache = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(function, [address, for_reading, keep_close, data_cache])
+        # The second level of the cache can wait for many more lines at once than the first.
+        for_reading, second_level, data_cache = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [address, for_reading, second_level, data_cache])
 
     return types.void(array, types.intp), generate
 
@@ -56,8 +57,9 @@ class Dense(NamedTuple):
             total += _term(self, i, place, w, offset, cut)
         return total
 
-    def fetch(self, soon: int, later: int) -> None:
-        _prefetch_run(self.values, soon * self.values.shape[1], self.values.shape[1])
+    def fetch(self, soon: int, later: int, half: int) -> None:
+        width = self.values.shape[1]
+        _prefetch_run(self.values, soon * width + half * (width >> 1), (width + 1) >> 1)
 
 
 class Sparse(NamedTuple):
@@ -84,11 +86,13 @@ class Sparse(NamedTuple):
             even += _term(self, i, count - 1, w, offset, cut)
         return even + odd
 
-    def fetch(self, soon: int, later: int) -> None:
-        prefetch(self.starts, later * self.starts.itemsize)
+    def fetch(self, soon: int, later: int, half: int) -> None:
         start: Any = np.int64(self.starts[soon])
-        _prefetch_run(self.values, start, length(self, soon))
-        _prefetch_run(self.columns, start, length(self, soon))
+        if half:
+            _prefetch_run(self.values, start, length(self, soon))
+        else:
+            prefetch(self.starts, later * self.starts.itemsize)
+            _prefetch_run(self.columns, start, length(self, soon))
 
 
 Rows: TypeAlias = Dense | Sparse
@@ -107,9 +111,9 @@ def entry(rows: Rows, i: int, place: int) -> tuple[Any, Any]:
 
 
 @generic
-def fetch(rows: Rows, soon: int, later: int) -> None:
-    """Prefetch the row `soon`, and what is needed to find the row `later`."""
-    rows.fetch(soon, later)
+def fetch(rows: Rows, soon: int, later: int, half: int) -> None:
+    """Prefetch half 0 or 1 of the row `soon`, and what is needed to find the row `later`."""
+    rows.fetch(soon, later, half)
 
 
 @generic

@@ -104,7 +104,8 @@ def _run(objective: Objective, net: _Network, indices: Indices, steps: Floats) -
             # move them on the way back. The others follow.
             for slot in range(size):
                 at, top = first + slot, net.layers[slot, depth - 1]
-                fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)])
+                for half in range(2):
+                    fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)], half)
                 net.counts[slot, 0] = _read(rows, visit[at], net)
                 _predict(net, slot, activation, scale)
                 compare(objective, visit[at], 1 / size, units, errors, top.target, top.outputs)
