@@ -1,9 +1,9 @@
 """GraB, momentum and comparisons.
 
 An epoch is a tenth of the training time that `solve` reports for ten, without evaluations of F,
-at the best of five turns. Plain SGD has fast paths that never form a gradient: sparse steps on linear
-models, and a fused update on networks. GraB and the momentum methods need each whole gradient.
-The last rows time whole calls of `compare`, with a given step.
+at the best of five turns. Plain SGD has fast paths that never form a gradient: sparse steps on
+linear models, and a fused update on networks. GraB and the momentum methods need each whole
+gradient. The last rows time whole calls of `compare`, with a given step.
 """
 
 from functools import partial

@@ -158,7 +158,11 @@ class Block:
     def take(self, chosen: Indices) -> "Block":
         """A copy of some rows."""
         weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
-        rows = rows_of(self.matrix()[chosen])
+        rows = self._centred_rows()
+        if isinstance(rows, Dense):
+            rows = Dense(frozen(rows.values[chosen]))
+        else:
+            rows = _some_rows(rows, chosen)
         return Block(rows, self.features, frozen(self.y[chosen]), weights, self.start)
 
     def columns(self, chosen: Indices) -> "Block":
@@ -169,6 +173,17 @@ class Block:
 
     def _centred_rows(self) -> Rows:
         return self.rows if self.offsets is None else rows_of(self.matrix())
+
+
+def _some_rows(rows: Sparse, chosen: Indices) -> Sparse:
+    """SciPy would first check the whole matrix, which costs more than a sample does."""
+    first = rows.starts[chosen].astype(np.int64)
+    lengths = rows.starts[chosen + 1].astype(np.int64) - first
+    starts = np.append(0, lengths.cumsum())
+    at = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
+    return Sparse(
+        *map(frozen, (rows.values[at], rows.columns[at], starts.astype(rows.starts.dtype)))
+    )
 
 
 def _several(outputs: int) -> int | None:

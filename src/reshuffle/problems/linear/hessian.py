@@ -22,10 +22,14 @@ def hessian(
 
     def task(block: Block) -> Floats:
         c = curvatures(block)
-        if fraction < 1:
-            draws = np.random.default_rng(block.start).random(len(block))
-            chosen = np.flatnonzero(draws < fraction)
-            block, c = block.take(chosen), c[chosen]
+        if fraction < 1:  # one row from each stretch of 1 / fraction
+            jitter = np.random.default_rng(block.start).random(int(len(block) * fraction) + 1)
+            chosen = ((np.arange(len(jitter)) + jitter) / fraction).astype(np.int64)
+            chosen = chosen[chosen < len(block)]
+            if objective.blocks.dense:
+                block, c = block.take(chosen), c[chosen]
+            else:  # a sparse row without curvature costs nothing
+                c = c * np.isin(np.arange(len(block)), chosen)[:, None]
         if features is not None:
             block = block.columns(features)
         if outputs == 1:

@@ -67,6 +67,8 @@ class Objective:
         if not self.intercept:
             return None
         sample = self.sample
+        if np.abs(sample.rows.values).max(initial=0) <= _HUGE_OFFSET * np.sqrt(self.l2):
+            return None
         if len(sample.weights) and sample.weights.any():
             sample = sample.take(np.flatnonzero(sample.weights))
         first = sample.part(0, 1).array()[0]

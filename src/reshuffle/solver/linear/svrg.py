@@ -26,9 +26,6 @@ class PreconditionedSVRG(Method):
         # Batches large enough to outweigh the product with the preconditioner.
         wanted = max(8 * problem.dim**2 // problem._work, 64)
         run.batch_size = max(min(wanted, problem.n // 32, problem._chunk or wanted), 1)
-        sample = min(max(400 * problem.dim, 20_000) / problem.n, 1.0)
-        dense = objective_of(run).blocks.dense
-        state["sample"] = sample if dense and sample < 0.5 else 1.0
         state.update(caution=1.0, setbacks=0, decrement=np.inf, stalled=False)
         self._anchor(run)
 
@@ -57,7 +54,11 @@ class PreconditionedSVRG(Method):
         objective, state = objective_of(run), run.state
         point = preconditioner.current_point(run, objective)
         old_root = state.get("root")
-        step = preconditioner.newton_step(run, objective, point, state["sample"])
+        # Far from the optimum any fair Hessian will do. Near it, rare columns must not be missed.
+        rough = not state["setbacks"] and state["decrement"] > 1e-2 * point.value
+        rows = (50 if rough else 400 if objective.blocks.dense else np.inf) * (run.problem.dim + 30)
+        fraction = rows / run.problem.n if 2 * rows < run.problem.n else 1.0
+        step = preconditioner.newton_step(run, objective, point, fraction)
         decrement, allowed = -float(np.vdot(step, point.gradient)) / 2, run.allowed_gap(point.value)
         change = objective.margins(step)
         run.finding = separation.review(objective, point, change, Finding(point.value))
@@ -67,9 +68,9 @@ class PreconditionedSVRG(Method):
             run.finding = Finding(point.value, gap)
             if gap > 100 * allowed:  # only an exact Hessian cancels so stiff a gradient
                 preconditioner.discard(run)
-        slow = decrement > state["decrement"] / 4 and decrement < 0.01 * point.value
-        state["setbacks"] += int(slow)
-        state["stalled"] = bool(decrement <= allowed or state["setbacks"] > 1)
+        far = decrement > 1e-3 * point.value
+        slow = decrement > state["decrement"] / (1.2 if far else 8)
+        state["stalled"] = bool(decrement <= allowed or slow)
         state.update(anchor=run.w.copy(), anchor_value=point.value, decrement=decrement)
         state["full"] = objective.flatten(point.gradient)
         if state["root"] is not old_root or "inverse" not in state:
@@ -78,6 +79,5 @@ class PreconditionedSVRG(Method):
         # An epoch's steps add up to `reach` Newton steps: more where more rows average the noise
         # out, and more while the curvature is still falling.
         rows_each = run.problem.n / run.problem.dim
-        far = decrement > 1e-3 * point.value
         reach = min(rows_each**0.5 / 2, 12 if far else 1.5 + np.log(rows_each) / 2)
         run.step = reach / state["caution"] * run.batch_size / run.problem.n
