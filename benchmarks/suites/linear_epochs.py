@@ -5,9 +5,6 @@ arrays: checks, the default records and the final gap. The limit is ten sequenti
 BLAS, the speed of this machine's memory. `Custom` is least squares with a jitted gradient.
 """
 
-import subprocess
-import sys
-
 import numba
 import numpy as np
 from scipy import sparse
@@ -56,14 +53,7 @@ def custom():
     return speedup("`Custom`, dim 20", ours, "NumPy loop", peer, 20)
 
 
-def second_process():
-    script = "import reshuffle as rs; rs.solve(rs.Linear([[0.], [1.]], [0, 1]), schedule=0.1)"
-    [seconds] = best_times(lambda: subprocess.run([sys.executable, "-c", script], check=True))
-    return Row("a new process, from the cache", duration(seconds), goal="1.5 s", met=seconds < 1.5)
-
-
 def measure():
     for name, make in sets.LARGE.items():
         yield from epochs(name, *make())
     yield custom()
-    yield second_process()

@@ -1,0 +1,42 @@
+"""Waiting times.
+
+Whole processes, on two cores. A cold one starts with an empty compile cache, as after installing.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from tempfile import TemporaryDirectory
+
+from benchmarks.harness import Row, duration
+
+CORES = 2
+DATA = "import numpy as np, reshuffle as rs; X = np.random.default_rng(0).normal(size=(1000, 5)); "
+FIRST_FITS = {
+    "a linear model": DATA + "rs.solve(rs.Linear(X, X[:, 0] > X[:, 1], 'logistic', l2=1e-3))",
+    "a network": DATA + "rs.solve(rs.MLP(X, X[:, 0]), schedule=0.005, epochs=10)",
+}
+
+
+def wait(work, goal, cache, *arguments):
+    with TemporaryDirectory() as folder:
+        environment, start = {**os.environ, "NUMBA_CACHE_DIR": cache}, time.perf_counter()
+        options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
+        subprocess.run([sys.executable, *arguments], **options)
+        seconds = time.perf_counter() - start
+    return Row(work, duration(seconds), goal=f"under {goal:g} s", met=seconds < goal)
+
+
+def measure():
+    for name, script in FIRST_FITS.items():
+        with TemporaryDirectory() as cache:
+            yield wait(f"First fit of {name}, cold", 10, cache, "-c", script)
+            yield wait("The same in a second process", 1.5, cache, "-c", script)
+    with TemporaryDirectory() as cache:
+        for command, state, goal in [
+            ("compare diabetes --model mlp", "cold", 60),
+            ("reproduce nguyen-tran", "warm", 45),
+            ("reproduce ahn-sra", "cold", 45),
+        ]:
+            yield wait(f"`{command}`, {state}", goal, cache, "-m", "reshuffle", *command.split())
