@@ -10,7 +10,8 @@ Examples
 
 from collections.abc import Callable
 
-from reshuffle._engine.losses import Logistic, Loss, Multinomial, Piecewise, Squared
+from reshuffle._engine.heads import Multinomial
+from reshuffle._engine.losses import Logistic, Loss, Piecewise, Squared
 
 __all__ = ["Logistic", "Loss", "Piecewise", "Squared"]
 

@@ -1,8 +1,8 @@
 """Dual coordinate ascent for linear models."""
 
+from reshuffle._engine.heads import improve, outputs
 from reshuffle._engine.jit import kernel
 from reshuffle._engine.linear import LinearTerms, look_ahead, weight
-from reshuffle._engine.losses import improve, outputs
 from reshuffle._engine.rows import collect, prefetch, spread, squared_norm
 from reshuffle._types import Floats, Indices
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reshuffle._engine.heads import Head, differentiate, outputs
 from reshuffle._engine.jit import helper, kernel
-from reshuffle._engine.losses import Head, differentiate, outputs
 from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, prefetch, soft
 from reshuffle._types import Floats, Indices
 

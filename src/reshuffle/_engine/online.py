@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from reshuffle._engine.heads import improve, outputs
 from reshuffle._engine.jit import kernel
 from reshuffle._engine.linear import LinearTerms, look_ahead, weight
-from reshuffle._engine.losses import improve, outputs
 from reshuffle._engine.rows import entry, length, soft, spread
 from reshuffle._types import Floats, Indices
 

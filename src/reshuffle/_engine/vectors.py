@@ -86,23 +86,18 @@ def instruction(returns: Function, *, standing_for: Function | None = None) -> F
         if standing_for is None:
             lower_builtin(emit, types.VarArg(types.Any))(lower)
         else:
-            for kinds in (
-                (_VectorType,) * 2,
-                (_VectorType, types.Number),
-                (types.Number, _VectorType),
-            ):
+            vector, number = _VectorType, types.Number
+            for kinds in (vector, vector), (vector, number), (number, vector):
                 lower_builtin(standing_for, *kinds)(lower)
         return emit
 
     return define
 
 
-def call(builder: Any, name: str, returns: Any, *values: Any, **options: Any) -> Any:
+def call(builder: Any, name: str, returns: Any, *values: Any) -> Any:
     """Call an LLVM intrinsic or an outside function by its name."""
     kind = ir.FunctionType(returns, [value.type for value in values])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, name), values, **options
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
 def _splat(builder: Any, number: Any, lanes: int) -> Any:
@@ -209,6 +204,5 @@ def store_lanes(builder: Any, array: Operand, at: Operand, mask: Operand, first:
     name = f"llvm.experimental.vector.compress.v{count}i32"
     chosen = call(builder, name, kind, numbers, mask.value, kind(ir.Undefined))
     builder.store(chosen, builder.bitcast(array.address(at), kind.as_pointer()), align=1)
-    return builder.ctpop(
-        builder.zext(builder.bitcast(mask.value, ir.IntType(count)), cgutils.intp_t)
-    )
+    bits = builder.bitcast(mask.value, ir.IntType(count))
+    return builder.ctpop(builder.zext(bits, cgutils.intp_t))

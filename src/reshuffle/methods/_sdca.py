@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from reshuffle._engine import dual
-from reshuffle._engine.losses import Multinomial
+from reshuffle._engine.heads import Multinomial
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._reduced import check_rows_in_memory

@@ -1,6 +1,6 @@
 """The one driver, with its stopping rules, checkpoints and self-tuning."""
 
-from reshuffle.solver.result import Result, State
 from reshuffle.solver.call import solve
+from reshuffle.solver.result import Result, State
 
 __all__ = ["Result", "State", "solve"]

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from reshuffle._engine.losses import UNLIMITED, Logistic, Multinomial, Piecewise, Squared
+from reshuffle._engine.heads import Multinomial
+from reshuffle._engine.losses import UNLIMITED, Logistic, Piecewise, Squared
 from reshuffle._types import Floats
 from reshuffle.problems import MLP, Linear, Problem, Quadratic
 from reshuffle.problems.blocks import Block

@@ -191,12 +191,8 @@ def _forward_wide(net: _Network, layer: Layer, count: int, scale: float) -> None
 def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: float) -> None:
     weights, errors, vector = net.weights, net.errors, lanes(net.units)
     source, target, stride, bias = layer.source, layer.target, layer.stride, layer.bias
-    live, x, W, below = (
-        net.live[source:],
-        net.units[source:],
-        weights[layer.weights :],
-        errors[source:],
-    )
+    live, x, W = net.live[source:], net.units[source:], weights[layer.weights :]
+    below = errors[source:]
     _fill_up(live, count, layer)
     # Last rows first: the forward pass has left them in the nearest cache.
     for place in range((count - 1) // 4 * 4, -1, -4):

@@ -7,7 +7,8 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from reshuffle._engine.losses import Loss, Multinomial
+from reshuffle._engine.heads import Multinomial
+from reshuffle._engine.losses import Loss
 from reshuffle._types import Floats
 from reshuffle.problems.blocks import Block, Blocks, add
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from reshuffle import _checks, losses
 from reshuffle._engine import linear
-from reshuffle._engine.losses import Loss, Multinomial, Scalar, Squared
+from reshuffle._engine.heads import Multinomial, Scalar
+from reshuffle._engine.losses import Loss, Squared
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.orders import Order
 from reshuffle.problems import inputs
