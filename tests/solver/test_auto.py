@@ -181,3 +181,9 @@ def test_every_loss_and_penalty_on_a_raw_table(data_folder, loss, penalty):
     y = table.pop("Life expectancy ")
     y = y // 15 if loss == "multinomial" else y > 70 if loss in naive.BINARY else y
     assert_certified(rs.solve(rs.Linear(table, y, loss, *penalty)))
+
+
+def test_a_start_where_the_loss_is_flat_does_no_harm(rng):
+    X = rng.standard_normal((40, 3))
+    problem = rs.Linear(X, X.sum(axis=1) > 0, loss="logistic", l2=0.1)
+    assert_certified(rs.solve(problem, w0=np.full(4, 1e4), epochs=50))

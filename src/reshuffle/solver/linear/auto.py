@@ -45,9 +45,15 @@ class Auto(Method):
             if found.gap is not None and found.gap <= run.allowed_gap(run.first_value):
                 state["stage"], run.finding = "newton", found
                 return
-        elif objective.intercept and cast(Linear, run.problem).classes is None:
-            state["start"][-1] = objective.mean(lambda block: block.targets)
-            state["start_value"] = run.problem._value(state["start"])
+        cold = np.zeros_like(run.w)
+        centred = objective.intercept and cast(Linear, run.problem).classes is None
+        if centred:
+            cold[-1] = objective.mean(lambda block: block.targets)
+        if centred or run.w.any():
+            # A worse start than none may lie where the loss has no curvature to steer by.
+            value = run.problem._value(cold)
+            if not run.w.any() or value < run.first_value:
+                state.update(start=cold, start_value=value)
         state["stage"], state["entering"] = self._first_stage(run), True
 
     def _first_stage(self, run: Run) -> str:
