@@ -219,3 +219,16 @@ def test_a_schedule_with_a_length_sets_the_epochs():
 def test_bad_input_is_refused_before_any_run(options, cause):
     with pytest.raises(ValueError, match=cause):
         rs.compare(**{"problem": PROBLEM, **options})
+
+
+def test_one_permutation_is_one_order():
+    backwards = np.arange(PROBLEM.n)[::-1]
+    found = rs.compare(PROBLEM, backwards, 0.01, seeds=1, epochs=2)
+    run = rs.solve(PROBLEM, order=backwards, schedule=0.01, epochs=2)
+    assert pd.DataFrame(found).value.iloc[-1] == run.value
+
+
+def test_a_bound_of_zero_can_be_drawn():
+    found = rs.compare(rs.Quadratic([[[1.0]]], [[0.0]]), "reshuffle", 0.01, seeds=1, epochs=2)
+    assert found.ranking[0].bound == 0
+    assert all(0 < axes.get_ylim()[0] < 1 for axes in found.plot().axes)

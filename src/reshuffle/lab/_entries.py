@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from reshuffle import _checks, methods, orders, schedules
@@ -54,6 +54,8 @@ def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
     else:
         several = isinstance(given, Iterable) and not isinstance(given, str)
         things, found = list(given) if several else [given], {}
+        if kind == "orders" and things and all(isinstance(thing, Integral) for thing in things):
+            things = [things]  # one permutation
         counts = Counter(map(_name, things))
         for place, thing in enumerate(things, 1):
             label = _name(thing)

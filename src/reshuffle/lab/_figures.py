@@ -80,7 +80,8 @@ def _bounds(group: list[Outcome], baseline: Baseline, axes: Axes) -> None:
             _curve(axes, outcome, baseline, "epochs", series, "")
             covers = " on the best so far" if bound.covers == BEST else ""
             label = f"{_name(outcome)}: {bound.label}{covers}"
-            style.bound(axes, epochs, bound.values[epochs - 1], label, series)
+            values = np.maximum(bound.values[epochs - 1], baseline.resolution)
+            style.bound(axes, epochs, values, label, series)
     style.finish(axes, "epochs", baseline.label)
     _level([axes])
 
