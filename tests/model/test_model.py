@@ -93,3 +93,8 @@ def test_an_inconsistent_file_is_refused(path, damage):
     _files.write_archive(path, "model", 1, header, arrays)
     with pytest.raises(ValueError, match="damaged"):
         rs.load(path)
+
+
+def test_a_single_record_is_told_to_be_columns(path):
+    with pytest.raises(ValueError, match="put each in a list"):
+        rs.load(path).predict({"x": 1.0, "kind": "07"})

@@ -56,3 +56,8 @@ def test_values_are_optional_but_tuning_needs_them():
 def test_compiled_values():
     problem = rs.Custom(300, 1, lambda w, i: w - i, numba.njit(lambda w, i: (w[0] - i) ** 2 / 2))
     assert problem.value([1.0]) == pytest.approx(np.mean((1 - np.arange(300)) ** 2) / 2)
+
+
+def test_a_problem_without_values_is_not_told_to_drop_its_schedule():
+    run = rs.solve(rs.Custom(2, 1, lambda w, i: w - i), schedule=0.1, epochs=1)
+    assert run.message.endswith("allow more epochs.")

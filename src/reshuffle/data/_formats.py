@@ -3,7 +3,7 @@
 import glob
 import io
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence, Sized
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -281,6 +281,10 @@ class InMemory(Part):
                 names, columns = None, list(np.asarray(data).T)
             else:
                 raise ValueError("data must be a path, a data frame, or a 2-D array")
+            if not all(
+                isinstance(column, Sized) and not isinstance(column, str) for column in columns
+            ):
+                raise ValueError("data must have columns, not single cells: put each in a list")
             if len({len(column) for column in columns}) != 1:
                 raise ValueError("data must have columns, all of the same length")
             self._batch = Batch([Cells(_arrow(column)) for column in columns])

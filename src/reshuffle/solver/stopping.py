@@ -59,6 +59,7 @@ def conclude(run: Run, found: Finding, tuned: bool) -> Finding:
     if run.epoch < run.epochs:
         message = f"The callback stopped the run after {run.epoch} epochs.{gap}"
         return found._replace(status="stopped", message=message)
-    advice = "" if tuned else ", or give no schedule to have the steps chosen"
+    tunable = not tuned and found.value is not None
+    advice = ", or give no schedule to have the steps chosen" if tunable else ""
     message = f"Ran all {run.epoch} epochs.{gap} To get closer, allow more epochs{advice}."
     return found._replace(status="max_epochs", message=message)
