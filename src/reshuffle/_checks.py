@@ -66,6 +66,8 @@ def floats(name: str, values: ArrayLike, dtype: DTypeLike | None = None) -> Floa
     """Finite numbers in C order, copied only if need be. Without `dtype`, float32 stays so."""
     try:
         array = np.asarray(values)
+        if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+            raise TypeError("some are masked")
         if array.dtype.kind in "cmM":
             raise TypeError(f"found {array.dtype}")
         dtype = dtype or (np.float32 if array.dtype == np.float32 else np.float64)

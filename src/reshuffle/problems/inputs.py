@@ -20,6 +20,21 @@ def matrix(X: MatrixLike) -> MatrixLike:
     return _canonical(X) if sparse.issparse(X) else X
 
 
+def column_names(X: MatrixLike) -> list[object] | None:
+    """The names of a data frame's columns."""
+    return list(X.columns) if hasattr(X, "columns") and hasattr(X, "shape") else None
+
+
+def matrix_like(X: MatrixLike, features: int, names: list[object] | None) -> MatrixLike:
+    """New rows, with the columns that a problem was given."""
+    found, X = column_names(X), matrix(X)
+    if X.shape[1] != features:
+        raise ValueError(f"X must have {features} columns, not {X.shape[1]}")
+    if found and names and found != names and set(found) == set(names):
+        raise ValueError(f"X must have its columns in the order {names}, not {found}")
+    return X
+
+
 def _canonical(X: MatrixLike) -> MatrixLike:
     X = copy.copy(X)  # SciPy's checks rebind attributes
     try:

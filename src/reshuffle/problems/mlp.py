@@ -94,7 +94,7 @@ class MLP(Problem):
         self.activation = _checks.one_of("activation", activation, _ACTIVATIONS)
         self.loss = _checks.one_of("loss", loss, _LOSSES)
         self.l2 = _checks.non_negative("l2", l2)
-        self.dtype = _precision(dtype)
+        self.dtype, self._names = _precision(dtype), inputs.column_names(X)
         self.hidden = tuple(_checks.whole("a hidden width", width) for width in np.ravel(hidden))
         classifies = loss == "multinomial"
         if isinstance(X, Stored):
@@ -141,9 +141,7 @@ class MLP(Problem):
 
     def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
         """The outputs of the network, of shape (rows, outputs): logits, for a classifier."""
-        X, w = inputs.matrix(X), self._point(w)
-        if X.shape[1] != self.widths[0]:
-            raise ValueError(f"X must have {self.widths[0]} columns, not {X.shape[1]}")
+        X, w = inputs.matrix_like(X, self.widths[0], self._names), self._point(w)
         slabs = InMemory(X, np.empty((X.shape[0], 0)), outputs=max(self.widths[1:]))
         return np.concatenate(slabs.reduce(lambda block: [self._outputs(w, block)]))
 

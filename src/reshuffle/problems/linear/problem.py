@@ -89,7 +89,7 @@ class Linear(Problem):
     ) -> None:
         self.loss = loss
         self.l2, self.l1 = _checks.non_negative("l2", l2), _checks.non_negative("l1", l1)
-        self.intercept = bool(intercept)
+        self.intercept, self._names = bool(intercept), inputs.column_names(X)
         part = _loss_part(loss, epsilon)
         classifies = part.binary or isinstance(part, Multinomial)
         if isinstance(X, Stored):
@@ -132,9 +132,7 @@ class Linear(Problem):
 
     def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
         """The margins `x.w + b` of the rows of `X`; a column for each class if multinomial."""
-        X, (coef, intercept) = inputs.matrix(X), self.unpack(w)
-        if X.shape[1] != self.features:
-            raise ValueError(f"X must have {self.features} columns, not {X.shape[1]}")
+        X, (coef, intercept) = inputs.matrix_like(X, self.features, self._names), self.unpack(w)
         return np.asarray(X @ coef.T + intercept)
 
     def predict(self, w: ArrayLike, X: MatrixLike) -> Array:

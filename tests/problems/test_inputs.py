@@ -1,0 +1,25 @@
+"""Data whose meaning would be lost in turning them into a plain array."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import reshuffle as rs
+
+FRAME, Y = pd.DataFrame({"a": [1.0, 2.0], "b": [5.0, 3.0]}), [0.0, 1.0]
+
+
+@pytest.mark.parametrize("kind", [rs.Linear, rs.MLP])
+def test_a_frame_with_its_columns_in_another_order_is_refused(kind):
+    problem = kind(FRAME, Y)
+    w = problem.initial(0) + 1
+    assert_array_equal(problem.predict(w, FRAME), problem.predict(w, FRAME.to_numpy()))
+    with pytest.raises(ValueError, match=r"in the order \['a', 'b'\]"):
+        problem.predict(w, FRAME[["b", "a"]])
+
+
+def test_masked_cells_are_refused():
+    assert rs.Linear(np.ma.masked_greater(FRAME.to_numpy(), 9), Y).n == 2
+    with pytest.raises(ValueError, match="masked"):
+        rs.Linear(np.ma.masked_greater(FRAME.to_numpy(), 4), Y)
