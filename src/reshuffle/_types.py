@@ -1,4 +1,4 @@
-"""Aliases for the arrays that pass between layers."""
+"""Aliases for the arrays that pass between layers, and their precision."""
 
 from typing import Any, TypeAlias
 
@@ -11,3 +11,5 @@ Floats: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 MatrixLike: TypeAlias = Any
 """An array, a data frame or any SciPy sparse matrix."""
+
+EPSILON = float(np.finfo(np.float64).eps)

@@ -7,6 +7,8 @@ class DivergenceWarning(RuntimeWarning):
     Examples
     --------
     >>> import warnings
-    >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("ignore", DivergenceWarning)
+    >>> import reshuffle as rs
+    >>> with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
+    ...     rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), schedule=1e6).status
+    'diverged'
     """

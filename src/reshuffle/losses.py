@@ -27,3 +27,8 @@ NAMED: dict[str, Callable[[float], Loss]] = {
     "modified_huber": lambda epsilon: Piecewise(softness=0.5, limit=4.0, binary=True),
     "multinomial": lambda epsilon: Multinomial(classes=0),
 }
+
+
+def classifies(name: str) -> bool:
+    """Whether the loss of this name takes labels."""
+    return name == "multinomial" or NAMED[name](1.0).binary

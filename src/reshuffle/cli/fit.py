@@ -175,7 +175,7 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def _draw(result: "Result", path: Path) -> None:
-    from reshuffle.lab import style as style
+    from reshuffle.lab import style
 
     canvas, (axes,) = style.figure()
     style.curve(axes, result.history["epoch"], result.history["value"], result.method)

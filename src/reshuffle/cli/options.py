@@ -83,7 +83,7 @@ def order(name: str) -> str:
 def method(name: str) -> str:
     from reshuffle import _checks, methods
 
-    return _checks.one_of("method", name, dict.fromkeys(["auto", *methods.NAMED]))
+    return _checks.one_of("method", name, ["auto", *methods.NAMED])
 
 
 def loss(name: str) -> str:

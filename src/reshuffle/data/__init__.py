@@ -1,8 +1,7 @@
 """People's own files as arrays: one reader and one encoding, for every command.
 
-A `Source` yields bounded batches of rows, as often as asked. `infer` gathers types and statistics
-in one pass and returns an `Encoder`, which turns any batch into a matrix. `read` joins the batches;
-`open` puts them on disk.
+`read` gives the encoded rows in memory, and `open` in blocks on disk. `columns` gives the typed
+columns, before any encoding.
 """
 
 from importlib import import_module

@@ -11,7 +11,8 @@ from reshuffle import orders
 from reshuffle._types import Indices
 from reshuffle.data._pile import Pile, Room, runs
 from reshuffle.orders._base import Lazy, read
-from reshuffle.problems.blocks import Block, InMemory
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.storage import InMemory
 
 BUFFER_BLOCKS = 8
 #: A chunk may span two buffers, and a third is being read.

@@ -68,10 +68,8 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
             if survey.tally is None and not survey.readings and j != target:
                 _check_categories(survey)
         if source.sparse and batch.matrix.nnz:
-            first, end = (
-                min(first, int(batch.matrix.indices.min())),
-                max(end, batch.matrix.shape[1]),
-            )
+            first = min(first, int(batch.matrix.indices.min()))
+            end = max(end, batch.matrix.shape[1])
     if not total:
         raise ValueError(f"{source.name} has no rows of data")
     for survey in surveys.values():
@@ -249,12 +247,8 @@ def _target(
             f"the target {name!r} is not numbers, because of {_obstacles(survey)}"
             + ("" if task else ", and hardly ever repeats; choose another with --target")
         )
-    if (
-        form
-        and form.unit
-        and task != "regression"
-        and 0 < len(survey.tally or ()) <= _WHOLE_CLASSES
-    ):
+    few_spellings = 0 < len(survey.tally or ()) <= _WHOLE_CLASSES
+    if form and form.unit and few_spellings and task != "regression":
         form, task = None, "classification"  # labels such as 4G keep their letters
     target: Category | Classes
     if form:

@@ -14,6 +14,8 @@ from reshuffle.data._spellings import MISSING, PADDING, number_like
 _SAMPLE_ROWS = 300
 _TOP_ROWS = 30
 """A header is looked for this far down."""
+_LONE_COLUMN = r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*"
+"""A name over numbers such as 1,5, whose commas are no separators."""
 
 Row = list[str]
 
@@ -98,10 +100,8 @@ def _tidy(row: Row, width: int) -> Row:
 
 def _split(head: str) -> tuple[Separator, int, list[tuple[int, Row]]]:
     """The separator that gives the most rows one width of two or more; that width; the rows."""
-    if re.fullmatch(
-        r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*", head[:2000].rstrip(",-")
-    ):
-        return Separator(";"), 1, list(islice(Separator(";").rows(head), _SAMPLE_ROWS))  # 1,5
+    if re.fullmatch(_LONE_COLUMN, head[:2000].rstrip(",-")):
+        return Separator(";"), 1, list(islice(Separator(";").rows(head), _SAMPLE_ROWS))
     best, most = None, 0.0
     for separator in _SEPARATORS:
         rows = list(islice(separator.rows(head), _SAMPLE_ROWS))

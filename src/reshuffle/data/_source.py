@@ -56,12 +56,12 @@ class Source:
         self.notes = {f"skipped {text[:60]!r} above the data": None for text in first.skipped}
         self._orders = [self._order(place) for place in range(len(self.parts))]
 
-    def batches(self, size: int = BATCH_BYTES, part: int | None = None) -> Iterator[Batch]:
-        """The rows in order, about `size` bytes of text at a time, of all files or of one."""
-        for place in range(len(self.parts)) if part is None else [part]:
+    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+        """The rows in order, about `size` bytes of text at a time."""
+        for part, order in zip(self.parts, self._orders, strict=True):
             held = None  # the last batch of a file may end in a row of totals
-            for batch in self.parts[place].batches(size):
-                batch = Batch([batch.columns[j] for j in self._orders[place]], batch.matrix)
+            for batch in part.batches(size):
+                batch = Batch([batch.columns[j] for j in order], batch.matrix)
                 if self.paths:  # a frame's rows are all rows, so that predictions line up with it
                     batch = batch.only(~(_empty_rows(batch) | self._headers(batch)))
                 if batch.rows:
@@ -115,11 +115,9 @@ class Source:
     def _without_totals(self, batch: Batch) -> Batch:
         text = [cells for cells in batch.columns[:3] if not cells.typed]
         for cells in text if batch.rows > 1 and self.paths else []:
-            word = (cells.array[-1].as_py() or "").strip(PADDING)
-            if (
-                _TOTAL.fullmatch(word)
-                and cells.array.index(cells.array[-1]).as_py() == len(cells) - 1
-            ):
+            last = cells.array[-1]
+            word = (last.as_py() or "").strip(PADDING)
+            if _TOTAL.fullmatch(word) and cells.array.index(last).as_py() == len(cells) - 1:
                 self.notes[f"skipped the last row, which is marked {word!r}"] = None
                 return batch.only(np.arange(batch.rows) < batch.rows - 1)
         return batch
@@ -172,6 +170,5 @@ def _diabetes() -> Part:
     from sklearn.datasets import load_diabetes
 
     table = load_diabetes(scaled=False)
-    return InMemory(
-        {**dict(zip(table.feature_names, table.data.T, strict=True)), "target": table.target}
-    )
+    features = dict(zip(table.feature_names, table.data.T, strict=True))
+    return InMemory({**features, "target": table.target})

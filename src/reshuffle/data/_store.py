@@ -18,7 +18,8 @@ from reshuffle.data._buffers import BUFFER_BLOCKS, BUFFERS, Buffers, ReadAhead, 
 from reshuffle.data._encoder import Encoder
 from reshuffle.data._pile import Pile, Room, runs
 from reshuffle.data._read import Dataset
-from reshuffle.problems.blocks import Block, Blocks, Stored, add
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.storage import Blocks, Stored, add
 
 T = TypeVar("T")
 

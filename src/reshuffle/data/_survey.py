@@ -66,10 +66,8 @@ class Reading:
         self.squares += squares + shift * self.count * share * shift
         self.mean += shift * share
         self.count += count
-        self.low, self.high = (
-            min(self.low, float(values.min())),
-            max(self.high, float(values.max())),
-        )
+        self.low = min(self.low, float(values.min()))
+        self.high = max(self.high, float(values.max()))
         self.whole = self.whole and bool((values == np.rint(values)).all())
 
 
@@ -112,9 +110,8 @@ class Survey:
             distinct = cells.variety()
             if distinct <= most:
                 spellings, places = cells.distinct
-                for text, count in zip(
-                    spellings.to_pylist(), np.bincount(places).tolist(), strict=True
-                ):
+                counts = np.bincount(places).tolist()
+                for text, count in zip(spellings.to_pylist(), counts, strict=True):
                     if text is not None:
                         self.tally[text] += count
                 self.variety = len(self.tally) / max(self.filled, 1)

@@ -10,9 +10,9 @@ from reshuffle import orders
 from reshuffle._types import Floats
 from reshuffle.distributed._shards import Shards
 from reshuffle.methods._base import Method, Run
-from reshuffle.methods._sdca import objective_of
+from reshuffle.methods._linear import objective_of
 from reshuffle.problems import Linear, Problem
-from reshuffle.problems.blocks import Blocks
+from reshuffle.problems.storage import Blocks
 from reshuffle.solver.driver import Driver
 from reshuffle.solver.history import History
 from reshuffle.solver.linear.auto import Auto

@@ -13,7 +13,8 @@ from distributed.client import ClosedClientError
 from distributed.comm.core import CommClosedError
 
 from reshuffle._types import Indices
-from reshuffle.problems.blocks import Block, Blocks, add
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.storage import Blocks, add
 
 T = TypeVar("T")
 

@@ -119,9 +119,8 @@ def compare(
     arguments: dict[str, object] = {kind: _entries.source(things) for kind, things in axes.items()}
     arguments |= {**numbers, "w0": None if w0 is None else "w0", "optimum": optimum}
     listed = "".join(f"    {k}={value},\n" for k, value in arguments.items() if value is not None)
-    return Comparison(
-        problem, outcomes, baseline, settings, f"rs.compare(\n    problem,\n{listed})"
-    )
+    call = f"rs.compare(\n    problem,\n{listed})"
+    return Comparison(problem, outcomes, baseline, settings, call)
 
 
 def _seeds(given: int | Iterable[int]) -> list[int]:
@@ -155,9 +154,8 @@ class _Bench:
         if not math.isfinite(value):
             raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
         with np.errstate(all="ignore"):
-            self.guess = first_guess(
-                Run(problem, w, first_value=value), np.arange(min(problem.n, 16))
-            )
+            start = Run(problem, w, first_value=value)
+            self.guess = first_guess(start, np.arange(min(problem.n, 16)))
         self.first_value = value
 
     def prepare(self, entry: Entry) -> Outcome:

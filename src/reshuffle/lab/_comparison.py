@@ -127,10 +127,7 @@ class Comparison(Sequence[Row]):
         for seed, status, _, history in outcome.traces:
             records: Any = [[None] * 5]
             if history:
-                columns = (
-                    *(history[name] for name in names),
-                    history["value"] - self.optimum,
-                )
+                columns = *(history[name] for name in names), history["value"] - self.optimum
                 records = zip(*(column.tolist() for column in columns), strict=True)
             for record in records:
                 numbers = dict(zip((*names, "error"), record, strict=True))

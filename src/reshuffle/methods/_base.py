@@ -8,7 +8,7 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._engine import loop
-from reshuffle._types import Floats, Indices
+from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
 
@@ -92,7 +92,7 @@ class Run:
     def allowed_gap(self, value: float) -> float:
         """The largest gap that meets `tol`, or is at the level of rounding."""
         rounding = 8 * float(np.finfo(self.w.dtype).eps)
-        relative = max(self.tol or 0.0, 64 * float(np.finfo(np.float64).eps))
+        relative = max(self.tol or 0.0, 64 * EPSILON)
         return max(relative * abs(value), rounding**2 * abs(self.first_value))
 
 

@@ -7,18 +7,11 @@ import numpy as np
 from reshuffle._engine import loop, rules
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Method, Run
+from reshuffle.methods._linear import check_rows_in_memory
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 
 _LARGEST_TABLE = 2**29
-
-
-def check_rows_in_memory(method: Method, problem: Problem) -> None:
-    if isinstance(problem, Linear) and problem._objective.blocks.whole is None:
-        raise ValueError(
-            f"{method.name} keeps a number for each row in memory, and these data are not in "
-            "memory: use svrg or auto"
-        )
 
 
 @dataclass(frozen=True)

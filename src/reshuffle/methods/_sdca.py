@@ -6,23 +6,13 @@ from typing import cast
 import numpy as np
 
 from reshuffle._engine import dual
-from reshuffle._engine.heads import Multinomial
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._reduced import check_rows_in_memory
+from reshuffle.methods._linear import check_rows_in_memory, has_ascent, linear_of, objective_of
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear.certificate import duality_gap
-from reshuffle.problems.linear.objective import Objective
-
-
-def objective_of(run: Run) -> Objective:
-    return cast(Linear, run.problem)._objective
-
-
-def has_ascent(objective: Objective) -> bool:
-    return isinstance(objective.loss, Multinomial) or hasattr(objective.loss, "ascend")
 
 
 @dataclass(frozen=True)
@@ -72,9 +62,8 @@ class SDCA(Method):
         theta = np.zeros((features + 1, objective.outputs))
         theta[features : len(start)] = start[features:]
         norms = objective.sample.squared_norms()
-        constant = (
-            0.1 * float(np.median(norms) or norms.mean() or 1) if objective.intercept else 0.0
-        )
+        typical = float(np.median(norms) or norms.mean() or 1)
+        constant = 0.1 * typical if objective.intercept else 0.0
         run.state.update(duals=duals, theta=theta, centre=theta[-1].copy(), constant=constant)
         run.state.update(gain=0.0, gap_per_gain=0.0, last_value=run.first_value, checked=0)
         if start[:features].any():
@@ -104,7 +93,7 @@ class SDCA(Method):
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         objective, state = objective_of(run), run.state
-        terms, local = cast(Linear, run.problem)._terms(indices)
+        terms, local = linear_of(run)._terms(indices)
         cut = objective.l1 / objective.l2 if objective.l1 else None
         softness = 1 / (objective.loss.smoothness or np.inf)
         arrays = state["duals"], state["theta"].reshape(-1)
@@ -132,9 +121,8 @@ class SDCA(Method):
             run.finding = self._assess(run)
             value, gap = cast(tuple[float, float], run.finding[:2])
             state.update(last_value=min(value, run.first_value), checked=run.epoch)
-            state["gap_per_gain"] = (
-                gap / state["gain"] / 2 if state["gain"] and gap < value else 0.0
-            )
+            telling = state["gain"] and gap < value
+            state["gap_per_gain"] = gap / state["gain"] / 2 if telling else 0.0
 
     def _assess(self, run: Run) -> Finding:
         objective, duals = objective_of(run), run.state["duals"]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle import _checks, losses
-from reshuffle._types import Array, Floats
+from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data import Dataset
 from reshuffle.data._encoder import Encoder, Number
 from reshuffle.data._store import Store
@@ -23,6 +23,7 @@ MODELS = ("linear", "mlp")
 MAX_PARAMETERS = 100_000_000
 _HIDDEN = (300, 100)
 _HOLD_ONE_IN = 5
+_STRONGEST = 10
 _PILOT_ROWS = 20_000
 _PILOT_STEPS = 2_500_000
 
@@ -50,8 +51,7 @@ class Recipe:
         """The task that the user has asked for, outright or by naming a loss."""
         if self.loss is None:
             return asked
-        classifies = self.loss == "multinomial" or losses.NAMED[self.loss](1.0).binary
-        implied = "classification" if classifies else "regression"
+        implied = "classification" if losses.classifies(self.loss) else "regression"
         if asked not in (None, implied):
             raise ValueError(f"the loss {self.loss!r} is for {implied}, not {asked}")
         return implied
@@ -174,9 +174,8 @@ def _split(
     if isinstance(data, Dataset):
         held = _hold(data, seed)
         weights = np.where(held, 0.0, 1.0 if data.weights is None else data.weights)
-        return replace(data, weights=weights) if by_weight else _rows(data, ~held), _rows(
-            data, held
-        )
+        seen = replace(data, weights=weights) if by_weight else _rows(data, ~held)
+        return seen, _rows(data, held)
     unseen = data.excerpt(max(data.n // _HOLD_ONE_IN, 1))
     weighing = unseen if unseen.weights is None else _rows(unseen, unseen.weights > 0)
     return data.without(unseen.n), weighing
@@ -225,7 +224,7 @@ def score(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]:
     ]
 
 
-def strongest(model: Model, X: Any, count: int = 10) -> list[Coefficient]:
+def strongest(model: Model, X: MatrixLike) -> list[Coefficient]:
     """A linear model's coefficients that move its output most over the rows of `X`."""
     if len(model.layers) > 1:
         return []
@@ -237,11 +236,8 @@ def strongest(model: Model, X: Any, count: int = 10) -> list[Coefficient]:
     unit = encoder.target.scale if isinstance(encoder.target, Number) else 1.0
     labels = encoder.classes[-W.shape[1] :]
     found = []
-    for j in np.argsort(-effects, kind="stable")[:count]:
+    for j in np.argsort(-effects, kind="stable")[:_STRONGEST]:
         k = np.abs(W[j]).argmax()
-        found.append(
-            Coefficient(
-                str(encoder.features[j]), float(W[j, k] * unit), labels[k] if labels else None
-            )
-        )
+        label = labels[k] if labels else None
+        found.append(Coefficient(str(encoder.features[j]), float(W[j, k] * unit), label))
     return found

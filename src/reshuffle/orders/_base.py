@@ -16,6 +16,13 @@ class Visit(Protocol):
     """The n indices of one epoch: anything with a length whose slices are integer arrays.
 
     A NumPy array is one. The built-in orders compute each slice when it is asked for.
+
+    Examples
+    --------
+    >>> from reshuffle.orders import Incremental
+    >>> visit = Incremental().indices(10**9, seed=0, epoch=0)
+    >>> len(visit), visit[5:8]
+    (1000000000, array([5, 6, 7]))
     """
 
     def __len__(self) -> int: ...

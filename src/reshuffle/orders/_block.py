@@ -102,9 +102,8 @@ class _Deal:
             positions, blocks = self.buffer(number)
             stop = bisect_left(at, positions.stop)
             shuffle = permuted(len(positions), hashes(self.row_key, range(number, number + 1))[0])
-            rows = shuffle[
-                at[done] - positions.start : at[stop - 1] - positions.start + 1 : at.step
-            ]
+            first, last = at[done] - positions.start, at[stop - 1] - positions.start
+            rows = shuffle[first : last + 1 : at.step]
             places = rows // self.size
             indices[done:stop] = rows + (blocks[places] - places) * self.size
             done = stop

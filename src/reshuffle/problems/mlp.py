@@ -15,7 +15,8 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.orders import Order
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import UNWEIGHTED, Block, Blocks, InMemory, Stored
+from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.problems.storage import Blocks, InMemory, Stored
 
 _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "relu": (layers.RELU, lambda z: np.maximum(z, 0, out=z)),
@@ -172,7 +173,7 @@ class MLP(Problem):
     def _value(self, w: Floats) -> float:
         @np.errstate(all="ignore")  # divergence shows in the value itself
         def total_loss(block: Block) -> float:
-            outputs, targets = self._outputs(w, block).astype(np.float64), _targets(block)
+            outputs, targets = self._outputs(w, block).astype(np.float64), block.targets
             if self.classes is None:
                 return block.total(np.square(outputs - targets)) / 2
             outputs -= np.take_along_axis(outputs, targets.astype(np.intp), axis=1)
@@ -186,7 +187,7 @@ class MLP(Problem):
         """The engine's view of the components `indices`, and the indices that they have there."""
         block, local = self._blocks.select(indices)
         settings = _ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self.l2
-        return layers.Objective(block.rows, _targets(block), block.weights, *settings), local
+        return layers.Objective(block.rows, block.targets, block.weights, *settings), local
 
     def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         objective, local = self._objective(indices)
@@ -221,10 +222,6 @@ def _encode(
     if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
         raise ValueError(f"y must have a row for each of X's {n}, not shape {y.shape}")
     return None, _checks.floats("y", y, np.float64)
-
-
-def _targets(block: Block) -> Floats:
-    return block.y.reshape(len(block), -1)
 
 
 def _precision(dtype: DTypeLike) -> np.dtype[np.floating]:

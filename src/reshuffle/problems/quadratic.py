@@ -8,11 +8,9 @@ from numpy.typing import ArrayLike
 
 from reshuffle import _checks
 from reshuffle._engine.terms import QuadraticTerms
-from reshuffle._types import Floats, Indices
+from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.problems.base import Problem
 from reshuffle.problems.inputs import frozen
-
-_EPSILON = float(np.finfo(np.float64).eps)
 
 
 class Quadratic(Problem):
@@ -55,12 +53,12 @@ class Quadratic(Problem):
     @cached_property
     def mu(self) -> float | None:
         eigenvalues = self._spectrum[0]
-        clear = eigenvalues[0] > 4 * self.dim * _EPSILON * eigenvalues[-1]
+        clear = eigenvalues[0] > 4 * self.dim * EPSILON * eigenvalues[-1]
         return float(eigenvalues[0]) if clear else None
 
     @cached_property
     def convex(self) -> bool:  # type: ignore[override]
-        return bool(self._component_eigenvalues.min() >= -4 * self.dim * _EPSILON * self.L)
+        return bool(self._component_eigenvalues.min() >= -4 * self.dim * EPSILON * self.L)
 
     @cached_property
     def _component_eigenvalues(self) -> Floats:
@@ -84,9 +82,9 @@ class Quadratic(Problem):
         if self.mu is None:
             return value, None
         eigenvalues, directions = self._spectrum
-        lowered = eigenvalues - 2 * self.dim * _EPSILON * eigenvalues[-1]
+        lowered = eigenvalues - 2 * self.dim * EPSILON * eigenvalues[-1]
         error = np.sum((self._gradient(w) @ directions) ** 2 / lowered) / 2
-        return value, float(error + 8 * _EPSILON * abs(value))
+        return value, float(error + 8 * EPSILON * abs(value))
 
     def _terms(self, indices: Indices) -> tuple[QuadraticTerms, Indices]:
         return QuadraticTerms(self.A, self.b), indices

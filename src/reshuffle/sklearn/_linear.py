@@ -60,27 +60,21 @@ class _LinearModel(Estimator):
 
     def _problem(self, batch: Batch, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)
-        ratio = _checks.lookup(
-            "penalty", self.penalty or "l2", {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
-        )
+        ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
+        ratio = _checks.lookup("penalty", self.penalty or "l2", ratios)
         if _checks.non_negative("l1_ratio", ratio) > 1:
             raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
         l2, l1 = (0.0, 0.0) if self.penalty is None else (alpha * (1 - ratio), alpha * ratio)
-        shared = {
-            "intercept": self.fit_intercept,
-            "weights": batch.weights,
-            "epsilon": self.epsilon,
-        }
-        return Linear(batch.X, l2=l2, l1=l1, **shared, **self._targets(batch, k))
+        settings = {"l2": l2, "l1": l1, "intercept": self.fit_intercept, "epsilon": self.epsilon}
+        return Linear(batch.X, weights=batch.weights, **settings, **self._targets(batch, k))
 
     def _loss(self) -> tuple[Any, bool]:
         """The loss as `Linear` takes it, and whether it is one for labels."""
         if not isinstance(self.loss, str):
             return self.loss, getattr(self.loss, "binary", False)
-        name = _RENAMED.get(
-            _checks.one_of("loss", self.loss, [*_RENAMED, *losses.NAMED]), self.loss
-        )
-        return name, name == "multinomial" or losses.NAMED[name](1.0).binary
+        _checks.one_of("loss", self.loss, [*_RENAMED, *losses.NAMED])
+        name = _RENAMED.get(self.loss, self.loss)
+        return name, losses.classifies(name)
 
     def _method(self, problem: Linear) -> str | Method:
         """Tuned steps must not depend on `max_iter`, or `partial_fit` could not repeat them."""

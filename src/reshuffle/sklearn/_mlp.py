@@ -113,9 +113,8 @@ class _Network(Estimator):
                 units = (activate(units) if k else units) @ W + b
             return np.asarray(units)
 
-        return np.concatenate(
-            [outputs(X[rows]) for rows in gen_batches(X.shape[0], _PREDICTED_ROWS)]
-        )
+        slabs = gen_batches(X.shape[0], _PREDICTED_ROWS)
+        return np.concatenate([outputs(X[rows]) for rows in slabs])
 
     def _activation(self) -> str:
         return "sigmoid" if self.activation == "logistic" else str(self.activation)

@@ -8,7 +8,7 @@ import numpy as np
 from reshuffle._engine import online
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._sdca import has_ascent, objective_of
+from reshuffle.methods._linear import has_ascent, linear_of, objective_of
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.blocks import Block
@@ -106,7 +106,7 @@ class Online(Method):
         return float(state["squared_slope"] ** 0.5) or 1.0
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        terms, local = cast(Linear, run.problem)._terms(indices)
+        terms, local = linear_of(run)._terms(indices)
         worth = self.share * self.columns.rows / run.problem.n
         seen = self.columns.rows - worth * (run.problem.n - run.position)
         theta = run.cache["theta"]
@@ -120,9 +120,8 @@ class Online(Method):
         learnt = np.isfinite(stiffness[:-1])
         w = objective.arrange(run.w)
         coefficients = w[: objective.features]
-        np.copyto(
-            coefficients, (theta[:-1] - held) / (stiffness[:-1] + rows * objective.l2), where=learnt
-        )
+        found = (theta[:-1] - held) / (stiffness[:-1] + rows * objective.l2)
+        np.copyto(coefficients, found, where=learnt)
         w[objective.features :] = theta[-1] / stiffness[-1] - run.cache["shift"] @ coefficients
         run.w[:] = objective.flatten(w)
         run.state["pull"] = held / rows * learnt + objective.l2 * coefficients

@@ -76,7 +76,7 @@ def solve(
         run grows. The first and last epochs are always kept.
     metrics : dict, optional
         Functions of `w`, each a further column of the history.
-    callback : callable
+    callback : callable, optional
         Called after each epoch with a state that has `epoch` and `w`. Returning True stops the run.
     checkpoint : path, optional
         Saved about every 10 seconds, on Ctrl-C or SIGTERM, and at the end. The same call resumes

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from reshuffle.errors import DivergenceWarning
 from reshuffle.methods._base import SGD, Finding, Method, Run
 from reshuffle.orders import Order, Visit
 from reshuffle.schedules import Schedule
-from reshuffle.solver import stopping
+from reshuffle.solver import snapshot, stopping
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.history import History
 from reshuffle.solver.progress import Progress
@@ -25,9 +24,6 @@ from reshuffle.solver.result import Result, State
 
 _CHUNK_SECONDS = 0.05
 _LARGEST_CHUNK = 2**17
-_SAVED_OF_RUN = ("w", "epoch", "position", "step", "first_value", "batch_size")
-_SAVED_OF_HISTORY = ("best_w", "last_w", "best_value")
-_SAVED_OF_DRIVER = ("finite_w", "finite_epoch", "seconds", "next_record", "first_step")
 
 
 @dataclass
@@ -56,7 +52,7 @@ class Driver:
     def solve(self) -> Result:
         run, checkpoint = self.run, self.checkpoint
         if saved := checkpoint and checkpoint.load():
-            self._restore(saved)
+            snapshot.restore(self, saved)
         else:
             self._start()
         with checkpoint.deferring_signals() if checkpoint else nullcontext():
@@ -67,7 +63,7 @@ class Driver:
                     break
                 self._pause()
             if checkpoint:
-                checkpoint.save(self._snapshot())
+                checkpoint.save(snapshot.take(self))
         return self._result()
 
     def _start(self) -> None:
@@ -167,7 +163,7 @@ class Driver:
             row, column = np.argwhere(~((steps >= 0) & (steps < math.inf)))[0]
             raise ValueError(
                 f"the schedule gives the step {steps[row, column]} in epoch {epochs[row]}: "
-                "steps must be positive and finite"
+                "steps must be finite, and positive or zero"
             )
         return steps
 
@@ -191,12 +187,12 @@ class Driver:
         if self.progress:
             self.progress.show(run.epoch + run.position / run.problem.n, *self._shown[:2])
         if self.checkpoint:
-            self.checkpoint.offer(self._snapshot)
+            self.checkpoint.offer(lambda: snapshot.take(self))
         try:
             _threads.stop_if_cancelled()
         except _threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
             if self.checkpoint:
-                self.checkpoint.save(self._snapshot())
+                self.checkpoint.save(snapshot.take(self))
             raise
         self._clock = time.perf_counter()
 
@@ -270,29 +266,3 @@ class Driver:
             return self.finite_w, found
         run.epoch = self.history.last_epoch
         return self.history.last_w, found._replace(value=self.history.columns["value"][-1])
-
-    def _saved_parts(self) -> list[tuple[str, object, str]]:
-        owners = ("run", self.run, _SAVED_OF_RUN), ("driver", self, _SAVED_OF_DRIVER)
-        return [
-            (f"{prefix}.{name}", owner, name)
-            for prefix, owner, names in (*owners, ("history", self.history, _SAVED_OF_HISTORY))
-            for name in names
-        ]
-
-    def _snapshot(self) -> dict[str, Any]:
-        columns = enumerate(self.history.arrays().values())
-        return {
-            "finding": self.run.finding,
-            **{key: getattr(owner, name) for key, owner, name in self._saved_parts()},
-            **{f"state.{name}": item for name, item in self.run.state.items()},
-            **{f"column.{k}": got.tolist() if got.dtype == object else got for k, got in columns},
-        }
-
-    def _restore(self, saved: dict[str, Any]) -> None:
-        run, columns = self.run, self.history.columns
-        run.finding = saved["finding"] and Finding(*saved["finding"])
-        for key, owner, name in self._saved_parts():
-            setattr(owner, name, saved[key])
-        run.state = {key[6:]: item for key, item in saved.items() if key.startswith("state.")}
-        for place, name in enumerate(columns):
-            columns[name] = list(saved[f"column.{place}"])

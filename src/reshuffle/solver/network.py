@@ -147,7 +147,7 @@ def _measure_scaling(network: MLP) -> tuple[Floats, ...]:
     layers[0][0][:] /= inputs.spread[:, None]
     unit, level = 1.0, np.zeros(1)
     if network.classes is None:
-        targets = measure(lambda block: block.y.reshape(len(block), -1))
+        targets = measure(lambda block: block.targets)
         spread, level = np.sqrt(targets.variance), targets.mean
         unit = float(targets.variance.mean()) or 1.0
         for part in layers[-1]:

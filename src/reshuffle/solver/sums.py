@@ -45,11 +45,8 @@ class AutoSum(Tuned):
             return
         super().end_epoch(run)
         status = run.finding and run.finding.status
-        if (
-            run.epoch < run.epochs
-            and status != "diverged"
-            and (status or run.epoch >= _SVRG_EPOCHS)
-        ):
+        hands_over = status != "diverged" and (status or run.epoch >= _SVRG_EPOCHS)
+        if hands_over and run.epoch < run.epochs:
             run.w[:], none = state["best_w"], np.empty((0, run.problem.dim))
             state.update(moves=none, changes=none, gradient=run.problem._gradient(run.w), steps=0)
             run.finding = self._evaluate(run)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from reshuffle import _checks, orders
-from reshuffle._types import Floats, Indices
+from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.methods import Adam
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.problems import Problem
@@ -21,7 +21,7 @@ _RUNG = 3.0
 _FARTHEST_RUNG = 60
 _STREAK, _GROWTH = 3, 1.2
 _BOTTOMLESS = 1e100
-_ROUNDING = 8 * float(np.finfo(np.float64).eps)
+_ROUNDING = 8 * EPSILON
 
 
 @dataclass(frozen=True)

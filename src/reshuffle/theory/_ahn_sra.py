@@ -99,9 +99,8 @@ class AhnSraBounds:
         if gap is None:
             _steps.check_cap("without `gap`, step", h, "1 / (4 n kappa L)", limit)
         factor, noise = self._smooth_epoch(h)
-        return (
-            factor * xi + noise - 2 * self.n * h * (1 - h / limit) * non_negative("gap", gap or 0)
-        )
+        progress = 2 * self.n * h * (1 - h / limit) * non_negative("gap", gap or 0)
+        return factor * xi + noise - progress
 
     def proposition_4(self, xi: float, step: float) -> float:
         """`xi` after an epoch of equal steps, if F is quadratic."""

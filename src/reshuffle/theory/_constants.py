@@ -122,7 +122,7 @@ class Facts:
         self._status: dict[str, str] = {}
         self._missing: dict[str, str] = {}
         self._star_norm = math.inf
-        if getattr(problem, "l1", 0):
+        if problem.l1:
             self._lack("an L1 term is not smooth, and neither paper covers a proximal step", *NAMES)
         elif self.form is not None:
             self._compute(self.form)

@@ -119,7 +119,7 @@ def diagnose(
     order = orders.resolve(order)
     if order.needs_gradients:
         raise ValueError(f"the order {order.name} cannot be replayed, so it cannot be diagnosed")
-    if getattr(problem, "l1", 0):
+    if problem.l1:
         raise ValueError("the assumptions are about smooth components: set l1 = 0")
     start = problem.initial(seed) if w0 is None else problem._point(w0)
     run: dict[str, Any] = {"order": order, "w0": start, "seed": seed}

@@ -15,6 +15,7 @@ from reshuffle.theory._constants import Facts
 
 EXPECTED = "the expected F - F*"
 BEST = "the best F - F* so far"
+_PERMUTATIONS = orders.Incremental, orders.Once, orders.Reshuffle, orders.Given, orders.Block
 
 
 class Guarantee(NamedTuple):
@@ -72,13 +73,7 @@ def _permutes(order: orders.Order) -> bool:
     """Whether every epoch is known to visit each component once."""
     if type(order) in (orders.FlipFlop, orders.GraB):
         return _permutes(order.base)  # type: ignore[attr-defined]
-    return type(order) in (
-        orders.Incremental,
-        orders.Once,
-        orders.Reshuffle,
-        orders.Given,
-        orders.Block,
-    )
+    return type(order) in _PERMUTATIONS
 
 
 def _epoch_steps(schedule: schedules.Schedule, n: int, epochs: int) -> Floats:

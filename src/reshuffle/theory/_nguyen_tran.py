@@ -227,9 +227,8 @@ class NguyenTranBounds:
 
     def _epoch(self, eta: float, r: float, growth: float, noise: float, progress: float) -> float:
         check_cap("eta", positive("eta", eta), "min(n / 2M, 1 / 2L)", self.cap)
-        return (1 + growth * eta**3) * non_negative("r", r) ** 2 + eta * (
-            noise * self.s2 - progress
-        )
+        grown = (1 + growth * eta**3) * non_negative("r", r) ** 2
+        return grown + eta * (noise * self.s2 - progress)
 
     def _fewest_epochs(self) -> int:
         return math.ceil(1 / (self.coefficients.C1 * self.cap**3))

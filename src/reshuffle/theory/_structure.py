@@ -8,14 +8,13 @@ import numpy as np
 
 from reshuffle._engine.heads import Multinomial
 from reshuffle._engine.losses import UNLIMITED, Logistic, Piecewise, Squared
-from reshuffle._types import Floats
+from reshuffle._types import EPSILON, Floats
 from reshuffle.problems import MLP, Linear, Problem, Quadratic
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.problem import LARGEST_SQUARE
 from reshuffle.theory._nguyen_tran import network_pl
 
-_EPSILON = float(np.finfo(np.float64).eps)
 #: Up to this many dimensions, dense factorisations are quick.
 _DENSE = 1000
 
@@ -67,7 +66,7 @@ def proven_pl(problem: Problem) -> float | None:
         return None
 
     def lightest(block: Block) -> float:
-        weights = block.weighted(_ones(block))
+        weights = block.weighted(block.ones())
         return float(weights[weights > 0].min(initial=math.inf))
 
     return network_pl() * problem._blocks.reduce(lightest, min)
@@ -76,7 +75,7 @@ def proven_pl(problem: Problem) -> float | None:
 class _QuadraticStructure(Structure):
     def __init__(self, problem: Quadratic) -> None:
         self._problem = problem
-        self._rounding = 8 * problem.dim * _EPSILON
+        self._rounding = 8 * problem.dim * EPSILON
         self.lo = max(float(problem._component_eigenvalues.min()), 0.0)
 
     def minimiser(self) -> Floats:
@@ -131,7 +130,8 @@ class _LinearStructure(Structure):
 
     def minimiser(self) -> Floats:
         objective, n, dim = self._objective, self._problem.n, self._problem.dim
-        root = hessian.orthogonal_root(objective, _ones, 8 * _EPSILON * (1 + max(n, dim) ** 0.5))
+        cutoff = 8 * EPSILON * (1 + max(n, dim) ** 0.5)
+        root = hessian.orthogonal_root(objective, Block.ones, cutoff)
         theta = np.zeros(objective.shape)
         for _ in range(3):  # Newton's step is exact; two more remove its rounding
             theta = theta - root @ (root.T @ objective.evaluate(theta).gradient)
@@ -160,7 +160,7 @@ class _LinearStructure(Structure):
 
         def task(block: Block) -> float:
             curvature = block.weighted(block.squared_norms()) + problem.l2
-            left = np.divide(problem.l2, curvature, out=_ones(block), where=curvature > 0)
+            left = np.divide(problem.l2, curvature, out=block.ones(), where=curvature > 0)
             return block.total(left * block.targets**2) / 2
 
         return self._blocks.reduce(task) / problem.n
@@ -174,9 +174,9 @@ class _LinearStructure(Structure):
         safe = self._blocks.reduce(self._weakest_curvature, min)
         if math.isinf(safe):
             return None
-        return (
-            _least_ratio(*self._pencil(), safe) if self._problem.dim <= _DENSE else (safe, "safe")
-        )
+        if self._problem.dim > _DENSE:
+            return safe, "safe"
+        return _least_ratio(*self._pencil(), safe)
 
     def gradient_limit(self, norm: float) -> float:
         slopes = {Logistic: 1.0, Multinomial: math.sqrt(2)}
@@ -188,16 +188,17 @@ class _LinearStructure(Structure):
 
     @cached_property
     def _longest_row(self) -> float:
-        return self._blocks.reduce(
-            lambda block: float(block.weighted(np.sqrt(self._row_norms(block))).max()), max
-        )
+        def longest(block: Block) -> float:
+            return float(block.weighted(np.sqrt(self._row_norms(block))).max())
+
+        return self._blocks.reduce(longest, max)
 
     def _row_norms(self, block: Block) -> Floats:
         return block.squared_norms() + self._problem.intercept
 
     def _weakest_curvature(self, block: Block) -> float:
         """At most the least eigenvalue, other than zero, of any component's Hessian."""
-        l2, c = self._problem.l2, block.weighted(_ones(block))
+        l2, c = self._problem.l2, block.weighted(block.ones())
         curvature = c * self._row_norms(block)
         if l2 and not self._problem.intercept:
             return l2
@@ -216,7 +217,7 @@ class _LinearStructure(Structure):
             return np.block([[block.gram(scale)[:dim, :dim], cross], [cross.T, corner]])
 
         def task(block: Block) -> tuple[Floats, Floats]:
-            return form(block, block.weighted(self._row_norms(block))), form(block, _ones(block))
+            return form(block, block.weighted(self._row_norms(block))), form(block, block.ones())
 
         squares, values = (total / problem.n for total in self._blocks.reduce(task))
         decay = np.diag(problem.l2 * (np.arange(dim + 1) < problem.features))
@@ -231,13 +232,9 @@ def _least_ratio(top: Floats, bottom: Floats, safe: float) -> tuple[float, str]:
     scale = np.sqrt(np.diag(bottom).clip(0))
     scale[scale == 0] = 1.0
     sizes, axes = np.linalg.eigh(bottom / scale / scale[:, None])
-    kept = sizes > 64 * len(sizes) * _EPSILON
+    kept = sizes > 64 * len(sizes) * EPSILON
     basis = axes[:, kept] / np.sqrt(sizes[kept]) / scale[:, None]
     ratios, directions = np.linalg.eigh(basis.T @ top @ basis)
     least, z = float(ratios[0]), abs(basis @ directions[:, 0])
-    rounding = len(z) * _EPSILON * float(ratios[-1] + z @ (abs(top) + abs(least * bottom)) @ z)
+    rounding = len(z) * EPSILON * float(ratios[-1] + z @ (abs(top) + abs(least * bottom)) @ z)
     return max(least - rounding, safe), "exact" if rounding < 1e-6 * least else "safe"
-
-
-def _ones(block: Block) -> Floats:
-    return np.ones((len(block), 1))

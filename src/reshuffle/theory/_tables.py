@@ -16,7 +16,6 @@ class Rate(NamedTuple):
 _GRADIENT = "for ||grad F||^2, not F - F*"
 _SHUFFLING = "Mishchenko et al.; Nguyen et al."
 
-#: The gradients needed for the accuracy eps.
 NGUYEN_TRAN_TABLE = (
     Rate("convex", "replacement", "Nemirovski et al.; Shamir and Zhang", "(Delta0^2 + G^2)/eps^2"),
     Rate("convex", "any order", _SHUFFLING, "n/eps^1.5"),
@@ -26,10 +25,10 @@ NGUYEN_TRAN_TABLE = (
     Rate("non-convex", "any order", _SHUFFLING, "n sigma/eps^1.5", _GRADIENT),
     Rate("average PL", "any order", "Nguyen and Tran", "n max(N, 1)^1.5/eps^1.5", "s2 = 0"),
 )
+"""Nguyen and Tran's Table 1: the gradients needed for the accuracy eps."""
 
 _LOWER = "a lower bound, for a constant step"
 
-#: The expected squared distance after K epochs, with l = ln(nK).
 AHN_SRA_TABLE = (
     Rate("strongly convex", "replacement", "the baseline", "1/(nK)"),
     Rate("strongly convex", "reshuffle", "Nagaraj et al.", "l^2/(nK^2)", "K >= kappa^2 l"),
@@ -41,3 +40,4 @@ AHN_SRA_TABLE = (
     Rate("quadratic", "reshuffle", "Safran and Shamir", "1/(nK)^2 + 1/(nK^3)", _LOWER),
     Rate("quadratic", "reshuffle", "Ahn and Sra", "1/(nK)^2 + 1/(nK^3)"),
 )
+"""Ahn and Sra's Table 1: the expected squared distance after K epochs, with l = ln(nK)."""

@@ -17,9 +17,8 @@ _CHUNK = 2**14
 class Watched:
     """What an epoch showed. `d` is a gradient less the same component's at w*; `e` is w - w*."""
 
-    #: The means of `|g|^2`, of the same at w*, and of `|w - start|^2`.
+    #: The means of `|g|^2` and of `|w - start|^2`.
     gradients: float = 0.0
-    s2: float = 0.0
     V: float = 0.0
     #: The largest `|g|`, and `|d| / |e|`.
     G: float = 0.0
@@ -74,9 +73,8 @@ def replay(
 
 
 def _absorb(seen: Watched, log: Floats, n: int, rounding: float) -> None:
-    gradients, at_star, change, inner, distance, drift = log.T
+    gradients, _, change, inner, distance, drift = log.T
     seen.gradients += float(gradients.sum()) / n
-    seen.s2 += float(at_star.sum()) / n
     seen.V += float(drift.sum()) / n
     seen.G = max(seen.G, float(np.sqrt(gradients.max())))
     size, distance = np.sqrt(change) - rounding, np.sqrt(distance)

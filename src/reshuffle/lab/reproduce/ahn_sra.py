@@ -131,9 +131,7 @@ def _predicted(instance: Instance, order: str, against: str, x: list[int]) -> fl
         return -1.0
     if instance.name in _RATES:
         return _RATES[instance.name][against]
-    return style.slope(
-        x, np.array([instance.exact_errors(*point)[-1] for point in SWEEPS[against]])
-    )
+    return style.slope(x, [instance.exact_errors(*point)[-1] for point in SWEEPS[against]])
 
 
 def _rows(

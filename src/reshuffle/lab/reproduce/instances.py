@@ -65,9 +65,8 @@ class Instance(NamedTuple):
 def _moments(a: Floats, b: Floats) -> Floats:
     """What `x -> a x + b` does to `(1, x, x^2)`."""
     zero = np.zeros_like(a)
-    return np.array([[zero + 1, zero, zero], [b, a, zero], [b * b, 2 * a * b, a * a]]).transpose(
-        2, 0, 1
-    )
+    maps = np.array([[zero + 1, zero, zero], [b, a, zero], [b * b, 2 * a * b, a * a]])
+    return maps.transpose(2, 0, 1)
 
 
 #: After Rajput, Gupta and Papailiopoulos; the other two after Safran and Shamir.

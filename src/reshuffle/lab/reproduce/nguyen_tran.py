@@ -100,9 +100,8 @@ class _Experiment:
     def _run(self) -> Record:
         (X, y), lengths = self.data[1:], self.lengths
         original = MLP(X, y, hidden=self.setting.hidden)
-        self.note(
-            f"about {_duration(self._estimate(original))} of processor time, on up to 5 cores"
-        )
+        cost = _duration(self._estimate(original))
+        self.note(f"about {cost} of processor time, on up to {len(SEEDS)} cores")
         teacher, spent = self._pretrain(original)
         goal = f"the paper's goal is {self.setting.pretrained_loss:g}"
         self.note(f"pre-trained to a loss of {teacher.value:.3g} in {spent} epochs; {goal}")
@@ -146,9 +145,8 @@ class _Experiment:
         solve(sample, schedule=_PRETRAINING_STEP, epochs=epochs, w0=w, record=epochs)
         epoch = (time.thread_time() - start) / epochs * network.n / sample.n
         lengths = self.lengths
-        return epoch * (
-            lengths.pretraining + 5 * (lengths.coarse + lengths.fine + lengths.training)
-        )
+        grids = len(COARSE_GRID) * lengths.coarse + len(FINE_FACTORS) * lengths.fine
+        return epoch * (lengths.pretraining + grids + len(SEEDS) * lengths.training)
 
     def _pretrain(self, network: MLP) -> tuple[Result, int]:
         """Rounds of training, until the loss is small enough. Each round can be resumed."""

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from reshuffle._types import Floats
+from reshuffle._types import EPSILON, Floats
 from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, bend
+from reshuffle.problems.linear.objective import Objective, PerRow, bend
 
 
 def has_dual(objective: Objective) -> bool:

@@ -5,9 +5,9 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg
 
-from reshuffle._types import Floats, Indices
+from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow
+from reshuffle.problems.linear.objective import Objective, PerRow
 
 
 def hessian(

@@ -10,13 +10,13 @@ import numpy as np
 from reshuffle._engine.heads import Multinomial
 from reshuffle._engine.losses import Loss
 from reshuffle._types import Floats
-from reshuffle.problems.blocks import Block, Blocks, add
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.storage import Blocks, add
 
 T = TypeVar("T")
 #: A (rows, outputs) array for any block: margins, curvatures, dual variables.
 PerRow: TypeAlias = Callable[[Block], Floats]
 
-EPSILON = float(np.finfo(np.float64).eps)
 #: A column is centred if its mean is this many times its spread: products would lose 4 digits.
 _HUGE_OFFSET = 1e4
 
@@ -57,6 +57,11 @@ class Objective:
     @property
     def shape(self) -> tuple[int, int]:
         return self.features + self.intercept, self.outputs
+
+    @property
+    def fits_square(self) -> bool:
+        """Whether the Hessian may be written out."""
+        return self.shape[0] * self.outputs <= self.largest_square
 
     @cached_property
     def sample(self) -> Block:

@@ -12,13 +12,14 @@ from reshuffle import _checks, losses
 from reshuffle._engine import linear
 from reshuffle._engine.heads import Multinomial, Scalar
 from reshuffle._engine.losses import Loss, Squared
-from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle._types import EPSILON, Array, Floats, Indices, MatrixLike
 from reshuffle.orders import Order
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import UNWEIGHTED, Block, Blocks, InMemory, Stored
+from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.linear import certificate, hessian
-from reshuffle.problems.linear.objective import EPSILON, Objective
+from reshuffle.problems.linear.objective import Objective
+from reshuffle.problems.storage import Blocks, InMemory, Stored
 
 #: The most rows and columns that a dense square matrix may have.
 LARGEST_SQUARE = 3000
@@ -167,11 +168,11 @@ class Linear(Problem):
         blocks, l2 = objective.blocks, self.l2
         if self.intercept:
             # Leave out the covariance, which only adds: the plane of the mean row remains.
-            mean = blocks.reduce(lambda block: block.gather(_ones(block)))[:-1] / self.n
+            mean = blocks.reduce(lambda block: block.gather(block.ones()))[:-1] / self.n
             trace = float(np.sum(mean**2)) + l2 + 1
             least = 2 * l2 / (trace + max(trace**2 - 4 * l2, 0.0) ** 0.5)
-        if self.dim <= objective.largest_square:
-            gram = blocks.reduce(lambda block: block.gram(_ones(block))) / self.n
+        if objective.fits_square:
+            gram = blocks.reduce(lambda block: block.gram(block.ones())) / self.n
             gram[np.diag_indices(self.features)] += l2
             eigenvalues = np.linalg.eigvalsh(gram[: self.dim, : self.dim])
             least = max(least, float(eigenvalues[0] - 4 * self.dim * EPSILON * eigenvalues[-1]))
@@ -218,7 +219,7 @@ class Linear(Problem):
         if not plain or min(self.n, self.dim) * self.dim > self._objective.largest_square**2:
             return None
         cutoff = EPSILON * (8 + max(self.n, self.dim) ** 0.5 * 8)
-        return hessian.orthogonal_root(self._objective, _ones, cutoff)
+        return hessian.orthogonal_root(self._objective, Block.ones, cutoff)
 
     def _terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
         objective = self._objective
@@ -262,10 +263,6 @@ class Linear(Problem):
         objective = self._objective
         settings = repr(objective.loss), self.l2, self.l1, self.intercept
         return *settings, *objective.blocks.identity()
-
-
-def _ones(block: Block) -> Floats:
-    return np.ones((len(block), 1))
 
 
 def _loss_part(loss: str | Loss, epsilon: float) -> Loss:

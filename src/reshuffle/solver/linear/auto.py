@@ -7,9 +7,10 @@ import numpy as np
 
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._sdca import SDCA, has_ascent, objective_of
+from reshuffle.methods._linear import has_ascent, linear_of, objective_of
+from reshuffle.methods._sdca import SDCA
 from reshuffle.orders import Order
-from reshuffle.problems import Linear, Problem
+from reshuffle.problems import Problem
 from reshuffle.problems.linear.certificate import has_dual
 from reshuffle.solver.linear import preconditioner
 from reshuffle.solver.linear.newton import Newton
@@ -46,7 +47,7 @@ class Auto(Method):
                 state["stage"], run.finding = "newton", found
                 return
         cold = np.zeros_like(run.w)
-        centred = objective.intercept and cast(Linear, run.problem).classes is None
+        centred = objective.intercept and linear_of(run).classes is None
         if centred:
             cold[-1] = objective.mean(lambda block: block.targets)
         if centred or run.w.any():
@@ -58,7 +59,7 @@ class Auto(Method):
 
     def _first_stage(self, run: Run) -> str:
         objective = objective_of(run)
-        if cast(Linear, run.problem)._least_squares_root is not None:
+        if linear_of(run)._least_squares_root is not None:
             return "newton"
         if objective.offsets is not None:
             return "newton"  # compiled steps work on the raw columns
@@ -77,9 +78,7 @@ class Auto(Method):
     def _can_precondition(self, run: Run) -> bool:
         objective, problem = objective_of(run), run.problem
         smooth = not objective.l1 and not is_kinked(objective.loss, run.state["start_value"])
-        narrow = (
-            problem.dim <= objective.largest_square and preconditioner.hessian_cost(objective) < 30
-        )
+        narrow = objective.fits_square and preconditioner.hessian_cost(objective) < 30
         return smooth and narrow and problem.n >= 20 * problem.dim
 
     def begin_epoch(self, run: Run) -> None:
@@ -117,8 +116,7 @@ class Auto(Method):
         """Whether the dual's gain shrinks too slowly, given what the next stage would cost."""
         objective, gains = objective_of(run), run.state["gains"]
         gains.append(run.state["gain"])
-        fits = run.problem.dim <= objective.largest_square
-        cost = preconditioner.hessian_cost(objective) if fits else np.inf
+        cost = preconditioner.hessian_cost(objective) if objective.fits_square else np.inf
         if is_kinked(objective.loss, run.state["start_value"]):
             window = int(min(2 + cost, 200))
         else:

@@ -44,7 +44,6 @@ def conjugate_gradients(
     """
     features, l2 = objective.features, objective.l2
     flat = objective.blocks.remember(lambda block: np.asarray(~curvatures(block).any(axis=1)))
-
     row_size = objective.sample.squared_norms().mean()
 
     def times_hessian(v: Floats) -> Floats:
@@ -65,7 +64,7 @@ def conjugate_gradients(
             return (step if step.any() else direction), True
         step += size / curvature * direction
         residual -= np.multiply(bent, size / curvature, out=bent)
-        scaled = np.multiply(scale, residual, out=bent)
+        scaled: Floats = np.multiply(scale, residual, out=bent)
         size, earlier = np.vdot(residual, scaled), size
         # Balancing the duals turns the intercepts' residual into one of the size of a row.
         left = float(np.vdot(residual, residual)) + row_size * np.sum(residual[features:] ** 2)

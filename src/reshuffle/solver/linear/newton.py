@@ -7,12 +7,11 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from reshuffle._engine.losses import Piecewise
-from reshuffle._types import Floats
+from reshuffle._types import EPSILON, Floats
 from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._sdca import objective_of
-from reshuffle.problems import Linear
+from reshuffle.methods._linear import linear_of, objective_of
 from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
-from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, Point, bend
+from reshuffle.problems.linear.objective import Objective, PerRow, Point, bend
 from reshuffle.solver import stopping
 from reshuffle.solver.linear import conjugate, preconditioner, separation
 from reshuffle.solver.linear.proximal import proximal_step
@@ -58,9 +57,7 @@ class Newton(Method):
             width = error / cast(Piecewise, objective.loss).limit
         cheap = run.problem.dim <= 200 or preconditioner.hessian_cost(objective) < 30
         fragile = bool(width) or not objective.l2
-        state["direct"] = (
-            cheap or fragile or "root" in state
-        ) and run.problem.dim <= objective.largest_square
+        state["direct"] = (cheap or fragile or "root" in state) and objective.fits_square
         state.update(width=width, least_width=1e-15 * width, decrement=np.inf)
         state.update(idle=0, unsolved=0, least_gap=np.inf, least_estimate=np.inf)
 
@@ -70,7 +67,7 @@ class Newton(Method):
     def _label(self, run: Run) -> str:
         if run.problem.l1:
             return "prox-newton"
-        exact = cast(Linear, run.problem)._least_squares_root is not None
+        exact = linear_of(run)._least_squares_root is not None
         return "newton" if exact or run.state["direct"] else "newton-cg"
 
     def end_epoch(self, run: Run) -> None:
@@ -88,7 +85,7 @@ class Newton(Method):
         allowed, bias = run.allowed_gap(value), point.value - value
         near = decrement <= (bias / 10 if state["width"] else np.sqrt(allowed * abs(value)))
         found = Finding(value)
-        if cast(Linear, run.problem)._least_squares_root is not None:
+        if linear_of(run)._least_squares_root is not None:
             found = Finding(*run.problem._assess(run.w, spare_no_cost=True))
         elif has_dual(true):
             gap = value - state["floor"]  # every dual point so far bounds F* from below
@@ -129,7 +126,7 @@ class Newton(Method):
 
     def _step(self, run: Run, objective: Objective, point: Point) -> _Step:
         state, curvatures = run.state, objective.curvatures(point.margins)
-        if (root := cast(Linear, run.problem)._least_squares_root) is not None:
+        if (root := linear_of(run)._least_squares_root) is not None:
             return _Step(-root @ (root.T @ point.gradient), curvatures, True)
         if objective.l1:
             exact = bool(state["width"]) or state["idle"] > 0 or run.epoch > 40
@@ -137,7 +134,7 @@ class Newton(Method):
             return _Step(direction, curvatures, solved)
         if not state["direct"]:
             # Once the products have cost as much as the Hessian would, write it out.
-            fits = run.problem.dim <= objective.largest_square
+            fits = objective.fits_square
             limit = int(preconditioner.hessian_cost(objective)) if fits else _MOST_PRODUCTS
             kept = conjugate.significant(objective, curvatures)
             enough, tight = run.allowed_gap(point.value), bool(state["width"] or state["idle"])
@@ -195,9 +192,8 @@ def _rounding(objective: Objective, point: Point) -> float:
     noise = objective.mean(lambda block: curvatures(block) * point.margins(block) ** 2)
     terms = float(np.sum(conjugate.diagonal(objective, curvatures) * sizes**2))
     if objective.offsets is not None:
-        terms += objective.mean(curvatures) * float(
-            np.sum((np.abs(objective.offsets) @ sizes[:-1]) ** 2)
-        )
+        shifts = np.abs(objective.offsets) @ sizes[:-1]
+        terms += objective.mean(curvatures) * float(np.sum(shifts**2))
     return (4 * EPSILON) ** 2 * (noise + terms)
 
 

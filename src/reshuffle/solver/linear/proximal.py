@@ -5,10 +5,10 @@ from scipy import linalg, sparse
 
 from reshuffle import orders
 from reshuffle._engine import lasso
-from reshuffle._types import Array, Floats, Indices
+from reshuffle._types import EPSILON, Array, Floats, Indices
 from reshuffle.problems.blocks import rows_of
 from reshuffle.problems.linear.hessian import cholesky, hessian
-from reshuffle.problems.linear.objective import EPSILON, Objective, PerRow, Point
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.linear.conjugate import diagonal, squares
 
 #: Up to this size the model is written out and minimised exactly, however it is conditioned.

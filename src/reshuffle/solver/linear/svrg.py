@@ -7,9 +7,10 @@ import numpy as np
 
 from reshuffle._engine import rules
 from reshuffle._engine.linear import AnchoredTerms, LinearTerms
+from reshuffle._engine.loop import Terms
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._sdca import objective_of
+from reshuffle.methods._linear import objective_of
 from reshuffle.problems.linear.certificate import duality_gap, has_dual
 from reshuffle.solver.linear import preconditioner, separation
 from reshuffle.solver.linear.newton import predicted_duals
@@ -31,14 +32,14 @@ class PreconditionedSVRG(Method):
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         state = run.state
-        arrays = state["anchor"], state["full"]
         # Steps that fall to zero over the epoch leave far less noise than equal ones.
         middles = run.position + run.batch_size * (np.arange(len(steps)) + 0.5)
         steps *= 2 * np.maximum(1 - middles / run.problem.n, 0)
-        rule = rules.Preconditioned(state["inverse"])
-        run.sweep(
-            rule, indices, steps, lambda terms: AnchoredTerms(cast(LinearTerms, terms), *arrays)
-        )
+
+        def anchored(terms: Terms) -> Terms:
+            return AnchoredTerms(cast(LinearTerms, terms), state["anchor"], state["full"])
+
+        run.sweep(rules.Preconditioned(state["inverse"]), indices, steps, anchored)
 
     def end_epoch(self, run: Run) -> None:
         state = run.state

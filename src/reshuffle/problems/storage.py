@@ -1,0 +1,168 @@
+"""Where a problem's rows are. Values, gradients, Hessians and gaps are sums over their blocks."""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, reduce
+from itertools import chain, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle import _threads
+from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.orders import Order
+from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
+from reshuffle.problems.inputs import frozen
+
+T = TypeVar("T")
+
+#: Entries to a block in memory: few enough that a second sweep finds them in the cache.
+_SLAB = 2**19
+
+
+def add(left: Any, right: Any) -> Any:
+    """Sum numbers, arrays, or tuples of them. Arrays on the left are overwritten."""
+    if isinstance(left, tuple):
+        return tuple(map(add, left, right))
+    left += right
+    return left
+
+
+class Blocks(ABC):
+    """Where a problem's rows are: in memory, on disk, or on a cluster."""
+
+    n: int
+    features: int
+    #: The number of stored entries of X.
+    entries: int
+    dense: bool
+    #: All rows as one block, if they are in memory. Only then may a method keep state for each row.
+    whole: Block | None = None
+    #: The bytes that a fit may use.
+    memory: float = math.inf
+    #: The most rows to `select` at once.
+    window = sys.maxsize
+
+    @abstractmethod
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        """Combine the task's results over all blocks, always in the same order.
+
+        A block may be overwritten once its task has ended, so a result must not be a view of it.
+        """
+
+    @abstractmethod
+    def select(self, indices: Indices) -> tuple[Block, Indices]:
+        """A block that holds these rows, and the indices that they have there."""
+
+    @abstractmethod
+    def sample(self, count: int) -> Block:
+        """Up to `count` rows that stand for all; the same ones each time."""
+
+    @abstractmethod
+    def identity(self) -> Iterable[object]:
+        """What tells these data from any other."""
+
+    @abstractmethod
+    def split(self, count: int) -> list["Blocks"]:
+        """Shards of nearly equal size, each of which stands for all rows."""
+
+    def arrange(self, order: Order) -> Order:
+        """The order in which these rows are visited when `order` is asked for."""
+        return order
+
+    def remember(self, compute: Callable[[Block], Array]) -> Callable[[Block], Array]:
+        """`compute`, with its results kept: all if the rows are in memory, else the latest."""
+        kept: dict[int, Array] = {}
+        everything = self.whole is not None
+
+        def recall(block: Block) -> Array:
+            if (found := kept.get(block.start)) is None:
+                if not everything:
+                    kept.clear()
+                found = kept[block.start] = compute(block)
+            return found
+
+        return recall
+
+
+class Stored(Blocks):
+    """Rows that bring their own targets and weights, and so stand in place of `X, y`."""
+
+    #: The labels that the targets count from 0. Empty for regression.
+    classes: list[str]
+
+    @abstractmethod
+    def for_model(self, dim: int, width: int, signed: bool = False) -> Blocks:
+        """The rows for a model of `dim` numbers that computes `width` values for a row at once.
+
+        If `signed`, the two classes are -1 and +1.
+        """
+
+    def class_codes(self, classifies: bool, **arguments: object) -> Array | None:
+        """The classes of a problem on these rows, whose other `arguments` must be left out."""
+        if given := [name for name, value in arguments.items() if value is not None]:
+            raise ValueError(f"a store brings its own targets and weights: leave out {given[0]}")
+        if classifies and not self.classes:
+            raise ValueError(
+                "the store's target is a number: open it with task='classification', "
+                "or choose a loss for regression"
+            )
+        if not classifies and len(self.classes) > 2:
+            raise ValueError(
+                f"the store's target has {len(self.classes)} classes: use loss='multinomial', "
+                "or open it with task='regression'"
+            )
+        return np.arange(len(self.classes)) if classifies else None
+
+
+class InMemory(Blocks):
+    """Checked arrays, swept in slabs so that temporaries stay small."""
+
+    whole: Block
+
+    def __init__(self, X: MatrixLike, y: Floats, weights: Floats = UNWEIGHTED, outputs: int = 1):
+        self.n, self.features = X.shape
+        self.whole = Block(rows_of(X), self.features, frozen(y), frozen(weights))
+        self.entries, self.dense = self.whole.entries, not sparse.issparse(X)
+        self._outputs = outputs
+
+    @cached_property
+    def _slabs(self) -> list[Block]:
+        # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
+        if self.dense:
+            count = min(self.entries // _SLAB, self.n // (1024 if self.features < 4096 else 64))
+        else:  # in pairs, for two cores
+            count = min(self.entries * self._outputs // _SLAB, self.entries // (8 * self.features))
+            count = 2 * min(count // 2, 4)
+        count = min(self.n, max(count, self.n * self._outputs // _SLAB, 1))
+        edges = np.linspace(0, self.n, count + 1).astype(int).tolist()
+        return [self.whole.part(start, stop) for start, stop in pairwise(edges)]
+
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        slabs = self._slabs
+        threads = 1 if self.dense or len(slabs) == 1 else _threads.allowed()  # BLAS has its own
+        if threads == 1:
+            return reduce(combine, map(task, slabs))
+        with ThreadPoolExecutor(threads) as pool:
+            rounds = (slabs[start : start + threads] for start in range(0, len(slabs), threads))
+            return reduce(combine, chain.from_iterable(pool.map(task, some) for some in rounds))
+
+    def select(self, indices: Indices) -> tuple[Block, Indices]:
+        return self.whole, indices
+
+    def sample(self, count: int) -> Block:
+        if count >= self.n:
+            return self.whole
+        return self.whole.take(np.random.default_rng(0).choice(self.n, count, replace=False))
+
+    def identity(self) -> Iterable[object]:
+        return self.features, *self.whole.rows, self.whole.y, self.whole.weights
+
+    def split(self, count: int) -> list[Blocks]:
+        dealt = np.array_split(np.random.default_rng(0).permutation(self.n), count)
+        parts = (self.whole.take(np.sort(chosen)) for chosen in dealt)
+        return [InMemory(part.matrix(), part.y, part.weights, self._outputs) for part in parts]
