@@ -14,10 +14,11 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_"]
             heading_level: 3
-            inherited_members: true
             merge_init_into_class: true
             show_bases: false
+            show_root_full_path: false
             show_source: false
             show_root_toc_entry: false
 validation:
