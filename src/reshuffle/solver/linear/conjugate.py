@@ -1,5 +1,7 @@
 """Newton steps by conjugate gradients, for Hessians too large to write out."""
 
+from typing import Any
+
 import numpy as np
 
 from reshuffle._types import Floats
@@ -56,7 +58,8 @@ def conjugate_gradients(
     np.divide(1, scale, out=scale, where=scale > 0)
     step, residual = np.zeros_like(scale), -point.gradient
     direction = scale * residual
-    size = first = np.vdot(residual, direction)
+    first: Any = np.vdot(residual, direction)
+    size = first
     for _ in range(limit):
         bent = times_hessian(direction)
         curvature = np.vdot(direction, bent)
@@ -64,7 +67,7 @@ def conjugate_gradients(
             return (step if step.any() else direction), True
         step += size / curvature * direction
         residual -= np.multiply(bent, size / curvature, out=bent)
-        scaled: Floats = np.multiply(scale, residual, out=bent)
+        scaled = np.multiply(scale, residual, out=bent)
         size, earlier = np.vdot(residual, scaled), size
         # Balancing the duals turns the intercepts' residual into one of the size of a row.
         left = float(np.vdot(residual, residual)) + row_size * np.sum(residual[features:] ** 2)
