@@ -31,6 +31,12 @@ def whole(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, np.bool_ | Integral) or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def optional(check: Callable[[str, object], T]) -> Callable[[str, object], T | None]:
     return lambda name, value: None if value is None else check(name, value)
 
@@ -62,12 +68,17 @@ def lookup(kind: str, name: object, table: Mapping[str, T]) -> T:
     return table[one_of(kind, name, table)]
 
 
+def refuse_masked(name: str, values: object) -> None:
+    """`np.asarray` would drop the mask, and keep whatever lies under it."""
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        raise ValueError(f"{name} has masked entries: fill them in, or leave their rows out")
+
+
 def floats(name: str, values: ArrayLike, dtype: DTypeLike | None = None) -> Floats:
     """Finite numbers in C order, copied only if need be. Without `dtype`, float32 stays so."""
+    refuse_masked(name, values)
     try:
         array = np.asarray(values)
-        if isinstance(values, np.ma.MaskedArray) and values.mask.any():
-            raise TypeError("some are masked")
         if array.dtype.kind in "cmM":
             raise TypeError(f"found {array.dtype}")
         dtype = dtype or (np.float32 if array.dtype == np.float32 else np.float64)

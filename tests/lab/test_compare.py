@@ -228,6 +228,7 @@ def test_one_permutation_is_one_order():
     assert pd.DataFrame(found).value.iloc[-1] == run.value
 
 
+@pytest.mark.filterwarnings("ignore:Attempting to set identical")
 def test_a_bound_of_zero_can_be_drawn():
     found = rs.compare(rs.Quadratic([[[1.0]]], [[0.0]]), "reshuffle", 0.01, seeds=1, epochs=2)
     assert found.ranking[0].bound == 0

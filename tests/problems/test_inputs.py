@@ -19,7 +19,15 @@ def test_a_frame_with_its_columns_in_another_order_is_refused(kind):
         problem.predict(w, FRAME[["b", "a"]])
 
 
-def test_masked_cells_are_refused():
-    assert rs.Linear(np.ma.masked_greater(FRAME.to_numpy(), 9), Y).n == 2
-    with pytest.raises(ValueError, match="masked"):
-        rs.Linear(np.ma.masked_greater(FRAME.to_numpy(), 4), Y)
+@pytest.mark.parametrize("kind", [rs.Linear, rs.MLP])
+def test_masked_cells_are_refused(kind):
+    assert kind(np.ma.masked_greater(FRAME.to_numpy(), 9), Y).n == 2
+    with pytest.raises(ValueError, match="X has masked"):
+        kind(np.ma.masked_greater(FRAME.to_numpy(), 4), Y)
+    with pytest.raises(ValueError, match="y has masked"):
+        kind(FRAME, np.ma.masked_equal(Y, 0))
+
+
+def test_text_is_not_taken_for_true():
+    with pytest.raises(ValueError, match="intercept must be True or False"):
+        rs.Linear(FRAME, Y, intercept="False")

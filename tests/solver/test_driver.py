@@ -133,3 +133,8 @@ def test_it_runs_where_no_cache_can_be_written():
     only_a_missing_folder = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     environment = {**os.environ, **only_a_missing_folder, "NUMBA_CACHE_DIR": ""}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[0.75]\n"
+
+
+@pytest.mark.parametrize(("answer", "epochs"), [((None, None), 3), (12, 3), (np.True_, 1)])
+def test_only_true_from_a_callback_stops(ridge, answer, epochs):
+    assert rs.solve(ridge, schedule=0.01, epochs=3, callback=lambda _: answer).epochs == epochs

@@ -53,10 +53,10 @@ def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
         found = {str(label): thing for label, thing in given.items()}
     else:
         several = isinstance(given, Iterable) and not isinstance(given, str)
-        things, found = list(given) if several else [given], {}
+        things: list[Any] = list(given) if several else [given]
         if kind == "orders" and things and all(isinstance(thing, Integral) for thing in things):
             things = [things]  # one permutation
-        counts = Counter(map(_name, things))
+        found, counts = {}, Counter(map(_name, things))
         for place, thing in enumerate(things, 1):
             label = _name(thing)
             if counts[label] > 1 and isinstance(thing, orders.Order | Method):

@@ -57,6 +57,7 @@ def _canonical(X: MatrixLike) -> MatrixLike:
 
 
 def one_per_row(y: ArrayLike | None, n: int) -> Array:
+    _checks.refuse_masked("y", y)
     column = np.asarray(y)
     if column.shape not in ((n,), (n, 1)):
         raise ValueError(

@@ -104,6 +104,7 @@ class MLP(Problem):
         else:
             X = inputs.matrix(X)
             self.n, features = X.shape
+            _checks.refuse_masked("y", y)
             self.classes, targets = _encode(np.asarray(y), self.n, classifies, classes)
         self._flat = targets.ndim == 1
         outputs = math.prod(targets.shape[1:]) if self.classes is None else len(self.classes)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -228,7 +229,9 @@ class Driver:
         run = self.run
         if self.callback is None or run.finding is stopping.DIVERGED:
             return False
-        return bool(self.callback(State(run.epoch, self.method.iterate(run).copy())))
+        answer: Any = self.callback(State(run.epoch, self.method.iterate(run).copy()))
+        # Only True stops: a lambda that logs returns a tuple or a count without meaning to.
+        return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
     def _result(self) -> Result:
         run, history = self.run, self.history

@@ -90,7 +90,7 @@ class Linear(Problem):
     ) -> None:
         self.loss = loss
         self.l2, self.l1 = _checks.non_negative("l2", l2), _checks.non_negative("l1", l1)
-        self.intercept, self._names = bool(intercept), inputs.column_names(X)
+        self.intercept, self._names = _checks.flag("intercept", intercept), inputs.column_names(X)
         part = _loss_part(loss, epsilon)
         classifies = part.binary or isinstance(part, Multinomial)
         if isinstance(X, Stored):

@@ -52,7 +52,7 @@ class Auto(Method):
             cold[-1] = objective.mean(lambda block: block.targets)
         if centred or run.w.any():
             # A worse start than none may lie where the loss has no curvature to steer by.
-            value = run.problem._value(cold)
+            value = linear_of(run)._value(cold)
             if not run.w.any() or value < run.first_value:
                 state.update(start=cold, start_value=value)
         state["stage"], state["entering"] = self._first_stage(run), True
