@@ -26,3 +26,12 @@ def test_a_theorem_that_does_not_apply_gives_its_reason(cli):
 )
 def test_mistakes(cli, args, message):
     assert message in cli("plan", "diabetes", *args).refusal
+
+
+@pytest.mark.parametrize("command", [["plan", "--accuracy", 1], ["diagnose", "--epochs", 2]])
+def test_the_option_that_a_refusal_asks_for_exists(cli, tmp_path, command):
+    rows = (f"{k % 4},0{k}/0{k % 3 + 1}/2024,{k * k}.5" for k in range(1, 10))
+    (tmp_path / "dates.csv").write_text("\n".join(["size,day,y", *rows]))
+    assert "--date-order" in cli(*command, "dates.csv").refusal
+    outcome = cli(*command, "dates.csv", "--date-order", "day", "--drop", "size", "--alpha", 1)
+    assert outcome.code == 0 and "9 rows, 1 feature" in outcome.err

@@ -76,6 +76,9 @@ def compare(
 ) -> None:
     """Compare orders, schedules and methods over several seeds: a table, a figure and a report."""
     from reshuffle import lab
+    from reshuffle.data._formats import Hints
+    from reshuffle.data._infer import Roles
+    from reshuffle.data._source import Source
     from reshuffle.lab._compare import ORDERS
     from reshuffle.lab._report import Origin
     from reshuffle.solver.checkpoint import fingerprint
@@ -87,9 +90,9 @@ def compare(
     notes: list[str] = []
     orders = [options.order(name) for name in _names(order) or ORDERS]
     methods = [options.method(name) for name in _names(method) or ["sgd"]]
-    reading = {"header": header, "decimal": decimal, "date_order": date_order}
-    choices: dict[str, Any] = {"task": task, "drop": drop or (), "intercept": intercept, **reading}
-    problem = study.problem(data, target, encoding, model, loss, alpha, note=note, **choices)
+    source = Source(data, Hints(encoding, header, decimal, date_order))
+    roles = Roles(target, task, drop or ())
+    problem = study.problem(source, roles, model, loss, alpha, intercept, note)
     epochs = epochs or min(max(50_000 // problem.n * 10, 20), 1000)
     steps = _names(schedule) or ["constant"]
     schedules = dict(_schedule(text, epochs) for text in steps)

@@ -18,15 +18,24 @@ def diagnose(
     schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
     epochs: Annotated[int | None, Option(min=1, help="The run's length.  [default: 100]")] = None,
     seed: options.Seed = 0,
+    task: options.Task = None,
+    drop: options.Drop = None,
     encoding: options.Encoding = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    date_order: options.DateOrder = None,
     json: options.Json = False,
 ) -> None:
     """Train, and say which of Nguyen and Tran's assumptions the run refutes."""
     from reshuffle import theory
+    from reshuffle.data._formats import Hints
+    from reshuffle.data._infer import Roles
+    from reshuffle.data._source import Source
 
     order = options.order(order)
     steps = None if schedule is None else options.schedule(schedule, epochs or 100)
-    problem = study.problem(data, target, encoding, model, loss, alpha)
+    source = Source(data, Hints(encoding, header, decimal, date_order))
+    problem = study.problem(source, Roles(target, task, drop or ()), model, loss, alpha)
     seen = theory.diagnose(problem, order=order, schedule=steps, epochs=epochs, seed=seed)
     if json:
         output.as_json(vars(seen) | {"findings": [finding._asdict() for finding in seen.findings]})

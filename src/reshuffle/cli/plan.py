@@ -14,16 +14,25 @@ def plan(
     model: study.Model = "linear",
     loss: options.Loss = None,
     alpha: study.Alpha = None,
+    task: options.Task = None,
+    drop: options.Drop = None,
     encoding: options.Encoding = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    date_order: options.DateOrder = None,
     json: options.Json = False,
 ) -> None:
     """Show the schedule and epochs that each theorem needs for an accuracy."""
     from reshuffle import _checks
+    from reshuffle.data._formats import Hints
+    from reshuffle.data._infer import Roles
+    from reshuffle.data._source import Source
     from reshuffle.theory._constants import NAMES, Facts
     from reshuffle.theory._plan import plans_for
 
     _checks.positive("--accuracy", accuracy)
-    problem = study.problem(data, target, encoding, model, loss, alpha)
+    source = Source(data, Hints(encoding, header, decimal, date_order))
+    problem = study.problem(source, Roles(target, task, drop or ()), model, loss, alpha)
     facts = Facts(problem, None).complete()
     found, plans = facts.constants, plans_for(facts, accuracy)
     values = {name: getattr(found, name) for name in NAMES}

@@ -1,18 +1,20 @@
 """The problem that a command studies: the papers' setting, on a user's data."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from reshuffle.cli import options, output
 
 if TYPE_CHECKING:
+    from reshuffle.data._infer import Roles
+    from reshuffle.data._source import Source
     from reshuffle.problems import MLP, Linear
 
 Model = Annotated[
     str,
-    Option(metavar="NAME", help="linear, which has no intercept here, or mlp (300-100, ReLU)."),
+    Option(metavar="NAME", help="linear, by default with no intercept, or mlp (300-100, ReLU)."),
 ]
 Alpha = Annotated[
     float | None,
@@ -21,30 +23,22 @@ Alpha = Annotated[
 
 
 def problem(
-    data: str,
-    target: str | None,
-    encoding: str | None,
+    source: "Source",
+    roles: "Roles",
     model: str,
     loss: str | None,
     alpha: float | None,
-    *,
-    task: str | None = None,
-    drop: Sequence[str] = (),
     intercept: bool = False,
     note: Callable[[str], None] = output.note,
-    **hints: Any,
 ) -> "Linear | MLP":
     """By default a linear model has no intercept, which would void the strong convexity of L2."""
-    from reshuffle.data._formats import Hints
-    from reshuffle.data._infer import Roles, describe
+    from reshuffle.data._infer import describe
     from reshuffle.data._read import gather
-    from reshuffle.data._source import Source
     from reshuffle.model._training import Recipe
 
     usual = 0.0 if model == "mlp" else 1e-4
     recipe = Recipe(model, loss and options.loss(loss), usual if alpha is None else alpha)
-    source = Source(data, Hints(encoding, **hints))
-    rows = gather(source, Roles(target, recipe.task(task), drop, None))
+    rows = gather(source, roles._replace(task=recipe.task(roles.task)))
     for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
         note(text)
     return recipe.problem(rows, intercept)
