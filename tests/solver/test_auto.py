@@ -183,7 +183,8 @@ def test_every_loss_and_penalty_on_a_raw_table(data_folder, loss, penalty):
     assert_certified(rs.solve(rs.Linear(table, y, loss, *penalty)))
 
 
-def test_a_start_where_the_loss_is_flat_does_no_harm(rng):
+@pytest.mark.parametrize("size", [1e4, 1e50])
+def test_a_far_start_does_no_harm(rng, size):
     X = rng.standard_normal((40, 3))
     problem = rs.Linear(X, X.sum(axis=1) > 0, loss="logistic", l2=0.1)
-    assert_certified(rs.solve(problem, w0=np.full(4, 1e4), epochs=50))
+    assert_certified(rs.solve(problem, w0=np.full(4, size), epochs=50))

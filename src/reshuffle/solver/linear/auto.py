@@ -55,6 +55,8 @@ class Auto(Method):
             value = linear_of(run)._value(cold)
             if not run.w.any() or value < run.first_value:
                 state.update(start=cold, start_value=value)
+                if run.w.any():  # nor may it set the level of rounding
+                    run.first_value = linear_of(run)._value(np.zeros_like(cold))
         state["stage"], state["entering"] = self._first_stage(run), True
 
     def _first_stage(self, run: Run) -> str:
