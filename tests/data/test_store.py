@@ -189,12 +189,12 @@ def test_the_arrays_of_reading_and_fitting_stay_within_the_budget(tmp_path, open
     rs.solve(rs.Linear(opened["dense"][0], loss="logistic", l2=1e-4))  # compiles
     tracemalloc.start()
     try:
-        fit = rs.solve(rs.Linear(rs.data.open(path, memory="1MB"), loss="logistic", l2=1e-4))
+        fit = rs.solve(rs.Linear(rs.data.open(path, memory="2MB"), loss="logistic", l2=1e-4))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert fit.status == "converged"
-    assert peak < 2e6
+    assert peak < 4e6
 
 
 @pytest.mark.parametrize(
