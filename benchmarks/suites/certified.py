@@ -6,7 +6,8 @@ ours includes its checks and its certificate. Solvers that penalise the intercep
 ML) are judged on their own objective. The peers for logistic regression are all of scikit-learn's
 solvers, Cyanure and Snap ML; for the lasso, scikit-learn, Cyanure and skglm; for the hinge loss,
 LIBLINEAR and Snap ML, with no intercept. A peer is dropped once it has taken longer than the best
-so far; where none gets there in 20 s, the row says so.
+so far; where none gets there in 5 s, or 8 times our time, the row says so.
+The last two rows are single fits at the default tolerance, with `l2 = 1e-4`.
 """
 
 import math
@@ -26,7 +27,7 @@ import reshuffle as rs
 from benchmarks import sets
 from benchmarks.harness import Row, best_times, duration, speedup
 
-ERROR, PATIENCE = 1e-8, 20.0
+ERROR, PATIENCE = 1e-8, 5.0
 QUIET = {"verbose": False, "n_threads": 1, "max_iter": 100_000}
 
 
@@ -137,14 +138,16 @@ def race(name, X, y, peers, goal, **settings):
     def ours(tol):
         return rs.solve(rs.Linear(X, y, **settings), tol=tol).w
 
-    our_tol = next(10.0**-k for k in range(1, 12) if judges[False](ours(10.0**-k)))
+    our_tol = ERROR  # which is certain to get there
+    while our_tol < 0.1 and judges[False](ours(10 * our_tol)):
+        our_tol *= 10
     [our_time] = best_times(lambda: ours(our_tol), repeats=1)
     # Lasso peers work on columns, and are handed them.
     theirs = (X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)) if problem.l1 else X
     if problem.l1:
         skglm.Lasso(problem.l1).fit(theirs, y)  # compiles
     finishers, best = {}, math.inf
-    for patience in (8 * our_time + 0.2, PATIENCE):
+    for patience in sorted({8 * our_time + 0.2, max(8 * our_time + 0.2, PATIENCE)}):
         for peer, (penalises, make) in peers.items():
             if peer.endswith("Gram") and sparse.issparse(X):
                 continue
@@ -158,7 +161,7 @@ def race(name, X, y, peers, goal, **settings):
         if finishers:
             break
     if not finishers:
-        return Row(name, duration(our_time), f"none within {PATIENCE:g} s"), None
+        return Row(name, duration(our_time), f"none within {duration(patience)}"), None
     our_time, *times = best_times(lambda: ours(our_tol), *finishers.values(), repeats=3)
     best, peer = min(zip(times, finishers, strict=True))
     return speedup(name, our_time, peer, best, goal), best / our_time
@@ -185,13 +188,15 @@ def other_losses():
         y = y.astype(float)
         l1 = np.abs((y - y.mean()) @ X).max() / len(y) / 100
         yield race(f"lasso at l1 max / 100, {name}", X, y, lasso_peers(l1), None, l1=l1)[0]
-    for name, (X, y) in {
-        "raw covtype": sets.covtype(),
-        "sector": sets.libsvm("sector.scale.bz2"),
-        "news20": sets.libsvm("news20.bz2"),
-    }.items():
-        settings = {"loss": "multinomial", "l2": 1 / len(y)}
-        yield race(f"multinomial, {name}", X, y, logistic_peers(X, y), None, **settings)[0]
+    X, y = sets.covtype()
+    settings = {"loss": "multinomial", "l2": 1 / len(y)}
+    yield race("multinomial, raw covtype", X, y, logistic_peers(X, y), None, **settings)[0]
+    for name in ("sector.scale.bz2", "news20.bz2"):
+        problem = rs.Linear(*sets.libsvm(name), "multinomial", l2=1e-4)
+        rs.solve(problem, epochs=1)  # compiles
+        fit = rs.solve(problem)
+        work = f"{name.split('.')[0]}, all {len(problem.classes)} classes"
+        yield Row(work, duration(fit.history["seconds"][-1]), "", f"{fit.status}, {fit.method}")
 
 
 def measure():
