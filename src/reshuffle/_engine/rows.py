@@ -53,9 +53,13 @@ class Dense(NamedTuple):
 
     def dot(self, i: int, w: Floats, offset: int, cut: float | None) -> float:
         total = 0.0
-        for place in range(self.values.shape[1]):
-            total += _term(self, i, place, w, offset, cut)
+        for j in range(self.values.shape[1]):
+            total += self.values[i, j] * _cut(w[np.uint64(offset + j)], cut)
         return total
+
+    def add_row(self, i: int, factor: float, w: Floats, offset: int) -> None:
+        for j in range(self.values.shape[1]):
+            w[np.uint64(offset + j)] += factor * self.values[i, j]
 
     def fetch(self, soon: int, later: int, half: int) -> None:
         width = self.values.shape[1]
@@ -78,13 +82,20 @@ class Sparse(NamedTuple):
 
     def dot(self, i: int, w: Floats, offset: int, cut: float | None) -> float:
         # Two scalar sums: the vector instructions that gather from `w` are slower.
-        even, odd, count = 0.0, 0.0, length(self, i)
-        for pair in range(count >> 1):
-            even = _plus(even, _term(self, i, 2 * pair, w, offset, cut))
-            odd = _plus(odd, _term(self, i, 2 * pair + 1, w, offset, cut))
-        if count & 1:
-            even += _term(self, i, count - 1, w, offset, cut)
+        even, odd, one = 0.0, 0.0, np.uint64(1)
+        at, stop = np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])
+        values, columns, first = self.values, self.columns, np.uint64(offset)
+        while at + one < stop:
+            even = _plus(even, values[at] * _cut(w[first + columns[at]], cut))
+            odd = _plus(odd, values[at + one] * _cut(w[first + columns[at + one]], cut))
+            at += one + one
+        if at < stop:
+            even += values[at] * _cut(w[first + columns[at]], cut)
         return even + odd
+
+    def add_row(self, i: int, factor: float, w: Floats, offset: int) -> None:
+        for at in range(np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])):
+            w[np.uint64(offset) + self.columns[at]] += factor * self.values[at]
 
     def fetch(self, soon: int, later: int, half: int) -> None:
         start: Any = np.int64(self.starts[soon])
@@ -123,10 +134,8 @@ def dot(rows: Rows, i: int, w: Floats, offset: int, cut: float | None) -> float:
 
 
 @helper
-def _term(rows: Rows, i: int, place: int, w: Floats, offset: int, cut: float | None) -> Any:
-    j, x = entry(rows, i, place)
-    value = w[np.uint64(offset) + j]
-    return x * (value if cut is None else soft(value, cut))
+def _cut(value: float, cut: float | None) -> Any:
+    return value if cut is None else soft(value, cut)
 
 
 @ordered
@@ -134,11 +143,10 @@ def _plus(total: float, term: float) -> float:
     return total + term
 
 
-@helper
+@generic
 def add_row(rows: Rows, i: int, factor: float, w: Floats, offset: int) -> None:
-    for place in range(length(rows, i)):
-        j, x = entry(rows, i, place)
-        w[np.uint64(offset) + j] += factor * x
+    """Add a multiple of row i to the part of `w` that begins at `offset`."""
+    rows.add_row(i, factor, w, offset)
 
 
 @helper
@@ -167,7 +175,7 @@ def collect(rows: Rows, i: int, theta: Floats, outputs: int, cut: float | None, 
         j, x = entry(rows, i, place)
         for k in range(outputs):
             value = theta[j * np.uint64(outputs) + np.uint64(k)]
-            z[k] += x * (value if cut is None else soft(value, cut))
+            z[k] += x * _cut(value, cut)
 
 
 @helper

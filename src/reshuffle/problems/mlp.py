@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, DTypeLike
-from scipy import special
 
 from reshuffle import _checks
 from reshuffle._engine import loop
@@ -21,7 +21,7 @@ from reshuffle.problems.storage import Blocks, InMemory, Stored
 _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "relu": (layers.RELU, lambda z: np.maximum(z, 0, out=z)),
     "tanh": (layers.TANH, np.tanh),
-    "sigmoid": (layers.SIGMOID, special.expit),
+    "sigmoid": (layers.SIGMOID, lambda z: scipy.special.expit(z)),
     "identity": (layers.IDENTITY, lambda z: z),
 }
 _LOSSES = {"squared": layers.SQUARED, "multinomial": layers.MULTINOMIAL}
@@ -178,7 +178,7 @@ class MLP(Problem):
             if self.classes is None:
                 return block.total(np.square(outputs - targets)) / 2
             outputs -= np.take_along_axis(outputs, targets.astype(np.intp), axis=1)
-            return block.total(special.logsumexp(outputs, axis=1, keepdims=True))
+            return block.total(scipy.special.logsumexp(outputs, axis=1, keepdims=True))
 
         matrices = [W for W, _ in self._layers(w) if self.l2]
         squares = sum(float(np.einsum("ij,ij", W, W, dtype=np.float64)) for W in matrices)

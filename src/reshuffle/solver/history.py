@@ -19,8 +19,9 @@ def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[
     """A function from an epoch to the next one that is recorded."""
     if record is None:
         # Evaluating F costs about an epoch, so the larger the problem, the sooner records thin out.
-        density = min(max(50_000_000 // (problem.n * problem._work), 1), 50)
-        return lambda epoch: epoch + max(epoch // density, 1)
+        work = problem.n * problem._work
+        least, density = 1 if work < 2e7 else 5, min(max(50_000_000 // work, 1), 50)
+        return lambda epoch: epoch + max(epoch // density, least)
     if isinstance(record, Integral) or not isinstance(record, Iterable):
         every = _checks.whole("record", record)
         return lambda epoch: (epoch // every + 1) * every

@@ -150,7 +150,7 @@ class Objective:
             return float(ridge + (self.l1 * np.abs(coefficients).sum() if self.l1 else 0.0))
 
     def value(self, theta: Floats, margins: PerRow | None = None) -> float:
-        loss, z = self.loss, margins or (lambda block: block.times(theta))
+        loss, z = self.loss, margins or self.margins(theta)
         return self.mean(lambda block: loss.value(z(block), block.targets)) + self.penalty(theta)
 
     def evaluate(self, theta: Floats) -> Point:
