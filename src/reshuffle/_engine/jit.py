@@ -7,7 +7,7 @@ a method through a one-line `generic` function, which Python and mypy read as or
 
 import sys
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache, wraps
 from hashlib import sha256
 from pathlib import Path
@@ -41,6 +41,11 @@ def helper(function: F) -> F:
 def ordered(function: F) -> F:
     """A helper whose sums keep their order, so that no loop around it is vectorised."""
     return cast(F, register_jitable(**{**_HELPER_OPTIONS, "fastmath": {"contract"}})(function))
+
+
+def allocating(function: F) -> F:
+    """A function that may allocate, as users' code does, though the kernel around it may not."""
+    return cast(F, numba.njit(function, _nrt=True, **OPTIONS))
 
 
 def generic(call: F) -> F:
@@ -89,10 +94,13 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_" + sha256(_sources() + repr(types).encode()).hexdigest()[:16]
     # The engine allocates nothing, and counting references to arrays would double a step's cost.
-    ours = _is_ours(args)
+    kinds = list(_parts(args))
+    ours = all(kind.__module__.startswith(f"{__package__}.") for kind in kinds)
     options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": not ours}
+    # Users' parts, and ours that close over their code, stay off the disk: the digest misses them.
+    on_disk = ours and not any("<locals>" in kind.__qualname__ for kind in kinds)
     try:
-        dispatcher = numba.njit(twin, cache=ours, **options)
+        dispatcher = numba.njit(twin, cache=on_disk, **options)
     except RuntimeError:  # nowhere to write a cache
         dispatcher = numba.njit(twin, **options)
     with numba.core.event.install_listener("numba:compile", _Notice()):
@@ -107,13 +115,13 @@ def _sources() -> bytes:
     return sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
-def _is_ours(value: Any) -> bool:
-    """Users' parts stay off the disk cache, as the digest cannot see their code."""
-    if not isinstance(value, tuple):
-        return True
-    kind = type(value)
-    in_engine = kind.__module__.startswith(f"{__package__}.") and "<" not in kind.__qualname__
-    return (kind is tuple or in_engine) and all(map(_is_ours, value))
+def _parts(value: Any) -> Iterator[type]:
+    """The classes of all parts within a value."""
+    if isinstance(value, tuple):
+        if type(value) is not tuple:
+            yield type(value)
+        for item in value:
+            yield from _parts(item)
 
 
 class _Notice(numba.core.event.Listener):  # type: ignore[misc]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from numba.extending import is_jitted
 
-from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._engine.jit import allocating, generic, helper, kernel
 from reshuffle._engine.loop import coordinates
 from reshuffle._types import Floats, Indices
 
@@ -47,16 +47,22 @@ def is_compiled(function: Callable[..., Any]) -> bool:
 def terms_of(gradient: Callable[..., Any]) -> Any:
     """Terms that call `gradient(w, i)`, and check the length of what it returns."""
 
+    def take(w: Floats, i: int, add: bool, out: Floats) -> bool:
+        g = gradient(w, i)
+        if len(g) == len(w):
+            for j in coordinates(w):
+                out[j] = out[j] + g[j] if add else g[j]
+        return len(g) == len(w)
+
+    fits = allocating(take) if is_compiled(gradient) else take
+
     class CustomTerms(NamedTuple):
         def mean_gradient(
             self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
         ) -> None:
             for position in range(start, stop):
-                g = gradient(w, indices[position])
-                if len(g) != len(w):
+                if not fits(w, indices[position], position > start, out):
                     raise ValueError("the gradient function returned a length other than dim")
-                for j in coordinates(w):
-                    out[j] = g[j] if position == start else out[j] + g[j]
             _average(out, stop - start)
 
         def shrink(self, w: Floats, step: float) -> None:
@@ -67,9 +73,11 @@ def terms_of(gradient: Callable[..., Any]) -> Any:
 
 @lru_cache(maxsize=64)
 def values_of(value: Callable[..., Any]) -> Any:
+    call = allocating(lambda w, i: value(w, i)) if is_compiled(value) else value
+
     class CustomValues(NamedTuple):
         def component(self, w: Floats, i: int) -> Any:
-            return value(w, i)
+            return call(w, i)
 
     return CustomValues()
 
