@@ -59,7 +59,7 @@ def look_ahead(terms: LinearTerms, indices: Indices, position: int, half: int) -
     """
     last = len(indices) - 1
     later: int = indices[min(position + 16, last)]
-    fetch(terms.rows, indices[min(position + 6, last)], later, half)
+    fetch(terms.rows, indices[min(position + 4, last)], later, half)
     if not half:
         prefetch(terms.y, 8 * later)
         if len(terms.weights):

@@ -98,12 +98,11 @@ class Sparse(NamedTuple):
             w[np.uint64(offset) + self.columns[at]] += factor * self.values[at]
 
     def fetch(self, soon: int, later: int, half: int) -> None:
-        start: Any = np.int64(self.starts[soon])
-        if half:
-            _prefetch_run(self.values, start, length(self, soon))
-        else:
+        if half == 0:  # its arithmetic is slow enough for memory to finish meanwhile
+            start: Any = np.int64(self.starts[soon])
             prefetch(self.starts, later * self.starts.itemsize)
             _prefetch_run(self.columns, start, length(self, soon))
+            _prefetch_run(self.values, start, length(self, soon))
 
 
 Rows: TypeAlias = Dense | Sparse
