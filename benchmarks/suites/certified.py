@@ -142,7 +142,7 @@ def race(name, X, y, peers, goal, **settings):
     while our_tol < 0.1 and judges[False](ours(10 * our_tol)):
         our_tol *= 10
     [our_time] = best_times(lambda: ours(our_tol), repeats=1)
-    # Lasso peers work on columns, and are handed them.
+    # Lasso peers that work on columns are handed them.
     theirs = (X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)) if problem.l1 else X
     if problem.l1:
         skglm.Lasso(problem.l1).fit(theirs, y)  # compiles
@@ -152,8 +152,10 @@ def race(name, X, y, peers, goal, **settings):
             if peer.endswith("Gram") and sparse.issparse(X):
                 continue
 
-            def fit(tol, make=make):
-                return coefficients(make(tol).fit(theirs, y), problem.intercept)
+            data = X if peer == "Cyanure" else theirs
+
+            def fit(tol, make=make, data=data):
+                return coefficients(make(tol).fit(data, y), problem.intercept)
 
             tol, seconds = loosest(fit, judges[penalises], min(patience, 1.5 * best + 0.1))
             if tol:
