@@ -18,4 +18,4 @@ def test_the_examples_of_a_page_run(page, tmp_path, monkeypatch):
     script = tmp_path / "page.py"
     script.write_text("\n".join(BLOCK.findall(page.read_text())))
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(script)
+    runpy.run_path(str(script))
