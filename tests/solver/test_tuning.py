@@ -86,6 +86,14 @@ def test_auto_trains_a_network_on_raw_data(form, x_unit, y_unit, rng):
     assert rs.solve(network, w0=fit.w, epochs=1).value < 0.05 * y.var() / 2
 
 
+def test_a_trained_network_with_small_weights_is_not_taken_for_an_untrained_one(data):
+    X, y = 5 * data[0] + 20, data[1] + 100
+    network = rs.MLP(X, y, hidden=())
+    best = np.linalg.lstsq(np.column_stack([X, np.ones(60)]), y)[0]
+    assert abs(best[:-1]).max() < 4**-0.5
+    assert rs.solve(network, w0=best, epochs=2).value < 1.01 * network.value(best)
+
+
 def test_a_network_that_still_learns_has_not_converged(data):
     assert rs.solve(rs.MLP(*data, hidden=(40,)), epochs=16).status == "max_epochs"
 

@@ -15,7 +15,7 @@ from reshuffle.problems import MLP
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
-from reshuffle.solver.tuning import Tuned
+from reshuffle.solver.tuning import Tuned, value_or_infinity
 
 #: A network's loss seldom stops falling altogether, so its `tol` is a gain for each epoch,
 #: relative to the geometric mean of the first value and the best.
@@ -119,14 +119,24 @@ class AutoNetwork(Cooled):
         network = cast(MLP, run.problem)
         if run.batch_size == 1:
             run.batch_size = batch_size_for(network)
-        scale, _, shift, level = _scaling(run)
-        layers = network._layers(run.w)
-        # `initial` fills each layer up to 1 / sqrt(fan_in). A trained network is not like that.
-        if run.epochs and all(0.01 < np.abs(W).max() * len(W) ** 0.5 < 1.001 for W, _ in layers):
-            run.w *= scale
-            layers[0][1][:] -= shift @ layers[0][0]
-            layers[-1][1][:] += level
+        # `initial` fills each layer up to 1 / sqrt(fan_in). Few trained networks are like that.
+        sizes = (np.abs(W).max() * len(W) ** 0.5 for W, _ in network._layers(run.w))
+        if run.epochs and all(0.01 < size < 1.001 for size in sizes):
+            moved = _moved(run, run.w)
+            # Those few beat a constant prediction, and moving them would undo what they learnt.
+            harms = value_or_infinity(network, moved) > 2 * run.first_value
+            if not (harms and run.first_value < network._value(_moved(run, 0 * run.w))):
+                run.w[:] = moved
         super().start(run)
+
+
+def _moved(run: Run, w: Floats) -> Floats:
+    """The network that does to the raw data what `w` does to standardised data."""
+    scale, _, shift, level = _scaling(run)
+    layers = cast(MLP, run.problem)._layers(w := w * scale)
+    layers[0][1][:] -= shift @ layers[0][0]
+    layers[-1][1][:] += level
+    return w
 
 
 def _scaling(run: Run) -> tuple[Floats, ...]:
