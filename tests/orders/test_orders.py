@@ -152,6 +152,8 @@ def test_bad_indices_from_users_are_refused(wrap, returned, cause):
         (lambda: Given([1, 2, 3]), "out of range"),
         (lambda: Given([1, 0]).indices(3, 0, 0), "length 2"),
         (lambda: FlipFlop("grab"), "needs gradients"),
+        (lambda: GraB("replacement").indices(50, 0, 0), "misses some"),
+        (lambda: GraB(lambda epoch: [0, 0, 1]).indices(3, 0, 0), "misses some"),
         (lambda: Block(0, 1), "block_size"),
         (lambda: Reshuffle().indices(3, -1, 0), "seed"),
         (lambda: Reshuffle().indices(3, 0, -1), "epoch"),

@@ -86,7 +86,7 @@ class GraB(_Derived):
     Parameters
     ----------
     base : order
-        Gives the first epoch.
+        Gives the first epoch, which must be a permutation.
 
     Examples
     --------
@@ -101,7 +101,13 @@ class GraB(_Derived):
     needs_gradients = True
 
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
-        return checked(self.base, n, seed, 0)
+        visit = checked(self.base, n, seed, 0)
+        if np.bincount(visit[:]).max() > 1:
+            raise ValueError(
+                f"grab only rearranges its first epoch, in which {self.base.name} misses some "
+                "components: build it on a permutation"
+            )
+        return visit
 
 
 NAMED: dict[str, Callable[[], Order]] = {
