@@ -1,5 +1,9 @@
 """`Quadratic` and `Custom`."""
 
+import operator
+import pickle
+from dataclasses import dataclass
+
 import numba
 import numpy as np
 import pytest
@@ -61,3 +65,19 @@ def test_compiled_values():
 def test_a_problem_without_values_is_not_told_to_drop_its_schedule():
     run = rs.solve(rs.Custom(2, 1, lambda w, i: w - i), schedule=0.1, epochs=1)
     assert run.message.endswith("allow more epochs.")
+
+
+def test_a_function_may_be_an_object_without_a_hash():
+    @dataclass
+    class Distance:
+        power: int
+
+        def __call__(self, w, i):
+            return (w[0] - i) ** self.power
+
+    assert rs.Custom(3, 1, operator.sub, Distance(2)).value([0.0]) == 5 / 3
+
+
+def test_a_custom_problem_can_be_pickled_after_use():
+    problem = rs.Custom(3, 1, operator.sub)
+    assert problem.gradient([4.0]) == pickle.loads(pickle.dumps(problem)).gradient([4.0]) == [3]

@@ -50,18 +50,22 @@ class Custom(Problem):
         self._compiled = terms.is_compiled(gradient)
         self._work = self.dim + (20 if self._compiled else 5000)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: item for name, item in vars(self).items() if name != "_part"}
+
     @np.errstate(all="ignore")
     def _value(self, w: Floats) -> float | None:
-        if self._value_of is None:
+        if (value := self._value_of) is None:
             return None
-        compiled = terms.is_compiled(self._value_of)
-        evaluate: Any = terms.evaluate if compiled else terms.evaluate.__wrapped__  # type: ignore[attr-defined]
-        if np.ndim(first := self._value_of(w, 0)) != 0 or first is None:
+        if np.ndim(first := value(w, 0)) != 0 or first is None:
             raise ValueError(f"the value function must return one number, not {first!r}")
-        total, part = 0.0, terms.values_of(self._value_of)
+        total = 0.0
         for start in range(0, self.n, 256):
             values = np.empty(min(256, self.n - start))
-            evaluate(part, w, start, values)
+            if terms.is_compiled(value):
+                terms.evaluate(terms.values_of(value), w, start, values)
+            else:
+                values[:] = [value(w, i) for i in range(start, start + len(values))]
             total += values.sum()
         return float(total / self.n)
 
