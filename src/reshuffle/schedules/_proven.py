@@ -158,9 +158,9 @@ class NguyenTran(Schedule):
 
     def size(self, epoch: Floats, update: Floats, n: int) -> Floats:
         L, M, N = _given(self, "L", "M", "N")
-        c1 = 8 / 3 + 14 * (N / L) / M + 4 / 3 * L / M  # C1 / L**3, which cannot overflow
+        c1 = scaled_c1(L, M, N)
         s = self.s or (c1 * self.epochs) ** (-1 / 3) / L
-        growth, cap = c1 * (s * L) ** 3, min(n / (2 * M), 1 / (2 * L))
+        growth, cap = c1 * (s * L) ** 3, epoch_cap(n, L, M)
         if s / (1 + growth) > cap * (1 + 1e-9):
             raise ValueError(
                 f"NguyenTran's steps reach {s / (1 + growth):.3g} an epoch, over the theorem's cap "
@@ -169,6 +169,16 @@ class NguyenTran(Schedule):
         exponent = np.minimum(epoch, self.epochs - 1) * math.log1p(growth) - self.epochs * growth
         steps: Floats = s / n * np.exp(exponent)
         return steps
+
+
+def scaled_c1(L: float, M: float, N: float, rho: float | None = None, gamma: float = 1.0) -> float:
+    """Nguyen and Tran's `C1 / L**3`, which cannot overflow. With `gamma = 0`, their `B1 / L**3`."""
+    return 8 / 3 * ((rho or L) / L) + 14 * (N / L) / M + 4 / 3 * gamma * L / M
+
+
+def epoch_cap(n: int, L: float, M: float) -> float:
+    """The most that an epoch's steps may add up to, for Nguyen and Tran's results."""
+    return min(n / (2 * M), 1 / (2 * L))
 
 
 def _given(schedule: Schedule, *names: str) -> list[float]:

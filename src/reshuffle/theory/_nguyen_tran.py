@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks
 from reshuffle._checks import non_negative, optional, positive, whole
 from reshuffle._types import Floats
+from reshuffle.schedules._proven import epoch_cap, scaled_c1
 from reshuffle.theory._steps import check_cap
 
 
@@ -138,16 +139,16 @@ class NguyenTranBounds:
     @property
     def cap(self) -> float:
         """The largest `eta` allowed: `min(n / (2 M), 1 / (2 L))`."""
-        return min(self.n / (2 * self.M), 1 / (2 * self.L))
+        return epoch_cap(self.n, self.L, self.M)
 
     @property
     def coefficients(self) -> Coefficients:
         """B1, B2, C1, C2 and C3."""
         L, M, N, gamma, rho = self.L, self.M, self.N, self.gamma, self.rho or self.L
-        B1 = 8 * rho * L**2 / 3 + 14 * N * L**2 / M
+        B1, C1 = (L**3 * scaled_c1(L, M, N, rho, share) for share in (0, gamma))
         B2 = 2 / M + 1 / rho + 5 * rho / (6 * L**2) + 8 * N / (3 * M * L**2)
-        C1, C2 = B1 + 4 * gamma * L**4 / (3 * M), B2 + 5 * gamma / (12 * M)
-        return Coefficients(B1, B2, C1, C2, gamma / (gamma + 1) * self.mu_pl / M)
+        C2, C3 = B2 + 5 * gamma / (12 * M), gamma / (gamma + 1) * self.mu_pl / M
+        return Coefficients(B1, B2, C1, C2, C3)
 
     @property
     def floor(self) -> float:
