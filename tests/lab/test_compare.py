@@ -233,3 +233,20 @@ def test_a_bound_of_zero_can_be_drawn():
     found = rs.compare(rs.Quadratic([[[1.0]]], [[0.0]]), "reshuffle", 0.01, seeds=1, epochs=2)
     assert found.ranking[0].bound == 0
     assert all(0 < axes.get_ylim()[0] < 1 for axes in found.plot().axes)
+
+
+def test_w_star_is_solved_for_once(monkeypatch):
+    kind, calls = rs.theory._structure._QuadraticStructure, []
+    minimiser = kind.minimiser
+    monkeypatch.setattr(kind, "minimiser", lambda form: calls.append(form) or minimiser(form))
+    problem = rs.Quadratic([[[1.0]], [[3.0]]], [[1.0], [7.0]])
+    found = rs.compare(problem, ["once", "reshuffle"], 0.01, seeds=1, epochs=2)
+    assert (len(calls), found.optimum) == (1, -4)
+    for standing in found.ranking:
+        assert standing.bound == rs.theory.guarantee(problem, standing.order, 0.01, 2).values[-1]
+
+
+@pytest.mark.parametrize(("optimum", "beaten"), [(-0.5, False), (0.0, True)])
+def test_a_given_optimum_that_is_none_is_pointed_out(optimum, beaten):
+    found = rs.compare(rs.Quadratic([[[1.0]]], [[1.0]]), "once", 0.5, seeds=1, optimum=optimum)
+    assert ("went below" in repr(found)) == beaten

@@ -141,3 +141,19 @@ def test_a_plan_from_observed_constants_is_no_guarantee(rng):
         plans["Nguyen-Tran Corollary 1"].epochs and not plans["Nguyen-Tran Corollary 1"].guaranteed
     )
     assert "convex" in plans["Ahn-Sra Theorem 1"].reason
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        constants,
+        rs.theory.diagnose,
+        lambda problem, **start: plan(problem, 1.0, **start),
+        lambda problem, **start: guarantee(problem, "once", 0.01, 5, **start),
+    ],
+)
+def test_a_wrong_argument_is_named(call):
+    with pytest.raises(ValueError, match="problem must be"):
+        call(np.eye(2))
+    with pytest.raises(ValueError, match="w0 must have"):
+        call(quadratic(0), w0=[1.0])

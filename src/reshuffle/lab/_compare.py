@@ -1,9 +1,9 @@
 """Running a comparison: tune every entry, then run its seeds."""
 
 import math
-import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, product
@@ -25,6 +25,9 @@ from reshuffle.problems import MLP, Problem
 from reshuffle.schedules import Schedule
 from reshuffle.solver import Result, solve
 from reshuffle.solver.tuning import first_guess
+from reshuffle.theory._constants import Facts
+from reshuffle.theory._guarantee import guarantee_for, in_scope
+from reshuffle.theory._structure import check_problem
 
 ORDERS = ("incremental", "once", "reshuffle", "replacement")
 #: In multiplications. Shorter epochs are mostly Python, and threads would only queue for the GIL.
@@ -87,8 +90,7 @@ def compare(
     >>> [standing.name for standing in found.ranking]
     ['reshuffle', 'replacement']
     """
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must be a Linear, Quadratic, MLP or Custom, not {problem!r:.60}")
+    check_problem(problem)
     given = {"orders": orders, "schedules": schedules, "methods": methods}
     axes = {kind: _entries.labelled(kind, things) for kind, things in given.items()}
     if epochs is None:
@@ -111,9 +113,8 @@ def compare(
     jobs = list(product(outcomes, seeds))
     for (outcome, _), trace in zip(jobs, on_threads(bench.trace, jobs, threads), strict=True):
         outcome.traces.append(trace)
-    bounds = (partial(bench.bound, outcome) for outcome in outcomes)
-    chores: list[Callable[[], Any]] = [partial(bench.baseline, outcomes, optimum), *bounds]
-    baseline, *_ = on_threads(operator.call, chores, threads)
+    # As a job, it gives no warning, and its bits do not depend on the threads of BLAS.
+    (baseline,) = on_threads(partial(bench.conclude, optimum=optimum), [outcomes], 1)
     numbers = {"seeds": seeds, "epochs": epochs, "batch_size": batch_size, "threads": threads}
     settings = {kind: list(things) for kind, things in axes.items()} | numbers
     arguments: dict[str, object] = {kind: _entries.source(things) for kind, things in axes.items()}
@@ -216,26 +217,35 @@ class _Bench:
         parts: dict[str, Any] = {"method": entry.method, "order": entry.order, "schedule": schedule}
         return solve(self.problem, **parts, seed=seed, epochs=epochs, **common)
 
-    def bound(self, outcome: Outcome) -> None:
-        entry, schedule = outcome.entry, outcome.schedule
-        if type(entry.method) is SGD and schedule is not None and not outcome.trouble:
-            run = entry.order, schedule, self.epochs, self.w0, self.batch_size
-            found = theory.guarantee(self.problem, *run)
-            outcome.bound = found if found and found.values.max() < _LARGEST_BOUND else None
-
-    def baseline(self, outcomes: list[Outcome], optimum: float | None) -> Baseline:
-        """F*, or what stands in for it."""
+    def conclude(self, outcomes: list[Outcome], optimum: float | None) -> Baseline:
+        """Give the outcomes their bounds, and find F* or what stands in for it."""
+        solved = self._add_bounds(outcomes)
+        histories = (trace.history for outcome in outcomes for trace in outcome.traces)
+        lowest = min((float(h["value"].min()) for h in histories if h), default=math.inf)
         if optimum is not None:
-            return self._against(optimum, "given")
+            given = self._against(optimum, "given")
+            beaten = lowest < optimum - 100 * given.resolution
+            return given._replace(origin="beaten") if beaten else given
         if isinstance(self.problem, MLP):
             return self._against(0.0, "zero")
-        try:
-            return self._against(theory.solution(self.problem).value, "solved")
-        except ValueError:
-            run = solve(self.problem, epochs=self.epochs, w0=self.w0, record=())
-        histories = [trace.history for outcome in outcomes for trace in outcome.traces]
-        values = [history["value"] for history in [run.history, *histories] if history]
-        return self._against(float(np.concatenate(values).min()), "lowest")
+        with suppress(ValueError):
+            solved = theory.solution(self.problem).value if solved is None else solved
+            return self._against(solved, "solved")
+        run = solve(self.problem, epochs=self.epochs, w0=self.w0, record=())
+        return self._against(min(lowest, float(run.history["value"].min())), "lowest")
+
+    def _add_bounds(self, outcomes: list[Outcome]) -> float | None:
+        """Returns F*, if the bounds had it solved for."""
+        facts = None
+        for outcome in outcomes:
+            entry, schedule = outcome.entry, outcome.schedule
+            if type(entry.method) is not SGD or schedule is None or outcome.trouble:
+                continue
+            if in_scope(self.problem, entry.order, self.batch_size):
+                facts = facts or Facts(self.problem, self.w0)
+                found = guarantee_for(facts, entry.order, schedule, self.epochs)
+                outcome.bound = found if found and found.values.max() < _LARGEST_BOUND else None
+        return None if facts is None else facts.optimum
 
     def _against(self, value: float, origin: str) -> Baseline:
         rounding = float(np.finfo(self.problem.dtype).eps)

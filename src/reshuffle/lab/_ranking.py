@@ -14,6 +14,7 @@ from reshuffle.theory._guarantee import Guarantee
 
 _ORIGINS = {
     "given": ("F - F*", "F* = {:.12g} was given."),
+    "beaten": ("F - F*", "F* = {:.12g} was given, but runs went below it, and cannot be ranked."),
     "solved": ("F - F*", "F* = {:.12g} was solved for."),
     "zero": ("loss F", "The minimum of a network is not known, so the error is the loss itself."),
     "lowest": ("F - lowest F", "F* is not known. The lowest F reached, {:.12g}, stands in for it."),

@@ -116,8 +116,10 @@ class Facts:
 
     def __init__(self, problem: Problem, w0: ArrayLike | None) -> None:
         self.problem, self.form = problem, structure(problem)
-        self.w0: Floats = problem.initial(0) if w0 is None else problem._point(w0)
+        self.w0: Floats = problem.initial(0) if w0 is None else problem._point(w0, "w0")
         self.quadratic = self.form is not None and self.form.quadratic
+        #: F*, if it could be solved for.
+        self.optimum: float | None = None
         self._values: dict[str, Any] = {}
         self._status: dict[str, str] = {}
         self._missing: dict[str, str] = {}
@@ -210,7 +212,8 @@ class Facts:
             self._set(pl[1], mu_pl=pl[0])
         self._lack(_FLAT if form.attains_minima() else _NO_MINIMUM, "mu_pl")
         try:
-            self._measure_at_minimiser(form, solution(problem).w)
+            star, self.optimum = solution(problem)
+            self._measure_at_minimiser(form, star)
         except ValueError as error:
             self._lack(str(error), "r0", "s2", "G_star")
 

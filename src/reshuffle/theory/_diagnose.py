@@ -14,9 +14,9 @@ from reshuffle.errors import DivergenceWarning
 from reshuffle.problems import Problem
 from reshuffle.solver import solve
 from reshuffle.theory import _findings
-from reshuffle.theory._findings import Finding
+from reshuffle.theory._findings import Judgement
 from reshuffle.theory._solution import solution
-from reshuffle.theory._structure import proven_pl, structure
+from reshuffle.theory._structure import check_problem, proven_pl, structure
 from reshuffle.theory._watch import Watched, replay
 
 
@@ -28,7 +28,7 @@ class Diagnosis:
 
     Attributes
     ----------
-    findings : list of Finding
+    findings : list of Judgement
         For each `assumption`, a `verdict` ("holds", "not refuted" or "refuted") and its `detail`.
     mu_pl, pl : float or None
         The least average-PL ratio, and the least PL ratio of F itself.
@@ -70,7 +70,7 @@ class Diagnosis:
     excess: float | None
     stand_in: bool
     history: dict[str, Floats] = field(repr=False)
-    findings: list[Finding] = field(default_factory=list, repr=False)
+    findings: list[Judgement] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         return "\n".join(f"{name}: {verdict}. {detail}" for name, verdict, detail in self.findings)
@@ -114,6 +114,7 @@ def diagnose(
     >>> round(seen.N, 3), seen.step, seen.findings[-1].verdict
     (569.142, 0.05, 'refuted')
     """
+    check_problem(problem)
     M = _checks.optional(_checks.positive)("M", M)
     watch = _checks.optional(_checks.whole)("watch", watch)
     order = orders.resolve(order)
@@ -121,7 +122,8 @@ def diagnose(
         raise ValueError(f"the order {order.name} cannot be replayed, so it cannot be diagnosed")
     if problem.l1:
         raise ValueError("the assumptions are about smooth components: set l1 = 0")
-    start = problem.initial(seed) if w0 is None else problem._point(w0)
+    start = problem.initial(seed) if w0 is None else problem._point(w0, "w0")
+    w_star = None if w_star is None else problem._point(w_star, "w_star")
     run: dict[str, Any] = {"order": order, "w0": start, "seed": seed}
     for steps in _candidates(problem, schedule, run):
         epochs = _checks.whole("epochs", (steps.length or 100) if epochs is None else epochs)
@@ -132,7 +134,7 @@ def diagnose(
             break
     else:
         raise ValueError("the run diverged, so there is nothing to diagnose: use a smaller step")
-    star, stand_in = _reference(problem, w_star, trial.best_w)
+    star, stand_in = _reference(problem, trial.best_w) if w_star is None else (w_star, False)
     tracker = _Tracker(problem, star, start)
     cost = problem.n * max(problem.dim, problem._work)
     watched = _spread(watch or min(40, max(2, 10**9 // cost)), trial.epochs)
@@ -160,9 +162,8 @@ def _candidates(
     return [schedules.Constant(step / 3**cuts) for cuts in range(10)]
 
 
-def _reference(problem: Problem, given: ArrayLike | None, best: Floats) -> tuple[Floats, bool]:
-    if given is not None:
-        return problem._point(given), False
+def _reference(problem: Problem, best: Floats) -> tuple[Floats, bool]:
+    """w*, and whether the run's best iterate had to stand in for it."""
     try:
         return solution(problem).w, False
     except ValueError:

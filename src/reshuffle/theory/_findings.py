@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 HOLDS, OPEN, REFUTED = "holds", "not refuted", "refuted"
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     """An assumption, whether it "holds", is "not refuted" or is "refuted", and why."""
 
     assumption: str
@@ -19,14 +19,16 @@ class Finding(NamedTuple):
     detail: str
 
 
-def judge(problem: Problem, seen: "Diagnosis", scale: float) -> list[Finding]:
+def judge(problem: Problem, seen: "Diagnosis", scale: float) -> list[Judgement]:
     """`scale` is the size of a gradient, against which one counts as zero."""
     return [
-        Finding("Assumption 1 (each component has a minimum)", *_minima(problem)),
-        Finding("Assumption 2 (smoothness)", *_smoothness(problem, seen)),
-        Finding("Assumption 3 (average PL)", *_average_pl(problem, seen)),
-        Finding("Assumption 4 with s2 = 0 (interpolation)", *_interpolation(problem, seen, scale)),
-        Finding("Assumption 5 with N = 0 (star-smooth-convexity)", *_star(problem, seen)),
+        Judgement("Assumption 1 (each component has a minimum)", *_minima(problem)),
+        Judgement("Assumption 2 (smoothness)", *_smoothness(problem, seen)),
+        Judgement("Assumption 3 (average PL)", *_average_pl(problem, seen)),
+        Judgement(
+            "Assumption 4 with s2 = 0 (interpolation)", *_interpolation(problem, seen, scale)
+        ),
+        Judgement("Assumption 5 with N = 0 (star-smooth-convexity)", *_star(problem, seen)),
     ]
 
 

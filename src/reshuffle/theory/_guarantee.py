@@ -12,6 +12,7 @@ from reshuffle.problems import Problem
 from reshuffle.theory import _steps
 from reshuffle.theory._ball import radius
 from reshuffle.theory._constants import Facts
+from reshuffle.theory._structure import check_problem
 
 EXPECTED = "the expected F - F*"
 BEST = "the best F - F* so far"
@@ -49,13 +50,24 @@ def guarantee(
     >>> guarantee(problem, "replacement", 0.05, epochs=250) is None
     True
     """
+    check_problem(problem)
     order, epochs = orders.resolve(order), _checks.whole("epochs", epochs)
-    if _checks.whole("batch_size", batch_size) > 1 or not problem.convex or not problem.L:
+    if not in_scope(problem, order, _checks.whole("batch_size", batch_size)):
         return None
-    if not _permutes(order):
-        return None
+    return guarantee_for(Facts(problem, w0), order, schedule, epochs)
+
+
+def in_scope(problem: Problem, order: orders.Order, batch_size: int) -> bool:
+    """Whether a run may have a guarantee, as far as can be told without solving for w*."""
+    return batch_size == 1 and _permutes(order) and problem.convex and bool(problem.L)
+
+
+def guarantee_for(
+    facts: Facts, order: orders.Order, schedule: float | schedules.Schedule, epochs: int
+) -> Guarantee | None:
+    """`guarantee` of a run that is `in_scope`."""
+    problem, n, found = facts.problem, facts.problem.n, []
     schedule = schedules.resolve(schedule).bind(problem, epochs)
-    facts, n, found = Facts(problem, w0), problem.n, []
     if type(problem._arrange(order)) is orders.Reshuffle:  # rows on disk are shuffled by blocks
         with suppress(ValueError):
             bounds = facts.ahn_sra(radius(schedule, n=n, epochs=epochs, **facts.ball()))

@@ -54,7 +54,13 @@ class Structure(ABC):
         return math.inf
 
 
+def check_problem(problem: object) -> None:
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a Linear, Quadratic, MLP or Custom, not {problem!r:.60}")
+
+
 def structure(problem: Problem) -> Structure | None:
+    check_problem(problem)
     if isinstance(problem, Linear):
         return _LinearStructure(problem)
     return _QuadraticStructure(problem) if isinstance(problem, Quadratic) else None
