@@ -221,3 +221,39 @@ def test_threads_change_no_fit(two_threads, G, labels):
     assert {pool["num_threads"] for pool in threadpool_info()} == {2}
     with threadpool_limits(1):
         np.testing.assert_allclose(fits, [fit()] * 3, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("loss", "change"),
+    [
+        ("log_loss", {"loss": "hinge"}),
+        ("hinge", {"loss": "log_loss"}),
+        ("log_loss", {"fit_intercept": False}),
+    ],
+)
+def test_a_stream_goes_on_from_the_coefficients_whatever_has_changed(loss, change, G, labels):
+    model = ShuffleClassifier(loss, alpha=0.1).fit(G, labels)
+    coef = model.coef_
+    model.set_params(schedule=1e-12, **change).partial_fit(G, labels)
+    np.testing.assert_allclose(model.coef_, coef, atol=1e-8)
+    model.coef_ = -coef
+    np.testing.assert_allclose(model.partial_fit(G, labels).coef_, -coef, atol=1e-8)
+
+
+def test_a_failed_fit_leaves_the_earlier_one_whole(G, labels):
+    model = ShuffleClassifier().fit(G, labels)
+    before = model.predict(G)
+    with pytest.raises(ValueError, match="penalty False"):
+        model.set_params(penalty=False).fit(G[:, :2], labels == "top")
+    assert np.array_equal(model.predict(G), before)
+
+
+@pytest.mark.parametrize("weight", [0, -1])
+def test_a_batch_must_weigh_something(weight, G):
+    with pytest.raises(ValueError, match="class_weight"):
+        ShuffleClassifier(class_weight={0: weight}).partial_fit(G, np.zeros(N), classes=[0, 1])
+
+
+def test_a_schedule_that_ends_early_is_not_blamed_on_max_iter(G, y):
+    with pytest.warns(ConvergenceWarning, match="the schedule's epochs"):
+        ShuffleRegressor(schedule=rs.schedules.Cosine(0.01, epochs=2)).fit(G, y)

@@ -84,3 +84,18 @@ def test_a_warm_start_goes_on(raw):
     model = ShuffleMLPRegressor(max_iter=4, tol=None, warm_start=True, random_state=0).fit(*raw)
     first = model.loss_
     assert model.fit(*raw).history_["value"][0] == first > model.loss_
+
+
+@pytest.mark.parametrize("call", ["fit", "partial_fit"])
+def test_a_fitted_network_keeps_its_widths(call, rng):
+    X, Y = rng.standard_normal((2, 20, 2))
+    model = ShuffleMLPRegressor((3,), max_iter=1, tol=None, warm_start=True).fit(X, Y)
+    with pytest.raises(ValueError, match=r"ask for \(2, 3, 1\)"):
+        getattr(model, call)(X, Y[:, 0])
+    with pytest.raises(ValueError, match=r"ask for \(2, 4, 2\)"):
+        getattr(model.set_params(hidden_layer_sizes=4), call)(X, Y)
+
+
+def test_auto_with_a_schedule_is_sgd_as_in_solve(rng):
+    model = ShuffleMLPRegressor((3,), schedule=0.01, max_iter=1, tol=None)
+    assert model.fit(*rng.standard_normal((2, 20, 2))).solver_ == "sgd"

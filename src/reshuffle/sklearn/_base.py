@@ -61,9 +61,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. `sample_weight` counts as repeated rows."""
-        warm = bool(self.warm_start) and self.__sklearn_is_fitted__()
+        warm = _checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         _checks.whole("max_iter", self.max_iter)
-        self._report(self._fit(self._batch(X, y, sample_weight, first=not warm), warm))
+        before = dict(vars(self))
+        try:
+            unfinished = self._fit(self._batch(X, y, sample_weight, first=not warm), warm)
+        except BaseException:  # or the old weights would predict the new data's classes
+            self.__dict__ = before
+            raise
+        self._report(unfinished)
         return self
 
     def _learn_more(
@@ -120,7 +126,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if unfinished:
             worst = max(unfinished, key=lambda result: result.gap or 0.0)
             gap = "" if worst.gap is None else f": its gap is {worst.gap:.2g}"
-            advice = "Raise max_iter or tol." if worst.status == "max_epochs" else worst.message
+            limit = "max_iter" if worst.epochs >= self.max_iter else "the schedule's epochs"
+            advice = f"Raise {limit} or tol." if worst.status == "max_epochs" else worst.message
             message = (
                 f"{type(self).__name__} did not converge in {worst.epochs} epochs{gap}. {advice}"
             )
@@ -181,7 +188,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             of_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
         else:
             return Batch(X, codes, weights)
-        return Batch(X, codes, of_class[codes] * (1.0 if weights is None else weights))
+        weights = of_class[codes] * (1.0 if weights is None else weights)
+        if weights.min() < 0 or not weights.any():
+            raise ValueError("class_weight must not be negative, nor zero for all of these rows")
+        return Batch(X, codes, weights)
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]

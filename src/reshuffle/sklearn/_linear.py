@@ -50,7 +50,7 @@ class _LinearModel(Estimator):
 
         def task(k: int) -> tuple[Result, Bookmark]:
             problem = self._problem(batch, k)
-            bookmark = Bookmark(problem.initial()) if first else replace(self._bookmarks[k])
+            bookmark = Bookmark(problem.initial()) if first else self._bookmark(k)
             method = self._method(problem)
             method = online if method == "auto" and self.schedule is None else method
             return self._solve(problem, method, bookmark, epochs=1, tol=None), bookmark
@@ -61,7 +61,7 @@ class _LinearModel(Estimator):
     def _problem(self, batch: Batch, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)
         ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
-        ratio = _checks.lookup("penalty", self.penalty or "l2", ratios)
+        ratio = _checks.lookup("penalty", "l2" if self.penalty is None else self.penalty, ratios)
         if _checks.non_negative("l1_ratio", ratio) > 1:
             raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
         l2, l1 = (0.0, 0.0) if self.penalty is None else (alpha * (1 - ratio), alpha * ratio)
@@ -89,8 +89,16 @@ class _LinearModel(Estimator):
         intercepts = self.intercept_[rows] if self.fit_intercept else np.empty(0)
         return np.concatenate([np.atleast_2d(self.coef_)[rows].ravel(), intercepts])
 
+    def _bookmark(self, k: int) -> Bookmark:
+        """Where problem k stands. Only `coef_` counts once it, or what it means, has changed."""
+        w = self._point(k)
+        if len(self._ends) == self._count() and np.array_equal(w, self._ends[k][0]):
+            return replace(self._ends[k][1])
+        return Bookmark(w, max(self.n_iter_, 1))
+
     def _keep(self, fits: list[tuple[Result, Bookmark]], certified: bool) -> list[Result]:
-        results, self._bookmarks = (list(parts) for parts in zip(*fits, strict=True))
+        results = [result for result, _ in fits]
+        self._ends = [(result.w, bookmark) for result, bookmark in fits]
         w, features = np.array([result.w for result in results]), self.n_features_in_
         size = w.shape[1] // (features + bool(self.fit_intercept)) * features
         coef = w[:, :size].reshape(-1, features).copy()

@@ -9,7 +9,7 @@ from sklearn.utils import gen_batches
 
 from reshuffle import _checks, methods, orders
 from reshuffle._types import Floats, MatrixLike
-from reshuffle.methods import Adam, Method
+from reshuffle.methods import Method
 from reshuffle.problems import MLP
 from reshuffle.problems.mlp import _ACTIVATIONS
 from reshuffle.problems.moments import Moments
@@ -29,7 +29,9 @@ class _Network(Estimator):
 
     def _fit(self, batch: Batch, warm: bool) -> list[Result]:
         stopper, held = None, None
-        if self.early_stopping:
+        if warm:
+            self._check_widths(batch)
+        if _checks.flag("early_stopping", self.early_stopping):
             batch, held = hold_out(batch, self.validation_fraction, self._seed, self._classes())
         scales = self._scales if warm else self._measure(batch)
         problem = self._problem(batch, scales)
@@ -39,20 +41,23 @@ class _Network(Estimator):
             stopper = EarlyStopping(problem, _standardise(held, *scales), tol, self._patience())
         options = {"tol": None if stopper else tol, "callback": stopper, "record": 1}
         result = self._train(problem, bookmark, cools=self.solver != "sgd", **options)
-        if stopper:
-            bookmark = Bookmark(stopper.best_w, bookmark.epoch)
-        self._keep(problem, stopper.best_w if stopper else result.w, result, scales, bookmark)
+        w = result.w
+        if stopper and stopper.best_w is not None:
+            bookmark = Bookmark(w := stopper.best_w, bookmark.epoch)
+        self._keep(problem, w, result, scales, bookmark)
         self.loss_curve_ = result.history["value"][1:].tolist()
         self.validation_scores_ = stopper and stopper.scores
         self.best_validation_score_ = stopper and max(stopper.scores, default=None)
         return [] if result.status in ("converged", "stopped") else [result]
 
     def _partial_fit(self, batch: Batch, first: bool) -> None:
+        if not first:
+            self._check_widths(batch)
         scales = self._measure(batch) if first else self._scales.merge(self._measure(batch))
         problem = self._problem(batch, scales)
         bookmark = Bookmark(problem.initial(self._seed)) if first else replace(self._bookmark)
         if not first:  # the weights stay those of centred columns, whichever are stored centred
-            bookmark.w = problem._point(bookmark.w, "the fitted network").copy()
+            bookmark.w = bookmark.w.copy()
             W, b = problem._layers(bookmark.w)[0]
             b -= (_off_centre(scales.columns) - _off_centre(self._scales.columns)) @ W
         options: dict[str, Any] = {"epochs": 1, "tol": None}
@@ -61,6 +66,15 @@ class _Network(Estimator):
         result = self._train(problem, bookmark, cools=False, **options)
         self._keep(problem, result.w, result, scales, bookmark)
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
+
+    def _check_widths(self, batch: Batch) -> None:
+        outputs = len(self.classes_) if isinstance(self, Classifier) else batch.y[0].size
+        widths = (self.n_features_in_, *np.ravel(self.hidden_layer_sizes).tolist(), outputs)
+        if widths != self._widths:
+            raise ValueError(
+                f"the fitted network has the widths {self._widths}, but hidden_layer_sizes and y "
+                f"now ask for {widths}: start anew with fit and warm_start=False"
+            )
 
     def _problem(self, batch: Batch, scales: Scales) -> MLP:
         (X, y, weights), classes = _standardise(batch, *scales), self._classes()
@@ -80,7 +94,8 @@ class _Network(Estimator):
         method, step = self.solver, self.learning_rate_init
         step = None if step is None else _checks.positive("learning_rate_init", step)
         if not isinstance(method, Method):
-            method = _checks.lookup("solver", method, {"auto": Adam, **methods.NAMED})()
+            auto = methods.Adam if self.schedule is None else methods.SGD
+            method = _checks.lookup("solver", method, {"auto": auto, **methods.NAMED})()
         if options.get("schedule", self.schedule) is None:
             # Memorising noise gains a few rows' loss in each epoch; less with few columns to use.
             chance = min(problem.widths[0] / 2, 5.0) if self.tol == "auto" else 0.0
@@ -101,6 +116,7 @@ class _Network(Estimator):
         elif len(b) == 2:  # one output, the log-odds
             layers[-1] = np.diff(W), np.diff(b)
         self.coefs_, self.intercepts_ = (list(parts) for parts in zip(*layers, strict=True))
+        self._widths = problem.widths
         self.n_layers_, self.n_outputs_ = len(layers) + 1, len(self.intercepts_[-1])
         self.n_iter_, self.loss_, self.solver_ = result.epochs, result.value, result.method
         self.history_, self._scales, self._bookmark = result.history, scales, bookmark
@@ -149,7 +165,7 @@ class ShuffleMLPClassifier(Classifier, _Network):
     hidden_layer_sizes : sequence of int
     activation : {"relu", "tanh", "logistic", "identity"}
     solver : str or Method
-        A method of `reshuffle.solve`; "auto" is "adam".
+        A method of `reshuffle.solve`; "auto" is "adam", or "sgd" if there is a schedule.
     alpha : float
         The L2 term is `alpha / (2 batch_size)` times the sum of squared weights, as in
         scikit-learn. A `batch_size` of "auto" counts as `min(200, n)` here.
@@ -186,6 +202,7 @@ class ShuffleMLPClassifier(Classifier, _Network):
     classes_ : array
     coefs_, intercepts_ : list of arrays
         The layers, in the units of the raw data. Two classes share one output, the log-odds.
+        Changing them changes predictions, but not where training goes on from.
     loss_, loss_curve_ : float, list of float
         The objective at the end, and after each epoch.
     validation_scores_, best_validation_score_ : list of float, float

@@ -31,7 +31,7 @@ class EarlyStopping:
         self._problem, self._held, self._patience = problem, held, patience
         self._tol = -np.inf if tol is None else _checks.non_negative("tol", tol)
         self.scores: list[float] = []
-        self.best_w = problem.initial()
+        self.best_w: Array | None = None
 
     def __call__(self, state: State) -> bool:
         X, y, weights = self._held
