@@ -1,0 +1,72 @@
+"""What version 1 of each format wrote. Users hold such files: add to these, never remake them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import reshuffle as rs
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_linear_model_of_a_table():
+    """Its rows had price = 2 size (7 if missing) + 10 in the west + (day of January - 1) / 2."""
+    rows = {"size": ["1,5", None], "town": ["west", "east"], "sold": ["21/01/2024", "03/01/2024"]}
+    assert_allclose(rs.load(STORED / "linear.model").predict(rows), [23, 8], rtol=1e-6)
+
+
+def test_a_hinge_model_of_libsvm_text():
+    """Its rows were labelled by the sign of feature 1 less feature 3."""
+    model, rows = rs.load(STORED / "libsvm.model"), np.array([[0.6, 0, 0.4], [0.1, 0, 0.3]])
+    assert model.predict(rows).tolist() == [1, -1]
+    assert_allclose(model.predict_proba(rows)[:, 1], [0.875569, 0.202848], atol=1e-6)
+
+
+def test_a_network():
+    """Its classes were parted at x = -1 and 1."""
+    model, rows = rs.load(STORED / "network.model"), {"x": [-2, 0.8, 1.2]}
+    assert model.predict(rows).tolist() == ["left", "middle", "right"]
+    chances = model.predict_proba(rows).diagonal()
+    assert_allclose(chances, [0.999930, 0.832291, 0.911675], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["linear.model", "libsvm.model", "network.model"])
+def test_a_model_is_still_written_as_it_was(name, tmp_path):
+    rs.load(STORED / name).save(tmp_path / name)
+    with np.load(STORED / name) as old, np.load(tmp_path / name) as new:
+        assert json.loads(new["header.json"]) == json.loads(old["header.json"])
+        assert new.files == old.files
+        assert all(np.array_equal(new[part], old[part]) for part in old.files[1:])
+
+
+@pytest.mark.parametrize(
+    ("order", "code", "rest"),
+    [
+        ("incremental", 2818926921, [3, 4, 5, 6]),
+        ("once", 296662998, [5, 2, 1, 6]),
+        ("reshuffle", 3761748147, [2, 1, 6, 0]),
+        ("replacement", 1561242259, [3, 0, 1, 3]),
+        ("flipflop", 1592430321, [5, 3, 4, 0]),
+        (rs.orders.Block(2, 2), 4287451751, [5, 6, 1, 0]),
+        ([4, 0, 6, 2, 1, 5, 3], 2645579790, [2, 1, 5, 3]),
+    ],
+)
+def test_a_samplers_state(order, code, rest):
+    state = {"version": 1, "size": 7, "seed": 3, "order": code, "epoch": 1, "position": 3}
+    sampler = rs.torch.ShuffleSampler(7, order, seed=3)
+    sampler.load_state_dict(state)
+    assert sampler.state_dict() == state
+    assert list(sampler) == rest
+
+
+def test_a_schedulers_state():
+    import torch
+
+    state = {"version": 1, "last_epoch": 7, "steps_per_epoch": 2, "base_lrs": [0.5]}
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    scheduler = rs.torch.ShuffleLR(optimizer, rs.schedules.Polynomial(1.0), steps_per_epoch=2)
+    scheduler.load_state_dict(state)
+    assert (scheduler.state_dict(), scheduler.get_last_lr()) == (state, [1 / 4])
