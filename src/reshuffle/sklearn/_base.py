@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from reshuffle import _checks, schedules
-from reshuffle._types import Array, Floats, MatrixLike
+from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Problem, inputs
 from reshuffle.problems.moments import Moments
@@ -25,12 +25,16 @@ from reshuffle.solver.bookmark import Bookmark
 _FORMATS = {"accept_sparse": ["csr", "csc", "coo"], "dtype": [np.float64, np.float32]}
 
 
-class Batch(NamedTuple):
+class Examples(NamedTuple):
     """Checked rows. Labels are numbered, and the weights include those of the classes."""
 
     X: MatrixLike
     y: Array
     weights: Floats | None
+
+    def take(self, rows: Indices) -> "Examples":
+        weights = None if self.weights is None else self.weights[rows]
+        return Examples(self.X[rows], self.y[rows], weights)
 
 
 class Scales(NamedTuple):
@@ -45,7 +49,7 @@ class Scales(NamedTuple):
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    """Subclasses add `_fit` and `_partial_fit`, which take a `Batch`."""
+    """Subclasses add `_fit` and `_partial_fit`, which take `Examples`."""
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         for name in self._get_param_names():
@@ -65,7 +69,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         _checks.whole("max_iter", self.max_iter)
         before = dict(vars(self))
         try:
-            unfinished = self._fit(self._batch(X, y, sample_weight, first=not warm), warm)
+            unfinished = self._fit(self._examples(X, y, sample_weight, first=not warm), warm)
         except BaseException:  # or the old weights would predict the new data's classes
             self.__dict__ = before
             raise
@@ -76,10 +80,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, **labels: Any
     ) -> Self:
         first = not self.__sklearn_is_fitted__()
-        self._partial_fit(self._batch(X, y, sample_weight, first, **labels), first)
+        self._partial_fit(self._examples(X, y, sample_weight, first, **labels), first)
         return self
 
-    def _batch(self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool) -> Batch:
+    def _examples(
+        self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
+    ) -> Examples:
         several = self.__sklearn_tags__().target_tags.multi_output
         X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
         n = X.shape[0]
@@ -89,10 +95,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             inputs.multipliers(weights, n)  # which refuses negative or all-zero weights
         if first:
             self._seed = _seed(self.random_state)
-        return Batch(inputs.matrix(X), targets, weights)
+        return Examples(inputs.matrix(X), targets, weights)
 
-    def _measure(self, batch: Batch) -> Scales:
-        X, y, weights = batch
+    def _measure(self, data: Examples) -> Scales:
+        X, y, weights = data
         numbers = isinstance(self, RegressorMixin)
         targets = Moments.of(y.reshape(len(y), -1), weights) if numbers else None
         return Scales(Moments.of(X, weights), targets)
@@ -169,15 +175,15 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         logits = scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
         return np.asarray(special.log_softmax(logits, axis=1))
 
-    def _batch(
+    def _examples(
         self,
         X: MatrixLike,
         y: ArrayLike,
         weights: ArrayLike | None,
         first: bool,
         classes: ArrayLike | None = None,
-    ) -> Batch:
-        X, labels, weights = super()._batch(X, y, weights, first)
+    ) -> Examples:
+        X, labels, weights = super()._examples(X, y, weights, first)
         check_classification_targets(labels)
         self.classes_: Array = inputs.find_classes(labels, classes if first else self.classes_)
         codes = np.searchsorted(self.classes_, labels)
@@ -187,11 +193,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         elif self.class_weight is not None:
             of_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
         else:
-            return Batch(X, codes, weights)
+            return Examples(X, codes, weights)
         weights = of_class[codes] * (1.0 if weights is None else weights)
         if weights.min() < 0 or not weights.any():
             raise ValueError("class_weight must not be negative, nor zero for all of these rows")
-        return Batch(X, codes, weights)
+        return Examples(X, codes, weights)
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -203,9 +209,11 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """Go on for one epoch, over these rows."""
         return self._learn_more(X, y, sample_weight)
 
-    def _batch(self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool) -> Batch:
-        batch = super()._batch(X, y, weights, first)
-        return batch._replace(y=_checks.floats("y", batch.y, np.float64))
+    def _examples(
+        self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
+    ) -> Examples:
+        data = super()._examples(X, y, weights, first)
+        return data._replace(y=_checks.floats("y", data.y, np.float64))
 
 
 def _seed(random_state: Any) -> int:

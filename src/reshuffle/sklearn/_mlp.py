@@ -14,7 +14,7 @@ from reshuffle.problems import MLP
 from reshuffle.problems.mlp import _ACTIVATIONS
 from reshuffle.problems.moments import Moments
 from reshuffle.schedules import Polynomial, Schedule
-from reshuffle.sklearn._base import Batch, Classifier, Estimator, Regressor, Scales
+from reshuffle.sklearn._base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.sklearn._stopping import EarlyStopping, hold_out
 from reshuffle.solver import Result, network
 from reshuffle.solver.bookmark import Bookmark
@@ -24,17 +24,17 @@ _STREAM_SCHEDULE = Polynomial(0.003, power=0.5, offset=300)
 _PREDICTED_ROWS = 4096
 
 
-class _Network(Estimator):
+class _NetworkModel(Estimator):
     """An `MLP` problem on standardised data. Fitted layers are published in the data's units."""
 
-    def _fit(self, batch: Batch, warm: bool) -> list[Result]:
+    def _fit(self, data: Examples, warm: bool) -> list[Result]:
         stopper, held = None, None
         if warm:
-            self._check_widths(batch)
+            self._check_widths(data)
         if _checks.flag("early_stopping", self.early_stopping):
-            batch, held = hold_out(batch, self.validation_fraction, self._seed, self._classes())
-        scales = self._scales if warm else self._measure(batch)
-        problem = self._problem(batch, scales)
+            data, held = hold_out(data, self.validation_fraction, self._seed, self._classes())
+        scales = self._scales if warm else self._measure(data)
+        problem = self._problem(data, scales)
         bookmark = Bookmark(self._bookmark.w if warm else problem.initial(self._seed))
         tol = network.NETWORK_TOL if self.tol == "auto" else self.tol
         if held:
@@ -50,11 +50,11 @@ class _Network(Estimator):
         self.best_validation_score_ = stopper and max(stopper.scores, default=None)
         return [] if result.status in ("converged", "stopped") else [result]
 
-    def _partial_fit(self, batch: Batch, first: bool) -> None:
+    def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
-            self._check_widths(batch)
-        scales = self._measure(batch) if first else self._scales.merge(self._measure(batch))
-        problem = self._problem(batch, scales)
+            self._check_widths(data)
+        scales = self._measure(data) if first else self._scales.merge(self._measure(data))
+        problem = self._problem(data, scales)
         bookmark = Bookmark(problem.initial(self._seed)) if first else replace(self._bookmark)
         if not first:  # the weights stay those of centred columns, whichever are stored centred
             bookmark.w = bookmark.w.copy()
@@ -67,8 +67,8 @@ class _Network(Estimator):
         self._keep(problem, result.w, result, scales, bookmark)
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
 
-    def _check_widths(self, batch: Batch) -> None:
-        outputs = len(self.classes_) if isinstance(self, Classifier) else batch.y[0].size
+    def _check_widths(self, data: Examples) -> None:
+        outputs = len(self.classes_) if isinstance(self, Classifier) else data.y[0].size
         widths = (self.n_features_in_, *np.ravel(self.hidden_layer_sizes).tolist(), outputs)
         if widths != self._widths:
             raise ValueError(
@@ -76,8 +76,8 @@ class _Network(Estimator):
                 f"now ask for {widths}: start anew with fit and warm_start=False"
             )
 
-    def _problem(self, batch: Batch, scales: Scales) -> MLP:
-        (X, y, weights), classes = _standardise(batch, *scales), self._classes()
+    def _problem(self, data: Examples, scales: Scales) -> MLP:
+        (X, y, weights), classes = _standardise(data, *scales), self._classes()
         rows = 200 if self.batch_size == "auto" else _checks.whole("batch_size", self.batch_size)
         return MLP(
             X,
@@ -100,8 +100,8 @@ class _Network(Estimator):
             # Memorising noise gains a few rows' loss in each epoch; less with few columns to use.
             chance = min(problem.widths[0] / 2, 5.0) if self.tol == "auto" else 0.0
             method = network.Cooled(method, cools, step, self._patience(), chance)
-        batch = network.batch_size_for(problem) if self.batch_size == "auto" else self.batch_size
-        return self._solve(problem, method, bookmark, batch_size=batch, **options)
+        size = network.batch_size_for(problem) if self.batch_size == "auto" else self.batch_size
+        return self._solve(problem, method, bookmark, batch_size=size, **options)
 
     def _keep(
         self, problem: MLP, w: Floats, result: Result, scales: Scales, bookmark: Bookmark
@@ -142,19 +142,19 @@ class _Network(Estimator):
         return _checks.whole("n_iter_no_change", self.n_iter_no_change)
 
 
-def _standardise(batch: Batch, columns: Moments, targets: Moments | None) -> Batch:
-    y = batch.y
+def _standardise(data: Examples, columns: Moments, targets: Moments | None) -> Examples:
+    y = data.y
     if targets:
         y = y.reshape(len(y), -1) - targets.mean
         y /= np.where(targets.variance > 0, targets.variance**0.5, np.inf)
-    return Batch(columns.standardise(batch.X), y, batch.weights)
+    return Examples(columns.standardise(data.X), y, data.weights)
 
 
 def _off_centre(columns: Moments) -> Floats:
     return np.asarray((columns.mean - columns.shift) / columns.spread)
 
 
-class ShuffleMLPClassifier(Classifier, _Network):
+class ShuffleMLPClassifier(Classifier, _NetworkModel):
     """A neural network for classes, which scales its inputs and finds its step itself.
 
     It minimises the weighted mean cross-entropy, plus an L2 term on the weights of the
@@ -252,7 +252,7 @@ class ShuffleMLPClassifier(Classifier, _Network):
         return self._log_softmax(X)
 
 
-class ShuffleMLPRegressor(Regressor, _Network):
+class ShuffleMLPRegressor(Regressor, _NetworkModel):
     """A neural network for one or more numbers, which scales its inputs and targets itself.
 
     It minimises half the weighted mean squared error of the standardised targets, plus an L2 term.
