@@ -63,6 +63,7 @@ def fit(
     from reshuffle.data._open import training_rows
     from reshuffle.data._source import Source
     from reshuffle.data._store import Store
+    from reshuffle.model import _coefficients, _validation
     from reshuffle.model import _training as training
 
     recipe = training.Recipe(
@@ -88,7 +89,7 @@ def fit(
     if isinstance(rows, Store):
         output.note(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
 
-    if (chosen := training.with_epochs(rows, recipe)) != recipe:
+    if (chosen := _validation.with_epochs(rows, recipe)) != recipe:
         output.note(f"training for {chosen.epochs} epochs: the best length in pilot runs")
         recipe = chosen
     trained, result = training.train(rows, recipe, checkpoint=checkpoint, progress=True)
@@ -96,8 +97,8 @@ def fit(
         trained.save(out)
     if plot:
         _draw(result, plot)
-    held, scores = training.held_out(rows, recipe, result, progress=True)
-    strongest = training.strongest(trained, training.in_memory(rows).X)
+    held, scores = _validation.held_out(rows, recipe, result, progress=True)
+    strongest = _coefficients.strongest(trained, training.in_memory(rows).X)
     report = {
         "rows": rows.n,
         "features": rows.encoder.width,
