@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -58,6 +60,13 @@ def test_a_kink_does_not_hold_auto_back(data):
     y = data[1][:59]
     problem = rs.Custom(59, 1, lambda w, i: np.sign(w - y[i]), lambda w, i: abs(w[0] - y[i]))
     assert rs.solve(problem).w[0] == pytest.approx(np.median(y), abs=1e-4)
+
+
+def test_an_observer_sees_the_run_but_not_the_trials(data):
+    seen = []
+    method = rs.methods.SGD(SimpleNamespace(observe=lambda i, w, g: seen.append(i)))
+    rs.solve(least_squares(*data), method=method, order="incremental", epochs=2)
+    assert seen == [*range(60)] * 2
 
 
 def test_a_saddle_is_reported():

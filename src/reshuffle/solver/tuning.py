@@ -10,7 +10,7 @@ from scipy import linalg
 
 from reshuffle import _checks, orders
 from reshuffle._types import EPSILON, Floats, Indices
-from reshuffle.methods import Adam
+from reshuffle.methods import SGD, Adam
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.problems import Problem
 from reshuffle.solver import stopping
@@ -69,19 +69,20 @@ class Tuned(Method):
         indices = problem._arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
         guess, updates = self._first_guess(run, indices), -(-samples // batch)
         piece = max((problem._chunk or 256) // batch, 1) * batch  # short calls, for Ctrl-C
+        method = SGD() if type(self.method) is SGD else self.method  # trials have no observer
 
         @cache
         def trial(rung: int) -> float:
             short = Run(problem, run.w.copy(), batch, cache=run.cache)
-            self.method.start(short)
+            method.start(short)
             for _ in range(min(-(-_TRIAL_UPDATES // updates), 5)):
-                self.method.begin_epoch(short)
+                method.begin_epoch(short)
                 for chunk in np.split(indices, range(piece, samples, piece)):
                     steps = np.full(-(-len(chunk) // batch), guess * _RUNG**rung)
-                    self.method.advance(short, chunk, steps)
+                    method.advance(short, chunk, steps)
                 short.epoch += 1
-                self.method.end_epoch(short)
-            return value_or_infinity(problem, self.method.iterate(short))
+                method.end_epoch(short)
+            return value_or_infinity(problem, method.iterate(short))
 
         rung = 0
         while rung > -_FARTHEST_RUNG and (trial(rung) > value or trial(rung - 1) < trial(rung)):
