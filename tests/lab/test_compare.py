@@ -250,3 +250,9 @@ def test_w_star_is_solved_for_once(monkeypatch):
 def test_a_given_optimum_that_is_none_is_pointed_out(optimum, beaten):
     found = rs.compare(rs.Quadratic([[[1.0]]], [[1.0]]), "once", 0.5, seeds=1, optimum=optimum)
     assert ("went below" in repr(found)) == beaten
+
+
+def test_a_schedules_label_leaves_its_defaults_out():
+    schedules = [rs.schedules.AhnSra(), rs.schedules.Polynomial(0.01, offset=1.05)]
+    found = rs.compare(PROBLEM, "once", schedules, seeds=1, epochs=1)
+    assert found.settings["schedules"] == ["AhnSra()", "Polynomial(step=0.01, offset=1.05)"]

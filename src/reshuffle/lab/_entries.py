@@ -1,7 +1,9 @@
 """The entries of a comparison: each order with each schedule and method, under its own label."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -73,10 +75,17 @@ def _name(thing: object) -> str:
     if isinstance(thing, Real):
         return f"step {float(thing):g}"
     if isinstance(thing, Schedule):
-        return repr(thing)
+        return _without_defaults(thing)
     if isinstance(thing, orders.Order | Method):
         return thing.name
     return str(getattr(thing, "__name__", "function")).strip("<>") if callable(thing) else "given"
+
+
+def _without_defaults(schedule: object) -> str:
+    text = repr(schedule)
+    for field in fields(schedule) if is_dataclass(schedule) else ():
+        text = re.sub(rf"\b{field.name}={re.escape(repr(field.default))}(, |(?=\)))", "", text)
+    return text.replace(", )", ")")
 
 
 def source(things: Mapping[str, object]) -> str:
