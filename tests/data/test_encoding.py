@@ -125,13 +125,14 @@ def test_matrix_matches_pandas(frame, tmp_path, drop):
             dense(data.X), np.column_stack(expected).astype(float), atol=1e-6
         )
         np.testing.assert_allclose(data.y, standard(kept["y"]), atol=1e-12)
-        assert data.features[:5] == [
+        assert data.feature_names[:5] == [
             "size",
             "size is missing",
             "count",
             "kind is missing",
             "kind = a",
         ]
+        assert data.features == data.X.shape[1]
         assert "dropped 55 rows without a target" in data.notes
 
 
@@ -198,7 +199,7 @@ def test_only_identifiers_and_useless_columns_are_dropped(rng):
     }
     useful = {"year": range(1990, 1990 + n), "paid": never_repeats, "shop_id": [1, 2, 3] * 10}
     data = rs.data.read({**useless, **useful, "y": rng.normal(size=n)})
-    assert data.features == list(useful)
+    assert data.feature_names == list(useful)
     assert len(data.notes) == len(useless)
 
 

@@ -38,7 +38,7 @@ class Number:
         return self.form.name in DATES
 
     @property
-    def features(self) -> list[str]:
+    def feature_names(self) -> list[str]:
         return [self.name, f"{self.name} is missing"][: 1 + self.flagged]
 
     def standardised(self, cells: Cells) -> Floats:
@@ -64,7 +64,7 @@ class Category:
     levels: list[str]
 
     @property
-    def features(self) -> list[str]:
+    def feature_names(self) -> list[str]:
         return [
             f"{self.name} = {level}" if level else f"{self.name} is missing"
             for level in self.levels
@@ -161,11 +161,11 @@ class Encoder:
         return self.indices is not None or self.width > 32 + 4 * len(self.columns)
 
     @cached_property
-    def features(self) -> Sequence[object]:
+    def feature_names(self) -> Sequence[object]:
         """The name of each feature; for LIBSVM text, its index."""
         if self.indices:
             return range(*self.indices)
-        return [name for column in self.columns for name in column.features]
+        return [name for column in self.columns for name in column.feature_names]
 
     def transform(self, batch: Batch) -> MatrixLike:
         """The features of every row: a C-ordered array, or a CSR matrix if `sparse`."""
@@ -229,7 +229,7 @@ class Encoder:
 
     @cached_property
     def _starts(self) -> Array:
-        return np.cumsum([0, *(len(column.features) for column in self.columns)])
+        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
 
 
 _KINDS = {"number": Number, "category": Category, "classes": Classes}

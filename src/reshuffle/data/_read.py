@@ -38,7 +38,7 @@ class Dataset:
     --------
     >>> import reshuffle as rs
     >>> data = rs.data.read({"size": [1, 3, None], "sold": ["no", "yes", "no"]})
-    >>> data.task, data.features, data.classes, data.y
+    >>> data.task, data.feature_names, data.classes, data.y
     ('classification', ['size', 'size is missing'], ['no', 'yes'], array([0., 1., 0.]))
     """
 
@@ -59,9 +59,14 @@ class Dataset:
         return self.encoder.task
 
     @property
-    def features(self) -> Sequence[object]:
+    def features(self) -> int:
+        """The number of columns of `X`."""
+        return self.encoder.width
+
+    @property
+    def feature_names(self) -> Sequence[object]:
         """The name of each column of `X`; for LIBSVM text, its index."""
-        return self.encoder.features
+        return self.encoder.feature_names
 
     @property
     def classes(self) -> list[str]:
