@@ -50,6 +50,17 @@ def pipeline(model):
     return make_pipeline(make_column_transformer(columns, remainder=OneHotEncoder()), model)
 
 
+def test_codes_and_numbered_columns(cli):
+    rows = [(shop, size, 10 * (shop == 2) + size / 4) for shop in (1, 2, 3) for size in range(9)]
+    pd.DataFrame(rows, columns=[701, 350, 52]).to_csv("sales.csv", index=False)
+    assert "--header" in cli("fit", "sales.csv").refusal
+    assert cli("fit", "sales.csv", "--header", "--categorical", 701, "--out", "m").code == 0
+    Path("new.csv").write_text("350,701\n4,2\n8,3\n")
+    assert "--header" in cli("predict", "m", "new.csv").refusal
+    found = predictions(cli, "m", "new.csv", "--header").prediction
+    assert found.tolist() == pytest.approx([11, 2], abs=0.02)
+
+
 def test_report(cli, houses):
     report = cli("fit", "houses.csv", "--json").json
     assert (report["rows"], report["features"], report["task"]) == (200, 8, "regression")

@@ -38,6 +38,7 @@ def dense(X):
         ["-$1,234.50", "$0.25", "$ 7"],
         ["-1.234,50 €", "0,25 €", "7 €"],
         ["-1234.5 m2", "0.25m2", "7"],
+        ['="-1234.5"', '=" 0.25"', "7"],
         ["-1234.5%", "0.25%", "7%"],
     ],
 )
@@ -203,6 +204,24 @@ def test_only_identifiers_and_useless_columns_are_dropped(rng):
     assert len(data.notes) == len(useless)
 
 
+def test_many_useless_columns_share_a_note():
+    data = rs.data.read({**{f"c{j}": [0, 0] for j in range(99)}, "x": [1, 2], "y": [0, 1]})
+    (note,) = data.notes
+    assert note.startswith("dropped 99 columns, as each is constant: 'c0', 'c1'")
+
+
+def test_codes_become_categories_on_request(write, rng):
+    codes = [f"{k:05}" for k in rng.integers(0, 300, 900)]
+    frame = pd.DataFrame({"zip": codes, "spare": rng.random(900), "y": rng.random(900)})
+    path = write(frame.to_csv(index=False))
+    assert "--categorical" in rs.data.read(path).notes[0]
+    for source in path, frame.astype({"zip": int}):
+        data = rs.data.read(source, drop="spare", categorical="zip")
+        order = np.argsort([int(name.split()[-1]) for name in data.feature_names])
+        np.testing.assert_array_equal(dense(data.X)[:, order], pd.get_dummies(codes))
+        assert data.notes == ["dropped 'spare', as asked"]
+
+
 @pytest.mark.parametrize(
     ("y", "task", "classes"),
     [
@@ -242,6 +261,8 @@ MANY = np.arange(3 * MAX_CATEGORIES)
         ({"x": [1, 2], "w": [1, -1], "y": [0, 1]}, {"weights": "w"}, "weights 'w'"),
         ({"x": [1, 2], "w": [1, None], "y": [0, 1]}, {"weights": "w"}, "weights 'w'"),
         ({"x": [f"c{k // 2}" for k in MANY], "y": MANY}, {}, "10,000 categories.*--drop"),
+        ({"x": MANY, "y": MANY}, {"categorical": 1}, "10,000 categories"),
+        ({"x": [1, 2], "y": [0, 1]}, {"categorical": "y"}, "--task classification"),
         ({"x": MANY, "y": MANY % (MAX_CLASSES + 1)}, {"task": "classification"}, "1,000 classes"),
         (
             {"x": MANY[:99], "y": [f"{k // 2} {'kg'[k % 2]}" for k in MANY[:99] // 2]},

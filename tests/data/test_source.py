@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,8 @@ SAVED = {
     "padded": TABLE.replace(",", " , "),
     "space before quotes": quoted(",").replace(",", ", "),
     "spaces around quotes": quoted(",").replace(",", "  ,  "),
+    "formulas": re.sub(r"[^,\n]+", r'="\g<0>"', TABLE).replace(",,", ',="",'),
+    "quoted formulas": re.sub(r"[^,\n]+", r'"=""\g<0>"""', TABLE + "Total,8.75,105\n"),
     "crlf": TABLE.replace("\n", "\r\n"),
     "cr": TABLE.replace("\n", "\r"),
     "mixed line ends": TABLE.replace("0\n", "0\r\n"),
@@ -104,6 +107,9 @@ def test_skipped_rows_are_reported(write):
         ("0,1,2\n5,3,9\n4,4,1\n", ["0", "1", "2"], 2),
         ("land,2019,2020\nx,3,9\ny,4,1\n", ["land", "2019", "2020"], 2),
         ("class,400.5,401\n1,3,9\n0,4,1\n", ["class", "400.5", "401"], 2),
+        ("land,1/22/20,1/23/20\nx,3,9\ny,4,1\n", ["land", "1/22/20", "1/23/20"], 2),
+        ("0-9,10-19\n3,9\n4,1\n", ["0-9", "10-19"], 2),
+        ("Jan 2024;Feb 2024\n3,5;9\n4;1\n", ["Jan 2024", "Feb 2024"], 2),
         ("a,A, a\n1,2,3\n", ["a", "A.1", "a.2"], 1),
         ("town\nNew York\nSan Jose\nLos Gatos\n", ["town"], 3),
         ("home town\nEly\nYork\nSan Jose\n", ["home town"], 3),
@@ -127,6 +133,35 @@ def test_header_and_rows(write, text, names, rows):
 def test_the_user_settles_the_header(write):
     assert Source(write("7,3\n1,2\n"), Hints(header=True)).names == ["7", "3"]
     assert len(rows_of(Source(write("a,b\nc,d\n"), Hints(header=False)))) == 2
+
+
+@pytest.mark.parametrize(
+    "names", ["400.5 401 402", "9071 17 52210", "1 2 3 4", "9 8.5 7 5 4 2.5 2 1", "kind 450 550"]
+)
+def test_numbers_that_may_be_names_are_not_taken_for_data(write, rng, names):
+    names = names.split()
+    frame = pd.DataFrame(rng.uniform(0, 10, (40, len(names))).round(2), columns=names)
+    if "kind" in names:
+        frame["kind"] = ["a", "b"] * 20
+    path = write(frame.to_csv(index=False))
+    with pytest.raises(ValueError, match=r"line 1 .* pass --header or --no-header"):
+        Source(path)
+    assert Source(path, Hints(header=True)).names == names
+    assert len(rows_of(Source(path, Hints(header=False)))) == 41
+
+
+def test_ordinary_first_rows_raise_no_doubt(write, rng):
+    for width in range(2, 12):
+        noise = rng.normal(size=(30, width))
+        for table in noise, noise.cumsum(axis=0), np.sort(noise), np.exp(noise), noise > 1:
+            assert not Source(
+                write(pd.DataFrame(table * 1).to_csv(index=False, header=False))
+            ).named
+
+
+def test_a_wide_table_comes_in_long_batches():
+    source = Source(np.zeros((1, 4000)))
+    assert source.batch_bytes // len("-0.123," * 4000) > 1000
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -68,6 +68,7 @@ def compare(
     threads: Annotated[int | None, Option(min=1, help="[default: one for each core]")] = None,
     task: options.Task = None,
     drop: options.Drop = None,
+    categorical: options.Categorical = None,
     encoding: options.Encoding = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -91,7 +92,7 @@ def compare(
     orders = [options.order(name) for name in _names(order) or ORDERS]
     methods = [options.method(name) for name in _names(method) or ["sgd"]]
     source = Source(data, Hints(encoding, header, decimal, date_order))
-    roles = Roles(target, task, drop or ())
+    roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha, intercept, note)
     epochs = epochs or min(max(50_000 // problem.n * 10, 20), 1000)
     steps = _names(schedule) or ["constant"]

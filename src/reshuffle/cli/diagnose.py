@@ -20,6 +20,7 @@ def diagnose(
     seed: options.Seed = 0,
     task: options.Task = None,
     drop: options.Drop = None,
+    categorical: options.Categorical = None,
     encoding: options.Encoding = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -35,7 +36,8 @@ def diagnose(
     order = options.order(order)
     steps = None if schedule is None else options.schedule(schedule, epochs or 100)
     source = Source(data, Hints(encoding, header, decimal, date_order))
-    problem = study.problem(source, Roles(target, task, drop or ()), model, loss, alpha)
+    roles = Roles(target, task, drop or (), categorical or ())
+    problem = study.problem(source, roles, model, loss, alpha)
     seen = theory.diagnose(problem, order=order, schedule=steps, epochs=epochs, seed=seed)
     if json:
         output.as_json(vars(seen) | {"findings": [finding._asdict() for finding in seen.findings]})

@@ -21,6 +21,7 @@ def fit(
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
     task: options.Task = None,
     drop: options.Drop = None,
+    categorical: options.Categorical = None,
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that weighs the rows.")
     ] = None,
@@ -80,7 +81,7 @@ def fit(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot {plot} must end in .png, .svg or .pdf")
     source = Source(data, Hints(encoding, header, decimal, date_order))
-    roles = Roles(target, recipe.task(task), drop or (), weights)
+    roles = Roles(target, recipe.task(task), drop or (), categorical or (), weights)
     if on_cluster := workers is not None or scheduler is not None:
         recipe = replace(recipe, method=_cluster(context, recipe, workers, scheduler, cache))
     rows = context.with_resource(training_rows(source, roles, memory, cache, on_cluster))
@@ -97,6 +98,7 @@ def fit(
         trained.save(out)
     if plot:
         _draw(result, plot)
+    output.note("fitting again without some rows, to score the model on them")
     held, scores = _validation.held_out(rows, recipe, result, progress=True)
     strongest = _coefficients.strongest(trained, training.in_memory(rows).X)
     report = {

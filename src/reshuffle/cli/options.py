@@ -35,6 +35,12 @@ Task = Annotated[
 Drop = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="A column to leave out. May be repeated.")
 ]
+Categorical = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN", help="A column whose numbers are codes, not amounts. May be repeated."
+    ),
+]
 Encoding = Annotated[
     str | None,
     Option(metavar="NAME", help="The encoding of a text file.  [default: UTF-8, UTF-16 or cp1252]"),

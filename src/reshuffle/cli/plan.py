@@ -16,6 +16,7 @@ def plan(
     alpha: study.Alpha = None,
     task: options.Task = None,
     drop: options.Drop = None,
+    categorical: options.Categorical = None,
     encoding: options.Encoding = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -32,7 +33,8 @@ def plan(
 
     _checks.positive("--accuracy", accuracy)
     source = Source(data, Hints(encoding, header, decimal, date_order))
-    problem = study.problem(source, Roles(target, task, drop or ()), model, loss, alpha)
+    roles = Roles(target, task, drop or (), categorical or ())
+    problem = study.problem(source, roles, model, loss, alpha)
     facts = Facts(problem, None).complete()
     found, plans = facts.constants, plans_for(facts, accuracy)
     values = {name: getattr(found, name) for name in NAMES}

@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle._types import Array, Floats
-from reshuffle.data._spellings import NUMBERS, PADDING, Form, any_match, cleaned, parse, split_units
+from reshuffle.data._spellings import (
+    NUMBERS,
+    Form,
+    all_bare,
+    any_match,
+    cleaned,
+    parse,
+    split_units,
+)
 
 
 class Cells:
@@ -63,7 +71,7 @@ class Cells:
         """Which cells hold just this text. With '', those that do not even say NA."""
         if self.typed:
             return self.missing & (not text)
-        return _numpy(pc.equal(pc.utf8_trim(self.array, PADDING), text).fill_null(not text))
+        return _numpy(pc.equal(all_bare(self.array), text).fill_null(not text))
 
     def read(self, form: Form) -> Floats:
         """The values, NaN where missing or not of this form. A date is days since 1899-12-30."""

@@ -62,6 +62,8 @@ class Part:
     separator = ""
     skipped: Sequence[str] = ()
     """Lines above the data, apart from the header."""
+    top: Sequence[str] = ()
+    """The first row of data, where text leaves it open whether that is a header."""
     blank: Container[int] = ()
     """Columns that have neither a name nor, near the top, any cell."""
 
@@ -115,6 +117,7 @@ class Delimited(Part):
             raise ValueError(f"{path}: {error}") from None
         self.width = check_width(path, layout.width)
         self.header, self.skipped = layout.header, layout.skipped
+        self.top = layout.sample[0] if header is None and layout.header is None else ()
         self.separator = layout.separator.mark
         self._split, self._skip = layout.separator, layout.skip
         self._padded = self._split.aligned or bool(re.search(f'[{self.separator}]  +"', head))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from reshuffle import _checks
 from reshuffle.data._cells import Cells
 from reshuffle.data._encoder import MISSING_LEVEL, Category, Classes, Encoder, Number
 from reshuffle.data._formats import Batch
-from reshuffle.data._source import Source, listed
+from reshuffle.data._source import Columns, Source, listed
 from reshuffle.data._spellings import DATES, NUMBERS, Form, as_text, key, name_key, number_like
 from reshuffle.data._survey import MAX_CATEGORIES, Conventions, Reading, Survey, conventions
 
@@ -27,7 +27,8 @@ class Roles(NamedTuple):
 
     target: str | int | None = None
     task: str | None = None
-    drop: Sequence[str | int] = ()
+    drop: Columns = ()
+    categorical: Columns = ()
     weights: str | int | None = None
 
 
@@ -43,7 +44,7 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
     """Fit an encoder in one pass over all the `batches` of `source`."""
     if roles.task is not None:
         _checks.one_of("task", roles.task, TASKS)
-    dropped = {source.find(column) for column in roles.drop}
+    dropped, categorical = source.find_all(roles.drop), source.find_all(roles.categorical)
     weights = None if roles.weights is None else source.find(roles.weights, "column of weights")
     free = [j for j in range(len(source.names)) if j not in dropped and j != weights]
     if roles.target is not None:
@@ -53,9 +54,15 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
     if not free or free[-1] in dropped or free[-1] == weights:
         raise ValueError("the target cannot also be dropped or hold the weights")
     target = free[-1]
+    if categorical & {target, weights}:
+        raise ValueError(
+            "only a feature can be categorical; for a target of classes, pass --task classification"
+        )
 
     surveys = {
-        j: Survey(name, few=MAX_CLASSES if j == target else 100)
+        j: Survey(
+            name, few=MAX_CATEGORIES if j in categorical else MAX_CLASSES if j == target else 100
+        )
         for j, name in enumerate(source.names)
         if j not in dropped
     }
@@ -65,8 +72,9 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
         batch = batch.only(~batch.columns[target].missing)
         for j, survey in surveys.items():
             survey.add(batch.columns[j])
-            if survey.tally is None and not survey.readings and j != target:
-                _check_categories(survey)
+            text = j in categorical or not (survey.readings or _names_rows(survey))
+            if survey.tally is None and text and j != target:
+                raise _too_many_categories(survey)
         if source.sparse and batch.matrix.nnz:
             first = min(first, int(batch.matrix.indices.min()))
             end = max(end, batch.matrix.shape[1])
@@ -82,8 +90,23 @@ def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
         notes.append(f"dropped {_count(total - rows, 'row')} without a target")
     weighing = None if weights is None else _weights(surveys.pop(weights), weights, hints)
     notes += [f"dropped {source.names[j]!r}, as asked" for j in sorted(dropped)]
-    found = (_feature(survey, j, hints, notes, source.named) for j, survey in surveys.items())
-    columns = [column for column in found if column]
+    columns: list[Number | Category] = []
+    useless: dict[str, list[str]] = {}
+    for j, survey in surveys.items():
+        found = (
+            _category(survey, j)
+            if j in categorical
+            else _feature(survey, j, hints, notes, source.named)
+        )
+        if isinstance(found, str):
+            useless.setdefault(found, []).append(survey.name)
+        else:
+            columns.append(found)
+    for cause, alike in useless.items():
+        if len(alike) > 5:
+            notes.append(f"dropped {len(alike):,} columns, as each is {cause}: {listed(alike, 30)}")
+        else:
+            notes += [f"dropped {name!r}: it is {cause}" for name in alike]
     if not columns and end <= first:
         raise ValueError(
             f"{source.name} has no usable column beside the target {goal.name!r}"
@@ -146,21 +169,24 @@ def _count(number: int, noun: str) -> str:
 
 def _feature(
     survey: Survey, place: int, hints: Conventions, notes: list[str], named: bool
-) -> Number | Category | None:
+) -> Number | Category | str:
+    """The column as a feature, or why it is none."""
     name = survey.name
     if not survey.filled:
-        notes.append(f"dropped {name!r}: it is empty")
-        return None
+        return "empty"
     if form := numeric_form(survey, hints):
         reading = survey.readings[form.name]
         flagged = reading.count < survey.rows
         notes += unread_note(survey, form)
         if reading.low == reading.high and not flagged:
-            notes.append(f"dropped {name!r}: it is constant")
-            return None
+            return "constant"
         if form.name in NUMBERS and _numbers_rows(survey, reading, named):
-            notes.append(f"dropped {name!r}: it is an identifier")
-            return None
+            return "an identifier"
+        if codes := [text for text in survey.examples if re.fullmatch(r"0\d{2,}", text)]:
+            notes.append(
+                f"{name!r} is read as numbers; if cells such as {codes[0]!r} are codes, "
+                "name it with --categorical"
+            )
         rivals = DATES if form.name in DATES else NUMBERS
         proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
         return Number(name, place, form, *_moments(name, reading), flagged, reading.whole, proven)
@@ -168,14 +194,15 @@ def _feature(
     if _like_numbers(survey):
         notes.append(f"{name!r} is not read as numbers, because of {_obstacles(survey)}")
     if _names_rows(survey):
-        notes.append(f"dropped {name!r}: it is an identifier (its text hardly ever repeats)")
-        return None
-    _check_categories(survey)
+        return "an identifier (its text hardly ever repeats)"
+    return _category(survey, place)
+
+
+def _category(survey: Survey, place: int) -> Category | str:
+    if survey.tally is None:
+        raise _too_many_categories(survey)
     levels = [MISSING_LEVEL] * (survey.filled < survey.rows) + _levels(survey)
-    if len(levels) == 1:
-        notes.append(f"dropped {name!r}: it is constant")
-        return None
-    return Category(name, place, levels)
+    return "constant" if len(levels) == 1 else Category(survey.name, place, levels)
 
 
 def _moments(name: str, reading: Reading) -> tuple[float, float]:
@@ -217,12 +244,11 @@ def _obstacles(survey: Survey) -> str:
     return f"cells such as {listed(survey.words or survey.examples)}"
 
 
-def _check_categories(survey: Survey) -> None:
-    if survey.tally is None and not _names_rows(survey):
-        raise ValueError(
-            f"column {survey.name!r} holds text ({_obstacles(survey)}) with too many distinct "
-            f"values (the limit is {MAX_CATEGORIES:,} categories): leave it out with --drop"
-        )
+def _too_many_categories(survey: Survey) -> ValueError:
+    return ValueError(
+        f"column {survey.name!r} ({_obstacles(survey)}) has too many distinct "
+        f"values (the limit is {MAX_CATEGORIES:,} categories): leave it out with --drop"
+    )
 
 
 def _levels(survey: Survey) -> list[str]:

@@ -2,20 +2,26 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from reshuffle.data import _text
-from reshuffle.data._spellings import MISSING, PADDING, number_like
+from reshuffle.data._spellings import MISSING, PADDING, bare, number_like
 
 _SAMPLE_ROWS = 300
 _TOP_ROWS = 30
 """A header is looked for this far down."""
+_COMPARED = 100
+"""So many columns are enough to tell numbers that are names from data."""
 _LONE_COLUMN = r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*"
 """A name over numbers such as 1,5, whose commas are no separators."""
+_PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_PERIOD = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d{4}|[A-Za-z]{3}\W\d")
+"""Found in a date, a time or a range, which may name a column of plain numbers."""
 
 Row = list[str]
 
@@ -71,6 +77,11 @@ def find_layout(head: str, header: bool | None) -> Layout:
         if (named := next(several, None)) and header is None:
             line = rows[start][0] + 1
             raise ValueError(ragged(line, width, len(named)))
+        if header is None and _may_be_names(table[0], table[1:]):
+            raise ValueError(
+                f"line {lines[0] + 1} ({', '.join(table[0][:4])}{', ...' * (width > 4)}) is unlike "
+                "the rows below, so its numbers may name the columns: pass --header or --no-header"
+            )
         end = start
     else:
         end = places[first - 1] + 1
@@ -95,7 +106,7 @@ def fit_to(row: Row, width: int) -> Row | None:
 
 
 def _tidy(row: Row, width: int) -> Row:
-    return [cell.strip(PADDING) for cell in row[:width]]
+    return [bare(cell) for cell in row[:width]]
 
 
 def _split(head: str) -> tuple[Separator, int, list[tuple[int, Row]]]:
@@ -136,7 +147,7 @@ def _top_of_table(
     if header is False:
         return None, 0
     columns = [Counter(column) for column in zip(*set(map(tuple, rows)), strict=True)]
-    numeric = [_holds_numbers(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
+    numeric = [_numbers(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
     fullest = max(map(_filled, rows[:_TOP_ROWS]))
     top, best = None, (0, 0, False)
     for place, row in enumerate(rows[:_TOP_ROWS]):
@@ -173,9 +184,10 @@ class _Votes(NamedTuple):
     others: int = 0
 
 
-def _votes(row: Row, columns: list[Counter[str]], numeric: list[bool]) -> _Votes:
-    def kind(cell: str, column: Counter[str], numbers: bool) -> str:
-        if numbers and number_like(cell):
+def _votes(row: Row, columns: list[Counter[str]], numeric: list[Row]) -> _Votes:
+    def kind(cell: str, column: Counter[str], numbers: Row) -> str:
+        period = _PERIOD.search(cell) and all(map(_PLAIN.fullmatch, numbers))
+        if numbers and number_like(cell) and not period:
             return "numbers"
         return "repeats" if column[cell] > 1 else "words" if numbers else "others"
 
@@ -187,9 +199,10 @@ def _filled(row: Row) -> int:
     return sum(map(bool, row[1:])) + any(row)  # a column of row labels may have no name
 
 
-def _holds_numbers(column: Sequence[str]) -> bool:
+def _numbers(column: Sequence[str]) -> Row:
+    """The last filled cells of a column of numbers or dates; none of any other column."""
     cells = [cell for cell in column[-40:] if cell.lower() not in MISSING]
-    return sum(map(number_like, cells)) >= 0.9 * len(cells) > 0
+    return cells if sum(map(number_like, cells)) >= 0.9 * len(cells) else []
 
 
 def _counts_up(row: Row) -> bool:
@@ -200,3 +213,30 @@ def _counts_up(row: Row) -> bool:
         and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
         and ((numbers[0] == 0 and len(numbers) > 2) or 1900 <= numbers[0] <= 2100)
     )
+
+
+def _may_be_names(first: Row, below: list[Row]) -> bool:
+    """Whether distinct numbers, such as wavelengths, are in a row as no row of data has them."""
+    places = [j for j, cell in enumerate(first) if _PLAIN.fullmatch(cell)][:_COMPARED]
+    names, *rows = ([_value(row[j]) for j in places] for row in [first, *below])
+    if len(rows) < 5 or len(names) < 2 or len(set(names)) < len(names):
+        return False
+    far = sum(map(_far, names, zip(*rows, strict=True)))
+    return 2 * far > len(names) or (_in_order(names) and not any(map(_in_order, rows)))
+
+
+def _value(cell: str) -> float:
+    return float(cell.replace(",", ".")) if _PLAIN.fullmatch(cell) else math.nan
+
+
+def _far(value: float, column: Sequence[float]) -> bool:
+    known = [other for other in column if math.isfinite(other)] or [value]
+    low, high = min(known), max(known)
+    return max(low - value, value - high) > 3 * (high - low)
+
+
+def _in_order(values: list[float]) -> bool:
+    """Evenly spaced, or sorted for longer than chance would have it."""
+    steps = [after - before for before, after in pairwise(values)]
+    even = len(steps) >= 3 and all(math.isclose(step, steps[0]) for step in steps)
+    return (even or len(steps) >= 7) and all(step * steps[0] > 0 for step in steps)

@@ -54,6 +54,12 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
 def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
     """Columns are matched by name, or by position if either side has no header."""
     if not (encoder.named and source.named):
+        top = set(map(name_key, source.parts[0].top))
+        if encoder.named and top and top >= {name_key(c.name) for c in encoder.columns}:
+            raise ValueError(
+                f"the first row of {source.name} holds numbers that name the model's columns: "
+                "pass --header or --no-header"
+            )
         trained, target = len(encoder.names), encoder.target.place
         # Empty cells at the end of each row are either columns or mere separators.
         spares = {trained - width for width in range(source.filled, len(source.names) + 1)} & {0, 1}

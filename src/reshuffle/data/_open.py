@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -20,7 +20,7 @@ from reshuffle.data._infer import Roles
 from reshuffle.data._pile import Pile
 from reshuffle.data._read import Dataset, gather
 from reshuffle.data._scatter import scatter
-from reshuffle.data._source import Source
+from reshuffle.data._source import Columns, Source
 from reshuffle.data._store import Store
 
 VERSION = 1
@@ -37,7 +37,8 @@ def open(
     memory: int | str | None = None,
     cache: Folder | None = None,
     task: str | None = None,
-    drop: Sequence[str | int] = (),
+    drop: Columns = (),
+    categorical: Columns = (),
     weights: str | int | None = None,
     **hints: Any,
 ) -> Store:
@@ -50,7 +51,7 @@ def open(
     ----------
     path : path
         A file, or a folder of files, in any format that `read` takes.
-    target, task, drop, weights, **hints
+    target, task, drop, categorical, weights, **hints
         As for `read`.
     memory : str or int, optional
         The budget for reading and for each fit: a size such as "200MB", or a number of bytes.
@@ -72,7 +73,8 @@ def open(
     ('converged', 0.2412)
     """
     budget = _budget.parse(memory)
-    return _open(Source(path, Hints(**hints)), Roles(target, task, drop, weights), budget, cache)
+    roles = Roles(target, task, drop, categorical, weights)
+    return _open(Source(path, Hints(**hints)), roles, budget, cache)
 
 
 @contextmanager

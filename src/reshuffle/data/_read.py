@@ -12,7 +12,7 @@ from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data._encoder import Encoder
 from reshuffle.data._formats import Batch, Hints
 from reshuffle.data._infer import Roles, infer, numeric_form
-from reshuffle.data._source import Source
+from reshuffle.data._source import Columns, Source
 from reshuffle.data._survey import Survey, conventions
 
 
@@ -84,7 +84,8 @@ def read(
     target: str | int | None = None,
     *,
     task: str | None = None,
-    drop: Sequence[str | int] = (),
+    drop: Columns = (),
+    categorical: Columns = (),
     weights: str | int | None = None,
     **hints: Any,
 ) -> Dataset:
@@ -98,8 +99,10 @@ def read(
         A name, or a position from 1. The last column by default.
     task : {"regression", "classification"}, optional
         By default, text or at most 20 distinct whole numbers are classes.
-    drop : sequence of str or int
+    drop : str or int, or a sequence of them
         Columns to leave out.
+    categorical : str or int, or a sequence of them
+        Columns whose values are categories, though they look like numbers, dates or identifiers.
     weights : str or int, optional
         The column that holds the weights of the rows.
     **hints
@@ -113,7 +116,7 @@ def read(
     >>> data.X.shape, data.task
     ((442, 10), 'regression')
     """
-    return gather(Source(data, Hints(**hints)), Roles(target, task, drop, weights))
+    return gather(Source(data, Hints(**hints)), Roles(target, task, drop, categorical, weights))
 
 
 def gather(source: Source, roles: Roles, limit: float = math.inf) -> Dataset:

@@ -15,7 +15,7 @@ from reshuffle.data._encoder import Encoder
 from reshuffle.data._formats import Batch
 from reshuffle.data._infer import Roles, infer
 from reshuffle.data._pile import Pile, runs
-from reshuffle.data._source import BATCH_BYTES, Source
+from reshuffle.data._source import Source
 from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
 
 _PILES = 32
@@ -27,7 +27,7 @@ def scatter(
     source: Source, roles: Roles, folder: Path, memory: int
 ) -> tuple[Pile, Encoder, list[str]]:
     """Read the source once. Its batches wait on disk until the statistics of all rows are known."""
-    spool, size = folder / "spool", min(memory // _BATCHES_IN_MEMORY, BATCH_BYTES)
+    spool, size = folder / "spool", min(memory // _BATCHES_IN_MEMORY, source.batch_bytes)
     with pa.OSFile(str(spool), "wb") as file:
         encoder, _, notes = infer(source, _spooling(source.batches(size), file), roles)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's memory for good

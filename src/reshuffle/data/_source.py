@@ -11,10 +11,14 @@ import numpy as np
 from reshuffle import _checks
 from reshuffle._types import Array
 from reshuffle.data._formats import Batch, Hints, InMemory, Libsvm, Part, open_part
-from reshuffle.data._spellings import DATES, NUMBERS, PADDING, name_key
+from reshuffle.data._spellings import DATES, NUMBERS, PADDING, bare, name_key
 
-BATCH_BYTES = 2**23
+_BATCH_BYTES = 2**23
+#: Each column of each batch has a fixed cost, so that a wide table needs larger batches.
+_COLUMN_BYTES = 2**13
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
+
+Columns = str | int | Sequence[str | int]
 
 
 class Source:
@@ -28,6 +32,8 @@ class Source:
         The columns, unpadded and distinct. One without a name is `column 3`.
     filled : int
         Their number, less those that separators at the end of each line make.
+    batch_bytes : int
+        The size of a batch that is read at full speed.
     parts : list
         The reader of each file.
     notes : dict
@@ -51,24 +57,25 @@ class Source:
         first = self.parts[0]
         self.names = _names(first)
         self.filled = 1 + max((j for j in range(first.width) if j not in first.blank), default=0)
+        self.batch_bytes = max(_BATCH_BYTES, _COLUMN_BYTES * first.width)
         self.named = first.header is not None
         self.sparse = first.format == Libsvm.format
         self.notes = {f"skipped {text[:60]!r} above the data": None for text in first.skipped}
         self._orders = [self._order(place) for place in range(len(self.parts))]
 
-    def batches(self, size: int = BATCH_BYTES) -> Iterator[Batch]:
+    def batches(self, size: int | None = None) -> Iterator[Batch]:
         """The rows in order, about `size` bytes of text at a time."""
         for part, order in zip(self.parts, self._orders, strict=True):
-            held = None  # the last batch of a file may end in a row of totals
-            for batch in part.batches(size):
+            before = held = None  # the last batch of a file may end in a row of totals
+            for batch in part.batches(size or self.batch_bytes):
                 batch = Batch([batch.columns[j] for j in order], batch.matrix)
                 if self.paths:  # a frame's rows are all rows, so that predictions line up with it
                     batch = batch.only(~(_empty_rows(batch) | self._headers(batch)))
                 if batch.rows:
                     if held:
                         yield held
-                    held = batch
-            if held and (held := self._without_totals(held)).rows:
+                    before, held = held, batch
+            if held and (held := self._without_totals(held, before)).rows:
                 yield held
 
     def find(self, column: str | int, role: str = "column") -> int:
@@ -80,6 +87,9 @@ class Source:
         if re.fullmatch("[0-9]{1,9}", wanted) and 1 <= int(wanted) <= len(keys):
             return int(wanted) - 1
         raise ValueError(f"{self.name} has no {role} {column!r}; {self.suggest(wanted)}")
+
+    def find_all(self, columns: Columns) -> set[int]:
+        return set(map(self.find, [columns] if isinstance(columns, str | int) else columns))
 
     def suggest(self, name: str) -> str:
         from difflib import get_close_matches
@@ -112,12 +122,13 @@ class Source:
         self.notes["skipped rows that repeat the header"] = None
         return found
 
-    def _without_totals(self, batch: Batch) -> Batch:
-        text = [cells for cells in batch.columns[:3] if not cells.typed]
-        for cells in text if batch.rows > 1 and self.paths else []:
-            last = cells.array[-1]
-            word = (last.as_py() or "").strip(PADDING)
-            if _TOTAL.fullmatch(word) and cells.array.index(last).as_py() == len(cells) - 1:
+    def _without_totals(self, batch: Batch, before: Batch | None) -> Batch:
+        if not self.paths or not (before or batch.rows > 1):
+            return batch
+        for j, cells in enumerate(batch.columns[:3]):
+            word = bare(str(cells.array[-1].as_py()))
+            marks = (part.columns[j].spelled(word).sum() for part in (before, batch) if part)
+            if _TOTAL.fullmatch(word) and sum(marks) == 1:
                 self.notes[f"skipped the last row, which is marked {word!r}"] = None
                 return batch.only(np.arange(batch.rows) < batch.rows - 1)
         return batch

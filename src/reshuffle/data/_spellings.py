@@ -17,6 +17,8 @@ DATES = ("day", "month")
 """The forms of a date, named by what 01/02/2024 starts with. Both read 2024-01-31."""
 
 _MISSING = pa.array(sorted(MISSING))
+# Exports write ="007" to keep a spreadsheet from reformatting the cell.
+_FORMULA = r'^="([^"]*)"$'
 _WITH_UNIT = (
     r"^(?P<before>[-+(]*)(?P<currency>\p{Sc}?) ?"
     r"(?P<number>[-+(]*[\d.,][\d.,' ]*?(?:[eE][-+]?\d+)?[-)]?) ?"
@@ -86,9 +88,23 @@ def any_match(text: Any, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
-def cleaned(text: Any) -> Any:
-    """Without padding, and null where missing."""
+def bare(cell: str) -> str:
+    """One cell without its padding, or the formula around it."""
+    cell = cell.strip(PADDING)
+    return re.sub(_FORMULA, r"\1", cell).strip(PADDING) if cell.startswith('="') else cell
+
+
+def all_bare(text: Any) -> Any:
+    """`bare` for a column."""
     text = pc.utf8_trim(text, PADDING)
+    if pc.any(pc.starts_with(text, '="')).as_py():
+        text = pc.utf8_trim(pc.replace_substring_regex(text, _FORMULA, r"\1"), PADDING)
+    return text
+
+
+def cleaned(text: Any) -> Any:
+    """Bare, and null where missing."""
+    text = all_bare(text)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
 
 
@@ -111,13 +127,13 @@ def _numbers(text: Any, form: Form) -> Any:
     mark, other = (".", ",") if form.name == "point" else (",", ".")
     grouped = rf"[1-9]\d{{0,2}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}}"
     size = rf"(({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
-    bare = f"^[-+]?{size}$"
-    adorned = pc.invert(pc.match_substring_regex(text, bare)).fill_null(False)
+    plain = f"^[-+]?{size}$"
+    adorned = pc.invert(pc.match_substring_regex(text, plain)).fill_null(False)
     if pc.any(adorned).as_py():  # taking a cell apart costs ten times as much as matching it
         odd, units = split_units(text.filter(adorned))
         odd = pc.replace_substring_regex(odd, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
         valid = pc.and_(
-            pc.match_substring_regex(odd, bare), pc.is_in(units, pa.array(["", form.unit]))
+            pc.match_substring_regex(odd, plain), pc.is_in(units, pa.array(["", form.unit]))
         )
         text = pc.replace_with_mask(text, adorned, pc.if_else(valid, odd, None))
     for old, new in (other, ""), (" ", ""), ("'", ""), (mark, "."):

@@ -33,5 +33,5 @@ def strongest(model: Model, X: MatrixLike) -> list[Coefficient]:
     for j in np.argsort(-effects, kind="stable")[:_STRONGEST]:
         k = np.abs(W[j]).argmax()
         label = labels[k] if labels else None
-        found.append(Coefficient(str(encoder.features[j]), float(W[j, k] * unit), label))
+        found.append(Coefficient(str(encoder.feature_names[j]), float(W[j, k] * unit), label))
     return found
