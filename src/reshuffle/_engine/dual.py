@@ -3,7 +3,8 @@
 from reshuffle._engine.heads import improve, outputs
 from reshuffle._engine.jit import kernel
 from reshuffle._engine.linear import LinearTerms, look_ahead, weight
-from reshuffle._engine.rows import collect, prefetch, spread, squared_norm
+from reshuffle._engine.rows import collect, spread
+from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
 
 
@@ -27,15 +28,13 @@ def ascend(
     z, count, n = terms.z, outputs(terms.head), len(duals)
     first_intercept = terms.features * count
     for position in range(len(indices)):
-        prefetch(duals, 8 * count * look_ahead(terms, indices, position, 0))
+        prefetch(duals, 8 * count * look_ahead(terms, indices, position))
         i = indices[position]
         reach = weight(terms, i) / (terms.l2 * n)
-        q = reach * (squared_norm(terms.rows, i) + constant)
-        collect(terms.rows, i, theta, count, cut, z)
+        q = reach * (collect(terms.rows, i, theta, count, cut, z, terms.queue) + constant)
         for k in range(count):
             z[k] += theta[first_intercept + k]
         improve(terms.head, z, terms.y[i], duals, i, q)
-        look_ahead(terms, indices, position, 1)
         moved = 0.0
         for k in range(count):
             change, duals[i, k] = z[k] - duals[i, k], z[k]
@@ -43,6 +42,6 @@ def ascend(
             z[k] = -reach * change
             theta[first_intercept + k] += constant * z[k]
         if moved != 0:
-            spread(terms.rows, i, z, count, theta)
+            spread(terms.rows, i, z, count, theta, terms.queue)
             gain += weight(terms, i) * (q + softness) * moved / (2 * n)
     return gain

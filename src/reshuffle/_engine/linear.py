@@ -6,7 +6,8 @@ import numpy as np
 
 from reshuffle._engine.heads import Head, differentiate, outputs
 from reshuffle._engine.jit import helper, kernel
-from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, prefetch, soft
+from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, soft
+from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
 
 _SMALLEST_SCALE = 1e-60
@@ -23,6 +24,7 @@ class LinearTerms(NamedTuple):
     l2: float
     l1: float
     z: Floats  # scratch, twice as long as there are outputs
+    queue: Indices  # scratch, for `fetch`
 
     def mean_gradient(
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
@@ -30,9 +32,8 @@ class LinearTerms(NamedTuple):
         for j in range(len(w)):
             out[j] = self.l2 * w[j] if j < _coefficients(self) else 0.0
         for position in range(start, stop):
-            look_ahead(self, indices, position, 0)
+            look_ahead(self, indices, position)
             _find_slopes(self, indices[position], w, 1.0)
-            look_ahead(self, indices, position, 1)
             _add_slopes(self, indices[position], 1 / (stop - start), 1 / (stop - start), out)
 
     def shrink(self, w: Floats, step: float) -> None:
@@ -52,18 +53,14 @@ def weight(terms: LinearTerms, i: int) -> float:
 
 
 @helper
-def look_ahead(terms: LinearTerms, indices: Indices, position: int, half: int) -> int:
-    """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one.
-
-    Half 0 goes before a row is read and half 1 before it is added, so that memory never idles.
-    """
+def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
+    """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one."""
     last = len(indices) - 1
     later: int = indices[min(position + 16, last)]
-    fetch(terms.rows, indices[min(position + 4, last)], later, half)
-    if not half:
-        prefetch(terms.y, 8 * later)
-        if len(terms.weights):
-            prefetch(terms.weights, 8 * later)
+    fetch(terms.rows, indices[min(position + 6, last)], later, terms.queue)
+    prefetch(terms.y, 8 * later)
+    if len(terms.weights):
+        prefetch(terms.weights, 8 * later)
     return later
 
 
@@ -72,7 +69,7 @@ def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
     """Leave in `terms.z` the weighted slopes of row i, with the coefficients times `scale`."""
     z, first_intercept = terms.z, _coefficients(terms)
     for k in range(outputs(terms.head)):
-        z[k] = scale * dot(terms.rows, i, w, k * terms.features, None)
+        z[k] = scale * dot(terms.rows, i, w, k * terms.features, None, terms.queue)[0]
         if len(w) > first_intercept:
             z[k] += w[first_intercept + k]
     differentiate(terms.head, z, terms.y[i])
@@ -86,7 +83,7 @@ def _add_slopes(terms: LinearTerms, i: int, factor: float, for_intercept: float,
     first_intercept = _coefficients(terms)
     for k in range(outputs(terms.head)):
         if terms.z[k] != 0:
-            add_row(terms.rows, i, factor * terms.z[k], w, k * terms.features)
+            add_row(terms.rows, i, factor * terms.z[k], w, k * terms.features, terms.queue)
             if len(w) > first_intercept:
                 w[first_intercept + k] += for_intercept * terms.z[k]
 
@@ -106,14 +103,13 @@ class AnchoredTerms(NamedTuple):
         for j in range(len(w)):
             out[j] = full[j] + (terms.l2 * (w[j] - anchor[j]) if j < _coefficients(terms) else 0.0)
         for position in range(start, stop):
-            look_ahead(terms, indices, position, 0)
+            look_ahead(terms, indices, position)
             _find_slopes(terms, indices[position], anchor, 1.0)
             for k in range(count):
                 z[count + k] = z[k]
             _find_slopes(terms, indices[position], w, 1.0)
             for k in range(count):
                 z[k] -= z[count + k]
-            look_ahead(terms, indices, position, 1)
             _add_slopes(terms, indices[position], share, share, out)
 
     def shrink(self, w: Floats, step: float) -> None:
@@ -197,13 +193,12 @@ def descend(
             step, start = steps[epoch, turn], turn * batch
             size = min(batch, len(visit) - start)
             for member in range(size):
-                later, i = look_ahead(terms, visit, start + member, 0), visit[start + member]
+                later, i = look_ahead(terms, visit, start + member), visit[start + member]
                 if backlog is not None:
                     _settle_row(terms, backlog, i, v, turn)
                 if table is not None:
                     prefetch(table, 8 * count * later)
                 _find_slopes(terms, i, v, scale)
-                look_ahead(terms, visit, start + member, 1)
                 for k in range(count):
                     slopes[member, k] = z[k]
 

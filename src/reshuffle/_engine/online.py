@@ -28,8 +28,7 @@ def absorb(
     z, count = terms.z, outputs(terms.head)
     first_intercept = terms.features * count
     for position in range(len(indices)):
-        for half in range(2):
-            look_ahead(terms, indices, position, half)
+        look_ahead(terms, indices, position)
         i, seen = indices[position], seen + worth
         reach = 1 / stiffness[-1]
         for k in range(count):
@@ -45,4 +44,4 @@ def absorb(
         for k in range(count):
             z[k] *= -share
             theta[first_intercept + k] += z[k]
-        spread(terms.rows, i, z, count, theta)
+        spread(terms.rows, i, z, count, theta, terms.queue)

@@ -8,7 +8,7 @@ import numpy as np
 
 from reshuffle._engine.jit import helper, kernel
 from reshuffle._engine.rows import Rows, collect, entry, length, spread, squared_norm
-from reshuffle._types import Array, Floats
+from reshuffle._types import Floats
 
 
 @helper
@@ -17,13 +17,9 @@ def _count(outputs: int | None) -> int:
 
 
 @kernel
-def times(
-    rows: Rows, theta: Floats, outputs: int | None, skipped: Array, z: Floats, out: Floats
-) -> None:
+def times(rows: Rows, theta: Floats, outputs: int | None, z: Floats, out: Floats) -> None:
     for i in range(len(out)):
-        if len(skipped) and skipped[i]:
-            continue
-        collect(rows, i, theta, _count(outputs), None, z)
+        collect(rows, i, theta, _count(outputs), None, z, None)
         for k in range(_count(outputs)):
             out[i, k] = z[k]
 
@@ -36,7 +32,40 @@ def gather(rows: Rows, u: Floats, outputs: int | None, z: Floats, out: Floats) -
             z[k] = u[i, k]
             size += abs(z[k])
         if size != 0:
-            spread(rows, i, z, _count(outputs), out)
+            spread(rows, i, z, _count(outputs), out, None)
+
+
+@kernel
+def hessian_times(
+    rows: Rows,
+    c: Floats,
+    weights: Floats,
+    v: Floats,
+    outputs: int | None,
+    z: Floats,
+    out: Floats,
+) -> None:
+    """`times`, each row's Hessian of the loss, then `gather`, reading each curved row once.
+
+    `v` and `out` end with a row of intercepts. With several outputs, `c` holds probabilities.
+    """
+    count = _count(outputs)
+    last = len(v) - count
+    for i in range(len(c)):
+        size = 0.0
+        for k in range(count):
+            size += c[i, k]
+        if size == 0:
+            continue
+        collect(rows, i, v, count, None, z, None)
+        mean = 0.0
+        for k in range(count):
+            z[k] += v[last + k]
+            mean += 0.0 if outputs is None else c[i, k] * z[k]
+        for k in range(count):
+            z[k] = (z[k] - mean) * c[i, k] * (weights[i] if len(weights) else 1.0)
+            out[last + k] += z[k]
+        spread(rows, i, z, count, out, None)
 
 
 @kernel

@@ -1,45 +1,33 @@
 """Rows of a matrix, dense or sparse, behind one interface, and what is computed from one row."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from reshuffle._engine.jit import generic, helper, ordered
-from reshuffle._types import Array, Floats
+from reshuffle._engine.vectors import (
+    CACHE_LINE,
+    Vector,
+    doubles,
+    lanes,
+    load,
+    prefetch,
+    splat,
+    store,
+    total,
+    where,
+)
+from reshuffle._types import Array, Floats, Indices
 
-_LINE = 64
-# Past this much of a row, the processor's own prefetcher has caught on.
-_PREFETCH_BYTES = 16384
-
-
-def _prefetch(context: Any, array: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        start = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [args[1]])
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        # The second level of the cache can wait for many more lines at once than the first.
-        for_reading, second_level, data_cache = map(cgutils.int32_t, (0, 2, 1))
-        builder.call(function, [address, for_reading, second_level, data_cache])
-
-    return types.void(array, types.intp), generate
-
-
-#: Start loading the cache line at a byte offset into an array. Any offset is safe.
-prefetch = cast(Callable[[Array, int], None], intrinsic(_prefetch))
+#: Bytes of a row to ask for at once. Past these, the processor's own prefetcher has caught on.
+_HEAD = 16384
 
 
 @helper
-def _prefetch_run(array: Array, start: int, count: int) -> None:
-    first, size = start * array.itemsize, min(count * array.itemsize, _PREFETCH_BYTES)
-    for line in range((size + _LINE - 1) // _LINE):
-        prefetch(array, first + line * _LINE)
-    prefetch(array, first + size - 1)
+def _prefetch_bytes(array: Array, start: int, stop: int) -> None:
+    for line in range((min(stop - start, _HEAD) + CACHE_LINE - 1) // CACHE_LINE):
+        prefetch(array, start + line * CACHE_LINE)
+    prefetch(array, stop - 1)
 
 
 class Dense(NamedTuple):
@@ -51,19 +39,57 @@ class Dense(NamedTuple):
     def entry(self, i: int, place: int) -> tuple[Any, Any]:
         return np.uint64(place), np.float64(self.values[i, place])
 
-    def dot(self, i: int, w: Floats, offset: int, cut: float | None) -> float:
-        total = 0.0
-        for j in range(self.values.shape[1]):
-            total += self.values[i, j] * _cut(w[np.uint64(offset + j)], cut)
-        return total
+    def dot(
+        self, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
+    ) -> tuple[float, float]:
+        values, width = self.values, self.values.shape[1]
+        whole, ahead, pace = _share_of_fetching(self, queue)
+        even = odd = squares = splat(w, 0)
+        for j in range(0, whole, 8):
+            prefetch(values, ahead + pace * j)
+            x, y = doubles(values, i * width + j), doubles(values, i * width + j + 4)
+            even = even + x * _cut_lanes(load(w, offset + j), cut)
+            odd = odd + y * _cut_lanes(load(w, offset + j + 4), cut)
+            squares = squares + (x * x + y * y)
+        rest = square = 0.0
+        for place in range(np.uint64(whole), np.uint64(width)):
+            x = np.float64(values[i, place])
+            rest = _plus(rest, x * _cut(w[np.uint64(offset) + place], cut))
+            square = _plus(square, x * x)
+        return total(even + odd) + rest, total(squares) + square
 
-    def add_row(self, i: int, factor: float, w: Floats, offset: int) -> None:
-        for j in range(self.values.shape[1]):
-            w[np.uint64(offset + j)] += factor * self.values[i, j]
+    def add_row(self, i: int, factor: float, w: Floats, offset: int, queue: Indices | None) -> None:
+        values, width = self.values, self.values.shape[1]
+        whole, ahead, pace = _share_of_fetching(self, queue)
+        for j in range(0, whole, 8):
+            prefetch(values, ahead + pace * j)
+            for k in range(j, j + 8, 4):
+                store(w, offset + k, load(w, offset + k) + factor * doubles(values, i * width + k))
+        for place in range(np.uint64(whole), np.uint64(width)):
+            w[np.uint64(offset) + place] += factor * values[i, place]
 
-    def fetch(self, soon: int, later: int, half: int) -> None:
-        width = self.values.shape[1]
-        _prefetch_run(self.values, soon * width + half * (width >> 1), (width + 1) >> 1)
+    def fetch(self, soon: int, later: int, queue: Indices | None) -> None:
+        size = self.values.shape[1] * self.values.itemsize
+        start, stop = soon * size, (soon + 1) * size
+        if queue is not None:  # only what is left of the last row is due now
+            start, stop, queue[0], queue[1] = queue[0], queue[1], start, stop
+        _prefetch_bytes(self.values, start, stop)
+
+
+@helper
+def _share_of_fetching(rows: Dense, queue: Indices | None) -> tuple[int, int, int]:
+    """The entries that fill pairs of vectors; the first byte to ask for, and bytes for each entry.
+
+    A processor drops most of a long burst of requests. So each sweep of a row asks for half of the
+    queued row as it goes.
+    """
+    whole = rows.values.shape[1] & ~7
+    if queue is None:
+        return whole, 0, 0
+    ahead, half = queue[0], rows.values.itemsize >> 1
+    pace = half if ahead + half * whole <= queue[1] else 0
+    queue[0] += pace * whole
+    return whole, ahead, pace
 
 
 class Sparse(NamedTuple):
@@ -80,29 +106,33 @@ class Sparse(NamedTuple):
         at = np.uint64(self.starts[i]) + np.uint64(place)
         return np.uint64(self.columns[at]), np.float64(self.values[at])
 
-    def dot(self, i: int, w: Floats, offset: int, cut: float | None) -> float:
+    def dot(
+        self, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
+    ) -> tuple[float, float]:
         # Two scalar sums: the vector instructions that gather from `w` are slower.
-        even, odd, one = 0.0, 0.0, np.uint64(1)
+        even, odd, square, one = 0.0, 0.0, 0.0, np.uint64(1)
         at, stop = np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])
         values, columns, first = self.values, self.columns, np.uint64(offset)
         while at + one < stop:
-            even = _plus(even, values[at] * _cut(w[first + columns[at]], cut))
-            odd = _plus(odd, values[at + one] * _cut(w[first + columns[at + one]], cut))
-            at += one + one
+            x, y = np.float64(values[at]), np.float64(values[at + one])
+            even = _plus(even, x * _cut(w[first + columns[at]], cut))
+            odd = _plus(odd, y * _cut(w[first + columns[at + one]], cut))
+            square, at = _plus(square, x * x + y * y), at + one + one
         if at < stop:
-            even += values[at] * _cut(w[first + columns[at]], cut)
-        return even + odd
+            x = np.float64(values[at])
+            even, square = even + x * _cut(w[first + columns[at]], cut), square + x * x
+        return even + odd, square
 
-    def add_row(self, i: int, factor: float, w: Floats, offset: int) -> None:
+    def add_row(self, i: int, factor: float, w: Floats, offset: int, queue: Indices | None) -> None:
         for at in range(np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])):
             w[np.uint64(offset) + self.columns[at]] += factor * self.values[at]
 
-    def fetch(self, soon: int, later: int, half: int) -> None:
-        if half == 0:  # its arithmetic is slow enough for memory to finish meanwhile
-            start: Any = np.int64(self.starts[soon])
-            prefetch(self.starts, later * self.starts.itemsize)
-            _prefetch_run(self.columns, start, length(self, soon))
-            _prefetch_run(self.values, start, length(self, soon))
+    def fetch(self, soon: int, later: int, queue: Indices | None) -> None:
+        # All at once: the arithmetic is slow enough for memory to finish meanwhile.
+        prefetch(self.starts, later * self.starts.itemsize)
+        start, stop = int(np.int64(self.starts[soon])), int(np.int64(self.starts[soon + 1]))
+        _prefetch_bytes(self.columns, start * self.columns.itemsize, stop * self.columns.itemsize)
+        _prefetch_bytes(self.values, start * self.values.itemsize, stop * self.values.itemsize)
 
 
 Rows: TypeAlias = Dense | Sparse
@@ -121,15 +151,23 @@ def entry(rows: Rows, i: int, place: int) -> tuple[Any, Any]:
 
 
 @generic
-def fetch(rows: Rows, soon: int, later: int, half: int) -> None:
-    """Prefetch half 0 or 1 of the row `soon`, and what is needed to find the row `later`."""
-    rows.fetch(soon, later, half)
+def fetch(rows: Rows, soon: int, later: int, queue: Indices | None) -> None:
+    """Prefetch the row `soon`, and what is needed to find the row `later`.
+
+    Given a `queue` of two numbers, it may leave the work to the `dot` and `add_row` that follow.
+    """
+    rows.fetch(soon, later, queue)
 
 
 @generic
-def dot(rows: Rows, i: int, w: Floats, offset: int, cut: float | None) -> float:
-    """Row i times the part of `w` that begins at `offset`, soft-thresholded at any `cut`."""
-    return rows.dot(i, w, offset, cut)
+def dot(
+    rows: Rows, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
+) -> tuple[float, float]:
+    """Row i times the part of `w` that begins at `offset`, soft-thresholded at any `cut`.
+
+    Also the row's squared norm, which is compiled away where it is not used.
+    """
+    return rows.dot(i, w, offset, cut, queue)
 
 
 @helper
@@ -138,22 +176,24 @@ def _cut(value: float, cut: float | None) -> Any:
 
 
 @ordered
-def _plus(total: float, term: float) -> float:
-    return total + term
+def _plus(a: float, b: float) -> float:
+    return a + b
 
 
 @generic
-def add_row(rows: Rows, i: int, factor: float, w: Floats, offset: int) -> None:
+def add_row(
+    rows: Rows, i: int, factor: float, w: Floats, offset: int, queue: Indices | None
+) -> None:
     """Add a multiple of row i to the part of `w` that begins at `offset`."""
-    rows.add_row(i, factor, w, offset)
+    rows.add_row(i, factor, w, offset, queue)
 
 
 @helper
 def squared_norm(rows: Rows, i: int) -> float:
-    total = 0.0
+    square = 0.0
     for place in range(length(rows, i)):
-        total += entry(rows, i, place)[1] ** 2
-    return total
+        square += entry(rows, i, place)[1] ** 2
+    return square
 
 
 @helper
@@ -163,27 +203,56 @@ def soft(value: Any, threshold: Any) -> Any:
 
 
 @helper
-def collect(rows: Rows, i: int, theta: Floats, outputs: int, cut: float | None, z: Floats) -> None:
-    """`z` = row i times the flat (features, outputs) matrix `theta`, soft-thresholded at `cut`."""
+def collect(
+    rows: Rows,
+    i: int,
+    theta: Floats,
+    outputs: int,
+    cut: float | None,
+    z: Floats,
+    queue: Indices | None,
+) -> float:
+    """`z` = row i times the flat (features, outputs) matrix `theta`, soft-thresholded at `cut`.
+
+    Returns the row's squared norm.
+    """
     if outputs == 1:
-        z[0] = dot(rows, i, theta, 0, cut)
-        return
+        z[0], square = dot(rows, i, theta, 0, cut, queue)
+        return square
     for k in range(outputs):
         z[k] = 0.0
-    for place in range(length(rows, i)):
-        j, x = entry(rows, i, place)
-        for k in range(outputs):
-            value = theta[j * np.uint64(outputs) + np.uint64(k)]
-            z[k] += x * _cut(value, cut)
+    count, whole, square = length(rows, i), outputs - outputs % lanes(z), 0.0
+    for place in range(0, count, 2):
+        (a, x), (b, y) = entry(rows, i, place), entry(rows, i, min(place + 1, count - 1))
+        a, b, y = a * np.uint64(outputs), b * np.uint64(outputs), y * (place + 1 < count)
+        square += x * x + y * y
+        for k in range(0, whole, lanes(z)):
+            first, second = load(theta, a + np.uint64(k)), load(theta, b + np.uint64(k))
+            store(z, k, load(z, k) + (x * _cut_lanes(first, cut) + y * _cut_lanes(second, cut)))
+        for rest in range(np.uint64(whole), np.uint64(outputs)):
+            z[rest] += x * _cut(theta[a + rest], cut) + y * _cut(theta[b + rest], cut)
+    return square
 
 
 @helper
-def spread(rows: Rows, i: int, u: Floats, outputs: int, theta: Floats) -> None:
+def _cut_lanes(v: Vector, cut: float | None) -> Vector:
+    return v if cut is None else v - where(v > cut, cut, where(v < -cut, -cut, v))
+
+
+@helper
+def spread(
+    rows: Rows, i: int, u: Floats, outputs: int, theta: Floats, queue: Indices | None
+) -> None:
     """Add the outer product of row i and `u` to the flat (features, outputs) matrix `theta`."""
     if outputs == 1:
-        add_row(rows, i, u[0], theta, 0)
+        add_row(rows, i, u[0], theta, 0, queue)
         return
+    whole = outputs - outputs % lanes(u)
     for place in range(length(rows, i)):
         j, x = entry(rows, i, place)
-        for k in range(outputs):
-            theta[j * np.uint64(outputs) + np.uint64(k)] += x * u[k]
+        first = j * np.uint64(outputs)
+        for k in range(0, whole, lanes(u)):
+            at = first + np.uint64(k)
+            store(theta, at, load(theta, at) + x * load(u, k))
+        for rest in range(np.uint64(whole), np.uint64(outputs)):
+            theta[first + rest] += x * u[rest]

@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike
 from reshuffle._types import Array
 
 BYTES = 32
-_CACHE_LINE = 64
+CACHE_LINE = 64
 Vector: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
 _INT32 = ir.IntType(32)
@@ -29,8 +29,8 @@ _INT32 = ir.IntType(32)
 def aligned_zeros(length: int, dtype: DTypeLike) -> Array:
     """An array that starts on a cache line, so that no vector in it straddles two."""
     size = length * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % _CACHE_LINE :][:size].view(dtype)
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -152,11 +152,29 @@ def splat(builder: Any, array: Operand, number: Operand) -> Any:
     return number.cast(_VectorType(array.kind.dtype))
 
 
+@instruction(lambda array, offset: types.none)
+def prefetch(builder: Any, array: Operand, offset: Operand) -> None:
+    """Start loading the cache line at a byte offset into an array. Any offset is safe."""
+    start = array.context.make_array(array.kind)(array.context, builder, array.value).data
+    address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset.cast(types.intp)])
+    # The second level of the cache can wait for many more lines at once than the first.
+    for_reading, second_level, data_cache = map(_INT32, (0, 2, 1))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, second_level, data_cache)
+
+
 @instruction(lambda array, at: _VectorType(array.dtype))
 def load(builder: Any, array: Operand, at: Operand) -> Any:
     """The vector that starts at `array[at]`."""
     kind = array.context.get_value_type(_VectorType(array.kind.dtype))
     return builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
+
+
+@instruction(lambda array, at: _VectorType(types.float64))
+def doubles(builder: Any, array: Operand, at: Operand) -> Any:
+    """The four numbers from the flat position `at` on, in float64 whatever the array holds."""
+    kind = array.context.get_value_type(_VectorType(array.kind.dtype, 4))
+    stored = builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
+    return builder.fpext(stored, ir.VectorType(ir.DoubleType(), 4))
 
 
 @instruction(lambda array, at, vector: types.none)
@@ -171,6 +189,16 @@ def where(builder: Any, mask: Operand, a: Operand, b: Operand) -> Any:
     """`a` in the lanes where the mask holds, and `b` in the others."""
     kind = _vector_among(a.kind, b.kind)
     return builder.select(mask.value, a.cast(kind), b.cast(kind))
+
+
+@instruction(lambda vector: vector.dtype)
+def total(builder: Any, vector: Operand) -> Any:
+    """The sum of the lanes."""
+    sums, n = vector.value, vector.kind.lanes
+    while n := n // 2:
+        halves = (ir.VectorType(_INT32, n)(list(range(first, first + n))) for first in (0, n))
+        sums = builder.fadd(*[builder.shuffle_vector(sums, sums, half) for half in halves])
+    return builder.extract_element(sums, _INT32(0))
 
 
 @instruction(lambda a, b, c, d: types.UniTuple(a.dtype, 4))

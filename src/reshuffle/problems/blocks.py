@@ -7,11 +7,10 @@ from scipy import sparse
 
 from reshuffle._engine import products
 from reshuffle._engine.rows import Dense, Rows, Sparse
-from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.problems.inputs import frozen
 
 UNWEIGHTED = frozen(np.empty(0))
-_NO_ROWS = np.empty(0, dtype=bool)
 
 
 def rows_of(X: MatrixLike) -> Rows:
@@ -61,17 +60,14 @@ class Block:
     def total(self, values: Floats) -> float:
         return float(self.weighted(values).sum())
 
-    def times(self, theta: Floats, unneeded: Array = _NO_ROWS) -> Floats:
-        """The margins, (rows, outputs). `theta` may lack the row of intercepts.
-
-        Rows marked as `unneeded` may get any finite value.
-        """
+    def times(self, theta: Floats) -> Floats:
+        """The margins, (rows, outputs). `theta` may lack the row of intercepts."""
         rows, outputs = self._centred_rows(), theta.shape[1]
         if isinstance(rows, Dense):
             z: Floats = rows.values @ theta[: self.features]
         else:
-            z = np.zeros((len(self), outputs))
-            products.times(rows, theta.ravel(), _several(outputs), unneeded, np.empty(outputs), z)
+            z = np.empty((len(self), outputs))
+            products.times(rows, theta.ravel(), _several(outputs), np.empty(outputs), z)
         if len(theta) > self.features:
             z += theta[-1]
         return z
@@ -85,6 +81,15 @@ class Block:
         else:
             products.gather(rows, u, _several(outputs), np.empty(outputs), out.ravel())
         out[-1] = u.sum(axis=0)
+        return out
+
+    def hessian_times(self, c: Floats, v: Floats) -> Floats:
+        """`gather(bend(c, times(v)))`, for a `v` that has a row of intercepts."""
+        rows, outputs = self._centred_rows(), v.shape[1]
+        if isinstance(rows, Dense):
+            return self.gather(bend(c, self.times(v)))
+        out, z = np.zeros(v.shape), np.empty(outputs)
+        products.hessian_times(rows, c, self.weights, v.ravel(), _several(outputs), z, out.ravel())
         return out
 
     def gram(self, c: Floats) -> Floats:
@@ -159,6 +164,14 @@ class Block:
 
     def _centred_rows(self) -> Rows:
         return self.rows if self.offsets is None else rows_of(self.matrix())
+
+
+def bend(curvature: Floats, change: Floats) -> Floats:
+    """Each row's Hessian of the loss times a change of its margins."""
+    bent = curvature * change
+    if curvature.shape[1] > 1:
+        bent -= curvature * bent.sum(axis=1, keepdims=True)
+    return bent
 
 
 def _some_rows(rows: Sparse, chosen: Indices) -> Sparse:

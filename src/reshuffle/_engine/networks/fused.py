@@ -31,6 +31,7 @@ from reshuffle._engine.vectors import (
     splat,
     store,
     store_lanes,
+    total,
     totals,
 )
 from reshuffle._types import Array, Floats, Indices
@@ -104,8 +105,7 @@ def _run(objective: Objective, net: _Network, indices: Indices, steps: Floats) -
             # move them on the way back. The others follow.
             for slot in range(size):
                 at, top = first + slot, net.layers[slot, depth - 1]
-                for half in range(2):
-                    fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)], half)
+                fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)], None)
                 net.counts[slot, 0] = _read(rows, visit[at], net)
                 _predict(net, slot, activation, scale)
                 compare(objective, visit[at], 1 / size, units, errors, top.target, top.outputs)
@@ -229,10 +229,10 @@ def _four(live: Array, place: int) -> tuple[int, int, int, int]:
 @helper
 def _forward_narrow(net: _Network, layer: Layer, scale: float) -> None:
     """The weights of a single output lie side by side, not in padded rows."""
-    z = zero = splat(net.units, 0)
+    z = splat(net.units, 0)
     for j in range(0, layer.inputs, lanes(net.units)):
         z = z + load(net.units, layer.source + j) * load(net.weights, layer.weights + j)
-    net.units[layer.target] = scale * totals(z, zero, zero, zero)[0] + net.weights[layer.bias]
+    net.units[layer.target] = scale * total(z) + net.weights[layer.bias]
 
 
 @helper

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from reshuffle._types import EPSILON, Floats
-from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.objective import Objective, PerRow, bend
+from reshuffle.problems.blocks import Block, bend
+from reshuffle.problems.linear.objective import Objective, PerRow
 
 
 def has_dual(objective: Objective) -> bool:

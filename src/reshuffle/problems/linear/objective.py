@@ -129,6 +129,12 @@ class Objective:
         """The weighted mean of each row times its `u`, in the shape of `theta`."""
         return self._trim(self.reduce(lambda block: block.gather(u(block))))
 
+    def hessian_times(self, curvatures: PerRow, v: Floats) -> Floats:
+        whole = v if self.intercept else np.vstack([v, np.zeros(self.outputs)])
+        bent = self._trim(self.reduce(lambda block: block.hessian_times(curvatures(block), whole)))
+        bent[: self.features] += self.l2 * v[: self.features]
+        return bent
+
     def margins(self, theta: Floats) -> PerRow:
         if not theta[: self.features].any():
             level = theta[self.features :].sum(axis=0)
@@ -169,11 +175,3 @@ class Objective:
     def _trim(self, gathered: Floats) -> Floats:
         gathered /= self.blocks.n
         return gathered[: self.shape[0]]
-
-
-def bend(curvature: Floats, change: Floats) -> Floats:
-    """Each row's Hessian of the loss times a change of its margins."""
-    bent = curvature * change
-    if curvature.shape[1] > 1:
-        bent -= curvature * bent.sum(axis=1, keepdims=True)
-    return bent

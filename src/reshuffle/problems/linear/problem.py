@@ -226,9 +226,9 @@ class Linear(Problem):
         block, local = objective.blocks.select(indices)
         loss = objective.loss
         head = loss if isinstance(loss, Multinomial) else Scalar(loss)
-        scratch = np.empty(2 * objective.outputs)
-        parts = block.rows, block.y, block.weights, head, self.features, self.l2, self.l1, scratch
-        return linear.LinearTerms(*parts), local
+        parts = block.rows, block.y, block.weights, head, self.features, self.l2, self.l1
+        scratch = np.empty(2 * objective.outputs), np.zeros(2, dtype=np.int64)
+        return linear.LinearTerms(*parts, *scratch), local
 
     def _descend(
         self,

@@ -6,7 +6,7 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.objective import Objective, PerRow, Point, bend
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
 
 
 def significant(objective: Objective, curvatures: PerRow) -> PerRow:
@@ -45,13 +45,7 @@ def conjugate_gradients(
     There is no point in a residual that would leave a gap under `enough`.
     """
     features, l2 = objective.features, objective.l2
-    flat = objective.blocks.remember(lambda block: np.asarray(~curvatures(block).any(axis=1)))
     row_size = objective.sample.squared_norms().mean()
-
-    def times_hessian(v: Floats) -> Floats:
-        bent = objective.gather(lambda block: bend(curvatures(block), block.times(v, flat(block))))
-        bent[:features] += l2 * v[:features]
-        return bent
 
     # Most eigenvalues of a wide Hessian are l2. The full diagonal would spread them out.
     scale = l2 + 0.01 * diagonal(objective, curvatures)
@@ -61,7 +55,7 @@ def conjugate_gradients(
     first: Any = np.vdot(residual, direction)
     size = first
     for _ in range(limit):
-        bent = times_hessian(direction)
+        bent = objective.hessian_times(curvatures, direction)
         curvature = np.vdot(direction, bent)
         if not curvature > 0:
             return (step if step.any() else direction), True

@@ -10,8 +10,9 @@ from reshuffle._engine.losses import Piecewise
 from reshuffle._types import EPSILON, Floats
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._linear import linear_of, objective_of
+from reshuffle.problems.blocks import bend
 from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
-from reshuffle.problems.linear.objective import Objective, PerRow, Point, bend
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver import stopping
 from reshuffle.solver.linear import conjugate, preconditioner, separation
 from reshuffle.solver.linear.proximal import proximal_step
