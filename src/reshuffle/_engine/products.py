@@ -16,6 +16,14 @@ def _count(outputs: int | None) -> int:
     return 1 if outputs is None else outputs
 
 
+@helper
+def _any(values: Floats, i: int, count: int) -> bool:
+    size = 0.0
+    for k in range(count):
+        size += abs(values[i, k])
+    return size != 0
+
+
 @kernel
 def times(rows: Rows, theta: Floats, outputs: int | None, z: Floats, out: Floats) -> None:
     for i in range(len(out)):
@@ -27,11 +35,9 @@ def times(rows: Rows, theta: Floats, outputs: int | None, z: Floats, out: Floats
 @kernel
 def gather(rows: Rows, u: Floats, outputs: int | None, z: Floats, out: Floats) -> None:
     for i in range(len(u)):
-        size = 0.0
-        for k in range(_count(outputs)):
-            z[k] = u[i, k]
-            size += abs(z[k])
-        if size != 0:
+        if _any(u, i, _count(outputs)):
+            for k in range(_count(outputs)):
+                z[k] = u[i, k]
             spread(rows, i, z, _count(outputs), out, None)
 
 
@@ -52,10 +58,7 @@ def hessian_times(
     count = _count(outputs)
     last = len(v) - count
     for i in range(len(c)):
-        size = 0.0
-        for k in range(count):
-            size += c[i, k]
-        if size == 0:
+        if not _any(c, i, count):
             continue
         collect(rows, i, v, count, None, z, None)
         mean = 0.0
@@ -89,11 +92,11 @@ def gram(rows: Rows, c: Floats, out: Floats) -> None:
 
 
 @kernel
-def gram_diagonal(rows: Rows, c: Floats, out: Floats) -> None:
+def gram_diagonal(rows: Rows, c: Floats, outputs: int | None, out: Floats) -> None:
     for i in range(len(c)):
-        for place in range(length(rows, i)):
+        for place in range(length(rows, i) if _any(c, i, _count(outputs)) else 0):
             j, x = entry(rows, i, place)
-            for k in range(c.shape[1]):
+            for k in range(_count(outputs)):
                 out[j, k] += c[i, k] * x * x
 
 

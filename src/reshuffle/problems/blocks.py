@@ -109,7 +109,7 @@ class Block:
     def gram_diagonal(self, c: Floats) -> Floats:
         """The diagonal of `gram` for each column of `c`."""
         c, out = self.weighted(c), np.zeros((self.features + 1, c.shape[1]))
-        products.gram_diagonal(self._centred_rows(), c, out)
+        products.gram_diagonal(self._centred_rows(), c, _several(c.shape[1]), out)
         out[-1] = c.sum(axis=0)
         return out
 

@@ -122,7 +122,7 @@ class Auto(Method):
         if is_kinked(objective.loss, run.state["start_value"]):
             window = int(min(2 + cost, 200))
         else:
-            window = 1 if cost < 6 else 2 if cost < 30 else 4
+            window = 1 if cost < 6 else 2 if cost < 30 else 8
         return len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
 
     def _assess(self, run: Run) -> Finding:

@@ -1,9 +1,8 @@
 """Newton steps by conjugate gradients, for Hessians too large to write out."""
 
-from typing import Any
-
 import numpy as np
 
+from reshuffle._engine import krylov
 from reshuffle._types import Floats
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
@@ -38,35 +37,33 @@ def diagonal(objective: Objective, curvatures: PerRow) -> Floats:
 
 
 def conjugate_gradients(
-    objective: Objective, point: Point, curvatures: PerRow, enough: float, limit: int, tight: bool
+    objective: Objective,
+    point: Point,
+    curvatures: PerRow,
+    reduction: float,
+    enough: float,
+    limit: int,
 ) -> tuple[Floats, bool]:
     """An inexact Newton step, and whether it was found within `limit` products.
 
-    There is no point in a residual that would leave a gap under `enough`.
+    It ends once the squared residual has fallen by `reduction`, or leaves a gap under `enough`.
     """
-    features, l2 = objective.features, objective.l2
-    row_size = objective.sample.squared_norms().mean()
-
+    row_size, l2 = objective.sample.squared_norms().mean(), objective.l2
     # Most eigenvalues of a wide Hessian are l2. The full diagonal would spread them out.
-    scale = l2 + 0.01 * diagonal(objective, curvatures)
+    scale = l2 + 0.01 * diagonal(objective, curvatures).ravel()
     np.divide(1, scale, out=scale, where=scale > 0)
-    step, residual = np.zeros_like(scale), -point.gradient
-    direction = scale * residual
-    first: Any = np.vdot(residual, direction)
-    size = first
+    step, residual = np.zeros_like(scale), -point.gradient.ravel()
+    direction, intercepts = scale * residual, residual[objective.features * objective.outputs :]
+    size = first = float(residual @ direction)
     for _ in range(limit):
-        bent = objective.hessian_times(curvatures, direction)
-        curvature = np.vdot(direction, bent)
-        if not curvature > 0:
-            return (step if step.any() else direction), True
-        step += size / curvature * direction
-        residual -= np.multiply(bent, size / curvature, out=bent)
-        scaled = np.multiply(scale, residual, out=bent)
-        size, earlier = np.vdot(residual, scaled), size
+        bent = objective.hessian_times(curvatures, direction.reshape(objective.shape)).ravel()
+        if not (curvature := float(direction @ bent)) > 0:
+            return (step if step.any() else direction).reshape(objective.shape), True
+        length, earlier = size / curvature, size
+        size, left = krylov.lower(residual, bent, scale, length)
+        krylov.turn(step, direction, residual, scale, length, size / earlier)
         # Balancing the duals turns the intercepts' residual into one of the size of a row.
-        left = float(np.vdot(residual, residual)) + row_size * np.sum(residual[features:] ** 2)
-        if size <= (1e-6 if tight else 1e-2) * first or (not tight and left <= l2 * enough / 2):
-            return step, True
-        direction *= size / earlier
-        direction += scaled
-    return step, False
+        left += row_size * float(intercepts @ intercepts)
+        if size <= reduction * first or left <= l2 * enough / 2:
+            return step.reshape(objective.shape), True
+    return step.reshape(objective.shape), False

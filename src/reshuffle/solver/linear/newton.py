@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from reshuffle._engine.losses import Piecewise
+from reshuffle._engine.losses import Piecewise, Squared
 from reshuffle._types import EPSILON, Floats
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._linear import linear_of, objective_of
@@ -138,9 +138,13 @@ class Newton(Method):
             fits = objective.fits_square
             limit = int(preconditioner.hessian_cost(objective)) if fits else _MOST_PRODUCTS
             kept = conjugate.significant(objective, curvatures)
-            enough, tight = run.allowed_gap(point.value), bool(state["width"] or state["idle"])
+            reduction, enough = 1e-2, run.allowed_gap(point.value)
+            if state["width"] or state["idle"]:
+                reduction, enough = 1e-6, 0.0
+            elif isinstance(objective.loss, Squared):  # the model is exact: a restart only loses
+                reduction = 1e-20
             direction, solved = conjugate.conjugate_gradients(
-                objective, point, kept, enough, limit, tight
+                objective, point, kept, reduction, enough, limit
             )
             if solved or not fits:
                 return _Step(direction, kept, solved)
