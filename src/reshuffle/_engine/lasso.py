@@ -40,8 +40,8 @@ def sweep_columns(
     x: Floats,
     dz: Floats,
     mean_dz: Floats | None,
-    penalties: tuple[float, float],
-    features: int,
+    l2: Floats,
+    l1: Floats,
 ) -> float:
     """Visit some entries of `x`, a matrix like `theta`, given as flat indices.
 
@@ -52,13 +52,12 @@ def sweep_columns(
     gain = 0.0
     for flat in visit:
         j, k = divmod(flat, x.shape[1])
-        l2, l1 = penalties if j < features else (0.0, 0.0)
-        slope = gradient[j, k] + l2 * (x[j, k] - theta[j, k])
+        slope = gradient[j, k] + l2[j, k] * (x[j, k] - theta[j, k])
         for place in range(length(columns, j)):
             i, value = entry(columns, j, place)
             moved = dz[k, i] if mean_dz is None else dz[k, i] - mean_dz[i]
             slope += value * weighted_c[k, i] * moved
-        new = soft(diagonal[j, k] * x[j, k] - slope, l1) / diagonal[j, k]
+        new = soft(diagonal[j, k] * x[j, k] - slope, l1[j, k]) / diagonal[j, k]
         change, x[j, k] = new - x[j, k], new
         if change != 0:
             gain += diagonal[j, k] * change * change

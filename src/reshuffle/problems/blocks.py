@@ -98,7 +98,7 @@ class Block:
         out = np.zeros((self.features + 1,) * 2)
         if isinstance(rows, Dense):
             root = np.sqrt(c)
-            scaled = rows.values * root
+            scaled = np.asarray(rows.values, c.dtype) if (c == 1).all() else rows.values * root
             out[:-1, :-1] = scaled.T @ scaled
             out[-1, :-1] = out[:-1, -1] = root[:, 0] @ scaled
             out[-1, -1] = c.sum()

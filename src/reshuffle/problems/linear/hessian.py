@@ -30,7 +30,7 @@ def hessian(
                 block, c = block.take(chosen), c[chosen]
             else:  # a sparse row without curvature costs nothing
                 c = c * np.isin(np.arange(len(block)), chosen)[:, None]
-        if features is not None:
+        if features is not None and count < objective.features:
             block = block.columns(features)
         if outputs == 1:
             return block.gram(c)[:, None, :, None]

@@ -1,5 +1,8 @@
 """Newton steps by conjugate gradients, for Hessians too large to write out."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from reshuffle._engine import krylov
@@ -37,6 +40,34 @@ def diagonal(objective: Objective, curvatures: PerRow) -> Floats:
 
 
 def conjugate_gradients(
+    times: Callable[[Floats], Floats],
+    residual: Floats,
+    scale: Floats,
+    reduction: float,
+    limit: int,
+    suffices: Callable[[float], bool] = lambda square: False,
+) -> tuple[Floats, bool]:
+    """The step that `times` maps to `residual`, and whether it was found within `limit` products.
+
+    `scale` is a diagonal preconditioner. `residual` is overwritten, until its scaled square has
+    fallen by `reduction`, or its plain square `suffices`.
+    """
+    step, direction = np.zeros_like(scale), scale * residual
+    size = first = float(np.vdot(residual, direction))
+    flat_step, flat_direction, left, factors = map(np.ravel, (step, direction, residual, scale))
+    for _ in range(limit):
+        bent = times(direction).ravel()
+        if not (curvature := float(flat_direction @ bent)) > 0:
+            return (step if step.any() else direction), True
+        length, earlier = size / curvature, size
+        size, square = krylov.lower(left, bent, factors, length)
+        krylov.turn(flat_step, flat_direction, left, factors, length, size / earlier)
+        if size <= reduction * first or suffices(square):
+            return step, True
+    return step, False
+
+
+def newton_step(
     objective: Objective,
     point: Point,
     curvatures: PerRow,
@@ -44,26 +75,16 @@ def conjugate_gradients(
     enough: float,
     limit: int,
 ) -> tuple[Floats, bool]:
-    """An inexact Newton step, and whether it was found within `limit` products.
+    """There is no point in a residual that would leave a gap under `enough`."""
+    row_size, residual = objective.sample.squared_norms().mean(), -point.gradient
 
-    It ends once the squared residual has fallen by `reduction`, or leaves a gap under `enough`.
-    """
-    row_size, l2 = objective.sample.squared_norms().mean(), objective.l2
-    # Most eigenvalues of a wide Hessian are l2. The full diagonal would spread them out.
-    scale = l2 + 0.01 * diagonal(objective, curvatures).ravel()
-    np.divide(1, scale, out=scale, where=scale > 0)
-    step, residual = np.zeros_like(scale), -point.gradient.ravel()
-    direction, intercepts = scale * residual, residual[objective.features * objective.outputs :]
-    size = first = float(residual @ direction)
-    for _ in range(limit):
-        bent = objective.hessian_times(curvatures, direction.reshape(objective.shape)).ravel()
-        if not (curvature := float(direction @ bent)) > 0:
-            return (step if step.any() else direction).reshape(objective.shape), True
-        length, earlier = size / curvature, size
-        size, left = krylov.lower(residual, bent, scale, length)
-        krylov.turn(step, direction, residual, scale, length, size / earlier)
+    def suffices(square: float) -> bool:
         # Balancing the duals turns the intercepts' residual into one of the size of a row.
-        left += row_size * float(intercepts @ intercepts)
-        if size <= reduction * first or left <= l2 * enough / 2:
-            return step.reshape(objective.shape), True
-    return step.reshape(objective.shape), False
+        square += row_size * np.sum(residual[objective.features :] ** 2)
+        return bool(square <= objective.l2 * enough / 2)
+
+    # Most eigenvalues of a wide Hessian are l2. The full diagonal would spread them out.
+    scale = objective.l2 + 0.01 * diagonal(objective, curvatures)
+    np.divide(1, scale, out=scale, where=scale > 0)
+    times = partial(objective.hessian_times, curvatures)
+    return conjugate_gradients(times, residual, scale, reduction, limit, suffices)

@@ -90,7 +90,8 @@ class Newton(Method):
             found = Finding(*run.problem._assess(run.w, spare_no_cost=True))
         elif has_dual(true):
             gap = value - state["floor"]  # every dual point so far bounds F* from below
-            if near or not size or decrement <= allowed:
+            arrived = step.solved and isinstance(true.loss, Squared)  # the model is F itself
+            if near or arrived or not size or decrement <= allowed:
                 duals = predicted_duals(objective, base, step.curvatures, change)
                 gap = min(gap, duality_gap(true, point.theta, point.margins, value, duals))
             state["floor"] = max(state["floor"], value - gap)
@@ -143,7 +144,7 @@ class Newton(Method):
                 reduction, enough = 1e-6, 0.0
             elif isinstance(objective.loss, Squared):  # the model is exact: a restart only loses
                 reduction = 1e-20
-            direction, solved = conjugate.conjugate_gradients(
+            direction, solved = conjugate.newton_step(
                 objective, point, kept, reduction, enough, limit
             )
             if solved or not fits:

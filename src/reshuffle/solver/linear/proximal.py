@@ -1,19 +1,18 @@
 """Newton steps under an L1 term: the quadratic model is minimised over a working set."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from reshuffle import orders
 from reshuffle._engine import lasso
 from reshuffle._types import EPSILON, Array, Floats, Indices
-from reshuffle.problems.blocks import rows_of
 from reshuffle.problems.linear.hessian import cholesky, hessian
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
-from reshuffle.solver.linear.conjugate import diagonal, squares
+from reshuffle.solver.linear.columns import ColumnModel
+from reshuffle.solver.linear.conjugate import squares
 
 #: Up to this size the model is written out and minimised exactly, however it is conditioned.
 _SMALL = 500
-_SWEEPS = 300
+_ROUNDS = 10
 
 
 def proximal_step(
@@ -42,8 +41,9 @@ def proximal_step(
         found, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
         step[rows] = found.reshape(len(rows), -1)
     else:
-        x, solved = _coordinate_descent(objective, point, curvatures, rows, free[rows])
-        step[rows] = x - point.theta[rows]
+        rounds = _ROUNDS if complete else 1  # the working set is about to change
+        model = ColumnModel(objective, point, curvatures, rows)
+        step[rows], solved = model.minimise(free[rows], rounds, 1e-2 if exact else 0.1)
     return step, solved and complete
 
 
@@ -97,33 +97,3 @@ def _active_set(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> 
         if (np.abs(slope) <= l1 + rounding)[(theta + step == 0) & (l1 > 0)].all():
             return step, True
     return step, False
-
-
-def _coordinate_descent(
-    objective: Objective, point: Point, curvatures: PerRow, rows: Indices, free: Array
-) -> tuple[Floats, bool]:
-    """Shuffled sweeps over the free entries, until one gains little beside those before it."""
-    blocks, features = objective.blocks, rows[rows < objective.features]
-    parts = objective.reduce(
-        lambda block: [(block.columns(features).matrix(), curvatures(block), block.weights)]
-    )
-    matrices, bends, weights = zip(*parts, strict=True)
-    X = sparse.vstack([sparse.csr_array(part) for part in matrices])
-    columns = rows_of(sparse.hstack([X, np.ones((blocks.n, 1))], format="csc").T)
-    c, shares = np.ascontiguousarray(np.vstack(bends).T), np.concatenate(weights)
-    weighted_c = c * (shares if len(shares) else 1.0) / blocks.n
-    theta, gradient = point.theta[rows], point.gradient[rows]
-    heights = diagonal(objective, curvatures)[rows]
-    heights[: len(features)] += objective.l2
-    heights += 1e-12 * heights.max()
-    x, dz = theta.copy(), np.zeros_like(c)
-    mean_dz = np.zeros(blocks.n) if objective.outputs > 1 else None
-    model = c, weighted_c, heights, gradient, theta, x, dz, mean_dz, (objective.l2, objective.l1)
-    entries, total = np.flatnonzero(free), 0.0
-    for sweep in range(_SWEEPS):
-        visit = entries[orders.Reshuffle().indices(len(entries), 0, sweep)[:]]
-        gain = lasso.sweep_columns(columns, visit, *model, len(features))
-        total += gain
-        if gain * (sweep + 1) <= 0.01 * total:
-            return x, True
-    return x, False

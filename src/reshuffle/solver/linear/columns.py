@@ -1,0 +1,101 @@
+"""A quadratic model with an L1 term, too large to write out, minimised through its columns."""
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle import orders
+from reshuffle._engine import lasso
+from reshuffle._engine.heads import Multinomial
+from reshuffle._engine.losses import Logistic
+from reshuffle._types import Array, Floats, Indices
+from reshuffle.problems.blocks import UNWEIGHTED, Block, bend, rows_of
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
+from reshuffle.solver.linear.conjugate import conjugate_gradients, diagonal
+
+#: In a round: sweeps, products for one set of signs (at first), and the most sets of signs.
+_SWEEPS, _PRODUCTS, _FACES = 5, 20, 8
+#: How far a step in one entry may move a margin, at most.
+_TRUSTED_MARGIN = 300
+
+
+class ColumnModel:
+    """Newton's model of F around a point, in some `rows` of `theta`.
+
+    Coordinate descent finds which entries are zero, but crawls where columns are correlated. So it
+    takes turns with conjugate gradients on the entries that are not.
+    """
+
+    def __init__(
+        self, objective: Objective, point: Point, curvatures: PerRow, rows: Indices
+    ) -> None:
+        n, features = objective.blocks.n, rows[rows < objective.features]
+        parts = objective.reduce(
+            lambda block: [(block.columns(features).matrix(), curvatures(block), block.weights)]
+        )
+        matrices, bends, weights = zip(*parts, strict=True)
+        X = sparse.vstack([sparse.csr_array(part) for part in matrices])
+        X = sparse.hstack([X, np.ones((n, len(rows) - len(features)))], format="csc")
+        self.transposed = Block(rows_of(X.T), n, np.empty(len(rows)), UNWEIGHTED)
+        self.c, shares = np.vstack(bends), np.concatenate(weights)
+        self.shares = (shares[:, None] if len(shares) else 1.0) / n
+        self.theta, self.gradient = point.theta[rows], point.gradient[rows]
+        penalised = np.broadcast_to(rows[:, None] < objective.features, self.theta.shape)
+        self.l2, self.l1 = objective.l2 * penalised, objective.l1 * penalised
+        if isinstance(objective.loss, Logistic | Multinomial):
+            # Their curvature dies away, which leaves the model flat where F is not. This damping
+            # bounds the step of each entry, and vanishes at the optimum.
+            signs = np.sign(self.theta)
+            unrest = np.abs(self.gradient + self.l1 * signs) - self.l1 * (signs == 0)
+            largest = abs(X).max(axis=0).toarray().reshape(-1, 1)
+            self.l2 += np.maximum(unrest, 0) * largest / _TRUSTED_MARGIN
+        self.heights = diagonal(objective, curvatures)[rows] + self.l2
+        self.heights += 1e-12 * self.heights.max()
+
+    def minimise(self, free: Array, rounds: int, negligible: float) -> tuple[Floats, bool]:
+        """The step in the `free` entries, and whether a round came to gain a negligible share."""
+        x, total = self.theta.copy(), 0.0
+        for turn in range(rounds):
+            gains = self._sweep(x, np.flatnonzero(free), turn)
+            if gains[-1] <= 1e-4 * negligible * (total + sum(gains)):
+                return x - self.theta, True
+            gain = sum(gains) + self._descend_with_fixed_signs(x, _PRODUCTS * (1 + 2 * turn))
+            total += gain
+            if gain <= negligible * total:
+                return x - self.theta, True
+        return x - self.theta, False
+
+    def _margins(self, step: Floats) -> Floats:
+        return self.transposed.gather(step)[:-1]
+
+    def _times(self, step: Floats) -> Floats:
+        bent = self.shares * bend(self.c, self._margins(step))
+        product: Floats = self.transposed.times(bent) + self.l2 * step
+        return product
+
+    def _sweep(self, x: Floats, entries: Indices, seed: int) -> list[float]:
+        """Shuffled sweeps of coordinate descent on `x`, and what each gained."""
+        change = self._margins(x - self.theta)
+        mean = (self.c * change).sum(axis=1) if x.shape[1] > 1 else None
+        c, weighted, dz = (part.T.copy() for part in (self.c, self.shares * self.c, change))
+        model = c, weighted, self.heights, self.gradient, self.theta, x, dz, mean, self.l2, self.l1
+        visits = orders.checked_stack(orders.Reshuffle(), len(entries), seed, range(_SWEEPS))
+        columns = self.transposed.rows
+        return [lasso.sweep_columns(columns, entries[at], *model) / 2 for at in visits]
+
+    def _descend_with_fixed_signs(self, x: Floats, products: int) -> float:
+        """Move `x` towards the minimiser among points with its signs, and return the gain.
+
+        Entries that cross zero stay there, and the others make up for that.
+        """
+        slope, signs = self.gradient + self._times(x - self.theta), np.sign(x) * (self.l1 > 0)
+        moving, pull = (x != 0) | (self.l1 == 0), -(slope + self.l1 * signs)
+        step, left = np.zeros_like(x), pull.copy()
+        for _ in range(_FACES):
+            step += conjugate_gradients(self._times, left, moving / self.heights, 1e-3, products)[0]
+            crossed = (x + step) * signs < 0
+            step[crossed], moving[crossed] = -x[crossed], False
+            left = pull - self._times(step)
+            if (gain := float(np.vdot(step, pull + left)) / 2) > 0:
+                x += step
+                return gain
+        return 0.0
