@@ -7,9 +7,9 @@ import numpy as np
 from reshuffle._engine.loop import Terms, coordinates, mean_gradient
 from reshuffle._types import Floats, Indices
 
-#: The columns of the log: `|g|^2`, `|g*|^2`, `|d|^2`, `<d, e>`, `|e|^2` and `|w - start|^2`,
+#: The columns of the log: `|g|^2`, `|d|^2`, `<d, e>`, `|e|^2` and `|w - start|^2`,
 #: where `d = g - g*` and `e = w - w*`.
-COLUMNS = 6
+COLUMNS = 5
 
 
 class Star(NamedTuple):
@@ -29,11 +29,11 @@ class Star(NamedTuple):
         self.row[0] += 1
         self.one[0] = i
         mean_gradient(self.terms, self.one, 0, 1, self.star, d)
-        entry[0], entry[1] = np.dot(g, g), np.dot(d, d)
+        entry[0] = np.dot(g, g)
         for j in coordinates(w):
             d[j] = g[j] - d[j]
             e[j] = w[j] - self.star[j]
-        entry[2], entry[3], entry[4] = np.dot(d, d), np.dot(d, e), np.dot(e, e)
+        entry[1], entry[2], entry[3] = np.dot(d, d), np.dot(d, e), np.dot(e, e)
         for j in coordinates(w):
             e[j] = w[j] - self.start[j]
-        entry[5] = np.dot(e, e)
+        entry[4] = np.dot(e, e)

@@ -22,12 +22,12 @@ from reshuffle.lab._ranking import Baseline, Outcome, Trace
 from reshuffle.methods import SGD, Method, Run
 from reshuffle.orders import Incremental, OrderLike
 from reshuffle.problems import MLP, Problem
+from reshuffle.problems.base import check_problem
 from reshuffle.schedules import Schedule
 from reshuffle.solver import Result, solve
 from reshuffle.solver.tuning import first_guess
 from reshuffle.theory._constants import Facts
 from reshuffle.theory._guarantee import guarantee_for, in_scope
-from reshuffle.theory._structure import check_problem
 
 ORDERS = ("incremental", "once", "reshuffle", "replacement")
 #: In multiplications. Shorter epochs are mostly Python, and threads would only queue for the GIL.

@@ -61,6 +61,8 @@ class Run:
     step: float = float("nan")
     #: F at the start.
     first_value: float = 0.0
+    #: The size of F on this problem, where it is known apart from a start that may be far off.
+    usual_value: float = float("inf")
     state: dict[str, Any] = field(default_factory=dict)
     #: What can be computed again from the above, and so is not saved.
     cache: dict[str, Any] = field(default_factory=dict)
@@ -93,7 +95,8 @@ class Run:
         """The largest gap that meets `tol`, or is at the level of rounding."""
         rounding = 8 * float(np.finfo(self.w.dtype).eps)
         relative = max(self.tol or 0.0, 64 * EPSILON)
-        return max(relative * abs(value), rounding**2 * abs(self.first_value))
+        size = min(abs(self.first_value), self.usual_value)
+        return max(relative * abs(value), rounding**2 * size)
 
 
 class Method:

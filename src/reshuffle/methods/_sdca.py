@@ -12,7 +12,7 @@ from reshuffle.methods._linear import check_rows_in_memory, has_ascent, linear_o
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.certificate import duality_gap
+from reshuffle.problems.linear.certificate import at_most_value, duality_gap
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,11 @@ class SDCA(Method):
         objective, duals = objective_of(run), run.state["duals"]
         theta = objective.to_theta(run.w)
         margins = objective.margins(theta)
-        value = objective.value(theta, margins)
 
         def own(block: Block) -> Floats:
             rows: Floats = duals[block.start : block.start + len(block)]
             return rows
 
-        return Finding(value, duality_gap(objective, theta, margins, value, own))
+        gap = duality_gap(objective, theta, margins, own)  # first, so that one pass serves both
+        value = objective.value(theta, margins)
+        return Finding(value, at_most_value(gap, value))

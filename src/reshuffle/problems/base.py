@@ -127,3 +127,8 @@ class Problem(ABC):
 
     def _point(self, w: ArrayLike, name: str = "w") -> Floats:
         return np.require(_checks.vector(name, w, self.dim, self.dtype), requirements="W")
+
+
+def check_problem(problem: object) -> None:
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a Linear, Quadratic, MLP or Custom, not {problem!r:.60}")

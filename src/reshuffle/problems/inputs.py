@@ -69,6 +69,9 @@ def one_per_row(y: ArrayLike | None, n: int) -> Array:
 def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
     """The sorted classes: those given, which must cover the labels, or else the labels' own."""
     try:
+        found = np.unique(labels[:: len(labels) // 256 + 1])  # sorting all would cost an epoch
+        if len(found) < 8 and labels.dtype.kind in "biuf":
+            labels = np.append(found, labels[~np.isin(labels, found, kind="sort")])
         found = np.unique(labels)
     except TypeError:
         raise ValueError("y mixes labels of different types, or has missing ones") from None

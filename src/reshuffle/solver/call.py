@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks, methods, orders, schedules
 from reshuffle.methods._base import Method, Run
 from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
+from reshuffle.problems.base import check_problem
+from reshuffle.solver import stopping
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.driver import Driver
@@ -99,8 +101,7 @@ def solve(
     >>> 0 < run.value - fit.value < 1e-2
     True
     """
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must be a Linear, Quadratic, MLP or Custom, not {problem!r:.60}")
+    check_problem(problem)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function of the state, not {callback!r}")
     order, seed = orders.resolve(order), _checks.whole("seed", seed, 0)
@@ -126,7 +127,9 @@ def solve(
     start = w0.w if isinstance(w0, Bookmark) else w0
     w = problem.initial(seed) if start is None else problem._point(start, "w0").copy()
     run = Run(problem, w, batch_size, _EPOCHS_TO_REACH_TOL if epochs is None else epochs, tol)
-    history = History(metrics or {}, tol is not None, w)
+    if tol is not None and problem.convex and w.any():
+        run.usual_value = stopping.usual_value(problem)
+    history = History({} if metrics is None else metrics, tol is not None, w)
     # A method that watches its own gap is recorded whenever it evaluates F anyway.
     as_found = record is None and method._autonomous and tol is not None
     record_after = None if as_found else recording(record, problem)

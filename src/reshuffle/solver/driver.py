@@ -73,6 +73,8 @@ class Driver:
         value = run.problem._value(run.w)
         if value is not None and not math.isfinite(value):
             raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
+        if value is None and run.tol is not None:
+            raise ValueError("tol is judged by the values of F: give the problem a value function")
         run.first_value = value or 0.0
         began = time.perf_counter()
         with np.errstate(all="ignore"):

@@ -33,6 +33,8 @@ class History:
     """Columns of records, with the best and the latest recorded iterate."""
 
     def __init__(self, metrics: Metrics, with_gap: bool, w: Floats) -> None:
+        if not isinstance(metrics, Mapping):
+            raise ValueError(f"metrics must be a dict from names to functions, not {metrics!r:.60}")
         for name, metric in metrics.items():
             if name in _COLUMNS or not isinstance(name, str) or not callable(metric):
                 raise ValueError(

@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from reshuffle.methods._base import Finding, Run
+from reshuffle.problems import Problem
 
 DIVERGED = Finding(None, None, "diverged")
 _QUIET_EPOCHS = 5
@@ -37,9 +40,28 @@ def judge(run: Run, found: Finding, autonomous: bool) -> Finding:
     if abs(value - level) > allowed:
         run.state["plateau"] = value, run.epoch
     elif run.epoch - since >= _QUIET_EPOCHS:
+        if _can_fall(run, value, allowed):  # the steps are merely too short
+            run.state["plateau"] = value, run.epoch
+            return found
         rule = f"F changed by less than tol = {run.tol:g} (relative) over {_QUIET_EPOCHS} epochs"
         return found._replace(status="converged", message=without_bound(rule))
     return found
+
+
+@np.errstate(all="ignore")
+def _can_fall(run: Run, value: float, amount: float) -> bool:
+    """Whether F falls by `amount` along its gradient. On a parabola, this one trial decides it."""
+    gradient = run.problem._gradient(run.w)
+    if not (size := float(gradient @ gradient)) > 0:
+        return False
+    lower = run.problem._value(run.w - 2 * amount / size * gradient)
+    return lower is not None and lower < value - amount
+
+
+def usual_value(problem: Problem) -> float:
+    """The size of F, or of what it can lose, at the default start. Infinite if both are zero."""
+    start = problem.initial()
+    return abs(problem._value(start) or problem._assess(start, spare_no_cost=True)[1] or math.inf)
 
 
 def without_bound(rule: str) -> str:

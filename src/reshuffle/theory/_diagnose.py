@@ -12,11 +12,12 @@ from reshuffle import _checks, orders, schedules
 from reshuffle._types import Floats
 from reshuffle.errors import DivergenceWarning
 from reshuffle.problems import Problem
+from reshuffle.problems.base import check_problem
 from reshuffle.solver import solve
 from reshuffle.theory import _findings
 from reshuffle.theory._findings import Judgement
 from reshuffle.theory._solution import solution
-from reshuffle.theory._structure import check_problem, proven_pl, structure
+from reshuffle.theory._structure import proven_pl, structure
 from reshuffle.theory._watch import Watched, replay
 
 

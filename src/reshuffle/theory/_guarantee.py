@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks, orders, schedules
 from reshuffle._types import Floats
 from reshuffle.problems import Problem
+from reshuffle.problems.base import check_problem
 from reshuffle.theory import _steps
 from reshuffle.theory._ball import radius
 from reshuffle.theory._constants import Facts
-from reshuffle.theory._structure import check_problem
 
 EXPECTED = "the expected F - F*"
 BEST = "the best F - F* so far"

@@ -10,6 +10,7 @@ from reshuffle._engine.heads import Multinomial
 from reshuffle._engine.losses import UNLIMITED, Logistic, Piecewise, Squared
 from reshuffle._types import EPSILON, Floats
 from reshuffle.problems import MLP, Linear, Problem, Quadratic
+from reshuffle.problems.base import check_problem
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.problem import LARGEST_SQUARE
@@ -52,11 +53,6 @@ class Structure(ABC):
     def gradient_limit(self, norm: float) -> float:
         """A bound on the components' gradients that holds for every `w` up to this norm."""
         return math.inf
-
-
-def check_problem(problem: object) -> None:
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must be a Linear, Quadratic, MLP or Custom, not {problem!r:.60}")
 
 
 def structure(problem: Problem) -> Structure | None:

@@ -73,7 +73,7 @@ def replay(
 
 
 def _absorb(seen: Watched, log: Floats, n: int, rounding: float) -> None:
-    gradients, _, change, inner, distance, drift = log.T
+    gradients, change, inner, distance, drift = log.T
     seen.gradients += float(gradients.sum()) / n
     seen.V += float(drift.sum()) / n
     seen.G = max(seen.G, float(np.sqrt(gradients.max())))

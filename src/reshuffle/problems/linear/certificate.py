@@ -21,27 +21,32 @@ def has_dual(objective: Objective) -> bool:
     return objective.l2 + objective.l1 > 0 and hasattr(objective.loss, "slack")
 
 
-def duality_gap(
-    objective: Objective, theta: Floats, margins: PerRow, value: float, duals: PerRow
-) -> float:
+def duality_gap(objective: Objective, theta: Floats, margins: PerRow, duals: PerRow) -> float:
     """The bound at `theta` from any guess at the dual variables, which is first made feasible."""
     loss: Any = objective.loss
     u = objective.blocks.remember(lambda block: loss.feasible(duals(block), block.targets))
     if objective.intercept:
         balanced = (_balance_signs if objective.outputs == 1 else _balance_classes)(objective, u)
         if balanced is None:
-            return value
+            return np.inf
         u = objective.blocks.remember(balanced)
-    w, pull = theta[: objective.features], -objective.gather(u)[: objective.features]
-    l2, l1 = objective.l2, objective.l1
+    w, l2, l1 = theta[: objective.features], objective.l2, objective.l1
+
+    def slack(block: Block, scale: float = 1.0) -> float:
+        return block.total(loss.slack(margins(block), block.targets, scale * u(block)))
+
+    # Without an L2 term the duals must first be scaled, which takes a pass of its own.
+    pull, total = objective.reduce(lambda block: (block.gather(u(block)), l2 and slack(block)))
+    pull = pull[: objective.features] / -objective.blocks.n
     with np.errstate(all="ignore"):
         scale = 1.0 if l2 else l1 / max(l1, np.abs(pull).max())
         absorbed = np.clip(scale * pull, -l1, l1)
         gap = np.sum(l1 * np.abs(w) - absorbed * w) if l1 else 0.0
         if l2:
             gap += np.sum((l2 * w - pull + absorbed) ** 2) / (2 * l2)
-    gap += objective.mean(lambda block: loss.slack(margins(block), block.targets, scale * u(block)))
-    return at_most_value(float(gap), value)
+        else:
+            total = objective.reduce(lambda block: slack(block, scale))
+        return float(gap + total / objective.blocks.n)
 
 
 def at_most_value(gap: float, value: float) -> float:

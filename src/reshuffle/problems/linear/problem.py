@@ -100,6 +100,8 @@ class Linear(Problem):
             X = inputs.matrix(X)
             self.n, self.features = X.shape
             y = inputs.one_per_row(y, self.n)
+            if classes is not None and not classifies:
+                raise ValueError(f"classes do not apply to the loss {loss!r}, which is for numbers")
             self.classes = inputs.find_classes(y, classes) if classifies else None
         if self.classes is not None:
             if not part.binary:
@@ -208,9 +210,8 @@ class Linear(Problem):
         value = objective.value(theta, margins)
         if not certificate.has_dual(objective):
             return value, None
-        return value, certificate.duality_gap(
-            objective, theta, margins, value, objective.slopes(margins)
-        )
+        gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
+        return value, certificate.at_most_value(gap, value)
 
     @cached_property
     def _least_squares_root(self) -> Floats | None:

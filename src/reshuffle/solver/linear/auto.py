@@ -8,12 +8,12 @@ import numpy as np
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
 from reshuffle.methods._linear import has_ascent, linear_of, objective_of
-from reshuffle.methods._sdca import SDCA
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
 from reshuffle.problems.linear.certificate import has_dual
 from reshuffle.solver.linear import preconditioner
 from reshuffle.solver.linear.newton import Newton
+from reshuffle.solver.linear.sdca import RevisitingSDCA
 from reshuffle.solver.linear.smoothing import is_kinked
 from reshuffle.solver.linear.svrg import PreconditionedSVRG
 
@@ -33,7 +33,7 @@ class Auto(Method):
             )
 
     def _stages(self) -> dict[str, Method]:
-        return {"sdca": SDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
+        return {"sdca": RevisitingSDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
 
     def _stage(self, run: Run) -> Method:
         return self._stages()[run.state["stage"]]
@@ -55,8 +55,6 @@ class Auto(Method):
             value = linear_of(run)._value(cold)
             if not run.w.any() or value < run.first_value:
                 state.update(start=cold, start_value=value)
-                if run.w.any():  # nor may it set the level of rounding
-                    run.first_value = linear_of(run)._value(np.zeros_like(cold))
         state["stage"], state["entering"] = self._first_stage(run), True
 
     def _first_stage(self, run: Run) -> str:
@@ -112,7 +110,8 @@ class Auto(Method):
             if is_kinked(objective_of(run).loss, state["start_value"]):
                 value, gap = cast(tuple[float, float], (run.finding or stage._assess(run))[:2])
                 state["floor"] = value - gap
-            del state["duals"], state["theta"]
+            for name in "duals", "earlier_duals", "theta":
+                state.pop(name, None)
 
     def _sdca_stalled(self, run: Run) -> bool:
         """Whether the dual's gain shrinks too slowly, given what the next stage would cost."""
@@ -120,14 +119,14 @@ class Auto(Method):
         gains.append(run.state["gain"])
         cost = preconditioner.hessian_cost(objective) if objective.fits_square else np.inf
         if is_kinked(objective.loss, run.state["start_value"]):
-            window = int(min(2 + cost, 200))
+            window = int(min(4 + 2 * cost, 200))
         else:
             window = 1 if cost < 6 else 2 if cost < 30 else 8
         return len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
 
     def _assess(self, run: Run) -> Finding:
         if run.state["stage"] == "sdca" and "duals" in run.state:
-            return SDCA()._assess(run)
+            return self._stage(run)._assess(run)
         if run.finding and not has_dual(objective_of(run)) and run.finding.status:
             return run.finding
         return super()._assess(run)

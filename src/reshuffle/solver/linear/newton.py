@@ -93,7 +93,8 @@ class Newton(Method):
             arrived = step.solved and isinstance(true.loss, Squared)  # the model is F itself
             if near or arrived or not size or decrement <= allowed:
                 duals = predicted_duals(objective, base, step.curvatures, change)
-                gap = min(gap, duality_gap(true, point.theta, point.margins, value, duals))
+                proved = duality_gap(true, point.theta, point.margins, duals)
+                gap = min(gap, at_most_value(proved, value))
             state["floor"] = max(state["floor"], value - gap)
             found = Finding(value, at_most_value(gap, value))
         elif hasattr(true.loss, "slack") and value <= allowed:

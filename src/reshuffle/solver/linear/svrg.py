@@ -10,10 +10,11 @@ from reshuffle._engine.linear import AnchoredTerms, LinearTerms
 from reshuffle._engine.loop import Terms
 from reshuffle._types import Floats, Indices
 from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._linear import objective_of
-from reshuffle.problems.linear.certificate import duality_gap, has_dual
+from reshuffle.methods._linear import linear_of, objective_of
+from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
+from reshuffle.problems.storage import InMemory
 from reshuffle.solver.linear import preconditioner, separation
-from reshuffle.solver.linear.newton import predicted_duals
+from reshuffle.solver.linear.newton import Newton, predicted_duals
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class PreconditionedSVRG(Method):
         wanted = max(8 * problem.dim**2 // problem._work, 64)
         run.batch_size = max(min(wanted, problem.n // 32, problem._chunk or wanted), 1)
         state.update(caution=1.0, setbacks=0, decrement=np.inf, stalled=False)
+        _start_from_a_sample(run)
         self._anchor(run)
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
@@ -65,8 +67,8 @@ class PreconditionedSVRG(Method):
         run.finding = separation.review(objective, point, change, Finding(point.value))
         if decrement <= allowed and has_dual(objective):
             duals = predicted_duals(objective, point, objective.curvatures(point.margins), change)
-            gap = duality_gap(objective, point.theta, point.margins, point.value, duals)
-            run.finding = Finding(point.value, gap)
+            gap = duality_gap(objective, point.theta, point.margins, duals)
+            run.finding = Finding(point.value, gap := at_most_value(gap, point.value))
             if gap > 100 * allowed:  # only an exact Hessian cancels so stiff a gradient
                 preconditioner.discard(run)
         far = decrement > 1e-3 * point.value
@@ -82,3 +84,22 @@ class PreconditionedSVRG(Method):
         rows_each = run.problem.n / run.problem.dim
         reach = min(rows_each**0.5 / 2, 12 if far else 1.5 + np.log(rows_each) / 2)
         run.step = reach / state["caution"] * run.batch_size / run.problem.n
+
+
+def _start_from_a_sample(run: Run) -> None:
+    """On very many rows, the optimum of a few is as good as a first epoch, and far cheaper."""
+    objective, count = objective_of(run), 100 * (run.problem.dim + 30)
+    if run.problem.n < 20 * count or run.w[: objective.features * objective.outputs].any():
+        return
+    sample = objective.blocks.sample(count)
+    rows = InMemory(sample.matrix(), sample.y, sample.weights, objective.outputs)
+    start, newton = run.w.copy(), Newton()
+    short = Run(linear_of(run)._on(rows), run.w, tol=1e-3, first_value=run.first_value)
+    newton.start(short)
+    for _ in range(10):
+        newton.end_epoch(short)
+        found = cast(Finding, short.finding)
+        if found.status or short.state["decrement"] < 1e-2 * (found.value or 0):
+            break
+    if not preconditioner.current_point(run, objective).value < run.state["start_value"]:
+        run.w[:] = start
