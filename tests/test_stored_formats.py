@@ -1,6 +1,7 @@
 """What version 1 of each format wrote. Users hold such files: add to these, never remake them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,28 @@ def test_a_model_is_still_written_as_it_was(name, tmp_path):
         assert json.loads(new["header.json"]) == json.loads(old["header.json"])
         assert new.files == old.files
         assert all(np.array_equal(new[part], old[part]) for part in old.files[1:])
+
+
+X = (np.arange(360).reshape(120, 3) ** 2 % 17 - 8) / 4
+y = np.arange(120) % 5 + X[:, 0] > 2
+RUNS = {
+    "sgd": (rs.Linear(X, y, "logistic", 0.01), {"schedule": 0.125, "order": "grab", "epochs": 4}),
+    "tuned": (rs.Linear(X, y, "logistic", 0.01), {"method": "momentum", "epochs": 4}),
+    "svrg": (rs.Linear(X * 50, y, "logistic", 0.01), {"tol": 1e-10}),
+    "sdca": (rs.Linear(X, y, "hinge", 0.01), {"tol": 1e-10}),
+    "newton": (rs.Linear(X, y, "logistic", l1=0.01), {"tol": 1e-10}),
+    "network": (rs.MLP(X, y, (4,), "tanh"), {"w0": np.arange(21) / 32, "epochs": 4}),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint(name, tmp_path):
+    """Each was left by this call, with a callback that stopped it after the first epoch."""
+    (problem, options), seen = RUNS[name], []
+    path = shutil.copy(STORED / f"{name}.checkpoint", tmp_path)
+    resumed = rs.solve(problem, checkpoint=path, callback=seen.append, **options)
+    assert seen[0].epoch == 2
+    assert resumed.value == pytest.approx(rs.solve(problem, **options).value, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -227,6 +227,10 @@ def test_predict_writes_nothing_if_a_late_row_is_bad(cli, houses):
     assert "line 202" in outcome.refusal and not outcome.out
 
 
+def test_a_schedule_that_needs_a_length_gets_the_default_one(cli, houses):
+    assert cli("fit", "houses.csv", "--schedule", "cosine:1e-4", "--json").json["epochs"] == 100
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_fit_resumes_to_the_same_model(cli, houses, stop):
     args = ["fit", "houses.csv", "--method", "momentum", "--schedule", "1e-4", "--epochs", "40"]

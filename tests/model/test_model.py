@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -33,6 +34,19 @@ def test_columns_that_pandas_has_retyped(path):
     frame = pd.DataFrame({"x": pd.array([4], "Int64"), "kind": [7.0], "more": [[1, 2]]})
     mixed = pd.DataFrame({"x": [4, "4"], "kind": pd.Categorical(["07", "07"])})
     assert {*rs.load(path).predict(frame), *rs.load(path).predict(mixed)} == {44.25}
+
+
+def test_many_classes_do_not_multiply_the_memory_of_a_prediction():
+    table = {"x": np.arange(500), "y": [f"c{k:03}" for k in range(500)]}
+    encoder = rs.data.read(table, task="classification").encoder
+    centres = (np.arange(500) - 249.5) / np.arange(500).std()
+    model, x = Model(encoder, [(centres[None], -(centres**2) / 2)]), np.arange(20_000) % 500
+    tracemalloc.start()
+    predicted = model.predict({"x": x})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert predicted.tolist() == [f"c{k:03}" for k in x]
+    assert peak < 8 * 500 * len(x) / 4
 
 
 def test_a_network_predicts_as_its_problem_does(rng):

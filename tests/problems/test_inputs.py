@@ -31,3 +31,17 @@ def test_masked_cells_are_refused(kind):
 def test_text_is_not_taken_for_true():
     with pytest.raises(ValueError, match="intercept must be True or False"):
         rs.Linear(FRAME, Y, intercept="False")
+
+
+def test_a_class_of_one_row_among_many_is_found():
+    y = np.zeros(5000)
+    y[[1, 4998]] = 2, 1
+    assert rs.Linear(np.ones((5000, 1)), y, "multinomial").classes.tolist() == [0, 1, 2]
+    y[3] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        rs.Linear(np.ones((5000, 1)), y, "multinomial")
+
+
+def test_classes_are_refused_for_regression():
+    with pytest.raises(ValueError, match="classes"):
+        rs.Linear([[1.0], [2.0]], [0, 1], classes=[0, 1])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
-from sklearn import linear_model
+from sklearn import linear_model, svm
 from sklearn.datasets import load_svmlight_file
 
 import reshuffle as rs
@@ -188,3 +188,48 @@ def test_a_far_start_does_no_harm(rng, size):
     X = rng.standard_normal((40, 3))
     problem = rs.Linear(X, X.sum(axis=1) > 0, loss="logistic", l2=0.1)
     assert_certified(rs.solve(problem, w0=np.full(4, size), epochs=50))
+
+
+def counts(rng, n, d):
+    """Like the words of texts: some common, most rare, in rows of very different lengths."""
+    X = rng.poisson(np.outer(rng.lognormal(size=n), 20 / np.arange(1, d + 1)))
+    z = np.sqrt(X) @ rng.standard_normal(d)
+    return sparse.csr_array(X, dtype=float), np.where(z > np.median(z), 1, -1)
+
+
+@pytest.mark.parametrize(("n", "route"), [(300, "sdca+newton-cg"), (1500, "sdca")])
+def test_a_hinge_on_wide_counts_matches_a_peer(rng, n, route):
+    X, y = counts(rng, n, 3100)
+    problem = rs.Linear(X, y, "hinge", l2=1 / n, intercept=False)
+    peer = svm.LinearSVC(loss="hinge", fit_intercept=False, tol=1e-10, max_iter=10**6).fit(X, y)
+    fit = rs.solve(problem, tol=1e-8)
+    assert_certified(fit, 1e-8)
+    assert fit.method == route
+    assert fit.value == pytest.approx(problem.value(peer.coef_[0]), rel=1e-6)
+
+
+@pytest.mark.parametrize(("loss", "l1"), [("squared", 2e-4), ("logistic", 1e-5)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_weak_l1_term_on_wide_counts_meets_the_conditions_of_an_optimum(rng, loss, l1, intercept):
+    X, y = counts(rng, 600, 1500)
+    options = 0.0, l1, intercept, rng.random(600)
+    fit = rs.solve(rs.Linear(X, y, loss, *options), tol=1e-9)
+    assert_certified(fit, 1e-9)
+    model = naive.Model(X.toarray(), y, loss, *options)
+    pull = np.mean([model.gradient(fit.w, i) for i in range(600)], axis=0)[:1500] / l1
+    signs = np.sign(fit.w[:1500])
+    assert np.abs(pull + signs)[signs != 0].max() < 0.05
+    assert np.abs(pull)[signs == 0].max() < 1.05
+
+
+@pytest.mark.parametrize("outlier", [1, 1e7])
+def test_very_many_rows_start_from_a_sample_unless_it_misleads(rng, outlier):
+    X = rng.standard_normal((70_000, 2)) * [1, 1e3]
+    y = X @ [1, 1e-3] + rng.standard_normal(70_000)
+    X[0] *= outlier
+    y[0] = 0
+    problem = rs.Linear(X, y, l2=1e-9)
+    fit, peer = rs.solve(problem), linear_model.Ridge(7e-5, solver="svd").fit(X, y)
+    assert_certified(fit)
+    assert fit.value == pytest.approx(problem.value([*peer.coef_, peer.intercept_]), rel=1e-6)
+    assert (np.diff(fit.history["value"]) <= 1e-12).all()

@@ -91,6 +91,24 @@ def test_a_run_that_ends_on_its_way_to_overflow_has_diverged():
     assert (run.status, run.w) == ("diverged", [2.0**60])
 
 
+@pytest.mark.parametrize("kind", ["linear", "quadratic"])
+def test_a_far_start_does_not_loosen_the_tolerance(ridge, kind):
+    problem = ridge if kind == "linear" else rs.Quadratic([[[1.0]]], [[1.0]])
+    run = rs.solve(problem, method="svrg", schedule=0.02, tol=1e-6, w0=np.full(problem.dim, 1e30))
+    assert run.status == "max_epochs" or run.gap <= 1e-6 * abs(run.value)
+
+
+def test_without_a_gap_steps_that_are_too_short_are_no_convergence():
+    def run(step, value=lambda w, i: (w[0] - i) ** 2 / 2):
+        problem = rs.Custom(3, 1, lambda w, i: w - i, value)
+        return rs.solve(problem, schedule=step, tol=1e-6, w0=[50.0], batch_size=3)
+
+    assert run(1e-9).status == "max_epochs"
+    assert (run(0.5).status, run(0.5).value) == ("converged", pytest.approx(1 / 3))
+    with pytest.raises(ValueError, match="value function"):
+        run(0.5, value=None)
+
+
 def test_progress_goes_to_standard_error(ridge, capsys):
     rs.solve(ridge, schedule=0.01, epochs=5, progress=True)
     captured = capsys.readouterr()
@@ -118,6 +136,7 @@ class Negative(rs.schedules.Schedule):
         ({"tol": -1}, "tol"),
         ({"record": 0}, "record"),
         ({"metrics": {"value": sum}}, "metric"),
+        ({"metrics": [sum]}, "metrics must be a dict"),
     ],
 )
 def test_bad_input_names_its_cause(ridge, options, cause):

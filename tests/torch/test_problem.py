@@ -113,3 +113,18 @@ def test_bad_input(changes, cause):
     given |= {"X": 9 * torch.randn(4, 2), "y": [0, 1, 0, 1]}
     with pytest.raises(ValueError, match=cause):
         ModuleProblem(**given | changes)
+
+
+def test_a_checkpoint_knows_the_options_of_the_loss(rng, tmp_path):
+    module, X, y = nn.Linear(2, 1), rng.standard_normal((8, 2)), rng.standard_normal(8)
+    options = {"schedule": 0.1, "epochs": 1, "checkpoint": tmp_path / "run"}
+    rs.solve(ModuleProblem(module, nn.HuberLoss(delta=1.0), X, y), **options)
+    with pytest.raises(ValueError, match="other settings"):
+        rs.solve(ModuleProblem(module, nn.HuberLoss(delta=0.01), X, y), **options)
+
+
+def test_a_flat_output_meets_a_column_of_targets(rng):
+    module, X, y = nn.Linear(2, 1).double(), rng.standard_normal((8, 2)), rng.random((8, 1))
+    problem = ModuleProblem(nn.Sequential(module, nn.Flatten(0)), nn.MSELoss(), X, y)
+    w = problem.initial()
+    assert problem.value(w) == pytest.approx(np.mean((X @ w[:2] + w[2] - y[:, 0]) ** 2))

@@ -73,7 +73,7 @@ def fit(
         alpha,
         options.method(method),
         options.order(order),
-        None if schedule is None else options.schedule(schedule, epochs),
+        None if schedule is None else options.schedule(schedule, epochs or 100),
         epochs,
         seed,
     )

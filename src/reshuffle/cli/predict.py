@@ -13,8 +13,6 @@ from typer import Argument, Option
 
 from reshuffle.cli import options, output
 
-_CELLS = 2**17
-
 
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file saved by `reshuffle fit`.")],
@@ -42,9 +40,7 @@ def predict(
     labels = [_inert(label) for label in classes]
     with _files.atomic(out) if out else nullcontext(sys.stdout.buffer) as file:
         file.write(_lines([["prediction", *(_inert(f"probability_{c}") for c in classes)]]))
-        # As Python's floats and then text, the outputs take many times their own memory.
-        step = _CELLS // (len(classes) + 1)
-        for outputs in (b[i : i + step] for b in batches for i in range(0, len(b), step)):
+        for outputs in batches:
             columns = outputs.T.tolist()
             if labels:
                 columns.insert(0, [labels[k] for k in outputs.argmax(axis=1).tolist()])

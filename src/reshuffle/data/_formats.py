@@ -265,7 +265,7 @@ class Parquet(Part):
                 raise ValueError(f"{self.path} is truncated or damaged Parquet ({error})") from None
 
 
-class InMemory(Part):
+class HeldTable(Part):
     """A data frame, a mapping of columns, an Arrow table, a 2-D array or a sparse matrix."""
 
     format = "a table"

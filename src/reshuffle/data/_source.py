@@ -10,7 +10,7 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array
-from reshuffle.data._formats import Batch, Hints, InMemory, Libsvm, Part, open_part
+from reshuffle.data._formats import Batch, HeldTable, Hints, Libsvm, Part, open_part
 from reshuffle.data._spellings import DATES, NUMBERS, PADDING, bare, name_key
 
 _BATCH_BYTES = 2**23
@@ -53,7 +53,7 @@ class Source:
             self.name, self.paths = os.fspath(data), _files(Path(data))
             self.parts = [open_part(path, hints) for path in self.paths]
         else:
-            self.name, self.parts = "the data", [InMemory(data)]
+            self.name, self.parts = "the data", [HeldTable(data)]
         first = self.parts[0]
         self.names = _names(first)
         self.filled = 1 + max((j for j in range(first.width) if j not in first.blank), default=0)
@@ -182,4 +182,4 @@ def _diabetes() -> Part:
 
     table = load_diabetes(scaled=False)
     features = dict(zip(table.feature_names, table.data.T, strict=True))
-    return InMemory({**features, "target": table.target})
+    return HeldTable({**features, "target": table.target})

@@ -83,6 +83,11 @@ class Store(Stored):
         fewest = blocks // -(-blocks // BUFFER_BLOCKS) - 1
         self.window = self._block_rows * (fewest if blocks > BUFFER_BLOCKS else BUFFER_BLOCKS)
 
+    @property
+    def feature_names(self) -> list[str]:
+        """The name of each encoded column."""
+        return self.encoder.feature_names
+
     def __repr__(self) -> str:
         return f"<Store of {self.n:,} rows and {self.features:,} features>"
 

@@ -1,7 +1,7 @@
 """The saved model. Predicting needs NumPy alone: nothing is compiled."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ from reshuffle.data._source import Source
 
 VERSION = 1
 _SLAB = 2**21
+#: Outputs to a piece of a stream. As text they take many times their own memory.
+_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +72,16 @@ class Model:
         **hints
             As for `reshuffle.data.read`.
         """
-        outputs = self._all_outputs(data, hints)
-        return outputs[:, 0] if self.task == "regression" else self.classes[outputs.argmax(axis=1)]
+        slabs = self._slabs(data, hints)
+        if self.task == "regression":
+            return np.concatenate([outputs[:, 0] for outputs in slabs])
+        return self.classes[np.concatenate([outputs.argmax(axis=1) for outputs in slabs])]
 
     def predict_proba(self, data: Any, **hints: Any) -> Floats:
         """A classifier's probabilities: a row for each prediction, a column for each class."""
         if self.task == "regression":
             raise ValueError("a regression model has no probabilities")
-        return self._all_outputs(data, hints)
+        return np.concatenate([*self._slabs(data, hints)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A file already there stays whole until the new one is complete."""
@@ -89,8 +93,7 @@ class Model:
 
     def scores(self, X: MatrixLike) -> Floats:
         """The last layer's values for encoded rows, of shape (rows, outputs)."""
-        step = max(_SLAB // max(len(b) for _, b in self.layers), 1)
-        slabs = [X] if X.shape[0] <= step else (X[i : i + step] for i in range(0, X.shape[0], step))
+        slabs = _cut(X, _SLAB // max(len(b) for _, b in self.layers))
         return np.concatenate([self._forward(slab) for slab in slabs])
 
     def outputs(self, X: MatrixLike) -> Floats:
@@ -105,15 +108,17 @@ class Model:
         return probabilities
 
     def stream(self, source: Source) -> tuple[list[str], Iterator[Floats]]:
-        """Notes on the source, all of which is checked first, and its `outputs` batch by batch."""
+        """Notes on the source, all of which is checked first, and its `outputs` piece by piece."""
         encoder, _, notes = match(self.encoder, source, source.batches())
-        return notes, (self.outputs(encoder.transform(batch)) for batch in source.batches())
+        rows = _CELLS // (len(encoder.classes) + 1)
+        matrices = map(encoder.transform, source.batches())
+        return notes, (self.outputs(slab) for X in matrices for slab in _cut(X, rows))
 
-    def _all_outputs(self, data: Any, hints: dict[str, Any]) -> Floats:
+    def _slabs(self, data: Any, hints: dict[str, Any]) -> Iterator[Floats]:
         if self.encoder.indices and np.ndim(data) == 2:
             data = _by_index(data, self.encoder.indices[0])
-        _, outputs = self.stream(Source(data, Hints(**hints)))
-        return np.concatenate([np.empty((0, len(self.encoder.classes) or 1)), *outputs])
+        yield np.empty((0, len(self.encoder.classes) or 1))
+        yield from self.stream(Source(data, Hints(**hints)))[1]
 
     def _forward(self, units: MatrixLike) -> Floats:
         with np.errstate(all="ignore"):
@@ -123,6 +128,11 @@ class Model:
             raise ValueError("a row holds numbers too large for the model to predict from")
         scores: Floats = units
         return scores
+
+
+def _cut(X: MatrixLike, rows: int) -> Iterable[MatrixLike]:
+    rows = max(rows, 1)
+    return [X] if X.shape[0] <= rows else (X[i : i + rows] for i in range(0, X.shape[0], rows))
 
 
 def _by_index(X: MatrixLike, first: int) -> MatrixLike:

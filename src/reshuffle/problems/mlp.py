@@ -184,23 +184,23 @@ class MLP(Problem):
         squares = sum(float(np.einsum("ij,ij", W, W, dtype=np.float64)) for W in matrices)
         return self._blocks.reduce(total_loss) / self.n + self.l2 / 2 * squares
 
-    def _objective(self, indices: Indices) -> tuple[layers.Objective, Indices]:
+    def _components(self, indices: Indices) -> tuple[layers.Components, Indices]:
         """The engine's view of the components `indices`, and the indices that they have there."""
         block, local = self._blocks.select(indices)
         settings = _ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self.l2
-        return layers.Objective(block.rows, block.targets, block.weights, *settings), local
+        return layers.Components(block.rows, block.targets, block.weights, *settings), local
 
     def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
-        objective, local = self._objective(indices)
-        return batched.terms(objective, self.widths, self.dtype), local
+        components, local = self._components(indices)
+        return batched.terms(components, self.widths, self.dtype), local
 
     def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
         # BLAS wins on a large batch, unless sparse rows leave most of the weights untouched.
         if batch > _SMALL_BATCH and batch * self._work > self.dim:
             super()._descend(w, indices, steps, batch)
         else:
-            objective, local = self._objective(indices)
-            fused.descend(objective, self.widths, w, local, steps, batch)
+            components, local = self._components(indices)
+            fused.descend(components, self.widths, w, local, steps, batch)
 
     def _arrange(self, order: Order) -> Order:
         return self._blocks.arrange(order)

@@ -94,8 +94,9 @@ class ModuleProblem(Problem):
             for batch in (self._X[rows], self._y[rows])
         )
         output = self._module(x)
-        if isinstance(output, Tensor) and output.shape == (*target.shape, 1):
-            target = target[..., None]  # or the loss would broadcast every pair
+        shapes = sorted([target.shape, getattr(output, "shape", target.shape)], key=len)
+        if shapes[1] == (*shapes[0], 1):
+            target = target.reshape(output.shape)  # or the loss would broadcast every pair
         return self._loss(output, target).sum()
 
     def _mean_loss(self, rows: Indices) -> Tensor:
@@ -141,6 +142,7 @@ class ModuleProblem(Problem):
         frozen = [p for p in self._module.parameters() if not p.requires_grad]
         loss = getattr(self._loss, "__qualname__", type(self._loss).__qualname__)
         yield from (repr(self._module), str(self._first.dtype), loss)
+        yield self._value(self._start)  # which tells apart the options of one loss
         yield from map(_numpy, [self._X, self._y, *frozen, *self._module.buffers()])
 
 

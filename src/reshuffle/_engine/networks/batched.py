@@ -7,7 +7,14 @@ import numpy as np
 
 from reshuffle._engine.jit import helper
 from reshuffle._engine.networks.blas import PLAIN, TRANSPOSED, multiply
-from reshuffle._engine.networks.layers import Objective, activate, chain, compare, lay_out, round_up
+from reshuffle._engine.networks.layers import (
+    Components,
+    activate,
+    chain,
+    compare,
+    lay_out,
+    round_up,
+)
 from reshuffle._engine.rows import Dense, entry, length
 from reshuffle._engine.vectors import BYTES, aligned_zeros
 from reshuffle._types import Array, Floats, Indices
@@ -18,7 +25,7 @@ _SLAB_ROWS, _SLAB_UNITS = 256, 2**20
 class NetworkTerms(NamedTuple):
     """The components of a network's loss. A batch passes through `slab` rows at a time."""
 
-    objective: Objective
+    components: Components
     dense: bool  # if not, the first layer works on each stored entry instead of through BLAS
     layers: Array
     slab: int
@@ -32,28 +39,28 @@ class NetworkTerms(NamedTuple):
             chosen = indices[first : min(first + self.slab, stop)]
             _forward(self, chosen, w)
             _backward(self, chosen, 1 / (stop - start), w, first > start, out)
-        if self.objective.l2:
+        if self.components.l2:
             for layer in self.layers:
                 size = layer.bias - layer.weights
-                _add(self.objective.l2, w, layer.weights, out, layer.weights, size)
+                _add(self.components.l2, w, layer.weights, out, layer.weights, size)
 
     def shrink(self, w: Floats, step: float) -> None:
         pass
 
 
-def terms(objective: Objective, widths: Sequence[int], dtype: np.dtype[Any]) -> NetworkTerms:
+def terms(components: Components, widths: Sequence[int], dtype: np.dtype[Any]) -> NetworkTerms:
     """Terms with scratch space of their own."""
-    dense = isinstance(objective.rows, Dense)
+    dense = isinstance(components.rows, Dense)
     held = [widths[0] * dense, *widths[1:]]
     slab = max(min(_SLAB_UNITS // sum(held), _SLAB_ROWS), 1)
     rooms = [round_up(slab * width, BYTES) for width in held]
     units, errors = aligned_zeros(sum(rooms), dtype), aligned_zeros(sum(rooms), dtype)
-    return NetworkTerms(objective, dense, lay_out(widths, widths[1:], rooms), slab, units, errors)
+    return NetworkTerms(components, dense, lay_out(widths, widths[1:], rooms), slab, units, errors)
 
 
 @helper
 def _forward(terms: NetworkTerms, chosen: Indices, w: Floats) -> None:
-    rows, units, count = terms.objective.rows, terms.units, len(chosen)
+    rows, units, count = terms.components.rows, terms.units, len(chosen)
     for k in range(len(terms.layers)):
         layer = terms.layers[k]
         m, n = layer.inputs, layer.outputs
@@ -69,7 +76,7 @@ def _forward(terms: NetworkTerms, chosen: Indices, w: Floats) -> None:
                 else:
                     _add(x, w, np.int64(column) * n, units, at, n)
         if k > 0:
-            activate(terms.objective.activation, units, layer.source, count * m)
+            activate(terms.components.activation, units, layer.source, count * m)
         if k > 0 or terms.dense:
             source, weights = (units, layer.source, m, PLAIN), (w, layer.weights, n, PLAIN)
             multiply((count, m, n), source, weights, 1, (units, layer.target, n))
@@ -80,11 +87,11 @@ def _backward(
     terms: NetworkTerms, chosen: Indices, share: float, w: Floats, keep: bool, out: Floats
 ) -> None:
     """Put `share` times the sum of the rows' gradients in `out`, or add it if `keep`."""
-    rows, units, errors, count = terms.objective.rows, terms.units, terms.errors, len(chosen)
+    rows, units, errors, count = terms.components.rows, terms.units, terms.errors, len(chosen)
     top = terms.layers[-1]
     for row in range(count):
         at = top.target + row * top.outputs
-        compare(terms.objective, chosen[row], share, units, errors, at, top.outputs)
+        compare(terms.components, chosen[row], share, units, errors, at, top.outputs)
     for k in range(len(terms.layers) - 1, -1, -1):
         layer, by_blas = terms.layers[k], k > 0 or terms.dense
         m, n = layer.inputs, layer.outputs
@@ -104,7 +111,7 @@ def _backward(
         if k > 0:
             weights = w, layer.weights, n, TRANSPOSED
             multiply((count, n, m), target, weights, 0, (errors, layer.source, m))
-            chain(terms.objective.activation, 1.0, units, errors, layer.source, count * m)
+            chain(terms.components.activation, 1.0, units, errors, layer.source, count * m)
 
 
 @helper

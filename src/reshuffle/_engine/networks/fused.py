@@ -14,8 +14,8 @@ import numpy as np
 from reshuffle._engine.jit import helper, kernel
 from reshuffle._engine.networks.layers import (
     RELU,
+    Components,
     Layer,
-    Objective,
     activate,
     chain,
     compare,
@@ -53,7 +53,7 @@ class _Network(NamedTuple):
 
 
 def descend(
-    objective: Objective,
+    components: Components,
     widths: Sequence[int],
     w: Floats,
     indices: Indices,
@@ -69,7 +69,7 @@ def descend(
         padded[:] = public
         twins.append((public, padded))
         start += public.size
-    _run(objective, net, indices, steps)
+    _run(components, net, indices, steps)
     for public, padded in twins:
         public[:] = padded
 
@@ -92,15 +92,15 @@ def _blank_network(widths: Sequence[int], dtype: np.dtype[Any], slots: int) -> _
 
 
 @kernel
-def _run(objective: Objective, net: _Network, indices: Indices, steps: Floats) -> None:
+def _run(components: Components, net: _Network, indices: Indices, steps: Floats) -> None:
     (batch, depth), units, errors = net.layers.shape, net.units, net.errors
-    rows, activation, last = objective.rows, objective.activation, indices.shape[1] - 1
+    rows, activation, last = components.rows, components.activation, indices.shape[1] - 1
     for epoch in range(len(indices)):
         visit, scale = indices[epoch], 1.0
         for turn in range(steps.shape[1]):
             first, step = turn * batch, steps[epoch, turn]
             size = min(batch, len(visit) - first)
-            shrunk = scale * (1 - step * objective.l2 or 1e-20)  # as good as zero, and a divisor
+            shrunk = scale * (1 - step * components.l2 or 1e-20)  # as good as zero, and a divisor
             # All gradients of a batch are taken at the same weights, so only its last sample may
             # move them on the way back. The others follow.
             for slot in range(size):
@@ -108,7 +108,7 @@ def _run(objective: Objective, net: _Network, indices: Indices, steps: Floats) -
                 fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)], None)
                 net.counts[slot, 0] = _read(rows, visit[at], net)
                 _predict(net, slot, activation, scale)
-                compare(objective, visit[at], 1 / size, units, errors, top.target, top.outputs)
+                compare(components, visit[at], 1 / size, units, errors, top.target, top.outputs)
                 move = step if slot == size - 1 else 0.0
                 for k in range(depth - 1, -1, -1):
                     layer = net.layers[slot, k]

@@ -47,7 +47,7 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-class Objective(NamedTuple):
+class Components(NamedTuple):
     """Some rows of data, and all else that defines their components but the widths."""
 
     rows: Rows
@@ -105,14 +105,20 @@ def chain(
 
 @helper
 def compare(
-    objective: Objective, i: int, share: float, units: Floats, errors: Floats, at: int, length: int
+    components: Components,
+    i: int,
+    share: float,
+    units: Floats,
+    errors: Floats,
+    at: int,
+    length: int,
 ) -> None:
     """Set the errors of row `i`'s outputs: `share` times the gradient of its weighted loss."""
-    if len(objective.weights):
-        share *= objective.weights[i]
-    if objective.loss == SQUARED:
+    if len(components.weights):
+        share *= components.weights[i]
+    if components.loss == SQUARED:
         for j in range(length):
-            errors[at + j] = share * (units[at + j] - objective.targets[i, j])
+            errors[at + j] = share * (units[at + j] - components.targets[i, j])
         return
     largest, mass = units[at], 0.0
     for j in range(at, at + length):
@@ -122,4 +128,4 @@ def compare(
         errors[j] = 0.0 if units[j] - largest < -46 else math.exp(units[j] - largest)
         mass += errors[j]
     for j in range(length):
-        errors[at + j] = share * (errors[at + j] / mass - (j == objective.targets[i, 0]))
+        errors[at + j] = share * (errors[at + j] / mass - (j == components.targets[i, 0]))

@@ -17,6 +17,9 @@ from reshuffle.solver.linear.sdca import RevisitingSDCA
 from reshuffle.solver.linear.smoothing import is_kinked
 from reshuffle.solver.linear.svrg import PreconditionedSVRG
 
+#: Steady but slow progress must leave the next stage enough epochs to finish.
+_MOST_SDCA_EPOCHS = 500
+
 
 @dataclass(frozen=True)
 class Auto(Method):
@@ -122,7 +125,8 @@ class Auto(Method):
             window = int(min(4 + 2 * cost, 200))
         else:
             window = 1 if cost < 6 else 2 if cost < 30 else 8
-        return len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
+        slow = len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
+        return slow or len(gains) >= _MOST_SDCA_EPOCHS
 
     def _assess(self, run: Run) -> Finding:
         if run.state["stage"] == "sdca" and "duals" in run.state:
