@@ -197,15 +197,16 @@ def counts(rng, n, d):
     return sparse.csr_array(X, dtype=float), np.where(z > np.median(z), 1, -1)
 
 
-@pytest.mark.parametrize(("n", "route"), [(300, "sdca+newton-cg"), (1500, "sdca")])
-def test_a_hinge_on_wide_counts_matches_a_peer(rng, n, route):
-    X, y = counts(rng, n, 3100)
-    problem = rs.Linear(X, y, "hinge", l2=1 / n, intercept=False)
-    peer = svm.LinearSVC(loss="hinge", fit_intercept=False, tol=1e-10, max_iter=10**6).fit(X, y)
+@pytest.mark.parametrize(("d", "C", "route"), [(3100, 1.0, r"sdca\+newton.*"), (40, 0.01, "sdca")])
+def test_a_hinge_on_counts_matches_a_peer_sooner_than_plain_sdca(rng, d, C, route):
+    X, y = counts(rng, 300, d)
+    problem = rs.Linear(X, y, "hinge", l2=1 / (300 * C), intercept=False)
+    peer = svm.LinearSVC(C=C, loss="hinge", fit_intercept=False, tol=1e-10, max_iter=10**6)
     fit = rs.solve(problem, tol=1e-8)
     assert_certified(fit, 1e-8)
-    assert fit.method == route
-    assert fit.value == pytest.approx(problem.value(peer.coef_[0]), rel=1e-6)
+    assert re.fullmatch(route, fit.method), fit.method
+    assert fit.value == pytest.approx(problem.value(peer.fit(X, y).coef_[0]), rel=1e-6)
+    assert rs.solve(problem, method="sdca", tol=1e-8, epochs=fit.epochs).status == "max_epochs"
 
 
 @pytest.mark.parametrize(("loss", "l1"), [("squared", 2e-4), ("logistic", 1e-5)])
@@ -220,6 +221,20 @@ def test_a_weak_l1_term_on_wide_counts_meets_the_conditions_of_an_optimum(rng, l
     signs = np.sign(fit.w[:1500])
     assert np.abs(pull + signs)[signs != 0].max() < 0.05
     assert np.abs(pull)[signs == 0].max() < 1.05
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_ridge_on_few_wide_rows_matches_a_peer(rng, form, intercept):
+    X = rng.standard_normal((60, 3100)) * rng.lognormal(sigma=3, size=3100)
+    X[:, 0] += 1e8 * intercept
+    y, weights = rng.standard_normal(60), rng.random(60)
+    problem = rs.Linear(form(X), y, l2=1e3, intercept=intercept, weights=weights)
+    peer = linear_model.Ridge(1e3 * weights.sum(), fit_intercept=intercept, solver="svd")
+    fit = rs.solve(problem, tol=1e-8)
+    assert_certified(fit, 1e-8)
+    assert fit.method.endswith("newton")
+    assert_allclose(fit.w[:3100], peer.fit(X, y, weights).coef_, atol=1e-8)
 
 
 @pytest.mark.parametrize("outlier", [1, 1e7])

@@ -14,7 +14,7 @@ from reshuffle.problems.blocks import bend
 from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver import stopping
-from reshuffle.solver.linear import conjugate, preconditioner, separation
+from reshuffle.solver.linear import conjugate, few_rows, preconditioner, separation
 from reshuffle.solver.linear.proximal import proximal_step
 from reshuffle.solver.linear.smoothing import is_kinked, smoothed
 
@@ -80,7 +80,8 @@ class Newton(Method):
         point, size = _line_search(run, objective, base, step.direction, change, decrement)
         if size != 1 or decrement > state["decrement"] / 100 or state["width"]:
             preconditioner.discard(run)
-        state.update(decrement=decrement, unsolved=0 if step.solved else state["unsolved"] + 1)
+        hopeful = step.solved or point.value < (1 - 1e-3) * base.value
+        state.update(decrement=decrement, unsolved=0 if hopeful else state["unsolved"] + 1)
 
         value = true.value(point.theta, point.margins) if state["width"] else point.value
         allowed, bias = run.allowed_gap(value), point.value - value
@@ -136,21 +137,24 @@ class Newton(Method):
             direction, solved = proximal_step(objective, point, curvatures, exact)
             return _Step(direction, curvatures, solved)
         if not state["direct"]:
-            # Once the products have cost as much as the Hessian would, write it out.
-            fits = objective.fits_square
-            limit = int(preconditioner.hessian_cost(objective)) if fits else _MOST_PRODUCTS
+            # Once the products have cost as much as an exact step would, take exact steps.
+            cost = few_rows.cost(objective) if few_rows.applies(objective) else None
+            cost = preconditioner.hessian_cost(objective) if objective.fits_square else cost
             kept = conjugate.significant(objective, curvatures)
             reduction, enough = 1e-2, run.allowed_gap(point.value)
             if state["width"] or state["idle"]:
                 reduction, enough = 1e-6, 0.0
             elif isinstance(objective.loss, Squared):  # the model is exact: a restart only loses
                 reduction = 1e-20
+            limit = _MOST_PRODUCTS if cost is None else int(cost)
             direction, solved = conjugate.newton_step(
                 objective, point, kept, reduction, enough, limit
             )
-            if solved or not fits:
+            if solved or cost is None:
                 return _Step(direction, kept, solved)
             state["direct"] = True
+        if not objective.fits_square:
+            return _Step(few_rows.newton_step(run, objective, point, curvatures), curvatures, True)
         return _Step(preconditioner.newton_step(run, objective, point), curvatures, True)
 
     def _verdict(

@@ -1,12 +1,11 @@
 """Newton steps under an L1 term: the quadratic model is minimised over a working set."""
 
 import numpy as np
-from scipy import linalg
 
-from reshuffle._engine import lasso
 from reshuffle._types import EPSILON, Array, Floats, Indices
-from reshuffle.problems.linear.hessian import cholesky, hessian
+from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
+from reshuffle.solver.linear import active_set
 from reshuffle.solver.linear.columns import ColumnModel
 from reshuffle.solver.linear.conjugate import squares
 
@@ -38,7 +37,9 @@ def proximal_step(
             slopes = objective.slopes(point.margins)
             pull = np.sqrt(squares(objective, lambda block: slopes(block) ** 2))[rows].ravel()
             l1 -= np.minimum(l1 / 2, 64 * EPSILON * pull)
-        found, solved = _active_set(hessian(objective, curvatures, features), gradient, l1, theta)
+        found, solved = active_set.minimise(
+            hessian(objective, curvatures, features), gradient, l1, theta
+        )
         step[rows] = found.reshape(len(rows), -1)
     else:
         rounds = _ROUNDS if complete else 1  # the working set is about to change
@@ -67,33 +68,3 @@ def _most_urgent(objective: Objective, point: Point, count: int) -> Indices:
     urgency = np.where(signs, np.abs(gradient + l1 * signs), np.abs(gradient) - l1).max(axis=1)
     urgency[objective.features :] = np.inf
     return np.sort(np.argsort(-urgency, kind="stable")[: max(count, 2)])
-
-
-def _active_set(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> tuple[Floats, bool]:
-    """Coordinate descent proposes the signs; with them fixed, the model is a linear system.
-
-    The step is carried, not `theta + step`: the certificate needs all of its digits.
-    """
-    step, slope = np.zeros_like(theta), gradient.copy()
-    for _ in range(50 + len(step)):
-        lasso.sweep_matrix(matrix, slope, l1, theta, step, 5)
-        for _ in range(len(step)):
-            x = theta + step
-            free = np.flatnonzero((x != 0) | (l1 == 0))
-            if not len(free):
-                break
-            scale, factor = cholesky(matrix[np.ix_(free, free)])
-            pull = -(slope + l1 * np.sign(x))[free, None] / scale
-            move = (linalg.cho_solve((factor, True), pull, check_finite=False) / scale)[:, 0]
-            crossing = (l1[free] > 0) & (x[free] * (x[free] + move) <= 0)
-            reach = np.where(crossing, -x[free] / np.where(crossing, move, 1), 1.0)
-            step[free] += reach.min() * move
-            zeroed = free[crossing & (reach == reach.min())]
-            step[zeroed] = -theta[zeroed]
-            slope = gradient + matrix @ step
-            if not crossing.any():
-                break
-        rounding = 16 * EPSILON * (np.abs(gradient) + np.abs(matrix) @ np.abs(step))
-        if (np.abs(slope) <= l1 + rounding)[(theta + step == 0) & (l1 > 0)].all():
-            return step, True
-    return step, False

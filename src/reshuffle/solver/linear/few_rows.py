@@ -1,0 +1,54 @@
+"""Exact Newton steps for many columns but few rows, through the products of the rows."""
+
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+from scipy import linalg, sparse
+
+from reshuffle._types import Floats
+from reshuffle.methods._base import Run
+from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.problems.linear.hessian import cholesky
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
+
+
+def applies(objective: Objective) -> bool:
+    blocks = objective.blocks
+    few = blocks.whole is not None and blocks.n <= objective.largest_square
+    return few and objective.outputs == 1 and objective.l2 > 0
+
+
+def cost(objective: Objective) -> float:
+    """The time of a first step, in passes over the data. BLAS is some forty times as fast."""
+    n, entries = objective.blocks.n, objective.blocks.entries
+    return (n**3 + n * entries) / 40 / (entries + objective.features) + 10
+
+
+def newton_step(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Floats:
+    """With `A = sqrt(c / n) X`, Woodbury's identity inverts `l2 + A'A` by inverting `l2 + AA'`."""
+    if "row_products" not in run.cache:
+        whole = replace(cast(Block, objective.blocks.whole), offsets=objective.offsets)
+        X = whole.matrix().astype(np.float64, copy=False)
+        run.cache["row_products"] = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
+    c = np.vstack(objective.reduce(lambda block: [block.weighted(curvatures(block))]))
+    root, l2, features = np.sqrt(c / len(c)), objective.l2, objective.features
+    scale, factor = cholesky(root * run.cache["row_products"] * root.T + l2 * np.eye(len(c)))
+
+    def inverse_times(v: Floats) -> Floats:
+        solved: Floats = linalg.cho_solve((factor, True), v / scale, check_finite=False) / scale
+        return solved
+
+    gradient, step = point.gradient[:features], np.zeros_like(point.theta)
+    pull = inverse_times(root * np.vstack(objective.reduce(lambda block: [block.times(gradient)])))
+    if objective.intercept and root.any():
+        level = inverse_times(root)
+        step[-1] = (np.vdot(root, pull) - point.gradient[-1]) / (l2 * np.vdot(root, level))
+        pull -= l2 * step[-1] * level
+    u = root * pull
+
+    def gather(block: Block) -> Floats:  # the weights are in `root` already
+        return replace(block, weights=UNWEIGHTED).gather(u[block.start :][: len(block)])
+
+    step[:features] = (objective.reduce(gather)[:features] - gradient) / l2
+    return step
