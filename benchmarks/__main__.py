@@ -12,6 +12,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryFile
 
 SUITES = Path(__file__).parent / "suites"
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
@@ -54,7 +55,10 @@ def main(names):
     )
     for name in names or known:
         command = [sys.executable, "-c", f"import benchmarks.__main__ as b; b.section({name!r})"]
-        measured = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        with TemporaryFile("w+") as output:  # a pipe would wait for any process that a peer left
+            subprocess.run(command, check=True, stdout=output)
+            output.seek(0)
+            measured = output.read()
         old = re.split(r"\n(?=## )", PAGE.read_text())[1:] if PAGE.exists() else []
         sections = {re.search(r"Suite `(\w+)`", text)[1]: text for text in [*old, measured]}
         PAGE.write_text("\n".join([introduction, *(sections[k] for k in known if k in sections)]))

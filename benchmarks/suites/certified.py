@@ -10,8 +10,9 @@ so far; where none gets there in 5 s, or 8 times our time, the row says so.
 The last two rows are single fits at the default tolerance, with `l2 = 1e-4`.
 """
 
+import logging
 import math
-import multiprocessing
+import multiprocessing.connection
 import time
 import warnings
 from statistics import geometric_mean
@@ -108,7 +109,8 @@ def within(seconds, work):
 
     child = multiprocessing.get_context("fork").Process(target=timed)
     child.start()
-    outcome = receiver.recv() if receiver.poll(seconds) else None
+    multiprocessing.connection.wait([receiver, child.sentinel], seconds)
+    outcome = receiver.recv() if receiver.poll() else None
     child.kill()
     child.join()
     return outcome
@@ -181,7 +183,7 @@ def logistic(group, label, goal):
 
 
 def other_losses():
-    for name in ("a9a", "w8a", "ijcnn1"):
+    for name in ("a9a", "w8a", "ijcnn1", "news20, classes 1-10"):
         X, y = sets.REAL[name]()
         settings = {"loss": "hinge", "l2": 1 / len(y), "intercept": False}
         yield race(f"hinge, {name}", X, y, HINGE_PEERS, None, **settings)[0]
@@ -203,6 +205,7 @@ def other_losses():
 
 def measure():
     warnings.simplefilter("ignore")
+    logging.disable()
     yield from logistic(sets.REAL, "Real sets", 3)
     yield from logistic(sets.LARGE, "Large sets", 7)
     yield from other_losses()

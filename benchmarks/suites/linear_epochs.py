@@ -1,8 +1,10 @@
 """Plain epochs.
 
 Ten reshuffled epochs of L2 logistic regression at a constant step, timing everything from the raw
-arrays: checks, the default records and the final gap. The limit is ten sequential reads of X by
-BLAS, the speed of this machine's memory. `Custom` is least squares with a jitted gradient.
+arrays: checks, the default records and the final gap. Two limits stand beside the epochs alone: ten
+reads of X in sequence by BLAS, which is the speed of this machine's memory; and ten reads of its
+rows in a shuffled order, prefetched and with no arithmetic, which no shuffled epoch can beat.
+`Custom` is least squares with a jitted gradient.
 """
 
 import numba
@@ -13,26 +15,48 @@ from sklearn.linear_model import SGDClassifier
 import reshuffle as rs
 from benchmarks import sets
 from benchmarks.harness import Row, best_times, duration, speedup
+from reshuffle._engine.vectors import CACHE_LINE, prefetch
+
+
+@numba.njit
+def touch(raw, firsts, lasts):
+    """Load a byte of each cache line of each row, while asking for those of a later row."""
+    total = 0
+    for row in range(8, len(firsts)):
+        first, last = firsts[row - 8], lasts[row - 8]
+        for offset in range(0, lasts[row] - firsts[row] + CACHE_LINE, CACHE_LINE):
+            prefetch(raw, min(firsts[row] + offset, lasts[row]))
+            total += raw[min(first + offset, last)]
+    return total
+
+
+def readers(X):
+    """Functions that read all of X: in sequence, and by shuffled rows."""
+    arrays = [X.data, X.indices] if sparse.issparse(X) else [X.ravel()]
+    starts = X.indptr.astype(int) if sparse.issparse(X) else np.arange(0, X.size + 1, X.shape[1])
+    order = np.random.default_rng(0).permutation(X.shape[0])
+    spans = [
+        (a.view(np.uint8), starts[order] * a.itemsize, starts[order + 1] * a.itemsize - 1)
+        for a in arrays
+    ]
+    numbers = [np.ones(a.nbytes // 8) for a in arrays]
+    return lambda: [a @ a for a in numbers], lambda: [touch(*span) for span in spans]
 
 
 def epochs(name, X, y):
-    def ours(record=None):
-        problem = rs.Linear(X, y, "logistic", l2=1e-5)
-        return rs.solve(problem, schedule=0.1, epochs=10, record=record)
+    alone = []
+
+    def ours():
+        run = rs.solve(rs.Linear(X, y, "logistic", l2=1e-5), schedule=0.1, epochs=10)
+        alone.append(run.history["seconds"][-1])
 
     peer = SGDClassifier("log_loss", alpha=1e-5, learning_rate="constant", eta0=0.1)
     peer.set_params(max_iter=10, tol=None)
-    values = X.data if sparse.issparse(X) else X.ravel()
-    extra = X.indices.nbytes / values.nbytes if sparse.issparse(X) else 0
-    default, bare, theirs, read = best_times(
-        ours, lambda: ours(record=10), lambda: peer.fit(X, y), lambda: values @ values, repeats=3
-    )
-    yield speedup(name, default, "SGDClassifier", theirs, 3)
-    yield speedup("the same, `record=10`", bare, "SGDClassifier", theirs, 5)
-    steps, limit = min(ours(10).history["seconds"][-1] for _ in range(2)), 10 * read * (1 + extra)
-    yield Row(
-        "its epochs alone", duration(steps), f"limit: {duration(limit)}", f"{limit / steps:.0%}"
-    )
+    whole, theirs, *reads = best_times(ours, lambda: peer.fit(X, y), *readers(X), repeats=4)
+    yield speedup(name, whole, "SGDClassifier", theirs, 5)
+    for how, read in zip(["in sequence", "shuffled"], reads, strict=True):
+        limit, share = f"Reading {how}: {duration(10 * read)}", 10 * read / min(alone)
+        yield Row("its epochs alone", duration(min(alone)), limit, f"{share:.0%} of the limit")
 
 
 def custom():

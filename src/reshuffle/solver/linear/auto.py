@@ -87,7 +87,10 @@ class Auto(Method):
     def begin_epoch(self, run: Run) -> None:
         state = run.state
         while state.pop("entering", False):
-            if not state["route"] or not run.problem._value(run.w) <= state["start_value"]:
+            gained = state["route"] and (
+                preconditioner.current_point(run, objective_of(run)).value <= state["start_value"]
+            )
+            if not gained:
                 run.w[:] = state["start"]
             self._stage(run).start(run)
             if state["stage"] == "svrg" and state["stalled"]:
