@@ -73,7 +73,7 @@ def terms_of(gradient: Callable[..., Any]) -> Any:
 
 @lru_cache(maxsize=64)
 def values_of(value: Callable[..., Any]) -> Any:
-    call = allocating(lambda w, i: value(w, i))
+    call: Any = allocating(lambda w, i: value(w, i))
 
     class CustomValues(NamedTuple):
         def component(self, w: Floats, i: int) -> Any:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import pairwise
@@ -84,7 +84,7 @@ class Store(Stored):
         self.window = self._block_rows * (fewest if blocks > BUFFER_BLOCKS else BUFFER_BLOCKS)
 
     @property
-    def feature_names(self) -> list[str]:
+    def feature_names(self) -> Sequence[object]:
         """The name of each encoded column."""
         return self.encoder.feature_names
 

@@ -75,7 +75,7 @@ class Model:
         slabs = self._slabs(data, hints)
         if self.task == "regression":
             return np.concatenate([outputs[:, 0] for outputs in slabs])
-        return self.classes[np.concatenate([outputs.argmax(axis=1) for outputs in slabs])]
+        return self.classes.take(np.concatenate([outputs.argmax(axis=1) for outputs in slabs]))
 
     def predict_proba(self, data: Any, **hints: Any) -> Floats:
         """A classifier's probabilities: a row for each prediction, a column for each class."""

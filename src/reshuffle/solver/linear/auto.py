@@ -126,7 +126,7 @@ class Auto(Method):
         cost = preconditioner.hessian_cost(objective) if objective.fits_square else np.inf
         if is_kinked(objective.loss, run.state["start_value"]):
             window = int(min(4 + 2 * cost, 200))
-        elif objective.outputs > 1 and objective.blocks.entries < 50 * objective.blocks.n:
+        elif objective.outputs > 1 and objective.blocks.dense and objective.features < 50:
             window = 1  # on short rows, the exponentials make an epoch cost ten Newton products
         else:
             window = 1 if cost < 6 else 2 if cost < 30 else 8
