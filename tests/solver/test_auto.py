@@ -237,6 +237,28 @@ def test_ridge_on_few_wide_rows_matches_a_peer(rng, form, intercept):
     assert_allclose(fit.w[:3100], peer.fit(X, y, weights).coef_, atol=1e-8)
 
 
+@pytest.mark.parametrize("size", [1e4, 1e6, 1e8])
+def test_one_huge_column_among_thousands(rng, size):
+    X, y = rng.standard_normal((60, 3100)), rng.standard_normal(60)
+    X[:, 0] *= size
+    problem, peer = rs.Linear(X, y, l2=1e-4), linear_model.Ridge(6e-3, solver="svd").fit(X, y)
+    assert rs.solve(problem).value <= 1.00001 * problem.value([*peer.coef_, peer.intercept_])
+
+
+def test_a_start_where_no_row_has_curvature(rng):
+    X, y = rng.standard_normal((50, 700)), np.sign(rng.standard_normal(50))
+    problem = rs.Linear(X, y, "squared_hinge", l1=1e-2)
+    assert_certified(rs.solve(problem, w0=np.append(np.linalg.lstsq(X, 2 * y)[0], 0)))
+
+
+def test_a_weak_l1_term_on_many_dense_columns_matches_a_peer(rng):
+    X, y = rng.standard_normal((900, 600), dtype=np.float32), rng.standard_normal(900)
+    problem = rs.Linear(X, y, l1=1e-3)
+    peer = linear_model.Lasso(1e-3, tol=1e-10, max_iter=10**5).fit(X.astype(float), y)
+    assert_certified(fit := rs.solve(problem))
+    assert fit.value == pytest.approx(problem.value([*peer.coef_, peer.intercept_]), rel=1e-6)
+
+
 @pytest.mark.parametrize("outlier", [1, 1e7])
 def test_very_many_rows_start_from_a_sample_unless_it_misleads(rng, outlier):
     X = rng.standard_normal((70_000, 2)) * [1, 1e3]

@@ -104,6 +104,10 @@ class Problem(ABC):
             total += len(indices) / self.n * self._mean_gradient(w, indices)
         return total.astype(self.dtype, copy=False)
 
+    def _steepest(self, w: Floats) -> Floats:
+        """The shortest subgradient of F, any L1 term included."""
+        return self._gradient(w)
+
     def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
         """Plain SGD, in place: `indices` is (epochs, samples) and `steps` is (epochs, updates).
 

@@ -51,7 +51,7 @@ def judge(run: Run, found: Finding, autonomous: bool) -> Finding:
 @np.errstate(all="ignore")
 def _can_fall(run: Run, value: float, amount: float) -> bool:
     """Whether F falls by `amount` along its gradient. On a parabola, this one trial decides it."""
-    gradient = run.problem._gradient(run.w)
+    gradient = run.problem._steepest(run.w)
     if not (size := float(gradient @ gradient)) > 0:
         return False
     lower = run.problem._value(run.w - 2 * amount / size * gradient)

@@ -197,6 +197,13 @@ class Linear(Problem):
             gradient[:-1] += np.outer(objective.offsets, gradient[-1])
         return objective.flatten(gradient)
 
+    def _steepest(self, w: Floats) -> Floats:
+        gradient, l1 = self._gradient(w), self.l1
+        pull = gradient[: self.features * self._objective.outputs]
+        signs = np.sign(w[: len(pull)])
+        pull += np.where(signs, l1 * signs, -np.clip(pull, -l1, l1))
+        return gradient
+
     def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
         objective = self._objective
         theta = objective.to_theta(w)

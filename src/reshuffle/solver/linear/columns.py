@@ -33,9 +33,13 @@ class ColumnModel:
             lambda block: [(block.columns(features).matrix(), curvatures(block), block.weights)]
         )
         matrices, bends, weights = zip(*parts, strict=True)
-        X = sparse.vstack([sparse.csr_array(part) for part in matrices])
-        X = sparse.hstack([X, np.ones((n, len(rows) - len(features)))], format="csc")
-        self.transposed = Block(rows_of(X.T), n, np.empty(len(rows)), UNWEIGHTED)
+        if objective.blocks.dense:
+            columns = np.ones((len(rows), n))
+            np.concatenate([part.T for part in matrices], axis=1, out=columns[: len(features)])
+        else:
+            ones = np.ones((n, len(rows) - len(features)))
+            columns = sparse.hstack([sparse.vstack(matrices), ones], format="csc").T
+        self.transposed = Block(rows_of(columns), n, np.empty(len(rows)), UNWEIGHTED)
         self.c, shares = np.vstack(bends), np.concatenate(weights)
         self.shares = (shares[:, None] if len(shares) else 1.0) / n
         self.theta, self.gradient = point.theta[rows], point.gradient[rows]
@@ -46,10 +50,11 @@ class ColumnModel:
             # bounds the step of each entry, and vanishes at the optimum.
             signs = np.sign(self.theta)
             unrest = np.abs(self.gradient + self.l1 * signs) - self.l1 * (signs == 0)
-            largest = abs(X).max(axis=0).toarray().reshape(-1, 1)
+            largest = abs(columns).max(axis=1).reshape(-1, 1)
+            largest = largest.toarray() if sparse.issparse(largest) else largest
             self.l2 += np.maximum(unrest, 0) * largest / _TRUSTED_MARGIN
         self.heights = diagonal(objective, curvatures)[rows] + self.l2
-        self.heights += 1e-12 * self.heights.max()
+        self.heights += 1e-12 * (self.heights.max() or 1.0)
 
     def minimise(self, free: Array, rounds: int, negligible: float) -> tuple[Floats, bool]:
         """The step in the `free` entries, and whether a round came to gain a negligible share."""

@@ -25,8 +25,11 @@ def cost(objective: Objective) -> float:
     return (n**3 + n * entries) / 40 / (entries + objective.features) + 10
 
 
-def newton_step(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Floats:
-    """With `A = sqrt(c / n) X`, Woodbury's identity inverts `l2 + A'A` by inverting `l2 + AA'`."""
+def newton_step(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Floats | None:
+    """With `A = sqrt(c / n) X`, Woodbury's identity inverts `l2 + A'A` by inverting `l2 + AA'`.
+
+    It takes a difference that cancels on a huge column. The result is then None.
+    """
     if "row_products" not in run.cache:
         whole = replace(cast(Block, objective.blocks.whole), offsets=objective.offsets)
         X = whole.matrix().astype(np.float64, copy=False)
@@ -51,4 +54,6 @@ def newton_step(run: Run, objective: Objective, point: Point, curvatures: PerRow
         return replace(block, weights=UNWEIGHTED).gather(u[block.start :][: len(block)])
 
     step[:features] = (objective.reduce(gather)[:features] - gradient) / l2
-    return step
+    left = objective.hessian_times(curvatures, step) + point.gradient
+    # What the residual could still gain must be small beside what the step does.
+    return step if np.vdot(left, left) / l2 <= -0.1 * np.vdot(step, point.gradient) else None

@@ -138,24 +138,17 @@ class Newton(Method):
             return _Step(direction, curvatures, solved)
         if not state["direct"]:
             # Once the products have cost as much as an exact step would, take exact steps.
-            cost = few_rows.cost(objective) if few_rows.applies(objective) else None
-            cost = preconditioner.hessian_cost(objective) if objective.fits_square else cost
-            kept = conjugate.significant(objective, curvatures)
-            reduction, enough = 1e-2, run.allowed_gap(point.value)
-            if state["width"] or state["idle"]:
-                reduction, enough = 1e-6, 0.0
-            elif isinstance(objective.loss, Squared):  # the model is exact: a restart only loses
-                reduction = 1e-20
-            limit = _MOST_PRODUCTS if cost is None else int(cost)
-            direction, solved = conjugate.newton_step(
-                objective, point, kept, reduction, enough, limit
-            )
-            if solved or cost is None:
-                return _Step(direction, kept, solved)
+            cost = _cost_of_exact_step(run, objective)
+            step = _iterative_step(run, objective, point, curvatures, cost or _MOST_PRODUCTS)
+            if step.solved or cost is None:
+                return step
             state["direct"] = True
-        if not objective.fits_square:
-            return _Step(few_rows.newton_step(run, objective, point, curvatures), curvatures, True)
-        return _Step(preconditioner.newton_step(run, objective, point), curvatures, True)
+        if objective.fits_square:
+            return _Step(preconditioner.newton_step(run, objective, point), curvatures, True)
+        if (exact_step := few_rows.newton_step(run, objective, point, curvatures)) is not None:
+            return _Step(exact_step, curvatures, True)
+        state.update(direct=False, cancels=True)
+        return self._step(run, objective, point)
 
     def _verdict(
         self, run: Run, objective: Objective, point: Point, found: Finding, step: _Step, stuck: bool
@@ -185,6 +178,27 @@ class Newton(Method):
             f"tol = {run.tol:g}{proof}. Centre and rescale the columns to get one."
         )
         return found._replace(status="converged", message=message)
+
+
+def _cost_of_exact_step(run: Run, objective: Objective) -> float | None:
+    """In passes over the data; None if there is no such step."""
+    if objective.fits_square:
+        return preconditioner.hessian_cost(objective)
+    possible = few_rows.applies(objective) and not run.state.get("cancels")
+    return few_rows.cost(objective) if possible else None
+
+
+def _iterative_step(
+    run: Run, objective: Objective, point: Point, curvatures: PerRow, passes: float
+) -> _Step:
+    kept = conjugate.significant(objective, curvatures)
+    reduction, enough = 1e-2, run.allowed_gap(point.value)
+    if run.state["width"] or run.state["idle"]:
+        reduction, enough = 1e-6, 0.0
+    elif isinstance(objective.loss, Squared):  # the model is exact: a restart only loses
+        reduction = 1e-20
+    step, solved = conjugate.newton_step(objective, point, kept, reduction, enough, int(passes))
+    return _Step(step, kept, solved)
 
 
 def _decrement(objective: Objective, base: Point, step: _Step) -> float:
