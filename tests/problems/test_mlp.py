@@ -218,8 +218,8 @@ def test_pack_undoes_unpack_and_the_start_is_pytorchs(rng):
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 def test_x_is_not_copied(precision):
     X = np.ones((4, 3), precision)
-    objective, _ = MLP(X, np.ones(4))._objective(np.arange(4))
-    assert np.shares_memory(objective.rows.values, X)
+    components, _ = MLP(X, np.ones(4))._components(np.arange(4))
+    assert np.shares_memory(components.rows.values, X)
 
 
 @pytest.mark.parametrize(
