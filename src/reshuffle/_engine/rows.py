@@ -44,19 +44,19 @@ class Dense(NamedTuple):
     ) -> tuple[float, float]:
         values, width = self.values, self.values.shape[1]
         whole, ahead, pace = _share_of_fetching(self, queue)
-        even = odd = squares = splat(w, 0)
+        even = odd = xx = yy = splat(w, 0)
         for j in range(0, whole, 8):
             prefetch(values, ahead + pace * j)
             x, y = doubles(values, i * width + j), doubles(values, i * width + j + 4)
             even = even + x * _cut_lanes(load(w, offset + j), cut)
             odd = odd + y * _cut_lanes(load(w, offset + j + 4), cut)
-            squares = squares + (x * x + y * y)
+            xx, yy = xx + x * x, yy + y * y
         rest = square = 0.0
         for place in range(np.uint64(whole), np.uint64(width)):
             x = np.float64(values[i, place])
             rest = _plus(rest, x * _cut(w[np.uint64(offset) + place], cut))
             square = _plus(square, x * x)
-        return total(even + odd) + rest, total(squares) + square
+        return total(even + odd) + rest, total(xx + yy) + square
 
     def add_row(self, i: int, factor: float, w: Floats, offset: int, queue: Indices | None) -> None:
         values, width = self.values, self.values.shape[1]
