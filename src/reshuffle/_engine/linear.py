@@ -173,7 +173,7 @@ def descend(
     v: Floats,
     indices: Indices,
     steps: Floats,
-    slopes: Floats,
+    slopes: Floats | None,
     backlog: Backlog | None,
     anchor: Floats | None,
     table: Floats | None,
@@ -181,9 +181,9 @@ def descend(
     """Proximal SGD; SVRG given an `anchor`; SAGA given a `table` of slopes.
 
     The coefficients are `scale * v`, so the L2 term costs one multiplication a step. `slopes` is
-    scratch with a row for each sample of a batch.
+    scratch with a row for each sample of a batch; None, for plain single steps, spares the copies.
     """
-    z, batch, count = terms.z, len(slopes), outputs(terms.head)
+    z, batch, count = terms.z, 1 if slopes is None else len(slopes), outputs(terms.head)
     for epoch in range(len(indices)):
         visit, scale = indices[epoch], 1.0
         if backlog is not None:
@@ -191,7 +191,7 @@ def descend(
                 backlog.paid[j] = 0
         for turn in range(steps.shape[1]):
             step, start = steps[epoch, turn], turn * batch
-            size = min(batch, len(visit) - start)
+            size = 1 if slopes is None else min(batch, len(visit) - start)
             for member in range(size):
                 later, i = look_ahead(terms, visit, start + member), visit[start + member]
                 if backlog is not None:
@@ -199,8 +199,9 @@ def descend(
                 if table is not None:
                     prefetch(table, 8 * count * later)
                 _find_slopes(terms, i, v, scale)
-                for k in range(count):
-                    slopes[member, k] = z[k]
+                if slopes is not None:
+                    for k in range(count):
+                        slopes[member, k] = z[k]
 
             decayed = scale * (1 - step * terms.l2)
             if decayed < _SMALLEST_SCALE:
@@ -211,16 +212,17 @@ def descend(
                 i = visit[start + member]
                 if anchor is not None:
                     _find_slopes(terms, i, anchor, 1.0)
-                for k in range(count):
-                    known = 0.0 if anchor is None else z[k]
-                    z[k] = slopes[member, k] - (known if table is None else table[i, k])
+                if slopes is not None:
+                    for k in range(count):
+                        known = 0.0 if anchor is None else z[k]
+                        z[k] = slopes[member, k] - (known if table is None else table[i, k])
                 _add_slopes(terms, i, -step / (size * scale), -step / size, v)
 
             if backlog is not None:
                 backlog.clock[turn + 1] = backlog.clock[turn] + step / scale
                 for k in range(count if len(v) > _coefficients(terms) else 0):
                     v[_coefficients(terms) + k] -= step * backlog.drift[_coefficients(terms) + k]
-                if table is not None:
+                if table is not None and slopes is not None:
                     for member in range(size):
                         i = visit[start + member]
                         _settle_row(terms, backlog, i, v, turn + 1)

@@ -254,7 +254,8 @@ class Linear(Problem):
             drift = np.zeros(self.dim) if drift is None else drift
             clock, paid = np.zeros(steps.shape[1] + 1), np.empty(self.dim, dtype=np.int64)
             backlog = linear.Backlog(drift, clock, paid)
-        slopes = np.empty((min(batch, indices.shape[1]), self._objective.outputs))
+        shape = min(batch, indices.shape[1]), self._objective.outputs
+        slopes = None if batch == 1 and anchor is None and table is None else np.empty(shape)
         terms, local = self._terms(indices)
         linear.descend(terms, w, local, steps, slopes, backlog, anchor, table)
 
