@@ -10,7 +10,7 @@ its own step, and its time includes that search, the scaling and the loss curve.
 import time
 import warnings
 from functools import partial
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -55,6 +55,13 @@ def pytorch(X, y, batch, step):
         yield lambda X: net(torch.from_numpy(X)).detach().numpy()[:, 0]
 
 
+PEERS = {"scikit-learn": scikit_learn, "PyTorch": pytorch}
+
+
+def train(peer, epochs, *arguments):
+    return list(islice(peer(*arguments), epochs))
+
+
 def epochs_of(peer, X, y, *settings):
     """The seconds of training so far and the loss, after each epoch."""
     training, seconds = peer(X, y, *settings), 0.0
@@ -75,14 +82,14 @@ def measure():
         next(pytorch(X[:400], y[:400], batch, STEPS[0]))  # to warm up
         curves = {
             (name, step): list(epochs_of(peer, X, y, batch, step))
-            for name, peer in (("scikit-learn", scikit_learn), ("PyTorch", pytorch))
+            for name, peer in PEERS.items()
             for step in STEPS
         }
         goal = min(value for _, value in curves["scikit-learn", STEPS[0]])
-        peer, name = min(
-            (seconds, name)
-            for (name, _), curve in curves.items()
-            for seconds, value in curve
+        _, name, step, needed = min(
+            (seconds, name, step, epoch + 1)
+            for (name, step), curve in curves.items()
+            for epoch, (seconds, value) in enumerate(curve)
             if value <= goal
         )
         models = (
@@ -90,6 +97,7 @@ def measure():
             for epochs in count(1)
         )
         model = next(model for model in models if loss(model.fit(X, y).predict(X), y) <= goal)
-        (ours,) = best_times(partial(model.fit, X, y), repeats=3)
+        theirs = partial(train, PEERS[name], needed, X, y, batch, step)
+        ours, peer = best_times(partial(model.fit, X, y), theirs, repeats=3)
         work = f"`ShuffleMLPRegressor`, batch {batch}, to a loss of {goal:.3f}"
         yield speedup(f"{work} ({model.n_iter_} epochs)", ours, name, peer, goal=2)

@@ -2,8 +2,8 @@
 
 A CSV file of 40 columns and two classes, sorted by class, and the same rows ten times over, which
 have the same optimum. Memory is the peak resident size of the whole `reshuffle fit` process, beside
-that of a fit on 1000 rows. Epochs are plain logistic SGD, with the blocks in the page cache. The
-cluster is local, on the longer file; an empty round is what Dask alone costs.
+that of a fit on 1000 rows. An epoch is a tenth of ten of plain logistic SGD, with the blocks in the
+page cache. The cluster is local, on the longer file; an empty round is what Dask alone costs.
 """
 
 import json
@@ -69,9 +69,10 @@ def memory(folder):
 
 def epoch_seconds(*problems):
     def epoch(problem):
-        return rs.solve(problem, schedule=1e-3, epochs=1).history["seconds"][-1]
+        # Many, since the threads of BLAS spin on for a while after F is evaluated at the start.
+        return rs.solve(problem, schedule=1e-3, epochs=10, record=10).history["seconds"][-1] / 10
 
-    return np.min([[epoch(problem) for problem in problems] for _ in range(6)], axis=0)
+    return np.min([[epoch(problem) for problem in problems] for _ in range(3)], axis=0)
 
 
 def epochs(folder):
@@ -108,9 +109,7 @@ def workers(folder):
     fit, slow, _ = on_cluster(problem, 1)
     _, fast, empty = on_cluster(problem, 2)
     (gradient,) = best_times(lambda: problem.gradient(fit.w), repeats=3)
-    epoch = np.diff(fit.history["seconds"]).min()
-    work = f"A certified fit on two workers ({fit.epochs} epochs of {duration(epoch)} on one)"
-    yield speedup(work, fast, "one worker", slow, 1.5)
+    yield speedup("A certified fit on two workers", fast, "one worker", slow, 1.5)
     yield Row("An empty round", duration(empty))
     rate = 8 * store.entries / gradient / 1e9
     yield Row("A gradient over cached blocks, one core", duration(gradient), "", f"{rate:.1f} GB/s")

@@ -19,7 +19,7 @@ from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.storage import Blocks, InMemory, Stored
 
 _ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
-    "relu": (layers.RELU, lambda z: np.maximum(z, 0, out=z)),
+    "relu": (layers.RELU, lambda z: z.clip(0, np.inf, out=z)),
     "tanh": (layers.TANH, np.tanh),
     "sigmoid": (layers.SIGMOID, lambda z: scipy.special.expit(z)),
     "identity": (layers.IDENTITY, lambda z: z),
