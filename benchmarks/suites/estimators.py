@@ -4,7 +4,8 @@ Networks: 8-300-100-1 with ReLU, in float32, on California housing with standard
 target. The goal is the training loss that scikit-learn's `MLPRegressor` has after 15 epochs of its
 default Adam. Each side is timed for the fewest epochs that reach it; peers get the better of the
 steps 0.001 and 0.003, and PyTorch its fused Adam with no data loader. `ShuffleMLPRegressor` finds
-its own step, and its time includes that search, the scaling and the loss curve.
+its own step, and its time includes that search, the scaling and the loss curve. At batch 200 the
+matrix products, which all sides leave to BLAS, take most of its time.
 """
 
 import time
