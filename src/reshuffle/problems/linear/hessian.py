@@ -1,5 +1,6 @@
 """The Hessian of a linear model's objective, written out and factorised."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -70,6 +71,12 @@ def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
         if not failed or damping > 1:
             return scale, factor
         damping *= 16
+
+
+def solver(matrix: Floats) -> Callable[[Floats], Floats]:
+    """A function that multiplies a column by the inverse of `matrix`, which is factorised once."""
+    scale, factor = cholesky(matrix)
+    return lambda v: linalg.cho_solve((factor, True), v / scale, check_finite=False) / scale
 
 
 def inverse_root(objective: Objective, curvatures: PerRow, fraction: float = 1.0) -> Floats:

@@ -1,11 +1,10 @@
 """A quadratic model with an L1 term, written out and minimised exactly."""
 
 import numpy as np
-from scipy import linalg
 
 from reshuffle._engine import lasso
 from reshuffle._types import EPSILON, Floats, Indices
-from reshuffle.problems.linear.hessian import cholesky
+from reshuffle.problems.linear.hessian import solver
 
 
 def minimise(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> tuple[Floats, bool]:
@@ -31,9 +30,7 @@ def minimise(matrix: Floats, gradient: Floats, l1: Floats, theta: Floats) -> tup
 def _solve(matrix: Floats, free: Indices, pull: Floats) -> Floats:
     if not len(free):
         return np.empty(0)
-    scale, factor = cholesky(matrix[np.ix_(free, free)])
-    move = linalg.cho_solve((factor, True), pull[free, None] / scale, check_finite=False) / scale
-    return np.ravel(move)
+    return solver(matrix[np.ix_(free, free)])(pull[free, None]).ravel()
 
 
 def _leap(matrix: Floats, slope: Floats, l1: Floats, theta: Floats, step: Floats) -> bool:

@@ -18,6 +18,12 @@ _SWEEPS, _PRODUCTS, _FACES = 5, 20, 8
 _TRUSTED_MARGIN = 300
 
 
+def violation(theta: Floats, gradient: Floats, l1: Floats | float) -> Floats:
+    """How far each entry is from optimal under the L1 term. Negative for a zero that may stay."""
+    signs = np.sign(theta)
+    return np.where(signs, np.abs(gradient + l1 * signs), np.abs(gradient) - l1)
+
+
 class ColumnModel:
     """Newton's model of F around a point, in some `rows` of `theta`.
 
@@ -48,10 +54,9 @@ class ColumnModel:
         if isinstance(objective.loss, Logistic | Multinomial):
             # Their curvature dies away, which leaves the model flat where F is not. This damping
             # bounds the step of each entry, and vanishes at the optimum.
-            signs = np.sign(self.theta)
-            unrest = np.abs(self.gradient + self.l1 * signs) - self.l1 * (signs == 0)
             largest = abs(columns).max(axis=1).reshape(-1, 1)
             largest = largest.toarray() if sparse.issparse(largest) else largest
+            unrest = violation(self.theta, self.gradient, self.l1)
             self.l2 += np.maximum(unrest, 0) * largest / _TRUSTED_MARGIN
         self.heights = diagonal(objective, curvatures)[rows] + self.l2
         self.heights += 1e-12 * (self.heights.max() or 1.0)

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from reshuffle._types import Floats
 from reshuffle.methods._base import Run
 from reshuffle.problems.blocks import UNWEIGHTED, Block
-from reshuffle.problems.linear.hessian import cholesky
+from reshuffle.problems.linear.hessian import solver
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 
 
@@ -36,12 +36,7 @@ def newton_step(run: Run, objective: Objective, point: Point, curvatures: PerRow
         run.cache["row_products"] = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
     c = np.vstack(objective.reduce(lambda block: [block.weighted(curvatures(block))]))
     root, l2, features = np.sqrt(c / len(c)), objective.l2, objective.features
-    scale, factor = cholesky(root * run.cache["row_products"] * root.T + l2 * np.eye(len(c)))
-
-    def inverse_times(v: Floats) -> Floats:
-        solved: Floats = linalg.cho_solve((factor, True), v / scale, check_finite=False) / scale
-        return solved
-
+    inverse_times = solver(root * run.cache["row_products"] * root.T + l2 * np.eye(len(c)))
     gradient, step = point.gradient[:features], np.zeros_like(point.theta)
     pull = inverse_times(root * np.vstack(objective.reduce(lambda block: [block.times(gradient)])))
     if objective.intercept and root.any():

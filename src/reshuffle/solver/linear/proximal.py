@@ -6,7 +6,7 @@ from reshuffle._types import EPSILON, Array, Floats, Indices
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.linear import active_set
-from reshuffle.solver.linear.columns import ColumnModel
+from reshuffle.solver.linear.columns import ColumnModel, violation
 from reshuffle.solver.linear.conjugate import squares
 
 #: Up to this size the model is written out and minimised exactly, however it is conditioned.
@@ -64,7 +64,6 @@ def _working_set(objective: Objective, point: Point) -> tuple[Array, bool]:
 
 def _most_urgent(objective: Objective, point: Point, count: int) -> Indices:
     """The rows of `theta` that are farthest from optimal, with the intercepts."""
-    signs, gradient, l1 = np.sign(point.theta), point.gradient, objective.l1
-    urgency = np.where(signs, np.abs(gradient + l1 * signs), np.abs(gradient) - l1).max(axis=1)
+    urgency = violation(point.theta, point.gradient, objective.l1).max(axis=1)
     urgency[objective.features :] = np.inf
     return np.sort(np.argsort(-urgency, kind="stable")[: max(count, 2)])

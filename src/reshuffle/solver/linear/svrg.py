@@ -58,10 +58,12 @@ class PreconditionedSVRG(Method):
         point = preconditioner.current_point(run, objective)
         old_root = state.get("root")
         # Far from the optimum any fair Hessian will do. Near it, rare columns must not be missed.
-        rough = not state["setbacks"] and state["decrement"] > 0.1 * point.value
-        rows = (50 if rough else 400 if objective.blocks.dense else np.inf) * (run.problem.dim + 30)
-        if not rough:  # and a tenth of a pass is well spent on more
-            rows = max(rows, 0.1 * run.problem.n / preconditioner.hessian_cost(objective))
+        size = run.problem.dim + 30
+        if not state["setbacks"] and state["decrement"] > 0.1 * point.value:
+            rows = 50.0 * size
+        else:
+            in_a_tenth_of_a_pass = 0.1 * run.problem.n / preconditioner.hessian_cost(objective)
+            rows = max(400 * size if objective.blocks.dense else np.inf, in_a_tenth_of_a_pass)
         fraction = rows / run.problem.n if 2 * rows < run.problem.n else 1.0
         step = preconditioner.newton_step(run, objective, point, fraction)
         decrement, allowed = -float(np.vdot(step, point.gradient)) / 2, run.allowed_gap(point.value)
