@@ -1,6 +1,7 @@
 """What version 1 of each format wrote. Users hold such files: add to these, never remake them."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -63,6 +64,34 @@ def test_a_checkpoint(name, tmp_path):
     resumed = rs.solve(problem, checkpoint=path, callback=seen.append, **options)
     assert seen[0].epoch == 2
     assert resumed.value == pytest.approx(rs.solve(problem, **options).value, rel=1e-4)
+
+
+THREE = np.digitize(X[:, 0] + X[:, 1] / 2, [-0.5, 0.5])
+NUMBERS = X @ [1, 2, 3] + np.arange(120) % 5
+PICKLES = {
+    "classifier": (y, [0.887221, 0.458248], [0.933309, 0.548124]),
+    "stream": (THREE, [0.970204, 0.044436], [0.976846, 0.034054]),
+    "regressor": (NUMBERS, [-6.774166, 6.102552], [-6.774333, 6.169986]),
+    "tuned": (NUMBERS, [-6.518686, 6.329567], [-6.734694, 6.681869]),
+    "network_classifier": (THREE, [0.763547, 0.366076], [0.77192, 0.344916]),
+    "network_stream": (NUMBERS, [-2.065167, 1.123735], [-1.939211, 1.618231]),
+}
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_pickled_estimator_predicts_and_goes_on(name):
+    """Each had learnt the first 80 rows. The figures are those of the version that saved it."""
+    (target, saved, later), model = (
+        PICKLES[name],
+        pickle.loads((STORED / f"{name}.pickle").read_bytes()),
+    )
+
+    def predictions():
+        return model.predict(X[:2]) if target is NUMBERS else model.predict_proba(X[:2])[:, 0]
+
+    assert_allclose(predictions(), saved, atol=1e-5)
+    model.partial_fit(X[80:], target[80:])
+    assert_allclose(predictions(), later, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def on_cluster(problem, count):
     """The result, the seconds of a fit, and those of an empty round."""
     with connect(count) as client:
         method, fits = Cluster(client), []
-        shards = method._place(problem, seed=0)._objective.blocks
+        shards = method.place(problem, seed=0).objective.blocks
         seconds = best_times(
             lambda: fits.append(rs.solve(problem, method=method)),
             lambda: shards.each(lambda shard: 0.0),

@@ -11,6 +11,8 @@ array([2., 1.])
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from reshuffle._pickles import find_moved_modules
+
 if TYPE_CHECKING:
     from reshuffle import data, errors, losses, methods, orders, schedules, theory
     from reshuffle.lab import compare
@@ -45,6 +47,8 @@ _HOMES = {
     "load": "model",
 }
 _ADAPTERS = ("distributed", "sklearn", "torch")
+
+find_moved_modules()
 
 if not TYPE_CHECKING:
     # Names load on first use, so that the sampler and `--help` never import Numba.

@@ -123,7 +123,7 @@ def test_l1_on_a_store_finds_more_non_zeros_than_a_hessian_may_have_rows(tmp_pat
 def test_sgd_on_a_store_is_sgd_in_memory_along_the_same_indices(store, order, batch):
     X, y, weights = contents(store)
     problem, reference = rs.Linear(store, l2=0.01), rs.Linear(X, y, l2=0.01, weights=weights)
-    visits = problem._arrange(rs.orders.resolve(order)).stack(store.n, 3, range(2))
+    visits = problem.arrange(rs.orders.resolve(order)).stack(store.n, 3, range(2))
     options = {"schedule": 0.01, "epochs": 2, "batch_size": batch, "seed": 3}
     expected = rs.solve(reference, order=visits.__getitem__, **options).w
     np.testing.assert_allclose(rs.solve(problem, order=order, **options).w, expected, atol=1e-12)

@@ -13,7 +13,7 @@ import pytest
 import reshuffle as rs
 from reshuffle.cli import main
 from reshuffle.data._source import Source
-from reshuffle.distributed import Cluster, _connect, _method, _shards, connect
+from reshuffle.distributed import Cluster, connect, connection, method, shards
 from tests.data.sorted_files import assert_optimal, in_memory, table, write_libsvm
 
 LOGISTIC = {"loss": "logistic", "l2": 1e-4}
@@ -63,22 +63,22 @@ def test_other_losses_and_penalties(client, files, kind, loss, l2, l1):
 
 
 def test_sums_over_many_shards_are_joined_on_the_workers(client, problem, monkeypatch):
-    monkeypatch.setattr(_shards, "_FAN_IN", 2)
+    monkeypatch.setattr(shards, "_FAN_IN", 2)
     threads = dict.fromkeys(client.nthreads(), 3)
     monkeypatch.setattr(client, "nthreads", lambda: threads)
-    spread, w = Cluster(client)._place(problem, 0), np.ones(problem.dim)
+    spread, w = Cluster(client).place(problem, 0), np.ones(problem.dim)
     np.testing.assert_allclose(spread.gradient(w), problem.gradient(w), atol=1e-14)
 
 
 def test_no_message_of_a_round_grows_with_the_rows_of_arrays(client, monkeypatch):
-    each, sizes = _shards.Shards.each, {}
+    each, sizes = shards.Shards.each, {}
 
     def measured(shards, task, *combine):
         result = each(shards, task, *combine)
         sizes.setdefault(shards.n, []).append(len(cloudpickle.dumps((task, result))))
         return result
 
-    monkeypatch.setattr(_shards.Shards, "each", measured)
+    monkeypatch.setattr(shards.Shards, "each", measured)
     for rows in 1000, 20_000:
         problem = in_memory(rs.data.read(table(rows), weights="weight"), **LOGISTIC)
         assert_optimal(rs.solve(problem, method=Cluster(client)), problem)
@@ -118,7 +118,7 @@ def test_blocks_that_workers_cannot_see(client, files, monkeypatch):
 
 
 def test_fit_looks_for_such_workers_before_it_reads(client, processes, files, monkeypatch, capsys):
-    monkeypatch.setattr(_connect.Path, "resolve", lambda path: path.with_name("elsewhere"))
+    monkeypatch.setattr(connection.Path, "resolve", lambda path: path.with_name("elsewhere"))
     monkeypatch.setattr(Source, "batches", None)
     with pytest.raises(SystemExit, match="2"):
         main(["fit", str(files["sparse"]), "--scheduler", processes.address])
@@ -129,14 +129,14 @@ def test_an_unreachable_scheduler(monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-    monkeypatch.setattr(_connect, "_CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.5)
     with pytest.raises(ConnectionError, match="cannot reach a Dask scheduler"), connect(address):
         pass
 
 
 def test_a_worker_killed_in_the_middle_of_a_pass(client, processes, problem, monkeypatch):
     expected = rs.solve(problem, method=Cluster(client))
-    victim, local_pass = processes.started[1], _method._local_pass
+    victim, local_pass = processes.started[1], method._local_pass
     doomed = victim.pid
 
     def fatal(start, seed, shard):
@@ -145,7 +145,7 @@ def test_a_worker_killed_in_the_middle_of_a_pass(client, processes, problem, mon
             os.kill(doomed, signal.SIGKILL)
         return move
 
-    monkeypatch.setattr(_method, "partial", lambda _, *args: partial(fatal, *args))
+    monkeypatch.setattr(method, "partial", lambda _, *args: partial(fatal, *args))
     fit = rs.solve(problem, method=Cluster(client))
     assert victim.wait(10) == -signal.SIGKILL
     assert fit.w.tobytes() == expected.w.tobytes()
@@ -158,7 +158,7 @@ def test_losing_the_cluster_is_an_error_not_a_hang(
     if victim == 0:
         processes.add_worker()
         client.wait_for_workers(1, timeout=120)
-    monkeypatch.setattr(_shards, "_PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr(shards, "_PATIENCE_SECONDS", 0.5)
     with pytest.raises(ConnectionError, match=cause):
         rs.solve(
             problem, method=Cluster(client), callback=lambda _: processes.started[victim].kill()

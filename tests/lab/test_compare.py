@@ -236,7 +236,7 @@ def test_a_bound_of_zero_can_be_drawn():
 
 
 def test_w_star_is_solved_for_once(monkeypatch):
-    kind, calls = rs.theory._structure._QuadraticStructure, []
+    kind, calls = rs.theory.structure._QuadraticStructure, []
     minimiser = kind.minimiser
     monkeypatch.setattr(kind, "minimiser", lambda form: calls.append(form) or minimiser(form))
     problem = rs.Quadratic([[[1.0]], [[3.0]]], [[1.0], [7.0]])

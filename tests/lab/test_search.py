@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reshuffle.lab._search import best_step
+from reshuffle.lab.step_search import best_step
 
 steps = st.floats(-4, 4).map(lambda power: 10**power)
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import chi2, chisquare
 
 from reshuffle.orders import Permutation, Replacement, Reshuffle
-from reshuffle.orders._hashing import epoch_keys, hashes
-from reshuffle.orders._permutation import SMALL, shuffles
+from reshuffle.orders.hashing import epoch_keys, hashes
+from reshuffle.orders.permutation import SMALL, shuffles
 
 near_powers = st.builds(lambda bits, off: 2**bits + off, st.integers(1, 18), st.integers(-1, 1))
 keys = st.integers(0, 2**80)

@@ -46,7 +46,7 @@ def test_the_bits_of_a_sparse_pass_do_not_depend_on_the_threads(rng, monkeypatch
 
 def test_the_steepest_slope_includes_the_l1_term():
     problem = rs.Linear(np.eye(3), [3.0, 0.3, 6.0], l1=0.5, intercept=False)
-    assert_allclose(problem._steepest(np.array([3.0, 0, 0])), [0.5, 0, -1.5])
+    assert_allclose(problem.least_subgradient(np.array([3.0, 0, 0])), [0.5, 0, -1.5])
 
 
 def test_labels_of_any_kind_and_the_layout_of_w():

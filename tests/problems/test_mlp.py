@@ -108,7 +108,7 @@ def test_iterates_equal_pytorch(form, dtype, tolerance, batch, seed, widths, opt
     rng = np.random.default_rng(seed)
     problem, w, twin = pair(rng, widths, form=form, dtype=dtype, **options)
     updates = course(rng, problem.n, batch)
-    problem._descend(w, *updates)
+    problem.descend(w, *updates)
     np.testing.assert_allclose(w, twin.descend(*updates), rtol=0, atol=tolerance)
 
 
@@ -126,7 +126,7 @@ def test_values_and_gradients_equal_pytorch(form, seed, widths, options):
 def test_a_penalty_may_take_most_or_all_of_the_weights_in_a_step(rng, decay):
     problem, w, twin = pair(rng, [3, 9, 2], n=40, l2=decay * 16)
     updates = np.arange(40)[None], np.full((1, 40), 1 / 16), 1
-    problem._descend(w, *updates)
+    problem.descend(w, *updates)
     np.testing.assert_allclose(w, twin.descend(*updates), atol=1e-13)
 
 
@@ -135,9 +135,9 @@ def test_bits_do_not_depend_on_how_many_epochs_share_a_call(rng, batch):
     problem, together, _ = pair(rng, [5, 40, 20, 2], dtype="float32", l2=0.01)
     apart = together.copy()
     indices, steps, _ = course(rng, problem.n, batch, epochs=3)
-    problem._descend(together, indices, steps, batch)
+    problem.descend(together, indices, steps, batch)
     for epoch in range(3):
-        problem._descend(apart, indices[[epoch]], steps[[epoch]], batch)
+        problem.descend(apart, indices[[epoch]], steps[[epoch]], batch)
     np.testing.assert_array_equal(together, apart)
 
 
@@ -148,7 +148,7 @@ def test_threads_can_share_a_problem(rng, batch):
 
     def train(seed):
         w = problem.initial(seed)
-        problem._descend(w, *updates)
+        problem.descend(w, *updates)
         return w
 
     with ThreadPoolExecutor(4) as pool:
@@ -160,8 +160,8 @@ def test_threads_can_share_a_problem(rng, batch):
 def test_nan_spreads_to_the_last_bias(rng, activation, batch):
     problem, w, _ = pair(rng, [3, 17, 5, 1], dtype="float32", activation=activation)
     w[0] = np.nan
-    assert np.isnan(problem._value(w))
-    problem._descend(w, *course(rng, problem.n, batch))
+    assert np.isnan(problem.unchecked_value(w))
+    problem.descend(w, *course(rng, problem.n, batch))
     assert np.isnan(w[-1])
 
 
@@ -188,7 +188,7 @@ def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
     problem = MLP(X, y, hidden=(9,), l2=0.1, dtype="float64")
     w, updates = problem.initial(), course(rng, 50, batch=20)
     expected = Twin(problem, w, X, y, np.ones(50)).descend(*updates)
-    problem._descend(w, *updates)
+    problem.descend(w, *updates)
     np.testing.assert_allclose(w, expected, atol=1e-13)
 
 

@@ -54,7 +54,7 @@ def assert_same(resumed, unbroken):
 )
 def test_every_method_resumes_within_an_epoch(monkeypatch, tmp_path, rng, options):
     problem = rs.Linear(*naive.data(rng, "logistic"), "logistic", l2=0.01)
-    problem._chunk = 15
+    problem.chunk = 15
     options = {"epochs": 12, "metrics": {"positive": lambda w: int(np.sum(w > 0))}, **options}
     resumed = solve_through_crashes(monkeypatch, problem, tmp_path / "run", **options)
     assert_same(resumed, rs.solve(problem, **options))
@@ -114,7 +114,7 @@ def gradient(w, i):
     return w - 1 - i / 50
 
 calls, problem = [], rs.Custom(50, 1, gradient)
-problem._identity = tuple
+problem.identity = tuple
 print(rs.solve(problem, schedule=0.005, epochs=10, checkpoint=sys.argv[1]).w[0].hex(), len(calls))
 """
 

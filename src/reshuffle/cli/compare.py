@@ -10,7 +10,7 @@ from typer import Context, Option
 from reshuffle.cli import options, output, study
 
 if TYPE_CHECKING:
-    from reshuffle.lab._entries import ScheduleLike
+    from reshuffle.lab.entry_list import ScheduleLike
 
 _FOLDER = Path("results/compare")
 #: Options that do not change what is compared.
@@ -80,8 +80,8 @@ def compare(
     from reshuffle.data._formats import Hints
     from reshuffle.data._infer import Roles
     from reshuffle.data._source import Source
-    from reshuffle.lab._compare import ORDERS
-    from reshuffle.lab._report import Origin
+    from reshuffle.lab.report import Origin
+    from reshuffle.lab.runner import ORDERS
     from reshuffle.solver.checkpoint import fingerprint
 
     def note(text: str) -> None:
@@ -100,7 +100,7 @@ def compare(
 
     chosen = {"order": orders, "method": methods, "schedule": steps}
     arguments = _arguments(context, {"alpha": problem.l2, "epochs": epochs, **chosen})
-    key = fingerprint([*problem._identity(), arguments])
+    key = fingerprint([*problem.identity(), arguments])
     folder = _folder(out, key, overwrite, data)
     found = lab.compare(
         problem,
@@ -118,7 +118,7 @@ def compare(
     title = f"{Path(data).name}: {model} model, {problem.loss} loss"
     command = shlex.join(["reshuffle", "compare", data, *arguments])
     origin = Origin(output.printable(title), output.printable(command), notes)
-    summary = found._write(folder, key, origin)
+    summary = found.write_report(folder, key, origin)
     if json:
         output.as_json({**summary, "out": str(folder)})
         return
@@ -135,7 +135,7 @@ def _names(given: list[str] | None) -> list[str]:
 
 def _schedule(text: str, epochs: int) -> "tuple[str, ScheduleLike]":
     """A label, and what it stands for."""
-    from reshuffle.lab._entries import SCHEDULE_NAMES
+    from reshuffle.lab.entry_list import SCHEDULE_NAMES
 
     found = text if text in SCHEDULE_NAMES else options.schedule(text, epochs)
     return f"step {text}" if isinstance(found, float) else text, found
@@ -158,7 +158,7 @@ def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:
 
 def _folder(out: Path | None, key: str, overwrite: bool, data: str) -> Path:
     """Where to write, checked before any work."""
-    from reshuffle.lab._comparison import FILES, is_free
+    from reshuffle.lab.comparison import FILES, is_free
 
     folder, spares = out or _FOLDER, (Path(f"{_FOLDER}-{number}") for number in count(2))
     if not overwrite and not is_free(folder, key):

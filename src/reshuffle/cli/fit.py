@@ -143,7 +143,7 @@ def _cluster(
         )
     try:
         from reshuffle.distributed import Cluster, connect
-        from reshuffle.distributed._connect import check_visible
+        from reshuffle.distributed.connection import check_visible
     except ModuleNotFoundError as error:
         raise ValueError(error) from None
     client = context.with_resource(connect(workers or str(scheduler)))

@@ -28,8 +28,8 @@ def plan(
     from reshuffle.data._formats import Hints
     from reshuffle.data._infer import Roles
     from reshuffle.data._source import Source
-    from reshuffle.theory._constants import NAMES, Facts
-    from reshuffle.theory._plan import plans_for
+    from reshuffle.theory.planning import plans_for
+    from reshuffle.theory.problem_constants import NAMES, Facts
 
     _checks.positive("--accuracy", accuracy)
     source = Source(data, Hints(encoding, header, decimal, date_order))

@@ -7,7 +7,7 @@ except ModuleNotFoundError as error:
         "reshuffle.distributed needs Dask: pip install 'reshuffle[dask]'", name=error.name
     ) from error
 
-from reshuffle.distributed._connect import connect
-from reshuffle.distributed._method import Cluster
+from reshuffle.distributed.connection import connect
+from reshuffle.distributed.method import Cluster
 
 __all__ = ["Cluster", "connect"]

@@ -1,7 +1,7 @@
 """Comparisons, figures, reports and the two reproductions."""
 
-from reshuffle.lab._compare import compare
-from reshuffle.lab._comparison import Comparison
-from reshuffle.lab._ranking import Standing
+from reshuffle.lab.comparison import Comparison
+from reshuffle.lab.runner import compare
+from reshuffle.lab.standings import Standing
 
 __all__ = ["Comparison", "Standing", "compare"]

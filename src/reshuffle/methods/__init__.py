@@ -13,10 +13,10 @@ array([2.])
 from collections.abc import Callable
 
 from reshuffle._engine.loop import coordinates
-from reshuffle.methods._base import SGD, Method, Run
-from reshuffle.methods._momentum import NASG, SMG, Adam, Momentum
-from reshuffle.methods._reduced import SAGA, SVRG
-from reshuffle.methods._sdca import SDCA
+from reshuffle.methods.base import SGD, Method, Run
+from reshuffle.methods.momentum import NASG, SMG, Adam, Momentum
+from reshuffle.methods.reduced import SAGA, SVRG
+from reshuffle.methods.sdca import SDCA
 
 __all__ = [
     "NASG",

@@ -11,16 +11,16 @@ Examples
 [[0, 1, 2, 3], [3, 2, 1, 0]]
 """
 
-from reshuffle.orders._base import Order, Visit
-from reshuffle.orders._base import checked as checked
-from reshuffle.orders._base import checked_stack as checked_stack
-from reshuffle.orders._block import Block
-from reshuffle.orders._derived import NAMED as NAMED
-from reshuffle.orders._derived import FlipFlop, GraB
-from reshuffle.orders._derived import OrderLike as OrderLike
-from reshuffle.orders._derived import resolve as resolve
-from reshuffle.orders._permutation import Permutation
-from reshuffle.orders._plain import Function, Given, Incremental, Once, Replacement, Reshuffle
+from reshuffle.orders.base import Order, Visit
+from reshuffle.orders.base import checked as checked
+from reshuffle.orders.base import checked_stack as checked_stack
+from reshuffle.orders.block import Block
+from reshuffle.orders.derived import NAMED as NAMED
+from reshuffle.orders.derived import FlipFlop, GraB
+from reshuffle.orders.derived import OrderLike as OrderLike
+from reshuffle.orders.derived import resolve as resolve
+from reshuffle.orders.permutation import Permutation
+from reshuffle.orders.plain import Function, Given, Incremental, Once, Replacement, Reshuffle
 
 __all__ = [
     "Block",

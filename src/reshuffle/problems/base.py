@@ -44,25 +44,25 @@ class Problem(ABC):
     l1 = 0.0
 
     #: About how many multiplications it takes to evaluate one component.
-    _work = 1000
-    #: False if `_terms` is plain Python, so that the loops around it must be too.
-    _compiled = True
+    work = 1000
+    #: False if `terms` is plain Python, so that the loops around it must be too.
+    compiled = True
     #: Samples to a chunk, for a problem whose rounding depends on where chunks end.
     #: With None the driver sizes chunks by the clock.
-    _chunk: int | None = None
+    chunk: int | None = None
 
     def value(self, w: ArrayLike) -> float | None:
         """F at `w`, or None for a problem that has no values."""
-        return self._value(self._point(w))
+        return self.unchecked_value(self.checked_point(w))
 
     def gradient(self, w: ArrayLike, i: int | None = None) -> Floats:
         """The gradient at `w` of F, or of the component `i`. An L1 term is left out."""
-        w = self._point(w)
+        w = self.checked_point(w)
         if i is None:
-            return self._gradient(w)
+            return self.unchecked_gradient(w)
         if not isinstance(i, Integral) or not 0 <= i < self.n:
             raise ValueError(f"index {i!r} is out of range for {self.n} components")
-        return self._mean_gradient(w, np.array([i], dtype=np.int64))
+        return self.mean_gradient(w, np.array([i], dtype=np.int64))
 
     def initial(self, seed: int = 0) -> Floats:
         """The default starting point: zero, except for networks."""
@@ -70,7 +70,7 @@ class Problem(ABC):
 
     def gap(self, w: ArrayLike) -> float | None:
         """A proven upper bound on `F(w) - F*`, or None if this problem has none."""
-        return self._assess(self._point(w), spare_no_cost=True)[1]
+        return self.assess(self.checked_point(w), spare_no_cost=True)[1]
 
     @property
     def L(self) -> float | None:
@@ -83,53 +83,55 @@ class Problem(ABC):
         return None
 
     @abstractmethod
-    def _value(self, w: Floats) -> float | None: ...
+    def unchecked_value(self, w: Floats) -> float | None: ...
 
     @abstractmethod
-    def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
+    def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         """Terms that hold the components `indices`, and the indices that they have there."""
 
     @abstractmethod
-    def _identity(self) -> Iterable[object]:
+    def identity(self) -> Iterable[object]:
         """The arrays and settings that tell this problem from any other, for checkpoints."""
 
-    def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float | None, float | None]:
+    def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float | None, float | None]:
         """F and its gap. A gap that takes many passes may be left out, unless `spare_no_cost`."""
-        return self._value(w), None
+        return self.unchecked_value(w), None
 
-    def _gradient(self, w: Floats) -> Floats:
+    def unchecked_gradient(self, w: Floats) -> Floats:
         total = np.zeros(self.dim)
         for start in range(0, self.n, 1024):
             indices = np.arange(start, min(start + 1024, self.n))
-            total += len(indices) / self.n * self._mean_gradient(w, indices)
+            total += len(indices) / self.n * self.mean_gradient(w, indices)
         return total.astype(self.dtype, copy=False)
 
-    def _steepest(self, w: Floats) -> Floats:
+    def least_subgradient(self, w: Floats) -> Floats:
         """The shortest subgradient of F, any L1 term included."""
-        return self._gradient(w)
+        return self.unchecked_gradient(w)
 
-    def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
+    def descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
         """Plain SGD, in place: `indices` is (epochs, samples) and `steps` is (epochs, updates).
 
         A problem overrides this with its fast path. The result must not depend on how many epochs
         share a call.
         """
-        terms, local = self._terms(indices)
-        self._call(loop.advance, terms, loop.Descent(), w, np.empty_like(w), local, steps, batch)
+        terms, local = self.terms(indices)
+        self.run_kernel(
+            loop.advance, terms, loop.Descent(), w, np.empty_like(w), local, steps, batch
+        )
 
-    def _arrange(self, order: Order) -> Order:
+    def arrange(self, order: Order) -> Order:
         """The order in which the components are visited when `order` is asked for."""
         return order
 
-    def _mean_gradient(self, w: Floats, indices: Indices) -> Floats:
+    def mean_gradient(self, w: Floats, indices: Indices) -> Floats:
         out = np.empty_like(w)
-        self._call(loop.batch_gradient, *self._terms(indices), w, out)
+        self.run_kernel(loop.batch_gradient, *self.terms(indices), w, out)
         return out
 
-    def _call(self, kernel: Callable[..., None], *args: object) -> None:
-        (kernel if self._compiled else kernel.__wrapped__)(*args)  # type: ignore[attr-defined]
+    def run_kernel(self, kernel: Callable[..., None], *args: object) -> None:
+        (kernel if self.compiled else kernel.__wrapped__)(*args)  # type: ignore[attr-defined]
 
-    def _point(self, w: ArrayLike, name: str = "w") -> Floats:
+    def checked_point(self, w: ArrayLike, name: str = "w") -> Floats:
         return np.require(_checks.vector(name, w, self.dim, self.dtype), requirements="W")
 
 

@@ -62,7 +62,7 @@ class Block:
 
     def times(self, theta: Floats) -> Floats:
         """The margins, (rows, outputs). `theta` may lack the row of intercepts."""
-        rows, outputs = self._centred_rows(), theta.shape[1]
+        rows, outputs = self.centred_rows(), theta.shape[1]
         if isinstance(rows, Dense):
             z: Floats = rows.values @ theta[: self.features]
         else:
@@ -74,7 +74,7 @@ class Block:
 
     def gather(self, u: Floats) -> Floats:
         """`[X 1]' diag(weights) u`."""
-        rows, u, outputs = self._centred_rows(), self.weighted(u), u.shape[1]
+        rows, u, outputs = self.centred_rows(), self.weighted(u), u.shape[1]
         out = np.zeros((self.features + 1, outputs))
         if isinstance(rows, Dense):
             np.matmul(rows.values.T, u, out=out[:-1])
@@ -85,7 +85,7 @@ class Block:
 
     def hessian_times(self, c: Floats, v: Floats) -> Floats:
         """`gather(bend(c, times(v)))`, for a `v` that has a row of intercepts."""
-        rows, outputs = self._centred_rows(), v.shape[1]
+        rows, outputs = self.centred_rows(), v.shape[1]
         if isinstance(rows, Dense):
             return self.gather(bend(c, self.times(v)))
         out, z = np.zeros(v.shape), np.empty(outputs)
@@ -94,7 +94,7 @@ class Block:
 
     def gram(self, c: Floats) -> Floats:
         """`[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
-        rows, c = self._centred_rows(), self.weighted(c)
+        rows, c = self.centred_rows(), self.weighted(c)
         out = np.zeros((self.features + 1,) * 2)
         if isinstance(rows, Dense):
             root = np.sqrt(c)
@@ -109,13 +109,13 @@ class Block:
     def gram_diagonal(self, c: Floats) -> Floats:
         """The diagonal of `gram` for each column of `c`."""
         c, out = self.weighted(c), np.zeros((self.features + 1, c.shape[1]))
-        products.gram_diagonal(self._centred_rows(), c, _several(c.shape[1]), out)
+        products.gram_diagonal(self.centred_rows(), c, _several(c.shape[1]), out)
         out[-1] = c.sum(axis=0)
         return out
 
     def squared_norms(self) -> Floats:
         out = np.empty(len(self))
-        products.squared_norms(self._centred_rows(), out)
+        products.squared_norms(self.centred_rows(), out)
         return out[:, None]
 
     def matrix(self) -> MatrixLike:
@@ -149,7 +149,7 @@ class Block:
     def take(self, chosen: Indices) -> "Block":
         """A copy of some rows."""
         weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
-        rows = self._centred_rows()
+        rows = self.centred_rows()
         if isinstance(rows, Dense):
             rows = Dense(frozen(rows.values[chosen]))
         else:
@@ -162,7 +162,7 @@ class Block:
         X = X[:, chosen] if sparse.issparse(X) else X.take(chosen, axis=1)
         return replace(self, rows=rows_of(X), features=len(chosen), offsets=None)
 
-    def _centred_rows(self) -> Rows:
+    def centred_rows(self) -> Rows:
         return self.rows if self.offsets is None else rows_of(self.matrix())
 
 

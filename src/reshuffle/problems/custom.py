@@ -47,14 +47,14 @@ class Custom(Problem):
         if not callable(gradient) or not (value is None or callable(value)):
             raise ValueError("gradient and value must be functions of (w, i)")
         self._gradient_of, self._value_of = gradient, value
-        self._compiled = terms.is_compiled(gradient)
-        self._work = self.dim + (20 if self._compiled else 5000)
+        self.compiled = terms.is_compiled(gradient)
+        self.work = self.dim + (20 if self.compiled else 5000)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: item for name, item in vars(self).items() if name != "_part"}
 
     @np.errstate(all="ignore")
-    def _value(self, w: Floats) -> float | None:
+    def unchecked_value(self, w: Floats) -> float | None:
         if (value := self._value_of) is None:
             return None
         if np.ndim(first := value(w, 0)) != 0 or first is None:
@@ -69,22 +69,22 @@ class Custom(Problem):
             total += values.sum()
         return float(total / self.n)
 
-    def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
+    def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         return self._part, indices
 
     @cached_property
     def _part(self) -> Any:
         checked = partial(_checked_gradient, self._gradient_of, self.dim)
-        if not self._compiled:
+        if not self.compiled:
             return terms.terms_of(checked)
         checked(np.ones(self.dim), 0)  # one call shows the type; the loop checks each length
         return terms.terms_of(self._gradient_of)
 
-    def _identity(self) -> Iterable[object]:
+    def identity(self) -> Iterable[object]:
         # Code cannot be compared, but what it computes can.
         probe = np.random.default_rng(0).random(self.dim)
         with np.errstate(all="ignore"):
-            return self.n, self._gradient(probe), self._value(probe)
+            return self.n, self.unchecked_gradient(probe), self.unchecked_value(probe)
 
 
 def _checked_gradient(

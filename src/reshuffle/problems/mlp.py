@@ -18,7 +18,7 @@ from reshuffle.problems.base import Problem
 from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.storage import Blocks, InMemory, Stored
 
-_ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
+ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "relu": (layers.RELU, lambda z: z.clip(0, np.inf, out=z)),
     "tanh": (layers.TANH, np.tanh),
     "sigmoid": (layers.SIGMOID, lambda z: scipy.special.expit(z)),
@@ -92,7 +92,7 @@ class MLP(Problem):
         weights: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> None:
-        self.activation = _checks.one_of("activation", activation, _ACTIVATIONS)
+        self.activation = _checks.one_of("activation", activation, ACTIVATIONS)
         self.loss = _checks.one_of("loss", loss, _LOSSES)
         self.l2 = _checks.non_negative("l2", l2)
         self.dtype, self._names = _precision(dtype), inputs.column_names(X)
@@ -117,9 +117,9 @@ class MLP(Problem):
             shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
             self._blocks = InMemory(X, targets, shares, max(self.widths[1:]))
         # The weights that one sample meets: fewer than `dim` if X is sparse.
-        self._work = self.dim - (features - self._blocks.entries // self.n) * self.widths[1]
+        self.work = self.dim - (features - self._blocks.entries // self.n) * self.widths[1]
         # Some tens of milliseconds of steps, and enough to outweigh copying `w` in and out.
-        self._chunk = min(max(2**29, 32 * self.dim) // self._work, 2**17, self._blocks.window)
+        self.chunk = min(max(2**29, 32 * self.dim) // self.work, 2**17, self._blocks.window)
 
     def initial(self, seed: int = 0) -> Floats:
         """Weights and biases drawn uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
@@ -129,7 +129,7 @@ class MLP(Problem):
 
     def unpack(self, w: ArrayLike) -> list[tuple[Floats, Floats]]:
         """The layers as `[(W, b), ...]`, with `W` of shape (in, out)."""
-        return self._layers(self._point(w).copy())
+        return self.layer_views(self.checked_point(w).copy())
 
     def pack(self, parameters: Iterable[tuple[ArrayLike, ArrayLike]]) -> Floats:
         """The flat `w` of the layers `[(W, b), ...]`: the inverse of `unpack`."""
@@ -143,7 +143,7 @@ class MLP(Problem):
 
     def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
         """The outputs of the network, of shape (rows, outputs): logits, for a classifier."""
-        X, w = inputs.matrix_like(X, self.widths[0], self._names), self._point(w)
+        X, w = inputs.matrix_like(X, self.widths[0], self._names), self.checked_point(w)
         slabs = InMemory(X, np.empty((X.shape[0], 0)), outputs=max(self.widths[1:]))
         return np.concatenate(slabs.reduce(lambda block: [self._outputs(w, block)]))
 
@@ -155,7 +155,7 @@ class MLP(Problem):
             return labels
         return scores[:, 0] if self._flat else scores
 
-    def _layers(self, w: Floats) -> list[tuple[Floats, Floats]]:
+    def layer_views(self, w: Floats) -> list[tuple[Floats, Floats]]:
         found, start = [], 0
         for m, n in pairwise(self.widths):
             block = w[start : start + (m + 1) * n].reshape(m + 1, n)
@@ -164,14 +164,14 @@ class MLP(Problem):
         return found
 
     def _outputs(self, w: Floats, block: Block) -> Floats:
-        activate = _ACTIVATIONS[self.activation][1]
+        activate = ACTIVATIONS[self.activation][1]
         units: Floats = block.matrix().astype(self.dtype, copy=False)
-        for k, (W, b) in enumerate(self._layers(w)):
+        for k, (W, b) in enumerate(self.layer_views(w)):
             units = (activate(units) if k else units) @ W
             units += b
         return units
 
-    def _value(self, w: Floats) -> float:
+    def unchecked_value(self, w: Floats) -> float:
         @np.errstate(all="ignore")  # divergence shows in the value itself
         def total_loss(block: Block) -> float:
             outputs, targets = self._outputs(w, block).astype(np.float64), block.targets
@@ -180,32 +180,32 @@ class MLP(Problem):
             outputs -= np.take_along_axis(outputs, targets.astype(np.intp), axis=1)
             return block.total(scipy.special.logsumexp(outputs, axis=1, keepdims=True))
 
-        matrices = [W for W, _ in self._layers(w) if self.l2]
+        matrices = [W for W, _ in self.layer_views(w) if self.l2]
         squares = sum(float(np.einsum("ij,ij", W, W, dtype=np.float64)) for W in matrices)
         return self._blocks.reduce(total_loss) / self.n + self.l2 / 2 * squares
 
     def _components(self, indices: Indices) -> tuple[layers.Components, Indices]:
         """The engine's view of the components `indices`, and the indices that they have there."""
         block, local = self._blocks.select(indices)
-        settings = _ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self.l2
+        settings = ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self.l2
         return layers.Components(block.rows, block.targets, block.weights, *settings), local
 
-    def _terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
+    def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         components, local = self._components(indices)
         return batched.terms(components, self.widths, self.dtype), local
 
-    def _descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
+    def descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
         # BLAS wins on a large batch, unless sparse rows leave most of the weights untouched.
-        if batch > _SMALL_BATCH and batch * self._work > self.dim:
-            super()._descend(w, indices, steps, batch)
+        if batch > _SMALL_BATCH and batch * self.work > self.dim:
+            super().descend(w, indices, steps, batch)
         else:
             components, local = self._components(indices)
             fused.descend(components, self.widths, w, local, steps, batch)
 
-    def _arrange(self, order: Order) -> Order:
+    def arrange(self, order: Order) -> Order:
         return self._blocks.arrange(order)
 
-    def _identity(self) -> Iterable[object]:
+    def identity(self) -> Iterable[object]:
         settings = self.widths, self.activation, self.loss, self.l2, self.dtype.name
         return *settings, *self._blocks.identity()
 

@@ -42,52 +42,52 @@ class Quadratic(Problem):
             A = np.ascontiguousarray((A + A.mT) / 2)
         self.A, self.b = frozen(A), frozen(b)
         self.n, self.dim = b.shape
-        self._mean_A, self._mean_b = A.mean(axis=0), b.mean(axis=0)
-        self._work = self.dim**2 + 4
-        self._chunk = max(min(2**25 // self._work, 2**17), 1)
+        self._mean_A, self.mean_b = A.mean(axis=0), b.mean(axis=0)
+        self.work = self.dim**2 + 4
+        self.chunk = max(min(2**25 // self.work, 2**17), 1)
 
     @cached_property
     def L(self) -> float:
-        return float(np.abs(self._component_eigenvalues).max())
+        return float(np.abs(self.component_eigenvalues).max())
 
     @cached_property
     def mu(self) -> float | None:
-        eigenvalues = self._spectrum[0]
+        eigenvalues = self.spectrum[0]
         clear = eigenvalues[0] > 4 * self.dim * EPSILON * eigenvalues[-1]
         return float(eigenvalues[0]) if clear else None
 
     @cached_property
     def convex(self) -> bool:  # type: ignore[override]
-        return bool(self._component_eigenvalues.min() >= -4 * self.dim * EPSILON * self.L)
+        return bool(self.component_eigenvalues.min() >= -4 * self.dim * EPSILON * self.L)
 
     @cached_property
-    def _component_eigenvalues(self) -> Floats:
+    def component_eigenvalues(self) -> Floats:
         return np.linalg.eigvalsh(self.A)
 
     @cached_property
-    def _spectrum(self) -> tuple[Floats, Floats]:
+    def spectrum(self) -> tuple[Floats, Floats]:
         return np.linalg.eigh(self._mean_A)
 
     @np.errstate(all="ignore")
-    def _value(self, w: Floats) -> float:
-        return float(w @ (self._mean_A @ w / 2 - self._mean_b))
+    def unchecked_value(self, w: Floats) -> float:
+        return float(w @ (self._mean_A @ w / 2 - self.mean_b))
 
-    def _gradient(self, w: Floats) -> Floats:
-        gradient: Floats = self._mean_A @ w - self._mean_b
+    def unchecked_gradient(self, w: Floats) -> Floats:
+        gradient: Floats = self._mean_A @ w - self.mean_b
         return gradient
 
     @np.errstate(all="ignore")
-    def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
-        value = self._value(w)
+    def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
+        value = self.unchecked_value(w)
         if self.mu is None:
             return value, None
-        eigenvalues, directions = self._spectrum
+        eigenvalues, directions = self.spectrum
         lowered = eigenvalues - 2 * self.dim * EPSILON * eigenvalues[-1]
-        error = np.sum((self._gradient(w) @ directions) ** 2 / lowered) / 2
+        error = np.sum((self.unchecked_gradient(w) @ directions) ** 2 / lowered) / 2
         return value, float(error + 8 * EPSILON * abs(value))
 
-    def _terms(self, indices: Indices) -> tuple[QuadraticTerms, Indices]:
+    def terms(self, indices: Indices) -> tuple[QuadraticTerms, Indices]:
         return QuadraticTerms(self.A, self.b), indices
 
-    def _identity(self) -> Iterable[object]:
+    def identity(self) -> Iterable[object]:
         return self.A, self.b

@@ -9,9 +9,9 @@ Examples
 array([0.2, 0.2, 0.2])
 """
 
-from reshuffle.schedules._base import Schedule
-from reshuffle.schedules._classic import Constant, Cosine, Exponential, Polynomial
-from reshuffle.schedules._classic import resolve as resolve
-from reshuffle.schedules._proven import AhnSra, NguyenTran
+from reshuffle.schedules.base import Schedule
+from reshuffle.schedules.classic import Constant, Cosine, Exponential, Polynomial
+from reshuffle.schedules.classic import resolve as resolve
+from reshuffle.schedules.proven import AhnSra, NguyenTran
 
 __all__ = ["AhnSra", "Constant", "Cosine", "Exponential", "NguyenTran", "Polynomial", "Schedule"]

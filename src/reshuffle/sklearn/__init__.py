@@ -7,7 +7,7 @@ Examples
 array([7.])
 """
 
-from reshuffle.sklearn._linear import ShuffleClassifier, ShuffleRegressor
-from reshuffle.sklearn._mlp import ShuffleMLPClassifier, ShuffleMLPRegressor
+from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
+from reshuffle.sklearn.mlp import ShuffleMLPClassifier, ShuffleMLPRegressor
 
 __all__ = ["ShuffleClassifier", "ShuffleMLPClassifier", "ShuffleMLPRegressor", "ShuffleRegressor"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reshuffle._types import Floats
-from reshuffle.methods._base import Method, Run
+from reshuffle.methods.base import Method, Run
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, methods, orders, schedules
-from reshuffle.methods._base import Method, Run
+from reshuffle.methods.base import Method, Run
 from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.solver import stopping
@@ -118,20 +118,20 @@ def solve(
     elif schedule is None and epochs is None:
         tol = 0.0
     method.check(problem, order, batch_size)
-    problem, order = method._place(problem, seed), problem._arrange(order)
+    problem, order = method.place(problem, seed), problem.arrange(order)
     if schedule is not None:
         schedule = schedules.resolve(schedule)
         schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
         epochs = (schedule.length or _EPOCHS) if epochs is None else epochs
 
     start = w0.w if isinstance(w0, Bookmark) else w0
-    w = problem.initial(seed) if start is None else problem._point(start, "w0").copy()
+    w = problem.initial(seed) if start is None else problem.checked_point(start, "w0").copy()
     run = Run(problem, w, batch_size, _EPOCHS_TO_REACH_TOL if epochs is None else epochs, tol)
     if tol is not None and problem.convex and w.any():
         run.usual_value = stopping.usual_value(problem)
     history = History({} if metrics is None else metrics, tol is not None, w)
     # A method that watches its own gap is recorded whenever it evaluates F anyway.
-    as_found = record is None and method._autonomous and tol is not None
+    as_found = record is None and method.autonomous and tol is not None
     record_after = None if as_found else recording(record, problem)
     driver = Driver(run, method, order, schedule, seed, history, record_after, callback)
     if progress:
@@ -153,9 +153,9 @@ def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Me
         if name == "auto" and not scheduled:
             return _auto(problem)
         method = methods.SGD() if name == "auto" else methods.NAMED[name]()
-    if method._autonomous and scheduled:
+    if method.autonomous and scheduled:
         raise ValueError(f"{method.name} has no step to set: leave the schedule out")
-    return method if scheduled or method._autonomous else Tuned(method)
+    return method if scheduled or method.autonomous else Tuned(method)
 
 
 def _auto(problem: Problem) -> Method:
@@ -177,8 +177,8 @@ def _settings(driver: Driver) -> dict[str, object]:
         for epoch in sorted(epochs)
     ]
     return {
-        "data or problem": (type(run.problem).__name__, *run.problem._identity()),
-        "method": driver.method._identity(),
+        "data or problem": (type(run.problem).__name__, *run.problem.identity()),
+        "method": driver.method.identity(),
         "order": (driver.order.name, visits),
         "schedule": steps,
         "epochs": run.epochs,

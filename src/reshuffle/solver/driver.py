@@ -14,7 +14,7 @@ from reshuffle import _checks, _threads, orders
 from reshuffle._engine.balance import PairBalance
 from reshuffle._types import Floats, Indices
 from reshuffle.errors import DivergenceWarning
-from reshuffle.methods._base import SGD, Finding, Method, Run
+from reshuffle.methods.base import SGD, Finding, Method, Run
 from reshuffle.orders import Order, Visit
 from reshuffle.schedules import Schedule
 from reshuffle.solver import snapshot, stopping
@@ -70,7 +70,7 @@ class Driver:
     def _start(self) -> None:
         run = self.run
         self.finite_w, self.finite_epoch = run.w.copy(), run.epoch
-        value = run.problem._value(run.w)
+        value = run.problem.unchecked_value(run.w)
         if value is not None and not math.isfinite(value):
             raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
         if value is None and run.tol is not None:
@@ -84,7 +84,7 @@ class Driver:
         self._record(self.finite_w, Finding(value))
         self.seconds = spent
         if run.finding:
-            run.finding = stopping.judge(run, run.finding, self.method._autonomous)
+            run.finding = stopping.judge(run, run.finding, self.method.autonomous)
         self._pause()
 
     @np.errstate(all="ignore")  # overflow is reported as divergence
@@ -94,7 +94,7 @@ class Driver:
         if not self._share_a_call():
             if run.position == 0:
                 method.begin_epoch(run)
-            if method._visits_rows(run):
+            if method.visits_rows(run):
                 self._pass()
             else:
                 self.first_step = math.nan
@@ -171,7 +171,7 @@ class Driver:
         return steps
 
     def _chunk(self) -> int:
-        return self.run.problem._chunk or self._timed_chunk
+        return self.run.problem.chunk or self._timed_chunk
 
     def _advance(self, indices: Indices, steps: Floats) -> None:
         """Compiled code does not see Ctrl-C, so calls are kept short."""
@@ -206,14 +206,14 @@ class Driver:
         if not _checks.all_finite(w):
             run.finding = stopping.DIVERGED
             return
-        if run.finding is None and run.tol is not None and not method._autonomous:
-            run.finding = method._assess(run)
+        if run.finding is None and run.tol is not None and not method.autonomous:
+            run.finding = method.assess(run)
         if run.finding:
-            run.finding = stopping.judge(run, run.finding, method._autonomous)
+            run.finding = stopping.judge(run, run.finding, method.autonomous)
         found = run.finding
         if run.epoch < run.epochs and not (found and found.status):  # the last is recorded apart
             if found is None and due:
-                found = Finding(run.problem._value(w))
+                found = Finding(run.problem.unchecked_value(w))
             if found and not stopping.is_finite(found):
                 run.finding = stopping.DIVERGED
                 return
@@ -239,7 +239,7 @@ class Driver:
         run, history = self.run, self.history
         found, w = run.finding or Finding(None), self.method.iterate(run).copy()
         if found.status != "diverged" and found.gap is None:
-            found = Finding(*self.method._assess(run)[:2], *found[2:])
+            found = Finding(*self.method.assess(run)[:2], *found[2:])
         if found.status == "diverged" or not stopping.is_finite(found):
             w, found = self._last_finite()
         elif stopping.blew_up(found, run.first_value, history.best_value):
@@ -259,13 +259,13 @@ class Driver:
             status=found.status or "stopped",
             message=found.message,
             epochs=run.epoch,
-            method=self.method._label(run),
+            method=self.method.route(run),
             history=history.arrays(),
         )
 
     def _last_finite(self) -> tuple[Floats, Finding]:
         run = self.run
-        found = stopping.DIVERGED._replace(value=run.problem._value(self.finite_w))
+        found = stopping.DIVERGED._replace(value=run.problem.unchecked_value(self.finite_w))
         if stopping.is_finite(found):
             run.epoch = self.finite_epoch
             return self.finite_w, found

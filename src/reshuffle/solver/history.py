@@ -19,7 +19,7 @@ def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[
     """A function from an epoch to the next one that is recorded."""
     if record is None:
         # Evaluating F costs about an epoch, so the larger the problem, the sooner records thin out.
-        work = problem.n * problem._work
+        work = problem.n * problem.work
         least, density = 1 if work < 2e7 else 5, min(max(50_000_000 // work, 1), 50)
         return lambda epoch: epoch + max(epoch // density, least)
     if isinstance(record, Integral) or not isinstance(record, Iterable):

@@ -10,7 +10,7 @@ import numpy as np
 from reshuffle._engine.networks.scaled import Scaled
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods import Adam
-from reshuffle.methods._base import Finding, Method, Run
+from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.problems import MLP
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.moments import Moments
@@ -26,7 +26,7 @@ _LARGEST_ADAM_STEP = 0.01
 
 def batch_size_for(network: MLP) -> int:
     """Enough updates to an epoch, yet enough rows to an update to outweigh its O(dim) cost."""
-    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network._work)
+    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network.work)
     return min(wanted, 256, network.n)
 
 
@@ -120,12 +120,12 @@ class AutoNetwork(Cooled):
         if run.batch_size == 1:
             run.batch_size = batch_size_for(network)
         # `initial` fills each layer up to 1 / sqrt(fan_in). Few trained networks are like that.
-        sizes = (np.abs(W).max() * len(W) ** 0.5 for W, _ in network._layers(run.w))
+        sizes = (np.abs(W).max() * len(W) ** 0.5 for W, _ in network.layer_views(run.w))
         if run.epochs and all(0.01 < size < 1.001 for size in sizes):
             moved = _moved(run, run.w)
             # Those few beat a constant prediction, and moving them would undo what they learnt.
             harms = value_or_infinity(network, moved) > 2 * run.first_value
-            if not (harms and run.first_value < network._value(_moved(run, 0 * run.w))):
+            if not (harms and run.first_value < network.unchecked_value(_moved(run, 0 * run.w))):
                 run.w[:] = moved
         super().start(run)
 
@@ -133,7 +133,7 @@ class AutoNetwork(Cooled):
 def _moved(run: Run, w: Floats) -> Floats:
     """The network that does to the raw data what `w` does to standardised data."""
     scale, _, shift, level = _scaling(run)
-    layers = cast(MLP, run.problem)._layers(w := w * scale)
+    layers = cast(MLP, run.problem).layer_views(w := w * scale)
     layers[0][1][:] -= shift @ layers[0][0]
     layers[-1][1][:] += level
     return w
@@ -153,7 +153,7 @@ def _measure_scaling(network: MLP) -> tuple[Floats, ...]:
 
         return network._blocks.reduce(task, Moments.merge)
 
-    inputs, layers = measure(Block.matrix), network._layers(scale := np.ones(network.dim))
+    inputs, layers = measure(Block.matrix), network.layer_views(scale := np.ones(network.dim))
     layers[0][0][:] /= inputs.spread[:, None]
     unit, level = 1.0, np.zeros(1)
     if network.classes is None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from reshuffle._types import Array, Floats
-from reshuffle.methods._base import Status
+from reshuffle.methods.base import Status
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from reshuffle.methods._base import Finding
+from reshuffle.methods.base import Finding
 
 if TYPE_CHECKING:
     from reshuffle.solver.driver import Driver

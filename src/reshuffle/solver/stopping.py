@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from reshuffle.methods._base import Finding, Run
+from reshuffle.methods.base import Finding, Run
 from reshuffle.problems import Problem
 
 DIVERGED = Finding(None, None, "diverged")
@@ -51,17 +51,19 @@ def judge(run: Run, found: Finding, autonomous: bool) -> Finding:
 @np.errstate(all="ignore")
 def _can_fall(run: Run, value: float, amount: float) -> bool:
     """Whether F falls by `amount` along its gradient. On a parabola, this one trial decides it."""
-    gradient = run.problem._steepest(run.w)
+    gradient = run.problem.least_subgradient(run.w)
     if not (size := float(gradient @ gradient)) > 0:
         return False
-    lower = run.problem._value(run.w - 2 * amount / size * gradient)
+    lower = run.problem.unchecked_value(run.w - 2 * amount / size * gradient)
     return lower is not None and lower < value - amount
 
 
 def usual_value(problem: Problem) -> float:
     """The size of F, or of what it can lose, at the default start. Infinite if both are zero."""
     start = problem.initial()
-    return abs(problem._value(start) or problem._assess(start, spare_no_cost=True)[1] or math.inf)
+    return abs(
+        problem.unchecked_value(start) or problem.assess(start, spare_no_cost=True)[1] or math.inf
+    )
 
 
 def without_bound(rule: str) -> str:

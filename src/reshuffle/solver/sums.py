@@ -7,7 +7,7 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.methods import SVRG
-from reshuffle.methods._base import Method, Run
+from reshuffle.methods.base import Method, Run
 from reshuffle.solver.tuning import Tuned, value_or_infinity
 
 _SVRG_EPOCHS = 40
@@ -26,16 +26,16 @@ class AutoSum(Tuned):
 
     method: Method = field(default_factory=SVRG)
 
-    def _visits_rows(self, run: Run) -> bool:
+    def visits_rows(self, run: Run) -> bool:
         return "moves" not in run.state
 
     def begin_epoch(self, run: Run) -> None:
-        if self._visits_rows(run):
+        if self.visits_rows(run):
             super().begin_epoch(run)
 
     def end_epoch(self, run: Run) -> None:
         state = run.state
-        if not self._visits_rows(run):
+        if not self.visits_rows(run):
             stuck = not _quasi_newton_step(run)
             found = self._evaluate(run)
             state["values"].append(found.value)
@@ -48,11 +48,13 @@ class AutoSum(Tuned):
         hands_over = status != "diverged" and (status or run.epoch >= _SVRG_EPOCHS)
         if hands_over and run.epoch < run.epochs:
             run.w[:], none = state["best_w"], np.empty((0, run.problem.dim))
-            state.update(moves=none, changes=none, gradient=run.problem._gradient(run.w), steps=0)
+            state.update(
+                moves=none, changes=none, gradient=run.problem.unchecked_gradient(run.w), steps=0
+            )
             run.finding = self._evaluate(run)
             state["values"][-1] = run.finding.value
 
-    def _label(self, run: Run) -> str:
+    def route(self, run: Run) -> str:
         return "svrg+lbfgs" if run.state.get("steps") else "svrg"
 
 
@@ -66,7 +68,7 @@ def _quasi_newton_step(run: Run) -> bool:
         w = run.w + length * direction
         if value_or_infinity(problem, w) > value + 1e-4 * length * slope:
             high = length
-        elif (reached := problem._gradient(w)) @ direction < 0.9 * slope:
+        elif (reached := problem.unchecked_gradient(w)) @ direction < 0.9 * slope:
             low = length
         else:
             older = slice(-min(_PAIRS, _PAIR_NUMBERS // problem.dim + 3), None)

@@ -11,7 +11,7 @@ from scipy import linalg
 from reshuffle import _checks, orders
 from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.methods import SGD, Adam
-from reshuffle.methods._base import Finding, Method, Run
+from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.problems import Problem
 from reshuffle.solver import stopping
 
@@ -36,11 +36,11 @@ class Tuned(Method):
     method: Method
     #: Whether noise dies down over the last third of the run, so that steps depend on its length.
     cools: bool = True
-    _autonomous = True
+    autonomous = True
 
     def check(self, problem: Problem, order: orders.Order, batch_size: int) -> None:
         self.method.check(problem, order, batch_size)
-        if problem._value(problem.initial()) is None:
+        if problem.unchecked_value(problem.initial()) is None:
             raise ValueError(
                 "without a value function no step can be tried out: give a schedule, or `value`"
             )
@@ -66,9 +66,9 @@ class Tuned(Method):
         """Walk along a ladder of steps, to the one whose short trial ends lowest."""
         problem, batch = run.problem, run.batch_size
         samples = min(problem.n, max(_TRIAL_SAMPLES, _TRIAL_UPDATES * batch))
-        indices = problem._arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
+        indices = problem.arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
         guess, updates = self._first_guess(run, indices), -(-samples // batch)
-        piece = max((problem._chunk or 256) // batch, 1) * batch  # short calls, for Ctrl-C
+        piece = max((problem.chunk or 256) // batch, 1) * batch  # short calls, for Ctrl-C
         method = SGD() if type(self.method) is SGD else self.method  # trials have no observer
 
         @cache
@@ -98,12 +98,12 @@ class Tuned(Method):
         guess = first_guess(run, indices)
         if not isinstance(self.method, Adam):
             return guess
-        gradient = run.problem._mean_gradient(run.w, indices[:16])
+        gradient = run.problem.mean_gradient(run.w, indices[:16])
         return guess * _norm(gradient) / math.sqrt(len(gradient)) or 1e-3
 
     def begin_epoch(self, run: Run) -> None:
         run.step = run.state["step"]
-        if self.cools and not self.method._reduces_variance:
+        if self.cools and not self.method.reduces_variance:
             run.step *= min(1.0, 3 * (1 - run.epoch / run.epochs))
         self.method.begin_epoch(run)
 
@@ -129,12 +129,12 @@ class Tuned(Method):
         w = self.iterate(run)
         if run.tol is None or not _checks.all_finite(w):
             return Finding(value_or_infinity(run.problem, w))
-        return self._assess(run)
+        return self.assess(run)
 
     def _pace(self, run: Run, found: Finding) -> Finding:
         """Set the next step, and end the run if it gains nothing more."""
         state, last = run.state, run.state["values"][-_STREAK - 1 :]
-        patience = 2 if self.method._reduces_variance else 2 + run.epoch**0.5 / 2
+        patience = 2 if self.method.reduces_variance else 2 + run.epoch**0.5 / 2
         if last[-1] <= state["record"]:
             state.update(record=last[-1], record_epoch=run.epoch)
             if len(last) > _STREAK and (np.diff(last) < 0).all():
@@ -161,7 +161,7 @@ class Tuned(Method):
         if not stuck and (len(values) <= window or np.ptp(values[-window:]) > allowed):
             return found
         # F also stands still if the step has collapsed. The gradient tells the two apart.
-        slope = _norm(run.problem._gradient(self.iterate(run)))
+        slope = _norm(run.problem.unchecked_gradient(self.iterate(run)))
         if slope * state["trial_step"] * slope <= 10 * allowed + _ROUNDING * abs(values[0]):
             rule = f"F stood still within tol = {run.tol:g} (relative), and its gradient was small"
             return found._replace(status="converged", message=stopping.without_bound(rule))
@@ -175,11 +175,11 @@ class Tuned(Method):
     def iterate(self, run: Run) -> Floats:
         return self.method.iterate(run)
 
-    def _label(self, run: Run) -> str:
-        return self.method._label(run)
+    def route(self, run: Run) -> str:
+        return self.method.route(run)
 
-    def _identity(self) -> object:
-        return self.method._identity()
+    def identity(self) -> object:
+        return self.method.identity()
 
 
 def _start_records(run: Run, w: Floats, value: float) -> None:
@@ -197,13 +197,13 @@ def first_guess(run: Run, indices: Indices) -> float:
     problem, w, curvatures = run.problem, run.w, []
     if problem.L:
         return 0.5 / problem.L
-    probes = [(i, problem._mean_gradient(w, i)) for i in indices[:16, None]]
+    probes = [(i, problem.mean_gradient(w, i)) for i in indices[:16, None]]
     typical = sum(_norm(gradient) for _, gradient in probes) / len(probes) or 1.0
     reach = abs(run.first_value) / typical or _norm(w) or 1.0  # where F would be used up
     for i, gradient in probes:
         if size := _norm(gradient):
             direction = gradient / size
-            moved = problem._mean_gradient(w - 1e-3 * reach * direction, i)
+            moved = problem.mean_gradient(w - 1e-3 * reach * direction, i)
             curvatures.append(max(1e3 * abs(size - float(moved @ direction)), size) / reach)
     guess = 0.5 / np.mean(curvatures or [np.inf])
     return float(guess) if 0 < guess < math.inf else 0.1
@@ -214,5 +214,5 @@ def _norm(vector: Floats) -> float:
 
 
 def value_or_infinity(problem: Problem, w: Floats) -> float:
-    value = problem._value(w) if _checks.all_finite(w) else None
+    value = problem.unchecked_value(w) if _checks.all_finite(w) else None
     return value if value is not None and math.isfinite(value) else math.inf

@@ -7,16 +7,16 @@ Examples
 array([0.961586])
 """
 
-from reshuffle.theory._ahn_sra import AhnSraBounds, ahn_sra_bound
-from reshuffle.theory._ball import radius
-from reshuffle.theory._chung import chung, chung_variant
-from reshuffle.theory._constants import Constants, constants
-from reshuffle.theory._diagnose import Diagnosis, diagnose
-from reshuffle.theory._guarantee import guarantee
-from reshuffle.theory._nguyen_tran import NguyenTranBounds, network_pl, star_smoothness
-from reshuffle.theory._plan import Plan, plan
-from reshuffle.theory._solution import solution
-from reshuffle.theory._tables import AHN_SRA_TABLE, NGUYEN_TRAN_TABLE
+from reshuffle.theory.ahn_sra import AhnSraBounds, ahn_sra_bound
+from reshuffle.theory.ball import radius
+from reshuffle.theory.chung_lemmas import chung, chung_variant
+from reshuffle.theory.diagnosis import Diagnosis, diagnose
+from reshuffle.theory.guarantees import guarantee
+from reshuffle.theory.nguyen_tran import NguyenTranBounds, network_pl, star_smoothness
+from reshuffle.theory.optimum import solution
+from reshuffle.theory.planning import Plan, plan
+from reshuffle.theory.problem_constants import Constants, constants
+from reshuffle.theory.tables import AHN_SRA_TABLE, NGUYEN_TRAN_TABLE
 
 __all__ = [
     "AHN_SRA_TABLE",

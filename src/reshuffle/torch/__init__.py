@@ -19,16 +19,16 @@ except ModuleNotFoundError as error:
         "reshuffle.torch needs PyTorch: pip install 'reshuffle[torch]'", name=error.name
     ) from error
 
-from reshuffle.torch._sampler import ShuffleSampler
-from reshuffle.torch._scheduler import ShuffleLR
+from reshuffle.torch.sampler import ShuffleSampler
+from reshuffle.torch.scheduler import ShuffleLR
 
 __all__ = ["ModuleProblem", "ShuffleLR", "ShuffleSampler"]
 
 if TYPE_CHECKING:
-    from reshuffle.torch._problem import ModuleProblem
+    from reshuffle.torch.problem import ModuleProblem
 else:
     # Loaded on first use: problems import Numba, which a training script should not pay for.
     def __getattr__(name: str) -> object:
         if name == "ModuleProblem":
-            return import_module(f"{__name__}._problem").ModuleProblem
+            return import_module(f"{__name__}.problem").ModuleProblem
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

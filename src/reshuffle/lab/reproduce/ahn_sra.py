@@ -9,7 +9,7 @@ import numpy as np
 
 from reshuffle import theory
 from reshuffle._types import Floats
-from reshuffle.lab import _output, style
+from reshuffle.lab import output, style
 from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, Instance
 from reshuffle.schedules import Schedule
 from reshuffle.solver import solve
@@ -41,7 +41,7 @@ class _Series(NamedTuple):
 
 def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
     """Write `rates.png`, `first-epoch.png`, their numbers in `errors.csv`, and `summary.json`."""
-    _output.claim(folder, "ahn-sra")
+    output.claim(folder, "ahn-sra")
     slopes: list[Record] = []
     rows: list[Record] = []
     canvas, panels = style.figure(len(INSTANCES), len(SWEEPS))
@@ -67,8 +67,8 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
     style.save(canvas, folder / "rates.png")
     note("per-epoch against two-phase")
     summary = {"key": "ahn-sra", "slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
-    _output.write_csv(folder / "errors.csv", rows)
-    _output.write_json(folder / "summary.json", summary)
+    output.write_csv(folder / "errors.csv", rows)
+    output.write_json(folder / "summary.json", summary)
     return summary
 
 

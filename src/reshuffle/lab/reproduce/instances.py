@@ -93,11 +93,11 @@ class Copies(Problem):
         self._part = KinkedTerms(left, right, np.where(plus, 1.0, -1.0))
         self._left, self._right = left[:, 0].mean(), right[:, 0].mean()
 
-    def _value(self, w: Floats) -> float:
+    def unchecked_value(self, w: Floats) -> float:
         return float(np.where(w < 0, self._left, self._right) @ w**2 / 2)
 
-    def _terms(self, indices: Indices) -> tuple[KinkedTerms, Indices]:
+    def terms(self, indices: Indices) -> tuple[KinkedTerms, Indices]:
         return self._part, indices
 
-    def _identity(self) -> Iterable[object]:
+    def identity(self) -> Iterable[object]:
         return self._part

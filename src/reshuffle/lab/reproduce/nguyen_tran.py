@@ -13,7 +13,7 @@ import numpy as np
 from reshuffle import _checks
 from reshuffle._threads import on_threads
 from reshuffle.data.regressions import Regression
-from reshuffle.lab import _output, style
+from reshuffle.lab import output, style
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
 
@@ -65,16 +65,16 @@ def reproduce(
     `lengths` override fields of `Lengths`. The same call resumes after an interruption, and after
     the end it only redraws.
     """
-    _output.claim(folder, "nguyen-tran")
+    output.claim(folder, "nguyen-tran")
     records = []
     for data in sets:
         chosen = replace(Lengths() if full else SETTINGS[data.name].quick, **lengths)
         records.append(_Experiment(data, chosen, folder, note).record())
     runs = [record["run"] for record in records]
-    _output.write_csv(folder / "table2.csv", runs)
+    output.write_csv(folder / "table2.csv", runs)
     _draw(records, folder / "figure1.png")
     summary = {"key": "nguyen-tran", "runs": runs}
-    _output.write_json(folder / "summary.json", summary)
+    output.write_json(folder / "summary.json", summary)
     return summary
 
 
@@ -93,9 +93,9 @@ class _Experiment:
             self.note(f"redrawing from {self.numbers}; delete it to run again")
         else:
             self.checkpoints.mkdir(exist_ok=True)
-            _output.write_json(self.numbers, self._run())
+            output.write_json(self.numbers, self._run())
         shutil.rmtree(self.checkpoints, ignore_errors=True)
-        return _output.read_json(self.numbers, ["run", "epochs", "losses"])
+        return output.read_json(self.numbers, ["run", "epochs", "losses"])
 
     def _run(self) -> Record:
         (X, y), lengths = self.data[1:], self.lengths

@@ -120,15 +120,15 @@ class Linear(Problem):
             shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
             blocks = InMemory(X, self._encode(np.asarray(y), part), shares, outputs)
         square = int(min(LARGEST_SQUARE, (blocks.memory / _SQUARE_BYTES) ** 0.5))
-        self._objective = Objective(blocks, part, self.l2, self.l1, self.intercept, square)
-        self._work = (blocks.entries // self.n + 4) * outputs
+        self.objective = Objective(blocks, part, self.l2, self.l1, self.intercept, square)
+        self.work = (blocks.entries // self.n + 4) * outputs
         # Some tens of milliseconds of steps, and enough to outweigh the O(dim) end of a chunk.
-        chunk = max(min(2**23 // self._work, 2**17), min(self.dim, 2**25) // self._work, 1)
-        self._chunk = min(chunk, blocks.window)
+        chunk = max(min(2**23 // self.work, 2**17), min(self.dim, 2**25) // self.work, 1)
+        self.chunk = min(chunk, blocks.window)
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
         """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
-        w, outputs = self._point(w).copy(), self._objective.outputs
+        w, outputs = self.checked_point(w).copy(), self.objective.outputs
         coef = w[: self.features * outputs].reshape(outputs, -1)
         intercepts = w[coef.size :] if self.intercept else np.zeros(outputs)
         return (coef, intercepts) if outputs > 1 else (coef[0], float(intercepts[0]))
@@ -147,7 +147,7 @@ class Linear(Problem):
 
     @cached_property
     def L(self) -> float | None:
-        smoothness = self._objective.loss.smoothness
+        smoothness = self.objective.loss.smoothness
         if smoothness is None:
             return None
 
@@ -160,11 +160,11 @@ class Linear(Problem):
             spread = np.hypot(along + self.l2 - c, 2 * np.sqrt(c * along))
             return float((along + self.l2 + c + spread).max() / 2)
 
-        return self._objective.blocks.reduce(largest, max)
+        return self.objective.blocks.reduce(largest, max)
 
     @cached_property
     def mu(self) -> float | None:
-        objective, least = self._objective, 0.0 if self.intercept else self.l2
+        objective, least = self.objective, 0.0 if self.intercept else self.l2
         if not isinstance(objective.loss, Squared):
             return least or None
         blocks, l2 = objective.blocks, self.l2
@@ -187,31 +187,31 @@ class Linear(Problem):
             return np.where(y == self.classes[1], 1.0, -1.0)
         return np.searchsorted(self.classes, y).astype(np.float64)
 
-    def _value(self, w: Floats) -> float:
-        return self._objective.value(self._objective.to_theta(w))
+    def unchecked_value(self, w: Floats) -> float:
+        return self.objective.value(self.objective.to_theta(w))
 
-    def _gradient(self, w: Floats) -> Floats:
-        objective = self._objective
+    def unchecked_gradient(self, w: Floats) -> Floats:
+        objective = self.objective
         gradient = objective.evaluate(objective.to_theta(w)).gradient
         if objective.offsets is not None:
             gradient[:-1] += np.outer(objective.offsets, gradient[-1])
         return objective.flatten(gradient)
 
-    def _steepest(self, w: Floats) -> Floats:
-        gradient, l1 = self._gradient(w), self.l1
-        pull = gradient[: self.features * self._objective.outputs]
+    def least_subgradient(self, w: Floats) -> Floats:
+        gradient, l1 = self.unchecked_gradient(w), self.l1
+        pull = gradient[: self.features * self.objective.outputs]
         signs = np.sign(w[: len(pull)])
         pull += np.where(signs, l1 * signs, -np.clip(pull, -l1, l1))
         return gradient
 
-    def _assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
-        objective = self._objective
+    def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
+        objective = self.objective
         theta = objective.to_theta(w)
         cheap = self.n * self.dim * min(self.n, self.dim) < 2e8
-        if (spare_no_cost or cheap) and self._least_squares_root is not None:
+        if (spare_no_cost or cheap) and self.least_squares_root is not None:
             point = objective.evaluate(theta)
             with np.errstate(all="ignore"):
-                error = np.sum((self._least_squares_root.T @ point.gradient) ** 2) / 2
+                error = np.sum((self.least_squares_root.T @ point.gradient) ** 2) / 2
             return point.value, certificate.at_most_value(error * (1 + 1e-4), point.value)
         margins = objective.margins(theta)
         value = objective.value(theta, margins)
@@ -221,16 +221,16 @@ class Linear(Problem):
         return value, certificate.at_most_value(gap, value)
 
     @cached_property
-    def _least_squares_root(self) -> Floats | None:
+    def least_squares_root(self) -> Floats | None:
         """For plain least squares, the root that makes F - F* half of `|root' gradient|^2`."""
-        plain = isinstance(self._objective.loss, Squared) and self.l2 == self.l1 == 0
-        if not plain or min(self.n, self.dim) * self.dim > self._objective.largest_square**2:
+        plain = isinstance(self.objective.loss, Squared) and self.l2 == self.l1 == 0
+        if not plain or min(self.n, self.dim) * self.dim > self.objective.largest_square**2:
             return None
         cutoff = EPSILON * (8 + max(self.n, self.dim) ** 0.5 * 8)
-        return hessian.orthogonal_root(self._objective, Block.ones, cutoff)
+        return hessian.orthogonal_root(self.objective, Block.ones, cutoff)
 
-    def _terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
-        objective = self._objective
+    def terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
+        objective = self.objective
         block, local = objective.blocks.select(indices)
         loss = objective.loss
         head = loss if isinstance(loss, Multinomial) else Scalar(loss)
@@ -238,7 +238,7 @@ class Linear(Problem):
         scratch = np.empty(2 * objective.outputs), np.zeros(2, dtype=np.int64)
         return linear.LinearTerms(*parts, *scratch), local
 
-    def _descend(
+    def descend(
         self,
         w: Floats,
         indices: Indices,
@@ -254,22 +254,22 @@ class Linear(Problem):
             drift = np.zeros(self.dim) if drift is None else drift
             clock, paid = np.zeros(steps.shape[1] + 1), np.empty(self.dim, dtype=np.int64)
             backlog = linear.Backlog(drift, clock, paid)
-        shape = min(batch, indices.shape[1]), self._objective.outputs
+        shape = min(batch, indices.shape[1]), self.objective.outputs
         slopes = None if batch == 1 and anchor is None and table is None else np.empty(shape)
-        terms, local = self._terms(indices)
+        terms, local = self.terms(indices)
         linear.descend(terms, w, local, steps, slopes, backlog, anchor, table)
 
-    def _on(self, blocks: Blocks) -> "Linear":
+    def on(self, blocks: Blocks) -> "Linear":
         """The same loss and penalties, on rows that are held elsewhere."""
         twin = copy.copy(self)
-        twin.n, twin._objective = blocks.n, replace(self._objective, blocks=blocks)
+        twin.n, twin.objective = blocks.n, replace(self.objective, blocks=blocks)
         return twin
 
-    def _arrange(self, order: Order) -> Order:
-        return self._objective.blocks.arrange(order)
+    def arrange(self, order: Order) -> Order:
+        return self.objective.blocks.arrange(order)
 
-    def _identity(self) -> Iterable[object]:
-        objective = self._objective
+    def identity(self) -> Iterable[object]:
+        objective = self.objective
         settings = repr(objective.loss), self.l2, self.l1, self.intercept
         return *settings, *objective.blocks.identity()
 

@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 
 from reshuffle._types import Floats, Indices
-from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._linear import has_ascent, linear_of, objective_of
+from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.linear import has_ascent, linear_of, objective_of
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
 from reshuffle.problems.linear.certificate import has_dual
@@ -26,7 +26,7 @@ class Auto(Method):
     """SDCA, preconditioned SVRG and Newton, each for as long as it is the fastest that applies."""
 
     proximal = True
-    _autonomous = True
+    autonomous = True
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         if order.needs_gradients:
@@ -45,7 +45,7 @@ class Auto(Method):
         objective, state = objective_of(run), run.state
         state.update(route=[], start=run.w.copy(), start_value=run.first_value, gains=[])
         if run.w.any():
-            found = Finding(*run.problem._assess(run.w, spare_no_cost=False))
+            found = Finding(*run.problem.assess(run.w, spare_no_cost=False))
             if found.gap is not None and found.gap <= run.allowed_gap(run.first_value):
                 state["stage"], run.finding = "newton", found
                 return
@@ -55,14 +55,14 @@ class Auto(Method):
             cold[-1] = objective.mean(lambda block: block.targets)
         if centred or run.w.any():
             # A worse start than none may lie where the loss has no curvature to steer by.
-            value = linear_of(run)._value(cold)
+            value = linear_of(run).unchecked_value(cold)
             if not run.w.any() or value < run.first_value:
                 state.update(start=cold, start_value=value)
         state["stage"], state["entering"] = self._first_stage(run), True
 
     def _first_stage(self, run: Run) -> str:
         objective = objective_of(run)
-        if linear_of(run)._least_squares_root is not None:
+        if linear_of(run).least_squares_root is not None:
             return "newton"
         if objective.offsets is not None:
             return "newton"  # compiled steps work on the raw columns
@@ -98,8 +98,8 @@ class Auto(Method):
         run.finding = None
         self._stage(run).begin_epoch(run)
 
-    def _visits_rows(self, run: Run) -> bool:
-        return self._stage(run)._visits_rows(run)
+    def visits_rows(self, run: Run) -> bool:
+        return self._stage(run).visits_rows(run)
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         self._stage(run).advance(run, indices, steps)
@@ -107,14 +107,14 @@ class Auto(Method):
     def end_epoch(self, run: Run) -> None:
         stage, state = self._stage(run), run.state
         stage.end_epoch(run)
-        if stage._label(run) not in state["route"]:
-            state["route"].append(stage._label(run))
+        if stage.route(run) not in state["route"]:
+            state["route"].append(stage.route(run))
         if state["stage"] == "svrg" and state["stalled"]:
             state.update(stage="newton", entering=True)
         elif state["stage"] == "sdca" and self._sdca_stalled(run):
             state.update(stage="svrg" if self._can_precondition(run) else "newton", entering=True)
             if is_kinked(objective_of(run).loss, state["start_value"]):
-                value, gap = cast(tuple[float, float], (run.finding or stage._assess(run))[:2])
+                value, gap = cast(tuple[float, float], (run.finding or stage.assess(run))[:2])
                 state["floor"] = value - gap
             for name in "duals", "earlier_duals", "theta":
                 state.pop(name, None)
@@ -133,12 +133,12 @@ class Auto(Method):
         slow = len(gains) > window + 1 and not gains[-1] < gains[-1 - window] / 4
         return slow or len(gains) >= _MOST_SDCA_EPOCHS
 
-    def _assess(self, run: Run) -> Finding:
+    def assess(self, run: Run) -> Finding:
         if run.state["stage"] == "sdca" and "duals" in run.state:
-            return self._stage(run)._assess(run)
+            return self._stage(run).assess(run)
         if run.finding and not has_dual(objective_of(run)) and run.finding.status:
             return run.finding
-        return super()._assess(run)
+        return super().assess(run)
 
-    def _label(self, run: Run) -> str:
+    def route(self, run: Run) -> str:
         return "+".join(run.state["route"]) or "auto"

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Floats
-from reshuffle.methods._base import Run
+from reshuffle.methods.base import Run
 from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.linear.hessian import solver
 from reshuffle.problems.linear.objective import Objective, PerRow, Point

@@ -8,8 +8,8 @@ import numpy as np
 
 from reshuffle._engine.losses import Piecewise, Squared
 from reshuffle._types import EPSILON, Floats
-from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._linear import linear_of, objective_of
+from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.problems.blocks import bend
 from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
@@ -62,13 +62,13 @@ class Newton(Method):
         state.update(width=width, least_width=1e-15 * width, decrement=np.inf)
         state.update(idle=0, unsolved=0, least_gap=np.inf, least_estimate=np.inf)
 
-    def _visits_rows(self, run: Run) -> bool:
+    def visits_rows(self, run: Run) -> bool:
         return False
 
-    def _label(self, run: Run) -> str:
+    def route(self, run: Run) -> str:
         if run.problem.l1:
             return "prox-newton"
-        exact = linear_of(run)._least_squares_root is not None
+        exact = linear_of(run).least_squares_root is not None
         return "newton" if exact or run.state["direct"] else "newton-cg"
 
     def end_epoch(self, run: Run) -> None:
@@ -87,8 +87,8 @@ class Newton(Method):
         allowed, bias = run.allowed_gap(value), point.value - value
         near = decrement <= (bias / 10 if state["width"] else np.sqrt(allowed * abs(value)))
         found = Finding(value)
-        if linear_of(run)._least_squares_root is not None:
-            found = Finding(*run.problem._assess(run.w, spare_no_cost=True))
+        if linear_of(run).least_squares_root is not None:
+            found = Finding(*run.problem.assess(run.w, spare_no_cost=True))
         elif has_dual(true):
             gap = value - state["floor"]  # every dual point so far bounds F* from below
             arrived = step.solved and isinstance(true.loss, Squared)  # the model is F itself
@@ -130,7 +130,7 @@ class Newton(Method):
 
     def _step(self, run: Run, objective: Objective, point: Point) -> _Step:
         state, curvatures = run.state, objective.curvatures(point.margins)
-        if (root := linear_of(run)._least_squares_root) is not None:
+        if (root := linear_of(run).least_squares_root) is not None:
             return _Step(-root @ (root.T @ point.gradient), curvatures, True)
         if objective.l1:
             exact = bool(state["width"]) or state["idle"] > 0 or run.epoch > 40

@@ -4,7 +4,7 @@ import numpy as np
 
 from reshuffle._engine.rows import Sparse
 from reshuffle._types import Floats
-from reshuffle.methods._base import Run
+from reshuffle.methods.base import Run
 from reshuffle.problems.linear.hessian import inverse_root
 from reshuffle.problems.linear.objective import Objective, Point
 

@@ -8,9 +8,9 @@ import numpy as np
 from reshuffle import orders
 from reshuffle._engine.losses import Piecewise
 from reshuffle._types import Indices
-from reshuffle.methods._base import Run
-from reshuffle.methods._linear import objective_of
-from reshuffle.methods._sdca import SDCA
+from reshuffle.methods.base import Run
+from reshuffle.methods.linear import objective_of
+from reshuffle.methods.sdca import SDCA
 
 #: Further visits after an epoch, in multiples of n, and the most sweeps that they may make.
 _VISITS, _SWEEPS = 8, 1000
@@ -35,7 +35,7 @@ class RevisitingSDCA(SDCA):
         super().end_epoch(run)
 
     def _revisit(self, run: Run, rows: Indices) -> None:
-        chunk, order = cast(int, run.problem._chunk), orders.Reshuffle()
+        chunk, order = cast(int, run.problem.chunk), orders.Reshuffle()
         sweeps = range(min(_VISITS * run.problem.n // len(rows), _SWEEPS))
         together = max(chunk // len(rows), 1)
         for first in sweeps[::together]:

@@ -5,7 +5,7 @@ import numpy as np
 from reshuffle._engine.heads import Multinomial
 from reshuffle._engine.losses import Logistic
 from reshuffle._types import Floats
-from reshuffle.methods._base import Finding
+from reshuffle.methods.base import Finding
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 

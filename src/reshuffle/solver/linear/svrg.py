@@ -9,8 +9,8 @@ from reshuffle._engine import rules
 from reshuffle._engine.linear import AnchoredTerms, LinearTerms
 from reshuffle._engine.loop import Terms
 from reshuffle._types import Floats, Indices
-from reshuffle.methods._base import Finding, Method, Run
-from reshuffle.methods._linear import linear_of, objective_of
+from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.problems.linear.certificate import at_most_value, duality_gap, has_dual
 from reshuffle.problems.storage import InMemory
 from reshuffle.solver.linear import preconditioner, separation
@@ -26,8 +26,8 @@ class PreconditionedSVRG(Method):
     def start(self, run: Run) -> None:
         problem, state = run.problem, run.state
         # Batches large enough to outweigh the product with the preconditioner.
-        wanted = max(8 * problem.dim**2 // problem._work, 64)
-        run.batch_size = max(min(wanted, problem.n // 32, problem._chunk or wanted), 1)
+        wanted = max(8 * problem.dim**2 // problem.work, 64)
+        run.batch_size = max(min(wanted, problem.n // 32, problem.chunk or wanted), 1)
         state.update(caution=1.0, setbacks=0, decrement=np.inf, stalled=False)
         _start_from_a_sample(run)
         self._anchor(run)
@@ -98,7 +98,7 @@ def _start_from_a_sample(run: Run) -> None:
     sample = objective.blocks.sample(count)
     rows = InMemory(sample.matrix(), sample.y, sample.weights, objective.outputs)
     start, newton = run.w.copy(), Newton()
-    short = Run(linear_of(run)._on(rows), run.w, tol=1e-3, first_value=run.first_value)
+    short = Run(linear_of(run).on(rows), run.w, tol=1e-3, first_value=run.first_value)
     newton.start(short)
     for _ in range(10):
         newton.end_epoch(short)

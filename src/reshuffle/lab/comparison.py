@@ -1,0 +1,141 @@
+"""What a comparison found: its rows, its ranking, its figure and its folder."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+from matplotlib.figure import Figure
+
+from reshuffle import _checks, _files
+from reshuffle.lab import figures, output, report, standings, style
+from reshuffle.lab.standings import Baseline, Outcome
+from reshuffle.problems import Problem
+from reshuffle.solver.checkpoint import fingerprint
+
+Row = dict[str, Any]
+
+_FORMATS = (".png", ".pdf", ".svg")
+_SUMMARY = "summary.json"
+FILES = (_SUMMARY, "runs.csv", "report.html", *(f"figure{suffix}" for suffix in _FORMATS))
+
+
+class Comparison(Sequence[Row]):
+    """The result of `compare`. It is the sequence of its rows, so `pandas.DataFrame` accepts it.
+
+    Attributes
+    ----------
+    rows : list of dict
+        One for each recorded epoch of each run: the labels `order`, `schedule` and `method`; the
+        `seed`; the `epoch`, and the first `step` of the pass that ended there; the `seconds` of
+        training so far; the `value` of F; the `error`, which is `F - F*`; and the `status` that the
+        run ended with. A run that failed has one row, with None for its numbers.
+    ranking : list of Standing
+        The entries, by their last error. Those that diverged or failed come last.
+    optimum : float
+        F*, or what stands in for it.
+    settings : dict
+        The labels of the `orders`, `schedules` and `methods`; the `seeds`, `epochs`, `batch_size`
+        and `threads`.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> found = rs.compare(rs.Quadratic([[[1.0]]], [[1.0]]), "once", 0.5, seeds=1, epochs=2)
+    >>> [(row["epoch"], row["error"]) for row in found]
+    [(0, 0.5), (1, 0.125), (2, 0.03125)]
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        outcomes: list[Outcome],
+        baseline: Baseline,
+        settings: Row,
+        call: str,
+    ) -> None:
+        self._problem, self._outcomes, self._baseline = problem, outcomes, baseline
+        self.optimum, self.settings, self._call = baseline.value, settings, call
+        self.ranking = standings.rank(outcomes, baseline)
+        self.rows = [row for outcome in outcomes for row in self._rows(outcome)]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, place: int) -> Row: ...
+    @overload
+    def __getitem__(self, place: slice) -> list[Row]: ...
+    def __getitem__(self, place: int | slice) -> Row | list[Row]:
+        return self.rows[place]
+
+    def __repr__(self) -> str:
+        """The ranking as a table, then what became of the entries that did not finish."""
+        table = standings.table(self.ranking, self._baseline)
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        return "\n".join(
+            [*lines, "", self._baseline.explanation, *standings.troubles(self.ranking)]
+        )
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+        """The error against epochs and against seconds, with 95% bands and any bounds.
+
+        A `path` that ends in .png, .pdf or .svg saves the Matplotlib figure too.
+        """
+        canvas = figures.whole(self._outcomes, self._baseline)
+        if path is not None:
+            _checks.one_of("suffix for a figure", Path(path).suffix.lower(), _FORMATS)
+            style.save(canvas, Path(path))
+        return canvas
+
+    def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write `runs.csv`, `summary.json`, `report.html`, and `figure.png`, `.pdf` and `.svg`.
+
+        A folder that holds other results is refused, unless `overwrite`.
+        """
+        key = fingerprint(repr([{**row, "seconds": None} for row in self]))  # runs repeat exactly
+        if not overwrite and not is_free(Path(folder), key):
+            raise ValueError(
+                f"{folder} holds other results: choose another, or pass overwrite=True"
+            )
+        title = f"a {type(self._problem).__name__} problem"
+        self.write_report(Path(folder), key, report.Origin(title, self._call))
+
+    def write_report(self, folder: Path, key: str, origin: report.Origin) -> Row:
+        summary = {
+            "key": key,
+            "command": origin.command,
+            "n": self._problem.n,
+            "dim": self._problem.dim,
+            **self.settings,
+            "optimum": self.optimum,
+            "ranking": [standing._asdict() for standing in self.ranking],
+            "versions": report.versions(),
+        }
+        canvas = self.plot()
+        page = report.page(origin, summary, self.ranking, self._outcomes, self._baseline)
+        output.prepare(folder)
+        output.write_json(folder / _SUMMARY, summary)  # first, as it says whose the rest are
+        output.write_csv(folder / "runs.csv", self.rows)
+        with _files.atomic(folder / "report.html") as file:
+            file.write(page.encode())
+        for suffix in _FORMATS:
+            style.save(canvas, folder / f"figure{suffix}")
+        return summary
+
+    def _rows(self, outcome: Outcome) -> Iterator[Row]:
+        labels, names = outcome.entry.labels._asdict(), ("epoch", "step", "seconds", "value")
+        for seed, status, _, history in outcome.traces:
+            records: Any = [[None] * 5]
+            if history:
+                columns = *(history[name] for name in names), history["value"] - self.optimum
+                records = zip(*(column.tolist() for column in columns), strict=True)
+            for record in records:
+                numbers = dict(zip((*names, "error"), record, strict=True))
+                yield {**labels, "seed": seed, **numbers, "status": status}
+
+
+def is_free(folder: Path, key: str) -> bool:
+    """Whether the comparison with this key would replace nothing there but its own files."""
+    return output.holds(folder, key) or not any((folder / name).exists() for name in FILES)

@@ -1,0 +1,191 @@
+"""From runs to errors, rates and a ranking."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle._types import Array, Floats
+from reshuffle.lab import style
+from reshuffle.lab.entry_list import Entry
+from reshuffle.schedules import Schedule
+from reshuffle.theory.guarantees import Guarantee
+
+_ORIGINS = {
+    "given": ("F - F*", "F* = {:.12g} was given."),
+    "beaten": ("F - F*", "F* = {:.12g} was given, but runs went below it, and cannot be ranked."),
+    "solved": ("F - F*", "F* = {:.12g} was solved for."),
+    "zero": ("loss F", "The minimum of a network is not known, so the error is the loss itself."),
+    "lowest": ("F - lowest F", "F* is not known. The lowest F reached, {:.12g}, stands in for it."),
+}
+
+
+class Baseline(NamedTuple):
+    """What errors are measured from. One below `resolution` is rounding."""
+
+    value: float
+    origin: str
+    resolution: float
+
+    @property
+    def label(self) -> str:
+        return _ORIGINS[self.origin][0]
+
+    @property
+    def explanation(self) -> str:
+        return _ORIGINS[self.origin][1].format(self.value)
+
+
+class Trace(NamedTuple):
+    """One seed's run. One that raised has no history."""
+
+    seed: int
+    status: str
+    message: str
+    history: dict[str, Array]
+
+
+class Curves(NamedTuple):
+    """The recorded epochs after the start, the median seconds to each, and each seed's errors."""
+
+    epochs: Array
+    seconds: Floats
+    errors: Floats
+
+
+@dataclass
+class Outcome:
+    """All that became of an entry."""
+
+    entry: Entry
+    schedule: float | Schedule | None = None
+    step: float | None = None
+    #: Why it could not be prepared, in which case all its seeds fail.
+    failure: str = ""
+    traces: list[Trace] = field(default_factory=list)
+    bound: Guarantee | None = None
+
+    @property
+    def trouble(self) -> tuple[str, str] | None:
+        """The status and its cause, unless every seed ended well."""
+        for status in ("failed", "diverged"):
+            if hit := [trace for trace in self.traces if trace.status == status]:
+                seeds = ", ".join(str(trace.seed) for trace in hit)
+                which = "" if len(hit) == len(self.traces) else f" (only under seed {seeds})"
+                return status, hit[0].message + which
+        return None
+
+    def curves(self, baseline: Baseline) -> Curves:
+        """A run that converged early stays at its last value."""
+        histories = [trace.history for trace in self.traces]
+        epochs = np.unique(np.concatenate([history["epoch"] for history in histories]))
+        epochs = epochs[1:] if len(epochs) > 1 else epochs
+        places = [np.searchsorted(history["epoch"], epochs, "right") - 1 for history in histories]
+        seconds, values = (
+            np.array([history[name][at] for history, at in zip(histories, places, strict=True)])
+            for name in ("seconds", "value")
+        )
+        return Curves(
+            epochs,
+            np.median(seconds, axis=0),
+            np.maximum(values - baseline.value, baseline.resolution),
+        )
+
+
+class Standing(NamedTuple):
+    """An entry's line in the ranking. The numbers are None if a seed diverged or failed.
+
+    Attributes
+    ----------
+    name, order, schedule, method : str
+        The labels of the entry and of its parts.
+    step : float or None
+        The step that the search chose, if there was a search.
+    status : {"finished", "diverged", "failed"}
+    message : str
+        Why it did not finish.
+    error, low, high : float or None
+        The geometric mean over seeds of the last `F - F*`, and its 95% interval if there are two
+        seeds or more. An error below the rounding of F counts as that much.
+    rate : float or None
+        The slope of the log of that mean against the log of the epoch, over the last three
+        quarters of the run: -2 means that the error falls like `1 / epochs^2`. None if too few
+        records there lie above rounding.
+    seconds : float or None
+        The median time of a run, without that of evaluating F.
+    bound : float or None
+        What one of the two papers proves for the end of this run, if either applies.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> (only,) = rs.compare(rs.Quadratic([[[1.0]]], [[1.0]]), "once", 0.5, epochs=2).ranking
+    >>> only.status, round(only.error, 9)
+    ('finished', 0.03125)
+    """
+
+    name: str
+    order: str
+    schedule: str
+    method: str
+    step: float | None
+    status: str
+    message: str
+    error: float | None = None
+    low: float | None = None
+    high: float | None = None
+    rate: float | None = None
+    seconds: float | None = None
+    bound: float | None = None
+
+
+def rank(outcomes: list[Outcome], baseline: Baseline) -> list[Standing]:
+    standings = (_standing(outcome, baseline) for outcome in outcomes)
+    return sorted(standings, key=lambda s: (math.inf if s.error is None else s.error, s.status))
+
+
+def _standing(outcome: Outcome, baseline: Baseline) -> Standing:
+    status, message = outcome.trouble or ("finished", "")
+    standing = Standing(outcome.entry.name, *outcome.entry.labels, outcome.step, status, message)
+    if outcome.trouble:
+        return standing
+    epochs, seconds, errors = outcome.curves(baseline)
+    mean, low, high = style.interval(errors, geometric=True)
+    fitted = (epochs >= epochs[-1] / 4) & (epochs % 2 == 0) & (mean > 100 * baseline.resolution)
+    return standing._replace(
+        error=float(mean[-1]),
+        low=float(low[-1]) if len(errors) > 1 else None,
+        high=float(high[-1]) if len(errors) > 1 else None,
+        rate=style.slope(epochs[fitted], mean[fitted]) if fitted.sum() > 2 else None,
+        seconds=float(seconds[-1]),
+        bound=outcome.bound and float(outcome.bound.values[-1]),
+    )
+
+
+def troubles(ranking: list[Standing]) -> list[str]:
+    return [f"{s.name}: {s.message}" for s in ranking if s.message]
+
+
+def table(ranking: list[Standing], baseline: Baseline) -> list[list[str]]:
+    """The ranking as text, under its headings. Columns that are empty throughout are left out."""
+
+    def shown(number: float | None, form: str) -> str:
+        return "" if number is None else format(number, form)
+
+    rows = [["", "entry", baseline.label, "95% interval", "rate", "step", "seconds", "bound"]]
+    for place, s in enumerate(ranking, 1):
+        rows.append(
+            [
+                "" if s.error is None else str(place),
+                s.name,
+                shown(s.error, ".2e") or s.status,
+                "" if s.low is None else f"{s.low:.1e} to {s.high:.1e}",
+                shown(s.rate, ".1f"),
+                shown(s.step, "g"),
+                shown(s.seconds, ".3g"),
+                shown(s.bound, ".1e"),
+            ]
+        )
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)]

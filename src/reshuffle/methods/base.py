@@ -1,0 +1,221 @@
+"""What a method is, what it works on, and the papers' method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from reshuffle import _checks
+from reshuffle._engine import loop
+from reshuffle._types import EPSILON, Floats, Indices
+from reshuffle.orders import Order
+from reshuffle.problems import Problem
+
+Status: TypeAlias = Literal["converged", "max_epochs", "diverged", "stopped"]
+_SWEPT_WEIGHTS = 2**25
+
+
+class Finding(NamedTuple):
+    """What is known about the iterate. With a `status`, the run is over."""
+
+    value: float | None
+    gap: float | None = None
+    status: Status | None = None
+    message: str = ""
+
+
+@dataclass
+class Run:
+    """Everything that changes during one call of `solve`.
+
+    Attributes
+    ----------
+    problem : Problem
+    w : array
+        The point that steps are taken from. Change it in place.
+    state : dict
+        All that the method carries from one call to the next: arrays, numbers and text. A
+        checkpoint saves it.
+    epoch, position : int
+        The number of epochs finished, and of samples visited in this one.
+    batch_size : int
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> run = Run(rs.Quadratic([[[1.0]]], [[1.0]]), w=np.zeros(1))
+    >>> SGD().advance(run, indices=np.array([0]), steps=np.array([0.5]))
+    >>> run.w
+    array([0.5])
+    """
+
+    problem: Problem
+    w: Floats
+    batch_size: int = 1
+    epochs: int = 1
+    tol: float | None = None
+    epoch: int = 0
+    position: int = 0
+    #: The step, where no schedule gives it.
+    step: float = float("nan")
+    #: F at the start.
+    first_value: float = 0.0
+    #: The size of F on this problem, where it is known apart from a start that may be far off.
+    usual_value: float = float("inf")
+    state: dict[str, Any] = field(default_factory=dict)
+    #: What can be computed again from the above, and so is not saved.
+    cache: dict[str, Any] = field(default_factory=dict)
+    observer: loop.Observer | None = None
+    #: Set by a method that has evaluated the iterate anyway, to spare the driver the work.
+    finding: Finding | None = None
+
+    def sweep(
+        self,
+        rule: loop.Rule,
+        indices: Indices,
+        steps: Floats,
+        wrap: Callable[[loop.Terms], loop.Terms] = lambda terms: terms,
+    ) -> None:
+        """Apply `rule` to each batch's gradient; in compiled code if the problem is compiled."""
+        terms, local = self.problem.terms(indices := np.atleast_2d(indices))
+        terms = wrap(terms)
+        if self.observer is not None:
+            if local is not indices:
+                raise ValueError("an observer needs the rows in memory, not in a store")
+            terms = loop.Observed(terms, self.observer, np.empty_like(self.w))
+        g, steps, batch = np.empty_like(self.w), np.atleast_2d(steps), self.batch_size
+        # A chunk is sized for plain steps. These touch all of `w`, and must not hold up Ctrl-C.
+        turns = max(_SWEPT_WEIGHTS // len(g), 1) if len(steps) == 1 else steps.shape[1]
+        for turn in range(0, steps.shape[1], turns):
+            piece = local[:, turn * batch : (turn + turns) * batch], steps[:, turn : turn + turns]
+            self.problem.run_kernel(loop.advance, terms, rule, self.w, g, *piece, batch)
+
+    def allowed_gap(self, value: float) -> float:
+        """The largest gap that meets `tol`, or is at the level of rounding."""
+        rounding = 8 * float(np.finfo(self.w.dtype).eps)
+        relative = max(self.tol or 0.0, 64 * EPSILON)
+        size = min(abs(self.first_value), self.usual_value)
+        return max(relative * abs(value), rounding**2 * size)
+
+
+class Method:
+    """The base of all methods. Each hook has a default, and together they are plain SGD.
+
+    A method object holds only options, so one object serves many runs at once; what changes goes
+    in `run.state`. Most methods need only `start` and `rule`.
+
+    Attributes
+    ----------
+    name : str
+        The label in results; by default the class's name in lower case.
+    proximal : bool
+        Whether a proximal step after each update solves problems with an L1 term.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> class Halved(Method):
+    ...     def advance(self, run, indices, steps):
+    ...         for i, step in zip(indices, steps):
+    ...             run.w -= step / 2 * run.problem.gradient(run.w, i)
+    >>> rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), method=Halved(), schedule=1.0, epochs=2).w
+    array([0.75])
+    """
+
+    name = "method"
+    proximal = False
+    #: Whether it converges at a constant step, so that a self-tuned step need not decay.
+    reduces_variance = False
+    #: Whether it needs neither a schedule, nor the driver to watch the gap.
+    autonomous = False
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def __repr__(self) -> str:
+        return _checks.describe(self)
+
+    def check(self, problem: Problem, order: Order, batch_size: int) -> None:
+        """Raise a ValueError, with the reason, if the method cannot work with these."""
+        if problem.l1 and not self.proximal:
+            raise ValueError(
+                f"{self.name} has no proximal step, which the L1 term needs: "
+                "use sgd, smg, nasg, svrg, saga, sdca or auto"
+            )
+
+    def start(self, run: Run) -> None:
+        """Fill `run.state`. Called again if a self-tuned run goes back to an earlier iterate."""
+
+    def begin_epoch(self, run: Run) -> None:
+        """Called before an epoch's first chunk."""
+
+    def rule(self, run: Run) -> loop.Rule | None:
+        """A NamedTuple whose `update(w, g, step)` moves `w` in place, or None for plain steps."""
+        return None
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        """Take the updates of a chunk of an epoch: one step for each batch of `indices`."""
+        rule = self.rule(run)
+        if rule is None and run.observer is None:
+            chunk = np.atleast_2d(indices, steps)
+            run.problem.descend(run.w, chunk[0], chunk[1], run.batch_size)
+        else:
+            run.sweep(loop.Descent() if rule is None else rule, indices, steps)
+
+    def end_epoch(self, run: Run) -> None:
+        """Called after an epoch's last chunk, when `run.epoch` already counts it."""
+
+    def iterate(self, run: Run) -> Floats:
+        """The point to report between epochs."""
+        return run.w
+
+    def place(self, problem: Problem, seed: int) -> Problem:
+        """The same problem, with its rows where this method works on them."""
+        return problem
+
+    def _resume(self, run: Run) -> None:
+        """Called in place of `start` when `run.state` comes from a run on other rows."""
+
+    def assess(self, run: Run) -> Finding:
+        return Finding(*run.problem.assess(self.iterate(run), spare_no_cost=run.tol is not None))
+
+    def visits_rows(self, run: Run) -> bool:
+        return True
+
+    def route(self, run: Run) -> str:
+        return self.name
+
+    def identity(self) -> object:
+        return self.name, vars(self)
+
+
+@dataclass(frozen=True)
+class SGD(Method):
+    """The papers' algorithm: `w -= step * g_i(w)`, then a proximal step for any L1 term.
+
+    Parameters
+    ----------
+    observer : NamedTuple, optional
+        Its `observe(i, w, g)` sees each component's gradient before it is used. It is compiled
+        with the loop, unless the problem is plain Python.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), method=SGD(), schedule=0.5, epochs=2).w
+    array([0.75])
+    """
+
+    observer: loop.Observer | None = None
+    proximal = True
+
+    def check(self, problem: Problem, order: Order, batch_size: int) -> None:
+        if self.observer is not None and order.needs_gradients:
+            raise ValueError(f"a run has one observer, and the order {order.name} is one already")
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        if self.observer is not None:
+            run.observer = self.observer
+        super().advance(run, indices, steps)

@@ -1,0 +1,29 @@
+"""What methods ask of a linear model."""
+
+from typing import cast
+
+from reshuffle._engine.heads import Multinomial
+from reshuffle.methods.base import Method, Run
+from reshuffle.problems import Linear, Problem
+from reshuffle.problems.linear.objective import Objective
+
+
+def linear_of(run: Run) -> Linear:
+    """The problem of a method that runs on linear models alone."""
+    return cast(Linear, run.problem)
+
+
+def objective_of(run: Run) -> Objective:
+    return linear_of(run).objective
+
+
+def has_ascent(objective: Objective) -> bool:
+    return isinstance(objective.loss, Multinomial) or hasattr(objective.loss, "ascend")
+
+
+def check_rows_in_memory(method: Method, problem: Problem) -> None:
+    if isinstance(problem, Linear) and problem.objective.blocks.whole is None:
+        raise ValueError(
+            f"{method.name} keeps a number for each row in memory, and these data are not in "
+            "memory: use svrg or auto"
+        )

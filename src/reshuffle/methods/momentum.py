@@ -1,0 +1,157 @@
+"""Methods with momentum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reshuffle import _checks
+from reshuffle._engine import rules
+from reshuffle._types import Floats
+from reshuffle.methods.base import Method, Run
+
+
+def _fraction(name: str, value: object) -> float:
+    if (number := _checks.non_negative(name, value)) >= 1:
+        raise ValueError(f"{name} must be less than 1, not {value!r}")
+    return number
+
+
+@dataclass(frozen=True)
+class Momentum(Method):
+    """Polyak's heavy ball, in PyTorch's form: `v = beta v + g`, then `w -= step * v`.
+
+    Parameters
+    ----------
+    beta : float
+        From 0 up to, but not including, 1.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Quadratic([[[1.0]]], [[1.0]])
+    >>> rs.solve(problem, method=Momentum(0.5), schedule=0.5, epochs=2).w
+    array([1.])
+    """
+
+    beta: float = 0.9
+
+    def __post_init__(self) -> None:
+        _checks.fields(self, beta=_fraction)
+
+    def start(self, run: Run) -> None:
+        run.state["velocity"] = np.zeros_like(run.w)
+
+    def rule(self, run: Run) -> rules.HeavyBall:
+        return rules.HeavyBall(self.beta, run.state["velocity"])
+
+
+@dataclass(frozen=True)
+class SMG(Method):
+    """Shuffling momentum gradient: `w -= step * (beta m + (1 - beta) g)`.
+
+    `m` is the mean gradient of the last epoch's updates, and zero in the first epoch.
+
+    Parameters
+    ----------
+    beta : float
+        From 0 up to, but not including, 1.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), method=SMG(), schedule=1.0, epochs=2).w
+    array([1.25])
+
+    References
+    ----------
+    Tran, Nguyen and Tran-Dinh, "SMG: A Shuffling Gradient-Based Method with Momentum", ICML 2021.
+    """
+
+    beta: float = 0.5
+    proximal = True
+
+    def __post_init__(self) -> None:
+        _checks.fields(self, beta=_fraction)
+
+    def start(self, run: Run) -> None:
+        run.state.update(momentum=np.zeros_like(run.w), total=np.zeros_like(run.w))
+
+    def rule(self, run: Run) -> rules.FrozenMomentum:
+        return rules.FrozenMomentum(self.beta, run.state["momentum"], run.state["total"])
+
+    def end_epoch(self, run: Run) -> None:
+        updates = -(-run.problem.n // run.batch_size)
+        run.state.update(momentum=run.state["total"] / updates, total=np.zeros_like(run.w))
+
+
+@dataclass(frozen=True)
+class NASG(Method):
+    """Nesterov's extrapolation between plain epochs.
+
+    Epoch t runs from `y` to `x_t`, and sets `y = x_t + (t - 1) / (t + 2) * (x_t - x_{t-1})`. The
+    iterate reported is `x_t`.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), method=NASG(), schedule=0.5, epochs=3).w
+    array([0.90625])
+
+    References
+    ----------
+    Tran, Scheinberg and Nguyen, "Nesterov Accelerated Shuffling Gradient Method for Convex
+    Optimization", arXiv:2202.03525.
+    """
+
+    proximal = True
+
+    def start(self, run: Run) -> None:
+        run.state.update(x=run.w.copy(), t=0)
+
+    def end_epoch(self, run: Run) -> None:
+        x, t = run.w.copy(), run.state["t"] + 1
+        run.w += (t - 1) / (t + 2) * (x - run.state["x"])
+        run.state.update(x=x, t=t)
+
+    def iterate(self, run: Run) -> Floats:
+        x: Floats = run.state["x"]
+        return x
+
+
+@dataclass(frozen=True)
+class Adam(Method):
+    """Adam: `w -= step * m / (sqrt(v) + epsilon)`, as in PyTorch.
+
+    `m` and `v` are running means of `g` and `g^2`, corrected for their start at zero.
+
+    Parameters
+    ----------
+    beta1, beta2 : float
+        How much of `m` and of `v` each update keeps.
+    epsilon : float
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Quadratic([[[1.0]]], [[100.0]])
+    >>> rs.solve(problem, method=Adam(), schedule=0.5, epochs=1).w.round(6)
+    array([0.5])
+
+    References
+    ----------
+    Kingma and Ba, "Adam: A Method for Stochastic Optimization", ICLR 2015.
+    """
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def __post_init__(self) -> None:
+        _checks.fields(self, beta1=_fraction, beta2=_fraction, epsilon=_checks.positive)
+
+    def start(self, run: Run) -> None:
+        run.state.update(powers=np.ones(2), mean=np.zeros_like(run.w), square=np.zeros_like(run.w))
+
+    def rule(self, run: Run) -> rules.AdaptiveMoments:
+        arrays = (run.state[name] for name in ("powers", "mean", "square"))
+        return rules.AdaptiveMoments(self.beta1, self.beta2, self.epsilon, *arrays)

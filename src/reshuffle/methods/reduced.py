@@ -1,0 +1,99 @@
+"""Primal methods that reduce variance, and so converge at a constant step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reshuffle._engine import loop, rules
+from reshuffle._types import Floats, Indices
+from reshuffle.methods.base import Method, Run
+from reshuffle.methods.linear import check_rows_in_memory
+from reshuffle.orders import Order
+from reshuffle.problems import Linear, Problem
+
+_LARGEST_TABLE = 2**29
+
+
+@dataclass(frozen=True)
+class SVRG(Method):
+    """Reshuffled SVRG: `w -= step * (g_i(w) - g_i(y) + grad F(y))`, with `y` the epoch's start.
+
+    An epoch costs three gradients for each component, and O(dim) memory.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Quadratic([[[1.0]], [[3.0]]], [[1.0], [7.0]])
+    >>> rs.solve(problem, method=SVRG(), schedule=0.2).w.round(12)
+    array([2.])
+
+    References
+    ----------
+    Malinovsky, Sailanbayev and Richtarik, "Random Reshuffling with Variance Reduction",
+    arXiv:2104.09342.
+    """
+
+    proximal = True
+    reduces_variance = True
+
+    def begin_epoch(self, run: Run) -> None:
+        run.state.update(anchor=run.w.copy(), full=run.problem.unchecked_gradient(run.w))
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        problem, anchor, full = run.problem, run.state["anchor"], run.state["full"]
+        if isinstance(problem, Linear) and run.observer is None:
+            drift, penalised = full.copy(), problem.features * problem.objective.outputs
+            drift[:penalised] -= problem.l2 * anchor[:penalised]
+            problem.descend(run.w, indices[None], steps[None], run.batch_size, drift, anchor)
+        else:
+            arrays = anchor, full, np.empty_like(full)
+            run.sweep(loop.Descent(), indices, steps, lambda terms: rules.Anchored(terms, *arrays))
+
+
+@dataclass(frozen=True)
+class SAGA(Method):
+    """Reshuffled SAGA: `w -= step * (g_i(w) - t_i + mean t)`, after which `t_i = g_i(w)`.
+
+    The table starts at zero. For a linear model it holds one slope for each row, and the L2 term
+    stays out of it; otherwise it takes n x dim numbers. In an order that repeats, it needs a much
+    smaller step than under reshuffling.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Quadratic([[[1.0]], [[3.0]]], [[1.0], [7.0]])
+    >>> rs.solve(problem, method=SAGA(), schedule=0.1).w.round(12)
+    array([2.])
+
+    References
+    ----------
+    Ying, Yuan and Sayed, "Variance-Reduced Stochastic Learning Under Random Reshuffling", 2020.
+    """
+
+    proximal = True
+    reduces_variance = True
+
+    def check(self, problem: Problem, order: Order, batch_size: int) -> None:
+        check_rows_in_memory(self, problem)
+        if order.needs_gradients:
+            raise ValueError(f"saga's table leaves {order.name} no gradients to balance: use svrg")
+        if not isinstance(problem, Linear) and problem.n * problem.dim > _LARGEST_TABLE:
+            raise ValueError(
+                f"saga's table would hold {problem.n} x {problem.dim} numbers, over the limit of "
+                f"{_LARGEST_TABLE}: use svrg"
+            )
+
+    def start(self, run: Run) -> None:
+        problem = run.problem
+        width = problem.objective.outputs if isinstance(problem, Linear) else problem.dim
+        run.state.update(table=np.zeros((problem.n, width), run.w.dtype), mean=np.zeros_like(run.w))
+
+    _resume = start  # the table belongs to the rows
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        problem, table, mean = run.problem, run.state["table"], run.state["mean"]
+        if isinstance(problem, Linear):
+            problem.descend(run.w, indices[None], steps[None], run.batch_size, mean, table=table)
+        else:
+            arrays = table, mean, np.empty_like(mean)
+            run.sweep(loop.Descent(), indices, steps, lambda terms: rules.Tabled(terms, *arrays))

@@ -1,0 +1,110 @@
+"""Block shuffling, for data that is slow to read at random."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle import _checks
+from reshuffle._types import Indices
+from reshuffle.orders.base import Lazy, Order, Visit
+from reshuffle.orders.hashing import Words, epoch_key, hashes
+from reshuffle.orders.permutation import permuted
+
+
+class Buffer(NamedTuple):
+    """The `positions` of an epoch that visit the rows of `blocks`, each row once."""
+
+    positions: range
+    blocks: Indices
+
+
+@dataclass(frozen=True)
+class Block(Order):
+    """Permute blocks of consecutive rows, then shuffle the rows of a few blocks at a time.
+
+    The blocks are dealt evenly to as few buffers as can hold them, so the last buffer mixes as
+    well as any other. Each epoch is a permutation, but not a uniform one: bounds for any order
+    hold, and those for random reshuffling do not.
+
+    Parameters
+    ----------
+    block_size : int
+        Rows in a block. Block b starts at row `b * block_size`; the last may be short.
+    buffer_blocks : int
+        The most blocks in use at a time.
+
+    Examples
+    --------
+    >>> order = Block(block_size=2, buffer_blocks=2)
+    >>> order.indices(8, seed=0, epoch=0)[:]
+    array([0, 7, 1, 6, 4, 5, 3, 2])
+    >>> next(order.buffers(8, seed=0, epoch=0))
+    Buffer(positions=range(0, 4), blocks=array([0, 3]))
+
+    References
+    ----------
+    Xu et al., the CorgiPile shuffle, arXiv:2206.05830.
+    """
+
+    block_size: int
+    buffer_blocks: int
+
+    def __post_init__(self) -> None:
+        _checks.fields(self, block_size=_checks.whole, buffer_blocks=_checks.whole)
+
+    def indices(self, n: int, seed: int, epoch: int) -> Visit:
+        return Lazy(n, _Deal(self, n, epoch_key(seed, epoch)).read)
+
+    def buffers(self, n: int, seed: int, epoch: int) -> Iterator[Buffer]:
+        """An epoch's buffers in turn, each with its `positions` and `blocks`, to read ahead."""
+        deal = _Deal(self, n, epoch_key(seed, epoch))
+        return map(deal.buffer, range(deal.buffers))
+
+
+class _Deal:
+    """One epoch's blocks, laid out in slots; a buffer is a run of slots."""
+
+    def __init__(self, order: Block, n: int, key: Words) -> None:
+        self.size = order.block_size
+        self.blocks = -(-n // self.size)
+        self.buffers = -(-self.blocks // order.buffer_blocks)
+        self.missing = self.blocks * self.size - n
+        self.row_key, block_key, slot_key = hashes(key, range(3)).T
+        # The last block, which may be short, draws its own slot: positions then need no search.
+        self.last_slot = int(slot_key[0]) % self.blocks
+        self.others = permuted(max(self.blocks - 1, 1), block_key)
+
+    def buffer(self, number: int) -> Buffer:
+        """The last block comes last in its buffer, so that all before it are whole."""
+        first, stop = (k * self.blocks // self.buffers for k in (number, number + 1))
+        before, through = first > self.last_slot, stop > self.last_slot
+        blocks = self.others[first - before : stop - through]
+        if through and not before:
+            blocks = np.append(blocks, self.blocks - 1)
+        start, end = first * self.size, stop * self.size
+        return Buffer(range(start - before * self.missing, end - through * self.missing), blocks)
+
+    def number(self, position: int) -> int:
+        """The buffer that holds a position."""
+        if position >= (self.last_slot + 1) * self.size - self.missing:
+            position += self.missing
+        return ((position // self.size + 1) * self.buffers - 1) // self.blocks
+
+    def read(self, at: range) -> Indices:
+        if at.step < 0:
+            return self.read(at[::-1])[::-1].copy()
+        indices, done = np.empty(len(at), np.int64), 0
+        while done < len(at):
+            number = self.number(at[done])
+            positions, blocks = self.buffer(number)
+            stop = bisect_left(at, positions.stop)
+            shuffle = permuted(len(positions), hashes(self.row_key, range(number, number + 1))[0])
+            first, last = at[done] - positions.start, at[stop - 1] - positions.start
+            rows = shuffle[first : last + 1 : at.step]
+            places = rows // self.size
+            indices[done:stop] = rows + (blocks[places] - places) * self.size
+            done = stop
+        return indices

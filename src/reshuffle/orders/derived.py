@@ -1,0 +1,115 @@
+"""Orders built on another order, and the names that stand for orders."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reshuffle import _checks
+from reshuffle._types import Indices
+from reshuffle.orders.base import Lazy, Order, Visit, checked, checked_stack, read
+from reshuffle.orders.plain import Function, Given, Incremental, Once, Replacement, Reshuffle
+
+OrderLike: TypeAlias = str | Order | Callable[[int], Visit] | ArrayLike
+
+
+def resolve(order: OrderLike) -> Order:
+    """The order that a name, a permutation or a function of the epoch stands for."""
+    if isinstance(order, Order):
+        return order
+    if isinstance(order, str):
+        return _checks.lookup("order", order, NAMED)()
+    if isinstance(order, type):
+        raise ValueError(f"order is the class {order.__name__}: call it to make an order")
+    return Function(order) if callable(order) else Given(order)
+
+
+@dataclass(frozen=True, init=False)
+class _Derived(Order):
+    base: Order
+
+    def __init__(self, base: OrderLike = "reshuffle") -> None:
+        base = resolve(base)
+        if base.needs_gradients:
+            raise ValueError(f"{self.name} cannot build on {base.name}, which needs gradients")
+        object.__setattr__(self, "base", base)
+        if base != Reshuffle():
+            object.__setattr__(self, "name", f"{self.name}-{base.name}")
+
+
+class FlipFlop(_Derived):
+    """Each epoch of another order, then the same epoch backwards.
+
+    The second pass cancels the first one's bias to leading order. The gain is proved for strongly
+    convex quadratics, with the step held over a pair and the iterate judged after it.
+
+    Parameters
+    ----------
+    base : order
+        Its epoch k gives epochs 2k and 2k + 1.
+
+    Examples
+    --------
+    >>> FlipFlop([2, 0, 1]).stack(3, seed=0, epochs=range(2))
+    array([[2, 0, 1],
+           [1, 0, 2]])
+
+    References
+    ----------
+    Rajput, Lee and Papailiopoulos, "Permutation-Based SGD: Is Random Optimal?", ICLR 2022.
+    """
+
+    def indices(self, n: int, seed: int, epoch: int) -> Visit:
+        visit = checked(self.base, n, seed, epoch // 2)
+        if epoch % 2 == 0:
+            return visit
+        return Lazy(n, lambda at: read(visit, range(n - 1 - at.start, n - 1 - at.stop, -at.step)))
+
+    def stack(self, n: int, seed: int, epochs: range) -> Indices:
+        if epochs.step != 1:
+            return super().stack(n, seed, epochs)
+        forwards = checked_stack(self.base, n, seed, range(epochs.start // 2, -(-epochs.stop // 2)))
+        pairs = np.stack([forwards, forwards[:, ::-1]], axis=1).reshape(-1, n)
+        return pairs[epochs.start % 2 :][: len(epochs)]
+
+
+class GraB(_Derived):
+    """Gradient balancing: each epoch's gradients decide the order of the next.
+
+    For consecutive components a and b, let `c = g_a - g_b`. If `<s, c> <= 0`, c is added to the
+    running sum s, a goes to the front of the next order and b to its back; otherwise c is
+    subtracted and they swap. `solve` does this, in O(n + dim) memory; `indices` can only give the
+    first epoch's order.
+
+    Parameters
+    ----------
+    base : order
+        Gives the first epoch, which must be a permutation.
+
+    Examples
+    --------
+    >>> GraB("incremental").indices(3, seed=0, epoch=0)[:]
+    array([0, 1, 2])
+
+    References
+    ----------
+    Lu, Guo and De Sa, arXiv:2205.10733; pair balance is from Cooper et al., arXiv:2302.00845.
+    """
+
+    needs_gradients = True
+
+    def indices(self, n: int, seed: int, epoch: int) -> Visit:
+        visit = checked(self.base, n, seed, 0)
+        if np.bincount(visit[:]).max() > 1:
+            raise ValueError(
+                f"grab only rearranges its first epoch, in which {self.base.name} misses some "
+                "components: build it on a permutation"
+            )
+        return visit
+
+
+NAMED: dict[str, Callable[[], Order]] = {
+    order.name: order for order in (Incremental, Once, Reshuffle, Replacement, FlipFlop, GraB)
+}

@@ -1,0 +1,201 @@
+"""Linear models, under the names of scikit-learn's SGD estimators."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from reshuffle import losses, orders
+from reshuffle._types import Floats, MatrixLike
+from reshuffle.methods import Method
+from reshuffle.schedules import Schedule
+from reshuffle.sklearn.base import Classifier, Examples, Regressor
+from reshuffle.sklearn.linear_base import LinearModel
+
+
+class ShuffleClassifier(Classifier, LinearModel):
+    """A linear classifier that needs no scaling and no step size, and proves its answer.
+
+    It minimises `sum s_i loss(x_i.w + b, y_i) / sum s_i + alpha * penalty(w)`.
+
+    Parameters
+    ----------
+    loss : str or Loss
+        "log_loss" (multinomial on several classes), "hinge", "squared_hinge", "modified_huber", or
+        a loss of `ShuffleRegressor` on labels -1 and +1. All but the first fit one class against
+        the rest.
+    penalty : {"l2", "l1", "elasticnet", None}
+        `norm2(w)^2 / 2`, `norm1(w)`, their mixture, or none.
+    alpha : float
+        The strength of the penalty.
+    l1_ratio : float
+        The share of L1 in "elasticnet".
+    epsilon : float
+        The width in the Huber and epsilon-insensitive losses.
+    fit_intercept : bool
+        The intercept is never penalised.
+    class_weight : dict or "balanced", optional
+        Multiplies the weight of each row, by its class.
+    max_iter : int
+        The most epochs that `fit` may take.
+    tol : float or None
+        Stop once the gap is at most `tol` times the objective. With None, nothing warns, and a
+        given solver or schedule runs all its epochs.
+    warm_start : bool
+        Start `fit` from `coef_` and `intercept_`.
+    random_state : int or RandomState, optional
+        The seed of the orders.
+    verbose : int
+        Show progress on standard error.
+    solver, order, schedule
+        The `method`, `order` and `schedule` of `reshuffle.solve`.
+
+    Attributes
+    ----------
+    classes_ : array
+    coef_ : array of shape (1, d), or (classes, d) for more than two
+    intercept_ : array of shape (1,) or (classes,)
+    gap_ : float, array or None
+        A proven bound on the objective's distance from its minimum; one for each class against the
+        rest. None where there is no bound, and after `partial_fit`.
+    n_iter_ : int
+        The epochs of the longest fit, with any of `partial_fit`.
+    solver_ : str
+        What ran.
+    history_ : dict, or a list with one for each class
+        As `Result.history`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = ShuffleClassifier().fit(X, y)
+    >>> round(model.score(X, y), 2), model.gap_ < 1e-6
+    (0.97, True)
+    """
+
+    def __init__(
+        self,
+        loss: str | losses.Loss = "log_loss",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        epsilon: float = 0.1,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        max_iter: int = 1000,
+        tol: float | None = 1e-6,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+        solver: str | Method = "auto",
+        order: orders.OrderLike = "reshuffle",
+        schedule: float | Schedule | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _count(self) -> int:
+        jointly = len(self.classes_) == 2 or self._loss()[0] in ("logistic", "multinomial")
+        return 1 if jointly else len(self.classes_)
+
+    def _targets(self, data: Examples, k: int) -> dict[str, Any]:
+        (loss, for_labels), classes = self._loss(), len(self.classes_)
+        if self._count() == 1 and classes > 2:
+            return {"y": data.y, "loss": "multinomial", "classes": np.arange(classes)}
+        signs = np.where(data.y == (k if classes > 2 else 1), 1.0, -1.0)
+        loss = "logistic" if loss == "multinomial" else loss
+        return {"y": signs, "loss": loss, "classes": [-1.0, 1.0] if for_labels else None}
+
+    def decision_function(self, X: MatrixLike) -> Floats:
+        """The margins: one for each row with two classes, otherwise a column for each class."""
+        scores = self._scores(X)
+        return scores if scores.shape[1] > 1 else scores[:, 0]
+
+    def _has_probabilities(self) -> bool:
+        if self.loss not in ("log_loss", "logistic", "multinomial", "modified_huber"):
+            raise AttributeError(f"the loss {self.loss!r} gives no probabilities")
+        return True
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: MatrixLike) -> Floats:
+        """The probability of each class, under "log_loss" or "modified_huber"."""
+        if self.loss != "modified_huber":
+            return np.exp(self._log_softmax(X))
+        shares = (np.clip(self._scores(X), -1, 1) + 1) / 2  # Zadrozny and Elkan, KDD 2002
+        shares = shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
+        shares[~shares.any(axis=1)] = 1.0
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: MatrixLike) -> Floats:
+        """The logarithm of `predict_proba`."""
+        if self.loss != "modified_huber":
+            return self._log_softmax(X)
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))
+
+
+class ShuffleRegressor(Regressor, LinearModel):
+    """A linear regression that needs no scaling and no step size, and proves its answer.
+
+    It minimises `sum s_i loss(x_i.w + b, y_i) / sum s_i + alpha * penalty(w)`.
+
+    Parameters
+    ----------
+    loss : str or Loss
+        "squared_error" (half the squared residual), "huber", "epsilon_insensitive" or
+        "squared_epsilon_insensitive".
+    penalty, alpha, l1_ratio, epsilon, fit_intercept, max_iter, tol, warm_start, random_state
+        As in `ShuffleClassifier`.
+    verbose, solver, order, schedule
+        Likewise.
+
+    Attributes
+    ----------
+    coef_ : array of shape (d,)
+    intercept_ : array of shape (1,)
+    gap_, n_iter_, solver_, history_
+        As in `ShuffleClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, scaled=False)
+    >>> model = ShuffleRegressor(penalty="l1", alpha=50.0).fit(X, y)
+    >>> int((model.coef_ == 0).sum()), round(model.score(X, y), 2)
+    (4, 0.44)
+    """
+
+    def __init__(
+        self,
+        loss: str | losses.Loss = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        epsilon: float = 0.1,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-6,
+        warm_start: bool = False,
+        random_state: Any = None,
+        verbose: int = 0,
+        solver: str | Method = "auto",
+        order: orders.OrderLike = "reshuffle",
+        schedule: float | Schedule | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _count(self) -> int:
+        return 1
+
+    def _targets(self, data: Examples, k: int) -> dict[str, Any]:
+        loss, for_labels = self._loss()
+        if for_labels:
+            raise ValueError(f"the loss {self.loss!r} is for classes: use ShuffleClassifier")
+        return {"y": data.y, "loss": loss}
+
+    def predict(self, X: MatrixLike) -> Floats:
+        """The predicted target of each row."""
+        return self._scores(X)[:, 0]

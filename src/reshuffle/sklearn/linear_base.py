@@ -1,0 +1,123 @@
+"""How the linear estimators set up their problems, and go on from one call to the next."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reshuffle import _checks, _threads, losses
+from reshuffle._types import Floats, MatrixLike
+from reshuffle.methods import Method
+from reshuffle.problems import Linear
+from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
+from reshuffle.sklearn.online import Online
+from reshuffle.solver import Result
+from reshuffle.solver.bookmark import Bookmark
+from reshuffle.solver.call import choose_method
+from reshuffle.solver.tuning import Tuned
+
+_RENAMED = {"log_loss": "logistic", "squared_error": "squared"}
+_SAMPLED_ROWS = 256
+
+
+class LinearModel(Estimator):
+    """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
+
+    def _fit(self, data: Examples, warm: bool) -> list[Result]:
+        def task(k: int) -> tuple[Result, Bookmark]:
+            problem = self._problem(data, k)
+            bookmark = Bookmark(self._point(k) if warm else problem.initial())
+            method = self._method(problem)
+            result = self._solve(problem, method, bookmark)
+            if method == "auto" and self.schedule is None:  # whose state belongs to these rows
+                bookmark = Bookmark(result.w, max(result.epochs, 1))
+            return result, bookmark
+
+        classes = range(self._count())
+        threads = _threads.allowed() if len(classes) > 1 else 1
+        fits = _threads.on_threads(task, classes, threads) if threads > 1 else [*map(task, classes)]
+        results = self._keep(fits, certified=True)
+        columns, targets = self._measure(_sample(data))
+        self._scales = Scales(columns._replace(rows=len(data.y)), targets)
+        return [result for result in results if result.status != "converged"]
+
+    def _partial_fit(self, data: Examples, first: bool) -> None:
+        new = self._measure(data)
+        earlier, scales = (new, new) if first else (self._scales, self._scales.merge(new))
+        online = Online(*scales, earlier.columns, new.columns.weight / scales.columns.weight)
+
+        def task(k: int) -> tuple[Result, Bookmark]:
+            problem = self._problem(data, k)
+            bookmark = Bookmark(problem.initial()) if first else self._bookmark(k)
+            method = self._method(problem)
+            method = online if method == "auto" and self.schedule is None else method
+            return self._solve(problem, method, bookmark, epochs=1, tol=None), bookmark
+
+        self._keep([task(k) for k in range(self._count())], certified=False)
+        self._scales = scales
+
+    def _problem(self, data: Examples, k: int) -> Linear:
+        alpha = _checks.non_negative("alpha", self.alpha)
+        ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
+        ratio = _checks.lookup("penalty", "l2" if self.penalty is None else self.penalty, ratios)
+        if _checks.non_negative("l1_ratio", ratio) > 1:
+            raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
+        l2, l1 = (0.0, 0.0) if self.penalty is None else (alpha * (1 - ratio), alpha * ratio)
+        settings = {"l2": l2, "l1": l1, "intercept": self.fit_intercept, "epsilon": self.epsilon}
+        return Linear(data.X, weights=data.weights, **settings, **self._targets(data, k))
+
+    def _loss(self) -> tuple[Any, bool]:
+        """The loss as `Linear` takes it, and whether it is one for labels."""
+        if not isinstance(self.loss, str):
+            return self.loss, getattr(self.loss, "binary", False)
+        _checks.one_of("loss", self.loss, [*_RENAMED, *losses.NAMED])
+        name = _RENAMED.get(self.loss, self.loss)
+        return name, losses.classifies(name)
+
+    def _method(self, problem: Linear) -> str | Method:
+        """Tuned steps must not depend on `max_iter`, or `partial_fit` could not repeat them."""
+        if self.solver == "auto":
+            return "auto"
+        method = choose_method(self.solver, problem, scheduled=self.schedule is not None)
+        return replace(method, cools=False) if isinstance(method, Tuned) else method
+
+    def _point(self, k: int) -> Floats:
+        """The `w` of problem k that `coef_` and `intercept_` stand for."""
+        rows = slice(k, k + 1) if self._count() > 1 else slice(None)
+        intercepts = self.intercept_[rows] if self.fit_intercept else np.empty(0)
+        return np.concatenate([np.atleast_2d(self.coef_)[rows].ravel(), intercepts])
+
+    def _bookmark(self, k: int) -> Bookmark:
+        """Where problem k stands. Only `coef_` counts once it, or what it means, has changed."""
+        w = self._point(k)
+        if len(self._ends) == self._count() and np.array_equal(w, self._ends[k][0]):
+            return replace(self._ends[k][1])
+        return Bookmark(w, max(self.n_iter_, 1))
+
+    def _keep(self, fits: list[tuple[Result, Bookmark]], certified: bool) -> list[Result]:
+        results = [result for result, _ in fits]
+        self._ends = [(result.w, bookmark) for result, bookmark in fits]
+        w, features = np.array([result.w for result in results]), self.n_features_in_
+        size = w.shape[1] // (features + bool(self.fit_intercept)) * features
+        coef = w[:, :size].reshape(-1, features).copy()
+        self.coef_ = coef[0] if isinstance(self, Regressor) else coef
+        self.intercept_ = w[:, size:].flatten() if self.fit_intercept else np.zeros(len(coef))
+        self.n_iter_ = max(result.epochs for result in results)
+        self.solver_ = ", ".join(dict.fromkeys(result.method for result in results))
+        gaps, histories = [result.gap for result in results], [result.history for result in results]
+        self.history_ = histories if len(results) > 1 else histories[0]
+        self.gap_ = np.array(gaps) if len(results) > 1 else gaps[0]
+        if not certified or None in gaps:
+            self.gap_ = None
+        return results
+
+    def _scores(self, X: MatrixLike) -> Floats:
+        return np.asarray(self._rows(X) @ np.atleast_2d(self.coef_).T + self.intercept_)
+
+
+def _sample(data: Examples) -> Examples:
+    """A few rows, with the weight of all. Their spreads let `partial_fit` go on after `fit`."""
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    rows = np.flatnonzero(weights)
+    rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+    return data.take(rows)._replace(weights=weights[rows] * weights.sum() / weights[rows].sum())

@@ -1,0 +1,44 @@
+"""The minimiser of a convex problem."""
+
+from typing import NamedTuple
+
+from reshuffle._types import Floats
+from reshuffle.problems import Problem
+from reshuffle.solver import solve
+from reshuffle.theory.structure import structure
+
+
+class Solution(NamedTuple):
+    """A minimiser w*, and F* there."""
+
+    w: Floats
+    value: float
+
+
+def solution(problem: Problem) -> Solution:
+    """w* and F* of a `Linear` problem, or of a `Quadratic` one whose mean is convex.
+
+    Sums of quadratics and least squares of moderate size are solved directly. The rest go to
+    `solve`, to the limit of its certificate. If there are several minimisers, this is one of them.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> solution(rs.Quadratic([[[1.0]], [[3.0]]], [[1.0], [7.0]]))
+    Solution(w=array([2.]), value=-4.0)
+    """
+    form = structure(problem)
+    if form is None:
+        raise ValueError(
+            f"{type(problem).__name__} is not known to be convex, so its minimum cannot be "
+            "computed: let the end of a long run stand in for it"
+        )
+    if form.direct:
+        w = form.minimiser()
+    else:
+        fit = solve(problem, tol=1e-13)
+        certified = fit.gap is not None and fit.gap <= 1e-6 * abs(fit.value or 0)
+        if fit.status != "converged" and not certified:
+            raise ValueError(f"no minimiser was found, and there may be none: {fit.message}")
+        w = fit.w
+    return Solution(w, problem.unchecked_value(w) or 0.0)
