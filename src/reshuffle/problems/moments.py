@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from reshuffle._types import Floats, MatrixLike
+from reshuffle import _rounding
+from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
 
 _SLAB = 2**20
@@ -21,6 +22,8 @@ class Moments(NamedTuple):
     variance: Floats
     #: The share of entries that are not zero.
     density: Floats
+    #: The relative noise that rounding leaves in numbers of the columns' precision.
+    noise_level: float = _rounding.noise_level()
 
     @classmethod
     def of(cls, X: MatrixLike, weights: Floats | None = None) -> "Moments":
@@ -30,7 +33,8 @@ class Moments(NamedTuple):
         if not len(counted):
             return cls(0, 0.0, *np.zeros((3, X.shape[1])))
         slabs = np.array_split(counted, min(X.size // max(_SLAB, X.shape[1]) + 1, len(counted)))
-        return reduce(cls.merge, (_measure(X[rows], weights[rows]) for rows in slabs))
+        moments = reduce(cls.merge, (_measure(X[rows], weights[rows]) for rows in slabs))
+        return moments._replace(noise_level=_rounding.noise_level(X.dtype))
 
     def merge(self, other: "Moments") -> "Moments":
         """Of both sets of rows. Merging with a copy changes no bit of a statistic."""
@@ -41,7 +45,14 @@ class Moments(NamedTuple):
             self.mean + share * apart,
             self.variance + share * (other.variance - self.variance + (1 - share) * apart**2),
             self.density + share * (other.density - self.density),
+            max(self.noise_level, other.noise_level),
         )
+
+    @property
+    def constant(self) -> Array:
+        """For each column, whether it is constant, or constant but for rounding."""
+        deviation = np.sqrt(np.maximum(self.variance, 0.0))
+        return _rounding.is_constant(self.mean, deviation, self.noise_level)
 
     @property
     def shift(self) -> Floats:
@@ -55,7 +66,7 @@ class Moments(NamedTuple):
         Infinite for a constant column, so that dividing by it takes the column out.
         """
         with np.errstate(all="ignore"):
-            return np.where(self.variance > 0, np.sqrt(self.variance / self.density), np.inf)
+            return np.where(self.constant, np.inf, np.sqrt(self.variance / self.density))
 
     def standardise(self, X: MatrixLike) -> MatrixLike:
         """`(X - shift) / spread` in float32. Sparse stays sparse."""
