@@ -16,7 +16,7 @@ from reshuffle._pickles import find_moved_modules
 if TYPE_CHECKING:
     from reshuffle import data, errors, losses, methods, orders, schedules, theory
     from reshuffle.lab import compare
-    from reshuffle.model import load
+    from reshuffle.model import fit, load
     from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
     from reshuffle.solver import Result, solve
 
@@ -31,6 +31,7 @@ __all__ = [
     "compare",
     "data",
     "errors",
+    "fit",
     "load",
     "losses",
     "methods",
@@ -44,7 +45,7 @@ _HOMES = {
     **dict.fromkeys(["MLP", "Custom", "Linear", "Problem", "Quadratic"], "problems"),
     **dict.fromkeys(["Result", "solve"], "solver"),
     "compare": "lab",
-    "load": "model",
+    **dict.fromkeys(["fit", "load"], "model"),
 }
 _ADAPTERS = ("distributed", "sklearn", "torch")
 

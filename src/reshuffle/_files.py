@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -28,6 +28,10 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
@@ -43,6 +47,20 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         probe.unlink()
     except OSError as error:
         raise ValueError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_outputs(inputs: Iterable[str | Path], **outputs: Path | None) -> None:
+    """Refuse, before any work, files that cannot be written or that would replace one in use."""
+    taken = {Path(path).resolve(): "an input" for path in inputs if Path(path).exists()}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        for other, role in taken.items():
+            same = path.exists() and other.exists() and path.samefile(other)
+            if same or path.resolve().is_relative_to(other):
+                raise ValueError(f"--{option} {path} would write over or into {role}")
+        check_writable(path)
+        taken[path.resolve()] = f"the file of --{option}"
 
 
 def write_archive(

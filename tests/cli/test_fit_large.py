@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import reshuffle as rs
-from reshuffle.data import _budget
+from reshuffle.data.store import budget
 from tests.data.sorted_files import table, write_libsvm
 
 
@@ -45,7 +45,7 @@ def test_held_out_rows_are_not_among_those_trained_on(path):
 def test_a_file_that_would_not_fit_takes_the_store_by_itself(cli, path, monkeypatch, sparse):
     path = write_libsvm(path, 3000, 30) if sparse else path
     assert "from blocks" not in cli("fit", path).err
-    monkeypatch.setattr(_budget, "capacity", lambda: 10**6)
+    monkeypatch.setattr(budget, "capacity", lambda: 10**6)
     outcome = cli("fit", path, "--json")
     assert "from blocks" in outcome.err
     assert outcome.json["status"] == "converged"

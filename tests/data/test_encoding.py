@@ -8,9 +8,9 @@ import pytest
 from scipy import sparse
 
 import reshuffle as rs
-from reshuffle.data._infer import MAX_CLASSES, Roles, infer
-from reshuffle.data._source import Source
-from reshuffle.data._survey import MAX_CATEGORIES
+from reshuffle.data.encode.infer import MAX_CLASSES, Roles, infer
+from reshuffle.data.encode.survey import MAX_CATEGORIES
+from reshuffle.data.read.source import Source
 
 
 def column(write, cells, **hints):

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 import reshuffle as rs
-from reshuffle.data import _budget, _open
-from reshuffle.data._pile import Pile
-from reshuffle.data._source import Source
+from reshuffle.data.read.source import Source
+from reshuffle.data.store import budget, opening
+from reshuffle.data.store.pile import Pile
 from tests.data.sorted_files import table, write_libsvm
 
 
@@ -43,7 +43,7 @@ def overwrite(file, data):
     [("200MB", 2 * 10**8), ("1.5 GiB", 3 * 2**29), ("2g", 2 * 10**9), (10**7, 10**7), (2e7, 2e7)],
 )
 def test_sizes(text, size):
-    assert _budget.parse(text) == size
+    assert budget.parse(text) == size
 
 
 @pytest.mark.parametrize("memory", ["lots", "-5MB", "", "nan", True, "20", "1KB", 0])
@@ -54,15 +54,15 @@ def test_a_bad_budget_is_refused_before_the_file_is_opened(memory):
 
 def test_capacity_respects_containers_and_ulimit(tmp_path, monkeypatch):
     (limit := tmp_path / "memory.max").write_text("123456789\n")
-    monkeypatch.setattr(_budget, "_CONTAINER_LIMITS", [limit])
-    assert _budget.capacity() == 123456789
+    monkeypatch.setattr(budget, "_CONTAINER_LIMITS", [limit])
+    assert budget.capacity() == 123456789
     limit.write_text("max\n")
-    assert _budget.capacity() > 2**29
+    assert budget.capacity() > 2**29
     before = resource.getrlimit(resource.RLIMIT_AS)
     allowed = psutil.Process().memory_info().vms + 3 * 2**27
     resource.setrlimit(resource.RLIMIT_AS, (allowed, before[1]))
     try:
-        assert _budget.capacity() == 2**28
+        assert budget.capacity() == 2**28
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
 
@@ -85,14 +85,14 @@ def test_a_cache_may_lie_in_the_folder_that_it_holds(path):
 
 
 def test_of_two_that_build_one_cache_the_slower_uses_the_other(path, tmp_path, monkeypatch):
-    build, rivals = _open._build, []
+    build, rivals = opening._build, []
 
     def slowly(*args):
-        monkeypatch.setattr(_open, "_build", build)
+        monkeypatch.setattr(opening, "_build", build)
         rivals.append(rs.data.open(path, cache=tmp_path / "cache"))
         return build(*args)
 
-    monkeypatch.setattr(_open, "_build", slowly)
+    monkeypatch.setattr(opening, "_build", slowly)
     assert value(rs.data.open(path, cache=tmp_path / "cache")) == value(rivals[0])
     assert len(list((tmp_path / "cache").iterdir())) == 1
 

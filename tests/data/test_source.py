@@ -15,9 +15,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import reshuffle as rs
-from reshuffle.data._database import connect
-from reshuffle.data._formats import MAX_COLUMNS, MAX_INDEX, Hints
-from reshuffle.data._source import Source
+from reshuffle.data.read.database import connect
+from reshuffle.data.read.formats import MAX_COLUMNS, MAX_INDEX
+from reshuffle.data.read.source import Hints, Source
 
 TABLE = "town,size,price\nKöln,1.5,10\nSt. Ives,,20\nKöln,3.25,30\nEly,4,45\n"
 ROWS = [["Köln", "1.5", "10"], ["St. Ives", None, "20"], ["Köln", "3.25", "30"], ["Ely", "4", "45"]]

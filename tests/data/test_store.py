@@ -11,8 +11,8 @@ import pytest
 from scipy import sparse, stats
 
 import reshuffle as rs
-from reshuffle.data import _scatter
-from reshuffle.data._pile import Pile
+from reshuffle.data.store import scatter
+from reshuffle.data.store.pile import Pile
 from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
 from tests.data.sorted_files import assert_optimal, in_memory, table, write_libsvm
 
@@ -77,7 +77,7 @@ def test_the_shuffle_on_disk_is_uniform_through_several_levels(tmp_path, rng):
     rows = Block(rows_of(np.zeros((3, 1))), 1, np.arange(3.0), UNWEIGHTED)
     out = home.beneath("out")
     for _ in range(300):
-        _scatter._shuffle([rows], 2, home, out, 32, rng)  # only two rows fit at a time
+        scatter._shuffle([rows], 2, home, out, 32, rng)  # only two rows fit at a time
     seen.update(map(tuple, out.read(range(out.n)).y.reshape(-1, 3)))
     assert seen.keys() == set(itertools.permutations(range(3)))
     assert stats.chisquare(list(seen.values())).pvalue > 0.01

@@ -12,7 +12,7 @@ import pytest
 
 import reshuffle as rs
 from reshuffle.cli import main
-from reshuffle.data._source import Source
+from reshuffle.data.read.source import Source
 from reshuffle.distributed import Cluster, connect, connection, method, shards
 from tests.data.sorted_files import assert_optimal, in_memory, table, write_libsvm
 

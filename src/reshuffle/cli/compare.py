@@ -77,9 +77,8 @@ def compare(
 ) -> None:
     """Compare orders, schedules and methods over several seeds: a table, a figure and a report."""
     from reshuffle import lab
-    from reshuffle.data._formats import Hints
-    from reshuffle.data._infer import Roles
-    from reshuffle.data._source import Source
+    from reshuffle.data.encode.infer import Roles
+    from reshuffle.data.read.source import Hints, Source
     from reshuffle.lab.report import Origin
     from reshuffle.lab.runner import ORDERS
     from reshuffle.solver.checkpoint import fingerprint
@@ -158,6 +157,7 @@ def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:
 
 def _folder(out: Path | None, key: str, overwrite: bool, data: str) -> Path:
     """Where to write, checked before any work."""
+    from reshuffle import _files
     from reshuffle.lab.comparison import FILES, is_free
 
     folder, spares = out or _FOLDER, (Path(f"{_FOLDER}-{number}") for number in count(2))
@@ -168,5 +168,5 @@ def _folder(out: Path | None, key: str, overwrite: bool, data: str) -> Path:
         output.note(f"{_FOLDER} holds other results, so these go to {folder}")
     folder.mkdir(parents=True, exist_ok=True)
     for name in FILES:
-        options.check_outputs([data], out=folder / name)
+        _files.check_outputs([data], out=folder / name)
     return folder

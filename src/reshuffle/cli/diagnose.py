@@ -29,9 +29,8 @@ def diagnose(
 ) -> None:
     """Train, and say which of Nguyen and Tran's assumptions the run refutes."""
     from reshuffle import theory
-    from reshuffle.data._formats import Hints
-    from reshuffle.data._infer import Roles
-    from reshuffle.data._source import Source
+    from reshuffle.data.encode.infer import Roles
+    from reshuffle.data.read.source import Hints, Source
 
     order = options.order(order)
     steps = None if schedule is None else options.schedule(schedule, epochs or 100)

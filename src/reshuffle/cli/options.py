@@ -1,9 +1,5 @@
 """Arguments and options that several commands share, and the parsing of their values."""
 
-import re
-from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -64,22 +60,6 @@ Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 
-def check_outputs(inputs: Iterable[str | Path], **outputs: Path | None) -> None:
-    """Refuse, before any work, files that cannot be written or that would replace one in use."""
-    from reshuffle import _files
-
-    taken = {Path(path).resolve(): "an input" for path in inputs if Path(path).exists()}
-    for option, path in outputs.items():
-        if path is None:
-            continue
-        for other, role in taken.items():
-            same = path.exists() and other.exists() and path.samefile(other)
-            if same or path.resolve().is_relative_to(other):
-                raise ValueError(f"--{option} {path} would write over or into {role}")
-        _files.check_writable(path)
-        taken[path.resolve()] = f"the file of --{option}"
-
-
 def order(name: str) -> str:
     from reshuffle import _checks, orders
 
@@ -99,45 +79,6 @@ def loss(name: str) -> str:
 
 
 def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
-    """A number, `name`, `name:1,key=2` or `Name(1, key=2)`.
+    from reshuffle.model.schedule_text import parse_schedule
 
-    A schedule that needs the length of the run, and is not given one, takes `epochs`.
-    """
-    import inspect
-
-    from reshuffle import _checks, schedules
-
-    with suppress(ValueError):
-        return float(text)
-    kinds: dict[str, type[Schedule]] = {
-        _hyphenated(name): getattr(schedules, name)
-        for name in schedules.__all__
-        if name != "Schedule"
-    }
-    name, *arguments = re.split(r"[:(,]", text.replace(" ", "").removesuffix(")"))
-    kind = _checks.lookup("schedule", _hyphenated(name), kinds)
-    pairs = [argument.rpartition("=") for argument in arguments if argument]
-    signature = inspect.signature(kind)
-    try:
-        given = signature.bind_partial(
-            *(_value(value) for key, _, value in pairs if not key),
-            **{key: _value(value) for key, _, value in pairs if key},
-        ).arguments
-        if epochs is not None and "epochs" in signature.parameters:
-            given.setdefault("epochs", epochs)
-        signature.bind(**given)
-    except TypeError as error:
-        takes = ", ".join(signature.parameters)
-        raise ValueError(f"schedule {text!r}: {error}; {name} takes {takes}") from None
-    return kind(**given)
-
-
-def _hyphenated(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name).lower()
-
-
-def _value(text: str) -> int | float | str:
-    for number in (int, float):
-        with suppress(ValueError):
-            return number(text)
-    return text.strip("'\"")
+    return parse_schedule(text, epochs)

@@ -2,21 +2,12 @@
 
 import json
 import math
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from reshuffle._inert import note, printable
 
-def printable(text: object) -> str:
-    """`text` on one line, with escapes for control characters and for those the terminal lacks."""
-    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
-    encoding = sys.stdout.encoding or "utf-8"
-    return escaped.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def note(text: str) -> None:
-    """One line of progress or explanation, on standard error."""
-    print(printable(text), file=sys.stderr, flush=True)
+__all__ = ["as_json", "line", "note", "printable", "table"]
 
 
 def line(text: str = "") -> None:

@@ -25,9 +25,8 @@ def plan(
 ) -> None:
     """Show the schedule and epochs that each theorem needs for an accuracy."""
     from reshuffle import _checks
-    from reshuffle.data._formats import Hints
-    from reshuffle.data._infer import Roles
-    from reshuffle.data._source import Source
+    from reshuffle.data.encode.infer import Roles
+    from reshuffle.data.read.source import Hints, Source
     from reshuffle.theory.planning import plans_for
     from reshuffle.theory.problem_constants import NAMES, Facts
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from reshuffle.cli import options, output
+from reshuffle.cli import output
 
 if TYPE_CHECKING:
-    from reshuffle.data._infer import Roles
-    from reshuffle.data._source import Source
+    from reshuffle.data.encode.infer import Roles
+    from reshuffle.data.read.source import Source
     from reshuffle.problems import MLP, Linear
 
 Model = Annotated[
@@ -32,12 +32,12 @@ def problem(
     note: Callable[[str], None] = output.note,
 ) -> "Linear | MLP":
     """By default a linear model has no intercept, which would void the strong convexity of L2."""
-    from reshuffle.data._infer import describe
-    from reshuffle.data._read import gather
-    from reshuffle.model._training import Recipe
+    from reshuffle.data.dataset import gather
+    from reshuffle.data.encode.infer import describe
+    from reshuffle.model.recipe import Recipe
 
     usual = 0.0 if model == "mlp" else 1e-4
-    recipe = Recipe(model, loss and options.loss(loss), usual if alpha is None else alpha)
+    recipe = Recipe(model, loss, usual if alpha is None else alpha)
     rows = gather(source, roles._replace(task=recipe.task(roles.task)))
     for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
         note(text)

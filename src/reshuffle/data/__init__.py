@@ -7,16 +7,17 @@ columns, before any encoding.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from reshuffle.data._read import Dataset, columns, read
+# This loads the package `read` first and then binds its name to the function, for good.
+from reshuffle.data.dataset import Dataset, columns, read
 
 if TYPE_CHECKING:
-    from reshuffle.data._open import open
-    from reshuffle.data._store import Store
+    from reshuffle.data.store.opening import open
+    from reshuffle.data.store.store import Store
 else:
     # The store loads on first use, so that predicting never imports Numba.
     def __getattr__(name: str) -> object:
         if name in ("Store", "open"):
-            return getattr(import_module(f"{__name__}._open"), name)
+            return getattr(import_module(f"{__name__}.store.opening"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reshuffle._types import Array, Floats
-from reshuffle.data._read import columns
-from reshuffle.data._spellings import name_key
+from reshuffle.data.dataset import columns
+from reshuffle.data.read.spellings import name_key
 
 _CALIFORNIA_ROWS = 16514
 

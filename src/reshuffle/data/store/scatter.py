@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from reshuffle.data._cells import Cells
-from reshuffle.data._encoder import Encoder
-from reshuffle.data._formats import Batch
-from reshuffle.data._infer import Roles, infer
-from reshuffle.data._pile import Pile, runs
-from reshuffle.data._source import Source
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.infer import Roles, infer
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.formats import Batch
+from reshuffle.data.read.source import Source
+from reshuffle.data.store.pile import Pile, runs
 from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
 
 _PILES = 32

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle._types import Array, Floats
-from reshuffle.data._cells import Cells
-from reshuffle.data._source import Source
-from reshuffle.data._spellings import DATES, NUMBERS, Form
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.source import Source
+from reshuffle.data.read.spellings import DATES, NUMBERS, Form
 
 MAX_CATEGORIES = 10_000
 _WORDS = 20

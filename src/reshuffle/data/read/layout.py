@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from reshuffle.data import _text
-from reshuffle.data._spellings import MISSING, PADDING, bare, number_like
+from reshuffle.data.read import text as files
+from reshuffle.data.read.spellings import MISSING, PADDING, bare, number_like
 
 _SAMPLE_ROWS = 300
 _TOP_ROWS = 30
@@ -36,7 +36,7 @@ class Separator(NamedTuple):
         lines: Iterator[str] = io.StringIO(text, newline="")
         if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * _text.MAX_LINE))
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * files.MAX_LINE))
         reader = csv.reader(lines, delimiter=self.mark, skipinitialspace=self != (" ", False))
         above = 0
         for row in reader:

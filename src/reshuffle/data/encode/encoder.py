@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.data._cells import Cells
-from reshuffle.data._formats import Batch
-from reshuffle.data._spellings import DATES, NUMBERS, Form, as_text, key
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.formats import Batch
+from reshuffle.data.read.spellings import DATES, NUMBERS, Form, as_text, key
 
 MISSING_LEVEL = ""
 

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle._types import Array
-from reshuffle.data import _text
-from reshuffle.data._cells import Cells
-from reshuffle.data._database import connect
-from reshuffle.data._layout import find_layout, fit_to, ragged
+from reshuffle.data.read import text as files
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.database import connect
+from reshuffle.data.read.layout import find_layout, fit_to, ragged
 
 MAX_COLUMNS = 10_000
 MAX_INDEX = 10_000_000
@@ -74,20 +74,20 @@ class Part:
 
 def open_part(path: Path, hints: Hints) -> Part:
     """The reader that the content of a file calls for, whatever its name."""
-    with _text.open_bytes(path) as file:
+    with files.open_bytes(path) as file:
         if file.read(5) == b"PAR1\x15":
             return Parquet(path)
-    encoding = hints.encoding or _text.guess_encoding(path)
+    encoding = hints.encoding or files.guess_encoding(path)
     size = _HEAD
     while True:  # wide rows need a longer head
-        head = next(_text.blocks(path, encoding, size), "")
-        if len(head) < size or size >= _text.MAX_LINE or head.count("\n") + head.count("\r") > 40:
+        head = next(files.blocks(path, encoding, size), "")
+        if len(head) < size or size >= files.MAX_LINE or head.count("\n") + head.count("\r") > 40:
             break
         size *= 8
     if not head.strip():
         raise ValueError(f"{path} is empty")
     if len(re.findall("[\0-\x08\x0e-\x19]", head[:4096])) > 0.05 * len(head[:4096]) + 1:
-        raise _text.binary(path)
+        raise files.binary(path)
     lines = [cells for line in head.splitlines()[:500] if (cells := line.split("#")[0].split())]
     pairs = [re.fullmatch(_PAIR, cells[1]) for cells in lines if len(cells) > 1]
     if 2 * sum(map(bool, pairs)) > len(pairs) and not re.search("[/:;]|\\d-", lines[-1][0]):
@@ -140,9 +140,9 @@ class Delimited(Part):
 
     def _blocks(self, size: int) -> Iterator[str]:
         skip = self._skip
-        for block in _text.blocks(self.path, self.encoding, size):
+        for block in files.blocks(self.path, self.encoding, size):
             if skip:
-                above = list(islice(io.StringIO(block[: 2 * _text.MAX_LINE], newline=""), skip))
+                above = list(islice(io.StringIO(block[: 2 * files.MAX_LINE], newline=""), skip))
                 block, skip = block[sum(map(len, above)) :], skip - len(above)
             if block:
                 yield block
@@ -203,7 +203,7 @@ class Libsvm(Part):
 
     def batches(self, size: int) -> Iterator[Batch]:
         above = 0
-        for block in _text.blocks(self.path, self.encoding, size):
+        for block in files.blocks(self.path, self.encoding, size):
             lines = block.encode().splitlines()
             try:
                 batch = self._parse(lines)
@@ -255,7 +255,7 @@ class Parquet(Part):
         """The names of the columns, then batches of so many rows."""
         from pyarrow.parquet import ParquetFile
 
-        with _text.open_bytes(self.path) as file:
+        with files.open_bytes(self.path) as file:
             try:
                 table = ParquetFile(file, buffer_size=2**16, pre_buffer=False)
                 names = table.schema_arrow.names

@@ -1,21 +1,19 @@
-"""From encoded rows to a model."""
+"""The options that say which model to train, and how."""
 
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from reshuffle import _checks, losses
+from reshuffle import _checks, losses, methods, orders
 from reshuffle.data import Dataset
-from reshuffle.data._encoder import Encoder
-from reshuffle.data._store import Store
-from reshuffle.errors import DivergenceWarning
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.store.store import Store
 from reshuffle.methods import Method
-from reshuffle.model._model import Model
+from reshuffle.model.schedule_text import parse_schedule
+from reshuffle.orders import Order
 from reshuffle.problems import MLP, Linear
 from reshuffle.schedules import Schedule
-from reshuffle.solver import Result, solve
 
 MODELS = ("linear", "mlp")
 MAX_PARAMETERS = 100_000_000
@@ -30,14 +28,23 @@ class Recipe:
     loss: str | None = None
     alpha: float = 1e-4
     method: str | Method = "auto"
-    order: str = "reshuffle"
+    order: str | Order = "reshuffle"
     schedule: float | Schedule | None = None
+    """Text, as the command takes it, is parsed."""
     epochs: int | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         _checks.one_of("model", self.model, MODELS)
         _checks.non_negative("alpha", self.alpha)
+        _checks.whole("seed", self.seed, least=0)
+        _checks.optional(_checks.whole)("epochs", self.epochs)
+        known = {"loss": losses.NAMED, "method": ["auto", *methods.NAMED], "order": orders.NAMED}
+        for option, names in known.items():
+            if isinstance(name := getattr(self, option), str):
+                _checks.one_of(option, name, names)
+        if isinstance(self.schedule, str):
+            object.__setattr__(self, "schedule", parse_schedule(self.schedule, self.epochs or 100))
         if self.model == "mlp" and self.loss is not None:
             _checks.one_of("loss for a network", self.loss, ["squared", "logistic", "multinomial"])
 
@@ -70,39 +77,3 @@ class Recipe:
         if self.model == "mlp":
             return MLP(hidden=_HIDDEN, **shared)
         return Linear(intercept=intercept, **shared)
-
-
-def train(data: Dataset | Store, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
-    """The model of all these rows. `options` go to `solve`."""
-    problem = recipe.problem(data)
-    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
-        result = solve(
-            problem,
-            method=recipe.method,
-            order=recipe.order,
-            schedule=recipe.schedule,
-            epochs=recipe.epochs,
-            seed=recipe.seed,
-            **options,
-        )
-    if result.status == "diverged":
-        raise ValueError(f"{result.message} No model was saved.")
-    if isinstance(problem, MLP):
-        return Model(data.encoder, problem.unpack(result.w)), result
-    coef, intercept = problem.unpack(result.w)
-    model = Model(data.encoder, [(np.atleast_2d(coef).T, np.atleast_1d(intercept))])
-    if data.classes and problem.loss not in ("logistic", "multinomial"):
-        model = replace(model, sharpness=_sharpness(model, in_memory(data)))
-    return model, result
-
-
-def _sharpness(model: Model, data: Dataset) -> float:
-    """Platt's scaling of margins to log-odds, with no offset, so that no prediction changes."""
-    margins = model.scores(data.X)
-    problem = Linear(margins, data.y, "logistic", 1 / len(data.y), 0, False, data.weights)
-    return max(float(solve(problem).w[0]), 1e-6)
-
-
-def in_memory(data: Dataset | Store) -> Dataset:
-    """The rows, or as many of a store's as its budget allows."""
-    return data.excerpt(data.n) if isinstance(data, Store) else data

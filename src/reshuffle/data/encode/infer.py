@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle import _checks
-from reshuffle.data._cells import Cells
-from reshuffle.data._encoder import MISSING_LEVEL, Category, Classes, Encoder, Number
-from reshuffle.data._formats import Batch
-from reshuffle.data._source import Columns, Source, listed
-from reshuffle.data._spellings import DATES, NUMBERS, Form, as_text, key, name_key, number_like
-from reshuffle.data._survey import MAX_CATEGORIES, Conventions, Reading, Survey, conventions
+from reshuffle.data.encode.encoder import MISSING_LEVEL, Category, Classes, Encoder, Number
+from reshuffle.data.encode.survey import MAX_CATEGORIES, Conventions, Reading, Survey, conventions
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.formats import Batch
+from reshuffle.data.read.source import Columns, Source, listed
+from reshuffle.data.read.spellings import DATES, NUMBERS, Form, as_text, key, name_key, number_like
 
 TASKS = ("regression", "classification")
 MAX_CLASSES = 1000

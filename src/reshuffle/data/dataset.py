@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.data._encoder import Encoder
-from reshuffle.data._formats import Batch, Hints
-from reshuffle.data._infer import Roles, infer, numeric_form
-from reshuffle.data._source import Columns, Source
-from reshuffle.data._survey import Survey, conventions
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.infer import Roles, infer, numeric_form
+from reshuffle.data.encode.survey import Survey, conventions
+from reshuffle.data.read.formats import Batch, Hints
+from reshuffle.data.read.source import Columns, Source
 
 
 @dataclass(frozen=True)

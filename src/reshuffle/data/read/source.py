@@ -10,8 +10,10 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array
-from reshuffle.data._formats import Batch, HeldTable, Hints, Libsvm, Part, open_part
-from reshuffle.data._spellings import DATES, NUMBERS, PADDING, bare, name_key
+from reshuffle.data.read.formats import Batch, HeldTable, Hints, Libsvm, Part, open_part
+from reshuffle.data.read.spellings import DATES, NUMBERS, PADDING, bare, name_key
+
+__all__ = ["Batch", "Columns", "Hints", "Source", "listed"]
 
 _BATCH_BYTES = 2**23
 #: Each column of each batch has a fixed cost, so that a wide table needs larger batches.

@@ -13,11 +13,11 @@ import numpy as np
 
 from reshuffle import orders
 from reshuffle._types import Indices
-from reshuffle.data import _budget
-from reshuffle.data._buffers import BUFFER_BLOCKS, BUFFERS, Buffers, ReadAhead, by_blocks
-from reshuffle.data._encoder import Encoder
-from reshuffle.data._pile import Pile, Room, runs
-from reshuffle.data._read import Dataset
+from reshuffle.data.dataset import Dataset
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.store import budget
+from reshuffle.data.store.buffers import BUFFER_BLOCKS, BUFFERS, Buffers, ReadAhead, by_blocks
+from reshuffle.data.store.pile import Pile, Room, runs
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.storage import Blocks, Stored, add
 
@@ -105,7 +105,7 @@ class Store(Stored):
         vars(self).update(state, _threads=threading.local())
 
     def for_model(self, dim: int, width: int, signed: bool = False) -> "Store":
-        _budget.require(self.memory, 8 * _COPIES * dim, f"a model of {dim:,} parameters")
+        budget.require(self.memory, 8 * _COPIES * dim, f"a model of {dim:,} parameters")
         return replace(self, _width=width, _signed=signed)
 
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:

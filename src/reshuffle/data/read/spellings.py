@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reshuffle.data._database import connect
+from reshuffle.data.read.database import connect
 
 MISSING = frozenset(["", "?", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n"])
 PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\ufeff"

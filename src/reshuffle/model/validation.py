@@ -7,10 +7,11 @@ import numpy as np
 
 from reshuffle._types import Array, Floats
 from reshuffle.data import Dataset
-from reshuffle.data._encoder import Number
-from reshuffle.data._store import Store
-from reshuffle.model._model import Model
-from reshuffle.model._training import Recipe, in_memory, train
+from reshuffle.data.encode.encoder import Number
+from reshuffle.data.store.store import Store
+from reshuffle.model.model import Model
+from reshuffle.model.recipe import Recipe
+from reshuffle.model.training import in_memory, train
 from reshuffle.solver import Result
 
 _HOLD_ONE_IN = 5

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from reshuffle.data._encoder import Category, Encoder, Number
-from reshuffle.data._formats import Batch
-from reshuffle.data._infer import Inferred, unread_note
-from reshuffle.data._source import Source, listed
-from reshuffle.data._spellings import DATES, NUMBERS, name_key
-from reshuffle.data._survey import Conventions, Reading, Survey, conventions
+from reshuffle.data.encode.encoder import Category, Encoder, Number
+from reshuffle.data.encode.infer import Inferred, unread_note
+from reshuffle.data.encode.survey import Conventions, Reading, Survey, conventions
+from reshuffle.data.read.formats import Batch
+from reshuffle.data.read.source import Source, listed
+from reshuffle.data.read.spellings import DATES, NUMBERS, name_key
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle._types import Array, Floats
-from reshuffle.data._spellings import (
+from reshuffle.data.read.spellings import (
     NUMBERS,
     Form,
     all_bare,

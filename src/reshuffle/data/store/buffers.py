@@ -9,7 +9,7 @@ from scipy import sparse
 
 from reshuffle import orders
 from reshuffle._types import Indices
-from reshuffle.data._pile import Pile, Room, runs
+from reshuffle.data.store.pile import Pile, Room, runs
 from reshuffle.orders.base import Lazy, read
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.storage import InMemory

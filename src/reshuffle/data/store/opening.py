@@ -13,15 +13,15 @@ from tempfile import mkdtemp
 from typing import Any
 
 from reshuffle import __version__, _files
-from reshuffle.data import _budget
-from reshuffle.data._encoder import Encoder
-from reshuffle.data._formats import Hints
-from reshuffle.data._infer import Roles
-from reshuffle.data._pile import Pile
-from reshuffle.data._read import Dataset, gather
-from reshuffle.data._scatter import scatter
-from reshuffle.data._source import Columns, Source
-from reshuffle.data._store import Store
+from reshuffle.data.dataset import Dataset, gather
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.infer import Roles
+from reshuffle.data.read.formats import Hints
+from reshuffle.data.read.source import Columns, Source
+from reshuffle.data.store import budget
+from reshuffle.data.store.pile import Pile
+from reshuffle.data.store.scatter import scatter
+from reshuffle.data.store.store import Store
 
 VERSION = 1
 _INDEX = "index.zip"
@@ -72,24 +72,24 @@ def open(
     >>> fit.status, round(fit.value, 4)
     ('converged', 0.2412)
     """
-    budget = _budget.parse(memory)
+    allowed = budget.parse(memory)
     roles = Roles(target, task, drop, categorical, weights)
-    return _open(Source(path, Hints(**hints)), roles, budget, cache)
+    return _open(Source(path, Hints(**hints)), roles, allowed, cache)
 
 
 @contextmanager
 def training_rows(
-    source: Source, roles: Roles, memory: str | None, cache: Folder | None, on_disk: bool
+    source: Source, roles: Roles, memory: int | str | None, cache: Folder | None, on_disk: bool
 ) -> Iterator[Dataset | Store]:
     """The rows in memory if they fit and nothing asks for a store; otherwise a store."""
-    budget, rows = _budget.parse(memory), None
+    allowed, rows = budget.parse(memory), None
     if not on_disk and memory is None and cache is None:
         with suppress(MemoryError):
-            rows = gather(source, roles, limit=_budget.capacity() // _OVERHEAD)
+            rows = gather(source, roles, limit=budget.capacity() // _OVERHEAD)
     if rows is not None:
         yield rows
         return
-    with _open(source, roles, budget, cache) as store:
+    with _open(source, roles, allowed, cache) as store:
         yield store
 
 

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from reshuffle import _files
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.data._encoder import Category, Encoder, Number
-from reshuffle.data._formats import Hints
-from reshuffle.data._match import match
-from reshuffle.data._source import Source
+from reshuffle.data.encode.encoder import Category, Encoder, Number
+from reshuffle.data.encode.match import match
+from reshuffle.data.read.formats import Hints
+from reshuffle.data.read.source import Source
 
 VERSION = 1
 _SLAB = 2**21
@@ -32,6 +32,8 @@ class Model:
         `W` is (in, out), and ReLU stands between layers. A linear model has one layer.
     sharpness : float
         What a classifier's outputs are multiplied by to give log-odds.
+    report : dict or None
+        From `reshuffle.fit`, the object that `reshuffle fit --json` prints. It is not saved.
 
     Examples
     --------
@@ -44,6 +46,7 @@ class Model:
     encoder: Encoder
     layers: Sequence[tuple[Floats, Floats]]
     sharpness: float = 1.0
+    report: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
     def task(self) -> str:
@@ -148,10 +151,9 @@ def load(path: str | os.PathLike[str]) -> Model:
 
     Examples
     --------
-    >>> import subprocess, sys, tempfile, reshuffle as rs
+    >>> import tempfile, reshuffle as rs
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     command = ["-m", "reshuffle", "fit", "diabetes", "--out", f"{folder}/model"]
-    ...     _ = subprocess.run([sys.executable, *command], capture_output=True, check=True)
+    ...     rs.fit("diabetes").save(f"{folder}/model")
     ...     model = rs.load(f"{folder}/model")
     >>> model.task, model.predict("diabetes").shape
     ('regression', (442,))

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import MatrixLike
-from reshuffle.data._encoder import Number
-from reshuffle.model._model import Model
+from reshuffle.data.encode.encoder import Number
+from reshuffle.model.model import Model
 
 _STRONGEST = 10
 

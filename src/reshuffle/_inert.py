@@ -1,0 +1,38 @@
+"""Users' text, written so that neither a terminal nor a spreadsheet will act on it."""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+_CONTROL = re.compile("[\0-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
+_SIGNED_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with escapes for control characters and for those the terminal lacks."""
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def note(text: str) -> None:
+    """One line of progress or explanation, on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def cell(value: object) -> object:
+    """The guard for all CSV output: text stays on one line, and starts no formula."""
+    if not isinstance(value, str):
+        return value
+    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], value)
+    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _SIGNED_NUMBER.fullmatch(text)
+    return f"'{text}" if formula else text
+
+
+def csv_lines(rows: Iterable[Sequence[object]]) -> bytes:
+    """Rows whose text has been through `cell`, as UTF-8."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

@@ -1,0 +1,1 @@
+"""From columns to features: what each column is, and the matrix that comes of it."""

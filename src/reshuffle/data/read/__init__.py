@@ -1,0 +1,1 @@
+"""From files and frames to named, typed columns, a batch of rows at a time."""

@@ -1,0 +1,1 @@
+"""Encoded rows in blocks on disk."""

@@ -1,0 +1,147 @@
+"""From a file or a frame to a scored model: all that `reshuffle fit` does."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from reshuffle import _checks, _files, _inert
+from reshuffle.data.encode.infer import Roles, describe
+from reshuffle.data.read.source import Hints, Source
+from reshuffle.data.store.opening import training_rows
+from reshuffle.data.store.store import Store
+from reshuffle.methods import Method
+from reshuffle.model import validation
+from reshuffle.model.model import Model
+from reshuffle.model.recipe import Recipe
+from reshuffle.model.report import report
+from reshuffle.model.training import train
+from reshuffle.solver import Result
+
+
+@dataclass(frozen=True)
+class Job:
+    """Where the work is done, and what is written."""
+
+    out: Path | None = None
+    checkpoint: Path | None = None
+    plot: Path | None = None
+    memory: int | str | None = None
+    cache: Path | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        path = _checks.optional(lambda _, value: Path(str(value)))
+        workers = _checks.optional(_checks.whole)
+        _checks.fields(self, out=path, checkpoint=path, plot=path, cache=path, workers=workers)
+        if self.plot and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ValueError(f"--plot {self.plot} must end in .png, .svg or .pdf")
+        if self.workers is not None and self.scheduler is not None:
+            raise ValueError(
+                "pass --workers to start a cluster or --scheduler to join one, not both"
+            )
+
+    @property
+    def on_cluster(self) -> bool:
+        return self.workers is not None or self.scheduler is not None
+
+    def say(self, *lines: str) -> None:
+        for line in lines if self.progress else ():
+            _inert.note(line)
+
+
+def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
+    """Train a model on a file or a frame, and score it on held-out rows.
+
+    Parameters
+    ----------
+    data : path, "diabetes", data frame or mapping of columns
+        Anything that `reshuffle.data.read` takes.
+    target : str or int, optional
+        The column to predict: a name, or a position from 1. The last column by default.
+    **options
+        The options of `reshuffle fit`, with underscores for hyphens: `alpha=0.01`,
+        `drop=["id"]`, `date_order="day"`, `out="houses.model"`. With `progress=True`, the
+        command's notes and progress go to standard error.
+
+    Returns
+    -------
+    Model
+        Trained on all rows. Its `report` is the object that `--json` prints.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> model = rs.fit({"area": [50, 80, 110], "price": [150.5, 240.5, 330.5]}, "price")
+    >>> model.report["status"], model.predict({"area": [100]}).round()
+    ('converged', array([300.]))
+    """
+    hints, roles, recipe, job = _sorted_out({"target": target, **options})
+    roles = roles._replace(task=recipe.task(roles.task))
+    inputs = [os.fspath(data)] if isinstance(data, str | os.PathLike) else []
+    _files.check_outputs(inputs, out=job.out, checkpoint=job.checkpoint, plot=job.plot)
+    source = Source(data, hints)
+    with ExitStack() as stack:
+        if job.on_cluster:
+            recipe = replace(recipe, method=_cluster(stack, recipe, job))
+        rows = stack.enter_context(
+            training_rows(source, roles, job.memory, job.cache, job.on_cluster)
+        )
+        job.say(*describe(source, rows.encoder, rows.n), *rows.notes)
+        if isinstance(rows, Store):
+            job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
+        if (chosen := validation.with_epochs(rows, recipe)) != recipe:
+            job.say(f"training for {chosen.epochs} epochs: the best length in pilot runs")
+            recipe = chosen
+        model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
+        if job.out:
+            model.save(job.out)
+        if job.plot:
+            _draw(result, job.plot)
+        job.say("fitting again without some rows, to score the model on them")
+        held_out = validation.held_out(rows, recipe, result, progress=job.progress)
+        return replace(model, report=report(model, rows, recipe, result, held_out, job.out))
+
+
+def _sorted_out(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:
+    """Each option is a field of one of these four. None stands for its default."""
+    kinds: list[Any] = [Hints, Roles, Recipe, Job]
+    fields = {kind: list(signature(kind).parameters) for kind in kinds}
+    for name in options:
+        _checks.one_of("option", name, [field for kind in kinds for field in fields[kind]])
+    hints, roles, recipe, job = (
+        kind(**{name: options[name] for name in fields[kind] if options.get(name) is not None})
+        for kind in kinds
+    )
+    return hints, roles, recipe, job
+
+
+def _cluster(stack: ExitStack, recipe: Recipe, job: Job) -> Method:
+    """The method for a cluster that lasts as long as `stack`. It is found before any work."""
+    usual = "linear", "auto", "reshuffle", None
+    if (recipe.model, recipe.method, recipe.order, recipe.schedule) != usual:
+        raise ValueError(
+            "a cluster fits a linear model in its own way: "
+            "leave out --model, --method, --order and --schedule"
+        )
+    try:
+        from reshuffle.distributed import Cluster, connect
+        from reshuffle.distributed.connection import check_visible
+    except ModuleNotFoundError as error:
+        raise ValueError(error) from None
+    client = stack.enter_context(connect(job.workers or str(job.scheduler)))
+    check_visible(client, job.cache)
+    return Cluster(client)
+
+
+def _draw(result: Result, path: Path) -> None:
+    from reshuffle.lab import style
+
+    canvas, (axes,) = style.figure()
+    style.curve(axes, result.history["epoch"], result.history["value"], result.method)
+    style.finish(axes, "epoch", "objective", log_x=False)
+    style.save(canvas, path)

@@ -1,0 +1,51 @@
+"""From encoded rows to a model."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from reshuffle.data import Dataset
+from reshuffle.data.store.store import Store
+from reshuffle.errors import DivergenceWarning
+from reshuffle.model.model import Model
+from reshuffle.model.recipe import Recipe
+from reshuffle.problems import MLP, Linear
+from reshuffle.solver import Result, solve
+
+
+def train(data: Dataset | Store, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
+    """The model of all these rows. `options` go to `solve`."""
+    problem = recipe.problem(data)
+    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
+        result = solve(
+            problem,
+            method=recipe.method,
+            order=recipe.order,
+            schedule=recipe.schedule,
+            epochs=recipe.epochs,
+            seed=recipe.seed,
+            **options,
+        )
+    if result.status == "diverged":
+        raise ValueError(f"{result.message} No model was saved.")
+    if isinstance(problem, MLP):
+        return Model(data.encoder, problem.unpack(result.w)), result
+    coef, intercept = problem.unpack(result.w)
+    model = Model(data.encoder, [(np.atleast_2d(coef).T, np.atleast_1d(intercept))])
+    if data.classes and problem.loss not in ("logistic", "multinomial"):
+        model = replace(model, sharpness=_sharpness(model, in_memory(data)))
+    return model, result
+
+
+def _sharpness(model: Model, data: Dataset) -> float:
+    """Platt's scaling of margins to log-odds, with no offset, so that no prediction changes."""
+    margins = model.scores(data.X)
+    problem = Linear(margins, data.y, "logistic", 1 / len(data.y), 0, False, data.weights)
+    return max(float(solve(problem).w[0]), 1e-6)
+
+
+def in_memory(data: Dataset | Store) -> Dataset:
+    """The rows, or as many of a store's as its budget allows."""
+    return data.excerpt(data.n) if isinstance(data, Store) else data
