@@ -96,5 +96,6 @@ def run(model, method, w, visits, schedule, batch=1):
             if method == "saga":
                 g += table.mean(axis=0) - table[members].mean(axis=0)
                 table[members] = [model.loss_gradient(w, i) for i in members]
+            step *= len(members) / batch
             w = model.prox(w - step * g, step)
     return w

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from reshuffle._pickles import find_moved_modules
 
 if TYPE_CHECKING:
-    from reshuffle import data, errors, losses, methods, orders, schedules, theory
+    from reshuffle import data, errors, losses, methods, orders, penalties, schedules, theory
     from reshuffle.lab import compare
     from reshuffle.model import fit, load
     from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
@@ -36,6 +36,7 @@ __all__ = [
     "losses",
     "methods",
     "orders",
+    "penalties",
     "schedules",
     "solve",
     "theory",

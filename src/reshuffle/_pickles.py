@@ -7,6 +7,7 @@ from types import ModuleType
 
 #: Where a pickle looks for a class, and where that class is.
 _MOVED = {
+    "reshuffle._engine.losses": "reshuffle.losses",
     "reshuffle.methods._base": "reshuffle.methods",
     "reshuffle.methods._momentum": "reshuffle.methods",
     "reshuffle.methods._reduced": "reshuffle.methods",

@@ -65,7 +65,7 @@ def test_other_losses_and_penalties(client, files, kind, loss, l2, l1):
 def test_sums_over_many_shards_are_joined_on_the_workers(client, problem, monkeypatch):
     monkeypatch.setattr(shards, "_FAN_IN", 2)
     threads = dict.fromkeys(client.nthreads(), 3)
-    monkeypatch.setattr(client, "nthreads", lambda: threads)
+    monkeypatch.setattr(shards.Shards, "_workers", lambda _: threads)
     spread, w = Cluster(client).place(problem, 0), np.ones(problem.dim)
     np.testing.assert_allclose(spread.gradient(w), problem.gradient(w), atol=1e-14)
 

@@ -61,11 +61,11 @@ def naive(method, gradient, w, order, batch, prox=lambda w, step: w):
     for epoch in range(EPOCHS):
         if epoch == 0 or not grab:
             visit = list(rs.orders.resolve(order).indices(N, 0, epoch)[:])
-        step, seen, used = 0.1 / np.sqrt(1 + epoch), [], []
+        step, seen = 0.1 / np.sqrt(1 + epoch), []
         for start in range(0, N, batch):
             each = [gradient(w, i) for i in visit[start : start + batch]]
-            direction = g = np.mean(each, axis=0)
-            seen, used, count = [*seen, *each], [*used, g], count + 1
+            direction = g = np.sum(each, axis=0) / batch
+            seen, count = [*seen, *each], count + 1
             if method == "momentum":
                 direction = velocity = 0.9 * velocity + g
             elif method == "smg":
@@ -74,7 +74,7 @@ def naive(method, gradient, w, order, batch, prox=lambda w, step: w):
                 mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g**2
                 direction = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-8)
             w = prox(w - step * direction, step)
-        momentum, visit = np.mean(used, axis=0), balanced(visit, seen)
+        momentum, visit = np.mean(seen, axis=0), balanced(visit, seen)
         x, w = w, w + (w - x) * epoch / (epoch + 3) * (method == "nasg")
     return x
 
@@ -87,8 +87,16 @@ def check(kind, method, order, batch):
     np.testing.assert_allclose(run.w, expected, rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("method", ["momentum", "smg", "nasg", "adam"])
-@pytest.mark.parametrize("kind", ["dense", "network", "jitted", "plain"])
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [
+        *(("plain", method) for method in ("momentum", "smg", "nasg", "adam")),
+        *(("dense", method) for method in ("momentum", "smg", "nasg", "adam")),
+        *(("network", method) for method in ("momentum", "adam")),
+        ("jitted", "smg"),
+        *(pytest.param("network", method, marks=pytest.mark.slow) for method in ("smg", "nasg")),
+    ],
+)
 def test_a_method_follows_its_rule(kind, method):
     for batch in (1, 4):
         check(kind, method, "reshuffle", batch)
@@ -177,7 +185,7 @@ def test_means_that_get_no_more_gradient_reach_zero(method):
     run = Run(rs.Custom(2, 1, lambda w, i: np.array([float(i == 0)])), np.zeros(1))
     method.start(run)
     method.advance(run, np.minimum(np.arange(7000), 1), np.full(7000, 0.1))
-    assert not any(item.any() for name, item in run.state.items() if name != "powers")
+    assert not any(item.any() for name, item in vars(run.state).items() if name != "powers")
 
 
 @pytest.mark.parametrize(

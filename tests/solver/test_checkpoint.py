@@ -114,7 +114,7 @@ def gradient(w, i):
     return w - 1 - i / 50
 
 calls, problem = [], rs.Custom(50, 1, gradient)
-problem.identity = tuple
+problem.identity, problem.witness = tuple, lambda w: w[:0]
 print(rs.solve(problem, schedule=0.005, epochs=10, checkpoint=sys.argv[1]).w[0].hex(), len(calls))
 """
 

@@ -37,7 +37,7 @@ def test_solve_equals_a_pytorch_loop_with_the_sampler_and_scheduler(batch):
     for _ in range(3):
         for x, target in loader:
             optimizer.zero_grad()
-            loss(module(x), target).backward()
+            (loss(module(x), target) * len(x) / batch).backward()  # as every row weighs the same
             optimizer.step()
             scheduler.step()
     assert_allclose(run.w, flat(module), atol=1e-13)

@@ -1,19 +1,35 @@
 """Heads: what a linear model does with all the margins of a row, be they one or several."""
 
-import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from reshuffle._engine.jit import generic, helper
-from reshuffle._engine.losses import TINY, Loss, ascend, slope
+from reshuffle._engine.jit import generic
 from reshuffle._types import Floats
 
 
-class Scalar(NamedTuple):
-    """A loss of one margin, with the interface that `Multinomial` has for several."""
+class Head(Protocol):
+    """The compiled side of a loss. The functions below say what each method does."""
 
-    loss: Loss
+    def outputs(self) -> int: ...
+
+    def differentiate(self, z: Floats, y: float) -> None: ...
+
+    def improve(self, z: Floats, y: float, duals: Floats, i: int, q: float) -> None: ...
+
+
+@generic
+def slope(loss: Any, z: Any, y: Any) -> Any:
+    return loss.slope(z, y)
+
+
+@generic
+def ascend(loss: Any, z: float, y: float, u: float, q: float) -> Any:
+    return loss.ascend(z, y, u, q)
+
+
+class Scalar(NamedTuple):
+    """The head of a loss of one margin."""
+
+    loss: Any
 
     def outputs(self) -> int:
         return 1
@@ -23,118 +39,6 @@ class Scalar(NamedTuple):
 
     def improve(self, z: Floats, y: float, duals: Floats, i: int, q: float) -> None:
         z[0] = ascend(self.loss, z[0], y, duals[i, 0], q)
-
-
-class Multinomial(NamedTuple):
-    """Cross-entropy of the softmax. `z` has a column for each class; `y` numbers the classes."""
-
-    classes: int
-
-    @property
-    def binary(self) -> bool:
-        return False
-
-    @property
-    def smoothness(self) -> float:
-        return 0.5
-
-    def value(self, z: Floats, y: Floats) -> Any:
-        return -(_log_softmax(z) * self._truth(y)).sum(axis=1, keepdims=True)
-
-    def slope(self, z: Floats, y: Floats) -> Floats:
-        p, truth = self.curvature(z, y), self._truth(y)
-        p[truth] = 0.0  # p - 1 would cancel where the model is sure
-        p[truth] = -p.sum(axis=1)
-        return p
-
-    def curvature(self, z: Floats, y: Floats) -> Floats:
-        """The probabilities `p`; the Hessian of a row is `diag(p) - p p'`."""
-        p: Floats = np.exp(z - z.max(axis=1, keepdims=True))
-        p /= p.sum(axis=1, keepdims=True)
-        return p
-
-    def slack(self, z: Floats, y: Floats, u: Floats) -> Any:
-        truth = self._truth(y)
-        p = u + truth
-        log_p = np.log(np.maximum(p, TINY))
-        log_p[truth] = np.log1p(np.maximum(u[truth], 1e-16 - 1))
-        return (p * (log_p - _log_softmax(z))).sum(axis=1, keepdims=True)
-
-    def feasible(self, u: Floats, y: Floats) -> Floats:
-        truth = self._truth(y)
-        others: Floats = np.maximum(u, 0.0) * ~truth
-        others /= np.maximum(others.sum(axis=1, keepdims=True), 1.0)
-        others[truth] = -others.sum(axis=1)
-        return others
-
-    def outputs(self) -> int:
-        return self.classes
-
-    def differentiate(self, z: Floats, y: float) -> None:
-        shift = _log_sum_exp(z, self.classes)
-        for k in range(self.classes):
-            z[k] = math.exp(z[k] - shift)
-        z[int(y)] -= 1
-
-    def improve(self, z: Floats, y: float, duals: Floats, i: int, q: float) -> None:
-        # The new probabilities solve ln p + q p = z + q p_old - shift. Their sum is convex in the
-        # shift, so Newton's method finds the one that makes it 1. `z` has room for them at its end.
-        classes = self.classes
-        shift, total = _log_sum_exp(z, classes), 1.0
-        for k in range(classes):
-            z[k] += q * (duals[i, k] + (k == y))
-        for _ in range(50):
-            total = rate = 0.0
-            for k in range(classes):
-                p = z[classes + k] = _solve_log_linear(z[k] - shift, q)
-                total += p
-                rate += p / (1 + q * p)
-            if abs(total - 1) < 1e-10 * rate + 1e-15:
-                break
-            shift += total * math.log(total) / rate if total < 1 else (total - 1) / rate
-        for k in range(classes):
-            z[k] = z[classes + k] / total - (k == y)
-
-    def _truth(self, y: Floats) -> Any:
-        return y == np.arange(self.classes)
-
-
-def _log_softmax(z: Floats) -> Any:
-    rows, top = np.arange(len(z)), z.argmax(axis=1)
-    z = z - z[rows, top][:, None]
-    rest = np.exp(z)
-    rest[rows, top] = 0.0
-    return z - np.log1p(rest.sum(axis=1, keepdims=True))
-
-
-@helper
-def _log_sum_exp(z: Floats, count: int) -> Any:
-    top, total = z[0], 0.0
-    for k in range(count):
-        top = max(top, z[k])
-    for k in range(count):
-        total += math.exp(z[k] - top)
-    return top + math.log(total)
-
-
-@helper
-def _solve_log_linear(goal: float, q: float) -> float:
-    """The p with `ln p + q p = goal`, by Newton's method on `ln p` from above."""
-    t = goal
-    p = math.exp(min(goal, 700.0))
-    if q * p > 3:
-        p = (goal + math.log(q)) / q
-        t = math.log(p)
-    for _ in range(50):
-        move = (goal - t - q * p) / (1 + q * p)
-        if move > -1e-5:
-            return p * (1 + move)
-        t += move
-        p = math.exp(t)
-    return p
-
-
-Head: TypeAlias = Scalar | Multinomial
 
 
 @generic

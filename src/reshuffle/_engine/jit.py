@@ -8,7 +8,7 @@ a method through a one-line `generic` function, which Python and mypy read as or
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from hashlib import sha256
 from pathlib import Path
 from types import FunctionType
@@ -17,6 +17,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 from numba.extending import overload, register_jitable
+
+from reshuffle._engine import frozen
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -55,6 +57,7 @@ def generic(call: F) -> F:
     def pick(part: Any, *_: Any) -> Any:
         return getattr(part.instance_class, call.__name__)
 
+    frozen.COMPILED_METHODS.add(call.__name__)
     overload(call, strict=False, jit_options=_HELPER_OPTIONS)(pick)
     return call
 
@@ -64,11 +67,16 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
     The uncompiled loop stays at hand as `__wrapped__`.
     """
+    users: dict[Hashable, list[type]] = {}
     compiled: dict[Hashable, Callable[..., R]] = {}
 
     @wraps(function)
     def call(*args: Any) -> R:
         key = _shape_of(args)
+        if (foreign := users.get(key)) is None:
+            foreign = users[key] = [kind for kind in _parts(args) if not _is_ours(kind)]
+        if foreign:
+            key = key, *map(frozen.constants_of, foreign)
         if key not in compiled:
             with _lock:
                 compiled[key] = _specialise(function, args)
@@ -86,19 +94,50 @@ def _shape_of(value: Any) -> Any:
     return type(value)
 
 
+def _is_ours(kind: type) -> bool:
+    """Whether a part is built in, and does not close over users' code."""
+    return _in_package(kind) and "<locals>" not in kind.__qualname__
+
+
+def _in_package(kind: type) -> bool:
+    return kind.__module__.startswith("reshuffle.")
+
+
+def _up_to_date(value: Any) -> Any:
+    """`value`, with each of the users' parts as an instance of a current copy of its class."""
+    if not isinstance(value, tuple):
+        return value
+    kind = type(value)
+    if kind is not tuple and not _is_ours(kind):
+        kind = frozen.copy_of(kind, frozen.constants_of(kind))
+    return tuple.__new__(kind, map(_up_to_date, value))
+
+
+def _interpreted(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except NotImplementedError as error:
+        raise RuntimeError(
+            "NUMBA_DISABLE_JIT is set, but this loop is written in vector instructions that only "
+            "exist in compiled code: unset it"
+        ) from error
+
+
 def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     if numba.config.DISABLE_JIT:
-        return function
-    types = tuple(map(numba.typeof, args))
+        return partial(_interpreted, function)
+    types = tuple(map(numba.typeof, _up_to_date(args)))
+    kinds = list(_parts(args))
+    # Users' parts stay off the disk, since no digest covers their source.
+    on_disk = all(map(_is_ours, kinds))
+    homes = {__package__, *(kind.__module__ for kind in kinds if on_disk)}
+    sources = b"".join(sorted({_sources(home.split(".")[1]) for home in homes}))
     # A name for each combination: Numba numbers one function's cache files without a lock.
     twin = FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ += "_" + sha256(_sources() + repr(types).encode()).hexdigest()[:16]
+    twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
     # The engine allocates nothing, and counting references to arrays would double a step's cost.
-    kinds = list(_parts(args))
-    ours = all(kind.__module__.startswith(f"{__package__}.") for kind in kinds)
-    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": not ours}
-    # Users' parts, and ours that close over their code, stay off the disk: the digest misses them.
-    on_disk = ours and not any("<locals>" in kind.__qualname__ for kind in kinds)
+    allocates = not all(map(_in_package, kinds))
+    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
     try:
         dispatcher = numba.njit(twin, cache=on_disk, **options)
     except RuntimeError:  # nowhere to write a cache
@@ -109,9 +148,14 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
 
 @cache
-def _sources() -> bytes:
-    """Numba watches only a kernel's own file; this digest makes any edit in the engine count."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+def _sources(name: str) -> bytes:
+    """A digest of a module or package of ours. Numba itself watches only a kernel's own file."""
+    root = Path(__file__).parents[1]
+    files = [
+        root / "_coordinates.py",
+        *root.glob(f"{name}.py"),
+        *sorted(root.glob(f"{name}/**/*.py")),
+    ]
     return sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 

@@ -1,31 +1,42 @@
-"""Coordinate descent on a quadratic model plus an L1 term."""
+"""Coordinate descent on a quadratic model plus a penalty, which each entry has a factor of."""
 
-import math
+from typing import Any
 
-from reshuffle._engine.jit import kernel
-from reshuffle._engine.rows import Rows, entry, length, soft
+from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.linear import prox
+from reshuffle._engine.rows import Rows, entry, length
 from reshuffle._types import Floats, Indices
+
+#: Stands in for a curvature of zero.
+_FLAT = 1e-100
+
+
+@helper
+def _minimiser(penalty: Any, factor: float, x: float, slope: float, height: float) -> Any:
+    """Of the penalty plus the parabola that has this slope at `x`, and this second derivative."""
+    goal = x - slope / height
+    return prox(penalty, goal, factor / height) if factor > 0 else goal
 
 
 @kernel
 def sweep_matrix(
-    hessian: Floats, slope: Floats, l1: Floats, theta: Floats, step: Floats, sweeps: int
+    hessian: Floats,
+    slope: Floats,
+    penalty: Any,
+    factors: Floats,
+    theta: Floats,
+    step: Floats,
+    sweeps: int,
 ) -> None:
     """Cycle over the `step` from `theta`, keeping `slope`, the model's gradient, up to date."""
     for _ in range(sweeps):
         for j in range(len(step)):
             height, x = hessian[j, j], theta[j] + step[j]
-            pull = height * x - slope[j]
-            if abs(pull) <= l1[j]:
-                change, step[j] = -x, -theta[j]
-            elif height > 0:
-                change = -(slope[j] + math.copysign(l1[j], pull)) / height
-                step[j] += change
-            else:
-                continue
-            if change != 0:
+            new = _minimiser(penalty, factors[j], x, slope[j], max(height, _FLAT))
+            if new != x and (height > 0 or abs(new) < abs(x)):
+                step[j] = new - theta[j]
                 for other in range(len(step)):
-                    slope[other] += change * hessian[j, other]
+                    slope[other] += (new - x) * hessian[j, other]
 
 
 @kernel
@@ -41,7 +52,8 @@ def sweep_columns(
     dz: Floats,
     mean_dz: Floats | None,
     l2: Floats,
-    l1: Floats,
+    penalty: Any,
+    factors: Floats,
 ) -> float:
     """Visit some entries of `x`, a matrix like `theta`, given as flat indices.
 
@@ -57,7 +69,7 @@ def sweep_columns(
             i, value = entry(columns, j, place)
             moved = dz[k, i] if mean_dz is None else dz[k, i] - mean_dz[i]
             slope += value * weighted_c[k, i] * moved
-        new = soft(diagonal[j, k] * x[j, k] - slope, l1[j, k]) / diagonal[j, k]
+        new = _minimiser(penalty, factors[j, k], x[j, k], slope, diagonal[j, k])
         change, x[j, k] = new - x[j, k], new
         if change != 0:
             gain += diagonal[j, k] * change * change

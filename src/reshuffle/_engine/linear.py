@@ -1,11 +1,12 @@
 """Linear models: their terms, and a pass whose steps cost O(non-zeros), penalties included."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reshuffle._engine.heads import Head, differentiate, outputs
-from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._engine.loop import mean_gradient
 from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, soft
 from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
@@ -88,20 +89,47 @@ def _add_slopes(terms: LinearTerms, i: int, factor: float, for_intercept: float,
                 w[first_intercept + k] += for_intercept * terms.z[k]
 
 
+@generic
+def prox(penalty: Any, w: float, step: float) -> Any:
+    return penalty.prox(w, step)
+
+
+class PenalisedTerms(NamedTuple):
+    """Terms under any penalty, at O(dim) a step. Those in `terms` must have none of their own."""
+
+    terms: LinearTerms
+    l2: float
+    penalty: Any
+    factors: Floats  # for each entry of `w`
+
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
+        mean_gradient(self.terms, indices, start, stop, w, out)
+        for j in range(len(w)):
+            out[j] += self.l2 * self.factors[j] * w[j]
+
+    def shrink(self, w: Floats, step: float) -> None:
+        for j in range(len(w)):
+            if self.factors[j] > 0:
+                w[j] = prox(self.penalty, w[j], step * self.factors[j])
+
+
 class AnchoredTerms(NamedTuple):
     """`rules.Anchored` for a linear model, reading each row once."""
 
     terms: LinearTerms
     anchor: Floats
     full: Floats
+    ridge: Floats  # the strength of the L2 term on each entry of `w`
 
     def mean_gradient(
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
     ) -> None:
-        terms, anchor, full = self
+        terms, anchor, full, ridge = self
         z, count, share = terms.z, outputs(terms.head), 1 / (stop - start)
         for j in range(len(w)):
-            out[j] = full[j] + (terms.l2 * (w[j] - anchor[j]) if j < _coefficients(terms) else 0.0)
+            out[j] = full[j] + ridge[j] * (w[j] - anchor[j])
         for position in range(start, stop):
             look_ahead(terms, indices, position)
             _find_slopes(terms, indices[position], anchor, 1.0)
@@ -192,6 +220,8 @@ def descend(
         for turn in range(steps.shape[1]):
             step, start = steps[epoch, turn], turn * batch
             size = 1 if slopes is None else min(batch, len(visit) - start)
+            if size < batch:  # every row weighs the same, in a short last batch too
+                step *= size / batch
             for member in range(size):
                 later, i = look_ahead(terms, visit, start + member), visit[start + member]
                 if backlog is not None:

@@ -3,12 +3,13 @@
 It runs compiled for built-in problems, and as plain Python where the terms are Python.
 """
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from numba.extending import overload
 
-from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._coordinates import coordinates as coordinates
+from reshuffle._coordinates import inner_with_difference
+from reshuffle._engine.jit import OPTIONS, generic, helper, kernel
 from reshuffle._types import Floats, Indices
 
 
@@ -58,26 +59,18 @@ def observe(observer: Observer, i: int, w: Floats, g: Floats) -> None:
     observer.observe(i, w, g)
 
 
-def coordinates(w: Floats) -> Iterable[Any]:
-    """What to index `w` with in an update rule: each coordinate if compiled, else all at once.
-
-    A loop over it is a vectorised loop without temporaries in Numba, and one NumPy expression in
-    Python, so that one rule serves both.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> w = np.ones(3)
-    >>> for j in coordinates(w):
-    ...     w[j] *= 2
-    >>> w
-    array([2., 2., 2.])
-    """
-    return (slice(None),)
-
-
 # Inlined by Numba, or LLVM cannot tell that no index is negative, and will not vectorise.
 overload(coordinates, strict=False, inline="always")(lambda w: lambda w: range(len(w)))
+
+
+def _compiled_inner(a: Floats, b: Floats, c: Floats) -> float:
+    inner: float = c.dtype.type(0)
+    for j in range(len(c)):
+        inner += a[j] * (b[j] - c[j])
+    return inner
+
+
+overload(inner_with_difference, strict=False, jit_options=OPTIONS)(lambda a, b, c: _compiled_inner)
 
 
 class Descent(NamedTuple):
@@ -123,13 +116,22 @@ def _show(observed: Observed, indices: Indices, position: int, w: Floats, g: Flo
 def advance(
     terms: Terms, rule: Rule, w: Floats, g: Floats, indices: Indices, steps: Floats, batch: int
 ) -> None:
-    """Run the updates of a chunk: `indices` is (epochs, samples), `steps` (epochs, updates)."""
+    """Run the updates of a chunk: `indices` is (epochs, samples), `steps` (epochs, updates).
+
+    A short last batch counts for its share of a full one, so that every row weighs the same.
+    """
     for epoch in range(len(indices)):
         visit = indices[epoch]
         for turn in range(steps.shape[1]):
-            mean_gradient(terms, visit, turn * batch, min((turn + 1) * batch, len(visit)), w, g)
+            start = turn * batch
+            stop = min(start + batch, len(visit))
+            mean_gradient(terms, visit, start, stop, w, g)
+            share = (stop - start) / batch
+            if share < 1:
+                for j in coordinates(w):
+                    g[j] *= share
             update(rule, w, g, steps[epoch, turn])
-            shrink(terms, w, steps[epoch, turn])
+            shrink(terms, w, share * steps[epoch, turn])
 
 
 @kernel

@@ -45,10 +45,10 @@ def is_compiled(function: Callable[..., Any]) -> bool:
 # A class for each function: held as a field, a jitted function would cost 80 µs a call.
 @lru_cache(maxsize=64)
 def terms_of(gradient: Callable[..., Any]) -> Any:
-    """Terms that call `gradient(w, i)`, and check the length of what it returns."""
+    """A class of terms that call `gradient(w, i, *args)`, and check the length of its result."""
 
-    def take(w: Floats, i: int, add: bool, out: Floats) -> bool:
-        g = gradient(w, i)
+    def take(w: Floats, i: int, args: tuple[Any, ...], add: bool, out: Floats) -> bool:
+        g = gradient(w, i, *args)
         if len(g) == len(w):
             for j in coordinates(w):
                 out[j] = out[j] + g[j] if add else g[j]
@@ -57,29 +57,33 @@ def terms_of(gradient: Callable[..., Any]) -> Any:
     fits = allocating(take) if is_compiled(gradient) else take
 
     class CustomTerms(NamedTuple):
+        args: tuple[Any, ...]
+
         def mean_gradient(
             self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
         ) -> None:
             for position in range(start, stop):
-                if not fits(w, indices[position], position > start, out):
+                if not fits(w, indices[position], self.args, position > start, out):
                     raise ValueError("the gradient function returned a length other than dim")
             _average(out, stop - start)
 
         def shrink(self, w: Floats, step: float) -> None:
             pass
 
-    return CustomTerms()
+    return CustomTerms
 
 
 @lru_cache(maxsize=64)
 def values_of(value: Callable[..., Any]) -> Any:
-    call: Any = allocating(lambda w, i: value(w, i))
+    call: Any = allocating(lambda w, i, args: value(w, i, *args))
 
     class CustomValues(NamedTuple):
-        def component(self, w: Floats, i: int) -> Any:
-            return call(w, i)
+        args: tuple[Any, ...]
 
-    return CustomValues()
+        def component(self, w: Floats, i: int) -> Any:
+            return call(w, i, self.args)
+
+    return CustomValues
 
 
 @generic
@@ -88,6 +92,6 @@ def component(values: Any, w: Floats, i: int) -> Any:
 
 
 @kernel
-def evaluate(values: Any, w: Floats, start: int, out: Floats) -> None:
+def evaluate(values: Any, w: Floats, indices: Indices, out: Floats) -> None:
     for place in range(len(out)):
-        out[place] = component(values, w, start + place)
+        out[place] = component(values, w, indices[place])

@@ -15,6 +15,11 @@ from reshuffle import _checks
 from reshuffle.distributed.shards import UNSEEN
 
 _CONNECT_SECONDS = 5
+#: The HTTP servers cannot be switched off, and know nothing of the key, so they get no pages.
+_CLOSED: dict[str, object] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
 #: Monitors that only a dashboard reads, and trimming that makes every large temporary fault.
 _LEAN = {
     "distributed.worker.profile.enabled": False,
@@ -32,7 +37,8 @@ def connect(where: int | str) -> Iterator[Client]:
     ----------
     where : int or str
         The address of a running scheduler; or a number of worker processes to start on this
-        machine, which listen on loopback alone and have no dashboard.
+        machine. These listen on loopback alone, have no dashboard, and take orders only from this
+        client, which proves itself by a TLS key that is made for the occasion.
 
     Examples
     --------
@@ -49,11 +55,12 @@ def connect(where: int | str) -> Iterator[Client]:
             yield client
         return
     with (
-        dask.config.set(_LEAN),
+        dask.config.set(_LEAN | _CLOSED),
         LocalCluster(
             n_workers=_checks.whole("workers", where),
             threads_per_worker=1,
             host="127.0.0.1",
+            security=True,  # or any user of this machine could run code as this one
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             memory_limit=0,  # a worker that Dask pauses for its memory would never go on

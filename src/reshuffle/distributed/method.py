@@ -13,10 +13,10 @@ from reshuffle.methods.base import Method, Run
 from reshuffle.methods.linear import objective_of
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.storage import Blocks
-from reshuffle.solver.driver import Driver
-from reshuffle.solver.history import History
-from reshuffle.solver.linear.auto import Auto
-from reshuffle.solver.linear.svrg import PreconditionedSVRG
+from reshuffle.solver.auto import constants
+from reshuffle.solver.auto.linear import Auto
+from reshuffle.solver.auto.svrg import PreconditionedSVRG
+from reshuffle.solver.epoch import Stepper
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,11 @@ class Cluster(Auto):
             )
 
     def place(self, problem: Problem, seed: int) -> Problem:
-        problem = cast(Linear, problem)
+        problem = cast(Linear, super().place(problem, seed))
         return problem.on(Shards(self.client, problem.objective.blocks, seed))
 
-    def _stages(self) -> dict[str, Method]:
-        return super()._stages() | {"svrg": _LocalPasses()}
+    def stages(self) -> dict[str, Method]:
+        return super().stages() | {"svrg": _LocalPasses()}
 
     def identity(self) -> object:
         return self.name
@@ -77,19 +77,26 @@ class _LocalPasses(PreconditionedSVRG):
 
     def end_epoch(self, run: Run) -> None:
         shards = cast(Shards, objective_of(run).blocks)
-        shared = {name: run.state[name] for name in ("anchor", "full", "inverse")}
-        start = replace(run, state=shared, cache={}, finding=None)
+        self.inverse(run)  # which then travels with the anchor
+        start = replace(run, tuning=None, finding=None)
         run.w += shards.each(partial(_local_pass, start, shards.seed)) / shards.n
         super().end_epoch(run)
+
+
+class _Pass(PreconditionedSVRG):
+    """A worker's steps alone: the anchor is moved once all shards are in."""
+
+    def end_epoch(self, run: Run) -> None:
+        pass
 
 
 def _local_pass(start: Run, seed: int, shard: Blocks) -> Floats:
     """The shard's move, times its rows. Its steps add up to those of a whole epoch."""
     problem = cast(Linear, start.problem).on(shard)
-    batch = max(min(start.batch_size, shard.n // 32, shard.window), 1)
+    batch = max(min(start.batch_size, shard.n // constants.SVRG_UPDATES, shard.window), 1)
     step = start.step * (start.problem.n / start.batch_size) * (batch / shard.n)
     run = replace(start, problem=problem, w=start.w.copy(), batch_size=batch, step=step)
-    order, history = problem.arrange(orders.Reshuffle()), History({}, False, run.w)
-    Driver(run, PreconditionedSVRG(), order, None, seed, history, None)._pass()
+    order = problem.arrange(orders.Reshuffle())
+    Stepper(run, _Pass()).epoch(lambda: orders.checked(order, shard.n, seed, run.epoch))
     move: Floats = (run.w - start.w) * shard.n
     return move

@@ -18,8 +18,10 @@ from reshuffle.problems.storage import Blocks, add
 
 T = TypeVar("T")
 
-#: How long a cluster may have no worker: enough for Dask to restart one.
+#: How long a cluster may have no running worker: enough for Dask to restart one.
 _PATIENCE_SECONDS = 15.0
+#: How often a round may lose workers before it is blamed for that.
+_MOST_LOSSES = 4
 #: The most results that one process receives at a time.
 _FAN_IN = 8
 UNSEEN = "pass a cache folder that all workers can read, as this user and under the same path"
@@ -28,8 +30,9 @@ UNSEEN = "pass a cache folder that all workers can read, as this user and under 
 class Shards(Blocks):
     """One shard for each thread of each worker.
 
-    A shard is the result of a task, so Dask makes it again elsewhere if its worker is lost. Tasks
-    are closures, which may refer to this object: only its sizes travel with them.
+    A shard stays on its worker. If that is lost or paused, the shard is sent to another, and the
+    round starts again, with the same bits. Tasks are closures, which may refer to this object: only
+    its sizes travel with them.
     """
 
     def __init__(self, client: Client, source: Blocks, seed: int) -> None:
@@ -51,25 +54,36 @@ class Shards(Blocks):
         """One round: combine the task's results over all shards, always in the same order."""
         sent, joined = cloudpickle.dumps(task), cloudpickle.dumps(combine)
         try:
-            parts = [
-                self._submit(home, _apply, sent, shard)
-                for home, shard in zip(self._homes, self._shards, strict=True)
-            ]
-            homes = self._homes
-            while len(parts) > _FAN_IN:
-                groups = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
-                homes = homes[::_FAN_IN]
-                parts = [
-                    self._submit(home, _join, joined, *group)
-                    for home, group in zip(homes, groups, strict=True)
-                ]
-            results: list[T] = self._gather(parts)
-        except KilledWorker as error:
-            cause = f"a round has killed worker after worker, the last {error.last_worker.address}"
-            raise ConnectionError(f"{cause}: do they have the memory for it?") from None
+            for _ in range(_MOST_LOSSES):
+                parts = self._start_round(sent, joined)
+                if self._finishes(parts):
+                    # Results may arrive out of alignment, which would change BLAS's rounding.
+                    results: list[T] = copy.deepcopy(self._client.gather(parts))
+                    return reduce(combine, results)
+                self._client.cancel(parts)
+                self._rehome()
+        except KilledWorker:
+            pass
         except (CancelledError, ClosedClientError, CommClosedError):
             raise ConnectionError("the connection to the Dask scheduler was lost") from None
-        return reduce(combine, results)
+        raise ConnectionError(
+            "a round has killed or paused worker after worker: do they have the memory for it?"
+        )
+
+    def _start_round(self, task: bytes, combine: bytes) -> list[Future[Any]]:
+        homes = self._homes
+        parts = [
+            self._submit(home, _apply, task, shard)
+            for home, shard in zip(homes, self._shards, strict=True)
+        ]
+        while len(parts) > _FAN_IN:
+            groups = (parts[k : k + _FAN_IN] for k in range(0, len(parts), _FAN_IN))
+            homes = homes[::_FAN_IN]
+            parts = [
+                self._submit(home, _join, combine, *group)
+                for home, group in zip(homes, groups, strict=True)
+            ]
+        return parts
 
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
         return self.each(lambda shard: shard.reduce(task, combine), combine)
@@ -87,31 +101,53 @@ class Shards(Blocks):
         return self._source.split(count)
 
     def _submit(self, home: str, function: Callable[..., Any], *args: object) -> Future[Any]:
-        future: Future[Any] = self._client.submit(
-            function, *args, pure=False, workers=[home], allow_other_workers=True
-        )
+        future: Future[Any] = self._client.submit(function, *args, pure=False, workers=[home])
         return future
 
-    def _gather(self, parts: list[Future[Any]]) -> Any:
-        """Dask alone would wait for ever on a cluster that has lost all its workers."""
+    def _finishes(self, parts: list[Future[Any]]) -> bool:
+        """False once a shard's worker is lost or paused, for which Dask would wait for ever."""
         while True:
             try:
                 with self._client.as_current():
                     wait(parts, timeout=1)
-                return self._client.gather(parts)
+                return True
             except TimeoutError:
-                self._workers()
+                if not self._workers().keys() >= set(self._homes):
+                    return False
+
+    def _rehome(self) -> None:
+        workers = self._workers()
+        for place, shard in enumerate(self._source.split(self.count)):
+            if self._homes[place] not in workers:
+                home = min(workers, key=lambda name: self._homes.count(name) / workers[name])
+                self._homes[place] = home
+                self._shards[place] = self._submit(home, _receive, shard)
 
     def _workers(self) -> dict[str, int]:
+        """The threads of each running worker. Waits a while for there to be one."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not (threads := self._client.nthreads()):
+        while True:
+            known = self._client.scheduler_info(n_workers=-1)["workers"]
+            running = {
+                name: info["nthreads"]
+                for name, info in known.items()
+                if info["status"] == "running"
+            }
+            if running:
+                return running
             if time.monotonic() > deadline:
-                raise ConnectionError(
-                    f"the Dask scheduler has had no workers for {_PATIENCE_SECONDS:g} seconds: "
-                    "start some with `dask worker`"
-                )
+                raise ConnectionError(_no_workers(len(known)))
             time.sleep(0.2)
-        return dict(threads)
+
+
+def _no_workers(paused: int) -> str:
+    time_spent = f"for {_PATIENCE_SECONDS:g} seconds"
+    if paused:
+        return (
+            f"all workers of the Dask scheduler have been paused {time_spent}, as they are when "
+            "memory runs short: raise their --memory-limit"
+        )
+    return f"the Dask scheduler has had no workers {time_spent}: start some with `dask worker`"
 
 
 def _receive(shard: Blocks) -> Blocks:

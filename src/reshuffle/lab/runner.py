@@ -24,7 +24,7 @@ from reshuffle.orders import Incremental, OrderLike
 from reshuffle.problems import MLP, Problem
 from reshuffle.problems.base import check_problem
 from reshuffle.schedules import Schedule
-from reshuffle.solver import Result, solve
+from reshuffle.solver import Result, quietly, solve
 from reshuffle.solver.tuning import first_guess
 from reshuffle.theory.guarantees import guarantee_for, in_scope
 from reshuffle.theory.problem_constants import Facts
@@ -233,7 +233,8 @@ class _Bench:
         with suppress(ValueError):
             solved = theory.solution(self.problem).value if solved is None else solved
             return self._against(solved, "solved")
-        run = solve(self.problem, epochs=self.epochs, w0=self.w0, record=())
+        with quietly():
+            run = solve(self.problem, epochs=self.epochs, w0=self.w0, record=())
         return self._against(min(lowest, float(run.history["value"].min())), "lowest")
 
     def _add_bounds(self, outcomes: list[Outcome]) -> float | None:

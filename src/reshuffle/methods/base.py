@@ -2,27 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reshuffle import _checks
 from reshuffle._engine import loop
 from reshuffle._types import EPSILON, Floats, Indices
+from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
 
-Status: TypeAlias = Literal["converged", "max_epochs", "diverged", "stopped"]
 _SWEPT_WEIGHTS = 2**25
 
 
+class Estimate(NamedTuple):
+    """A judgement of `F - F*` that is no proof."""
+
+    error: float
+    #: What it rests on, as the message for a run that converges by it.
+    basis: str
+    #: An error that is small enough whatever `tol` allows, such as the noise of rounding.
+    negligible: float = 0.0
+
+
 class Finding(NamedTuple):
-    """What is known about the iterate. With a `status`, the run is over."""
+    """What is known about the iterate. The driver draws the status from it."""
 
     value: float | None
     gap: float | None = None
-    status: Status | None = None
-    message: str = ""
+    estimate: Estimate | None = None
+    #: If the method can get no further: why, and what the user might do about it.
+    obstacle: str = ""
 
 
 @dataclass
@@ -34,9 +45,9 @@ class Run:
     problem : Problem
     w : array
         The point that steps are taken from. Change it in place.
-    state : dict
+    state : dict or dataclass
         All that the method carries from one call to the next: arrays, numbers and text. A
-        checkpoint saves it.
+        checkpoint saves it. It starts as an empty dictionary; see `Method.state_type`.
     epoch, position : int
         The number of epochs finished, and of samples visited in this one.
     batch_size : int
@@ -63,10 +74,12 @@ class Run:
     first_value: float = 0.0
     #: The size of F on this problem, where it is known apart from a start that may be far off.
     usual_value: float = float("inf")
-    state: dict[str, Any] = field(default_factory=dict)
-    #: What can be computed again from the above, and so is not saved.
-    cache: dict[str, Any] = field(default_factory=dict)
+    state: Any = field(default_factory=dict)
+    #: The state of a method that steers another, by choosing its steps or when it runs.
+    tuning: Any = None
     observer: loop.Observer | None = None
+    #: Under an adaptive order, this epoch's indices. `observer` is the rest of that order's state.
+    visit: Indices | None = None
     #: Set by a method that has evaluated the iterate anyway, to spare the driver the work.
     finding: Finding | None = None
 
@@ -111,6 +124,8 @@ class Method:
         The label in results; by default the class's name in lower case.
     proximal : bool
         Whether a proximal step after each update solves problems with an L1 term.
+    state_type : type
+        `dict`, or the dataclass that `start` puts in `run.state`.
 
     Examples
     --------
@@ -125,6 +140,7 @@ class Method:
 
     name = "method"
     proximal = False
+    state_type: type = dict
     #: Whether it converges at a constant step, so that a self-tuned step need not decay.
     reduces_variance = False
     #: Whether it needs neither a schedule, nor the driver to watch the gap.
@@ -139,9 +155,9 @@ class Method:
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         """Raise a ValueError, with the reason, if the method cannot work with these."""
-        if problem.l1 and not self.proximal:
+        if problem.composite and not self.proximal:
             raise ValueError(
-                f"{self.name} has no proximal step, which the L1 term needs: "
+                f"{self.name} has no proximal step, which an L1 term or other penalty needs: "
                 "use sgd, smg, nasg, svrg, saga, sdca or auto"
             )
 
@@ -175,8 +191,15 @@ class Method:
         """The same problem, with its rows where this method works on them."""
         return problem
 
-    def _resume(self, run: Run) -> None:
-        """Called in place of `start` when `run.state` comes from a run on other rows."""
+    def save_state(self, run: Run) -> Saved:
+        return prefixed("method", to_saved(run.state))
+
+    def load_state(self, run: Run, saved: Saved) -> None:
+        """Called in place of `start`, with what `save_state` gave."""
+        run.state = self.state_type(**under("method", saved))
+
+    def carry_over(self, run: Run) -> None:
+        """Called after `load_state` if the state comes from a run on other rows."""
 
     def assess(self, run: Run) -> Finding:
         return Finding(*run.problem.assess(self.iterate(run), spare_no_cost=run.tol is not None))

@@ -2,7 +2,6 @@
 
 from typing import cast
 
-from reshuffle._engine.heads import Multinomial
 from reshuffle.methods.base import Method, Run
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.linear.objective import Objective
@@ -18,7 +17,8 @@ def objective_of(run: Run) -> Objective:
 
 
 def has_ascent(objective: Objective) -> bool:
-    return isinstance(objective.loss, Multinomial) or hasattr(objective.loss, "ascend")
+    """Whether a row's dual variables can be solved for, under a penalty that allows lazy steps."""
+    return objective.loss.has_dual_step and objective.penalty.soft_threshold is not None
 
 
 def check_rows_in_memory(method: Method, problem: Problem) -> None:

@@ -16,6 +16,11 @@ def _fraction(name: str, value: object) -> float:
     return number
 
 
+@dataclass
+class MomentumState:
+    velocity: Floats
+
+
 @dataclass(frozen=True)
 class Momentum(Method):
     """Polyak's heavy ball, in PyTorch's form: `v = beta v + g`, then `w -= step * v`.
@@ -34,22 +39,31 @@ class Momentum(Method):
     """
 
     beta: float = 0.9
+    state_type = MomentumState
 
     def __post_init__(self) -> None:
         _checks.fields(self, beta=_fraction)
 
     def start(self, run: Run) -> None:
-        run.state["velocity"] = np.zeros_like(run.w)
+        run.state = MomentumState(np.zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.HeavyBall:
-        return rules.HeavyBall(self.beta, run.state["velocity"])
+        state: MomentumState = run.state
+        return rules.HeavyBall(self.beta, state.velocity)
+
+
+@dataclass
+class SMGState:
+    momentum: Floats
+    #: The sum of this epoch's gradients so far.
+    total: Floats
 
 
 @dataclass(frozen=True)
 class SMG(Method):
     """Shuffling momentum gradient: `w -= step * (beta m + (1 - beta) g)`.
 
-    `m` is the mean gradient of the last epoch's updates, and zero in the first epoch.
+    `m` is the mean gradient met in the last epoch, and zero in the first epoch.
 
     Parameters
     ----------
@@ -68,20 +82,29 @@ class SMG(Method):
     """
 
     beta: float = 0.5
+    state_type = SMGState
     proximal = True
 
     def __post_init__(self) -> None:
         _checks.fields(self, beta=_fraction)
 
     def start(self, run: Run) -> None:
-        run.state.update(momentum=np.zeros_like(run.w), total=np.zeros_like(run.w))
+        run.state = SMGState(momentum=np.zeros_like(run.w), total=np.zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.FrozenMomentum:
-        return rules.FrozenMomentum(self.beta, run.state["momentum"], run.state["total"])
+        state: SMGState = run.state
+        return rules.FrozenMomentum(self.beta, state.momentum, state.total)
 
     def end_epoch(self, run: Run) -> None:
-        updates = -(-run.problem.n // run.batch_size)
-        run.state.update(momentum=run.state["total"] / updates, total=np.zeros_like(run.w))
+        state: SMGState = run.state
+        batches = run.problem.n / run.batch_size
+        run.state = SMGState(momentum=state.total / batches, total=np.zeros_like(run.w))
+
+
+@dataclass
+class NASGState:
+    x: Floats
+    t: int
 
 
 @dataclass(frozen=True)
@@ -104,18 +127,27 @@ class NASG(Method):
     """
 
     proximal = True
+    state_type = NASGState
 
     def start(self, run: Run) -> None:
-        run.state.update(x=run.w.copy(), t=0)
+        run.state = NASGState(x=run.w.copy(), t=0)
 
     def end_epoch(self, run: Run) -> None:
-        x, t = run.w.copy(), run.state["t"] + 1
-        run.w += (t - 1) / (t + 2) * (x - run.state["x"])
-        run.state.update(x=x, t=t)
+        last: NASGState = run.state
+        run.state = now = NASGState(x=run.w.copy(), t=last.t + 1)
+        run.w += (now.t - 1) / (now.t + 2) * (now.x - last.x)
 
     def iterate(self, run: Run) -> Floats:
-        x: Floats = run.state["x"]
-        return x
+        state: NASGState = run.state
+        return state.x
+
+
+@dataclass
+class AdamState:
+    #: Each beta to the number of updates so far.
+    powers: Floats
+    mean: Floats
+    square: Floats
 
 
 @dataclass(frozen=True)
@@ -145,13 +177,15 @@ class Adam(Method):
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
+    state_type = AdamState
 
     def __post_init__(self) -> None:
         _checks.fields(self, beta1=_fraction, beta2=_fraction, epsilon=_checks.positive)
 
     def start(self, run: Run) -> None:
-        run.state.update(powers=np.ones(2), mean=np.zeros_like(run.w), square=np.zeros_like(run.w))
+        run.state = AdamState(np.ones(2), mean=np.zeros_like(run.w), square=np.zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.AdaptiveMoments:
-        arrays = (run.state[name] for name in ("powers", "mean", "square"))
+        state: AdamState = run.state
+        arrays = state.powers, state.mean, state.square
         return rules.AdaptiveMoments(self.beta1, self.beta2, self.epsilon, *arrays)

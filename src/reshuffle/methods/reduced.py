@@ -1,6 +1,7 @@
 """Primal methods that reduce variance, and so converge at a constant step."""
 
 from dataclasses import dataclass
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,6 +13,17 @@ from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 
 _LARGEST_TABLE = 2**29
+
+
+def _has_lazy_steps(problem: Problem) -> TypeGuard[Linear]:
+    return isinstance(problem, Linear) and problem.has_lazy_steps
+
+
+@dataclass
+class SVRGState:
+    #: The epoch's start, and the gradient of F there.
+    anchor: Floats | None = None
+    full: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -35,19 +47,29 @@ class SVRG(Method):
 
     proximal = True
     reduces_variance = True
+    state_type = SVRGState
+
+    def start(self, run: Run) -> None:
+        run.state = SVRGState()
 
     def begin_epoch(self, run: Run) -> None:
-        run.state.update(anchor=run.w.copy(), full=run.problem.unchecked_gradient(run.w))
+        run.state = SVRGState(anchor=run.w.copy(), full=run.problem.unchecked_gradient(run.w))
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        problem, anchor, full = run.problem, run.state["anchor"], run.state["full"]
-        if isinstance(problem, Linear) and run.observer is None:
+        problem, anchor, full = run.problem, run.state.anchor, run.state.full
+        if _has_lazy_steps(problem) and run.observer is None:
             drift, penalised = full.copy(), problem.features * problem.objective.outputs
             drift[:penalised] -= problem.l2 * anchor[:penalised]
             problem.descend(run.w, indices[None], steps[None], run.batch_size, drift, anchor)
         else:
             arrays = anchor, full, np.empty_like(full)
             run.sweep(loop.Descent(), indices, steps, lambda terms: rules.Anchored(terms, *arrays))
+
+
+@dataclass
+class SAGAState:
+    table: Floats
+    mean: Floats
 
 
 @dataclass(frozen=True)
@@ -72,12 +94,13 @@ class SAGA(Method):
 
     proximal = True
     reduces_variance = True
+    state_type = SAGAState
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         check_rows_in_memory(self, problem)
         if order.needs_gradients:
             raise ValueError(f"saga's table leaves {order.name} no gradients to balance: use svrg")
-        if not isinstance(problem, Linear) and problem.n * problem.dim > _LARGEST_TABLE:
+        if not _has_lazy_steps(problem) and problem.n * problem.dim > _LARGEST_TABLE:
             raise ValueError(
                 f"saga's table would hold {problem.n} x {problem.dim} numbers, over the limit of "
                 f"{_LARGEST_TABLE}: use svrg"
@@ -85,14 +108,15 @@ class SAGA(Method):
 
     def start(self, run: Run) -> None:
         problem = run.problem
-        width = problem.objective.outputs if isinstance(problem, Linear) else problem.dim
-        run.state.update(table=np.zeros((problem.n, width), run.w.dtype), mean=np.zeros_like(run.w))
+        width = problem.objective.outputs if _has_lazy_steps(problem) else problem.dim
+        run.state = SAGAState(np.zeros((problem.n, width), run.w.dtype), np.zeros_like(run.w))
 
-    _resume = start  # the table belongs to the rows
+    carry_over = start  # the table belongs to the rows
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        problem, table, mean = run.problem, run.state["table"], run.state["mean"]
-        if isinstance(problem, Linear):
+        state: SAGAState = run.state
+        problem, table, mean = run.problem, state.table, state.mean
+        if _has_lazy_steps(problem):
             problem.descend(run.w, indices[None], steps[None], run.batch_size, mean, table=table)
         else:
             arrays = table, mean, np.empty_like(mean)

@@ -1,7 +1,6 @@
 """Dual coordinate ascent."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -12,7 +11,30 @@ from reshuffle.methods.linear import check_rows_in_memory, has_ascent, linear_of
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.blocks import Block
-from reshuffle.problems.linear.certificate import at_most_value, duality_gap
+from reshuffle.problems.linear.certificate import bounded, duality_gap
+
+#: The square of the intercept's column, as a share of a typical row's squared norm.
+_INTERCEPT_SHARE = 0.1
+#: The gap over an epoch's gain of the dual, until a certificate has measured it.
+_FIRST_GAP_PER_GAIN = 0.3
+#: The gap is checked by this epoch at the latest, and then whenever the run has doubled in length.
+_FIRST_CHECK = 16
+
+
+@dataclass
+class SDCAState:
+    duals: Floats
+    #: The (features + 1, outputs) matrix whose soft threshold is the iterate.
+    theta: Floats
+    #: Where the intercepts' penalty is centred, and the square of their column.
+    centre: Floats
+    constant: float
+    #: F at the last check of the gap, and that check's epoch.
+    last_value: float
+    checked: int = 0
+    #: The rise of the dual objective in this epoch.
+    gain: float = 0.0
+    gap_per_gain: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -38,11 +60,13 @@ class SDCA(Method):
 
     proximal = True
     autonomous = True
+    state_type = SDCAState
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
-        if not isinstance(problem, Linear) or not problem.l2 or not has_ascent(problem.objective):
+        if not (isinstance(problem, Linear) and problem.l2 and has_ascent(problem.objective)):
             raise ValueError(
-                "sdca needs a Linear problem with l2 > 0 and a loss with a dual step: use svrg"
+                "sdca needs a Linear problem with l2 > 0, no other penalty than L1, and a loss "
+                "with a dual step: use svrg"
             )
         check_rows_in_memory(self, problem)
         if order.repeats or order.needs_gradients:
@@ -63,76 +87,84 @@ class SDCA(Method):
         theta[features : len(start)] = start[features:]
         norms = objective.sample.squared_norms()
         typical = float(np.median(norms) or norms.mean() or 1)
-        constant = 0.1 * typical if objective.intercept else 0.0
-        run.state.update(duals=duals, theta=theta, centre=theta[-1].copy(), constant=constant)
-        run.state.update(gain=0.0, gap_per_gain=0.0, last_value=run.first_value, checked=0)
+        constant = _INTERCEPT_SHARE * typical if objective.intercept else 0.0
+        run.state = self.state_type(duals, theta, theta[-1].copy(), constant, run.first_value)
         if start[:features].any():
             self._warm_start(run)
 
-    def _resume(self, run: Run) -> None:
+    def carry_over(self, run: Run) -> None:
         raise ValueError("sdca's state belongs to its rows, so it cannot go on to others: use auto")
 
     def _warm_start(self, run: Run) -> None:
         """Start from the slopes at `w`, if it is so near the optimum that they beat zero."""
-        objective, duals = objective_of(run), run.state["duals"]
-        value, gap = run.problem.assess(run.w, spare_no_cost=False)
-        if gap is None or value is None or gap >= value:
-            return
-        slopes = objective.slopes(objective.margins(objective.to_theta(run.w)))
+        objective = objective_of(run)
+        value, gap = linear_of(run).assess(run.w, spare_no_cost=False)
+        if gap is not None and gap < value - objective.loss.least_value:
+            slopes = objective.slopes(objective.margins(objective.to_theta(run.w)))
+            self.set_duals(run, np.vstack(objective.reduce(lambda block: [slopes(block)])))
 
-        def keep(block: Block) -> Floats:
-            rows = duals[block.start : block.start + len(block)]
-            rows[:] = slopes(block)
-            return block.gather(rows)
-
-        pull = objective.blocks.reduce(keep)[:-1]
-        run.state["theta"][:-1] = -pull / (objective.l2 * objective.blocks.n)
+    def set_duals(self, run: Run, duals: Floats) -> None:
+        objective, state = objective_of(run), _state(run)
+        state.duals[:] = duals
+        pull = objective.blocks.reduce(lambda block: block.gather(_rows(duals, block)))[:-1]
+        state.theta[:-1] = -pull / (objective.penalty.l2 * objective.blocks.n)
 
     def begin_epoch(self, run: Run) -> None:
-        run.state["gain"] = 0.0
+        _state(run).gain = 0.0
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        objective, state = objective_of(run), run.state
-        terms, local = linear_of(run).terms(indices)
-        cut = objective.l1 / objective.l2 if objective.l1 else None
-        softness = 1 / (objective.loss.smoothness or np.inf)
-        arrays = state["duals"], state["theta"].reshape(-1)
-        state["gain"] = dual.ascend(
-            terms, local, *arrays, cut, state["constant"], softness, state["gain"]
-        )
+        problem, state = linear_of(run), _state(run)
+        terms, local = problem.row_terms(indices)
+        cut = problem.l1 / problem.l2 if problem.l1 else None
+        softness = 1 / (problem.objective.loss.smoothness or np.inf)
+        arrays = state.duals, state.theta.reshape(-1)
+        state.gain = dual.ascend(terms, local, *arrays, cut, state.constant, softness, state.gain)
 
     def end_epoch(self, run: Run) -> None:
-        objective, state = objective_of(run), run.state
-        theta, cut = state["theta"], objective.l1 / objective.l2
+        objective, state = objective_of(run), _state(run)
+        penalty, theta = objective.penalty, state.theta
         run.w[:] = objective.flatten(theta[: objective.shape[0]])
-        if cut:
-            coefficients = run.w[: theta[:-1].size]
-            coefficients -= np.clip(coefficients, -cut, cut)
-        theta[-1], state["centre"] = 2 * theta[-1] - state["centre"], theta[-1].copy()
-        if run.tol is not None:
+        if not penalty.is_smooth:
+            size = theta[:-1].size
+            run.w[:size] = penalty.prox(run.w[:size], 1 / penalty.l2)
+        intercepts = theta[-1].copy()
+        theta[-1] = 2 * intercepts - state.centre
+        state.centre = intercepts
+        if run.tol is not None and objective.loss.slack is not None:
             self._watch_gap(run)
 
     def _watch_gap(self, run: Run) -> None:
         """A certificate costs an epoch, so wait until the dual's gain predicts success."""
-        state = run.state
-        predicted = state["gain"] * (state["gap_per_gain"] or 0.3)
-        overdue = run.epoch >= max(2 * state["checked"], 16)
-        if predicted <= run.allowed_gap(state["last_value"]) or overdue:
-            run.finding = self.assess(run)
-            value, gap = cast(tuple[float, float], run.finding[:2])
-            state.update(last_value=min(value, run.first_value), checked=run.epoch)
-            telling = state["gain"] and gap < value
-            state["gap_per_gain"] = gap / state["gain"] / 2 if telling else 0.0
+        state = _state(run)
+        predicted = state.gain * (state.gap_per_gain or _FIRST_GAP_PER_GAIN)
+        overdue = run.epoch >= max(2 * state.checked, _FIRST_CHECK)
+        if predicted <= run.allowed_gap(state.last_value) or overdue:
+            value, gap = self._certify(run)
+            run.finding = Finding(value, gap)
+            state.last_value = min(value, run.first_value)
+            state.checked = run.epoch
+            telling = state.gain and gap < value - objective_of(run).loss.least_value
+            state.gap_per_gain = gap / state.gain / 2 if telling else 0.0
 
     def assess(self, run: Run) -> Finding:
-        objective, duals = objective_of(run), run.state["duals"]
+        if objective_of(run).loss.slack is None:
+            return super().assess(run)
+        return Finding(*self._certify(run))
+
+    def _certify(self, run: Run) -> tuple[float, float]:
+        objective, duals = objective_of(run), _state(run).duals
         theta = objective.to_theta(run.w)
         margins = objective.margins(theta)
-
-        def own(block: Block) -> Floats:
-            rows: Floats = duals[block.start : block.start + len(block)]
-            return rows
-
-        gap = duality_gap(objective, theta, margins, own)  # first, so that one pass serves both
+        # The gap comes first, so that one pass finds the margins for both.
+        gap = duality_gap(objective, theta, margins, lambda block: _rows(duals, block))
         value = objective.value(theta, margins)
-        return Finding(value, at_most_value(gap, value))
+        return value, bounded(objective, gap, value)
+
+
+def _state(run: Run) -> SDCAState:
+    state: SDCAState = run.state
+    return state
+
+
+def _rows(duals: Floats, block: Block) -> Floats:
+    return duals[block.start : block.start + len(block)]

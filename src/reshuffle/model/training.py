@@ -12,13 +12,13 @@ from reshuffle.errors import DivergenceWarning
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.problems import MLP, Linear
-from reshuffle.solver import Result, solve
+from reshuffle.solver import Result, quietly, solve
 
 
 def train(data: Dataset | Store, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
     """The model of all these rows. `options` go to `solve`."""
     problem = recipe.problem(data)
-    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
+    with quietly(), warnings.catch_warnings(action="ignore", category=DivergenceWarning):
         result = solve(
             problem,
             method=recipe.method,
@@ -43,7 +43,8 @@ def _sharpness(model: Model, data: Dataset) -> float:
     """Platt's scaling of margins to log-odds, with no offset, so that no prediction changes."""
     margins = model.scores(data.X)
     problem = Linear(margins, data.y, "logistic", 1 / len(data.y), 0, False, data.weights)
-    return max(float(solve(problem).w[0]), 1e-6)
+    with quietly():
+        return max(float(solve(problem).w[0]), 1e-6)
 
 
 def in_memory(data: Dataset | Store) -> Dataset:

@@ -11,6 +11,7 @@ Examples
 [[0, 1, 2, 3], [3, 2, 1, 0]]
 """
 
+from reshuffle.orders.adaptive import Adaptive
 from reshuffle.orders.base import Order, Visit
 from reshuffle.orders.base import checked as checked
 from reshuffle.orders.base import checked_stack as checked_stack
@@ -23,6 +24,7 @@ from reshuffle.orders.permutation import Permutation
 from reshuffle.orders.plain import Function, Given, Incremental, Once, Replacement, Reshuffle
 
 __all__ = [
+    "Adaptive",
     "Block",
     "FlipFlop",
     "Function",

@@ -40,7 +40,7 @@ class Order(ABC):
     repeats : bool
         Whether every epoch has the same order.
     needs_gradients : bool
-        Whether later epochs depend on the gradients met, so that only `solve` can follow them.
+        True for an `Adaptive` order, which only `solve` can follow.
 
     Examples
     --------

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
-from reshuffle._types import Indices
+from reshuffle._types import Floats, Indices
+from reshuffle.orders.adaptive import Adaptive
+from reshuffle.orders.balance import PairBalance
 from reshuffle.orders.base import Lazy, Order, Visit, checked, checked_stack, read
 from reshuffle.orders.plain import Function, Given, Incremental, Once, Replacement, Reshuffle
 
@@ -18,6 +20,11 @@ OrderLike: TypeAlias = str | Order | Callable[[int], Visit] | ArrayLike
 def resolve(order: OrderLike) -> Order:
     """The order that a name, a permutation or a function of the epoch stands for."""
     if isinstance(order, Order):
+        if order.needs_gradients and not isinstance(order, Adaptive):
+            raise ValueError(
+                f"the order {order.name!r} says that it needs gradients, but has no way to see "
+                "them: derive it from reshuffle.orders.Adaptive"
+            )
         return order
     if isinstance(order, str):
         return _checks.lookup("order", order, NAMED)()
@@ -75,7 +82,7 @@ class FlipFlop(_Derived):
         return pairs[epochs.start % 2 :][: len(epochs)]
 
 
-class GraB(_Derived):
+class GraB(_Derived, Adaptive):
     """Gradient balancing: each epoch's gradients decide the order of the next.
 
     For consecutive components a and b, let `c = g_a - g_b`. If `<s, c> <= 0`, c is added to the
@@ -98,8 +105,6 @@ class GraB(_Derived):
     Lu, Guo and De Sa, arXiv:2205.10733; pair balance is from Cooper et al., arXiv:2302.00845.
     """
 
-    needs_gradients = True
-
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
         visit = checked(self.base, n, seed, 0)
         if np.bincount(visit[:]).max() > 1:
@@ -108,6 +113,15 @@ class GraB(_Derived):
                 "components: build it on a permutation"
             )
         return visit
+
+    def start(self, n: int, w: Floats) -> PairBalance:
+        upcoming, seen = np.zeros(n, np.int64), np.zeros(1, np.int64)
+        return PairBalance(upcoming, seen, np.zeros_like(w), np.zeros_like(w))
+
+    def reorder(self, observer: PairBalance, last: Indices) -> Indices:
+        observer.seen[:] = 0
+        observer.total[:] = 0
+        return observer.upcoming
 
 
 NAMED: dict[str, Callable[[], Order]] = {

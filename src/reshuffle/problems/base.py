@@ -42,6 +42,8 @@ class Problem(ABC):
     convex = False
     #: The strength of the L1 term, which is not part of the components.
     l1 = 0.0
+    #: Whether F has a term beside the components, such as L1, that takes a proximal step.
+    composite = False
 
     #: About how many multiplications it takes to evaluate one component.
     work = 1000
@@ -93,6 +95,22 @@ class Problem(ABC):
     def identity(self) -> Iterable[object]:
         """The arrays and settings that tell this problem from any other, for checkpoints."""
 
+    def witness(self, w: Floats) -> Floats:
+        """Some of what users' functions give at `w`. By it, a checkpoint notices an edit."""
+        return np.empty(0)
+
+    def fuller_identity(self) -> Iterable[object]:
+        """More that tells this problem from others, which checkpoints of version 1 do not hold."""
+        return ()
+
+    def expand(self, w: Floats) -> Floats:
+        """A copy of `w` as the caller knows it, if this problem stands for a wider one."""
+        return w.copy()
+
+    def restrict(self, w: Floats) -> Floats:
+        """The inverse of `expand`."""
+        return w.copy()
+
     def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float | None, float | None]:
         """F and its gap. A gap that takes many passes may be left out, unless `spare_no_cost`."""
         return self.unchecked_value(w), None
@@ -112,7 +130,7 @@ class Problem(ABC):
         """Plain SGD, in place: `indices` is (epochs, samples) and `steps` is (epochs, updates).
 
         A problem overrides this with its fast path. The result must not depend on how many epochs
-        share a call.
+        share a call. A short last batch takes its share of a step.
         """
         terms, local = self.terms(indices)
         self.run_kernel(

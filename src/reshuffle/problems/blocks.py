@@ -7,7 +7,7 @@ from scipy import sparse
 
 from reshuffle._engine import products
 from reshuffle._engine.rows import Dense, Rows, Sparse
-from reshuffle._types import Floats, Indices, MatrixLike
+from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.problems.inputs import frozen
 
 UNWEIGHTED = frozen(np.empty(0))
@@ -34,7 +34,7 @@ class Block:
     y: Floats
     weights: Floats  # empty if all are 1
     start: int = 0  # the number of the first row in the whole data
-    offsets: Floats | None = None  # subtracted from every row
+    centres: Floats | None = None  # subtracted from every row
 
     def __len__(self) -> int:
         return len(self.y)
@@ -119,19 +119,19 @@ class Block:
         return out[:, None]
 
     def matrix(self) -> MatrixLike:
-        """The rows, less the offsets, as an array or a CSR array."""
+        """The rows, less the centres, as an array or a CSR array."""
         rows = self.rows
         if isinstance(rows, Dense):
-            return rows.values if self.offsets is None else rows.values - self.offsets
+            return rows.values if self.centres is None else rows.values - self.centres
         stored = slice(rows.starts[0], rows.starts[-1])
         columns, starts = (
             part.view(f"i{part.itemsize}")
             for part in (rows.columns[stored], rows.starts - rows.starts[0])
         )
         X = sparse.csr_array((rows.values[stored], columns, starts), (len(self), self.features))
-        if self.offsets is None:
+        if self.centres is None:
             return X
-        return X - sparse.csr_array(self.offsets[None])[np.zeros(len(self), dtype=int)]
+        return X - sparse.csr_array(self.centres[None])[np.zeros(len(self), dtype=int)]
 
     def array(self) -> Floats:
         """The rows written out in full. Meant for a small part of the data."""
@@ -160,10 +160,19 @@ class Block:
         """A copy of some columns, in ascending order."""
         X = self.matrix()
         X = X[:, chosen] if sparse.issparse(X) else X.take(chosen, axis=1)
-        return replace(self, rows=rows_of(X), features=len(chosen), offsets=None)
+        return replace(self, rows=rows_of(X), features=len(chosen), centres=None)
+
+    def used_columns(self) -> Array:
+        """For each column, whether it has a stored entry."""
+        rows = self.rows
+        if isinstance(rows, Dense):
+            return np.ones(self.features, dtype=bool)
+        used = np.zeros(self.features, dtype=bool)
+        used[rows.columns[rows.starts[0] : rows.starts[-1]]] = True
+        return used
 
     def centred_rows(self) -> Rows:
-        return self.rows if self.offsets is None else rows_of(self.matrix())
+        return self.rows if self.centres is None else rows_of(self.matrix())
 
 
 def bend(curvature: Floats, change: Floats) -> Floats:

@@ -74,6 +74,10 @@ class Blocks(ABC):
         """The order in which these rows are visited when `order` is asked for."""
         return order
 
+    def narrowed(self, columns: Indices) -> "Blocks":
+        """The same rows, with only these columns, in ascending order."""
+        return _Narrowed(self, columns)
+
     def remember(self, compute: Callable[[Block], Array]) -> Callable[[Block], Array]:
         """`compute`, with its results kept: all if the rows are in memory, else the latest."""
         kept: dict[int, Array] = {}
@@ -87,6 +91,36 @@ class Blocks(ABC):
             return found
 
         return recall
+
+
+class _Narrowed(Blocks):
+    """Picks the columns from each block as it is read."""
+
+    def __init__(self, source: Blocks, columns: Indices) -> None:
+        self._source, self._columns = source, columns
+        self.n, self.features, self.dense = source.n, len(columns), source.dense
+        self.entries = source.n * len(columns) if source.dense else source.entries
+        self.memory, self.window = source.memory, source.window
+
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        return self._source.reduce(lambda block: task(block.columns(self._columns)), combine)
+
+    def select(self, indices: Indices) -> tuple[Block, Indices]:
+        block, local = self._source.select(indices)
+        chosen = block.take(local.ravel()).columns(self._columns)
+        return chosen, np.arange(local.size).reshape(local.shape)
+
+    def sample(self, count: int) -> Block:
+        return self._source.sample(count).columns(self._columns)
+
+    def identity(self) -> Iterable[object]:
+        return *self._source.identity(), self._columns
+
+    def split(self, count: int) -> list[Blocks]:
+        return [_Narrowed(shard, self._columns) for shard in self._source.split(count)]
+
+    def arrange(self, order: Order) -> Order:
+        return self._source.arrange(order)
 
 
 class Stored(Blocks):
@@ -164,5 +198,19 @@ class InMemory(Blocks):
 
     def split(self, count: int) -> list[Blocks]:
         dealt = np.array_split(np.random.default_rng(0).permutation(self.n), count)
-        parts = (self.whole.take(np.sort(chosen)) for chosen in dealt)
-        return [InMemory(part.matrix(), part.y, part.weights, self._outputs) for part in parts]
+        return [self._holding(self.whole.take(np.sort(chosen))) for chosen in dealt]
+
+    def narrowed(self, columns: Indices) -> Blocks:
+        return self._holding(self.whole.columns(columns))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Arrays may arrive in another process out of alignment, which changes BLAS's rounding."""
+        whole = self.whole
+        return _aligned_copy, (whole.matrix(), whole.y, whole.weights, self._outputs)
+
+    def _holding(self, block: Block) -> "InMemory":
+        return InMemory(block.matrix(), block.y, block.weights, self._outputs)
+
+
+def _aligned_copy(X: MatrixLike, y: Floats, weights: Floats, outputs: int) -> InMemory:
+    return InMemory(X.copy(), y.copy(), weights.copy(), outputs)

@@ -19,7 +19,7 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Problem, inputs
 from reshuffle.problems.moments import Moments
-from reshuffle.solver import Result, solve
+from reshuffle.solver import Result, quietly, solve
 from reshuffle.solver.bookmark import Bookmark
 
 _FORMATS = {"accept_sparse": ["csr", "csc", "coo"], "dtype": [np.float64, np.float32]}
@@ -52,8 +52,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """Subclasses add `_fit` and `_partial_fit`, which take `Examples`."""
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
+        """`arguments` are the locals of one of our constructors, whatever a subclass takes."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -117,15 +119,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             epochs = min(epochs, schedule.length or epochs)
             schedule = schedule.bind(problem, epochs)  # to one length, however the epochs come
         options = {"epochs": epochs, "tol": self.tol, "progress": bool(self.verbose), **options}
-        return solve(
-            problem,
-            method=method,
-            order=self.order,
-            schedule=schedule,
-            w0=bookmark,
-            seed=self._seed,
-            **options,
-        )
+        with quietly():  # `_report` raises scikit-learn's own warning
+            return solve(
+                problem,
+                method=method,
+                order=self.order,
+                schedule=schedule,
+                w0=bookmark,
+                seed=self._seed,
+                **options,
+            )
 
     def _report(self, unfinished: Sequence[Result]) -> None:
         unfinished = [r for r in unfinished if self.tol is not None or r.status == "diverged"]

@@ -1,7 +1,7 @@
 """How the linear estimators set up their problems, and go on from one call to the next."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,52 +24,56 @@ class LinearModel(Estimator):
     """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
 
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
-        def task(k: int) -> tuple[Result, Bookmark]:
+        def task(k: int) -> Result:
             problem = self._problem(data, k)
-            bookmark = Bookmark(self._point(k) if warm else problem.initial())
             method = self._method(problem)
-            result = self._solve(problem, method, bookmark)
+            result = self._solve(
+                problem, method, Bookmark(self._point(k) if warm else problem.initial())
+            )
             if method == "auto" and self.schedule is None:  # whose state belongs to these rows
-                bookmark = Bookmark(result.w, max(result.epochs, 1))
-            return result, bookmark
+                return replace(result, bookmark=Bookmark(result.w, max(result.epochs, 1)))
+            return result
 
         classes = range(self._count())
         threads = _threads.allowed() if len(classes) > 1 else 1
         fits = _threads.on_threads(task, classes, threads) if threads > 1 else [*map(task, classes)]
-        results = self._keep(fits, certified=True)
+        self._keep(fits, certified=True)
         columns, targets = self._measure(_sample(data))
         self._scales = Scales(columns._replace(rows=len(data.y)), targets)
-        return [result for result in results if result.status != "converged"]
+        return [result for result in fits if result.status != "converged"]
 
     def _partial_fit(self, data: Examples, first: bool) -> None:
         new = self._measure(data)
         earlier, scales = (new, new) if first else (self._scales, self._scales.merge(new))
         online = Online(*scales, earlier.columns, new.columns.weight / scales.columns.weight)
 
-        def task(k: int) -> tuple[Result, Bookmark]:
+        def task(k: int) -> Result:
             problem = self._problem(data, k)
             bookmark = Bookmark(problem.initial()) if first else self._bookmark(k)
             method = self._method(problem)
             method = online if method == "auto" and self.schedule is None else method
-            return self._solve(problem, method, bookmark, epochs=1, tol=None), bookmark
+            return self._solve(problem, method, bookmark, epochs=1, tol=None)
 
         self._keep([task(k) for k in range(self._count())], certified=False)
         self._scales = scales
 
     def _problem(self, data: Examples, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)
-        ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
-        ratio = _checks.lookup("penalty", "l2" if self.penalty is None else self.penalty, ratios)
-        if _checks.non_negative("l1_ratio", ratio) > 1:
-            raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
-        l2, l1 = (0.0, 0.0) if self.penalty is None else (alpha * (1 - ratio), alpha * ratio)
-        settings = {"l2": l2, "l1": l1, "intercept": self.fit_intercept, "epsilon": self.epsilon}
+        settings = {"intercept": self.fit_intercept, "epsilon": self.epsilon}
+        if isinstance(self.penalty, tuple):
+            settings |= {"l2": alpha, "penalty": self.penalty}
+        elif self.penalty is not None:
+            ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
+            ratio = _checks.lookup("penalty", self.penalty, ratios)
+            if _checks.non_negative("l1_ratio", ratio) > 1:
+                raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
+            settings |= {"l2": alpha * (1 - ratio), "l1": alpha * ratio}
         return Linear(data.X, weights=data.weights, **settings, **self._targets(data, k))
 
     def _loss(self) -> tuple[Any, bool]:
         """The loss as `Linear` takes it, and whether it is one for labels."""
         if not isinstance(self.loss, str):
-            return self.loss, getattr(self.loss, "binary", False)
+            return self.loss, losses.classifies(self.loss)
         _checks.one_of("loss", self.loss, [*_RENAMED, *losses.NAMED])
         name = _RENAMED.get(self.loss, self.loss)
         return name, losses.classifies(name)
@@ -91,12 +95,11 @@ class LinearModel(Estimator):
         """Where problem k stands. Only `coef_` counts once it, or what it means, has changed."""
         w = self._point(k)
         if len(self._ends) == self._count() and np.array_equal(w, self._ends[k][0]):
-            return replace(self._ends[k][1])
+            return cast(Bookmark, self._ends[k][1])
         return Bookmark(w, max(self.n_iter_, 1))
 
-    def _keep(self, fits: list[tuple[Result, Bookmark]], certified: bool) -> list[Result]:
-        results = [result for result, _ in fits]
-        self._ends = [(result.w, bookmark) for result, bookmark in fits]
+    def _keep(self, results: list[Result], certified: bool) -> None:
+        self._ends = [(result.w, result.bookmark) for result in results]
         w, features = np.array([result.w for result in results]), self.n_features_in_
         size = w.shape[1] // (features + bool(self.fit_intercept)) * features
         coef = w[:, :size].reshape(-1, features).copy()
@@ -109,7 +112,6 @@ class LinearModel(Estimator):
         self.gap_ = np.array(gaps) if len(results) > 1 else gaps[0]
         if not certified or None in gaps:
             self.gap_ = None
-        return results
 
     def _scores(self, X: MatrixLike) -> Floats:
         return np.asarray(self._rows(X) @ np.atleast_2d(self.coef_).T + self.intercept_)

@@ -16,7 +16,8 @@ from reshuffle.problems.moments import Moments
 from reshuffle.schedules import Polynomial, Schedule
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.sklearn.stopping import EarlyStopping, hold_out
-from reshuffle.solver import Result, network
+from reshuffle.solver import Result
+from reshuffle.solver.auto import network
 from reshuffle.solver.bookmark import Bookmark
 
 #: Adam's steps are bounded, so on standardised data no batch can make it diverge.
@@ -41,7 +42,7 @@ class _NetworkModel(Estimator):
             stopper = EarlyStopping(problem, _standardise(held, *scales), tol, self._patience())
         options = {"tol": None if stopper else tol, "callback": stopper, "record": 1}
         result = self._train(problem, bookmark, cools=self.solver != "sgd", **options)
-        w = result.w
+        w, bookmark = result.w, result.bookmark or bookmark
         if stopper and stopper.best_w is not None:
             bookmark = Bookmark(w := stopper.best_w, bookmark.epoch)
         self._keep(problem, w, result, scales, bookmark)
@@ -55,16 +56,16 @@ class _NetworkModel(Estimator):
             self._check_widths(data)
         scales = self._measure(data) if first else self._scales.merge(self._measure(data))
         problem = self._problem(data, scales)
-        bookmark = Bookmark(problem.initial(self._seed)) if first else replace(self._bookmark)
+        bookmark = Bookmark(problem.initial(self._seed)) if first else self._bookmark
         if not first:  # the weights stay those of centred columns, whichever are stored centred
-            bookmark.w = bookmark.w.copy()
+            bookmark = replace(bookmark, w=bookmark.w.copy())
             W, b = problem.layer_views(bookmark.w)[0]
             b -= (_off_centre(scales.columns) - _off_centre(self._scales.columns)) @ W
         options: dict[str, Any] = {"epochs": 1, "tol": None}
         if self.solver in ("auto", "adam") and self.schedule is None:
             options["schedule"] = self.learning_rate_init or _STREAM_SCHEDULE
         result = self._train(problem, bookmark, cools=False, **options)
-        self._keep(problem, result.w, result, scales, bookmark)
+        self._keep(problem, result.w, result, scales, result.bookmark or bookmark)
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
 
     def _check_widths(self, data: Examples) -> None:

@@ -6,9 +6,11 @@ from typing import cast
 import numpy as np
 
 from reshuffle._engine import online
+from reshuffle._engine.rows import Rows
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.linear import has_ascent, linear_of, objective_of
+from reshuffle.methods.state import derived
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.problems.blocks import Block
@@ -19,6 +21,18 @@ from reshuffle.problems.moments import Moments
 _PACE, _LOGIT_RANGE = 0.25, 8.0
 #: A coefficient is rash if one spread of its column moves the margin by more than so many ranges.
 _RASH = 2.0
+
+
+@dataclass
+class OnlineState:
+    pull: Floats
+    squared_slope: float = 0.0
+    covered: float = 0.0
+    #: These last for one epoch.
+    theta: Floats = derived()  # noqa: RUF009
+    stiffness: Floats = derived()  # noqa: RUF009
+    shift: Floats = derived()  # noqa: RUF009
+    rows: Rows = derived()  # noqa: RUF009
 
 
 @dataclass(frozen=True)
@@ -39,20 +53,21 @@ class Online(Method):
     share: float = field(repr=False)
     proximal = True
     autonomous = True
+    state_type = OnlineState
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         if order.needs_gradients or not has_ascent(cast(Linear, problem).objective):
             raise ValueError(
-                "partial_fit under auto needs a loss with a dual step, and an order that needs no "
-                "gradients: give a schedule, or choose a solver such as sgd"
+                "partial_fit under auto needs a loss with a dual step, a built-in penalty, and an "
+                "order that needs no gradients: give a schedule, or a solver such as sgd"
             )
 
     def start(self, run: Run) -> None:
         """As if at an optimum, where the mean gradient of the losses balances the penalty's."""
         objective = objective_of(run)
         coefficients = objective.arrange(run.w)[: objective.features]
-        pull = objective.l2 * coefficients + objective.l1 * np.sign(coefficients)
-        run.state.update(pull=pull, squared_slope=0.0, covered=0.0)
+        pull = linear_of(run).l2 * coefficients + linear_of(run).l1 * np.sign(coefficients)
+        run.state = OnlineState(pull)
 
     def begin_epoch(self, run: Run) -> None:
         objective, columns = objective_of(run), self.columns
@@ -67,11 +82,12 @@ class Online(Method):
         w, features = objective.arrange(run.w), objective.features
         theta = np.zeros((features + 1, objective.outputs))
         theta[:-1] = np.where(varies, stiffness, 0.0)[:, None] * w[:features]
-        theta[:-1] += (1 - self.share) * columns.rows * run.state["pull"]
+        theta[:-1] += (1 - self.share) * columns.rows * run.state.pull
         theta[features : len(w)] = unit * (w[features:] + shift @ w[:features])
         stiffness = np.append(stiffness, unit if objective.intercept else np.inf)
-        block = replace(cast(Block, objective.blocks.whole), offsets=shift if shift.any() else None)
-        run.cache.update(theta=theta, stiffness=stiffness, shift=shift, rows=block.centred_rows())
+        block = replace(cast(Block, objective.blocks.whole), centres=shift if shift.any() else None)
+        rows = block.centred_rows()
+        run.state = replace(run.state, theta=theta, stiffness=stiffness, shift=shift, rows=rows)
 
     def _range(self, objective: Objective) -> float:
         """How widely margins are expected to vary."""
@@ -101,30 +117,30 @@ class Online(Method):
         objective, state = objective_of(run), run.state
         slopes = objective.slopes(objective.margins(objective.to_theta(run.w)))
         square = objective.mean(lambda block: slopes(block) ** 2)
-        state["covered"] += self.share * (1 - state["covered"])
-        state["squared_slope"] += self.share / state["covered"] * (square - state["squared_slope"])
-        return float(state["squared_slope"] ** 0.5) or 1.0
+        state.covered += self.share * (1 - state.covered)
+        state.squared_slope += self.share / state.covered * (square - state.squared_slope)
+        return float(state.squared_slope**0.5) or 1.0
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        terms, local = linear_of(run).terms(indices)
+        terms, local = linear_of(run).row_terms(indices)
         worth = self.share * self.columns.rows / run.problem.n
         seen = self.columns.rows - worth * (run.problem.n - run.position)
-        theta = run.cache["theta"]
-        arrays = theta.reshape(-1), run.cache["stiffness"], np.zeros_like(theta[:1])
-        online.absorb(terms._replace(rows=run.cache["rows"]), local, *arrays, seen, worth)
+        theta = run.state.theta
+        arrays = theta.reshape(-1), run.state.stiffness, np.zeros_like(theta[:1])
+        online.absorb(terms._replace(rows=run.state.rows), local, *arrays, seen, worth)
 
     def end_epoch(self, run: Run) -> None:
         objective, rows = objective_of(run), self.columns.rows
-        theta, stiffness = run.cache["theta"], run.cache["stiffness"][:, None]
-        held = np.clip(theta[:-1], -rows * objective.l1, rows * objective.l1)
+        theta, stiffness = run.state.theta, run.state.stiffness[:, None]
+        held = np.clip(theta[:-1], -rows * linear_of(run).l1, rows * linear_of(run).l1)
         learnt = np.isfinite(stiffness[:-1])
         w = objective.arrange(run.w)
         coefficients = w[: objective.features]
-        found = (theta[:-1] - held) / (stiffness[:-1] + rows * objective.l2)
+        found = (theta[:-1] - held) / (stiffness[:-1] + rows * linear_of(run).l2)
         np.copyto(coefficients, found, where=learnt)
-        w[objective.features :] = theta[-1] / stiffness[-1] - run.cache["shift"] @ coefficients
+        w[objective.features :] = theta[-1] / stiffness[-1] - run.state.shift @ coefficients
         run.w[:] = objective.flatten(w)
-        run.state["pull"] = held / rows * learnt + objective.l2 * coefficients
+        run.state.pull = held / rows * learnt + linear_of(run).l2 * coefficients
 
     def assess(self, run: Run) -> Finding:
         return Finding(run.problem.unchecked_value(run.w))

@@ -1,5 +1,6 @@
 """The one driver, with its stopping rules, checkpoints and self-tuning."""
 
+from reshuffle.solver.call import quietly as quietly
 from reshuffle.solver.call import solve
 from reshuffle.solver.result import Result, State
 

@@ -1,30 +1,37 @@
 """The entry point: it checks a call, fills in what was left out, and hands it to the driver."""
 
-import math
 import os
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 
 from numpy.typing import ArrayLike
 
-from reshuffle import _checks, methods, orders, schedules
+from reshuffle import _checks, _threads, methods, orders, schedules
+from reshuffle.errors import ConvergenceWarning, DivergenceWarning
 from reshuffle.methods.base import Method, Run
 from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.solver import stopping
+from reshuffle.solver.auto.linear import Auto
+from reshuffle.solver.auto.network import NETWORK_TOL, AutoNetwork, Cooled
+from reshuffle.solver.auto.sums import AutoSum
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.driver import Driver
+from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, Metrics, recording
-from reshuffle.solver.linear.auto import Auto
-from reshuffle.solver.network import NETWORK_TOL, AutoNetwork, Cooled
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
-from reshuffle.solver.sums import AutoSum
+from reshuffle.solver.settings import settings
 from reshuffle.solver.tuning import Tuned
 
 _TOL = 1e-6
 _EPOCHS = 100
 _EPOCHS_TO_REACH_TOL = 2000
+_quiet = ContextVar("quiet", default=False)
 
 
 def solve(
@@ -63,8 +70,8 @@ def solve(
     epochs : int, optional
         By default, the schedule's own length or 100; with no schedule, up to 2000 to reach `tol`.
     batch_size : int
-        A short last batch is kept. "auto" chooses its own batches for a linear model, and
-        for a network unless this is more than 1.
+        A short last batch is kept, and its sum is divided by the full size too. "auto" chooses its
+        own batches for a linear model, and for a network unless this is more than 1.
     w0 : array, optional
         The starting point; by default `problem.initial(seed)`.
     seed : int
@@ -90,6 +97,13 @@ def solve(
     -------
     Result
 
+    Warns
+    -----
+    ConvergenceWarning
+        If a run with no schedule ends short of `tol`, or finds that no optimum exists.
+    DivergenceWarning
+        If the run diverges.
+
     Examples
     --------
     >>> import reshuffle as rs
@@ -111,6 +125,7 @@ def solve(
         method == "auto" or isinstance(method, Auto | AutoNetwork | AutoSum)
     )
     method = choose_method(method, problem, scheduled=schedule is not None)
+    promised = schedule is None and (automatic or tol is not None)
     if tol is not None:
         tol = _checks.non_negative("tol", tol)
     elif automatic:
@@ -118,32 +133,68 @@ def solve(
     elif schedule is None and epochs is None:
         tol = 0.0
     method.check(problem, order, batch_size)
-    problem, order = method.place(problem, seed), problem.arrange(order)
     if schedule is not None:
         schedule = schedules.resolve(schedule)
         schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
         epochs = (schedule.length or _EPOCHS) if epochs is None else epochs
-
+    bookmark = w0 if isinstance(w0, Bookmark) else None
     start = w0.w if isinstance(w0, Bookmark) else w0
-    w = problem.initial(seed) if start is None else problem.checked_point(start, "w0").copy()
-    run = Run(problem, w, batch_size, _EPOCHS_TO_REACH_TOL if epochs is None else epochs, tol)
-    if tol is not None and problem.convex and w.any():
-        run.usual_value = stopping.usual_value(problem)
-    history = History({} if metrics is None else metrics, tol is not None, w)
+    start = problem.initial(seed) if start is None else problem.checked_point(start, "w0")
+
+    placed = method.place(problem, seed)
+    first_epoch = bookmark.epoch if bookmark else 0
+    last_epoch = first_epoch + (_EPOCHS_TO_REACH_TOL if epochs is None else epochs)
+    run = Run(placed, placed.restrict(start), batch_size, last_epoch, tol, epoch=first_epoch)
+    if tol is not None and problem.convex and run.w.any():
+        run.usual_value = stopping.usual_value(placed)
     # A method that watches its own gap is recorded whenever it evaluates F anyway.
     as_found = record is None and method.autonomous and tol is not None
-    record_after = None if as_found else recording(record, problem)
-    driver = Driver(run, method, order, schedule, seed, history, record_after, callback)
-    if progress:
-        driver.progress = Progress(epochs)
+    driver = Driver(
+        Stepper(run, method, schedule),
+        stopping.Judge(run, method.autonomous, _reference(problem, method, tol)),
+        placed.arrange(order),
+        seed,
+        History({} if metrics is None else metrics, tol is not None, run.w, placed.expand),
+        record_after=None if as_found else recording(record, problem),
+        callback=callback,
+        progress=Progress(epochs) if progress else None,
+        bookmark=bookmark,
+    )
     if checkpoint is not None:
-        driver.checkpoint = Checkpoint(checkpoint, _settings(driver))
-    if isinstance(w0, Bookmark):
-        w0.restore(run, method)
+        driver.checkpoint = Checkpoint(checkpoint, settings(driver, problem, start))
     result = driver.solve()
-    if isinstance(w0, Bookmark) and result.status != "diverged":
-        w0.keep(run, method)
+
+    stopped_by_callback = driver.verdict is None and result.status == "stopped"
+    short = promised and result.status != "converged" and not stopped_by_callback
+    if result.status == "diverged":
+        if not _threads.in_job():
+            warnings.warn(result.message, DivergenceWarning, stacklevel=2)
+    elif short and not (_quiet.get() or _threads.in_job()):
+        warnings.warn(f"The run has not converged. {result.message}", ConvergenceWarning, 2)
     return result
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """No `ConvergenceWarning`, for a caller that reads the status. Unlike a filter, thread-safe."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def _reference(problem: Problem, method: Method, tol: float | None) -> Callable[[], Result] | None:
+    """That F stands still proves little. For a linear model, `auto` can check it."""
+    if tol is None or not isinstance(problem, Linear) or isinstance(method, Auto):
+        return None
+
+    @cache
+    def reference() -> Result:
+        with quietly():
+            return solve(problem, tol=tol / 10)
+
+    return reference
 
 
 def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Method:
@@ -164,28 +215,3 @@ def _auto(problem: Problem) -> Method:
     if isinstance(problem, Quadratic | Custom):
         return AutoSum()
     return AutoNetwork() if isinstance(problem, MLP) else Cooled(methods.SGD())
-
-
-def _settings(driver: Driver) -> dict[str, object]:
-    """All that decides a run's bits. Users' code is told apart by what it computes."""
-    run, schedule, record_after = driver.run, driver.schedule, driver.record_after
-    n, epochs = run.problem.n, {0, min(1, run.epochs), run.epochs // 2, max(run.epochs - 1, 0)}
-    visits = [orders.checked(driver.order, n, driver.seed, epoch)[:4096] for epoch in range(2)]
-    updates = math.ceil(n / run.batch_size)
-    steps = schedule and [
-        schedule.grid(range(epoch, epoch + 1), range(0, updates, updates // 64 + 1), updates)
-        for epoch in sorted(epochs)
-    ]
-    return {
-        "data or problem": (type(run.problem).__name__, *run.problem.identity()),
-        "method": driver.method.identity(),
-        "order": (driver.order.name, visits),
-        "schedule": steps,
-        "epochs": run.epochs,
-        "batch_size": run.batch_size,
-        "w0": run.w,
-        "seed": driver.seed,
-        "tol": run.tol,
-        "record": record_after and [record_after(epoch) for epoch in sorted(epochs)],
-        "metrics": list(driver.history.columns),
-    }

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from reshuffle import _files
+from reshuffle.solver import migration
 
-_VERSION = 1
+_VERSION = 2
 _SECONDS_BETWEEN_SAVES = 10.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -55,13 +56,28 @@ class Checkpoint:
         if not self._path.exists():
             return None
         header, arrays = _files.read_archive(self._path, "checkpoint", _VERSION)
-        saved = header["settings"]
-        if other := [name for name, digest in self._settings.items() if saved.get(name) != digest]:
-            raise ValueError(
-                f"the checkpoint {self._path} belongs to a run with other settings or data "
-                f"(different: {', '.join(other)}): delete it, or choose another path"
-            )
-        return {**header["values"], **arrays}
+        try:
+            settings, saved = header["settings"], {**header["values"], **arrays}
+            if header["version"] == 1:
+                saved = migration.checkpoint_from_version_1(saved)
+            elif missing := set(header["arrays"]) - arrays.keys():
+                raise KeyError(min(missing))
+        except KeyError as error:
+            raise self.damaged(error) from None
+        # A setting that the file lacks is one that its version did not know of.
+        ours = self._settings.items()
+        if other := [name for name, digest in ours if settings.get(name, digest) != digest]:
+            raise self.mismatch(other)
+        return saved
+
+    def damaged(self, missing: KeyError) -> ValueError:
+        return ValueError(f"the checkpoint {self._path} is damaged: it lacks {missing}")
+
+    def mismatch(self, different: Iterable[str]) -> ValueError:
+        return ValueError(
+            f"the checkpoint {self._path} belongs to a run with other settings or data "
+            f"(different: {', '.join(different)}): delete it, or choose another path"
+        )
 
     def save(self, snapshot: Mapping[str, Any]) -> None:
         arrays = {name: item for name, item in snapshot.items() if isinstance(item, np.ndarray)}
@@ -70,7 +86,7 @@ class Checkpoint:
             for name, item in snapshot.items()
             if name not in arrays
         }
-        header = {"settings": self._settings, "values": values}
+        header = {"settings": self._settings, "values": values, "arrays": list(arrays)}
         _files.write_archive(self._path, "checkpoint", _VERSION, header, arrays)
         self._saved_at = time.monotonic()
 

@@ -1,38 +1,33 @@
-"""The loop over epochs and chunks. It alone stops, records, reports and saves."""
+"""The loop over epochs. It alone stops, records, reports and saves."""
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from reshuffle import _checks, _threads, orders
-from reshuffle._engine.balance import PairBalance
-from reshuffle._types import Floats, Indices
-from reshuffle.errors import DivergenceWarning
+from reshuffle._types import Floats
 from reshuffle.methods.base import SGD, Finding, Method, Run
-from reshuffle.orders import Order, Visit
-from reshuffle.schedules import Schedule
-from reshuffle.solver import snapshot, stopping
+from reshuffle.orders import Order
+from reshuffle.solver import snapshot, stopping, visits
+from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
+from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
-
-_CHUNK_SECONDS = 0.05
-_LARGEST_CHUNK = 2**17
+from reshuffle.solver.stopping import DIVERGED, Judge, Verdict
 
 
 @dataclass
 class Driver:
-    run: Run
-    method: Method
+    stepper: Stepper
+    judge: Judge
     order: Order
-    schedule: Schedule | None
     seed: int
     history: History
     #: None records each epoch at which the method evaluates F.
@@ -40,24 +35,33 @@ class Driver:
     callback: Callable[[State], object] | None = None
     checkpoint: Checkpoint | None = None
     progress: Progress | None = None
+    #: Where an earlier call ended, if this one goes on from there.
+    bookmark: Bookmark | None = None
 
+    verdict: Verdict | None = None
     seconds: float = 0.0
     next_record: float = 0
-    first_step: float = math.nan
+    first_w: Floats = field(init=False)
     finite_w: Floats = field(init=False)
     finite_epoch: int = 0
     _clock: float = 0.0
-    _timed_chunk: int = 8
     _shown: Finding = field(default_factory=lambda: Finding(None))
+
+    @property
+    def run(self) -> Run:
+        return self.stepper.run
+
+    @property
+    def method(self) -> Method:
+        return self.stepper.method
 
     def solve(self) -> Result:
         run, checkpoint = self.run, self.checkpoint
-        if saved := checkpoint and checkpoint.load():
-            snapshot.restore(self, saved)
-        else:
+        self.first_w = self.history.last_w
+        if not (checkpoint and self._resume(checkpoint)):
             self._start()
         with checkpoint.deferring_signals() if checkpoint else nullcontext():
-            while not (run.finding and run.finding.status) and run.epoch < run.epochs:
+            while self.verdict is None and run.epoch < run.epochs:
                 self._train()
                 self._review()
                 if self._callback_stops():
@@ -67,8 +71,22 @@ class Driver:
                 checkpoint.save(snapshot.take(self))
         return self._result()
 
+    @np.errstate(all="ignore")
+    def _resume(self, checkpoint: Checkpoint) -> bool:
+        if (saved := checkpoint.load()) is None:
+            return False
+        try:
+            if snapshot.is_of_other_functions(self, saved):
+                raise checkpoint.mismatch(["what the problem's functions compute"])
+            snapshot.restore(self, saved)
+        except KeyError as error:
+            raise checkpoint.damaged(error) from None
+        if self.verdict is None and self.run.finding and self.method.autonomous:
+            self.verdict = self.judge.verdict(self.run.finding)
+        return True
+
     def _start(self) -> None:
-        run = self.run
+        run, method, bookmark = self.run, self.method, self.bookmark
         self.finite_w, self.finite_epoch = run.w.copy(), run.epoch
         value = run.problem.unchecked_value(run.w)
         if value is not None and not math.isfinite(value):
@@ -78,117 +96,68 @@ class Driver:
         run.first_value = value or 0.0
         began = time.perf_counter()
         with np.errstate(all="ignore"):
-            (self.method._resume if run.state else self.method.start)(run)
+            if bookmark and bookmark.state and bookmark.method == repr(method):
+                bookmark.restore(run, method, self.order)
+                method.carry_over(run)
+            else:
+                method.start(run)
         spent = time.perf_counter() - began
-        self.first_step = self._steps(range(run.epoch, run.epoch + 1), range(1)).item()
+        first_steps = self.stepper.steps(range(run.epoch, run.epoch + 1), range(1))
+        self.stepper.first_step = first_steps.item()
         self._record(self.finite_w, Finding(value))
         self.seconds = spent
         if run.finding:
-            run.finding = stopping.judge(run, run.finding, self.method.autonomous)
+            self.verdict = self.judge.verdict(run.finding)
         self._pause()
 
     @np.errstate(all="ignore")  # overflow is reported as divergence
     def _train(self) -> None:
-        run, method = self.run, self.method
-        run.finding, self._clock = None, time.perf_counter()
+        run = self.run
+        run.finding = None
+        self._clock = time.perf_counter()
         if not self._share_a_call():
-            if run.position == 0:
-                method.begin_epoch(run)
-            if method.visits_rows(run):
-                self._pass()
-            else:
-                self.first_step = math.nan
-            run.epoch, run.position = run.epoch + 1, 0
-            method.end_epoch(run)
+            self.stepper.epoch(
+                lambda: visits.visit(run, self.order, self.seed), self._between_chunks
+            )
         self._tick()
 
     def _share_a_call(self) -> bool:
         """Run many short epochs of plain SGD in one compiled call, unless they are watched."""
-        run, n = self.run, self.run.problem.n
+        run, stepper, n = self.run, self.stepper, self.run.problem.n
         plain = type(self.method) is SGD and self.method.observer is None
         watched = self.callback or run.tol is not None or self.order.needs_gradients
-        count = int(min(self._chunk() // n, self.next_record - run.epoch, run.epochs - run.epoch))
+        count = int(min(stepper.chunk // n, self.next_record - run.epoch, run.epochs - run.epoch))
         if not plain or watched or run.position or count < 2:
             return False
         epochs = range(run.epoch, run.epoch + count)
         indices = orders.checked_stack(self.order, n, self.seed, epochs)
-        steps = self._steps(epochs, range(-(-n // run.batch_size)))
-        self._advance(indices, steps)
+        steps = stepper.steps(epochs, range(-(-n // run.batch_size)))
+        stepper.advance(indices, steps)
         if not _checks.all_finite(run.w):  # replay, to find the last finite epoch
             run.w[:] = self.finite_w
             for count in range(1, len(epochs) + 1):
                 self.finite_w[:], self.finite_epoch = run.w, epochs[count - 1]
-                self._advance(indices[count - 1], steps[count - 1])
+                stepper.advance(indices[count - 1], steps[count - 1])
                 if not _checks.all_finite(run.w):
                     break
-        run.epoch, self.first_step = run.epoch + count, float(steps[count - 1, 0])
+        run.epoch += count
+        stepper.first_step = float(steps[count - 1, 0])
         return True
 
-    def _pass(self) -> None:
-        run, n, batch = self.run, self.run.problem.n, self.run.batch_size
-        visit = self._visit()
-        while run.position < n:
-            start = run.position
-            stop = min(start + max(self._chunk() // batch, 1) * batch, n)
-            updates = range(start // batch, -(-stop // batch))
-            steps = self._steps(range(run.epoch, run.epoch + 1), updates)[0]
-            if start == 0:
-                self.first_step = float(steps[0])
-            self._advance(visit[start:stop], steps)
-            run.position = stop
-            if stop < n:
-                self._tick()
-                self._pause()
-
-    def _visit(self) -> Visit:
-        """The epoch's order. Under GraB, this also sets up the balancing of the next one."""
-        run, state = self.run, self.run.state
-        if not self.order.needs_gradients:
-            return orders.checked(self.order, run.problem.n, self.seed, run.epoch)
-        if run.position == 0:
-            if len(state.get("grab.upcoming", ())) != run.problem.n:
-                state["grab.upcoming"] = orders.checked(self.order, run.problem.n, self.seed, 0)[:]
-            state["grab.current"] = state["grab.upcoming"].copy()
-            state["grab.seen"] = np.zeros(1, dtype=np.int64)
-            state["grab.total"], state["grab.held"] = np.zeros_like(run.w), np.zeros_like(run.w)
-        run.observer = PairBalance(*(state[f"grab.{name}"] for name in PairBalance._fields))
-        current: Indices = state["grab.current"]
-        return current
-
-    def _steps(self, epochs: range, updates: range) -> Floats:
-        run = self.run
-        if self.schedule is None:
-            return np.full((len(epochs), len(updates)), run.step)
-        steps = self.schedule.grid(epochs, updates, -(-run.problem.n // run.batch_size))
-        if steps.shape != (len(epochs), len(updates)):
-            raise ValueError(f"the schedule {self.schedule!r} must give one step for each update")
-        if not (steps.min() >= 0 and steps.max() < math.inf):
-            row, column = np.argwhere(~((steps >= 0) & (steps < math.inf)))[0]
-            raise ValueError(
-                f"the schedule gives the step {steps[row, column]} in epoch {epochs[row]}: "
-                "steps must be finite, and positive or zero"
-            )
-        return steps
-
-    def _chunk(self) -> int:
-        return self.run.problem.chunk or self._timed_chunk
-
-    def _advance(self, indices: Indices, steps: Floats) -> None:
-        """Compiled code does not see Ctrl-C, so calls are kept short."""
-        began = time.perf_counter()
-        self.method.advance(self.run, indices, steps)
-        in_time = indices.size * _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-9)
-        self._timed_chunk = int(min(max(in_time, 1), _LARGEST_CHUNK))
+    def _between_chunks(self) -> None:
+        self._tick()
+        self._pause()
 
     def _tick(self) -> None:
         now = time.perf_counter()
-        self.seconds, self._clock = self.seconds + now - self._clock, now
+        self.seconds += now - self._clock
+        self._clock = now
 
     def _pause(self) -> None:
         """The run is consistent here, so it may be saved. The clock stands still meanwhile."""
-        run = self.run
+        run, shown = self.run, self._shown
         if self.progress:
-            self.progress.show(run.epoch + run.position / run.problem.n, *self._shown[:2])
+            self.progress.show(run.epoch + run.position / run.problem.n, shown.value, shown.gap)
         if self.checkpoint:
             self.checkpoint.offer(lambda: snapshot.take(self))
         try:
@@ -200,74 +169,80 @@ class Driver:
         self._clock = time.perf_counter()
 
     def _review(self) -> None:
-        """After an epoch: evaluate what is due, and set a status if the run is over."""
+        """After an epoch: evaluate what is due, and reach a verdict if the run is over."""
         run, method = self.run, self.method
         w, due = method.iterate(run), run.epoch >= self.next_record
         if not _checks.all_finite(w):
-            run.finding = stopping.DIVERGED
+            self.verdict = DIVERGED
             return
         if run.finding is None and run.tol is not None and not method.autonomous:
             run.finding = method.assess(run)
-        if run.finding:
-            run.finding = stopping.judge(run, run.finding, method.autonomous)
-        found = run.finding
-        if run.epoch < run.epochs and not (found and found.status):  # the last is recorded apart
-            if found is None and due:
-                found = Finding(run.problem.unchecked_value(w))
-            if found and not stopping.is_finite(found):
-                run.finding = stopping.DIVERGED
+        if found := run.finding:
+            self.verdict = self.judge.verdict(found)
+        if run.epoch == run.epochs or self.verdict:  # the last epoch is recorded apart
+            return
+        if found is None and due:
+            found = Finding(run.problem.unchecked_value(w))
+            if not stopping.is_finite(found):
+                self.verdict = DIVERGED
                 return
-            if found and (due or self.record_after is None):
-                self._record(w, found)
-        if run.epoch < run.epochs:
-            self.finite_w[:], self.finite_epoch = w, run.epoch
+        if found and (due or self.record_after is None):
+            self._record(w, found)
+        self.finite_w[:], self.finite_epoch = w, run.epoch
 
     def _record(self, w: Floats, found: Finding) -> None:
-        epoch, self._shown = self.run.epoch, found
-        self.history.add(w, *found[:2], epoch=epoch, step=self.first_step, seconds=self.seconds)
+        epoch, step = self.run.epoch, self.stepper.first_step
+        self._shown = found
+        self.history.add(w, found.value, found.gap, epoch=epoch, step=step, seconds=self.seconds)
         self.next_record = self.record_after(epoch) if self.record_after else math.inf
 
     def _callback_stops(self) -> bool:
         run = self.run
-        if self.callback is None or run.finding is stopping.DIVERGED:
+        if self.callback is None or self.verdict == DIVERGED:
             return False
-        answer: Any = self.callback(State(run.epoch, self.method.iterate(run).copy()))
+        answer: Any = self.callback(State(run.epoch, run.problem.expand(self.method.iterate(run))))
         # Only True stops: a lambda that logs returns a tuple or a count without meaning to.
         return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
     def _result(self) -> Result:
-        run, history = self.run, self.history
-        found, w = run.finding or Finding(None), self.method.iterate(run).copy()
-        if found.status != "diverged" and found.gap is None:
-            found = Finding(*self.method.assess(run)[:2], *found[2:])
-        if found.status == "diverged" or not stopping.is_finite(found):
+        run, history, verdict = self.run, self.history, self.verdict
+        found, w = run.finding or Finding(None), self.method.iterate(run)
+        diverged = verdict is not None and verdict.status == "diverged"
+        if not diverged and found.gap is None:
+            found = self.method.assess(run)
+        if diverged or not stopping.is_finite(found):
             w, found = self._last_finite()
-        elif stopping.blew_up(found, run.first_value, history.best_value):
-            found = stopping.DIVERGED._replace(value=found.value)
-        found = stopping.conclude(run, found, tuned=self.schedule is None)
+            verdict = verdict if diverged else DIVERGED
+        elif self.judge.blew_up(found, history.best_value):
+            found, verdict = Finding(found.value), DIVERGED
+        verdict = self.judge.conclude(verdict, found, tuned=self.stepper.schedule is None)
         if history.last_epoch < run.epoch:
             self._record(w, found)
         if self.progress:
             self.progress.show(run.epoch, found.value, found.gap, last=True)
-        if found.status == "diverged" and not _threads.in_job():
-            warnings.warn(found.message, DivergenceWarning, stacklevel=4)
         return Result(
-            w=w,
+            w=run.problem.expand(w),
             value=found.value,
-            best_w=history.best_w,
+            best_w=run.problem.expand(history.best_w),
             gap=found.gap,
-            status=found.status or "stopped",
-            message=found.message,
+            status=verdict.status,
+            message=verdict.message,
             epochs=run.epoch,
             method=self.method.route(run),
             history=history.arrays(),
+            bookmark=self._next_bookmark(verdict),
         )
 
+    def _next_bookmark(self, verdict: Verdict) -> Bookmark | None:
+        if self.bookmark is None or verdict.status == "diverged":
+            return self.bookmark
+        return replace(Bookmark.of(self.run, self.method), w=self.run.problem.expand(self.run.w))
+
     def _last_finite(self) -> tuple[Floats, Finding]:
-        run = self.run
-        found = stopping.DIVERGED._replace(value=run.problem.unchecked_value(self.finite_w))
+        run, history = self.run, self.history
+        found = Finding(run.problem.unchecked_value(self.finite_w))
         if stopping.is_finite(found):
             run.epoch = self.finite_epoch
             return self.finite_w, found
-        run.epoch = self.history.last_epoch
-        return self.history.last_w, found._replace(value=self.history.columns["value"][-1])
+        run.epoch = history.last_epoch
+        return history.last_w, Finding(history.columns["value"][-1])

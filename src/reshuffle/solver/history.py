@@ -32,7 +32,10 @@ def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[
 class History:
     """Columns of records, with the best and the latest recorded iterate."""
 
-    def __init__(self, metrics: Metrics, with_gap: bool, w: Floats) -> None:
+    def __init__(
+        self, metrics: Metrics, with_gap: bool, w: Floats, expand: Callable[[Floats], Floats]
+    ) -> None:
+        """`expand` gives each metric its own copy of the iterate."""
         if not isinstance(metrics, Mapping):
             raise ValueError(f"metrics must be a dict from names to functions, not {metrics!r:.60}")
         for name, metric in metrics.items():
@@ -41,7 +44,7 @@ class History:
                     f"the metric {name!r} must be a function of w, under a name that is none of "
                     + ", ".join(_COLUMNS)
                 )
-        self._metrics = metrics
+        self._metrics, self._expand = metrics, expand
         names = *_COLUMNS[: 4 + with_gap], *metrics
         self.columns: dict[str, list[Any]] = {name: [] for name in names}
         self.best_w = self.last_w = w.copy()
@@ -55,7 +58,7 @@ class History:
         self.last_w = w.copy()
         if value is None or value <= self.best_value:
             self.best_w, self.best_value = self.last_w, np.inf if value is None else value
-        measured = {name: metric(w.copy()) for name, metric in self._metrics.items()}
+        measured = {name: metric(self._expand(w)) for name, metric in self._metrics.items()}
         entries = {"value": value, "gap": np.nan if gap is None else gap, **row, **measured}
         for name, column in self.columns.items():
             column.append(entries[name])

@@ -1,9 +1,12 @@
 """What a run shows to its caller."""
 
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 from reshuffle._types import Array, Floats
-from reshuffle.methods.base import Status
+from reshuffle.solver.bookmark import Bookmark
+
+Status: TypeAlias = Literal["converged", "max_epochs", "diverged", "stopped"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,8 @@ class Result:
     gap : float or None
         A proven upper bound on `F(w) - F*`, where the problem has one.
     status : {"converged", "max_epochs", "diverged", "stopped"}
-        "stopped" is by a callback, or because no progress is possible.
+        "converged" means that the gap met `tol`, or, where no such gap can be had, the estimate
+        that `message` names. "stopped" is by a callback, or because no progress is possible.
     message : str
         Why the run ended, and what to try next.
     epochs : int
@@ -50,6 +54,8 @@ class Result:
     epochs: int
     method: str
     history: dict[str, Array] = field(repr=False)
+    #: Where the run ended, if it was started from a bookmark.
+    bookmark: Bookmark | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,44 +1,89 @@
-"""A run between two chunks, as the flat dictionary that a checkpoint saves."""
+"""A run between two chunks, as the flat dictionary that a checkpoint saves.
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+It is a bookmark, the history, and how far the call has come. These names are the stored format.
+"""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reshuffle._types import Floats
 from reshuffle.methods.base import Finding
+from reshuffle.methods.state import Saved, prefixed, under
+from reshuffle.solver.bookmark import Bookmark
+from reshuffle.solver.stopping import Verdict
 
 if TYPE_CHECKING:
     from reshuffle.solver.driver import Driver
 
-_ATTRIBUTES = {
-    "run": ("w", "epoch", "position", "step", "first_value", "batch_size"),
-    "driver": ("finite_w", "finite_epoch", "seconds", "next_record", "first_step"),
-    "history": ("best_w", "last_w", "best_value"),
-}
 
-
-def take(driver: "Driver") -> dict[str, Any]:
-    columns = enumerate(driver.history.arrays().values())
+def take(driver: "Driver") -> Saved:
+    run, history = driver.run, driver.history
+    found = run.finding or Finding(None)
+    points = {"finite_w": driver.finite_w, "best_w": history.best_w, "recorded_w": history.last_w}
+    columns = enumerate(history.arrays().values())
     return {
-        "finding": driver.run.finding,
-        **{key: getattr(owner, name) for key, owner, name in _attributes(driver)},
-        **{f"state.{name}": item for name, item in driver.run.state.items()},
+        "w": run.w,
+        "epoch": run.epoch,
+        "position": run.position,
+        "step": run.step,
+        "batch_size": run.batch_size,
+        "first_value": run.first_value,
+        "value": found.value,
+        "gap": found.gap,
+        "verdict": driver.verdict,
+        "plateau": driver.judge.plateau,
+        "finite_epoch": driver.finite_epoch,
+        "seconds": driver.seconds,
+        "next_record": driver.next_record,
+        "first_step": driver.stepper.first_step,
+        "best_value": history.best_value,
+        "witness": _witness(driver, driver.finite_w),
+        **{name: w for name, w in points.items() if not np.array_equal(w, run.w)},
         **{f"column.{k}": got.tolist() if got.dtype == object else got for k, got in columns},
+        **prefixed("state", Bookmark.of(run, driver.method).state),
     }
 
 
-def restore(driver: "Driver", saved: dict[str, Any]) -> None:
-    run, columns = driver.run, driver.history.columns
-    run.finding = saved["finding"] and Finding(*saved["finding"])
-    for key, owner, name in _attributes(driver):
-        setattr(owner, name, saved[key])
-    carried = (key for key in saved if key.startswith("state."))
-    run.state = {key.removeprefix("state."): saved[key] for key in carried}
-    for place, name in enumerate(columns):
-        columns[name] = list(saved[f"column.{place}"])
+def is_of_other_functions(driver: "Driver", saved: Saved) -> bool:
+    """Whether users' functions have been edited, judged where the run went."""
+    if "witness" not in saved:
+        return False
+    then, now = saved["witness"], _witness(driver, _point(driver, saved, "finite_w"))
+    return then.shape != now.shape or not np.allclose(then, now, 1e-12, 0, equal_nan=True)
 
 
-def _attributes(driver: "Driver") -> Iterator[tuple[str, object, str]]:
-    """The key, the owner and the name of each attribute that is saved as it is."""
-    owners = {"run": driver.run, "driver": driver, "history": driver.history}
-    for prefix, names in _ATTRIBUTES.items():
-        for name in names:
-            yield f"{prefix}.{name}", owners[prefix], name
+def restore(driver: "Driver", saved: Saved) -> None:
+    run, history = driver.run, driver.history
+    run.w = _point(driver, saved, "w")
+    run.epoch = saved["epoch"]
+    run.position = saved["position"]
+    run.step = saved["step"]
+    run.batch_size = saved["batch_size"]
+    run.first_value = saved["first_value"]
+    run.finding = None if saved["value"] is None else Finding(saved["value"], saved["gap"])
+    driver.verdict = Verdict(*saved["verdict"]) if saved["verdict"] else None
+    driver.judge.plateau = saved["plateau"]
+    driver.finite_w = _point(driver, saved, "finite_w")
+    driver.finite_epoch = saved["finite_epoch"]
+    driver.seconds = saved["seconds"]
+    driver.next_record = saved["next_record"]
+    driver.stepper.first_step = saved["first_step"]
+    history.best_w = _point(driver, saved, "best_w")
+    history.last_w = _point(driver, saved, "recorded_w")
+    history.best_value = saved["best_value"]
+    for place, name in enumerate(history.columns):
+        history.columns[name] = list(saved[f"column.{place}"])
+    Bookmark(run.w, state=under("state", saved)).restore(run, driver.method, driver.order)
+
+
+def _point(driver: "Driver", saved: Saved, name: str) -> Floats:
+    """A point that equals `w` is not stored twice. One of all columns may meet a narrowed run."""
+    w: Floats = saved[name if name in saved else "w"]
+    problem = driver.run.problem
+    return w.copy() if len(w) == problem.dim else problem.restrict(w)
+
+
+def _witness(driver: "Driver", w: Floats) -> Floats:
+    halfway = (w + driver.first_w) / 2
+    return np.concatenate([driver.run.problem.witness(point) for point in (w, halfway)])

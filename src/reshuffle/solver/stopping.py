@@ -1,51 +1,113 @@
-"""When a run is over, and what to tell its caller."""
+"""When a run is over, and what to tell its caller. No status is set anywhere else."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle.methods.base import Finding, Run
+from reshuffle.methods.base import Estimate, Finding, Run
 from reshuffle.problems import Problem
+from reshuffle.solver.result import Result, Status
 
-DIVERGED = Finding(None, None, "diverged")
 _QUIET_EPOCHS = 5
-_BLOW_UP = 1e10
+#: A run has diverged if it ends this many times above its start, or gets this many times below.
+_BLOW_UP, _BOTTOMLESS = 1e10, 1e100
+
+
+class Verdict(NamedTuple):
+    status: Status
+    #: Empty until `Judge.conclude` words it, unless there is something particular to say.
+    message: str = ""
+
+
+DIVERGED = Verdict("diverged")
 
 
 def is_finite(found: Finding) -> bool:
     return found.value is None or math.isfinite(found.value)
 
 
-def blew_up(found: Finding, first_value: float, best_value: float) -> bool:
-    """Whether a run ended on its way to overflow. Midway, large steps may overshoot and return."""
-    scale = max(abs(first_value), abs(best_value), 1.0)
-    return found.value is not None and found.value > _BLOW_UP * scale
+@dataclass
+class Judge:
+    """The driver's rules for turning findings into a status."""
 
+    run: Run
+    #: Whether the method brings its own estimates. If not, a standstill of F is watched for here.
+    autonomous: bool
+    #: A run of a method whose estimates are sound, to check those of one that only watches F.
+    reference: Callable[[], Result] | None = None
+    #: The value that F has stayed near, and the epoch since when.
+    plateau: tuple[float, int] | None = None
 
-def judge(run: Run, found: Finding, autonomous: bool) -> Finding:
-    """The finding, with a status if it ends the run."""
-    value = found.value
-    if found.status or value is None:
-        return found
-    if not math.isfinite(value):
-        return DIVERGED
-    if run.tol is None:
-        return found
-    allowed = run.allowed_gap(value)
-    if found.gap is not None:
-        return found._replace(status="converged") if found.gap <= allowed else found
-    if autonomous:
-        return found
-    level, since = run.state.get("plateau", (math.inf, 0))
-    if abs(value - level) > allowed:
-        run.state["plateau"] = value, run.epoch
-    elif run.epoch - since >= _QUIET_EPOCHS:
-        if _can_fall(run, value, allowed):  # the steps are merely too short
-            run.state["plateau"] = value, run.epoch
-            return found
-        rule = f"F changed by less than tol = {run.tol:g} (relative) over {_QUIET_EPOCHS} epochs"
-        return found._replace(status="converged", message=without_bound(rule))
-    return found
+    def verdict(self, found: Finding) -> Verdict | None:
+        """None if the run should go on."""
+        run, value = self.run, found.value
+        if value is None:
+            return None
+        if not math.isfinite(value):
+            return DIVERGED
+        if value < -_BOTTOMLESS * max(abs(run.first_value), 1):
+            return Verdict("diverged", "F falls without bound.")
+        if run.tol is None:
+            return None
+        allowed = run.allowed_gap(value)
+        if found.gap is not None and found.gap <= allowed:
+            return Verdict("converged")
+        estimate = found.estimate
+        if found.gap is None and not self.autonomous:
+            estimate = self._standstill(value, allowed)
+        if estimate and estimate.error <= max(allowed, estimate.negligible):
+            reference = self.reference and self.reference()
+            if reference and reference.status != "converged":
+                return Verdict("stopped", reference.message)
+            if not reference or value - (reference.value or 0.0) <= allowed:
+                return Verdict("converged", estimate.basis)
+        return Verdict("stopped", found.obstacle) if found.obstacle else None
+
+    def _standstill(self, value: float, allowed: float) -> Estimate | None:
+        run = self.run
+        level, since = self.plateau or (math.inf, 0)
+        if abs(value - level) <= allowed:
+            if run.epoch - since < _QUIET_EPOCHS:
+                return None
+            if not _can_fall(run, value, allowed):  # or else the steps are merely too short
+                change = f"F changed by less than tol = {run.tol:g} (relative)"
+                return Estimate(0.0, without_bound(f"{change} over {_QUIET_EPOCHS} epochs"))
+        self.plateau = value, run.epoch
+        return None
+
+    def blew_up(self, found: Finding, best_value: float) -> bool:
+        """Whether a run ended on its way to overflow. Midway, steps may overshoot and return."""
+        run = self.run
+        scale = max(abs(run.first_value), abs(best_value))
+        if found.value is None or found.value <= _BLOW_UP * scale:
+            return False
+        usual = usual_value(run.problem)  # a start at the optimum may leave F next to no size
+        return found.value > _BLOW_UP * (usual if usual < math.inf else scale or 1.0)
+
+    def conclude(self, verdict: Verdict | None, found: Finding, tuned: bool) -> Verdict:
+        """The last verdict, with a message."""
+        run = self.run
+        if verdict and verdict.message:
+            return verdict
+        gap = "" if found.gap is None else f" F - F* is at most {found.gap:.2g}."
+        if verdict == DIVERGED:
+            advice = (
+                "F may have no minimum" if tuned else "Take a smaller step, or give no schedule"
+            )
+            return Verdict("diverged", f"The run diverged after {run.epoch} epochs. {advice}.")
+        if verdict:
+            return verdict._replace(message=f"Converged in {run.epoch} epochs.{gap}")
+        if run.epoch < run.epochs:
+            return Verdict(
+                "stopped", f"The callback stopped the run after {run.epoch} epochs.{gap}"
+            )
+        tunable = not tuned and found.value is not None
+        advice = ", or give no schedule to have the steps chosen" if tunable else ""
+        message = f"Ran all {run.epoch} epochs.{gap} To get closer, allow more epochs{advice}."
+        return Verdict("max_epochs", message)
 
 
 @np.errstate(all="ignore")
@@ -61,29 +123,9 @@ def _can_fall(run: Run, value: float, amount: float) -> bool:
 def usual_value(problem: Problem) -> float:
     """The size of F, or of what it can lose, at the default start. Infinite if both are zero."""
     start = problem.initial()
-    return abs(
-        problem.unchecked_value(start) or problem.assess(start, spare_no_cost=True)[1] or math.inf
-    )
+    value = problem.unchecked_value(start)
+    return abs(value or problem.assess(start, spare_no_cost=True)[1] or math.inf)
 
 
 def without_bound(rule: str) -> str:
     return f"This problem has no bound on F - F*, so the stopping rule was that {rule}."
-
-
-def conclude(run: Run, found: Finding, tuned: bool) -> Finding:
-    """The last finding, with a status and a message."""
-    if found.message:
-        return found
-    gap = "" if found.gap is None else f" F - F* is at most {found.gap:.2g}."
-    if found.status == "diverged":
-        advice = "F may have no minimum" if tuned else "Take a smaller step, or give no schedule"
-        return found._replace(message=f"The run diverged after {run.epoch} epochs. {advice}.")
-    if found.status == "converged":
-        return found._replace(message=f"Converged in {run.epoch} epochs.{gap}")
-    if run.epoch < run.epochs:
-        message = f"The callback stopped the run after {run.epoch} epochs.{gap}"
-        return found._replace(status="stopped", message=message)
-    tunable = not tuned and found.value is not None
-    advice = ", or give no schedule to have the steps chosen" if tunable else ""
-    message = f"Ran all {run.epoch} epochs.{gap} To get closer, allow more epochs{advice}."
-    return found._replace(status="max_epochs", message=message)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import cast
 
 import numpy as np
 from scipy import linalg
@@ -11,17 +11,31 @@ from scipy import linalg
 from reshuffle import _checks, orders
 from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.methods import SGD, Adam
-from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.base import Estimate, Finding, Method, Run
+from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems import Problem
-from reshuffle.solver import stopping
+from reshuffle.solver import epoch, stopping
 
 _TRIAL_SAMPLES = 2048
 _TRIAL_UPDATES = 60
 _RUNG = 3.0
 _FARTHEST_RUNG = 60
 _STREAK, _GROWTH = 3, 1.2
-_BOTTOMLESS = 1e100
 _ROUNDING = 8 * EPSILON
+
+
+@dataclass
+class Tuning:
+    step: float
+    #: The step that the trials chose.
+    trial_step: float
+    #: F after each epoch.
+    values: list[float]
+    best_w: Floats
+    best_value: float
+    #: The least F since the step was last halved, and its epoch.
+    record: float
+    record_epoch: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +51,8 @@ class Tuned(Method):
     #: Whether noise dies down over the last third of the run, so that steps depend on its length.
     cools: bool = True
     autonomous = True
+    #: Of `run.tuning`. `run.state` belongs to `method`.
+    state_type = Tuning
 
     def check(self, problem: Problem, order: orders.Order, batch_size: int) -> None:
         self.method.check(problem, order, batch_size)
@@ -48,19 +64,30 @@ class Tuned(Method):
     def start(self, run: Run) -> None:
         value = value_or_infinity(run.problem, run.w)
         run.step = self._first_step(run, value)
-        run.state.update(step=run.step, trial_step=run.step)
-        _start_records(run, run.w, value)
+        run.tuning = self.state_type(
+            run.step, run.step, [value], run.w.copy(), value, value, run.epoch
+        )
         self.method.start(run)
 
-    def _resume(self, run: Run) -> None:
+    def save_state(self, run: Run) -> Saved:
+        return prefixed("tuning", to_saved(run.tuning)) | self.method.save_state(run)
+
+    def load_state(self, run: Run, saved: Saved) -> None:
+        run.tuning = self.state_type(**under("tuning", saved))
+        self.method.load_state(run, saved)
+
+    def carry_over(self, run: Run) -> None:
         """Values on other rows cannot be compared, so a stream's step just decays, as 1/sqrt."""
-        state, w = run.state, self.iterate(run)
+        tuning: Tuning = run.tuning
+        w = self.iterate(run)
         value = value_or_infinity(run.problem, w)
-        if not math.isclose(value, state["values"][-1], rel_tol=1e-9):
-            state["step"] *= math.sqrt(run.epoch / (run.epoch + 1))
-            _start_records(run, w, value)
-        run.step = state["step"]
-        self.method._resume(run)
+        if not math.isclose(value, tuning.values[-1], rel_tol=1e-9):
+            tuning.step *= math.sqrt(run.epoch / (run.epoch + 1))
+            tuning.values, tuning.best_w = [value], w.copy()
+            tuning.best_value = tuning.record = value
+            tuning.record_epoch = run.epoch
+        run.step = tuning.step
+        self.method.carry_over(run)
 
     def _first_step(self, run: Run, value: float) -> float:
         """Walk along a ladder of steps, to the one whose short trial ends lowest."""
@@ -68,21 +95,13 @@ class Tuned(Method):
         samples = min(problem.n, max(_TRIAL_SAMPLES, _TRIAL_UPDATES * batch))
         indices = problem.arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
         guess, updates = self._first_guess(run, indices), -(-samples // batch)
-        piece = max((problem.chunk or 256) // batch, 1) * batch  # short calls, for Ctrl-C
+        repeats = min(-(-_TRIAL_UPDATES // updates), 5)
         method = SGD() if type(self.method) is SGD else self.method  # trials have no observer
 
         @cache
         def trial(rung: int) -> float:
-            short = Run(problem, run.w.copy(), batch, cache=run.cache)
-            method.start(short)
-            for _ in range(min(-(-_TRIAL_UPDATES // updates), 5)):
-                method.begin_epoch(short)
-                for chunk in np.split(indices, range(piece, samples, piece)):
-                    steps = np.full(-(-len(chunk) // batch), guess * _RUNG**rung)
-                    method.advance(short, chunk, steps)
-                short.epoch += 1
-                method.end_epoch(short)
-            return value_or_infinity(problem, method.iterate(short))
+            reached = epoch.trial(run, method, indices, guess * _RUNG**rung, repeats)
+            return value_or_infinity(problem, reached)
 
         rung = 0
         while rung > -_FARTHEST_RUNG and (trial(rung) > value or trial(rung - 1) < trial(rung)):
@@ -102,7 +121,7 @@ class Tuned(Method):
         return guess * _norm(gradient) / math.sqrt(len(gradient)) or 1e-3
 
     def begin_epoch(self, run: Run) -> None:
-        run.step = run.state["step"]
+        run.step = run.tuning.step
         if self.cools and not self.method.reduces_variance:
             run.step *= min(1.0, 3 * (1 - run.epoch / run.epochs))
         self.method.begin_epoch(run)
@@ -112,49 +131,50 @@ class Tuned(Method):
 
     def end_epoch(self, run: Run) -> None:
         self.method.end_epoch(run)
-        state, found = run.state, self._evaluate(run)
-        best = state["best_value"]
+        tuning: Tuning = run.tuning
+        value, gap = self._evaluate(run)
+        best = tuning.best_value
         # Noise may undo a part of the progress. More than all of it is the start of divergence.
-        if not found.value <= max(state["values"][0], best) + 1e-3 * abs(best):
-            run.w[:] = state["best_w"]
+        if not value <= max(tuning.values[0], best) + 1e-3 * abs(best):
+            run.w[:] = tuning.best_w
             self.method.start(run)
-            found = self._evaluate(run)
-            _halve(run, found.value)
-        elif found.value <= best:
-            state.update(best_w=self.iterate(run).copy(), best_value=found.value)
-        state["values"].append(found.value)
-        run.finding = self._pace(run, found)
+            value, gap = self._evaluate(run)
+            _halve(run, value)
+        elif value <= best:
+            tuning.best_w, tuning.best_value = self.iterate(run).copy(), value
+        tuning.values.append(value)
+        run.finding = self._pace(run, Finding(value, gap))
 
-    def _evaluate(self, run: Run) -> Any:
+    def _evaluate(self, run: Run) -> tuple[float, float | None]:
         w = self.iterate(run)
         if run.tol is None or not _checks.all_finite(w):
-            return Finding(value_or_infinity(run.problem, w))
-        return self.assess(run)
+            return value_or_infinity(run.problem, w), None
+        found = self.assess(run)
+        return cast(float, found.value), found.gap
 
     def _pace(self, run: Run, found: Finding) -> Finding:
-        """Set the next step, and end the run if it gains nothing more."""
-        state, last = run.state, run.state["values"][-_STREAK - 1 :]
+        """Set the next step, and add to the finding if the run gains nothing more."""
+        tuning: Tuning = run.tuning
+        last = tuning.values[-_STREAK - 1 :]
         patience = 2 if self.method.reduces_variance else 2 + run.epoch**0.5 / 2
-        if last[-1] <= state["record"]:
-            state.update(record=last[-1], record_epoch=run.epoch)
+        if last[-1] <= tuning.record:
+            tuning.record, tuning.record_epoch = last[-1], run.epoch
             if len(last) > _STREAK and (np.diff(last) < 0).all():
-                state["step"] *= _GROWTH
-        elif run.epoch - state["record_epoch"] >= patience:
+                tuning.step *= _GROWTH
+        elif run.epoch - tuning.record_epoch >= patience:
             _halve(run, last[-1])
-        window, stuck = len(state["values"]) // 3 + 4, state["step"] < 1e-12 * state["trial_step"]
-        return self._judge(run, found, window, stuck)
+        window = len(tuning.values) // 3 + 4
+        return self._review(run, found, window, stuck=tuning.step < 1e-12 * tuning.trial_step)
 
-    def _judge(self, run: Run, found: Finding, window: int, stuck: bool) -> Finding:
+    def _review(self, run: Run, found: Finding, window: int, stuck: bool) -> Finding:
         """Without a gap, F must stand still over `window` epochs, and its gradient be small."""
-        state, values = run.state, run.state["values"]
-        if values[-1] < -_BOTTOMLESS * max(abs(values[0]), 1):
-            return found._replace(status="diverged", message="F falls without bound.")
+        tuning: Tuning = run.tuning
+        values = tuning.values
         if run.tol is None or (found.gap is not None and not stuck):
             return found
         if found.gap is not None:
-            message = f"No step lowers F any more. F - F* is at most {found.gap:.2g}."
-            met = found.gap <= run.allowed_gap(values[-1])
-            return found if met else found._replace(status="stopped", message=message)
+            obstacle = f"No step lowers F any more. F - F* is at most {found.gap:.2g}."
+            return found._replace(obstacle=obstacle)
         # A constant in F would loosen a relative tolerance, so it is also relative to F's fall.
         allowed = run.allowed_gap(min(abs(values[-1]), abs(values[0] - values[-1])))
         allowed += _ROUNDING * abs(values[-1])
@@ -162,15 +182,17 @@ class Tuned(Method):
             return found
         # F also stands still if the step has collapsed. The gradient tells the two apart.
         slope = _norm(run.problem.unchecked_gradient(self.iterate(run)))
-        if slope * state["trial_step"] * slope <= 10 * allowed + _ROUNDING * abs(values[0]):
+        if slope * tuning.trial_step * slope <= 10 * allowed + _ROUNDING * abs(values[0]):
             rule = f"F stood still within tol = {run.tol:g} (relative), and its gradient was small"
-            return found._replace(status="converged", message=stopping.without_bound(rule))
-        message = (
+            found = found._replace(
+                estimate=Estimate(allowed, stopping.without_bound(rule), allowed)
+            )
+        obstacle = (
             f"No step lowers F any more, yet its gradient has the norm {slope:.2g}. F may have a "
             "kink here, which may well be its minimum. If not, check the gradient against the "
             "value, and that F has a minimum."
         )
-        return found._replace(status="stopped", message=message) if stuck else found
+        return found._replace(obstacle=obstacle) if stuck else found
 
     def iterate(self, run: Run) -> Floats:
         return self.method.iterate(run)
@@ -182,14 +204,11 @@ class Tuned(Method):
         return self.method.identity()
 
 
-def _start_records(run: Run, w: Floats, value: float) -> None:
-    run.state.update(values=[value], best_w=w.copy(), best_value=value)
-    run.state.update(record=value, record_epoch=run.epoch)
-
-
 def _halve(run: Run, value: float) -> None:
     """Records start anew: a lucky one from a noisier time would halve the step for ever."""
-    run.state.update(step=run.state["step"] / 2, record=value, record_epoch=run.epoch)
+    tuning: Tuning = run.tuning
+    tuning.step /= 2
+    tuning.record, tuning.record_epoch = value, run.epoch
 
 
 def first_guess(run: Run, indices: Indices) -> float:

@@ -121,7 +121,7 @@ def diagnose(
     order = orders.resolve(order)
     if order.needs_gradients:
         raise ValueError(f"the order {order.name} cannot be replayed, so it cannot be diagnosed")
-    if problem.l1:
+    if problem.composite:
         raise ValueError("the assumptions are about smooth components: set l1 = 0")
     start = problem.initial(seed) if w0 is None else problem.checked_point(w0, "w0")
     w_star = None if w_star is None else problem.checked_point(w_star, "w_star")

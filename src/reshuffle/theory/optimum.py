@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from reshuffle._types import Floats
 from reshuffle.problems import Problem
-from reshuffle.solver import solve
+from reshuffle.solver import quietly, solve
 from reshuffle.theory.structure import structure
 
 
@@ -36,7 +36,8 @@ def solution(problem: Problem) -> Solution:
     if form.direct:
         w = form.minimiser()
     else:
-        fit = solve(problem, tol=1e-13)
+        with quietly():
+            fit = solve(problem, tol=1e-13)
         certified = fit.gap is not None and fit.gap <= 1e-6 * abs(fit.value or 0)
         if fit.status != "converged" and not certified:
             raise ValueError(f"no minimiser was found, and there may be none: {fit.message}")

@@ -124,7 +124,7 @@ class Facts:
         self._status: dict[str, str] = {}
         self._missing: dict[str, str] = {}
         self._star_norm = math.inf
-        if problem.l1:
+        if problem.composite:
             self._lack("an L1 term is not smooth, and neither paper covers a proximal step", *NAMES)
         elif self.form is not None:
             self._compute(self.form)

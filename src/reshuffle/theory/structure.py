@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from reshuffle._engine.heads import Multinomial
-from reshuffle._engine.losses import UNLIMITED, Logistic, Piecewise, Squared
 from reshuffle._types import EPSILON, Floats
+from reshuffle.losses import Logistic
 from reshuffle.problems import MLP, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.problems.blocks import Block
@@ -124,11 +123,11 @@ class _LinearStructure(Structure):
     def __init__(self, problem: Linear) -> None:
         self._problem, self.objective = problem, problem.objective
         self._loss, self._blocks = self.objective.loss, self.objective.blocks
-        self.quadratic = isinstance(self._loss, Squared) and not problem.l1
+        self.quadratic = self._loss.is_quadratic and not problem.composite
         self.lo = 0.0 if problem.intercept else problem.l2
         self.direct = self.quadratic and problem.dim <= _DENSE and problem.n * problem.dim**2 < 2e10
         small = problem.dim <= LARGEST_SQUARE
-        self.exact_mu = small if self.quadratic else isinstance(self._loss, Logistic)
+        self.exact_mu = small if self.quadratic else isinstance(self._loss.original, Logistic)
 
     def minimiser(self) -> Floats:
         objective, n, dim = self.objective, self._problem.n, self._problem.dim
@@ -168,7 +167,7 @@ class _LinearStructure(Structure):
         return self._blocks.reduce(task) / problem.n
 
     def attains_minima(self) -> bool:
-        return bool(self.lo) or not isinstance(self._loss, Logistic | Multinomial)
+        return bool(self.lo) or self._loss.lead is None
 
     def average_pl(self) -> tuple[float, str] | None:
         if not self.quadratic:
@@ -181,10 +180,8 @@ class _LinearStructure(Structure):
         return _least_ratio(*self._pencil(), safe)
 
     def gradient_limit(self, norm: float) -> float:
-        slopes = {Logistic: 1.0, Multinomial: math.sqrt(2)}
-        loss = self._loss
-        slope = loss.limit if isinstance(loss, Piecewise) else slopes.get(type(loss))
-        if slope is None or slope == UNLIMITED or self._problem.l1:
+        slope = self._loss.largest_slope
+        if slope == math.inf or self._problem.composite:
             return math.inf
         return slope * self._longest_row + (self._problem.l2 * norm if self._problem.l2 else 0.0)
 

@@ -6,9 +6,13 @@ there is an intercept, and with `v` the weighted mean of `u_i x_i`, weak duality
     F(w) - F* <= mean [loss(z_i) + loss*(u_i) - u_i z_i] + [R(w) + R*(-v) + v.w].
 
 Both brackets are sums of terms that are never negative, so no large numbers cancel.
+
+For a coefficient with no penalty, `R*` is finite only where `v` is zero. There an entry of `v` that
+is within rounding of zero counts as zero. The bound then holds exactly for columns that differ from
+the given ones by rounding, as does any answer from a QR factorisation.
 """
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,44 +22,82 @@ from reshuffle.problems.linear.objective import Objective, PerRow
 
 
 def has_dual(objective: Objective) -> bool:
-    return objective.l2 + objective.l1 > 0 and hasattr(objective.loss, "slack")
+    penalty = objective.penalty
+    return objective.loss.slack is not None and penalty.has_conjugate and not penalty.is_zero
 
 
-def duality_gap(objective: Objective, theta: Floats, margins: PerRow, duals: PerRow) -> float:
-    """The bound at `theta` from any guess at the dual variables, which is first made feasible."""
-    loss: Any = objective.loss
+def duality_gap(
+    objective: Objective,
+    theta: Floats,
+    margins: PerRow,
+    duals: PerRow,
+    forgiven: Floats | None = None,
+) -> float:
+    """The bound at `theta` from any guess at the dual variables, which is first made feasible.
+
+    Each entry of `v` may be moved by up to `forgiven` towards the value that is best for the bound.
+    """
+    loss, penalty, n = objective.loss, objective.penalty, objective.blocks.n
     u = objective.blocks.remember(lambda block: loss.feasible(duals(block), block.targets))
     if objective.intercept:
         balanced = (_balance_signs if objective.outputs == 1 else _balance_classes)(objective, u)
         if balanced is None:
             return np.inf
         u = objective.blocks.remember(balanced)
-    w, l2, l1 = theta[: objective.features], objective.l2, objective.l1
 
     def slack(block: Block, scale: float = 1.0) -> float:
-        return block.total(loss.slack(margins(block), block.targets, scale * u(block)))
+        z, y, scaled = margins(block), block.targets, scale * u(block)
+        # Shrinking keeps `u` feasible only if zero is, which takes a loss with a least value.
+        if loss.least_value == -np.inf and not np.allclose(
+            loss.feasible(scaled, y), scaled, 1e-14, 0
+        ):
+            return np.inf
+        return block.total(loss.slack(z, y, scaled))
 
     # Without an L2 term the duals must first be scaled, which takes a pass of its own.
-    pull, total = objective.reduce(lambda block: (block.gather(u(block)), l2 and slack(block)))
-    pull = pull[: objective.features] / -objective.blocks.n
+    unscaled = bool(np.min(penalty.ridge) > 0)
+    pull, total = objective.reduce(
+        lambda block: (block.gather(u(block)), unscaled and slack(block))
+    )
+    w, pull = theta[: objective.features], pull[: objective.features] / -n
     with np.errstate(all="ignore"):
-        scale = 1.0 if l2 else l1 / max(l1, np.abs(pull).max())
-        absorbed = np.clip(scale * pull, -l1, l1)
-        gap = np.sum(l1 * np.abs(w) - absorbed * w) if l1 else 0.0
-        if l2:
-            gap += np.sum((l2 * w - pull + absorbed) ** 2) / (2 * l2)
-        else:
+        if forgiven is not None:
+            ideal = penalty.nearest_gradient(w, pull)
+            near = np.abs(ideal - pull) <= forgiven
+            pull = np.where(near, ideal, pull + np.sign(ideal - pull) * forgiven)
+        scale = 1.0
+        if not unscaled:
+            scale = penalty.feasible_scale(pull)
             total = objective.reduce(lambda block: slack(block, scale))
-        return float(gap + total / objective.blocks.n)
+        gap = total / n + penalty.slack(w, scale * pull)
+        if len(objective.left_out):
+            gap += _gain_of_left_out_columns(objective, lambda block: scale * u(block))
+    return float(gap) if gap == gap else np.inf
 
 
-def at_most_value(gap: float, value: float) -> float:
-    """Allow for the rounding of F itself, and use that F* is not negative."""
-    return float(np.fmin(np.maximum(gap, 0.0) + 8 * EPSILON * value, value))
+def rounding_of_pull(objective: Objective, slopes: PerRow) -> Floats:
+    """For each entry of `theta`, how much of the mean of `slopes` times a column rounding hides."""
+    size = np.sqrt(objective.mean(lambda block: slopes(block) ** 2))
+    hidden: Floats = objective.resolution * size * np.sqrt(objective.column_squares(Block.ones))
+    return hidden
+
+
+def bounded(objective: Objective, gap: float, value: float) -> float:
+    """Allow for the rounding of F itself, and use that F* is at least the loss's least value."""
+    gap = np.maximum(gap, 0.0) + 8 * EPSILON * abs(value)
+    return float(np.fmin(gap, value - objective.loss.least_value))
+
+
+def _gain_of_left_out_columns(objective: Objective, u: PerRow) -> float:
+    """Their terms of the bound, with each entry of `v` as large as Cauchy-Schwarz allows."""
+    size = np.sqrt(objective.mean(lambda block: u(block) ** 2))
+    penalty = replace(objective.penalty, factors=1.0)
+    worst = np.append(objective.left_out, -objective.left_out) * size
+    return penalty.slack(0 * worst, worst) if penalty.feasible_scale(worst) == 1 else np.inf
 
 
 def _balance_signs(objective: Objective, u: PerRow) -> PerRow:
-    """Shrink the entries of the heavier sign. Zero is in every domain, so they stay feasible."""
+    """Shrink the entries of the heavier sign. That moves them towards zero, which is feasible."""
 
     def sides(block: Block) -> tuple[float, float]:
         return block.total(np.maximum(u(block), 0)), -block.total(np.minimum(u(block), 0))

@@ -48,7 +48,8 @@ def hessian(
     total = objective.reduce(task)[:rows, :, :rows].reshape(rows * outputs, -1)
     total /= objective.blocks.n * fraction
     penalised = np.arange(count * outputs)
-    total[penalised, penalised] += objective.l2
+    ridge = np.broadcast_to(objective.penalty.ridge, (objective.features, outputs))
+    total[penalised, penalised] += (ridge if features is None else ridge[features]).ravel()
     if outputs > 1 and objective.intercept:
         # A shift of all intercepts changes nothing. Any curvature along it keeps steps off it.
         corner = total[-outputs:, -outputs:]
@@ -80,13 +81,75 @@ def solver(matrix: Floats) -> Callable[[Floats], Floats]:
 
 
 def inverse_root(objective: Objective, curvatures: PerRow, fraction: float = 1.0) -> Floats:
-    """A matrix whose product with its transpose inverts the Hessian."""
-    scale, factor = cholesky(hessian(objective, curvatures, fraction=fraction))
-    if np.diag(factor).min() < 1e-6 and objective.outputs == 1 and fraction == 1:
+    """A matrix whose product with its transpose inverts the Hessian, or is its pseudo-inverse."""
+    matrix = hessian(objective, curvatures, fraction=fraction)
+    scale, factor = cholesky(matrix)
+    if np.diag(factor).min() < 1e-5 and objective.outputs == 1 and fraction == 1:
         # Squaring X lost the weakest directions. Below the cutoff, gradients are mere rounding.
-        return orthogonal_root(objective, curvatures, cutoff=1e-11)
-    root: Floats = linalg.lapack.dtrtri(factor, lower=True)[0].T / scale
+        root = _pivoted_root(objective, curvatures, matrix, least_pivot=1e-11, cutoff=1e-11)
+        return orthogonal_root(objective, curvatures, cutoff=1e-11) if root is None else root
+    root = linalg.lapack.dtrtri(factor, lower=True)[0].T / scale
     return np.ascontiguousarray(root)
+
+
+def least_squares_root(objective: Objective) -> Floats:
+    """`inverse_root` for least squares, exact enough to give the error of any point."""
+    cutoff, root = objective.resolution, None
+    if (
+        objective.fits_square
+        and not objective.blocks.dense
+        and not objective.constant_columns[1].any()
+    ):
+        matrix = hessian(objective, Block.ones)
+        root = _pivoted_root(objective, Block.ones, matrix, least_pivot=1e-6, cutoff=cutoff)
+    return orthogonal_root(objective, Block.ones, cutoff) if root is None else root
+
+
+def equalised(sizes: Floats) -> Floats:
+    """Scales for columns of these sizes: all alike, if they are near enough.
+
+    Among equal fits, the one with the smallest coefficients is then found.
+    """
+    if sizes.max() < 1e3 * sizes[sizes > 0].min(initial=np.inf):
+        sizes = np.full_like(sizes, sizes.max())
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def _pivoted_root(
+    objective: Objective, curvatures: PerRow, matrix: Floats, least_pivot: float, cutoff: float
+) -> Floats | None:
+    """`orthogonal_root` from the Hessian alone, for columns that are independent or redundant.
+
+    None if some are neither. One-hot columns are the usual case: they add up to the intercept's.
+    """
+    sizes = np.sqrt(np.diag(matrix))[:, None]
+    scale = np.where(sizes > 0, sizes, 1.0)
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(
+        matrix / scale / scale.T, least_pivot, lower=True
+    )
+    kept, redundant = pivots[:rank] - 1, pivots[rank:] - 1
+    root, null = np.zeros((len(matrix), rank)), np.zeros((len(matrix), len(redundant)))
+    if not rank:
+        return root
+    root[kept] = linalg.lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=True)[0].T
+    null[redundant] = np.eye(len(redundant))
+    null -= root @ factor[rank:, :rank].T
+    root, null, features = root / scale, null / scale, objective.features
+    if not len(redundant):
+        return root
+    # Only the rows themselves can show that a direction is flat, and not merely weak.
+    probe = null @ np.random.default_rng(0).standard_normal((len(redundant), 1))
+    probe -= root @ (root.T @ objective.hessian_times(curvatures, probe))
+    change = objective.margins(probe)
+    bend = objective.mean(lambda block: curvatures(block) * change(block) ** 2)
+    if not bend + np.sum(objective.penalty.ridge * probe[:features] ** 2) <= cutoff**2:
+        return None
+    metric = equalised(sizes[:features])
+    root -= (
+        null
+        @ linalg.lstsq(metric * null[:features], metric * root[:features], lapack_driver="gelsy")[0]
+    )
+    return root
 
 
 def orthogonal_root(objective: Objective, curvatures: PerRow, cutoff: float) -> Floats:
@@ -110,13 +173,13 @@ def orthogonal_root(objective: Objective, curvatures: PerRow, cutoff: float) -> 
 
     # With the intercept first, the rest of the triangle is that of the centred columns.
     upper = objective.reduce(triangle, stack)
+    if objective.penalty.is_zero:
+        upper[:, intercept + objective.constant_columns[0]] = 0.0
     centred = upper[intercept:, intercept:]
-    scale = np.sqrt(np.sum(upper[:, intercept:] ** 2, axis=0) + objective.l2)
-    if objective.l2:
-        centred = np.vstack([centred, np.sqrt(objective.l2) * np.eye(features)])
-    if scale.max() < 1e3 * scale[scale > 0].min(initial=np.inf):
-        scale[:] = scale.max()  # among equal fits, the smallest coefficients are then found
-    scale[scale == 0] = 1.0
+    ridge = np.broadcast_to(objective.penalty.ridge, (features, 1)).ravel()
+    scale = equalised(np.sqrt(np.sum(upper[:, intercept:] ** 2, axis=0) + ridge))
+    if ridge.any():
+        centred = np.vstack([centred, np.diag(np.sqrt(ridge))])
     _, singular, directions = linalg.svd(centred / scale, full_matrices=False)
     kept = singular > cutoff * max(singular.max(initial=0), 1)
     root: Floats = directions[kept].T / singular[kept] / scale[:, None]

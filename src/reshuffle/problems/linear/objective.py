@@ -1,15 +1,17 @@
 """A linear model's objective as sums over blocks, in coordinates that keep rounding small."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from reshuffle._engine.heads import Multinomial
-from reshuffle._engine.losses import Loss
-from reshuffle._types import Floats
+from reshuffle import _rounding
+from reshuffle._types import EPSILON, Floats, Indices
+from reshuffle.losses import CompleteLoss
+from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.storage import Blocks, add
 
@@ -23,7 +25,7 @@ _HUGE_OFFSET = 1e4
 
 @dataclass(frozen=True)
 class Point:
-    """An iterate with what one pass found there. `gradient` leaves out the L1 term."""
+    """An iterate with what one pass found there. Of the penalties, `gradient` has only L2."""
 
     theta: Floats
     margins: PerRow
@@ -39,12 +41,13 @@ class Objective:
     """
 
     blocks: Blocks
-    loss: Loss
-    l2: float
-    l1: float
+    loss: CompleteLoss
+    penalty: Regulariser
     intercept: bool
     #: The most rows and columns that a dense square matrix may have.
     largest_square: int
+    #: The standard deviations of penalised columns that were left out for being all but constant.
+    left_out: Floats = field(default_factory=lambda: np.empty(0))
 
     @property
     def features(self) -> int:
@@ -52,7 +55,7 @@ class Objective:
 
     @property
     def outputs(self) -> int:
-        return self.loss.classes if isinstance(self.loss, Multinomial) else 1
+        return self.loss.margins_per_row
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -63,31 +66,59 @@ class Objective:
         """Whether the Hessian may be written out."""
         return self.shape[0] * self.outputs <= self.largest_square
 
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether F is a quadratic with no penalty."""
+        return self.loss.is_quadratic and self.penalty.is_zero
+
+    @property
+    def resolution(self) -> float:
+        """Relative to a column's size, the least change that rounding in a sum does not hide."""
+        return EPSILON * 8 * (1 + math.sqrt(max(self.blocks.n, self.shape[0])))
+
     @cached_property
     def sample(self) -> Block:
         return self.blocks.sample(64)
 
     @cached_property
-    def offsets(self) -> Floats | None:
+    def centres(self) -> Floats | None:
         """What to subtract from columns whose offset dwarfs their spread, if there are any."""
         if not self.intercept:
             return None
-        sample = self.sample
-        if np.abs(sample.rows.values).max(initial=0) <= _HUGE_OFFSET * np.sqrt(self.l2):
+        sample, negligible = self.sample, np.sqrt(np.min(self.penalty.ridge))
+        if np.abs(sample.rows.values).max(initial=0) <= _HUGE_OFFSET * negligible:
             return None
         if len(sample.weights) and sample.weights.any():
             sample = sample.take(np.flatnonzero(sample.weights))
         first = sample.part(0, 1).array()[0]
         stored = np.flatnonzero(first)
         spread = np.abs(sample.columns(stored).array() - first[stored]).max(axis=0)
-        huge = stored[np.abs(first[stored]) > _HUGE_OFFSET * (spread + np.sqrt(self.l2))]
-        offsets = np.zeros_like(first)
-        offsets[huge] = first[huge]
-        return offsets if len(huge) else None
+        huge = stored[np.abs(first[stored]) > _HUGE_OFFSET * (spread + negligible)]
+        centres = np.zeros_like(first)
+        centres[huge] = first[huge]
+        return centres if len(huge) else None
 
-    def with_loss(self, loss: Loss) -> "Objective":
+    @cached_property
+    def constant_columns(self) -> tuple[Indices, Floats]:
+        """The columns that repeat the intercept but for rounding, and their standard deviations."""
+        if self.centres is None:
+            return np.empty(0, np.int64), np.empty(0)
+        centred = np.flatnonzero(self.centres)
+
+        def moments(block: Block) -> tuple[int, Floats, Floats]:
+            values = block.columns(centred).array()
+            values = values[block.weights > 0] if len(block.weights) else values
+            return len(values), values.sum(axis=0), np.square(values).sum(axis=0)
+
+        count, total, squares = self.reduce(moments)
+        deviations = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+        level = _rounding.noise_level(self.sample.rows.values.dtype)
+        constant = _rounding.is_constant(self.centres[centred], deviations, level)
+        return centred[constant], deviations[constant]
+
+    def with_loss(self, loss: CompleteLoss) -> "Objective":
         twin = replace(self, loss=loss)
-        vars(twin).update(offsets=self.offsets, sample=self.sample)
+        vars(twin).update(centres=self.centres, sample=self.sample)
         return twin
 
     def arrange(self, w: Floats) -> Floats:
@@ -101,23 +132,23 @@ class Objective:
 
     def to_theta(self, w: Floats) -> Floats:
         theta = self.arrange(w)
-        if self.offsets is not None:
-            theta[-1] += self.offsets @ theta[:-1]
+        if self.centres is not None:
+            theta[-1] += self.centres @ theta[:-1]
         return theta
 
     def to_w(self, theta: Floats) -> Floats:
         w = self.flatten(theta)
-        if self.offsets is not None:
-            w[-self.outputs :] -= self.offsets @ theta[:-1]
+        if self.centres is not None:
+            w[-self.outputs :] -= self.centres @ theta[:-1]
         return w
 
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
         """`Blocks.reduce`, over centred blocks. Overflow shows in the result, not as a warning."""
-        offsets = self.offsets
+        centres = self.centres
 
         def centred(block: Block) -> T:
             with np.errstate(all="ignore"):
-                return task(block if offsets is None else replace(block, offsets=offsets))
+                return task(block if centres is None else replace(block, centres=centres))
 
         return self.blocks.reduce(centred, combine)
 
@@ -132,7 +163,7 @@ class Objective:
     def hessian_times(self, curvatures: PerRow, v: Floats) -> Floats:
         whole = v if self.intercept else np.vstack([v, np.zeros(self.outputs)])
         bent = self._trim(self.reduce(lambda block: block.hessian_times(curvatures(block), whole)))
-        bent[: self.features] += self.l2 * v[: self.features]
+        bent[: self.features] += self.penalty.ridge * v[: self.features]
         return bent
 
     def margins(self, theta: Floats) -> PerRow:
@@ -145,19 +176,19 @@ class Objective:
         loss = self.loss
         return lambda block: loss.slope(margins(block), block.targets)
 
-    def curvatures(self, margins: PerRow) -> PerRow:
+    def curvatures(self, margins: PerRow, damping: float = 0.0) -> PerRow:
         loss = self.loss
-        return self.blocks.remember(lambda block: loss.curvature(margins(block), block.targets))
+        curvature = partial(loss.damped_curvature, damping=damping) if damping else loss.curvature
+        return self.blocks.remember(lambda block: curvature(margins(block), block.targets))
 
-    def penalty(self, theta: Floats) -> float:
-        coefficients = theta[: self.features].ravel()
-        with np.errstate(all="ignore"):
-            ridge = self.l2 / 2 * (coefficients @ coefficients) if self.l2 else 0.0
-            return float(ridge + (self.l1 * np.abs(coefficients).sum() if self.l1 else 0.0))
+    def column_squares(self, c: PerRow) -> Floats:
+        """The mean of `c` times each column's square, in the shape of `theta`."""
+        return self._trim(self.reduce(lambda block: block.gram_diagonal(c(block))))
 
     def value(self, theta: Floats, margins: PerRow | None = None) -> float:
         loss, z = self.loss, margins or self.margins(theta)
-        return self.mean(lambda block: loss.value(z(block), block.targets)) + self.penalty(theta)
+        mean_loss = self.mean(lambda block: loss.value(z(block), block.targets))
+        return mean_loss + self.penalty.value(theta[: self.features])
 
     def evaluate(self, theta: Floats) -> Point:
         loss, margins = self.loss, self.margins(theta)
@@ -169,8 +200,9 @@ class Objective:
         total, gathered = self.reduce(task)
         gradient = self._trim(gathered)
         with np.errstate(all="ignore"):
-            gradient[: self.features] += self.l2 * theta[: self.features]
-        return Point(theta, margins, total / self.blocks.n + self.penalty(theta), gradient)
+            gradient[: self.features] += self.penalty.ridge * theta[: self.features]
+        value = total / self.blocks.n + self.penalty.value(theta[: self.features])
+        return Point(theta, margins, value, gradient)
 
     def _trim(self, gathered: Floats) -> Floats:
         gathered /= self.blocks.n

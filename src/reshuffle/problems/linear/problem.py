@@ -8,16 +8,17 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reshuffle import _checks, losses
-from reshuffle._engine import linear
-from reshuffle._engine.heads import Multinomial, Scalar
-from reshuffle._engine.losses import Loss, Squared
+from reshuffle import _checks, losses, penalties
+from reshuffle._engine import linear, loop
 from reshuffle._types import EPSILON, Array, Floats, Indices, MatrixLike
+from reshuffle.losses import CompleteLoss, Loss
 from reshuffle.orders import Order
+from reshuffle.penalties import Penalty, Regulariser
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
 from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.linear import certificate, hessian
+from reshuffle.problems.linear.columns import ColumnsInUse, narrow
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import Blocks, InMemory, Stored
 
@@ -57,6 +58,8 @@ class Linear(Problem):
         The width in the Huber and epsilon-insensitive losses.
     classes : array, optional
         All labels, for when `y` may lack some.
+    penalty : Penalty, optional
+        In place of the L1 term, an object that follows `reshuffle.penalties.Penalty`.
 
     Attributes
     ----------
@@ -74,6 +77,8 @@ class Linear(Problem):
     """
 
     convex = True
+    #: Set if this problem stands for a wider one, whose other columns cannot matter.
+    _columns: ColumnsInUse | None = None
 
     def __init__(
         self,
@@ -87,12 +92,13 @@ class Linear(Problem):
         epsilon: float = 0.1,
         *,
         classes: ArrayLike | None = None,
+        penalty: Penalty | None = None,
     ) -> None:
         self.loss = loss
-        self.l2, self.l1 = _checks.non_negative("l2", l2), _checks.non_negative("l1", l1)
         self.intercept, self._names = _checks.flag("intercept", intercept), inputs.column_names(X)
-        part = _loss_part(loss, epsilon)
-        classifies = part.binary or isinstance(part, Multinomial)
+        regulariser = _regulariser(l2, l1, penalty)
+        part = losses.resolve(loss, epsilon)
+        classifies = part.takes_labels
         if isinstance(X, Stored):
             self.n, self.features = X.n, X.features
             self.classes = X.class_codes(classifies, y=y, weights=weights, classes=classes)
@@ -105,26 +111,62 @@ class Linear(Problem):
             self.classes = inputs.find_classes(y, classes) if classifies else None
         if self.classes is not None:
             if not part.binary:
-                part = Multinomial(len(self.classes))
+                part = CompleteLoss(part.for_classes(len(self.classes)))
             elif len(self.classes) > 2:
                 raise ValueError(
                     f"the loss {loss!r} takes two classes, but y has {len(self.classes)}: "
                     "use loss='multinomial'"
                 )
-        outputs = part.classes if isinstance(part, Multinomial) else 1
-        self.dim = (self.features + self.intercept) * outputs
+        outputs = part.margins_per_row
         blocks: Blocks
         if isinstance(X, Stored):
-            blocks = X.for_model(self.dim, outputs, part.binary)
+            blocks = X.for_model((self.features + self.intercept) * outputs, outputs, part.binary)
         else:
             shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
             blocks = InMemory(X, self._encode(np.asarray(y), part), shares, outputs)
+        _check_targets(part, blocks)
         square = int(min(LARGEST_SQUARE, (blocks.memory / _SQUARE_BYTES) ** 0.5))
-        self.objective = Objective(blocks, part, self.l2, self.l1, self.intercept, square)
-        self.work = (blocks.entries // self.n + 4) * outputs
+        self._adopt(Objective(blocks, part, regulariser, self.intercept, square))
+
+    def _adopt(self, objective: Objective) -> None:
+        blocks, penalty = objective.blocks, objective.penalty
+        self.objective = objective
+        self.n, self.features = blocks.n, blocks.features
+        self.dim = (self.features + self.intercept) * objective.outputs
+        self.l2 = penalty.l2
+        self.l1 = getattr(penalty.term, "soft_threshold", 0.0)
+        self.composite = not penalty.is_smooth
+        self.work = (blocks.entries // self.n + 4) * objective.outputs
         # Some tens of milliseconds of steps, and enough to outweigh the O(dim) end of a chunk.
         chunk = max(min(2**23 // self.work, 2**17), min(self.dim, 2**25) // self.work, 1)
         self.chunk = min(chunk, blocks.window)
+
+    def with_objective(self, objective: Objective) -> "Linear":
+        """The same model with other rows, another penalty, or fewer columns."""
+        twin = copy.copy(self)
+        for cached in "L", "mu", "least_squares_root":
+            vars(twin).pop(cached, None)
+        twin._adopt(objective)
+        return twin
+
+    def on(self, blocks: Blocks) -> "Linear":
+        """The same loss and penalties, on rows that are held elsewhere."""
+        return self.with_objective(replace(self.objective, blocks=blocks))
+
+    def narrowed(self) -> "Linear":
+        """The same problem, less the columns that are empty or all but constant."""
+        if (found := narrow(self.objective)) is None:
+            return self
+        objective, columns = found
+        twin = self.with_objective(objective)
+        twin._columns = columns
+        return twin
+
+    def expand(self, w: Floats) -> Floats:
+        return w.copy() if self._columns is None else self._columns.expand(w)
+
+    def restrict(self, w: Floats) -> Floats:
+        return w.copy() if self._columns is None else self._columns.restrict(w)
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
         """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
@@ -142,7 +184,7 @@ class Linear(Problem):
         """For each row of `X`, its predicted target or label."""
         z = self.scores(w, X)
         if self.classes is None:
-            return z
+            return self.objective.loss.inverse_link(z)
         return self.classes.take(z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int))
 
     @cached_property
@@ -165,7 +207,7 @@ class Linear(Problem):
     @cached_property
     def mu(self) -> float | None:
         objective, least = self.objective, 0.0 if self.intercept else self.l2
-        if not isinstance(objective.loss, Squared):
+        if not objective.loss.is_quadratic:
             return least or None
         blocks, l2 = objective.blocks, self.l2
         if self.intercept:
@@ -180,7 +222,7 @@ class Linear(Problem):
             least = max(least, float(eigenvalues[0] - 4 * self.dim * EPSILON * eigenvalues[-1]))
         return least or None
 
-    def _encode(self, y: Array, loss: Loss) -> Floats:
+    def _encode(self, y: Array, loss: CompleteLoss) -> Floats:
         if self.classes is None:
             return _checks.floats("y", y, np.float64)
         if loss.binary:
@@ -193,50 +235,69 @@ class Linear(Problem):
     def unchecked_gradient(self, w: Floats) -> Floats:
         objective = self.objective
         gradient = objective.evaluate(objective.to_theta(w)).gradient
-        if objective.offsets is not None:
-            gradient[:-1] += np.outer(objective.offsets, gradient[-1])
+        if objective.centres is not None:
+            gradient[:-1] += np.outer(objective.centres, gradient[-1])
         return objective.flatten(gradient)
 
     def least_subgradient(self, w: Floats) -> Floats:
-        gradient, l1 = self.unchecked_gradient(w), self.l1
-        pull = gradient[: self.features * self.objective.outputs]
-        signs = np.sign(w[: len(pull)])
-        pull += np.where(signs, l1 * signs, -np.clip(pull, -l1, l1))
-        return gradient
+        objective = self.objective
+        gradient = objective.arrange(self.unchecked_gradient(w))
+        left, right = objective.penalty.slopes(objective.arrange(w)[: self.features])
+        gradient[: self.features] += np.clip(-gradient[: self.features], left, right)
+        return objective.flatten(gradient)
 
     def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
         objective = self.objective
         theta = objective.to_theta(w)
         cheap = self.n * self.dim * min(self.n, self.dim) < 2e8
-        if (spare_no_cost or cheap) and self.least_squares_root is not None:
+        if (spare_no_cost or cheap) and self.has_least_squares_root:
             point = objective.evaluate(theta)
             with np.errstate(all="ignore"):
                 error = np.sum((self.least_squares_root.T @ point.gradient) ** 2) / 2
-            return point.value, certificate.at_most_value(error * (1 + 1e-4), point.value)
+            return point.value, certificate.bounded(objective, error * (1 + 1e-4), point.value)
         margins = objective.margins(theta)
         value = objective.value(theta, margins)
         if not certificate.has_dual(objective):
             return value, None
         gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
-        return value, certificate.at_most_value(gap, value)
+        return value, certificate.bounded(objective, gap, value)
+
+    @property
+    def has_least_squares_root(self) -> bool:
+        small = min(self.n, self.dim) * self.dim <= self.objective.largest_square**2
+        return self.objective.is_least_squares and small
 
     @cached_property
-    def least_squares_root(self) -> Floats | None:
+    def least_squares_root(self) -> Floats:
         """For plain least squares, the root that makes F - F* half of `|root' gradient|^2`."""
-        plain = isinstance(self.objective.loss, Squared) and self.l2 == self.l1 == 0
-        if not plain or min(self.n, self.dim) * self.dim > self.objective.largest_square**2:
-            return None
-        cutoff = EPSILON * (8 + max(self.n, self.dim) ** 0.5 * 8)
-        return hessian.orthogonal_root(self.objective, Block.ones, cutoff)
+        return hessian.least_squares_root(self.objective)
 
-    def terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
+    @property
+    def has_lazy_steps(self) -> bool:
+        """Whether the penalties can be put off, so that a step costs a row's non-zeros."""
+        return self.objective.penalty.soft_threshold is not None
+
+    def row_terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
+        """Terms that have the penalties if steps are lazy, and else none."""
         objective = self.objective
         block, local = objective.blocks.select(indices)
-        loss = objective.loss
-        head = loss if isinstance(loss, Multinomial) else Scalar(loss)
-        parts = block.rows, block.y, block.weights, head, self.features, self.l2, self.l1
+        rows = block.rows, block.y, block.weights, objective.loss.compiled_head, self.features
+        strengths = (self.l2, float(self.l1)) if self.has_lazy_steps else (0.0, 0.0)
         scratch = np.empty(2 * objective.outputs), np.zeros(2, dtype=np.int64)
-        return linear.LinearTerms(*parts, *scratch), local
+        return linear.LinearTerms(*rows, *strengths, *scratch), local
+
+    def penalty_factors(self) -> Floats:
+        """The factor of the penalties on each entry of `w`."""
+        factors = np.zeros(self.objective.shape)
+        factors[: self.features] = self.objective.penalty.factors
+        return self.objective.flatten(factors)
+
+    def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
+        terms, local = self.row_terms(indices)
+        if self.has_lazy_steps:
+            return terms, local
+        term = self.objective.penalty.term
+        return linear.PenalisedTerms(terms, self.l2, term, self.penalty_factors()), local
 
     def descend(
         self,
@@ -249,36 +310,64 @@ class Linear(Problem):
         table: Floats | None = None,
     ) -> None:
         """`drift` is the mean gradient of the losses at the `anchor`, or in the `table`."""
+        if not self.has_lazy_steps:
+            return super().descend(w, indices, steps, batch)
         backlog = None
         if drift is not None or self.l1:
             drift = np.zeros(self.dim) if drift is None else drift
             clock, paid = np.zeros(steps.shape[1] + 1), np.empty(self.dim, dtype=np.int64)
             backlog = linear.Backlog(drift, clock, paid)
-        shape = min(batch, indices.shape[1]), self.objective.outputs
-        slopes = None if batch == 1 and anchor is None and table is None else np.empty(shape)
-        terms, local = self.terms(indices)
+        plain = batch == 1 and anchor is None and table is None
+        slopes = None if plain else np.empty((batch, self.objective.outputs))
+        terms, local = self.row_terms(indices)
         linear.descend(terms, w, local, steps, slopes, backlog, anchor, table)
-
-    def on(self, blocks: Blocks) -> "Linear":
-        """The same loss and penalties, on rows that are held elsewhere."""
-        twin = copy.copy(self)
-        twin.n, twin.objective = blocks.n, replace(self.objective, blocks=blocks)
-        return twin
 
     def arrange(self, order: Order) -> Order:
         return self.objective.blocks.arrange(order)
 
     def identity(self) -> Iterable[object]:
         objective = self.objective
-        settings = repr(objective.loss), self.l2, self.l1, self.intercept
+        settings = repr(objective.loss.original), self.l2, self.l1, self.intercept
         return *settings, *objective.blocks.identity()
 
+    def fuller_identity(self) -> Iterable[object]:
+        penalty = self.objective.penalty
+        return repr(penalty.term), penalty.factors
 
-def _loss_part(loss: str | Loss, epsilon: float) -> Loss:
-    epsilon = (_checks.positive if loss == "huber" else _checks.non_negative)("epsilon", epsilon)
-    if not isinstance(loss, tuple):
-        return _checks.lookup("loss", loss, losses.NAMED)(epsilon)
-    for needed in ("binary", "smoothness", "value", "slope", "curvature"):
-        if not hasattr(loss, needed):
-            raise ValueError(f"the loss {loss!r} has no `{needed}`; see reshuffle.losses.Loss")
-    return loss
+    @np.errstate(all="ignore")
+    def witness(self, w: Floats) -> Floats:
+        """The loss and the penalty, on a grid that spans the sizes which a fit may meet."""
+        loss, term = self.objective.loss, self.objective.penalty.term
+        sizes = np.geomspace(1e-4, 1e6, 41)
+        grid = np.append(-sizes, sizes)[:, None]
+        found = [term.value(grid), term.prox(grid, 0.5)]
+        if self.objective.outputs == 1:
+            for target in self.objective.sample.y[:4]:
+                y = np.full_like(grid, target)
+                found += [part(z, y) for part in (loss.value, loss.slope) for z in (grid, y + grid)]
+        return np.concatenate(found).ravel()
+
+
+def _regulariser(l2: float, l1: float, penalty: Penalty | None) -> Regulariser:
+    l2, l1 = _checks.non_negative("l2", l2), _checks.non_negative("l1", l1)
+    if penalty is None:
+        return Regulariser(l2, penalties.L1(l1))
+    if l1:
+        raise ValueError("penalty takes the place of the L1 term: give l1 or penalty, not both")
+    return Regulariser(l2, penalties.checked(penalty))
+
+
+def _check_targets(loss: CompleteLoss, blocks: Blocks) -> None:
+    if loss.allows is None:
+        return
+
+    def first_refused(block: Block) -> list[tuple[int, float]]:
+        refused = np.flatnonzero(~loss.allows(block.y))[:1]
+        return [(block.start + int(row), float(block.y[row])) for row in refused]
+
+    for row, target in blocks.reduce(first_refused):
+        place = "" if blocks.whole is None else f" in row {row}"
+        raise ValueError(
+            f"y has the value {target:g}{place}, but the targets of the loss {loss.original!r} "
+            f"must be {loss.allowed_targets}"
+        )

@@ -4,30 +4,43 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from reshuffle._engine.networks.scaled import Scaled
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods import Adam
-from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.base import Estimate, Finding, Method, Run
 from reshuffle.problems import MLP
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
-from reshuffle.solver.tuning import Tuned, value_or_infinity
+from reshuffle.solver.tuning import Tuned, Tuning, value_or_infinity
 
 #: A network's loss seldom stops falling altogether, so its `tol` is a gain for each epoch,
 #: relative to the geometric mean of the first value and the best.
 NETWORK_TOL = 1e-4
 _COOLING = 0.3
 _LARGEST_ADAM_STEP = 0.01
+_scalings: WeakKeyDictionary[object, tuple[Floats, ...]] = WeakKeyDictionary()
 
 
 def batch_size_for(network: MLP) -> int:
     """Enough updates to an epoch, yet enough rows to an update to outweigh its O(dim) cost."""
     wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network.work)
     return min(wanted, 256, network.n)
+
+
+@dataclass
+class Cooling(Tuning):
+    #: The epochs between which the step goes down to zero.
+    cooling_from: int = 0
+    end: int = 0
+    #: Whether F had levelled off when it was last judged, and from which epoch it is judged again.
+    level: bool = False
+    judged_from: int = 0
+    last_plateau: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -42,19 +55,21 @@ class Cooled(Tuned):
     patience: int = 10
     #: F has also levelled off if an epoch gains less than the loss of so many rows.
     chance: float = 0.0
+    state_type = Cooling
 
     def start(self, run: Run) -> None:
         super().start(run)
         self._plan(run)
 
-    def _resume(self, run: Run) -> None:
-        super()._resume(run)
+    def carry_over(self, run: Run) -> None:
+        super().carry_over(run)
         self._plan(run)
 
     def _plan(self, run: Run) -> None:
         cooling = int(_COOLING * (run.epochs - run.epoch)) if self.cools else 0
-        run.state.update(cooling_from=run.epochs - cooling, end=run.epochs, level=False)
-        run.state.update(judged_from=0, last_plateau=math.inf)
+        state: Cooling = run.tuning
+        state.cooling_from, state.end = run.epochs - cooling, run.epochs
+        state.level, state.judged_from, state.last_plateau = False, 0, math.inf
 
     def _first_step(self, run: Run, value: float) -> float:
         """The step that wins a short trial is too noisy to hold for long."""
@@ -69,32 +84,33 @@ class Cooled(Tuned):
         return super()._first_guess(run, indices)
 
     def begin_epoch(self, run: Run) -> None:
-        state = run.state
-        left = (state["end"] - run.epoch) / (state["end"] - state["cooling_from"] + 1)
-        run.step = state["step"] * min(left, 1.0)
+        state: Cooling = run.tuning
+        left = (state.end - run.epoch) / (state.end - state.cooling_from + 1)
+        run.step = state.step * min(left, 1.0)
         self.method.begin_epoch(run)
 
     def _pace(self, run: Run, found: Finding) -> Finding:
-        state, values = run.state, run.state["values"]
+        state: Cooling = run.tuning
+        values = state.values
         window = max(self.patience, len(values) // 4)
         # Not judged while it cools, as F then levels off whatever is left to gain.
-        if run.tol is not None and state["judged_from"] <= run.epoch <= state["cooling_from"]:
+        if run.tol is not None and state.judged_from <= run.epoch <= state.cooling_from:
             best, first = min(values), abs(values[0])
             gain = min(values[:-window], default=math.inf) - best
             rates = run.tol * math.sqrt(first * abs(best)), self.chance * best / run.problem.n
             allowed = window * max(rates)
             # Should the epochs run out, a looser test tells whether more would change much.
-            state["level"] = gain <= max(allowed, 10 * window * run.tol * first)
-            if gain <= allowed and state["last_plateau"] - best > allowed:
-                state.update(last_plateau=best, judged_from=run.epoch + self.patience)
-                state["step"] /= 3  # the plateau may be one of noise
+            state.level = gain <= max(allowed, 10 * window * run.tol * first)
+            if gain <= allowed and state.last_plateau - best > allowed:
+                state.last_plateau, state.judged_from = best, run.epoch + self.patience
+                state.step /= 3  # the plateau may be one of noise
             elif gain <= allowed:
                 end = min(run.epoch + len(values) // 8 + 2, run.epochs)
-                state.update(cooling_from=run.epoch, end=end)
-        if run.epoch < state["end"] or not state["level"]:
+                state.cooling_from, state.end = run.epoch, end
+        if run.epoch < state.end or not state.level:
             return found
         rule = f"F levelled off (tol = {run.tol:g})"
-        return found._replace(status="converged", message=stopping.without_bound(rule))
+        return found._replace(estimate=Estimate(0.0, stopping.without_bound(rule)))
 
 
 @dataclass(frozen=True)
@@ -141,9 +157,9 @@ def _moved(run: Run, w: Floats) -> Floats:
 
 def _scaling(run: Run) -> tuple[Floats, ...]:
     """The arrays of `Scaled`, and the mean target."""
-    if "scaling" not in run.cache:
-        run.cache["scaling"] = _measure_scaling(cast(MLP, run.problem))
-    return cast(tuple[Floats, ...], run.cache["scaling"])
+    if run.problem not in _scalings:
+        _scalings[run.problem] = _measure_scaling(cast(MLP, run.problem))
+    return _scalings[run.problem]
 
 
 def _measure_scaling(network: MLP) -> tuple[Floats, ...]:

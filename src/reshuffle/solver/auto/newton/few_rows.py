@@ -7,36 +7,34 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Floats
-from reshuffle.methods.base import Run
 from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.linear.hessian import solver
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
+from reshuffle.solver.auto.newton.state import NewtonState
 
 
 def applies(objective: Objective) -> bool:
     blocks = objective.blocks
     few = blocks.whole is not None and blocks.n <= objective.largest_square
-    return few and objective.outputs == 1 and objective.l2 > 0
+    return (
+        few and objective.outputs == 1 and objective.penalty.is_uniform and objective.penalty.l2 > 0
+    )
 
 
-def cost(objective: Objective) -> float:
-    """The time of a first step, in passes over the data. BLAS is some forty times as fast."""
-    n, entries = objective.blocks.n, objective.blocks.entries
-    return (n**3 + n * entries) / 40 / (entries + objective.features) + 10
-
-
-def newton_step(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Floats | None:
+def newton_step(
+    state: NewtonState, objective: Objective, point: Point, curvatures: PerRow
+) -> Floats | None:
     """With `A = sqrt(c / n) X`, Woodbury's identity inverts `l2 + A'A` by inverting `l2 + AA'`.
 
     It takes a difference that cancels on a huge column. The result is then None.
     """
-    if "row_products" not in run.cache:
-        whole = replace(cast(Block, objective.blocks.whole), offsets=objective.offsets)
+    if state.row_products is None:
+        whole = replace(cast(Block, objective.blocks.whole), centres=objective.centres)
         X = whole.matrix().astype(np.float64, copy=False)
-        run.cache["row_products"] = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
+        state.row_products = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
     c = np.vstack(objective.reduce(lambda block: [block.weighted(curvatures(block))]))
-    root, l2, features = np.sqrt(c / len(c)), objective.l2, objective.features
-    inverse_times = solver(root * run.cache["row_products"] * root.T + l2 * np.eye(len(c)))
+    root, l2, features = np.sqrt(c / len(c)), objective.penalty.l2, objective.features
+    inverse_times = solver(root * state.row_products * root.T + l2 * np.eye(len(c)))
     gradient, step = point.gradient[:features], np.zeros_like(point.theta)
     pull = inverse_times(root * np.vstack(objective.reduce(lambda block: [block.times(gradient)])))
     if objective.intercept and root.any():

@@ -1,27 +1,17 @@
-"""A quadratic model with an L1 term, too large to write out, minimised through its columns."""
+"""A quadratic model with a kinked penalty, too large to write out, solved through its columns."""
 
 import numpy as np
 from scipy import sparse
 
 from reshuffle import orders
 from reshuffle._engine import lasso
-from reshuffle._engine.heads import Multinomial
-from reshuffle._engine.losses import Logistic
 from reshuffle._types import Array, Floats, Indices
+from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import UNWEIGHTED, Block, bend, rows_of
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
-from reshuffle.solver.linear.conjugate import conjugate_gradients, diagonal
-
-#: In a round: sweeps, products for one set of signs (at first), and the most sets of signs.
-_SWEEPS, _PRODUCTS, _FACES = 5, 20, 8
-#: How far a step in one entry may move a margin, at most.
-_TRUSTED_MARGIN = 300
-
-
-def violation(theta: Floats, gradient: Floats, l1: Floats | float) -> Floats:
-    """How far each entry is from optimal under the L1 term. Negative for a zero that may stay."""
-    signs = np.sign(theta)
-    return np.where(signs, np.abs(gradient + l1 * signs), np.abs(gradient) - l1)
+from reshuffle.solver.auto import constants
+from reshuffle.solver.auto.newton.active_set import Face
+from reshuffle.solver.auto.newton.conjugate import conjugate_gradients, diagonal
 
 
 class ColumnModel:
@@ -32,7 +22,12 @@ class ColumnModel:
     """
 
     def __init__(
-        self, objective: Objective, point: Point, curvatures: PerRow, rows: Indices
+        self,
+        objective: Objective,
+        point: Point,
+        curvatures: PerRow,
+        rows: Indices,
+        penalty: Regulariser,
     ) -> None:
         n, features = objective.blocks.n, rows[rows < objective.features]
         parts = objective.reduce(
@@ -49,15 +44,14 @@ class ColumnModel:
         self.c, shares = np.vstack(bends), np.concatenate(weights)
         self.shares = (shares[:, None] if len(shares) else 1.0) / n
         self.theta, self.gradient = point.theta[rows], point.gradient[rows]
-        penalised = np.broadcast_to(rows[:, None] < objective.features, self.theta.shape)
-        self.l2, self.l1 = objective.l2 * penalised, objective.l1 * penalised
-        if isinstance(objective.loss, Logistic | Multinomial):
-            # Their curvature dies away, which leaves the model flat where F is not. This damping
+        self.penalty, self.l2 = penalty, penalty.ridge
+        if objective.loss.lead is not None:
+            # Its curvature dies away, which leaves the model flat where F is not. This damping
             # bounds the step of each entry, and vanishes at the optimum.
             largest = abs(columns).max(axis=1).reshape(-1, 1)
             largest = largest.toarray() if sparse.issparse(largest) else largest
-            unrest = violation(self.theta, self.gradient, self.l1)
-            self.l2 += np.maximum(unrest, 0) * largest / _TRUSTED_MARGIN
+            violation = penalty.violation(self.theta, self.gradient)
+            self.l2 += np.maximum(violation, 0) * largest / constants.TRUSTED_MARGIN
         self.heights = diagonal(objective, curvatures)[rows] + self.l2
         self.heights += 1e-12 * (self.heights.max() or 1.0)
 
@@ -68,7 +62,7 @@ class ColumnModel:
             gains = self._sweep(x, np.flatnonzero(free), turn)
             if gains[-1] <= 1e-4 * negligible * (total + sum(gains)):
                 return x - self.theta, True
-            gain = sum(gains) + self._descend_with_fixed_signs(x, _PRODUCTS * (1 + 2 * turn))
+            gain = sum(gains) + self._descend_on_face(x, constants.ROUND_PRODUCTS * (1 + 2 * turn))
             total += gain
             if gain <= negligible * total:
                 return x - self.theta, True
@@ -87,25 +81,30 @@ class ColumnModel:
         change = self._margins(x - self.theta)
         mean = (self.c * change).sum(axis=1) if x.shape[1] > 1 else None
         c, weighted, dz = (part.T.copy() for part in (self.c, self.shares * self.c, change))
-        model = c, weighted, self.heights, self.gradient, self.theta, x, dz, mean, self.l2, self.l1
-        visits = orders.checked_stack(orders.Reshuffle(), len(entries), seed, range(_SWEEPS))
+        model = c, weighted, self.heights, self.gradient, self.theta, x, dz, mean, self.l2
+        penalty = self.penalty.term, self.penalty.factors
+        visits = orders.checked_stack(
+            orders.Reshuffle(), len(entries), seed, range(constants.ROUND_SWEEPS)
+        )
         columns = self.transposed.rows
-        return [lasso.sweep_columns(columns, entries[at], *model) / 2 for at in visits]
+        return [lasso.sweep_columns(columns, entries[at], *model, *penalty) / 2 for at in visits]
 
-    def _descend_with_fixed_signs(self, x: Floats, products: int) -> float:
-        """Move `x` towards the minimiser among points with its signs, and return the gain.
+    def _descend_on_face(self, x: Floats, products: int) -> float:
+        """Move `x` towards the minimiser among points on its face, and return the gain.
 
-        Entries that cross zero stay there, and the others make up for that.
+        Entries that reach a kink stay there, and the others make up for that.
         """
-        slope, signs = self.gradient + self._times(x - self.theta), np.sign(x) * (self.l1 > 0)
-        moving, pull = (x != 0) | (self.l1 == 0), -(slope + self.l1 * signs)
+        moving, penalty_slope, low, high = Face.of(self.penalty, x)
+        pull = -(self.gradient + self._times(x - self.theta) + penalty_slope)
         step, left = np.zeros_like(x), pull.copy()
-        for _ in range(_FACES):
+        for _ in range(constants.ROUND_FACES):
             step += conjugate_gradients(self._times, left, moving / self.heights, 1e-3, products)[0]
-            crossed = (x + step) * signs < 0
-            step[crossed], moving[crossed] = -x[crossed], False
+            reached = np.clip(x + step, low, high)
+            moving &= reached == x + step
+            step = reached - x
             left = pull - self._times(step)
-            if (gain := float(np.vdot(step, pull + left)) / 2) > 0:
-                x += step
+            bend_of_penalty = self.penalty.change(x, step) - float(np.vdot(penalty_slope, step))
+            if (gain := float(np.vdot(step, pull + left)) / 2 - bend_of_penalty) > 0:
+                x[:] = reached
                 return gain
         return 0.0

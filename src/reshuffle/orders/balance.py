@@ -2,25 +2,8 @@
 
 from typing import NamedTuple
 
-from numba.extending import overload
-
-from reshuffle._engine.jit import OPTIONS
-from reshuffle._engine.loop import coordinates
+from reshuffle._coordinates import coordinates, inner_with_difference
 from reshuffle._types import Floats, Indices
-
-
-def _inner(total: Floats, held: Floats, g: Floats) -> float:
-    return float(total @ (held - g))
-
-
-def _compiled_inner(total: Floats, held: Floats, g: Floats) -> float:
-    inner: float = g.dtype.type(0)
-    for j in range(len(g)):
-        inner += total[j] * (held[j] - g[j])
-    return inner
-
-
-overload(_inner, strict=False, jit_options=OPTIONS)(lambda total, held, g: _compiled_inner)
 
 
 class PairBalance(NamedTuple):
@@ -37,7 +20,7 @@ class PairBalance(NamedTuple):
         seen[0] += 1
         if second:
             # No branch on the sign, which is a coin toss to the processor.
-            swap, first = _inner(total, held, g) > 0, upcoming[front]
+            swap, first = inner_with_difference(total, held, g) > 0, upcoming[front]
             upcoming[front] = first + swap * (i - first)
             upcoming[len(upcoming) - 1 - front] = i - swap * (i - first)
             sign = g.dtype.type(1 - 2 * swap)

@@ -10,8 +10,13 @@ Examples
 
 from collections.abc import Callable
 
-from reshuffle._engine.heads import Multinomial
-from reshuffle._engine.losses import Logistic, Loss, Piecewise, Squared
+from reshuffle import _checks
+from reshuffle.losses.base import CompleteLoss as CompleteLoss
+from reshuffle.losses.base import Loss
+from reshuffle.losses.logistic import Logistic
+from reshuffle.losses.multinomial import Multinomial
+from reshuffle.losses.piecewise import Piecewise
+from reshuffle.losses.squared import Squared
 
 __all__ = ["Logistic", "Loss", "Piecewise", "Squared"]
 
@@ -29,6 +34,15 @@ NAMED: dict[str, Callable[[float], Loss]] = {
 }
 
 
-def classifies(name: str) -> bool:
-    """Whether the loss of this name takes labels."""
-    return name == "multinomial" or NAMED[name](1.0).binary
+def resolve(loss: str | Loss, epsilon: float = 0.1) -> CompleteLoss:
+    """The loss that a name or an object stands for."""
+    check = _checks.positive if loss == "huber" else _checks.non_negative
+    epsilon = check("epsilon", epsilon)
+    if isinstance(loss, str):
+        loss = _checks.lookup("loss", loss, NAMED)(epsilon)
+    return CompleteLoss(loss)
+
+
+def classifies(loss: str | Loss) -> bool:
+    """Whether the loss takes labels."""
+    return resolve(loss).takes_labels

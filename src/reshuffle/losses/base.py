@@ -1,0 +1,139 @@
+"""What a loss is, and what stands in for the parts that it leaves out."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from reshuffle._engine.heads import Head, Scalar
+from reshuffle._engine.jit import helper
+from reshuffle._types import Floats
+
+#: The least number whose logarithm is taken.
+TINY = 1e-300
+
+
+class Loss(Protocol):
+    """A convex loss of a margin `z` and a target `y`, as a NamedTuple whose fields are options.
+
+    Build its methods from NumPy's ufuncs: one formula serves a compiled step, where `z` is a
+    number, and a pass in NumPy, where `z` is a column. The five members below are required. These
+    are optional:
+
+    - `slack(z, y, u)`, the Fenchel-Young gap `loss(z) + loss*(u) - u z`, with `feasible(u, y)`, the
+      nearest point of the conjugate's domain. Together they give a certified gap.
+    - `ascend(z, y, u, q)`, the `v` that maximises `v z - loss*(v) - q (v - u)^2 / 2`. It gives SDCA
+      and `partial_fit` without a step size.
+    - `least_value`, a number that the loss never goes below, and `largest_slope`.
+    - `inverse_link(z)`, the prediction that a margin stands for.
+    - `best_constant(mean)`, a good margin to start from, given the mean target.
+    - `allows(y)`, which targets are valid, with `allowed_targets` to say so in words.
+    - `is_kinked(value)`, whether Newton's method would miss a sharp bend when the mean loss is
+      `value`, with `smoothed(error)`, a smooth loss that is within about `error` of this one.
+    - `lead(z, y)`, for a loss that falls for ever in some direction: how far `z` has gone there.
+
+    Examples
+    --------
+    >>> from reshuffle.losses import Logistic
+    >>> float(Logistic().slope(0.0, 1.0))
+    -0.5
+    """
+
+    @property
+    def binary(self) -> bool:
+        """True if `y` is a label, passed as -1 or +1."""
+
+    @property
+    def smoothness(self) -> float | None:
+        """The largest second derivative in `z`, or None if there is none."""
+
+    def value(self, z: Any, y: Any) -> Any:
+        """The loss."""
+
+    def slope(self, z: Any, y: Any) -> Any:
+        """Its derivative in `z`."""
+
+    def curvature(self, z: Any, y: Any) -> Any:
+        """Its second derivative in `z`."""
+
+
+_REQUIRED = ("binary", "smoothness", "value", "slope", "curvature")
+_PAIRS = (("slack", "feasible"), ("is_kinked", "smoothed"))
+
+
+class CompleteLoss:
+    """All that the solver asks of a loss. Each member that `loss` has replaces the default here."""
+
+    binary: bool
+    smoothness: float | None
+    value: Any
+    slope: Any
+    curvature: Any
+    slack: Any = None
+    feasible: Any = None
+    ascend: Any = None
+    smoothed: Any = None
+    lead: Any = None
+    least_value = -math.inf
+    largest_slope = math.inf
+    is_quadratic = False
+    allows: Any = None
+    allowed_targets = "among those that it allows"
+    margins_per_row = 1
+    #: For a loss with a margin for each class: the same loss for so many classes.
+    for_classes: Any = None
+
+    def __init__(self, loss: Loss) -> None:
+        _check_parts(loss)
+        self.original = loss
+        self.compiled_head: Head = Scalar(loss)
+        for name in (*_REQUIRED, *vars(CompleteLoss), "compiled_head"):
+            if not name.startswith("_") and hasattr(loss, name):
+                setattr(self, name, getattr(loss, name))
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.binary or self.for_classes is not None
+
+    @property
+    def has_dual_step(self) -> bool:
+        return self.ascend is not None or hasattr(self.original, "improve")
+
+    def inverse_link(self, z: Floats) -> Floats:
+        return z
+
+    def best_constant(self, mean: float) -> float:
+        return 0.0 if self.takes_labels else mean
+
+    def is_kinked(self, value: float) -> bool:
+        return False
+
+    def damped_curvature(self, z: Floats, y: Floats, damping: float) -> Floats:
+        """The curvature, raised where the loss is a straight line that must bend further on.
+
+        With a `damping` of 1 it is about that of iteratively reweighted least squares.
+        """
+        height = np.abs(self.value(z, y))
+        secant = np.divide(self.slope(z, y) ** 2, height, np.zeros_like(height), where=height > 0)
+        damped: Floats = np.maximum(self.curvature(z, y), damping / 2 * secant)
+        return damped
+
+
+def _check_parts(loss: object) -> None:
+    if not (isinstance(loss, tuple) and hasattr(loss, "_fields")):
+        raise ValueError(
+            f"loss must be a name, or an instance of a NamedTuple, not {loss!r:.60}; "
+            "see reshuffle.losses.Loss"
+        )
+    needed = [*_REQUIRED]
+    for pair in _PAIRS:
+        if any(hasattr(loss, name) for name in pair):
+            needed += pair
+    for name in needed:
+        if not hasattr(loss, name):
+            raise ValueError(f"the loss {loss!r} has no `{name}`; see reshuffle.losses.Loss")
+
+
+@helper
+def clip(value: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(value, low), high)

@@ -1,0 +1,29 @@
+"""A method's state as a flat dictionary of arrays and JSON values, which is how it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import field, fields
+from typing import Any, TypeAlias
+
+Saved: TypeAlias = dict[str, Any]
+
+
+def derived() -> Any:
+    """A field that is never stored, because its owner computes it again when it is None."""
+    return field(default=None, repr=False, metadata={"derived": True})
+
+
+def to_saved(state: Any) -> Saved:
+    """Of a dictionary or a dataclass. The names of the fields are part of the stored formats."""
+    if isinstance(state, Mapping):
+        return dict(state)
+    return {item.name: getattr(state, item.name) for item in fields(state) if not item.metadata}
+
+
+def prefixed(prefix: str, saved: Saved) -> Saved:
+    return {f"{prefix}.{name}": item for name, item in saved.items()}
+
+
+def under(prefix: str, saved: Saved) -> Saved:
+    """The inverse of `prefixed`, for the entries that have the prefix."""
+    start = f"{prefix}."
+    return {key.removeprefix(start): item for key, item in saved.items() if key.startswith(start)}

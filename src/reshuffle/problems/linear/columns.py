@@ -1,0 +1,70 @@
+"""Which columns of a linear model can matter, and the way between them and all columns."""
+
+import operator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reshuffle._types import Floats, Indices
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.linear.objective import Objective
+
+
+@dataclass(frozen=True)
+class ColumnsInUse:
+    """The others are empty, or constant but for rounding. Their coefficients are zero."""
+
+    kept: Indices
+    features: int
+    outputs: int
+    #: The constant columns that are left out, and their values.
+    constant: Indices
+    levels: Floats
+
+    def expand(self, w: Floats) -> Floats:
+        size = len(self.kept) * self.outputs
+        wide = np.zeros(self.features * self.outputs + len(w) - size)
+        coefficients = self._coefficients(wide)
+        coefficients[:, self.kept] = w[:size].reshape(self.outputs, -1)
+        wide[coefficients.size :] = w[size:]
+        return wide
+
+    def restrict(self, w: Floats) -> Floats:
+        coefficients = self._coefficients(w)
+        intercepts = w[coefficients.size :]
+        if len(self.constant):
+            intercepts = intercepts + coefficients[:, self.constant] @ self.levels
+        return np.append(coefficients[:, self.kept], intercepts)
+
+    def _coefficients(self, w: Floats) -> Floats:
+        return w[: self.features * self.outputs].reshape(self.outputs, -1)
+
+
+def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
+    """The objective on the columns in use, or None if there is nothing worth leaving out."""
+    blocks, penalty = objective.blocks, objective.penalty
+    used = np.ones(objective.features, dtype=bool)
+    # It takes a look at all rows to find empty columns, which only matter if the model outweighs X.
+    if not blocks.dense and 8 * objective.features * objective.outputs > blocks.entries:
+        stored = blocks.reduce(Block.used_columns, operator.or_)
+        if stored.mean() < 0.75:
+            used = stored
+    constant, deviations = objective.constant_columns
+    noisy = deviations > 0  # centring alone takes out an exactly constant column
+    constant, deviations = constant[noisy], deviations[noisy]
+    used[constant] = False
+    if not used.any():  # a model needs a column
+        used[0], constant, deviations = True, constant[constant > 0], deviations[constant > 0]
+    if used.all():
+        return None
+    kept = np.flatnonzero(used)
+    factors = np.broadcast_to(penalty.factors, (objective.features, 1))[constant, 0]
+    penalised = (factors > 0) & (not penalty.is_zero)
+    narrowed = replace(
+        objective,
+        blocks=blocks.narrowed(kept),
+        penalty=penalty if penalty.is_uniform else replace(penalty, factors=penalty.factors[kept]),
+        left_out=deviations[penalised] / np.minimum(factors[penalised], 1),
+    )
+    levels = np.empty(0) if objective.centres is None else objective.centres[constant]
+    return narrowed, ColumnsInUse(kept, objective.features, objective.outputs, constant, levels)

@@ -1,0 +1,1 @@
+"""What "auto" does with each kind of problem."""

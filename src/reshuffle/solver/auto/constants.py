@@ -1,0 +1,126 @@
+"""The numbers by which `auto` chooses. None of them decides whether a gap is true.
+
+Costs are in passes over the data. `python -m benchmarks routes` times each route against the choice
+made here, on real and large sets.
+"""
+
+# Costs
+
+#: BLAS does this many operations in the time that a pass spends on one entry.
+BLAS_SPEED = 40
+#: What a row costs a pass besides its entries, in entries.
+ROW_OVERHEAD = 10
+#: A Hessian that costs less makes SVRG and Newton faster than SDCA: ijcnn1's costs 4, w8a's 12.
+CHEAP_HESSIAN = 6
+#: Up to this cost a Hessian is written out from the start; beyond it, conjugate gradients go first.
+AFFORDABLE_HESSIAN = 30
+#: So is a Hessian of at most this many rows, whatever it costs.
+SMALL_HESSIAN = 200
+#: A step by conjugate gradients costs about this much.
+ITERATIVE_STEP = 48
+#: An epoch of SDCA or SVRG costs about this much, since it reads the rows in random order.
+EPOCH = 6
+#: At a kink, Newton's method needs about this many steps to gain what it otherwise gains in one.
+STEPS_AT_A_KINK = 12
+#: With many classes on short dense rows, exponentials make an epoch this many times as costly.
+SOFTMAX_EPOCH = 8
+SHORT_ROW = 50
+
+# The hand-over
+
+#: A stage goes on while its error shrinks by this factor in the time of one Newton step.
+NEWTON_GAIN = 4
+#: Steady but slow progress must leave Newton's method enough epochs to finish.
+MOST_EPOCHS_OF_A_STAGE = 500
+
+# SDCA
+
+#: After an epoch, rows that still move get up to this many times n visits, in so many sweeps.
+REVISITS, REVISIT_SWEEPS = 8, 1000
+
+# SVRG
+
+#: It needs this many rows for each coefficient to average its noise out.
+SVRG_ROWS_EACH = 20
+#: An epoch has at least this many updates, and a batch at least this many rows if that allows.
+SVRG_UPDATES, SVRG_BATCH = 32, 64
+#: A batch's work must be this many times that of its product with the inverse Hessian.
+SVRG_BATCH_WORK = 8
+#: Relative Newton decrements above which the optimum is far, and very far.
+FAR, VERY_FAR = 1e-3, 0.1
+#: Rows to sample for each row of the Hessian (and `SAMPLE_MARGIN` more): very far off, and nearer.
+ROUGH_SAMPLE, FINE_SAMPLE, SAMPLE_MARGIN = 50, 400, 30
+#: A sampled Hessian may always cost this much.
+SAMPLE_COST = 0.1
+#: Far from the optimum, an epoch's steps add up to at most this many Newton steps.
+SVRG_REACH = 12
+#: After an epoch that raises F, steps are this many times shorter.
+SVRG_CAUTION = 3
+#: A gap this many times the allowed one, at the optimum, shows that the Hessian was too rough.
+STIFF_GAP = 100
+
+# Newton's method
+
+#: The sum of relative decrements after which a Hessian is out of date.
+HESSIAN_SHELF_LIFE = 1e-3
+#: It is also renewed unless a step cuts the decrement by this factor.
+HESSIAN_GAIN = 100
+#: A whole step is taken if F falls by this share of the decrement.
+SUFFICIENT_FALL = 0.2
+#: The line search ends where the slope is this share of the first, or after so many trials.
+FLAT_SLOPE, LINE_TRIALS = 0.05, 40
+#: A step cut below this share shows curvature missing. Damping starts here, and changes so fast.
+SHORT_STEP, LEAST_DAMPING, DAMPING_FACTOR = 1e-2, 1e-6, 100
+#: A step is idle unless F falls by this share of the allowed gap, or a measure of the error halves.
+USEFUL_FALL = 0.1
+#: After so many idle steps in a row, an estimate may stand in for a gap; after more, the run ends.
+IDLE_STEPS_TO_ESTIMATE, IDLE_STEPS_TO_STOP = 3, 6
+#: The run also ends after so many steps in a row that are unsolved and lower F by under this share.
+UNSOLVED_STEPS, HOPEFUL_FALL = 12, 1e-3
+#: Rounds of iterative refinement that may go into an estimate.
+REFINEMENTS = 3
+
+# Smoothing
+
+#: The first smoothing errs by at most this many times the known gap.
+FIRST_SMOOTHING = 30
+#: It shrinks by this factor whenever the decrement is under this share of its bias.
+SHARPENING, SHARPEN_AT = 0.2, 0.1
+#: It stops shrinking when its bias is this share of the allowed gap, or at this share of the first.
+HARMLESS_BIAS, LEAST_SMOOTHING = 1e-2, 1e-15
+
+# Conjugate gradients
+
+MOST_PRODUCTS = 1000
+#: The squared residual falls by these factors: usually, in a hard spot, and on a quadratic.
+LOOSE_SOLVE, TIGHT_SOLVE, EXACT_SOLVE = 1e-2, 1e-6, 1e-20
+#: Sparse rows are skipped if they add less than these shares of `l2` and of the mean curvature.
+NEGLIGIBLE_BESIDE_L2, NEGLIGIBLE_BESIDE_MEAN = 0.01, 0.1
+#: Most eigenvalues of a wide Hessian are `l2`, which the whole diagonal would spread out.
+DIAGONAL_SHARE = 0.01
+
+# Steps under an L1 term
+
+#: Up to this size the model is written out and minimised exactly, however it is conditioned.
+SMALL_MODEL = 500
+#: An entry joins the working set when it is within this share of wanting to move.
+NEARLY_MOVING = 0.05
+#: The working set may double in a step, or grow by this many rows.
+WORKING_SET_GROWTH = 100
+#: Steps are exact from this epoch on.
+EXACT_FROM_EPOCH = 40
+#: A larger model gets so many rounds, until one gains this share of all: usually, and if exact.
+MODEL_ROUNDS, LOOSE_ROUND, TIGHT_ROUND = 10, 0.1, 1e-2
+#: In a round: sweeps, products for one set of signs (at first), and the most sets of signs.
+ROUND_SWEEPS, ROUND_PRODUCTS, ROUND_FACES = 5, 20, 8
+#: How far a step in one entry may move a margin, under a loss whose curvature dies away.
+TRUSTED_MARGIN = 300
+
+# Sums that `auto` cannot see into
+
+SUM_SVRG_EPOCHS = 40
+#: L-BFGS keeps this many pairs, unless they would hold more than so many numbers.
+LBFGS_PAIRS, LBFGS_NUMBERS = 100, 2**24
+LBFGS_LINE_TRIALS = 60
+#: F must stand still for this many of its steps.
+LBFGS_QUIET_STEPS = 30

@@ -1,0 +1,171 @@
+"""Which stage runs first on a linear model, and when it hands over to Newton's method."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from reshuffle._types import Floats, Indices
+from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.linear import has_ascent, linear_of, objective_of
+from reshuffle.methods.state import Saved, prefixed, to_saved, under
+from reshuffle.orders import Order
+from reshuffle.problems import Linear, Problem
+from reshuffle.problems.linear.objective import Objective
+from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto.newton.method import Newton
+from reshuffle.solver.auto.route import Route, point_at_w, route_of
+from reshuffle.solver.auto.sdca import RevisitingSDCA
+from reshuffle.solver.auto.svrg import PreconditionedSVRG
+
+#: Raise it with any change to the states of the stages. A checkpoint of another revision still
+#: resumes, from its iterate and its dual variables.
+_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """SDCA or preconditioned SVRG for as long as that is faster, and then Newton's method.
+
+    A first stage is a method with one more hook: `error(run)`, a measure of what is left after an
+    epoch, or None if it has nothing more to give.
+    """
+
+    proximal = True
+    autonomous = True
+
+    def check(self, problem: Problem, order: Order, batch_size: int) -> None:
+        if order.needs_gradients:
+            raise ValueError(
+                f"auto forms no gradients of single rows for {order.name} to balance: "
+                "give a schedule, or choose a method such as sgd"
+            )
+
+    def place(self, problem: Problem, seed: int) -> Problem:
+        return cast(Linear, problem).narrowed()
+
+    def stages(self) -> dict[str, Method]:
+        return {"sdca": RevisitingSDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
+
+    def first_stage(self, run: Run) -> str:
+        problem, objective = linear_of(run), objective_of(run)
+        if objective.is_least_squares or objective.centres is not None:
+            return "newton"  # one step solves the first, and compiled steps cannot centre columns
+        cost = costs.hessian(objective)
+        smooth = not (problem.composite or objective.loss.is_kinked(route_of(run).start_value))
+        tall = problem.n >= constants.SVRG_ROWS_EACH * problem.dim
+        if smooth and tall and cost < constants.CHEAP_HESSIAN:
+            return "svrg"
+        if problem.l2 and objective.blocks.whole is not None and has_ascent(objective):
+            return "sdca"
+        return "svrg" if smooth and tall and cost < constants.AFFORDABLE_HESSIAN else "newton"
+
+    def _stage(self, run: Run) -> Method:
+        return self.stages()[route_of(run).stage]
+
+    def start(self, run: Run) -> None:
+        self._plan(run, run.first_value)
+        if run.w.any():
+            found = Finding(*run.problem.assess(run.w, spare_no_cost=False))
+            if found.gap is not None and found.gap <= run.allowed_gap(run.first_value):
+                run.finding = found
+
+    carry_over = start
+
+    def _plan(self, run: Run, value: float) -> None:
+        """Start from `w` or a constant model: a bad `w` may lie where there is no curvature."""
+        objective, start = objective_of(run), run.w.copy()
+        for constant in _constant_models(objective):
+            other = linear_of(run).unchecked_value(constant) if (constant != start).any() else value
+            if other < value:
+                start, value = constant, other
+        run.state = {}
+        run.tuning = route = Route(start, value, objective.loss.least_value)
+        route.upcoming = self.first_stage(run)
+
+    def begin_epoch(self, run: Run) -> None:
+        route = route_of(run)
+        while route.upcoming:
+            self._enter(run)
+            if route.stage == "svrg" and self._error(run) is None:
+                route.upcoming = "newton"
+        run.finding = None
+        self._stage(run).begin_epoch(run)
+
+    def _enter(self, run: Run) -> None:
+        route = route_of(run)
+        if not (route.stage and point_at_w(run, objective_of(run)).value <= route.start_value):
+            run.w[:] = route.start
+        route.stage, route.upcoming = route.upcoming, ""
+        self._stage(run).start(run)
+
+    def visits_rows(self, run: Run) -> bool:
+        return self._stage(run).visits_rows(run)
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        self._stage(run).advance(run, indices, steps)
+
+    def end_epoch(self, run: Run) -> None:
+        stage, route = self._stage(run), route_of(run)
+        stage.end_epoch(run)
+        if stage.route(run) not in route.route:
+            route.route.append(stage.route(run))
+        if route.stage != "newton" and self._should_hand_over(run):
+            route.upcoming = "newton"
+            if objective_of(run).loss.is_kinked(route.start_value):  # to size the smoothing by
+                found = run.finding or stage.assess(run)
+                if found.value is not None and found.gap is not None:
+                    route.floor = max(route.floor, found.value - found.gap)
+
+    def _should_hand_over(self, run: Run) -> bool:
+        """Whether the stage gains less than Newton's method would in the same time."""
+        route, error = route_of(run), self._error(run)
+        if error is None:
+            return True
+        errors = route.errors
+        errors.append(error)
+        window = costs.epochs_per_newton_step(objective_of(run), route.start_value)
+        if len(errors) <= window + 1:  # the first epoch is no guide
+            return False
+        slow = not errors[-1] < errors[-1 - window] / constants.NEWTON_GAIN
+        return slow or len(errors) >= constants.MOST_EPOCHS_OF_A_STAGE
+
+    def _error(self, run: Run) -> float | None:
+        stage: Any = self._stage(run)
+        return cast(float | None, stage.error(run))
+
+    def assess(self, run: Run) -> Finding:
+        return self._stage(run).assess(run) if route_of(run).stage else super().assess(run)
+
+    def route(self, run: Run) -> str:
+        return "+".join(route_of(run).route) or "auto"
+
+    def save_state(self, run: Run) -> Saved:
+        route = prefixed("tuning", to_saved(run.tuning))
+        return {"revision": _REVISION, **route, **super().save_state(run)}
+
+    def load_state(self, run: Run, saved: Saved) -> None:
+        if saved.get("revision") == _REVISION:
+            run.tuning = route = Route(**under("tuning", saved))
+            if route.stage:
+                self._stage(run).load_state(run, saved)
+            return
+        run.position = 0
+        self._plan(run, linear_of(run).unchecked_value(run.w))
+        route = route_of(run)
+        route.route = saved["tuning.route"]
+        if "method.duals" in saved and route.upcoming == "sdca":
+            route.stage, route.upcoming = "sdca", ""
+            stage = RevisitingSDCA()
+            stage.start(run)
+            stage.set_duals(run, saved["method.duals"])
+
+
+def _constant_models(objective: Objective) -> list[Floats]:
+    """All zeros, and the loss's choice of intercept."""
+    zero = np.zeros(objective.shape)
+    if not objective.intercept:
+        return [objective.flatten(zero)]
+    level = zero.copy()
+    level[-1] = objective.loss.best_constant(objective.mean(lambda block: block.targets))
+    return [objective.flatten(zero), objective.flatten(level)]

@@ -1,0 +1,236 @@
+"""The Newton finish. Each of its "epochs" is one step, with a line search."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reshuffle._types import EPSILON
+from reshuffle.methods.base import Estimate, Finding, Method, Run
+from reshuffle.methods.linear import linear_of, objective_of
+from reshuffle.problems.linear import certificate
+from reshuffle.problems.linear.objective import Objective, Point
+from reshuffle.solver import stopping
+from reshuffle.solver.auto import constants, separation
+from reshuffle.solver.auto.newton import evidence, line_search, steps
+from reshuffle.solver.auto.newton.line_search import Move
+from reshuffle.solver.auto.newton.state import NewtonState, current_point, smoothed, state_of
+from reshuffle.solver.auto.newton.steps import Step
+from reshuffle.solver.auto.route import point_at_w, route_of
+
+_TOO_HARD = (
+    "The problem is too wide and too ill-conditioned to reach tol: raise the penalty, scale the "
+    "rows to unit length, or loosen tol."
+)
+_STALLED = (
+    "Steps gain nothing more, yet tol is not shown to be met. Rounding is the usual cause: centre "
+    "and rescale the columns, drop those that are nearly constant or collinear, or loosen tol."
+)
+#: The relative change of the smoothing from which the tangent of the path of minimisers is found.
+_NUDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Newton(Method):
+    """Newton's method: direct, by conjugate gradients, or proximal. Kinks are smoothed."""
+
+    state_type = NewtonState
+
+    def start(self, run: Run) -> None:
+        objective, floor = objective_of(run), route_of(run).floor
+        point, smoothing = point_at_w(run, objective), 0.0
+        if objective.loss.is_kinked(point.value):
+            gap = max(point.value - floor, EPSILON * abs(point.value))
+            smoothing = min(abs(point.value), constants.FIRST_SMOOTHING * gap)
+        run.state = NewtonState(
+            last_row=point.theta[-1].copy(),
+            direct=steps.starts_direct(run, objective, smoothing),
+            smoothing=smoothing,
+            least_smoothing=constants.LEAST_SMOOTHING * smoothing,
+            estimated_floor=floor,
+        )
+
+    def visits_rows(self, run: Run) -> bool:
+        return False
+
+    def route(self, run: Run) -> str:
+        if run.problem.composite:
+            return "prox-newton"
+        return "newton" if state_of(run).direct else "newton-cg"
+
+    def assess(self, run: Run) -> Finding:
+        return run.finding or super().assess(run)
+
+    def end_epoch(self, run: Run) -> None:
+        true, state = objective_of(run), state_of(run)
+        objective = smoothed(true, state.smoothing)
+        base = current_point(run, objective)
+        step = steps.find(run, objective, base)
+        move = line_search.search(run, objective, base, step.direction)
+        _adapt(run, base, step, move)
+
+        value = _true_value(run, move.point)
+        allowed, bias = run.allowed_gap(value), move.point.value - value
+        settled = move.decrement <= allowed or not move.size or state.idle > 0
+        settled = settled or (step.solved and true.loss.is_quadratic)  # the model is F itself
+        if state.smoothing:
+            near = move.decrement <= constants.SHARPEN_AT * bias
+        else:
+            near = move.decrement <= np.sqrt(allowed * abs(value))
+        obstacle = separation.complete(true, move.point)
+        if not obstacle and move.decrement <= allowed:
+            obstacle = separation.partial(true, move.point, move.change)
+        if obstacle:
+            run.finding = Finding(_reported_value(run, move.point), obstacle=obstacle)
+            return
+
+        if near or settled:
+            _raise_floors(run, objective, base, step, move, value, settled)
+        found = _finding(run, move.point, value)
+        if found.gap is not None and found.gap <= allowed:
+            run.finding = found
+            return
+        _count_idle(run, move, found, value)
+        sharp = bias <= constants.HARMLESS_BIAS * allowed or state.smoothing < state.least_smoothing
+        found = _with_estimate(run, move.point, found)
+        if state.unsolved >= constants.UNSOLVED_STEPS:
+            found = found._replace(obstacle=_TOO_HARD)
+        elif state.idle >= constants.IDLE_STEPS_TO_STOP:
+            found = found._replace(obstacle=_STALLED)
+        elif not sharp and (near or not move.size or state.idle > 1):
+            point = _sharpen(run, move.point)
+            found = _with_estimate(run, point, _finding(run, point, _true_value(run, point)))
+        elif state.idle:  # the Hessian may be flat along a direction in which F still falls
+            _set_damping(
+                run, constants.LEAST_DAMPING * constants.DAMPING_FACTOR ** (state.idle - 1)
+            )
+        run.finding = found
+
+
+def _adapt(run: Run, base: Point, step: Step, move: Move) -> None:
+    """Learn from a step how far its model can be trusted."""
+    state = state_of(run)
+    slow = move.decrement > state.decrement / constants.HESSIAN_GAIN
+    if move.size != 1 or slow or state.smoothing or state.damping:
+        route_of(run).discard_hessian()
+    if move.size < constants.SHORT_STEP:
+        _set_damping(run, max(state.damping * constants.DAMPING_FACTOR, constants.LEAST_DAMPING))
+    elif move.size == 1:
+        lighter = state.damping / constants.DAMPING_FACTOR
+        state.damping = lighter if lighter > constants.LEAST_DAMPING / 2 else 0.0
+    hopeful = step.solved or base.value - move.point.value > constants.HOPEFUL_FALL * abs(
+        base.value
+    )
+    state.unsolved = 0 if hopeful else state.unsolved + 1
+    state.decrement = move.decrement
+
+
+def _set_damping(run: Run, damping: float) -> None:
+    if not objective_of(run).loss.is_quadratic:
+        state_of(run).damping = min(damping, 1.0)
+    route_of(run).discard_hessian()
+
+
+def _true_value(run: Run, point: Point) -> float:
+    if state_of(run).smoothing:
+        return objective_of(run).value(point.theta, point.margins)
+    return point.value
+
+
+def _reported_value(run: Run, point: Point, value: float | None = None) -> float:
+    """F at `run.w`, whose intercepts round those of the centred columns."""
+    objective = objective_of(run)
+    if objective.centres is not None:
+        return objective.value(objective.to_theta(run.w))
+    return point.value if value is None else value
+
+
+def _raise_floors(
+    run: Run, objective: Objective, base: Point, step: Step, move: Move, value: float, settled: bool
+) -> None:
+    """Every dual point bounds F* from below, for the rest of the run."""
+    true, route, state = objective_of(run), route_of(run), state_of(run)
+    point, allowed = move.point, run.allowed_gap(value)
+    has_root = state.direct and linear_of(run).has_least_squares_root
+    if has_root and not state.idle:
+        return
+    provable = certificate.has_dual(true)
+    plainly_provable = provable and bool(np.all(true.penalty.factors))
+    if plainly_provable:
+        duals = evidence.predicted_duals(objective, base, step.curvatures, move.change)
+        gap = certificate.duality_gap(true, point.theta, point.margins, duals)
+        route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
+        troubled = state.idle or (
+            state.smoothing and state.direct and gap > 100 * (point.value - value)
+        )
+        if value - route.floor <= allowed or not troubled:
+            return
+    elif not (settled or state.smoothing):
+        return
+    duals, level = evidence.refined_duals(true, objective, base, step)
+    gap = evidence.gap_but_for_rounding(true, point, duals, level)
+    state.estimated_floor = max(
+        state.estimated_floor, value - certificate.bounded(true, gap, value)
+    )
+    if provable or true.is_least_squares:
+        free = true.penalty.is_zero | (true.penalty.factors == 0)
+        forgiven = level[: true.features] * free
+        gap = certificate.duality_gap(true, point.theta, point.margins, duals, forgiven)
+        route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
+
+
+def _finding(run: Run, point: Point, value: float) -> Finding:
+    problem, true = linear_of(run), objective_of(run)
+    if state_of(run).direct and problem.has_least_squares_root:
+        return Finding(*problem.assess(run.w, spare_no_cost=True))
+    value = _reported_value(run, point, value)
+    gap = certificate.bounded(true, value - route_of(run).floor, value)
+    # With no dual point, the loss's least value is still a floor, if a distant one.
+    has_gap = certificate.has_dual(true) or true.is_least_squares or gap <= run.allowed_gap(value)
+    return Finding(value, gap if has_gap else None)
+
+
+def _count_idle(run: Run, move: Move, found: Finding, value: float) -> None:
+    state, allowed = state_of(run), run.allowed_gap(value)
+    gap = np.inf if found.gap is None else found.gap
+    errors = [gap, value - state.estimated_floor, move.decrement]
+    errors = [max(error, EPSILON * allowed) for error in errors]
+    halved = [new < old / 2 for new, old in zip(errors, state.least_errors, strict=True)]
+    fell = move.point.value < state.least_value - constants.USEFUL_FALL * allowed
+    state.idle = 0 if fell or any(halved) else state.idle + 1
+    state.least_errors = np.where(halved, errors, state.least_errors).tolist()
+    state.least_value = min(state.least_value, move.point.value)
+
+
+def _with_estimate(run: Run, point: Point, found: Finding) -> Finding:
+    """Where there is a gap, an estimate only counts once steps have stopped lowering that."""
+    state = state_of(run)
+    error = float(found.value or 0.0) - max(state.estimated_floor, route_of(run).floor)
+    patient = state.idle >= constants.IDLE_STEPS_TO_ESTIMATE
+    noise = evidence.rounding_of_value(objective_of(run), point) if patient else 0.0
+    if found.gap is None:
+        rule = f"Newton's estimate of it fell below tol = {run.tol:g} (relative)"
+        return found._replace(estimate=Estimate(error, stopping.without_bound(rule), noise))
+    if not patient:
+        return found
+    basis = (
+        "F is at its minimum by Newton's estimate, but rounding forbids a certificate at "
+        f"tol = {run.tol:g}: the gap proves only {found.gap:.2g}. Centre and rescale the columns "
+        "to get one."
+    )
+    return found._replace(estimate=Estimate(error, basis, noise))
+
+
+def _sharpen(run: Run, point: Point) -> Point:
+    """Narrow the smoothing, and follow the tangent of the path of minimisers.
+
+    A Newton step on the sharper loss would overshoot, since its curvature is far narrower.
+    """
+    true, state = objective_of(run), state_of(run)
+    nudged = smoothed(true, state.smoothing * (1 - _NUDGE)).evaluate(point.theta).gradient
+    ahead = point.gradient + (nudged - point.gradient) * (1 - constants.SHARPENING) / _NUDGE
+    step = steps.find(run, smoothed(true, state.smoothing), replace(point, gradient=ahead))
+    route_of(run).discard_hessian()
+    state.smoothing *= constants.SHARPENING
+    state.idle, state.least_value, state.least_errors[-1] = 0, np.inf, np.inf
+    objective = smoothed(true, state.smoothing)
+    return line_search.search(run, objective, current_point(run, objective), step.direction).point

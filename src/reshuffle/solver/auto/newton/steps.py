@@ -1,0 +1,99 @@
+"""Which way finds a Newton step: a written-out Hessian, its products, or those of the rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle._types import Floats
+from reshuffle.methods.base import Run
+from reshuffle.methods.linear import linear_of
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
+from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto.newton import conjugate, few_rows
+from reshuffle.solver.auto.newton.proximal import proximal_step
+from reshuffle.solver.auto.newton.state import state_of
+from reshuffle.solver.auto.route import route_of
+
+
+class Step(NamedTuple):
+    direction: Floats
+    curvatures: PerRow
+    #: Whether the direction minimises the quadratic model, or nearly.
+    solved: bool
+    #: The inverse Hessian times a vector, until the squared residual has fallen by a given factor.
+    solve: Callable[[Floats, float], Floats] | None = None
+
+
+def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
+    """Conjugate gradients need a fair condition number, as an L2 term or sparse columns give."""
+    problem = linear_of(run)
+    cheap = costs.hessian(objective) < constants.AFFORDABLE_HESSIAN
+    cheap = cheap or problem.dim <= constants.SMALL_HESSIAN or route_of(run).hessian_at is not None
+    fragile = bool(smoothing) or (objective.blocks.dense and not problem.l2)
+    return (cheap or fragile) and (objective.fits_square or problem.has_least_squares_root)
+
+
+def find(run: Run, objective: Objective, point: Point) -> Step:
+    state = state_of(run)
+    curvatures = objective.curvatures(point.margins, state.damping)
+    if not objective.penalty.is_smooth:
+        exact = bool(state.smoothing or state.idle) or run.epoch > constants.EXACT_FROM_EPOCH
+        direction, solved = proximal_step(objective, point, curvatures, exact)
+        return Step(direction, curvatures, solved)
+    if not state.direct:
+        # Once the products have cost as much as an exact step would, take exact steps.
+        cost = _cost_of_exact_step(run, objective)
+        step = _iterative(
+            run, objective, point, curvatures, int(min(cost, constants.MOST_PRODUCTS))
+        )
+        if cost == np.inf or (step.solved and not state.idle):
+            return step
+        state.direct = True
+    if (exact_step := _exact(run, objective, point, curvatures)) is not None:
+        return exact_step
+    state.direct, state.rows_cancel = False, True
+    return find(run, objective, point)
+
+
+def _cost_of_exact_step(run: Run, objective: Objective) -> float:
+    """Infinite if there is no such step."""
+    if objective.fits_square:
+        return costs.hessian(objective) + constants.ITERATIVE_STEP * (not objective.penalty.l2)
+    if linear_of(run).has_least_squares_root:
+        return constants.MOST_PRODUCTS
+    possible = few_rows.applies(objective) and not state_of(run).rows_cancel
+    return costs.row_products(objective) if possible else np.inf
+
+
+def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:
+    problem, route, state = linear_of(run), route_of(run), state_of(run)
+    if problem.has_least_squares_root:
+        root = problem.least_squares_root
+        direction = -root @ (root.T @ point.gradient)
+    elif objective.fits_square:
+        direction = route.newton_step(objective, point, damping=state.damping)
+        root = route.inverse_root(objective)
+    else:
+        found = few_rows.newton_step(state, objective, point, curvatures)
+        return None if found is None else Step(found, curvatures, True)
+
+    def solve(v: Floats, reduction: float) -> Floats:
+        product: Floats = (root @ (v.ravel() @ root)).reshape(v.shape)
+        return product
+
+    return Step(direction, curvatures, True, solve)
+
+
+def _iterative(
+    run: Run, objective: Objective, point: Point, curvatures: PerRow, limit: int
+) -> Step:
+    state, kept = state_of(run), conjugate.significant(objective, curvatures)
+    reduction, enough = constants.LOOSE_SOLVE, run.allowed_gap(point.value)
+    if objective.loss.is_quadratic:  # the model is exact: a restart only loses
+        reduction = constants.EXACT_SOLVE
+    if state.smoothing or state.idle:
+        reduction, enough = min(reduction, constants.TIGHT_SOLVE), 0.0
+    solve = conjugate.solver(objective, kept, limit)
+    direction, solved = solve(-point.gradient, reduction, enough)
+    return Step(direction, kept, solved, lambda v, reduction: solve(v, reduction, 0.0)[0])

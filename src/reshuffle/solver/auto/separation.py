@@ -1,0 +1,52 @@
+"""With no penalty, a loss that can fall for ever has no optimum if some direction lets it."""
+
+import numpy as np
+
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
+
+_ADVICE = "Add a penalty, such as l2=1e-4."
+#: Each Newton step adds about 1 to the lead of a row that runs away, and next to nothing to others.
+_RUNNING_AWAY, _HELD_BACK = 0.5, -0.25
+#: A row with a greater lead is too well fitted to hold anything back.
+_SAFE_LEAD = 2.0
+
+
+def complete(objective: Objective, point: Point) -> str:
+    """Why no optimum exists, if the point has every row on its own side. Otherwise empty."""
+    if not _can_run_away(objective):
+        return ""
+
+    def least(block: Block) -> float:
+        return float(_leads(objective, block, point.margins).min(initial=np.inf))
+
+    if not objective.reduce(least, min) > 0:
+        return ""
+    return f"The classes are separable, so with no penalty no optimum exists. {_ADVICE}"
+
+
+def partial(objective: Objective, point: Point, change: PerRow) -> str:
+    """The same if a step that hardly lowers F still drives some rows on, and none back."""
+    if not _can_run_away(objective):
+        return ""
+
+    def extremes(block: Block) -> tuple[float, float]:
+        moves, leads = _leads(objective, block, change), _leads(objective, block, point.margins)
+        return moves[leads < _SAFE_LEAD].min(initial=0), moves.max(initial=0)
+
+    back, on = objective.reduce(extremes, lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))
+    if not (on > _RUNNING_AWAY and back > _HELD_BACK):
+        return ""
+    return (
+        "F is near its infimum, but some rows seem separable from the rest: then no optimum "
+        f"exists, and some coefficients grow without bound. {_ADVICE}"
+    )
+
+
+def _can_run_away(objective: Objective) -> bool:
+    return objective.penalty.is_zero and objective.loss.lead is not None
+
+
+def _leads(objective: Objective, block: Block, margins: PerRow) -> np.ndarray:
+    leads: np.ndarray = objective.loss.lead(margins(block), block.targets)
+    return leads[block.weights > 0] if len(block.weights) else leads

@@ -1,0 +1,59 @@
+"""Version 1 of checkpoints and of pickled estimators, in the names of version 2."""
+
+from reshuffle.methods.state import Saved, under
+
+_RENAMED = {
+    "run.w": "w",
+    "run.epoch": "epoch",
+    "run.position": "position",
+    "run.step": "step",
+    "run.first_value": "first_value",
+    "run.batch_size": "batch_size",
+    "driver.finite_w": "finite_w",
+    "driver.finite_epoch": "finite_epoch",
+    "driver.seconds": "seconds",
+    "driver.next_record": "next_record",
+    "driver.first_step": "first_step",
+    "history.best_w": "best_w",
+    "history.last_w": "recorded_w",
+    "history.best_value": "best_value",
+}
+#: What self-tuning kept in the one dictionary that it shared with the method.
+_TUNING = {
+    *("step", "trial_step", "values", "best_w", "best_value", "record", "record_epoch"),
+    *("cooling_from", "end", "level", "judged_from", "last_plateau"),
+    *("moves", "changes", "gradient", "steps"),
+}
+
+
+def checkpoint_from_version_1(old: Saved) -> Saved:
+    state = under("state", old)
+    value, gap, status, message = old["finding"] or (None, None, None, "")
+    if "stage" in state:  # that release's auto could be wrong about a status: judge it again
+        status = None
+    return {
+        **{new: old[name] for name, new in _RENAMED.items()},
+        **{name: item for name, item in old.items() if name.startswith("column.")},
+        **{f"state.{name}": item for name, item in state_from_version_1(state).items()},
+        "value": value,
+        "gap": gap,
+        "verdict": status and [status, message],
+        "plateau": state.get("plateau"),
+    }
+
+
+def state_from_version_1(old: Saved) -> Saved:
+    if "stage" in old and "route" in old:  # all else of auto's state follows from the iterate
+        duals = {"method.duals": old["duals"]} if "duals" in old else {}
+        return {"tuning.route": old["route"], **duals}
+    new = {}
+    for name, item in old.items():
+        if name == "grab.current":
+            new["visit"] = item
+        elif name.startswith("grab."):
+            new[name.replace("grab.", "order.")] = item
+        elif name in _TUNING and "trial_step" in old:
+            new[f"tuning.{name}"] = item
+        elif name != "plateau":
+            new[f"method.{name}"] = item
+    return new
