@@ -22,6 +22,7 @@ from reshuffle.orders.derived import OrderLike as OrderLike
 from reshuffle.orders.derived import resolve as resolve
 from reshuffle.orders.permutation import Permutation
 from reshuffle.orders.plain import Function, Given, Incremental, Once, Replacement, Reshuffle
+from reshuffle.orders.window import Window
 
 __all__ = [
     "Adaptive",
@@ -37,4 +38,5 @@ __all__ = [
     "Replacement",
     "Reshuffle",
     "Visit",
+    "Window",
 ]

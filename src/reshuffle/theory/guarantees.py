@@ -16,7 +16,14 @@ from reshuffle.theory.problem_constants import Facts
 
 EXPECTED = "the expected F - F*"
 BEST = "the best F - F* so far"
-_PERMUTATIONS = orders.Incremental, orders.Once, orders.Reshuffle, orders.Given, orders.Block
+_PERMUTATIONS = (
+    orders.Incremental,
+    orders.Once,
+    orders.Reshuffle,
+    orders.Given,
+    orders.Block,
+    orders.Window,
+)
 
 
 class Guarantee(NamedTuple):
