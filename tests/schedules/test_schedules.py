@@ -140,3 +140,16 @@ class Returns(schedules.Schedule):
 def test_bad_input(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_interpolated_steps_are_geometric_between_knots_and_held_outside_them():
+    schedule = schedules.Interpolated([(1, 1.0), (3, 0.25), (4, 2)])
+    steps = [schedule.steps(epoch, 1).item() for epoch in range(7)]
+    assert steps == pytest.approx([1, 1, 0.5, 0.25, 2, 2, 2])
+    assert schedule.length == 5 and eval(repr(schedule), vars(schedules)) == schedule
+
+
+@pytest.mark.parametrize("knots", [[], 0.1, [0.1], [(2, 1.0), (2, 0.5)], [(0, 0.0)], [(0, 1, 2)]])
+def test_bad_knots_are_refused(knots):
+    with pytest.raises(ValueError, match="knot"):
+        schedules.Interpolated(knots)

@@ -12,6 +12,16 @@ array([0.2, 0.2, 0.2])
 from reshuffle.schedules.base import Schedule
 from reshuffle.schedules.classic import Constant, Cosine, Exponential, Polynomial
 from reshuffle.schedules.classic import resolve as resolve
+from reshuffle.schedules.interpolated import Interpolated
 from reshuffle.schedules.proven import AhnSra, NguyenTran
 
-__all__ = ["AhnSra", "Constant", "Cosine", "Exponential", "NguyenTran", "Polynomial", "Schedule"]
+__all__ = [
+    "AhnSra",
+    "Constant",
+    "Cosine",
+    "Exponential",
+    "Interpolated",
+    "NguyenTran",
+    "Polynomial",
+    "Schedule",
+]

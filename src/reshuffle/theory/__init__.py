@@ -1,4 +1,4 @@
-"""What the two papers prove: constants, bounds, plans, and tests of their assumptions.
+"""What the two papers prove (constants, bounds, plans, tests of assumptions), and forecasts.
 
 Examples
 --------
@@ -11,6 +11,7 @@ from reshuffle.theory.ahn_sra import AhnSraBounds, ahn_sra_bound
 from reshuffle.theory.ball import radius
 from reshuffle.theory.chung_lemmas import chung, chung_variant
 from reshuffle.theory.diagnosis import Diagnosis, diagnose
+from reshuffle.theory.forecast import Forecast
 from reshuffle.theory.guarantees import guarantee
 from reshuffle.theory.nguyen_tran import NguyenTranBounds, network_pl, star_smoothness
 from reshuffle.theory.optimum import solution
@@ -24,6 +25,7 @@ __all__ = [
     "AhnSraBounds",
     "Constants",
     "Diagnosis",
+    "Forecast",
     "NguyenTranBounds",
     "Plan",
     "ahn_sra_bound",

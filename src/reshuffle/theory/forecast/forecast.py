@@ -1,0 +1,190 @@
+"""The public face of forecasts: it checks a question, and hands it to a model."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from reshuffle import _checks, orders, schedules
+from reshuffle._types import Floats
+from reshuffle.problems import Linear, Problem, Quadratic
+from reshuffle.problems.base import check_problem
+from reshuffle.theory.forecast import moments
+from reshuffle.theory.forecast.buffers import Buffers, survey
+from reshuffle.theory.forecast.design import Designer
+from reshuffle.theory.forecast.flow import Flow
+from reshuffle.theory.forecast.model import Model
+from reshuffle.theory.optimum import Solution, solution
+
+MOST_COEFFICIENTS = 3000
+#: For so many pairs of an order and a batch size, tables and designs are kept.
+_KEPT = 8
+
+
+class Forecast:
+    """An estimate of plain SGD's error under any order and schedule, without running them.
+
+    It studies the problem once, in O(n dim^2) time: the optimum, how the components' gradients and
+    Hessians scatter there, and the gradient flow from the start. An epoch then costs O(dim^2),
+    whatever n is. A forecast is no bound: runs end on either side of it.
+
+    "reshuffle", "once", "replacement" and "flipflop" have formulas. The noise of any other order
+    is measured on a few real epochs from the optimum, which must be like its later ones.
+
+    Parameters
+    ----------
+    problem : Quadratic or Linear
+        With a smooth loss, no L1 term, an optimum, and at most 3000 coefficients.
+    w0 : array, optional
+        The start; by default `problem.initial(0)`.
+    w_star : array, optional
+        A minimiser, if you have one already.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Quadratic(np.ones((100, 1, 1)), np.linspace(0, 2, 100)[:, None])
+    >>> forecast = Forecast(problem)
+    >>> forecast.errors("replacement", 0.01, epochs=3).round(4)
+    array([0.0677, 0.0098, 0.0021])
+    >>> [forecast.epochs_for(1e-5, order) for order in ("reshuffle", "replacement")]
+    [7, 173]
+
+    References
+    ----------
+    The recursion is our own approximation. For the steady state under reshuffling, see Ying, Yuan,
+    Vlaski and Sayed (2018); for loss curves with replacement, Paquette, Lee, Pedregosa and Paquette
+    (2021).
+    """
+
+    def __init__(
+        self, problem: Problem, w0: ArrayLike | None = None, *, w_star: ArrayLike | None = None
+    ) -> None:
+        self._problem = problem = in_scope(problem)
+        start = problem.initial(0) if w0 is None else problem.checked_point(w0, "w0")
+        optimum = solution(problem).w if w_star is None else problem.checked_point(w_star, "w_star")
+        self._optimum = optimum = _nearest(problem, optimum, start)
+        self._local = moments.measure(problem, optimum)
+        least = Solution(optimum, problem.unchecked_value(optimum))
+        self._flow = Flow(problem, start, least, self._local)
+        self._kept: list[tuple[orders.Order, int, Designer]] = []
+
+    def errors(
+        self,
+        order: orders.OrderLike,
+        schedule: float | schedules.Schedule,
+        epochs: int,
+        batch_size: int = 1,
+    ) -> Floats:
+        """The expected `F - F*` after each of up to a million epochs.
+
+        The arguments are those of `solve`. Steps above `largest_step` raise a `ValueError`.
+        """
+        epochs = _checks.whole("epochs", epochs)
+        schedule = schedules.resolve(schedule).bind(self._problem, epochs)
+        return self._designer(order, batch_size).model.errors(schedule, epochs)
+
+    def last_error(
+        self,
+        order: orders.OrderLike,
+        schedule: float | schedules.Schedule,
+        epochs: int,
+        batch_size: int = 1,
+    ) -> float:
+        """The last of the `errors`. Beyond 512 epochs it skips most of them, to within about 2%."""
+        epochs = _checks.whole("epochs", epochs)
+        schedule = schedules.resolve(schedule).bind(self._problem, epochs)
+        return self._designer(order, batch_size).model.last_error(schedule, epochs)
+
+    def largest_step(self, order: orders.OrderLike, batch_size: int = 1) -> float:
+        """The step up to which the forecast holds: just short of where noise may grow unchecked."""
+        return self._designer(order, batch_size).model.limit
+
+    def best_schedule(
+        self, order: orders.OrderLike, epochs: int, batch_size: int = 1
+    ) -> schedules.Interpolated:
+        """The schedule with the least forecast after `epochs`, for `solve` or `ShuffleLR`.
+
+        It has one step for each epoch, and lasts for `epochs`.
+        """
+        return self._designer(order, batch_size).best(_checks.whole("epochs", epochs)).schedule
+
+    def epochs_for(self, target: float, order: orders.OrderLike, batch_size: int = 1) -> int:
+        """The fewest epochs whose best schedule has a forecast of at most `target`.
+
+        Above 200 the count may be 1% too high. More than ten million raise a `ValueError`.
+        """
+        target = _checks.positive("target", target)
+        return self._designer(order, batch_size).epochs_for(target)
+
+    def buffers(
+        self, schedule: float | schedules.Schedule, epochs: int, batch_size: int = 1
+    ) -> Buffers:
+        """Is a shuffle buffer large enough? The last error of `Window` against its size.
+
+        Returns
+        -------
+        sizes, errors : list
+            The sizes that were tried, up to n, and the forecast for each. It is None where the
+            steps are too large for that buffer.
+        least : int
+            The least of them from which on the error is within twice that of a full reshuffle.
+        """
+
+        def last_error(size: int) -> float:
+            return self.last_error(orders.Window(size), schedule, epochs, batch_size)
+
+        return survey(last_error, self._problem.n)
+
+    def _designer(self, order: orders.OrderLike, batch_size: int) -> Designer:
+        order = orders.resolve(order)
+        batch = min(_checks.whole("batch_size", batch_size), self._problem.n)
+        if order.needs_gradients:
+            raise ValueError(
+                f"the order {order.name!r} follows the gradients of a run, so it has no forecast"
+            )
+        for known, known_batch, designer in self._kept:
+            if known == order and known_batch == batch:
+                return designer
+        designer = Designer(
+            Model(self._problem, self._optimum, self._local, self._flow, order, batch)
+        )
+        if _is_frozen(order):
+            self._kept = [(order, batch, designer), *self._kept][:_KEPT]
+        return designer
+
+
+def in_scope(problem: Problem) -> Linear | Quadratic:
+    """The problem, unless it can be told at once that it has no forecast."""
+    check_problem(problem)
+    if not isinstance(problem, Linear | Quadratic):
+        raise ValueError(
+            f"a forecast needs a Linear or a Quadratic problem: {type(problem).__name__} is not "
+            "known to be convex, so there is no one optimum to study"
+        )
+    if problem.composite:
+        raise ValueError(
+            "a forecast needs a smooth problem, and an L1 term or such a penalty has a kink"
+        )
+    if isinstance(problem, Linear) and problem.objective.loss.smoothness is None:
+        raise ValueError(f"a forecast needs a smooth loss, and {problem.loss!r} has a kink")
+    if problem.dim > MOST_COEFFICIENTS:
+        raise ValueError(
+            f"a forecast works in the Hessian's full basis, so it takes at most "
+            f"{MOST_COEFFICIENTS:,} coefficients, and this problem has {problem.dim:,}"
+        )
+    return problem
+
+
+def _is_frozen(order: orders.Order) -> bool:
+    """Users' code may be changed between two calls, so nothing is remembered of it."""
+    if isinstance(order, orders.FlipFlop):
+        return _is_frozen(order.base)
+    return type(order).__module__.startswith(orders.__name__) and type(order) is not orders.Function
+
+
+def _nearest(problem: Linear | Quadratic, optimum: Floats, start: Floats) -> Floats:
+    """A shift of all classes' intercepts changes nothing, so take the one that the start has."""
+    optimum = np.array(optimum)
+    if isinstance(problem, Linear) and problem.intercept and problem.objective.outputs > 1:
+        intercepts = slice(-problem.objective.outputs, None)
+        optimum[intercepts] += (start - optimum)[intercepts].mean()
+    return optimum

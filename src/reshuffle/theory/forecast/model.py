@@ -1,0 +1,146 @@
+"""The forecast for one order and one batch size."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from reshuffle import orders
+from reshuffle._types import Floats, Indices
+from reshuffle.problems import Problem
+from reshuffle.schedules import Schedule
+from reshuffle.theory.forecast.epoch import Parts, weigh
+from reshuffle.theory.forecast.flow import Flow
+from reshuffle.theory.forecast.moments import Moments
+from reshuffle.theory.forecast.noise import UNIFORM, Formula, Noise, Sampling
+from reshuffle.theory.forecast.probes import Probe
+from reshuffle.theory.forecast.recursion import Epoch, Recursion
+from reshuffle.theory.forecast.stretches import representatives
+from reshuffle.theory.forecast.table import Source, Table
+
+_PARTS = 16
+#: Noise breeds noise, without end once it returns all that it gets. The model follows it so far.
+_MOST_FEEDBACK = 0.95
+#: The most epochs that are walked through, and the pairs that stand for all in `last_error`.
+_MOST_EPOCHS = 10**6
+_PAIRS = 256
+#: What `last_error` adds for those that it skips.
+_MARGIN = 0.01
+#: Epochs that are worked on at a time.
+_CHUNK = 50
+#: The table ends where an epoch removes this share of the steepest direction's distance.
+_LEAST_PROGRESS = 1e-7
+
+
+class Model:
+    """`limit` is the largest step for which it holds, as the mean over an epoch."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        optimum: Floats,
+        local: Moments,
+        flow: Flow,
+        order: orders.Order,
+        batch: int,
+    ) -> None:
+        n = problem.n
+        self.curvatures = local.curvatures
+        self.parts = Parts(n, batch, _PARTS)
+        self._halves = Parts(n, batch, 2)
+        #: The number of epochs that belong together.
+        self.period = 2 if isinstance(order, orders.FlipFlop) else 1
+        if isinstance(order, orders.Window) and order.size >= n:
+            order = orders.Reshuffle()
+        self._source: Source
+        if sampling := next((found for known, found in UNIFORM if known == order), None):
+            self._source = Formula(local, self.parts, sampling)
+        else:
+            sampling = Sampling(shared=None if order.repeats else 2)
+            self._source = Probe(problem, optimum, local, order, self.parts)
+        self._recursion = Recursion(local, flow, sampling)
+        left_out = (n - batch) / max(n - 1, 1) if sampling.permutes else 1.0
+        nearly_unstable = local.stable_step(left_out / batch / _MOST_FEEDBACK)
+        self._unstable = min(nearly_unstable / _MOST_FEEDBACK, 2 / self.curvatures[-1])
+        self.limit = 0.995 * nearly_unstable
+        least = _LEAST_PROGRESS / (self.parts.total * self.curvatures[-1])
+        self._table = Table(self._source, self.parts, least, self.limit, self._unstable)
+
+    def errors(self, schedule: Schedule, epochs: int) -> Floats:
+        if epochs > _MOST_EPOCHS:
+            raise ValueError(f"errors lists at most {_MOST_EPOCHS:,} epochs, not {epochs:,}")
+        steps = self.parts.steps(schedule, epochs)
+        means = self.parts.updates @ steps / self.parts.total
+        self._check(np.arange(epochs), steps.max(axis=0), means)
+        errors = np.empty(epochs)
+        for number, epoch in enumerate(self._epochs(steps, means)):
+            if number == 0:
+                state = self._recursion.start(epoch)
+            state = self._recursion.advance(state, epoch, number)
+            errors[number] = self._recursion.error(state).item()
+        return errors
+
+    def last_error(self, schedule: Schedule, epochs: int) -> float:
+        """The last of the `errors`; for a long run, a close estimate of it from above."""
+        if epochs <= 2 * _PAIRS:
+            return float(self.errors(schedule, epochs)[-1])
+        numbers, repeats = representatives(epochs, _PAIRS)
+        total = self.parts.total
+        updates = range(0, total, -(-total // 64))
+        steps = np.vstack([schedule.grid(range(k, k + 1), updates, total) for k in numbers])
+        if np.ptp(steps[-1]):  # the table has no such epochs, and the last ones decide
+            return float(self.errors(schedule, epochs)[-1])
+        means = steps.mean(axis=1)
+        self._check(numbers, steps.max(axis=1), means)
+        return float(self.last_errors(means[:, None], repeats).item()) * (1 + _MARGIN)
+
+    def last_errors(self, steps: Floats, repeats: Indices) -> Floats:
+        """Quickly, the last error of several schedules, each a column of `steps`.
+
+        Rows are epochs, in pairs. Pair k runs `repeats[k]` times, and an odd last row runs once.
+        """
+        count = steps.shape[1]
+        added = self._table.look_up(steps.ravel(), np.arange(len(steps)).repeat(count) % 2)
+        weights = weigh(self._halves, self._halves.level(steps.ravel()), self.curvatures)
+        together = self._recursion.epochs(weights, added)
+        epochs = [together.at(slice(row * count, (row + 1) * count)) for row in range(len(steps))]
+        state = self._recursion.start(epochs[0])
+        for number, epoch in enumerate(epochs):
+            if number % 2 == 0 and number + 1 < len(epochs) and repeats[number // 2] > 1:
+                skipped = repeats[number // 2] - 1
+                state = self._recursion.skip(state, epoch, epochs[number + 1], skipped)
+            state = self._recursion.advance(state, epoch, number)
+        return self._recursion.error(state)
+
+    def _check(self, numbers: Indices, largest: Floats, means: Floats) -> None:
+        holds = (largest < self._unstable) & (means <= self.limit * (1 + 1e-12))
+        if not holds.all():
+            first = holds.argmin()
+            raise ValueError(
+                f"the step {largest[first]:.3g} in epoch {numbers[first]} is too large for a "
+                f"forecast: at this batch size, the model holds up to {self.limit:.3g}"
+            )
+
+    def _epochs(self, steps: Floats, means: Floats) -> Iterator[Epoch]:
+        varies = np.ptp(steps, axis=0) > self._source.level * means
+        direct = varies | (len(np.unique(means)) <= self._source.few)
+        for start in range(0, len(means), _CHUNK):
+            some = np.arange(start, min(start + _CHUNK, len(means)))
+            if varies[some].any():
+                weights = weigh(self.parts, steps[:, some], self.curvatures)
+            else:
+                weights = weigh(self._halves, self._halves.level(means[some]), self.curvatures)
+            added = self._noise(steps[:, some], means[some], some % 2, direct[some])
+            together = self._recursion.epochs(weights, added)
+            yield from (together.at(slice(row, row + 1)) for row in range(len(some)))
+
+    def _noise(self, steps: Floats, means: Floats, odd: Indices, direct: Floats) -> Noise:
+        """Measured at the very steps where `direct`, and elsewhere looked up."""
+        pieces = []
+        if not direct.all():
+            pieces.append(self._table.look_up(means[~direct], odd[~direct]))
+        if direct.any():
+            different, which = np.unique(steps[:, direct], axis=1, return_inverse=True)
+            measured = self._source.measure(different)
+            pieces.append(Noise(*(field[which.ravel(), odd[direct]] for field in measured)))
+        places = np.argsort(np.argsort(direct, kind="stable"))
+        return Noise(*(np.concatenate(field)[places] for field in zip(*pieces, strict=True)))

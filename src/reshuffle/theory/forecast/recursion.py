@@ -1,0 +1,160 @@
+"""The mean and the variance of the distance to the optimum, from one epoch to the next."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle._types import Floats
+from reshuffle.theory.forecast.epoch import Weights
+from reshuffle.theory.forecast.flow import Flow
+from reshuffle.theory.forecast.moments import Moments
+from reshuffle.theory.forecast.noise import Noise, Sampling
+
+#: The most that one round of feedback is taken to return, so that the series of all has a sum.
+_FEEDBACK = 0.95
+
+
+class Epoch(NamedTuple):
+    """What an epoch does. The first index tells epochs, or schedules, apart."""
+
+    time: Floats
+    decay: Floats
+    drift: Floats
+    amplitudes: Floats
+    #: The Hessians' scatter turns the distance at the start into noise: in the late half of the
+    #: epoch it comes from directions that remember, and in the early half it goes to them.
+    late: Floats
+    early: Floats
+    remembered: Floats
+    #: How strongly that noise breeds more.
+    feedback: Floats
+    #: The mean share of the first variance that is left, and the weight of a steady pull by it.
+    lingering: Floats
+    steady: Floats
+
+    def at(self, index: slice) -> "Epoch":
+        return Epoch(*(field[index] for field in self))
+
+
+class State(NamedTuple):
+    """The distance in each direction, for each of several schedules."""
+
+    #: The sum of the steps so far, and the flow's offset at that time.
+    time: Floats
+    flow: Floats
+    #: The mean, less the flow.
+    shift: Floats
+    #: Noise whose randomness later epochs share, and the variance of all the rest.
+    amplitudes: Floats
+    variance: Floats
+
+    @property
+    def spread(self) -> Floats:
+        """The whole variance."""
+        return np.asarray(
+            self.variance + np.einsum("ska,ska->sa", self.amplitudes, self.amplitudes)
+        )
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self.flow + self.shift)
+
+
+class Recursion:
+    """Chains the epochs of one way to sample."""
+
+    def __init__(self, local: Moments, flow: Flow, sampling: Sampling) -> None:
+        self._local = local
+        self._flow = flow
+        self._sampling = sampling
+
+    def epochs(self, weights: Weights, noise: Noise) -> Epoch:
+        parts = weights.parts
+        half = len(parts.updates) // 2
+        decay = weights.whole_decay
+        late = (weights.later[half:] ** 2 * weights.squares[half:]).sum(axis=0)
+        earlier = np.cumprod([np.ones_like(decay), *weights.decay[:half] ** 2], axis=0)
+        early = (earlier[:-1] * weights.squares[:half]).sum(axis=0)
+        others = 1 - 1 / parts.total  # the share of the updates beside a given one
+        uncancelled: Floats | float = 1.0
+        if self._sampling.permutes:
+            uncancelled = weights.uncancelled
+            # A row that has come cannot come again, which makes the mean shrink a little faster.
+            time = weights.time[:, None]
+            pairs = time**2 * others / max(parts.n - 1, 1) / (2 + time * self._local.curvatures)
+            decay = decay * np.exp(-pairs @ self._local.multiplicative)
+        remembered = np.abs(decay) ** (2 * others)
+        spills = uncancelled * late, uncancelled * early
+        lingering = 1 / (1 + 2 * weights.time[:, None] * self._local.curvatures)
+        steady = (weights.later * weights.sums).sum(axis=0)
+        carried = *spills, remembered, others * late, lingering, steady
+        return Epoch(weights.time, decay, *noise, *carried)
+
+    def start(self, like: Epoch) -> State:
+        time = np.zeros_like(like.time)
+        zeros = np.zeros_like(like.decay)
+        return State(time, self._flow(time), zeros, np.zeros_like(like.amplitudes), zeros)
+
+    def error(self, state: State) -> Floats:
+        return np.asarray((state.mean**2 + state.spread) @ self._local.curvatures / 2)
+
+    def advance(self, state: State, epoch: Epoch, number: int) -> State:
+        """The state after the epoch with this number."""
+        spread = state.spread
+        variance = self._spill(state.mean**2 + spread, epoch)
+        drift = epoch.drift - epoch.steady * ((epoch.lingering * spread) @ self._local.skew.T)
+        state = self._moved(state, epoch.time, epoch.decay, drift, epoch.amplitudes, variance)
+        if self._sampling.shared is None or (number + 1) % self._sampling.shared:
+            return state
+        variance = state.variance + np.square(state.amplitudes).sum(axis=1)
+        return state._replace(amplitudes=np.zeros_like(state.amplitudes), variance=variance)
+
+    def skip(self, state: State, even: Epoch, odd: Epoch, pairs: int) -> State:
+        """The state after many equal pairs of epochs, at once. It leaves out most of the spill."""
+        decay = even.decay * odd.decay
+        drift = odd.decay * even.drift + odd.drift
+        first = odd.decay[:, None] * even.amplitudes
+        amplitudes = first + odd.amplitudes
+        variance = np.zeros_like(decay)
+        if self._sampling.shared is not None:
+            terms = [amplitudes] if self._sampling.shared == 2 else [first, odd.amplitudes]
+            variance = sum(np.square(term).sum(axis=1) for term in terms) * _sum(decay**2, pairs)
+            amplitudes = np.zeros_like(amplitudes)
+        total = _sum(decay, pairs)
+        time = pairs * (even.time + odd.time)
+        added = drift * total, amplitudes * total[:, None], variance
+        return self._moved(state, time, decay**pairs, *added)
+
+    def _moved(
+        self,
+        state: State,
+        time: Floats,
+        decay: Floats,
+        drift: Floats,
+        amplitudes: Floats,
+        variance: Floats,
+    ) -> State:
+        # Finite steps do not shrink a distance quite as the flow does.
+        lag = (decay - np.exp(-time[:, None] * self._local.curvatures)) * state.flow
+        return State(
+            state.time + time,
+            self._flow(state.time + time),
+            decay * state.shift + lag + drift,
+            decay[:, None] * state.amplitudes + amplitudes,
+            decay**2 * state.variance + variance,
+        )
+
+    def _spill(self, mean_square: Floats, epoch: Epoch) -> Floats:
+        """The variance that the Hessians' scatter makes of the distance at the epoch's start."""
+        scatter = self._local.multiplicative
+        spill = epoch.late * ((epoch.remembered * mean_square) @ scatter)
+        spill += epoch.remembered * ((epoch.early * mean_square) @ scatter)
+        bred = epoch.feedback * (spill @ scatter)
+        gain = (bred @ self._local.curvatures) / (spill @ self._local.curvatures + 1e-300)
+        return np.asarray(spill + bred / (1 - np.minimum(gain, _FEEDBACK))[:, None])
+
+
+def _sum(ratio: Floats, count: int) -> Floats:
+    """`1 + ratio + ...` to `count` terms."""
+    close = ratio > 1 - 1e-12
+    return np.where(close, count, (1 - ratio**count) / np.where(close, 1, 1 - ratio))
