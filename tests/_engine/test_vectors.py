@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from reshuffle._engine.networks import layers
-from reshuffle._engine.vectors import aligned_zeros, lanes, load, store_lanes, totals
+from reshuffle._engine.vectors import aligned_zeros, lanes, load, store, store_lanes, totals
 
 precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -35,5 +35,18 @@ def test_tanh_is_correct_to_a_few_units_in_the_last_place(dtype):
     sizes = np.r_[np.linspace(0, 25, 5000), np.geomspace(1e-30, 1e30, 998), np.inf, np.nan]
     x = np.r_[sizes, -sizes].astype(dtype)
     truth = np.tanh(x.astype(np.longdouble))
-    numba.njit(lambda x: layers.activate(layers.TANH, x, 0, len(x)))(x)
+    numba.njit(lambda x: layers.activate(layers.TANH, load(x, 0), x, 0, len(x)))(x)
     np.testing.assert_allclose(x, truth, rtol=6 * np.finfo(dtype).eps)
+
+
+@precisions
+def test_the_exponential_is_as_exact_as_its_argument(dtype):
+    def apply(x):
+        for at in range(0, len(x), lanes(x)):
+            store(x, at, layers.exponential(load(x, at)))
+
+    x = np.r_[np.linspace(-45, 0, 4093), -50, -np.inf, np.nan].astype(dtype)
+    truth, allowed = np.exp(x.astype(np.longdouble)), (2 - x[:-3]) * np.finfo(dtype).eps
+    numba.njit(apply)(x)
+    assert (abs(x[:-3] / truth[:-3] - 1) < allowed).all()
+    np.testing.assert_array_equal(x[-3:], [0, 0, np.nan])

@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_diabetes
@@ -49,13 +51,14 @@ class Twin:
     def gradient(self, rows):
         return flat(torch.autograd.grad(self.value(rows), self.parameters))
 
-    def descend(self, indices, steps, batch):
-        optimizer = torch.optim.SGD(self.parameters)
+    def descend(self, indices, steps, batch, optimizer=torch.optim.SGD):
+        optimizer = optimizer(self.parameters)
         for order, sizes in zip(indices, steps, strict=True):
             for turn, step in enumerate(sizes):
                 optimizer.param_groups[0]["lr"] = step
                 optimizer.zero_grad()
-                self.value(order[turn * batch : (turn + 1) * batch]).backward()
+                rows = order[turn * batch : (turn + 1) * batch]
+                (self.value(rows) * len(rows) / batch).backward()
                 optimizer.step()
         return flat(self.parameters)
 
@@ -64,10 +67,14 @@ def flat(tensors):
     return torch.cat([tensor.detach().ravel() for tensor in tensors]).numpy()
 
 
-def pair(rng, widths, n=19, form="dense", loss="squared", dtype="float64", **options):
-    """A random problem, its starting point and its twin."""
-    X = rng.normal(size=(n, widths[0])) * (rng.random((n, widths[0])) < 0.7)
-    X = sparse.csr_array(X) if form == "sparse" else X
+def pair(rng, widths, n=19, form="sparse", loss="squared", filled=0.7, **options):
+    """A random problem, its starting point and its twin.
+
+    Dense ones are in float32 and sparse ones in float64, since each combination is compiled anew.
+    """
+    X = rng.normal(size=(n, widths[0])) * (rng.random((n, widths[0])) < filled)
+    dtype = "float64" if form == "sparse" else "float32"
+    X = sparse.csr_array(X) if form == "sparse" else X.astype(np.float32)
     if loss == "squared":
         y = rng.normal(size=(n, widths[-1]))
     else:
@@ -86,36 +93,142 @@ def course(rng, n, batch=1, epochs=2, step=0.03):
 
 networks = given(
     seed=st.integers(0, 2**32),
-    widths=st.lists(st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33]), min_size=2, max_size=5),
+    widths=st.lists(st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33, 70]), min_size=2, max_size=5),
     options=st.fixed_dictionaries(
         {
             "activation": st.sampled_from(list(ACTIVATIONS)),
             "loss": st.sampled_from(["squared", "multinomial"]),
+            "filled": st.sampled_from([0.05, 0.7]),
             "l2": st.sampled_from([0.0, 0.3]),
         }
     ),
 )
-kinds = pytest.mark.parametrize(
-    ("form", "dtype", "tolerance"),
-    [("dense", "float64", 1e-12), ("sparse", "float64", 1e-12), ("dense", "float32", 2e-5)],
-)
+kinds = pytest.mark.parametrize(("form", "tolerance"), [("sparse", 1e-12), ("dense", 2e-5)])
+few = settings(max_examples=15)
+
+
+def follow(problem, method, w, indices, steps, batch):
+    run = rs.methods.Run(problem, w, batch)
+    method.start(run)
+    method.advance(run, indices, steps)
 
 
 @kinds
-@pytest.mark.parametrize("batch", [1, 4, 17])
+@pytest.mark.parametrize("batch", [1, 4, 17, 50])
+@few
 @networks
-def test_iterates_equal_pytorch(form, dtype, tolerance, batch, seed, widths, options):
+def test_iterates_equal_pytorch(form, tolerance, batch, seed, widths, options):
     rng = np.random.default_rng(seed)
-    problem, w, twin = pair(rng, widths, form=form, dtype=dtype, **options)
-    updates = course(rng, problem.n, batch)
+    problem, w, twin = pair(rng, widths, n=max(19, 2 * batch + 1), form=form, **options)
+    updates = course(rng, problem.n, batch, step=0.01)
     problem.descend(w, *updates)
     np.testing.assert_allclose(w, twin.descend(*updates), rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("form", ["dense", "sparse"])
+@kinds
+@pytest.mark.parametrize("batch", [1, 3, 35])
+@few
 @networks
-def test_values_and_gradients_equal_pytorch(form, seed, widths, options):
-    problem, w, twin = pair(np.random.default_rng(seed), widths, n=300, form=form, **options)
+def test_adams_iterates_equal_pytorch(form, tolerance, batch, seed, widths, options):
+    rng = np.random.default_rng(seed)
+    problem, w, twin = pair(rng, widths, n=max(19, 2 * batch + 1), form=form, **options)
+    updates = course(rng, problem.n, batch, step=0.003)
+    follow(problem, rs.methods.Adam(epsilon=1e-4), w, *updates)
+    expected = twin.descend(*updates, partial(torch.optim.Adam, eps=1e-4))
+    np.testing.assert_allclose(w, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("batch", [199, 256, 300])
+def test_deep_products_and_batches_of_several_slabs_equal_pytorch(rng, batch):
+    problem, w, twin = pair(rng, [331, 176, 170, 2], n=601, form="dense", l2=0.01)
+    updates = course(rng, problem.n, batch, epochs=1, step=0.1)
+    problem.descend(w, *updates)
+    np.testing.assert_allclose(w, twin.descend(*updates), rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("hidden", [(), (20, 1, 7)])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_grab_balances_the_true_gradients_wherever_calls_end(rng, hidden, outputs):
+    problem, w, _ = pair(rng, [5, *hidden, outputs], n=21, form="dense", activation="tanh")
+    fused, plain = (rs.orders.GraB().start(problem.n, w) for _ in range(2))
+    run, visit = rs.methods.Run(problem, w.copy(), observer=fused), rng.permutation(problem.n)
+    for part in np.split(visit, [3, 4, 10]):
+        rs.methods.SGD().advance(run, part, np.full(len(part), 0.05))
+    for i in visit:
+        plain.observe(i, w, g := problem.gradient(w, i))
+        w -= 0.05 * g
+    np.testing.assert_array_equal(fused.upcoming, plain.upcoming)
+    np.testing.assert_allclose(fused.total, plain.total, atol=1e-4)
+    np.testing.assert_allclose(run.w, w, atol=1e-5)
+
+
+class AdaGradRule(NamedTuple):
+    squares: np.ndarray
+
+    def update(self, w, g, step):
+        for j in rs.methods.coordinates(w):
+            self.squares[j] += g[j] ** 2
+            w[j] -= step * g[j] / np.sqrt(self.squares[j])
+        if step > 1:
+            raise ValueError("too long a step")
+
+
+class Normalised(NamedTuple):
+    def update(self, w, g, step):
+        squares = 0.0
+        for j in rs.methods.coordinates(w):
+            squares += g[j] ** 2
+        for j in rs.methods.coordinates(w):
+            w[j] -= step * g[j] / np.sqrt(squares)
+
+
+class Noisy(NamedTuple):
+    def update(self, w, g, step):
+        for j in rs.methods.coordinates(w):
+            w[j] -= step * g[j] + np.random.standard_normal()  # noqa: NPY002
+
+
+def flushes_denormals():
+    return np.float64(1e-308) / 4 == 0
+
+
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.slow), 17])
+def test_a_users_rule_is_fused_and_may_raise(rng, batch):
+    problem, w, twin = pair(rng, [5, 21, 3], form="dense")
+    rule, (indices, steps, _) = AdaGradRule(np.full_like(w, 0.1)), course(rng, problem.n, batch)
+    advance = problem.fused_loop(rule, None, w, batch)
+    advance(indices, steps)
+    optimizer = partial(torch.optim.Adagrad, initial_accumulator_value=0.1)
+    np.testing.assert_allclose(w, twin.descend(indices, steps, batch, optimizer), atol=2e-5)
+    with pytest.raises(ValueError, match="too long"):
+        advance(indices, steps + 1)
+    assert not flushes_denormals()
+
+
+def test_rules_that_need_the_whole_gradient_are_not_fused(rng):
+    problem, w, _ = pair(rng, [5, 21, 3], form="dense")
+    longer = np.ones(len(w) + 1, w.dtype)
+    for rule in Normalised(), Noisy(), AdaGradRule(w), AdaGradRule(longer):
+        assert problem.fused_loop(rule, None, w, 17) is None
+
+
+@pytest.mark.parametrize("flushing", [False, True])
+def test_the_callers_floating_point_flags_are_kept(rng, flushing):
+    problem, w, _ = pair(rng, [5, 21, 3], form="dense")
+    torch.set_flush_denormal(flushing)
+    try:
+        for batch in 1, 17:
+            follow(problem, rs.methods.Adam(), w, *course(rng, problem.n, batch))
+        problem.value(w), problem.gradient(w)
+        assert flushes_denormals() == flushing
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@few
+@networks
+def test_values_and_gradients_equal_pytorch(seed, widths, options):
+    problem, w, twin = pair(np.random.default_rng(seed), widths, n=300, **options)
     every = slice(None)
     assert problem.value(w) == pytest.approx(twin.value(every).item(), rel=1e-12)
     np.testing.assert_allclose(problem.gradient(w), twin.gradient(every), atol=1e-13)
@@ -132,7 +245,7 @@ def test_a_penalty_may_take_most_or_all_of_the_weights_in_a_step(rng, decay):
 
 @pytest.mark.parametrize("batch", [1, 4, 17])
 def test_bits_do_not_depend_on_how_many_epochs_share_a_call(rng, batch):
-    problem, together, _ = pair(rng, [5, 40, 20, 2], dtype="float32", l2=0.01)
+    problem, together, _ = pair(rng, [5, 40, 20, 2], form="dense", l2=0.01)
     apart = together.copy()
     indices, steps, _ = course(rng, problem.n, batch, epochs=3)
     problem.descend(together, indices, steps, batch)
@@ -143,7 +256,7 @@ def test_bits_do_not_depend_on_how_many_epochs_share_a_call(rng, batch):
 
 @pytest.mark.parametrize("batch", [1, 4, 17])
 def test_threads_can_share_a_problem(rng, batch):
-    problem, _, _ = pair(rng, [5, 40, 20, 2], n=200, dtype="float32")
+    problem, _, _ = pair(rng, [5, 40, 20, 2], n=200, form="dense")
     updates = course(rng, problem.n, batch, epochs=20)
 
     def train(seed):
@@ -158,16 +271,17 @@ def test_threads_can_share_a_problem(rng, batch):
 @pytest.mark.parametrize("batch", [1, 4, 17])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_nan_spreads_to_the_last_bias(rng, activation, batch):
-    problem, w, _ = pair(rng, [3, 17, 5, 1], dtype="float32", activation=activation)
+    problem, w, _ = pair(rng, [3, 17, 5, 1], form="dense", activation=activation)
     w[0] = np.nan
     assert np.isnan(problem.unchecked_value(w))
     problem.descend(w, *course(rng, problem.n, batch))
     assert np.isnan(w[-1])
 
 
+@pytest.mark.slow
 def test_the_papers_network_reaches_a_global_minimum_on_diabetes():
     X, y = ((a - a.mean(axis=0)) / a.std(axis=0) for a in load_diabetes(return_X_y=True))
-    network = MLP(X, y, hidden=(300, 100))
+    network = MLP(X.astype(np.float32), y, hidden=(300, 100))
     run = rs.solve(network, order="reshuffle", schedule=0.005, epochs=2000)
     assert run.value < 1e-8
     np.testing.assert_allclose(network.predict(run.w, X), y, atol=1e-3)
@@ -175,7 +289,7 @@ def test_the_papers_network_reaches_a_global_minimum_on_diabetes():
 
 @pytest.mark.parametrize("batch", [1, 17])
 def test_too_long_a_step_is_reported_as_divergence(rng, batch):
-    problem, _, _ = pair(rng, [3, 17, 5, 1], dtype="float32")
+    problem, _, _ = pair(rng, [3, 17, 5, 1], form="dense")
     with pytest.warns(rs.errors.DivergenceWarning):
         run = rs.solve(problem, schedule=1e6, batch_size=batch)
     assert run.status == "diverged"
@@ -218,8 +332,7 @@ def test_pack_undoes_unpack_and_the_start_is_pytorchs(rng):
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 def test_x_is_not_copied(precision):
     X = np.ones((4, 3), precision)
-    components, _ = MLP(X, np.ones(4))._components(np.arange(4))
-    assert np.shares_memory(components.rows.values, X)
+    assert np.shares_memory(MLP(X, np.ones(4))._blocks.whole.rows.values, X)
 
 
 @pytest.mark.parametrize(

@@ -3,19 +3,39 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
-from reshuffle._engine.jit import helper
-from reshuffle._engine.loop import Terms, coordinates, mean_gradient, shrink
+from reshuffle._engine.jit import OPTIONS
+from reshuffle._engine.loop import Terms, coordinates, mean_gradient, shrink, update
+from reshuffle._engine.vectors import VectorType
 from reshuffle._types import Floats, Indices
 
 
-@helper
 def _flushed(value: Any, tiny: Any) -> Any:
     """A mean that decays for want of gradients would stick among the subnormals, which are slow."""
     return value * (np.abs(value) > tiny)
 
 
-# The next three round their constants to the precision of `w`, in which their loops then run.
+def _compiled_flushed(value: Any, tiny: Any) -> Any:
+    """The loops that pass vectors have the processor do the flushing."""
+    return (lambda value, tiny: value) if isinstance(value, VectorType) else _flushed
+
+
+def for_step(rule: Any, step: float) -> Any:
+    """Do what a rule does once in an update. The rule returned treats each coordinate alone."""
+    return rule.for_step(step) if isinstance(rule, AdaptiveMoments) else rule
+
+
+def _compiled_for_step(rule: Any, step: Any) -> Any:
+    is_adam = rule.instance_class is AdaptiveMoments
+    return AdaptiveMoments.for_step if is_adam else lambda rule, step: rule
+
+
+overload(_flushed, strict=False, jit_options=OPTIONS)(_compiled_flushed)
+overload(for_step, strict=False, jit_options=OPTIONS)(_compiled_for_step)
+
+
+# The next rules round their constants to the precision of `w`, in which their loops then run.
 class HeavyBall(NamedTuple):
     beta: float
     velocity: Floats
@@ -23,8 +43,9 @@ class HeavyBall(NamedTuple):
     def update(self, w: Floats, g: Floats, step: float) -> None:
         real, tiny, velocity = w.dtype.type, np.finfo(w.dtype).tiny, self.velocity
         for j in coordinates(w):
-            velocity[j] = v = _flushed(real(self.beta) * velocity[j] + g[j], tiny)
+            v = _flushed(real(self.beta) * velocity[j] + g[j], tiny)
             w[j] -= real(step) * v
+            velocity[j] = v
 
 
 class FrozenMomentum(NamedTuple):
@@ -47,17 +68,37 @@ class AdaptiveMoments(NamedTuple):
     mean: Floats
     square: Floats
 
+    def for_step(self, step: float) -> "_AdamUpdate":
+        self.powers[0] *= self.beta1
+        self.powers[1] *= self.beta2
+        unbias = np.sqrt(1 - self.powers[1])
+        size = step * unbias / (1 - self.powers[0])
+        floor = self.epsilon * unbias
+        return _AdamUpdate(self.beta1, self.beta2, size, floor, self.mean, self.square)
+
     def update(self, w: Floats, g: Floats, step: float) -> None:
-        beta1, beta2, epsilon, powers, mean, square = self
+        update(for_step(self, step), w, g, step)
+
+
+class _AdamUpdate(NamedTuple):
+    """One update of Adam, whose corrections for the start at zero are in `size` and `floor`."""
+
+    beta1: float
+    beta2: float
+    size: float
+    floor: float
+    mean: Floats
+    square: Floats
+
+    def update(self, w: Floats, g: Floats, step: float) -> None:
+        beta1, beta2, size, floor, mean, square = self
         real, tiny = w.dtype.type, np.finfo(w.dtype).tiny
-        powers[0] *= beta1
-        powers[1] *= beta2
-        unbias = np.sqrt(1 - powers[1])
-        size, floor = real(step * unbias / (1 - powers[0])), real(epsilon * unbias)
         for j in coordinates(w):
-            mean[j] = m = _flushed(real(beta1) * mean[j] + real(1 - beta1) * g[j], tiny)
-            square[j] = v = _flushed(real(beta2) * square[j] + real(1 - beta2) * g[j] * g[j], tiny)
-            w[j] -= size * m / (np.sqrt(v) + floor)
+            m = _flushed(real(beta1) * mean[j] + real(1 - beta1) * g[j], tiny)
+            v = _flushed(real(beta2) * square[j] + real(1 - beta2) * g[j] * g[j], tiny)
+            w[j] -= real(size) * m / (np.sqrt(v) + real(floor))
+            mean[j] = m
+            square[j] = v
 
 
 class Preconditioned(NamedTuple):

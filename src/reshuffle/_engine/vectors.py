@@ -1,19 +1,21 @@
-"""Explicit vectors of 32 bytes for compiled code: 8 lanes of float32, or 4 of float64.
+"""Explicit vectors for compiled code. One source serves every CPU.
 
-LLVM splits them to fit the registers at hand, so one source serves every CPU. (Twice the width is
-slower even with AVX-512: it pads more, and the cache sets the pace.) Vectors take `+ - * /`, and
-`< > !=` for `where`, with each other or with numbers. Positions in arrays count elements. The
-instructions exist only in compiled code.
+A vector has 32 bytes, which LLVM splits to fit the registers at hand: where the cache sets the
+pace, more would only add padding. A `wide` one fills a register, for work that arithmetic bounds.
+Vectors take `+ - * /`, and `< > !=` for `where`, with each other or with numbers. Positions in
+arrays count elements. The instructions exist only in compiled code.
 """
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
@@ -26,22 +28,61 @@ Function: TypeAlias = Callable[..., Any]
 _INT32 = ir.IntType(32)
 
 
-def aligned_zeros(length: int, dtype: DTypeLike) -> Array:
+def aligned_zeros(length: int, dtype: DTypeLike, boundary: int = CACHE_LINE) -> Array:
     """An array that starts on a cache line, so that no vector in it straddles two."""
     size = length * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][:size].view(dtype)
+    raw = np.zeros(size + boundary, np.uint8)
+    return raw[-raw.ctypes.data % boundary :][:size].view(dtype)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+def target_machine() -> Any:
+    """The CPU that Numba compiles for: this one, unless NUMBA_CPU_NAME names another."""
+    features = config.CPU_FEATURES
+    if features is None:
+        features = "" if config.CPU_NAME else get_host_cpu_features()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    name = config.CPU_NAME or binding.get_host_cpu_name()
+    return target.create_target_machine(name, features, jit=True)
+
+
+class Registers(NamedTuple):
+    """A CPU's vector registers."""
+
+    bytes: int
+    number: int
+
+
+@cache
+def registers() -> Registers:
+    """Read from the code that LLVM writes for a sum, since only LLVM knows every CPU's name."""
+    machine = target_machine()
+    if not machine.triple.startswith("x86_64"):
+        return Registers(16, 32)
+    probe = """define <16 x float> @twice(<16 x float> %x) {
+        %sum = fadd <16 x float> %x, %x
+        ret <16 x float> %sum
+    }"""
+    assembly = machine.emit_assembly(binding.parse_assembly(probe))
+    if "zmm" in assembly:
+        return Registers(64, 32)
+    return Registers(32 if "ymm" in assembly else 16, 16)
+
+
+class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, lanes: int | None = None) -> None:
         self.dtype, self.lanes = dtype, lanes or 8 * BYTES // dtype.bitwidth
         super().__init__(f"vector({self.lanes} x {dtype})")
 
+    @classmethod
+    def wide(cls, dtype: Any) -> "VectorType":
+        return cls(dtype, 8 * registers().bytes // dtype.bitwidth)
 
-@register_model(_VectorType)
+
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _VectorType) -> None:
+    def __init__(self, manager: Any, kind: VectorType) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
@@ -56,8 +97,8 @@ class Operand(NamedTuple):
 
     def cast(self, kind: Any) -> Any:
         """The value as another type. A number becomes a vector by filling all lanes."""
-        if isinstance(kind, _VectorType) and kind != self.kind:
-            return _splat(self.builder, self.cast(kind.dtype), kind.lanes)
+        if isinstance(kind, VectorType) and kind != self.kind:
+            return broadcast(self.builder, self.cast(kind.dtype), kind.lanes)
         return self.context.cast(self.builder, self.value, self.kind, kind)
 
     def address(self, at: "Operand") -> Any:
@@ -86,8 +127,8 @@ def instruction(returns: Function, *, standing_for: Function | None = None) -> F
         if standing_for is None:
             lower_builtin(emit, types.VarArg(types.Any))(lower)
         else:
-            vector, number = _VectorType, types.Number
-            for kinds in (vector, vector), (vector, number), (number, vector):
+            vector, number = VectorType, types.Number
+            for kinds in (vector,), (vector, vector), (vector, number), (number, vector):
                 lower_builtin(standing_for, *kinds)(lower)
         return emit
 
@@ -100,21 +141,30 @@ def call(builder: Any, name: str, returns: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-def _splat(builder: Any, number: Any, lanes: int) -> Any:
+def elementwise(builder: Any, name: str, *vectors: Any) -> Any:
+    """Call an LLVM intrinsic, such as "sqrt", on LLVM vectors of one type."""
+    kind = vectors[0].type
+    return call(builder, f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", kind, *vectors)
+
+
+def broadcast(builder: Any, number: Any, lanes: int) -> Any:
+    """An LLVM number in all lanes."""
     one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _INT32(0))
     return builder.shuffle_vector(one, one, ir.VectorType(_INT32, lanes)(None))
 
 
-def _vector_among(a: Any, b: Any) -> _VectorType | None:
-    return next((kind for kind in (a, b) if isinstance(kind, _VectorType)), None)
+def _vector_among(a: Any, b: Any) -> VectorType | None:
+    return next((kind for kind in (a, b) if isinstance(kind, VectorType)), None)
 
 
-def _mask_among(a: Any, b: Any) -> _VectorType | None:
+def _mask_among(a: Any, b: Any) -> VectorType | None:
     kind = _vector_among(a, b)
-    return kind and _VectorType(types.boolean, kind.lanes)
+    return kind and VectorType(types.boolean, kind.lanes)
 
 
-def _define(operation: Function, returns: Function, emit: Function) -> None:
+def define_binary(operation: Function, emit: Function, returns: Function = _vector_among) -> None:
+    """Let a function of two numbers take vectors. `emit` gets a builder and two LLVM vectors."""
+
     def on_vectors(builder: Any, a: Operand, b: Operand) -> Any:
         kind = _vector_among(a.kind, b.kind)
         return emit(builder, a.cast(kind), b.cast(kind))
@@ -131,25 +181,42 @@ def _compare(symbol: str) -> Function:
     return emit
 
 
-_define(operator.add, _vector_among, ir.IRBuilder.fadd)
-_define(operator.sub, _vector_among, ir.IRBuilder.fsub)
-_define(operator.mul, _vector_among, ir.IRBuilder.fmul)
-_define(operator.truediv, _vector_among, ir.IRBuilder.fdiv)
-_define(operator.lt, _mask_among, _compare("<"))
-_define(operator.gt, _mask_among, _compare(">"))
-_define(operator.ne, _mask_among, _compare("!="))
+define_binary(operator.add, ir.IRBuilder.fadd)
+define_binary(operator.sub, ir.IRBuilder.fsub)
+define_binary(operator.mul, ir.IRBuilder.fmul)
+define_binary(operator.truediv, ir.IRBuilder.fdiv)
+define_binary(operator.lt, _compare("<"), _mask_among)
+define_binary(operator.gt, _compare(">"), _mask_among)
+define_binary(operator.ne, _compare("!="), _mask_among)
 
 
-@instruction(lambda array: types.intp)
-def lanes(builder: Any, array: Operand) -> Any:
-    """How many of the array's elements make a vector."""
-    return array.context.get_constant(types.intp, _VectorType(array.kind.dtype).lanes)
+def _vector_for(kind: Any) -> VectorType:
+    """A vector's own type, or that of the usual vectors of an array."""
+    return kind if isinstance(kind, VectorType) else VectorType(kind.dtype)
 
 
-@instruction(lambda array, number: _VectorType(array.dtype))
-def splat(builder: Any, array: Operand, number: Operand) -> Any:
-    """A number in all lanes, in the array's precision."""
-    return number.cast(_VectorType(array.kind.dtype))
+@instruction(lambda like: types.intp)
+def lanes(builder: Any, like: Operand) -> Any:
+    """The length of a vector, or of the usual vectors of an array."""
+    return like.context.get_constant(types.intp, _vector_for(like.kind).lanes)
+
+
+@instruction(lambda vector: types.intp)
+def bits(builder: Any, vector: Operand) -> Any:
+    """The size of a lane."""
+    return vector.context.get_constant(types.intp, vector.kind.dtype.bitwidth)
+
+
+@instruction(lambda like, number: _vector_for(like))
+def splat(builder: Any, like: Operand, number: Operand) -> Any:
+    """A number in all lanes of a vector like another, or in an array's precision."""
+    return number.cast(_vector_for(like.kind))
+
+
+@instruction(lambda array: VectorType.wide(array.dtype))
+def wide(builder: Any, array: Operand) -> Any:
+    """A register full of zeros, in the array's precision."""
+    return array.context.get_value_type(VectorType.wide(array.kind.dtype))(None)
 
 
 @instruction(lambda array, offset: types.none)
@@ -162,17 +229,23 @@ def prefetch(builder: Any, array: Operand, offset: Operand) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, second_level, data_cache)
 
 
-@instruction(lambda array, at: _VectorType(array.dtype))
+@instruction(lambda array, at: VectorType(array.dtype))
 def load(builder: Any, array: Operand, at: Operand) -> Any:
     """The vector that starts at `array[at]`."""
-    kind = array.context.get_value_type(_VectorType(array.kind.dtype))
+    kind = array.context.get_value_type(VectorType(array.kind.dtype))
     return builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
 
 
-@instruction(lambda array, at: _VectorType(types.float64))
+@instruction(lambda like, array, at: like)
+def load_as(builder: Any, like: Operand, array: Operand, at: Operand) -> Any:
+    """The vector that starts at `array[at]`, with as many lanes as another."""
+    return builder.load(builder.bitcast(array.address(at), like.value.type.as_pointer()), align=1)
+
+
+@instruction(lambda array, at: VectorType(types.float64))
 def doubles(builder: Any, array: Operand, at: Operand) -> Any:
     """The four numbers from the flat position `at` on, in float64 whatever the array holds."""
-    kind = array.context.get_value_type(_VectorType(array.kind.dtype, 4))
+    kind = array.context.get_value_type(VectorType(array.kind.dtype, 4))
     stored = builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
     return builder.fpext(stored, ir.VectorType(ir.DoubleType(), 4))
 
@@ -180,7 +253,7 @@ def doubles(builder: Any, array: Operand, at: Operand) -> Any:
 @instruction(lambda array, at, vector: types.none)
 def store(builder: Any, array: Operand, at: Operand, vector: Operand) -> None:
     """Write a vector from `array[at]` on."""
-    value = vector.cast(_VectorType(array.kind.dtype))
+    value = vector.cast(_vector_among(vector.kind, VectorType(array.kind.dtype)))
     builder.store(value, builder.bitcast(array.address(at), value.type.as_pointer()), align=1)
 
 
@@ -189,6 +262,23 @@ def where(builder: Any, mask: Operand, a: Operand, b: Operand) -> Any:
     """`a` in the lanes where the mask holds, and `b` in the others."""
     kind = _vector_among(a.kind, b.kind)
     return builder.select(mask.value, a.cast(kind), b.cast(kind))
+
+
+@instruction(lambda vector: vector)
+def nearest_whole(builder: Any, vector: Operand) -> Any:
+    return elementwise(builder, "rint", vector.value)
+
+
+@instruction(lambda exponents: exponents)
+def power_of_two(builder: Any, exponents: Operand) -> Any:
+    """2 to the power of whole numbers, for results that are normal numbers."""
+    limits, count = np.finfo(str(exponents.kind.dtype)), exponents.kind.lanes
+    whole = ir.VectorType(ir.IntType(limits.bits), count)
+    # The sum has the biased exponent in its last bits.
+    offset = 2.0**limits.nmant + limits.maxexp - 1
+    shifted = builder.fadd(exponents.value, exponents.value.type([offset] * count))
+    raised = builder.shl(builder.bitcast(shifted, whole), whole([limits.nmant] * count))
+    return builder.bitcast(raised, exponents.value.type)
 
 
 @instruction(lambda vector: vector.dtype)
@@ -228,9 +318,9 @@ def store_lanes(builder: Any, array: Operand, at: Operand, mask: Operand, first:
     """
     count = mask.kind.lanes
     kind = ir.VectorType(_INT32, count)
-    numbers = builder.add(first.cast(_VectorType(types.uint32, count)), kind(list(range(count))))
+    numbers = builder.add(first.cast(VectorType(types.uint32, count)), kind(list(range(count))))
     name = f"llvm.experimental.vector.compress.v{count}i32"
     chosen = call(builder, name, kind, numbers, mask.value, kind(ir.Undefined))
     builder.store(chosen, builder.bitcast(array.address(at), kind.as_pointer()), align=1)
-    bits = builder.bitcast(mask.value, ir.IntType(count))
-    return builder.ctpop(builder.zext(bits, cgutils.intp_t))
+    flags = builder.bitcast(mask.value, ir.IntType(count))
+    return builder.ctpop(builder.zext(flags, cgutils.intp_t))

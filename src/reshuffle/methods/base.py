@@ -12,6 +12,7 @@ from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
+from reshuffle.problems.base import ChunkLoop
 
 _SWEPT_WEIGHTS = 2**25
 
@@ -88,21 +89,33 @@ class Run:
         rule: loop.Rule,
         indices: Indices,
         steps: Floats,
-        wrap: Callable[[loop.Terms], loop.Terms] = lambda terms: terms,
+        wrap: Callable[[loop.Terms], loop.Terms] | None = None,
     ) -> None:
         """Apply `rule` to each batch's gradient; in compiled code if the problem is compiled."""
-        terms, local = self.problem.terms(indices := np.atleast_2d(indices))
-        terms = wrap(terms)
+        indices, steps = np.atleast_2d(indices, steps)
+        batch = self.batch_size
+        advance = None if wrap else self.problem.fused_loop(rule, self.observer, self.w, batch)
+        if advance is None:
+            advance, indices = self._general_loop(rule, indices, wrap)
+        # A chunk is sized for plain steps. These touch all of `w`, and must not hold up Ctrl-C.
+        turns = max(_SWEPT_WEIGHTS // len(self.w), 1) if len(steps) == 1 else steps.shape[1]
+        for turn in range(0, steps.shape[1], turns):
+            advance(
+                indices[:, turn * batch : (turn + turns) * batch], steps[:, turn : turn + turns]
+            )
+
+    def _general_loop(
+        self, rule: loop.Rule, indices: Indices, wrap: Callable[[loop.Terms], loop.Terms] | None
+    ) -> tuple[ChunkLoop, Indices]:
+        """A loop over whole gradients, and the indices by which it knows these components."""
+        terms, local = self.problem.terms(indices)
+        terms = wrap(terms) if wrap else terms
         if self.observer is not None:
             if local is not indices:
                 raise ValueError("an observer needs the rows in memory, not in a store")
             terms = loop.Observed(terms, self.observer, np.empty_like(self.w))
-        g, steps, batch = np.empty_like(self.w), np.atleast_2d(steps), self.batch_size
-        # A chunk is sized for plain steps. These touch all of `w`, and must not hold up Ctrl-C.
-        turns = max(_SWEPT_WEIGHTS // len(g), 1) if len(steps) == 1 else steps.shape[1]
-        for turn in range(0, steps.shape[1], turns):
-            piece = local[:, turn * batch : (turn + turns) * batch], steps[:, turn : turn + turns]
-            self.problem.run_kernel(loop.advance, terms, rule, self.w, g, *piece, batch)
+        start = loop.advance, terms, rule, self.w, np.empty_like(self.w)
+        return lambda *piece: self.problem.run_kernel(*start, *piece, self.batch_size), local
 
     def allowed_gap(self, value: float) -> float:
         """The largest gap that meets `tol`, or is at the level of rounding."""

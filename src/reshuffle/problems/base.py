@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,9 @@ from reshuffle import _checks
 from reshuffle._engine import loop
 from reshuffle._types import Floats, Indices
 from reshuffle.orders import Order
+
+ChunkLoop: TypeAlias = Callable[[Indices, Floats], None]
+"""Takes the updates of a chunk, given its indices and steps."""
 
 
 class Problem(ABC):
@@ -136,6 +139,12 @@ class Problem(ABC):
         self.run_kernel(
             loop.advance, terms, loop.Descent(), w, np.empty_like(w), local, steps, batch
         )
+
+    def fused_loop(
+        self, rule: loop.Rule, observer: object, w: Floats, batch: int
+    ) -> ChunkLoop | None:
+        """A faster `loop.advance` for these, which never stores a gradient, if there is one."""
+        return None
 
     def arrange(self, order: Order) -> Order:
         """The order in which the components are visited when `order` is asked for."""

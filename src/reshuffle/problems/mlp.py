@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from reshuffle import _checks
 from reshuffle._engine import loop
-from reshuffle._engine.networks import batched, fused, layers
+from reshuffle._engine.networks import layers, plain, training
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.orders import Order
+from reshuffle.orders.balance import PairBalance
 from reshuffle.problems import inputs
-from reshuffle.problems.base import Problem
+from reshuffle.problems.base import ChunkLoop, Problem
 from reshuffle.problems.blocks import UNWEIGHTED, Block
 from reshuffle.problems.storage import Blocks, InMemory, Stored
 
@@ -25,7 +26,7 @@ ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
     "identity": (layers.IDENTITY, lambda z: z),
 }
 _LOSSES = {"squared": layers.SQUARED, "multinomial": layers.MULTINOMIAL}
-_SMALL_BATCH = 16
+_SMALL_BATCH = 8
 
 
 class MLP(Problem):
@@ -110,6 +111,8 @@ class MLP(Problem):
         outputs = math.prod(targets.shape[1:]) if self.classes is None else len(self.classes)
         self.widths = (features, *self.hidden, outputs)
         self.dim = sum((m + 1) * n for m, n in pairwise(self.widths))
+        rows = [np.r_[np.full(m, self.l2), 0] for m in self.widths[:-1] if self.l2]
+        self._penalties = np.concatenate([np.empty(0), *rows], dtype=self.dtype)
         self._blocks: Blocks
         if isinstance(X, Stored):
             self._blocks = X.for_model(self.dim, max(self.widths[1:]))
@@ -174,33 +177,51 @@ class MLP(Problem):
     def unchecked_value(self, w: Floats) -> float:
         @np.errstate(all="ignore")  # divergence shows in the value itself
         def total_loss(block: Block) -> float:
-            outputs, targets = self._outputs(w, block).astype(np.float64), block.targets
+            outputs = training.outputs(self._components(block), self.widths, w)
             if self.classes is None:
-                return block.total(np.square(outputs - targets)) / 2
-            outputs -= np.take_along_axis(outputs, targets.astype(np.intp), axis=1)
-            return block.total(scipy.special.logsumexp(outputs, axis=1, keepdims=True))
+                outputs -= block.targets.T
+                return block.total(np.einsum("ji,ji->i", outputs, outputs)[:, None]) / 2
+            outputs -= outputs.max(axis=0)
+            truth = outputs[block.y.astype(np.intp), np.arange(len(block))]
+            return block.total((np.log(np.exp(outputs).sum(axis=0)) - truth)[:, None])
 
         matrices = [W for W, _ in self.layer_views(w) if self.l2]
         squares = sum(float(np.einsum("ij,ij", W, W, dtype=np.float64)) for W in matrices)
         return self._blocks.reduce(total_loss) / self.n + self.l2 / 2 * squares
 
-    def _components(self, indices: Indices) -> tuple[layers.Components, Indices]:
-        """The engine's view of the components `indices`, and the indices that they have there."""
-        block, local = self._blocks.select(indices)
-        settings = ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self.l2
-        return layers.Components(block.rows, block.targets, block.weights, *settings), local
+    def _components(self, block: Block) -> layers.Components:
+        settings = ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self._penalties
+        return layers.Components(block.rows, block.targets, block.weights, *settings)
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
-        components, local = self._components(indices)
-        return batched.terms(components, self.widths, self.dtype), local
+        block, local = self._blocks.select(indices)
+        return training.terms(self._components(block), self.widths, self.dtype, local), local
+
+    def fused_loop(
+        self, rule: loop.Rule, observer: object, w: Floats, batch: int
+    ) -> ChunkLoop | None:
+        balances = type(observer) is PairBalance and batch == 1 and not len(self._penalties)
+        if observer is not None and not balances:
+            return None
+        if not training.takes(rule, self.widths, w, batch):
+            return None
+
+        def advance(indices: Indices, steps: Floats) -> None:
+            block, local = self._blocks.select(indices)
+            components = self._components(block)
+            training.advance(components, self.widths, rule, observer, w, local, steps, batch)
+
+        return advance
 
     def descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
-        # BLAS wins on a large batch, unless sparse rows leave most of the weights untouched.
-        if batch > _SMALL_BATCH and batch * self.work > self.dim:
-            super().descend(w, indices, steps, batch)
+        # Tiles win on a large batch, unless sparse rows leave most of the weights untouched.
+        if batch <= _SMALL_BATCH or batch * self.work <= self.dim:
+            block, local = self._blocks.select(indices)
+            plain.descend(self._components(block), self.widths, self.l2, w, local, steps, batch)
+        elif advance := self.fused_loop(loop.Descent(), None, w, batch):
+            advance(indices, steps)
         else:
-            components, local = self._components(indices)
-            fused.descend(components, self.widths, w, local, steps, batch)
+            super().descend(w, indices, steps, batch)
 
     def arrange(self, order: Order) -> Order:
         return self._blocks.arrange(order)

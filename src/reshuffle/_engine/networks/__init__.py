@@ -1,1 +1,6 @@
-"""Multilayer perceptrons: `fused` takes single SGD steps, and `batched` gives gradients by BLAS."""
+"""Multilayer perceptrons.
+
+`training` has the loops that problems call. They pass `batches` through a network in `tiles`, or
+single `samples`, and apply any update rule as the gradient comes. `plain` is for plain SGD on a few
+samples at a time, which can skip most weights.
+"""

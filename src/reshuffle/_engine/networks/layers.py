@@ -1,19 +1,36 @@
-"""What both network kernels share: where things lie in flat arrays, activations and losses."""
+"""What the network kernels share: where things lie in flat arrays, activations and losses."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from reshuffle._engine.jit import helper
 from reshuffle._engine.rows import Rows
-from reshuffle._engine.vectors import Vector, lanes, load, store, where
-from reshuffle._types import Array, Floats
+from reshuffle._engine.vectors import (
+    Vector,
+    aligned_zeros,
+    bits,
+    lanes,
+    load_as,
+    nearest_whole,
+    power_of_two,
+    splat,
+    store,
+    where,
+    wide,
+)
+from reshuffle._types import Array, Floats, Indices
 
 # Codes rather than parts: a branch for each layer costs nothing, and one compilation serves all.
 RELU, TANH, SIGMOID, IDENTITY = range(4)
 SQUARED, MULTINOMIAL = range(2)
+#: Log-odds that no sum could register. They would breed denormal numbers, so they count as none.
+_NO_ODDS = -46
+_PAGE = 4096
+_LN2 = math.log(2)
 
 Layer: TypeAlias = Any
 """A record of `_LAYER`."""
@@ -24,6 +41,7 @@ _LAYER = np.dtype(
         ("stride", np.int64),  # the length of a row of weights
         ("weights", np.int64),  # where its (inputs, stride) matrix starts
         ("bias", np.int64),  # where its bias starts, as one more row
+        ("first_row", np.int64),  # how many rows the layers below have, biases included
         ("source", np.int64),  # where its inputs start among the units
         ("target", np.int64),  # where its outputs start among the units
     ]
@@ -35,12 +53,37 @@ def lay_out(
 ) -> Array:
     """The table of layers, given the length of each one's rows and the room for each level."""
     layers = np.empty(len(strides), _LAYER)
-    weights = source = 0
+    weights = first_row = source = 0
     for k, stride in enumerate(strides):
-        inputs, outputs, target = widths[k], widths[k + 1], source + rooms[k]
-        layers[k] = inputs, outputs, stride, weights, weights + inputs * stride, source, target
-        weights, source = weights + (inputs + 1 + blank_rows) * stride, target
+        inputs = widths[k]
+        bias = weights + inputs * stride
+        target = source + rooms[k]
+        layers[k] = inputs, widths[k + 1], stride, weights, bias, first_row, source, target
+        weights = bias + (1 + blank_rows) * stride
+        first_row += inputs + 1
+        source = target
     return layers
+
+
+@contextmanager
+def padded(layers: Array, public: Floats, spare: int) -> Iterator[Floats]:
+    """An aligned working copy of an array laid out like `w`, with the strides of `layers`.
+
+    It is copied back unless the work fails.
+    """
+    # On a page each: a load waits for any recent store that has the same place in another page.
+    length = layers["bias"][-1] + layers["stride"][-1] + spare
+    copy = aligned_zeros(length, public.dtype, _PAGE)
+    twins, start = [], 0
+    for m, n, stride, at in layers[["inputs", "outputs", "stride", "weights"]].tolist():
+        rows = public[start : start + (m + 1) * n].reshape(m + 1, n)
+        twins.append((rows, copy[at : at + (m + 1) * stride].reshape(m + 1, stride)[:, :n]))
+        start += rows.size
+    for rows, copied in twins:
+        copied[:] = rows
+    yield copy
+    for rows, copied in twins if public.flags.writeable else ():
+        rows[:] = copied
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -55,14 +98,21 @@ class Components(NamedTuple):
     weights: Floats  # empty if all are 1
     activation: int
     loss: int
-    l2: float
+    penalties: Floats  # the L2 strength of each row of each layer; empty if all are 0
 
 
 @helper
-def activate(activation: int, units: Floats, start: int, length: int) -> None:
-    """Apply the activation in place, in whole vectors. NaN stays NaN."""
-    for at in range(start, start + length, lanes(units)):
-        z = load(units, at)
+def four(live: Array, place: int) -> tuple[int, int, int, int]:
+    """Four neighbours in a list of rows."""
+    at = np.uint32(place)  # unsigned, so that Numba need not test for a count from the end
+    return live[at], live[at + np.uint32(1)], live[at + np.uint32(2)], live[at + np.uint32(3)]
+
+
+@helper
+def activate(activation: int, like: Vector, units: Floats, start: int, length: int) -> None:
+    """Apply the activation in place, in whole vectors like the one given. NaN stays NaN."""
+    for at in range(start, start + length, lanes(like)):
+        z = load_as(like, units, at)
         if activation == RELU:
             z = where(z < 0, 0, z)
         elif activation != IDENTITY:
@@ -89,11 +139,12 @@ def _tanh(x: Vector) -> Vector:
 
 @helper
 def chain(
-    activation: int, scale: float, units: Floats, errors: Floats, start: int, length: int
+    activation: int, scale: Vector, units: Floats, errors: Floats, start: int, length: int
 ) -> None:
     """Multiply the errors by `scale` and by the activation's slope at `units`, in whole vectors."""
-    for at in range(start, start + length, lanes(units)):
-        unit, error = load(units, at), load(errors, at) * scale
+    for at in range(start, start + length, lanes(scale)):
+        unit = load_as(scale, units, at)
+        error = load_as(scale, errors, at) * scale
         if activation == RELU:
             error = where(unit != 0, error, 0)
         elif activation == TANH:
@@ -105,17 +156,11 @@ def chain(
 
 @helper
 def compare(
-    components: Components,
-    i: int,
-    share: float,
-    units: Floats,
-    errors: Floats,
-    at: int,
-    length: int,
+    components: Components, i: int, share: float, units: Floats, errors: Floats, top: Layer
 ) -> None:
     """Set the errors of row `i`'s outputs: `share` times the gradient of its weighted loss."""
-    if len(components.weights):
-        share *= components.weights[i]
+    share = _weighted(components, i, share)
+    at, length = top.target, top.outputs
     if components.loss == SQUARED:
         for j in range(length):
             errors[at + j] = share * (units[at + j] - components.targets[i, j])
@@ -124,8 +169,63 @@ def compare(
     for j in range(at, at + length):
         largest = units[j] if units[j] > largest else largest
     for j in range(at, at + length):
-        # Odds that no sum could register would breed denormal numbers, on which processors crawl.
-        errors[j] = 0.0 if units[j] - largest < -46 else math.exp(units[j] - largest)
+        errors[j] = 0.0 if units[j] - largest < _NO_ODDS else math.exp(units[j] - largest)
         mass += errors[j]
     for j in range(length):
         errors[at + j] = share * (errors[at + j] / mass - (j == components.targets[i, 0]))
+
+
+@helper
+def compare_batch(
+    components: Components,
+    chosen: Indices,
+    share: float,
+    units: Floats,
+    errors: Floats,
+    top: Layer,
+    pitch: int,
+) -> None:
+    """`compare` for several rows. Each output has a row of `pitch` numbers, one for each sample."""
+    start, stop = top.target, top.target + top.outputs * pitch
+    if components.loss == SQUARED:
+        for sample in range(len(chosen)):
+            i = chosen[sample]
+            factor = _weighted(components, i, share)
+            for j in range(top.outputs):
+                at = start + j * pitch + sample
+                errors[at] = factor * (units[at] - components.targets[i, j])
+        return
+    zeros = wide(units)
+    for sample in range(len(chosen)):
+        errors[stop + sample] = _weighted(components, chosen[sample], share)  # in a spare row
+    for sample in range(0, len(chosen), lanes(zeros)):
+        largest, mass = load_as(zeros, units, start + sample), zeros
+        for at in range(start + sample, stop, pitch):
+            logits = load_as(zeros, units, at)
+            largest = where(logits > largest, logits, largest)
+        for at in range(start + sample, stop, pitch):
+            odds = exponential(load_as(zeros, units, at) - largest)
+            store(errors, at, odds)
+            mass = mass + odds
+        factors = load_as(zeros, errors, stop + sample) / mass
+        for at in range(start + sample, stop, pitch):
+            store(errors, at, load_as(zeros, errors, at) * factors)
+    for sample in range(len(chosen)):
+        label = int(components.targets[chosen[sample], 0])
+        errors[start + label * pitch + sample] -= errors[stop + sample]
+
+
+@helper
+def _weighted(components: Components, i: int, share: float) -> Any:
+    return share * components.weights[i] if len(components.weights) else share
+
+
+@helper
+def exponential(x: Vector) -> Vector:
+    """exp(x) for x <= 0, as a power of two times Taylor's series at what is left of x."""
+    twos = nearest_whole(x * (1 / _LN2))
+    rest = x - twos * _LN2
+    series = splat(x, 1)
+    for degree in range(7 if bits(x) == 32 else 13, 0, -1):
+        series = 1 + series * (rest * (1 / degree))
+    return where(x < _NO_ODDS, 0, series * power_of_two(twos))

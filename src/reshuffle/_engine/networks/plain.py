@@ -7,7 +7,7 @@ touch every row, so it shrinks one `scale`, by which all stored weights are to b
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from reshuffle._engine.networks.layers import (
     activate,
     chain,
     compare,
+    four,
     lay_out,
+    padded,
     round_up,
 )
 from reshuffle._engine.rows import Rows, entry, fetch, length
@@ -55,44 +57,32 @@ class _Network(NamedTuple):
 def descend(
     components: Components,
     widths: Sequence[int],
+    l2: float,
     w: Floats,
     indices: Indices,
     steps: Floats,
     batch: int,
 ) -> None:
     """Plain SGD on `w`, in place: `indices` is (epochs, samples) and `steps` (epochs, updates)."""
-    net = _blank_network(widths, w.dtype, batch)
-    twins, start = [], 0
-    for m, n, stride, at in net.layers[0][["inputs", "outputs", "stride", "weights"]].tolist():
-        public = w[start : start + (m + 1) * n].reshape(m + 1, n)
-        padded = net.weights[at : at + (m + 1) * stride].reshape(m + 1, stride)[:, :n]
-        padded[:] = public
-        twins.append((public, padded))
-        start += public.size
-    _run(components, net, indices, steps)
-    for public, padded in twins:
-        public[:] = padded
-
-
-def _blank_network(widths: Sequence[int], dtype: np.dtype[Any], slots: int) -> _Network:
-    vector = BYTES // dtype.itemsize
+    vector = BYTES // w.itemsize
     strides = [round_up(width, vector) for width in widths[1:]]
     if len(widths) > 2 and widths[-1] == 1:
         strides[-1] = 1
     rooms = [round_up(width, vector) + vector for width in widths]
-    layers = np.tile(lay_out(widths, strides, rooms, blank_rows=1), (slots, 1))
-    layers["target"] += np.arange(slots)[:, None] * sum(rooms[1:])
+    layers = np.tile(lay_out(widths, strides, rooms, blank_rows=1), (batch, 1))
+    layers["target"] += np.arange(batch)[:, None] * sum(rooms[1:])
     layers["source"][:, 1:] = layers["target"][:, :-1]
     live = np.concatenate(
-        [np.arange(room, dtype=np.uint32) for room in rooms + rooms[1:] * (slots - 1)]
+        [np.arange(room, dtype=np.uint32) for room in rooms + rooms[1:] * (batch - 1)]
     )
-    weights = aligned_zeros(layers["bias"].max() + 2 * strides[-1] + vector, dtype)
-    units, errors = aligned_zeros(len(live), dtype), aligned_zeros(len(live), dtype)
-    return _Network(layers, weights, units, errors, live, layers["inputs"].copy())
+    units, errors = aligned_zeros(len(live), w.dtype), aligned_zeros(len(live), w.dtype)
+    with padded(layers[0], w, spare=strides[-1] + vector) as weights:
+        net = _Network(layers, weights, units, errors, live, layers["inputs"].copy())
+        _run(components, net, l2, indices, steps)
 
 
 @kernel
-def _run(components: Components, net: _Network, indices: Indices, steps: Floats) -> None:
+def _run(components: Components, net: _Network, l2: float, indices: Indices, steps: Floats) -> None:
     (batch, depth), units, errors = net.layers.shape, net.units, net.errors
     rows, activation, last = components.rows, components.activation, indices.shape[1] - 1
     for epoch in range(len(indices)):
@@ -100,7 +90,8 @@ def _run(components: Components, net: _Network, indices: Indices, steps: Floats)
         for turn in range(steps.shape[1]):
             first, step = turn * batch, steps[epoch, turn]
             size = min(batch, len(visit) - first)
-            shrunk = scale * (1 - step * components.l2 or 1e-20)  # as good as zero, and a divisor
+            kept = 1 - step * l2 * size / batch
+            shrunk = scale * (kept or 1e-20)  # as good as zero, and a divisor
             # All gradients of a batch are taken at the same weights, so only its last sample may
             # move them on the way back. The others follow.
             for slot in range(size):
@@ -108,13 +99,14 @@ def _run(components: Components, net: _Network, indices: Indices, steps: Floats)
                 fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)], None)
                 net.counts[slot, 0] = _read(rows, visit[at], net)
                 _predict(net, slot, activation, scale)
-                compare(components, visit[at], 1 / size, units, errors, top.target, top.outputs)
+                compare(components, visit[at], 1 / batch, units, errors, top)
                 move = step if slot == size - 1 else 0.0
                 for k in range(depth - 1, -1, -1):
                     layer = net.layers[slot, k]
                     _backward(net, layer, net.counts[slot, k], move, shrunk)
                     if k > 0:
-                        chain(activation, scale, units, errors, layer.source, layer.inputs)
+                        factor = splat(units, scale)
+                        chain(activation, factor, units, errors, layer.source, layer.inputs)
             for slot in range(size - 1):
                 _read(rows, visit[first + slot], net)
                 for k in range(depth):  # upwards, as each layer overwrites the errors below it
@@ -141,7 +133,7 @@ def _predict(net: _Network, slot: int, activation: int, scale: float) -> None:
     for k in range(net.layers.shape[1]):
         layer = net.layers[slot, k]
         if k > 0:
-            activate(activation, net.units, layer.source, layer.inputs)
+            activate(activation, splat(net.units, 0), net.units, layer.source, layer.inputs)
             store(net.units, layer.source + layer.inputs, 0)  # the padding is never live
         if layer.stride == 1:
             _forward_narrow(net, layer, scale)
@@ -178,7 +170,7 @@ def _forward_wide(net: _Network, layer: Layer, count: int, scale: float) -> None
     for j in range(0, stride, vector):
         store(units, target + j, load(weights, bias + j))
     for place in range(0, count, 4):
-        a, b, c, d = _four(live, place)
+        a, b, c, d = four(live, place)
         xa, xb = splat(x, x[a]) * scale, splat(x, x[b]) * scale
         xc, xd = splat(x, x[c]) * scale, splat(x, x[d]) * scale
         for j in range(0, stride, vector):
@@ -196,7 +188,7 @@ def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: f
     _fill_up(live, count, layer)
     # Last rows first: the forward pass has left them in the nearest cache.
     for place in range((count - 1) // 4 * 4, -1, -4):
-        a, b, c, d = _four(live, place)
+        a, b, c, d = four(live, place)
         xa, xb = splat(x, x[a]) * rate, splat(x, x[b]) * rate
         xc, xd = splat(x, x[c]) * rate, splat(x, x[d]) * rate
         ea = eb = ec = ed = splat(errors, 0)
@@ -218,12 +210,6 @@ def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: f
 @helper
 def _fill_up(live: Array, count: int, layer: Layer) -> None:
     live[count] = live[count + 1] = live[count + 2] = layer.inputs + 1
-
-
-@helper
-def _four(live: Array, place: int) -> tuple[int, int, int, int]:
-    at = np.uint32(place)  # unsigned, so that Numba need not test for a count from the end
-    return live[at], live[at + np.uint32(1)], live[at + np.uint32(2)], live[at + np.uint32(3)]
 
 
 @helper

@@ -1,0 +1,178 @@
+"""Updates under any rule, whole gradients, and outputs: the loops that a problem calls."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reshuffle._engine.jit import kernel
+from reshuffle._engine.loop import Descent, Rule, coordinates
+from reshuffle._engine.networks import batches, pairs, samples
+from reshuffle._engine.networks.denormals import flags_kept, flush_denormals, restore_flags
+from reshuffle._engine.networks.layers import Components, padded
+from reshuffle._engine.networks.windows import is_coordinatewise, map_arrays
+from reshuffle._engine.rows import fetch
+from reshuffle._engine.rules import AdaptiveMoments, FrozenMomentum, HeavyBall, for_step
+from reshuffle._types import Array, Floats, Indices
+
+#: Samples to pass at once for outputs alone: whole tiles, and few enough for the cache.
+_FORWARD_SLAB = 96
+#: Up to so many weights, single samples work on a padded copy. The cache sets their pace, and
+#: vectors that straddle its lines cost half as much again.
+_CACHED_WEIGHTS = 2**19
+_BUILT_IN = Descent, HeavyBall, FrozenMomentum, AdaptiveMoments
+
+
+def takes(rule: Rule, widths: Sequence[int], w: Floats, batch: int) -> bool:
+    """Whether `advance` can apply this rule, to batches of this size."""
+    if batch > batches.largest_slab(widths):
+        return False
+    return isinstance(rule, _BUILT_IN) or is_coordinatewise(rule, w)
+
+
+def advance(
+    components: Components,
+    widths: Sequence[int],
+    rule: Rule,
+    balance: Any,
+    w: Floats,
+    indices: Indices,
+    steps: Floats,
+    batch: int,
+) -> None:
+    """`loop.advance`, with the rule applied as the gradient comes.
+
+    `balance` is None, or GraB's observer if the batches are single samples and have no L2 term.
+    """
+    with ExitStack() as stack:
+        if not isinstance(rule, _BUILT_IN):
+            stack.enter_context(flags_kept())
+        if batch > 1:
+            slabs = batches.workspace(components.rows, indices, widths, w.dtype, batch)
+            _advance_in_batches(components, slabs, rule, w, indices, steps)
+            return
+        pad = len(w) <= _CACHED_WEIGHTS or balance is not None
+        first = samples.workspace(widths, w.dtype, pad=pad)
+        second = first if balance is None else samples.workspace(widths, w.dtype, pad=pad)
+
+        def copy(array: Array) -> Array:
+            is_like_w = (array.shape, array.dtype) == (w.shape, w.dtype)
+            return stack.enter_context(padded(first.layers, array, 16)) if is_like_w else array
+
+        if pad:
+            rule, balance, w = map_arrays(copy, (rule, balance, w))
+        _advance_by_samples(components, (first, second), rule, balance, w, indices, steps)
+
+
+@kernel
+def _advance_in_batches(
+    components: Components,
+    net: batches.Workspace,
+    rule: Rule,
+    w: Floats,
+    indices: Indices,
+    steps: Floats,
+) -> None:
+    flags, batch = flush_denormals(), net.slab
+    for epoch in range(len(indices)):
+        visit = indices[epoch]
+        for turn in range(steps.shape[1]):
+            start, step = turn * batch, steps[epoch, turn]
+            stop = min(start + batch, len(visit))
+            now = for_step(rule, step)
+            batches.learn(components, net, now, w, visit, start, stop, 1 / batch, step)
+    restore_flags(flags)
+
+
+@kernel
+def _advance_by_samples(
+    components: Components,
+    nets: tuple[samples.Workspace, samples.Workspace],
+    rule: Rule,
+    balance: Any,
+    w: Floats,
+    indices: Indices,
+    steps: Floats,
+) -> None:
+    """Under GraB, the first and the second sample of a pair each have their workspace."""
+    flags, last = flush_denormals(), indices.shape[1] - 1
+    for epoch in range(len(indices)):
+        visit = indices[epoch]
+        for turn in range(len(visit)):
+            fetch(components.rows, visit[min(turn + 1, last)], visit[min(turn + 2, last)], None)
+            net = nets[0] if balance is None else nets[balance.seen[0] & 1]
+            step = steps[epoch, turn]
+            samples.learn(components, net, for_step(rule, step), w, visit[turn], step)
+            if balance is not None:
+                pairs.observe(balance, nets, visit[turn], turn == 0, turn == last)
+    restore_flags(flags)
+
+
+class _Collect(NamedTuple):
+    """A rule that only keeps the gradient."""
+
+    out: Floats
+    adds: bool
+
+    def update(self, w: Floats, g: Floats, step: float) -> None:
+        for j in coordinates(w):
+            self.out[j] = self.out[j] + g[j] if self.adds else g[j]
+
+
+class NetworkTerms(NamedTuple):
+    """The components of a network's loss, for whatever needs whole gradients."""
+
+    components: Components
+    one: samples.Workspace
+    many: batches.Workspace
+
+    def mean_gradient(
+        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
+    ) -> None:
+        components, one, many = self
+        flags, share = flush_denormals(), 1 / (stop - start)
+        if stop - start == 1:
+            samples.learn(components, one, _Collect(out, False), w, indices[start], 0.0)
+        else:
+            for first in range(start, stop, many.slab):
+                last, rule = min(first + many.slab, stop), _Collect(out, first > start)
+                batches.learn(components, many, rule, w, indices, first, last, share, 0.0)
+        restore_flags(flags)
+
+    def shrink(self, w: Floats, step: float) -> None:
+        pass
+
+
+def terms(
+    components: Components, widths: Sequence[int], dtype: np.dtype[Any], indices: Indices
+) -> NetworkTerms:
+    """Terms of these rows, with scratch space of their own."""
+    slab = min(batches.largest_slab(widths), indices.size)
+    many = batches.workspace(components.rows, indices, widths, dtype, slab)
+    return NetworkTerms(components, samples.workspace(widths, dtype, pad=False), many)
+
+
+def outputs(components: Components, widths: Sequence[int], w: Floats) -> Floats:
+    """The network's outputs for all the rows, as an (outputs, rows) matrix of float64."""
+    indices = np.arange(len(components.targets))
+    slab = min(batches.largest_slab(widths), len(indices), _FORWARD_SLAB)
+    net = batches.workspace(components.rows, indices, widths, w.dtype, slab)
+    out = np.empty((widths[-1], len(indices)))
+    _predict(components, net, w, indices, out)
+    return out
+
+
+@kernel
+def _predict(
+    components: Components, net: batches.Workspace, w: Floats, indices: Indices, out: Floats
+) -> None:
+    flags, top = flush_denormals(), net.layers[-1]
+    for start in range(0, len(indices), net.slab):
+        count = min(net.slab, len(indices) - start)
+        batches.forward(components, net, w, indices, start, start + count)
+        for j in range(top.outputs):
+            units, row = net.units[top.target + j * net.pitch :], out[j, start:]
+            for sample in range(count):
+                row[sample] = units[sample]
+    restore_flags(flags)

@@ -1,0 +1,282 @@
+"""Runs an update rule, written for one coordinate at a time, on a vector of them at once.
+
+In place of each of its arrays the rule gets a `window`: one vector's worth of it. The only index
+that a window takes is the one that `coordinates` gives for it, so a rule that counts its calls or
+takes a norm does not compile with windows, and is given whole gradients instead.
+"""
+
+# mypy: disable-error-code="untyped-decorator"
+import math
+import operator
+from collections.abc import Callable, Hashable
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import typeof, types
+from numba.core import cgutils
+from numba.extending import (
+    lower_builtin,
+    models,
+    overload_attribute,
+    register_model,
+    type_callable,
+)
+
+from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.loop import Rule, update
+from reshuffle._engine.vectors import (
+    Function,
+    Operand,
+    Vector,
+    VectorType,
+    broadcast,
+    call,
+    define_binary,
+    elementwise,
+    instruction,
+    lanes,
+    load_as,
+    wide,
+)
+from reshuffle._types import Array, Floats
+
+_INT32 = ir.IntType(32)
+_LENGTH = types.Dummy("length of a window")
+_EVERY_LANE = types.Dummy("every lane")
+
+
+class _WindowType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.vector = VectorType.wide(dtype)
+        super().__init__(f"window({self.vector})")
+
+
+@register_model(_WindowType)
+class _WindowModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _WindowType) -> None:
+        members = [("start", types.CPointer(kind.dtype)), ("count", types.intp)]
+        super().__init__(manager, kind, members)
+
+
+@overload_attribute(_WindowType, "dtype", strict=False)
+def _dtype(window: Any) -> Any:
+    dtype = np.dtype(str(window.dtype))
+    return lambda window: dtype
+
+
+def _windows_for(kind: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        members = [_windows_for(member) for member in kind]
+        return types.BaseTuple.from_types(members, getattr(kind, "instance_class", None))
+    is_array = isinstance(kind, types.Array) and (kind.ndim, kind.layout) == (1, "C")
+    return _WindowType(kind.dtype) if is_array and kind.dtype in types.real_domain else kind
+
+
+@instruction(lambda value, at, count: _windows_for(value))
+def window(builder: Any, value: Operand, at: Operand, count: Operand) -> Any:
+    """The `count` numbers from `at` on, up to a wide vector, of an array or of each in a tuple."""
+    kind = _windows_for(value.kind)
+    if isinstance(kind, _WindowType):
+        return cgutils.make_anonymous_struct(builder, [value.address(at), count.cast(types.intp)])
+    if isinstance(kind, types.BaseTuple):
+        members = [window(builder, member, at, count) for member in value.items()]
+        return value.context.make_tuple(builder, kind, members)
+    return value.value
+
+
+@instruction(lambda vector: _WindowType(vector.dtype))
+def _window_on(builder: Any, vector: Operand) -> Any:
+    """A window on a wide vector, which stays in its register."""
+    slot = cgutils.alloca_once_value(builder, vector.value)
+    start = builder.bitcast(slot, vector.value.type.element.as_pointer())
+    return cgutils.make_anonymous_struct(builder, [start, cgutils.intp_t(vector.kind.lanes)])
+
+
+def _masked(builder: Any, action: str, kind: _WindowType, value: Any, *rest: Any) -> Any:
+    """Load or store the lanes of a window. Given a full one, LLVM drops the mask."""
+    length, vector = kind.vector.lanes, rest[0].type
+    start, count = cgutils.unpack_tuple(builder, value, 2)
+    numbers = ir.VectorType(_INT32, length)(list(range(length)))
+    limit = broadcast(builder, builder.trunc(count, _INT32), length)
+    place = start, _INT32(1), builder.icmp_signed("<", numbers, limit)
+    name = f"llvm.masked.{action}.v{length}{vector.element.intrinsic_name}.p0"
+    if action == "load":
+        return call(builder, name, vector, *place, *rest)
+    return call(builder, name, ir.VoidType(), *rest, *place)
+
+
+# Compiled, `coordinates(w)` is `range(len(w))`. For a window, that has one item.
+@type_callable(len)
+def _type_len(_: Any) -> Function:
+    return lambda w: _LENGTH if isinstance(w, _WindowType) else None
+
+
+@lower_builtin(len, _WindowType)
+def _len(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return context.get_dummy_value()
+
+
+@type_callable(range)
+def _type_range(_: Any) -> Function:
+    return lambda stop: types.UniTuple(_EVERY_LANE, 1) if stop == _LENGTH else None
+
+
+@lower_builtin(range, _LENGTH)
+def _range(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return context.make_tuple(builder, signature.return_type, [context.get_dummy_value()])
+
+
+@type_callable(operator.getitem)
+def _type_getitem(_: Any) -> Function:
+    return lambda w, j: w.vector if isinstance(w, _WindowType) and j == _EVERY_LANE else None
+
+
+@lower_builtin(operator.getitem, _WindowType, _EVERY_LANE)
+def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    zeros = context.get_value_type(signature.return_type)(None)
+    return _masked(builder, "load", signature.args[0], values[0], zeros)
+
+
+@type_callable(operator.setitem)
+def _type_setitem(_: Any) -> Function:
+    def returns(w: Any, j: Any, value: Any) -> Any:
+        if not (isinstance(w, _WindowType) and j == _EVERY_LANE):
+            return None
+        return types.none if value == w.vector or value in types.number_domain else None
+
+    return returns
+
+
+@lower_builtin(operator.setitem, _WindowType, _EVERY_LANE, types.Any)
+def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    kind = signature.args[0]
+    vector = Operand(context, builder, signature.args[2], values[2]).cast(kind.vector)
+    _masked(builder, "store", kind, values[0], vector)
+
+
+@instruction(lambda array, at, count: VectorType.wide(array.dtype))
+def load_some(builder: Any, array: Operand, at: Operand, count: Operand) -> Any:
+    """A wide vector of the `count` numbers from `array[at]` on, and zeros after them."""
+    kind = _WindowType(array.kind.dtype)
+    zeros = array.context.get_value_type(kind.vector)(None)
+    return _masked(builder, "load", kind, window(builder, array, at, count), zeros)
+
+
+# What rules ask of numbers, beyond the arithmetic that all vectors have.
+def _define_unary(operation: Function, emit: Function) -> None:
+    def returns(kind: Any) -> Any:
+        return kind if isinstance(kind, VectorType) else None
+
+    instruction(returns, standing_for=operation)(lambda builder, x: emit(builder, x.value))
+
+
+def _intrinsic(name: str) -> Function:
+    return lambda builder, *vectors: elementwise(builder, name, *vectors)
+
+
+def _sqrt(builder: Any, x: Any) -> Any:
+    """With AVX-512, an estimate and one step of Newton's method, at a third of the cost."""
+    if x.type.count != 16:
+        return elementwise(builder, "sqrt", x)
+    zeros = x.type(None)
+    nonzero, every_lane = builder.fcmp_unordered("!=", x, zeros), ir.IntType(16)(-1)
+    inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.type, x, zeros, every_lane)
+    root = builder.fmul(x, inverse)
+    excess = elementwise(builder, "fma", root, root, builder.fneg(x))
+    root = elementwise(builder, "fma", excess, builder.fmul(inverse, x.type([-0.5] * 16)), root)
+    return builder.select(nonzero, root, zeros)
+
+
+def _sign(builder: Any, x: Any) -> Any:
+    unit = elementwise(builder, "copysign", x.type([1.0] * x.type.count), x)
+    return builder.select(builder.fcmp_ordered("!=", x, x.type(None)), unit, x)
+
+
+_define_unary(abs, _intrinsic("fabs"))
+_define_unary(np.abs, _intrinsic("fabs"))
+_define_unary(math.sqrt, _sqrt)
+_define_unary(np.sqrt, _sqrt)
+_define_unary(operator.neg, ir.IRBuilder.fneg)
+_define_unary(np.square, lambda builder, x: builder.fmul(x, x))
+_define_unary(np.sign, _sign)
+define_binary(np.maximum, _intrinsic("maximum"))
+define_binary(np.minimum, _intrinsic("minimum"))
+define_binary(operator.pow, _intrinsic("pow"))
+define_binary(operator.iadd, ir.IRBuilder.fadd)
+define_binary(operator.isub, ir.IRBuilder.fsub)
+define_binary(operator.imul, ir.IRBuilder.fmul)
+define_binary(operator.itruediv, ir.IRBuilder.fdiv)
+
+
+@helper
+def update_vector(rule: Rule, w: Floats, at: int, count: int, g: Vector, step: float) -> None:
+    """Update `count` coordinates from `at` on, which are at most the lanes of their gradient."""
+    update(window(rule, at, count), window(w, at, count), _window_on(g), step)
+
+
+@helper
+def update_stretch(rule: Rule, w: Floats, start: int, g: Floats, size: int, step: float) -> None:
+    """Update `size` coordinates from `start` on, whose gradient is the beginning of `g`."""
+    zeros = wide(w)
+    whole = size - size % lanes(zeros)
+    for j in range(0, whole, lanes(zeros)):
+        update_vector(rule, w, start + j, lanes(zeros), load_as(zeros, g, j), step)
+    if whole < size:
+        update_vector(rule, w, start + whole, size - whole, load_some(g, whole, size - whole), step)
+
+
+def map_arrays(function: Callable[[Array], Any], part: Any) -> Any:
+    """A part with a function applied to each flat array in it."""
+    if isinstance(part, tuple):
+        return tuple.__new__(type(part), (map_arrays(function, member) for member in part))
+    return function(part) if isinstance(part, np.ndarray) and part.ndim == 1 else part
+
+
+_verdicts: dict[Hashable, bool] = {}
+
+
+def is_coordinatewise(rule: Rule, w: Floats) -> bool:
+    """Whether a user's rule may be applied through windows, and to copies of its arrays."""
+    arrays = [w]
+    map_arrays(arrays.append, rule)
+    if any(array.shape != w.shape for array in arrays):
+        return False
+    if any(np.may_share_memory(*pair) for pair in combinations(arrays, 2)):
+        return False
+    key = type(rule), typeof((rule, w))
+    if key not in _verdicts:
+        _verdicts[key] = _agrees_through_windows(rule, w)
+    return _verdicts[key]
+
+
+def _agrees_through_windows(rule: Rule, w: Floats) -> bool:
+    """A trial also finds the rules that compile but differ, such as those that draw noise."""
+    size = 83  # some whole vectors of any width, and a part of one
+    g = np.sin(np.arange(size), dtype=w.dtype)
+
+    def moved(apply: Function) -> Floats:
+        state = map_arrays(lambda array: np.resize(array, size), rule)
+        point = g[::-1].copy()
+        for _ in range(3):
+            apply(state, point, g.copy(), 0.125)
+        return point
+
+    try:
+        through_windows = moved(_update_through_windows)
+    except Exception:  # it does not compile, or objects to these numbers
+        return False
+    tolerance = 1000 * np.finfo(w.dtype).eps
+    return np.allclose(through_windows, moved(_update_whole), tolerance, tolerance)
+
+
+@kernel
+def _update_through_windows(rule: Rule, w: Floats, g: Floats, step: float) -> None:
+    update_stretch(rule, w, 0, g, len(w), step)
+
+
+@kernel
+def _update_whole(rule: Rule, w: Floats, g: Floats, step: float) -> None:
+    update(rule, w, g, step)
