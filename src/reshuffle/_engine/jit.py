@@ -8,7 +8,7 @@ a method through a one-line `generic` function, which Python and mypy read as or
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from hashlib import sha256
 from pathlib import Path
 from types import FunctionType
@@ -113,19 +113,12 @@ def _up_to_date(value: Any) -> Any:
     return tuple.__new__(kind, map(_up_to_date, value))
 
 
-def _interpreted(function: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return function(*args)
-    except NotImplementedError as error:
-        raise RuntimeError(
-            "NUMBA_DISABLE_JIT is set, but this loop is written in vector instructions that only "
-            "exist in compiled code: unset it"
-        ) from error
-
-
 def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     if numba.config.DISABLE_JIT:
-        return partial(_interpreted, function)
+        raise RuntimeError(
+            "NUMBA_DISABLE_JIT is set, but reshuffle's loops use vector instructions that exist "
+            "only in compiled code: unset it. Only a Custom problem runs without compiling."
+        )
     types = tuple(map(numba.typeof, _up_to_date(args)))
     kinds = list(_parts(args))
     # Users' parts stay off the disk, since no digest covers their source.

@@ -28,6 +28,8 @@ class Step(NamedTuple):
 def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
     """Conjugate gradients need a fair condition number, as an L2 term or sparse columns give."""
     problem = linear_of(run)
+    if objective.is_least_squares and not objective.blocks.dense:  # one solve is all it takes
+        return costs.hessian(objective) < constants.CHEAP_HESSIAN
     cheap = costs.hessian(objective) < constants.AFFORDABLE_HESSIAN
     cheap = cheap or problem.dim <= constants.SMALL_HESSIAN or route_of(run).hessian_at is not None
     fragile = bool(smoothing) or (objective.blocks.dense and not problem.l2)
