@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from reshuffle import _checks
 from reshuffle._types import Array, Floats
 
 __all__ = ["L1", "Penalty"]
@@ -137,6 +139,15 @@ class Regulariser:
     @property
     def has_conjugate(self) -> bool:
         return self.l2 > 0 or hasattr(self.term, "conjugate")
+
+    def weighted(self, penalty_weights: ArrayLike, features: int) -> "Regulariser":
+        """With a user's factor for each column."""
+        factors = _checks.vector("penalty_weights", penalty_weights, features)
+        if (least := factors.min()) < 0:
+            raise ValueError(f"penalty_weights must not be negative, but one is {least:g}")
+        if (factors == 1).all():
+            return self
+        return replace(self, factors=factors[:, None].copy()) if factors.any() else Regulariser()
 
     def on_rows(self, rows: Array, features: int, outputs: int) -> "Regulariser":
         """For these rows of a matrix of coefficients, whose rows past `features` are intercepts."""

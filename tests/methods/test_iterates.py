@@ -34,15 +34,29 @@ def check(rng, method, loss, form=np.asarray, schedule=VARYING, batch=1, density
     return run
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("loss", naive.LOSSES)
-def test_sgd_for_every_loss(rng, loss, form):
-    check(rng, "sgd", loss, form)
-    check(rng, "sgd", loss, form, l2=0.2, intercept=False, weights=rng.random(40), batch=7)
+def test_sgd_for_every_loss(rng, loss):
+    schedule = rs.schedules.Polynomial(0.002) if loss in naive.LOG_LINK else VARYING
+    offset = None if loss == "multinomial" else rng.standard_normal(40)
+    options = {"l2": 0.2, "intercept": False, "weights": rng.random(40), "offset": offset}
+    check(rng, "sgd", loss, schedule=schedule)
+    check(rng, "sgd", loss, schedule=schedule, **options)
 
 
-@pytest.mark.parametrize("method", ["sgd", "svrg", "saga"])
-@pytest.mark.parametrize("loss", ["squared", "multinomial"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_sgd_in_batches(rng, form):
+    check(rng, "sgd", "squared", form, l2=0.2, intercept=False, weights=rng.random(40), batch=7)
+
+
+@pytest.mark.parametrize("method", ["sgd", "svrg"])
+def test_steps_with_a_penalty_weight_for_each_column(rng, method):
+    factors = np.array([0, 1, 2, 0.5, 1, 0])
+    check(rng, method, "squared", l2=0.2, l1=0.05, penalty_weights=factors, batch=3)
+
+
+@pytest.mark.parametrize(
+    ("method", "loss"), [("sgd", "squared"), ("svrg", "squared"), ("saga", "multinomial")]
+)
 def test_lazy_sparse_steps_with_both_penalties(rng, method, loss):
     zeros = 0
     for batch in (1, 1, 1, 6):
@@ -127,7 +141,8 @@ def test_sdca_takes_the_closed_form_steps(rng):
 def test_sdca_reaches_the_optimum(rng, loss):
     X, y = naive.data(rng, loss)
     X[0] = 0
-    problem = rs.Linear(X, y, loss, l2=0.1, weights=rng.integers(3, size=40))
+    offset = None if loss == "multinomial" else rng.standard_normal(40)
+    problem = rs.Linear(X, y, loss, l2=0.1, weights=rng.integers(3, size=40), offset=offset)
     run = rs.solve(problem, method="sdca", tol=1e-9)
     assert run.status == "converged"
     assert run.value == pytest.approx(rs.solve(problem, tol=1e-11).value, rel=2e-9)

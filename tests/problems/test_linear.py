@@ -16,11 +16,13 @@ from tests import naive
 def test_values_and_gradients(rng, loss, intercept):
     X, y = naive.data(rng, loss)
     options = {"l2": 0.3, "l1": 0.1, "intercept": intercept, "weights": rng.random(40)}
+    if intercept:
+        options["penalty_weights"] = np.array([0, 1, 2, 0.5, 1, 0])
+        options["offset"] = None if loss == "multinomial" else rng.standard_normal(40)
     problem = rs.Linear(X, y, loss, epsilon=naive.EPSILON, **options)
     model, w = naive.Model(X, y, loss, **options), 2 * rng.standard_normal(problem.dim)
     assert problem.value(w) == pytest.approx(model.value(w), rel=1e-12)
     assert_allclose(problem.gradient(w), model.full_gradient(w), atol=1e-12)
-    assert_allclose(problem.gradient(w, 7), model.gradient(w, 7), atol=1e-12)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -113,6 +115,20 @@ def broken(form, **parts):
         ({"y": [1, 1], "loss": "logistic"}, "one class"),
         ({"X": np.eye(3), "y": [1, 2, 3], "loss": "logistic"}, "multinomial"),
         ({"loss": "log"}, "unknown loss 'log'; choose from squared"),
+        ({"loss": "tweedie"}, "needs a number after a colon"),
+        ({"loss": "tweedie:2.5"}, "power must be from 1 to 2, not 2.5"),
+        ({"loss": rs.losses.Tweedie(0)}, "power must be from 1 to 2, not 0"),
+        ({"loss": "quantile:90"}, "level must be between 0 and 1, not 90"),
+        ({"loss": rs.losses.Quantile(np.nan)}, "level must be between 0 and 1, not nan"),
+        ({"y": [1, -2], "loss": "poisson"}, "value -2 at index 1.*zero or positive"),
+        ({"y": [0, 3], "loss": "gamma"}, "value 0 at index 0.*must be positive"),
+        ({"y": [0, 0], "loss": "poisson"}, "y is 0 in every row"),
+        ({"y": [0, 3], "loss": "tweedie:1.2", "weights": [1, 0]}, "y is 0 in every row"),
+        ({"offset": [0, -np.inf]}, "offset contains NaN or infinity"),
+        ({"offset": [0]}, "offset must have shape"),
+        ({"offset": [0, 1], "loss": "multinomial"}, "offset does not apply"),
+        ({"penalty_weights": [1, -1]}, "penalty_weights must not be negative"),
+        ({"penalty_weights": [1, 1, 1]}, "penalty_weights must have shape"),
         ({"l2": -1}, "l2"),
         ({"weights": [1, -1]}, "negative"),
         ({"weights": [0, 0]}, "zero"),

@@ -2,7 +2,7 @@
 
 from reshuffle._engine.heads import improve, outputs
 from reshuffle._engine.jit import kernel
-from reshuffle._engine.linear import LinearTerms, look_ahead, weight
+from reshuffle._engine.linear import LinearTerms, look_ahead, offset, weight
 from reshuffle._engine.rows import collect, spread
 from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
@@ -33,7 +33,7 @@ def ascend(
         reach = weight(terms, i) / (terms.l2 * n)
         q = reach * (collect(terms.rows, i, theta, count, cut, z, terms.queue) + constant)
         for k in range(count):
-            z[k] += theta[first_intercept + k]
+            z[k] += theta[first_intercept + k] + offset(terms, i)
         improve(terms.head, z, terms.y[i], duals, i, q)
         moved = 0.0
         for k in range(count):

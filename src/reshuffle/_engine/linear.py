@@ -20,6 +20,7 @@ class LinearTerms(NamedTuple):
     rows: Rows
     y: Floats
     weights: Floats  # empty if all are 1
+    offsets: Floats  # empty if all are 0
     head: Head
     features: int
     l2: float
@@ -54,6 +55,11 @@ def weight(terms: LinearTerms, i: int) -> float:
 
 
 @helper
+def offset(terms: LinearTerms, i: int) -> float:
+    return terms.offsets[i] if len(terms.offsets) else 0.0
+
+
+@helper
 def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
     """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one."""
     last = len(indices) - 1
@@ -62,6 +68,8 @@ def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
     prefetch(terms.y, 8 * later)
     if len(terms.weights):
         prefetch(terms.weights, 8 * later)
+    if len(terms.offsets):
+        prefetch(terms.offsets, 8 * later)
     return later
 
 
@@ -73,9 +81,11 @@ def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
         z[k] = scale * dot(terms.rows, i, w, k * terms.features, None, terms.queue)[0]
         if len(w) > first_intercept:
             z[k] += w[first_intercept + k]
+    if len(terms.offsets):
+        z[0] += terms.offsets[i]
     differentiate(terms.head, z, terms.y[i])
-    for k in range(outputs(terms.head)):
-        z[k] *= weight(terms, i)
+    for k in range(outputs(terms.head) if len(terms.weights) else 0):
+        z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
 
 
 @helper

@@ -58,7 +58,7 @@ def hessian_times(
     count = _count(outputs)
     last = len(v) - count
     for i in range(len(c)):
-        if not _any(c, i, count):
+        if not _any(c, i, count) or (len(weights) and weights[i] == 0):
             continue
         collect(rows, i, v, count, None, z, None)
         mean = 0.0

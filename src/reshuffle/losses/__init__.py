@@ -16,9 +16,11 @@ from reshuffle.losses.base import Loss
 from reshuffle.losses.logistic import Logistic
 from reshuffle.losses.multinomial import Multinomial
 from reshuffle.losses.piecewise import Piecewise
+from reshuffle.losses.quantile import Quantile
 from reshuffle.losses.squared import Squared
+from reshuffle.losses.tweedie import Tweedie
 
-__all__ = ["Logistic", "Loss", "Piecewise", "Squared"]
+__all__ = ["Logistic", "Loss", "Piecewise", "Quantile", "Squared", "Tweedie"]
 
 #: Each name's loss, given `epsilon`. The problem fills in the number of classes.
 NAMED: dict[str, Callable[[float], Loss]] = {
@@ -26,21 +28,36 @@ NAMED: dict[str, Callable[[float], Loss]] = {
     "huber": lambda epsilon: Piecewise(softness=1.0, limit=epsilon),
     "epsilon_insensitive": lambda epsilon: Piecewise(softness=0.0, limit=1.0, margin=epsilon),
     "squared_epsilon_insensitive": lambda epsilon: Piecewise(softness=0.5, margin=epsilon),
+    "poisson": lambda epsilon: Tweedie(1.0),
+    "gamma": lambda epsilon: Tweedie(2.0),
     "logistic": lambda epsilon: Logistic(),
     "hinge": lambda epsilon: Piecewise(softness=0.0, limit=1.0, binary=True),
     "squared_hinge": lambda epsilon: Piecewise(softness=0.5, binary=True),
     "modified_huber": lambda epsilon: Piecewise(softness=0.5, limit=4.0, binary=True),
     "multinomial": lambda epsilon: Multinomial(classes=0),
 }
+#: Losses whose name is followed by a colon and a number, as in "quantile:0.9".
+FAMILIES: dict[str, Callable[[float], Loss]] = {"tweedie": Tweedie, "quantile": Quantile}
 
 
 def resolve(loss: str | Loss, epsilon: float = 0.1) -> CompleteLoss:
     """The loss that a name or an object stands for."""
     check = _checks.positive if loss == "huber" else _checks.non_negative
     epsilon = check("epsilon", epsilon)
-    if isinstance(loss, str):
-        loss = _checks.lookup("loss", loss, NAMED)(epsilon)
-    return CompleteLoss(loss)
+    return CompleteLoss(_named(loss, epsilon) if isinstance(loss, str) else loss)
+
+
+def _named(name: str, epsilon: float) -> Loss:
+    family, _, number = name.partition(":")
+    if family not in FAMILIES:
+        choices = [*NAMED, *(f"{family}:NUMBER" for family in FAMILIES)]
+        return NAMED[_checks.one_of("loss", name, choices)](epsilon)
+    try:
+        return FAMILIES[family](float(number))
+    except ValueError:
+        raise ValueError(
+            f"the loss {name!r} needs a number after a colon, as in 'tweedie:1.5' or 'quantile:0.9'"
+        ) from None
 
 
 def classifies(loss: str | Loss) -> bool:

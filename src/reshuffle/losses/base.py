@@ -1,6 +1,7 @@
 """What a loss is, and what stands in for the parts that it leaves out."""
 
 import math
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,8 +21,8 @@ class Loss(Protocol):
     number, and a pass in NumPy, where `z` is a column. The five members below are required. These
     are optional:
 
-    - `slack(z, y, u)`, the Fenchel-Young gap `loss(z) + loss*(u) - u z`, with `feasible(u, y)`, the
-      nearest point of the conjugate's domain. Together they give a certified gap.
+    - `slack(z, y, u)`, the Fenchel-Young gap `loss(z) + loss*(u) - u z` or a bound on it, with
+      `feasible(u, y)`, the nearest point of the conjugate's domain. They give a certified gap.
     - `ascend(z, y, u, q)`, the `v` that maximises `v z - loss*(v) - q (v - u)^2 / 2`. It gives SDCA
       and `partial_fit` without a step size.
     - `least_value`, a number that the loss never goes below, and `largest_slope`.
@@ -31,6 +32,7 @@ class Loss(Protocol):
     - `is_kinked(value)`, whether Newton's method would miss a sharp bend when the mean loss is
       `value`, with `smoothed(error)`, a smooth loss that is within about `error` of this one.
     - `lead(z, y)`, for a loss that falls for ever in some direction: how far `z` has gone there.
+    - `check()`, which raises a ValueError if an option is out of range.
 
     Examples
     --------
@@ -95,6 +97,15 @@ class CompleteLoss:
     def takes_labels(self) -> bool:
         return self.binary or self.for_classes is not None
 
+    @cached_property
+    def is_steep(self) -> bool:
+        """Whether its curvature grows without bound, so that it may overflow."""
+        if self.smoothness is not None:
+            return False
+        far = np.array([[-50.0], [50.0]])
+        with np.errstate(all="ignore"):
+            return bool(np.any(self.curvature(far, np.ones_like(far)) > 0))
+
     @property
     def has_dual_step(self) -> bool:
         return self.ascend is not None or hasattr(self.original, "improve")
@@ -132,6 +143,8 @@ def _check_parts(loss: object) -> None:
     for name in needed:
         if not hasattr(loss, name):
             raise ValueError(f"the loss {loss!r} has no `{name}`; see reshuffle.losses.Loss")
+    if hasattr(loss, "check"):
+        loss.check()
 
 
 @helper

@@ -140,9 +140,11 @@ class SDCA(Method):
         overdue = run.epoch >= max(2 * state.checked, _FIRST_CHECK)
         if predicted <= run.allowed_gap(state.last_value) or overdue:
             value, gap = self._certify(run)
+            state.checked = run.epoch
+            if not np.isfinite(value):  # a steep loss may overflow while the dual still rises
+                return
             run.finding = Finding(value, gap)
             state.last_value = min(value, run.first_value)
-            state.checked = run.epoch
             telling = state.gain and gap < value - objective_of(run).loss.least_value
             state.gap_per_gain = gap / state.gain / 2 if telling else 0.0
 

@@ -87,6 +87,11 @@ class Problem(ABC):
         """A lower bound on the strong convexity of F, or None if none is known."""
         return None
 
+    @property
+    def value_scale(self) -> float:
+        """The size of F that rounding is measured by, if F at the start may be far larger."""
+        return np.inf
+
     @abstractmethod
     def unchecked_value(self, w: Floats) -> float | None: ...
 

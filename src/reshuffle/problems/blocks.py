@@ -1,6 +1,8 @@
 """A block of rows, and its products."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +12,7 @@ from reshuffle._engine.rows import Dense, Rows, Sparse
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.problems.inputs import frozen
 
-UNWEIGHTED = frozen(np.empty(0))
+UNWEIGHTED = NO_OFFSETS = frozen(np.empty(0))
 
 
 def rows_of(X: MatrixLike) -> Rows:
@@ -35,6 +37,7 @@ class Block:
     weights: Floats  # empty if all are 1
     start: int = 0  # the number of the first row in the whole data
     centres: Floats | None = None  # subtracted from every row
+    offsets: Floats = field(default_factory=lambda: NO_OFFSETS)  # added to the margins
 
     def __len__(self) -> int:
         return len(self.y)
@@ -55,13 +58,29 @@ class Block:
         return np.ones((len(self), 1))
 
     def weighted(self, values: Floats) -> Floats:
-        return values * self.weights[:, None] if len(self.weights) else values
+        """A row of no weight counts for nothing, even if its value has overflowed."""
+        if not len(self.weights):
+            return values
+        product = values * self.weights[:, None]
+        if len(self._weightless) and np.isnan(product.sum()):
+            product[self._weightless] = 0.0
+        return product
+
+    @cached_property
+    def _weightless(self) -> Indices:
+        return np.flatnonzero(self.weights == 0)
+
+    def with_offsets(self, z: Floats) -> Floats:
+        """Turn the products `z` into margins, in place."""
+        if len(self.offsets):
+            z += self.offsets[:, None]
+        return z
 
     def total(self, values: Floats) -> float:
         return float(self.weighted(values).sum())
 
     def times(self, theta: Floats) -> Floats:
-        """The margins, (rows, outputs). `theta` may lack the row of intercepts."""
+        """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
         rows, outputs = self.centred_rows(), theta.shape[1]
         if isinstance(rows, Dense):
             z: Floats = rows.values @ theta[: self.features]
@@ -144,17 +163,20 @@ class Block:
             rows = Dense(rows.values[start:stop])
         else:
             rows = rows._replace(starts=rows.starts[start : stop + 1])
-        return replace(self, rows=rows, y=y, weights=weights, start=self.start + start)
+        per_row: Any = {"y": y, "weights": weights, "offsets": self.offsets[start:stop]}
+        return replace(self, rows=rows, start=self.start + start, **per_row)
 
     def take(self, chosen: Indices) -> "Block":
         """A copy of some rows."""
         weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
+        offsets = frozen(self.offsets[chosen]) if len(self.offsets) else NO_OFFSETS
         rows = self.centred_rows()
         if isinstance(rows, Dense):
             rows = Dense(frozen(rows.values[chosen]))
         else:
             rows = _some_rows(rows, chosen)
-        return Block(rows, self.features, frozen(self.y[chosen]), weights, self.start)
+        y = frozen(self.y[chosen])
+        return Block(rows, self.features, y, weights, self.start, offsets=offsets)
 
     def columns(self, chosen: Indices) -> "Block":
         """A copy of some columns, in ascending order."""

@@ -15,7 +15,7 @@ from scipy import sparse
 from reshuffle import _threads
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.orders import Order
-from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block, rows_of
 from reshuffle.problems.inputs import frozen
 
 T = TypeVar("T")
@@ -139,7 +139,9 @@ class Stored(Blocks):
     def class_codes(self, classifies: bool, **arguments: object) -> Array | None:
         """The classes of a problem on these rows, whose other `arguments` must be left out."""
         if given := [name for name, value in arguments.items() if value is not None]:
-            raise ValueError(f"a store brings its own targets and weights: leave out {given[0]}")
+            raise ValueError(
+                f"a store brings its own targets, weights and offsets: leave out {given[0]}"
+            )
         if classifies and not self.classes:
             raise ValueError(
                 "the store's target is a number: open it with task='classification', "
@@ -158,9 +160,17 @@ class InMemory(Blocks):
 
     whole: Block
 
-    def __init__(self, X: MatrixLike, y: Floats, weights: Floats = UNWEIGHTED, outputs: int = 1):
+    def __init__(
+        self,
+        X: MatrixLike,
+        y: Floats,
+        weights: Floats = UNWEIGHTED,
+        outputs: int = 1,
+        offsets: Floats = NO_OFFSETS,
+    ) -> None:
         self.n, self.features = X.shape
-        self.whole = Block(rows_of(X), self.features, frozen(y), frozen(weights))
+        per_row = frozen(y), frozen(weights)
+        self.whole = Block(rows_of(X), self.features, *per_row, offsets=frozen(offsets))
         self.entries, self.dense = self.whole.entries, not sparse.issparse(X)
         self._outputs = outputs
 
@@ -194,7 +204,9 @@ class InMemory(Blocks):
         return self.whole.take(np.random.default_rng(0).choice(self.n, count, replace=False))
 
     def identity(self) -> Iterable[object]:
-        return self.features, *self.whole.rows, self.whole.y, self.whole.weights
+        whole = self.whole
+        offsets = [whole.offsets] if len(whole.offsets) else []
+        return self.features, *whole.rows, whole.y, whole.weights, *offsets
 
     def split(self, count: int) -> list[Blocks]:
         dealt = np.array_split(np.random.default_rng(0).permutation(self.n), count)
@@ -206,11 +218,13 @@ class InMemory(Blocks):
     def __reduce__(self) -> tuple[Any, ...]:
         """Arrays may arrive in another process out of alignment, which changes BLAS's rounding."""
         whole = self.whole
-        return _aligned_copy, (whole.matrix(), whole.y, whole.weights, self._outputs)
+        return _aligned_copy, (whole.matrix(), whole.y, whole.weights, self._outputs, whole.offsets)
 
     def _holding(self, block: Block) -> "InMemory":
-        return InMemory(block.matrix(), block.y, block.weights, self._outputs)
+        return InMemory(block.matrix(), block.y, block.weights, self._outputs, block.offsets)
 
 
-def _aligned_copy(X: MatrixLike, y: Floats, weights: Floats, outputs: int) -> InMemory:
-    return InMemory(X.copy(), y.copy(), weights.copy(), outputs)
+def _aligned_copy(
+    X: MatrixLike, y: Floats, weights: Floats, outputs: int, offsets: Floats
+) -> InMemory:
+    return InMemory(X.copy(), y.copy(), weights.copy(), outputs, offsets.copy())

@@ -1,5 +1,6 @@
 """The entry point: it checks a call, fills in what was left out, and hands it to the driver."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +27,7 @@ from reshuffle.solver.history import History, Metrics, recording
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
 from reshuffle.solver.settings import settings
-from reshuffle.solver.tuning import Tuned
+from reshuffle.solver.tuning import Tuned, value_or_infinity
 
 _TOL = 1e-6
 _EPOCHS = 100
@@ -145,8 +146,12 @@ def solve(
     first_epoch = bookmark.epoch if bookmark else 0
     last_epoch = first_epoch + (_EPOCHS_TO_REACH_TOL if epochs is None else epochs)
     run = Run(placed, placed.restrict(start), batch_size, last_epoch, tol, epoch=first_epoch)
+    if tol is not None:
+        run.usual_value = placed.value_scale
     if tol is not None and problem.convex and run.w.any():
-        run.usual_value = stopping.usual_value(placed)
+        run.usual_value = min(run.usual_value, stopping.usual_value(placed))
+        if isinstance(method, Auto) and value_or_infinity(placed, run.w) == math.inf:
+            run.w[:] = 0.0  # to `auto`, a start is only a hint
     # A method that watches its own gap is recorded whenever it evaluates F anyway.
     as_found = record is None and method.autonomous and tol is not None
     driver = Driver(

@@ -145,7 +145,7 @@ class _LinearStructure(Structure):
 
         def task(block: Block) -> tuple[float, float]:
             z = block.times(coefficients)
-            u = block.weighted(self._loss.slope(z + intercepts, block.targets))
+            u = block.weighted(self._loss.slope(block.with_offsets(z + intercepts), block.targets))
             squares = (u * (u * self._row_norms(block) + 2 * l2 * z)).sum(axis=1) + decay
             return float(squares.clip(0).sum()), max(float(squares.max()), 0.0)
 

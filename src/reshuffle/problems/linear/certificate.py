@@ -18,7 +18,11 @@ import numpy as np
 
 from reshuffle._types import EPSILON, Floats
 from reshuffle.problems.blocks import Block, bend
+from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
+
+#: Rounds of iterative refinement that take the pull on free columns down to rounding.
+_REFINEMENTS = 4
 
 
 def has_dual(objective: Objective) -> bool:
@@ -39,6 +43,11 @@ def duality_gap(
     """
     loss, penalty, n = objective.loss, objective.penalty, objective.blocks.n
     u = objective.blocks.remember(lambda block: loss.feasible(duals(block), block.targets))
+    if len(objective.free_columns):
+        level = rounding_of_pull(objective, u)
+        u = _balance_free_columns(objective, u, level)
+        of_free = level[: objective.features] * (penalty.factors == 0)
+        forgiven = of_free if forgiven is None else np.maximum(forgiven, of_free)
     if objective.intercept:
         balanced = (_balance_signs if objective.outputs == 1 else _balance_classes)(objective, u)
         if balanced is None:
@@ -96,6 +105,52 @@ def _gain_of_left_out_columns(objective: Objective, u: PerRow) -> float:
     return penalty.slack(0 * worst, worst) if penalty.feasible_scale(worst) == 1 else np.inf
 
 
+def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> PerRow:
+    """Tilt `u` within the conjugate's domain, until its pull on free columns is within `level`.
+
+    Each entry moves in proportion to its size; with several classes, to its probabilities. Where no
+    small tilt will do, `u` comes back as it was, and the bound is a poor one.
+    """
+    free, outputs = objective.free_columns, objective.outputs
+    rows = np.append(free, np.arange(objective.features, objective.shape[0]))
+    if len(rows) * outputs > objective.largest_square:
+        return u
+
+    def metric(block: Block) -> Floats:
+        return np.abs(u(block)) if outputs == 1 else _probabilities(u, block)
+
+    def tilted(change: PerRow, scale: float = 1.0) -> PerRow:
+        return objective.blocks.remember(
+            lambda block: scale * (u(block) + bend(metric(block), change(block)))
+        )
+
+    solve = hessian.solver(hessian.hessian(objective, metric, free))
+    tilt = np.zeros(objective.shape)
+    change = objective.changes(tilt.copy())
+    for _ in range(_REFINEMENTS):
+        pull = objective.gather(tilted(change))[rows]
+        if not (np.abs(pull) > level[rows] / 4).any():
+            break
+        tilt[rows] -= solve(pull.reshape(-1, 1)).reshape(pull.shape)
+        change = objective.changes(tilt.copy())
+
+    def largest(block: Block) -> float:
+        counted = block.weighted(np.abs(u(block))).any(axis=1)
+        return float(np.abs(change(block)[counted]).max(initial=0))
+
+    reach = objective.reduce(largest, np.maximum)
+    if not reach < 0.5:
+        return u
+    # Shrinking all entries undoes the growth of any, and leaves a pull of zero at zero.
+    return tilted(change, 1 / (1 + reach) if outputs == 1 else 1.0)
+
+
+def _probabilities(u: PerRow, block: Block) -> Floats:
+    duals = u(block)
+    p: Floats = duals + (block.targets == np.arange(duals.shape[1]))
+    return p
+
+
 def _balance_signs(objective: Objective, u: PerRow) -> PerRow:
     """Shrink the entries of the heavier sign. That moves them towards zero, which is feasible."""
 
@@ -113,22 +168,17 @@ def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
 
     None if no small tilt does that: the point is then far from the optimum.
     """
-    classes = np.arange(objective.outputs)
-
-    def probabilities(block: Block) -> Floats:
-        p: Floats = u(block) + (block.targets == classes)
-        return p
 
     def moments(block: Block) -> tuple[Floats, Floats, float]:
-        p, weighted = probabilities(block), block.weighted(u(block))
+        p, weighted = _probabilities(u, block), block.weighted(u(block))
         return weighted.sum(axis=0), block.weighted(p).T @ p, float(np.abs(weighted).sum())
 
     excess, pairs, size = objective.reduce(moments)
     np.fill_diagonal(pairs, 0)
-    hessian = np.diag(pairs.sum(axis=1)) - pairs
-    if not np.isfinite(hessian).all():
+    laplacian = np.diag(pairs.sum(axis=1)) - pairs
+    if not np.isfinite(laplacian).all():
         return None
-    tilt = np.linalg.lstsq(hessian, -excess, rcond=1e-14)[0]
-    if np.ptp(tilt) > 1 or np.abs(hessian @ tilt + excess).sum() > 1e-13 * size:
+    tilt = np.linalg.lstsq(laplacian, -excess, rcond=1e-14)[0]
+    if np.ptp(tilt) > 1 or np.abs(laplacian @ tilt + excess).sum() > 1e-13 * size:
         return None
-    return lambda block: u(block) + bend(probabilities(block), tilt)
+    return lambda block: u(block) + bend(_probabilities(u, block), tilt)

@@ -140,7 +140,7 @@ def _pivoted_root(
     # Only the rows themselves can show that a direction is flat, and not merely weak.
     probe = null @ np.random.default_rng(0).standard_normal((len(redundant), 1))
     probe -= root @ (root.T @ objective.hessian_times(curvatures, probe))
-    change = objective.margins(probe)
+    change = objective.changes(probe)
     bend = objective.mean(lambda block: curvatures(block) * change(block) ** 2)
     if not bend + np.sum(objective.penalty.ridge * probe[:features] ** 2) <= cutoff**2:
         return None

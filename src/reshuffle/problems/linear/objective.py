@@ -76,6 +76,13 @@ class Objective:
         """Relative to a column's size, the least change that rounding in a sum does not hide."""
         return EPSILON * 8 * (1 + math.sqrt(max(self.blocks.n, self.shape[0])))
 
+    @property
+    def free_columns(self) -> Indices:
+        """The columns that a penalty on the others leaves out."""
+        if self.penalty.is_uniform or self.penalty.is_zero:
+            return np.empty(0, np.int64)
+        return np.flatnonzero(self.penalty.factors[:, 0] == 0)
+
     @cached_property
     def sample(self) -> Block:
         return self.blocks.sample(64)
@@ -167,10 +174,29 @@ class Objective:
         return bent
 
     def margins(self, theta: Floats) -> PerRow:
-        if not theta[: self.features].any():
-            level = theta[self.features :].sum(axis=0)
-            return lambda block: np.tile(level, (len(block), 1))
-        return self.blocks.remember(lambda block: block.times(theta))
+        products = self._products(theta)
+        return self.blocks.remember(lambda block: block.with_offsets(products(block)))
+
+    def changes(self, direction: Floats) -> PerRow:
+        """What a step along `direction` adds to the margins."""
+        return self.blocks.remember(self._products(direction))
+
+    def _products(self, theta: Floats) -> PerRow:
+        if theta[: self.features].any():
+            return lambda block: block.times(theta)
+        level = theta[self.features :].sum(axis=0)
+        return lambda block: np.tile(level, (len(block), 1))
+
+    def constant_model(self) -> Floats:
+        """The `theta` with no coefficients, and the loss's choice of intercept."""
+        loss, theta = self.loss, np.zeros(self.shape)
+        if not self.intercept:
+            return theta
+        theta[-1] = loss.best_constant(self.mean(lambda block: block.targets))
+        if len(self.sample.offsets):
+            predicted = self.mean(lambda block: loss.inverse_link(block.offsets[:, None]))
+            theta[-1] -= predicted if loss.takes_labels else loss.best_constant(predicted)
+        return theta
 
     def slopes(self, margins: PerRow) -> PerRow:
         loss = self.loss

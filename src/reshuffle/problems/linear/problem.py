@@ -16,7 +16,7 @@ from reshuffle.orders import Order
 from reshuffle.penalties import Penalty, Regulariser
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block
 from reshuffle.problems.linear import certificate, hessian
 from reshuffle.problems.linear.columns import ColumnsInUse, narrow
 from reshuffle.problems.linear.objective import Objective
@@ -40,14 +40,16 @@ class Linear(Problem):
     X : array, data frame or sparse matrix of shape (n, d), or a store
         A C-ordered array or a CSR matrix of float32 or float64 is used in place. Arithmetic is in
         float64 either way, and a step on a sparse row costs O(non-zeros). A store from
-        `reshuffle.data.open` brings its own `y`, `weights` and `classes`.
+        `reshuffle.data.open` brings its own `y`, `weights`, `offset` and `classes`.
     y : array of shape (n,)
         Targets, or labels of any kind. Of two labels, the greater is +1.
     loss : str or Loss
         With `r = z - y`: "squared" (`r^2/2`), "huber" (`r^2/2` up to `|r| = epsilon`, then linear),
-        "epsilon_insensitive" (`max(0, |r| - epsilon)`) or "squared_epsilon_insensitive". For two
-        labels: "logistic", "hinge" (`max(0, 1 - y z)`), "squared_hinge" or "modified_huber". For
-        two or more: "multinomial". Or an object that follows `reshuffle.losses.Loss`.
+        "epsilon_insensitive" (`max(0, |r| - epsilon)`) or "squared_epsilon_insensitive". For a
+        quantile: "quantile:0.9". For counts and costs, whose mean is then `exp(z)`: "poisson",
+        "gamma" or "tweedie:1.5". For two labels: "logistic", "hinge" (`max(0, 1 - y z)`),
+        "squared_hinge" or "modified_huber". For two or more: "multinomial". Or an object that
+        follows `reshuffle.losses.Loss`.
     l2, l1 : float
         The strengths of the penalties.
     intercept : bool
@@ -60,6 +62,11 @@ class Linear(Problem):
         All labels, for when `y` may lack some.
     penalty : Penalty, optional
         In place of the L1 term, an object that follows `reshuffle.penalties.Penalty`.
+    offset : array of shape (n,), optional
+        A number to add to each row's margin. For counts it is the logarithm of the exposure.
+    penalty_weights : array of shape (d,), optional
+        A factor for each column, on both penalties. Zero leaves a column free. With them a step on
+        a sparse row costs O(d).
 
     Attributes
     ----------
@@ -93,6 +100,8 @@ class Linear(Problem):
         *,
         classes: ArrayLike | None = None,
         penalty: Penalty | None = None,
+        offset: ArrayLike | None = None,
+        penalty_weights: ArrayLike | None = None,
     ) -> None:
         self.loss = loss
         self.intercept, self._names = _checks.flag("intercept", intercept), inputs.column_names(X)
@@ -101,7 +110,8 @@ class Linear(Problem):
         classifies = part.takes_labels
         if isinstance(X, Stored):
             self.n, self.features = X.n, X.features
-            self.classes = X.class_codes(classifies, y=y, weights=weights, classes=classes)
+            given = {"y": y, "weights": weights, "offset": offset, "classes": classes}
+            self.classes = X.class_codes(classifies, **given)
         else:
             X = inputs.matrix(X)
             self.n, self.features = X.shape
@@ -123,8 +133,11 @@ class Linear(Problem):
             blocks = X.for_model((self.features + self.intercept) * outputs, outputs, part.binary)
         else:
             shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
-            blocks = InMemory(X, self._encode(np.asarray(y), part), shares, outputs)
-        _check_targets(part, blocks)
+            offsets = _offsets(offset, self.n, outputs)
+            blocks = InMemory(X, self._encode(np.asarray(y), part), shares, outputs, offsets)
+        if penalty_weights is not None:
+            regulariser = regulariser.weighted(penalty_weights, self.features)
+        _check_targets(loss, part, blocks)
         square = int(min(LARGEST_SQUARE, (blocks.memory / _SQUARE_BYTES) ** 0.5))
         self._adopt(Objective(blocks, part, regulariser, self.intercept, square))
 
@@ -144,7 +157,7 @@ class Linear(Problem):
     def with_objective(self, objective: Objective) -> "Linear":
         """The same model with other rows, another penalty, or fewer columns."""
         twin = copy.copy(self)
-        for cached in "L", "mu", "least_squares_root":
+        for cached in "L", "mu", "value_scale", "least_squares_root":
             vars(twin).pop(cached, None)
         twin._adopt(objective)
         return twin
@@ -175,14 +188,15 @@ class Linear(Problem):
         intercepts = w[coef.size :] if self.intercept else np.zeros(outputs)
         return (coef, intercepts) if outputs > 1 else (coef[0], float(intercepts[0]))
 
-    def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
-        """The margins `x.w + b` of the rows of `X`; a column for each class if multinomial."""
+    def scores(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
+        """The margins `x.w + b + offset` of `X`'s rows; a column for each class if multinomial."""
         X, (coef, intercept) = inputs.matrix_like(X, self.features, self._names), self.unpack(w)
-        return np.asarray(X @ coef.T + intercept)
+        z = np.asarray(X @ coef.T + intercept)
+        return z if offset is None else z + _offsets(offset, len(z), self.objective.outputs)
 
-    def predict(self, w: ArrayLike, X: MatrixLike) -> Array:
-        """For each row of `X`, its predicted target or label."""
-        z = self.scores(w, X)
+    def predict(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Array:
+        """For each row of `X`, its predicted target or label. Under a log link that is the mean."""
+        z = self.scores(w, X, offset)
         if self.classes is None:
             return self.objective.loss.inverse_link(z)
         return self.classes.take(z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int))
@@ -192,24 +206,26 @@ class Linear(Problem):
         smoothness = self.objective.loss.smoothness
         if smoothness is None:
             return None
+        l2 = float(np.max(self.objective.penalty.ridge))
 
         def largest(block: Block) -> float:
             c = block.weighted(np.full((len(block), 1), smoothness))
             along = c * block.squared_norms()
             if not self.intercept:
-                return float(along.max()) + self.l2
+                return float(along.max()) + l2
             # The top eigenvalue in the plane of the row and the intercept.
-            spread = np.hypot(along + self.l2 - c, 2 * np.sqrt(c * along))
-            return float((along + self.l2 + c + spread).max() / 2)
+            spread = np.hypot(along + l2 - c, 2 * np.sqrt(c * along))
+            return float((along + l2 + c + spread).max() / 2)
 
         return self.objective.blocks.reduce(largest, max)
 
     @cached_property
     def mu(self) -> float | None:
-        objective, least = self.objective, 0.0 if self.intercept else self.l2
+        objective, blocks = self.objective, self.objective.blocks
+        l2 = float(np.min(objective.penalty.ridge))
+        least = 0.0 if self.intercept else l2
         if not objective.loss.is_quadratic:
             return least or None
-        blocks, l2 = objective.blocks, self.l2
         if self.intercept:
             # Leave out the covariance, which only adds: the plane of the mean row remains.
             mean = blocks.reduce(lambda block: block.gather(block.ones()))[:-1] / self.n
@@ -217,10 +233,22 @@ class Linear(Problem):
             least = 2 * l2 / (trace + max(trace**2 - 4 * l2, 0.0) ** 0.5)
         if objective.fits_square:
             gram = blocks.reduce(lambda block: block.gram(block.ones())) / self.n
-            gram[np.diag_indices(self.features)] += l2
+            gram[np.diag_indices(self.features)] += np.ravel(objective.penalty.ridge)
             eigenvalues = np.linalg.eigvalsh(gram[: self.dim, : self.dim])
             least = max(least, float(eigenvalues[0] - 4 * self.dim * EPSILON * eigenvalues[-1]))
         return least or None
+
+    @cached_property
+    def value_scale(self) -> float:
+        """Where curvature has no bound, what F gains from errors the size of a fitted margin."""
+        objective, loss = self.objective, self.objective.loss
+        if not loss.is_steep:
+            return np.inf
+        level = loss.best_constant(objective.mean(lambda block: block.targets))
+        curvature = objective.mean(
+            lambda block: loss.curvature(level * block.ones(), block.targets)
+        )
+        return curvature * (1 + level**2) if curvature > 0 else np.inf
 
     def _encode(self, y: Array, loss: CompleteLoss) -> Floats:
         if self.classes is None:
@@ -281,10 +309,11 @@ class Linear(Problem):
         """Terms that have the penalties if steps are lazy, and else none."""
         objective = self.objective
         block, local = objective.blocks.select(indices)
-        rows = block.rows, block.y, block.weights, objective.loss.compiled_head, self.features
+        rows = block.rows, block.y, block.weights, block.offsets
+        model = objective.loss.compiled_head, self.features
         strengths = (self.l2, float(self.l1)) if self.has_lazy_steps else (0.0, 0.0)
         scratch = np.empty(2 * objective.outputs), np.zeros(2, dtype=np.int64)
-        return linear.LinearTerms(*rows, *strengths, *scratch), local
+        return linear.LinearTerms(*rows, *model, *strengths, *scratch), local
 
     def penalty_factors(self) -> Floats:
         """The factor of the penalties on each entry of `w`."""
@@ -357,17 +386,35 @@ def _regulariser(l2: float, l1: float, penalty: Penalty | None) -> Regulariser:
     return Regulariser(l2, penalties.checked(penalty))
 
 
-def _check_targets(loss: CompleteLoss, blocks: Blocks) -> None:
+def _offsets(offset: ArrayLike | None, n: int, outputs: int) -> Floats:
+    if offset is None:
+        return NO_OFFSETS
+    if outputs > 1:
+        raise ValueError(
+            "offset does not apply to the multinomial loss, where adding one number to every "
+            "class's margin changes nothing"
+        )
+    return _checks.vector("offset", offset, n)
+
+
+def _check_targets(name: object, loss: CompleteLoss, blocks: Blocks) -> None:
     if loss.allows is None:
         return
 
-    def first_refused(block: Block) -> list[tuple[int, float]]:
+    def survey(block: Block) -> tuple[list[tuple[int, float]], float]:
         refused = np.flatnonzero(~loss.allows(block.y))[:1]
-        return [(block.start + int(row), float(block.y[row])) for row in refused]
+        first = [(block.start + int(row), float(block.y[row])) for row in refused]
+        return first, block.total(block.targets)
 
-    for row, target in blocks.reduce(first_refused):
-        place = "" if blocks.whole is None else f" in row {row}"
+    refused, total = blocks.reduce(survey)
+    for row, target in refused:
+        place = "" if blocks.whole is None else f" at index {row}"
         raise ValueError(
-            f"y has the value {target:g}{place}, but the targets of the loss {loss.original!r} "
+            f"y has the value {target:g}{place}, but the targets of the loss {name!r} "
             f"must be {loss.allowed_targets}"
+        )
+    if np.isinf(loss.best_constant(total / blocks.n)):
+        raise ValueError(
+            f"y is {total / blocks.n:g} in every row that counts, which no model fits under the "
+            f"loss {name!r}: its margins would have to be infinite"
         )

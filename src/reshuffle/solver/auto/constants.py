@@ -77,6 +77,8 @@ USEFUL_FALL = 0.1
 IDLE_STEPS_TO_ESTIMATE, IDLE_STEPS_TO_STOP = 3, 6
 #: The run also ends after so many steps in a row that are unsolved and lower F by under this share.
 UNSOLVED_STEPS, HOPEFUL_FALL = 12, 1e-3
+#: A decrement under this share of the first F prompts a check for rows that run away.
+VANISHED = 1e-13
 #: Rounds of iterative refinement that may go into an estimate.
 REFINEMENTS = 3
 

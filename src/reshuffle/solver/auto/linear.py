@@ -11,7 +11,6 @@ from reshuffle.methods.linear import has_ascent, linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
-from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.auto import constants, costs
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
@@ -56,7 +55,8 @@ class Auto(Method):
         tall = problem.n >= constants.SVRG_ROWS_EACH * problem.dim
         if smooth and tall and cost < constants.CHEAP_HESSIAN:
             return "svrg"
-        if problem.l2 and objective.blocks.whole is not None and has_ascent(objective):
+        ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
+        if ascends and not objective.loss.is_steep:  # F may overflow at a dual method's iterates
             return "sdca"
         return "svrg" if smooth and tall and cost < constants.AFFORDABLE_HESSIAN else "newton"
 
@@ -75,7 +75,7 @@ class Auto(Method):
     def _plan(self, run: Run, value: float) -> None:
         """Start from `w` or a constant model: a bad `w` may lie where there is no curvature."""
         objective, start = objective_of(run), run.w.copy()
-        for constant in _constant_models(objective):
+        for constant in np.zeros_like(start), objective.flatten(objective.constant_model()):
             other = linear_of(run).unchecked_value(constant) if (constant != start).any() else value
             if other < value:
                 start, value = constant, other
@@ -159,13 +159,3 @@ class Auto(Method):
             stage = RevisitingSDCA()
             stage.start(run)
             stage.set_duals(run, saved["method.duals"])
-
-
-def _constant_models(objective: Objective) -> list[Floats]:
-    """All zeros, and the loss's choice of intercept."""
-    zero = np.zeros(objective.shape)
-    if not objective.intercept:
-        return [objective.flatten(zero)]
-    level = zero.copy()
-    level[-1] = objective.loss.best_constant(objective.mean(lambda block: block.targets))
-    return [objective.flatten(zero), objective.flatten(level)]

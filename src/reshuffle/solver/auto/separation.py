@@ -1,7 +1,8 @@
-"""With no penalty, a loss that can fall for ever has no optimum if some direction lets it."""
+"""A loss that can fall for ever has no optimum if some direction with no penalty lets it."""
 
 import numpy as np
 
+from reshuffle._types import Floats
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 
@@ -14,7 +15,7 @@ _SAFE_LEAD = 2.0
 
 def complete(objective: Objective, point: Point) -> str:
     """Why no optimum exists, if the point has every row on its own side. Otherwise empty."""
-    if not _can_run_away(objective):
+    if objective.loss.lead is None or not objective.penalty.is_zero:
         return ""
 
     def least(block: Block) -> float:
@@ -25,10 +26,15 @@ def complete(objective: Objective, point: Point) -> str:
     return f"The classes are separable, so with no penalty no optimum exists. {_ADVICE}"
 
 
-def partial(objective: Objective, point: Point, change: PerRow) -> str:
+def partial(objective: Objective, point: Point, direction: Floats) -> str:
     """The same if a step that hardly lowers F still drives some rows on, and none back."""
-    if not _can_run_away(objective):
+    penalty, advice = objective.penalty, _ADVICE
+    if objective.loss.lead is None or not (penalty.is_zero or len(objective.free_columns)):
         return ""
+    if not penalty.is_zero:
+        direction, advice = direction.copy(), "Give the free columns a penalty too."
+        direction[: objective.features] *= penalty.factors == 0
+    change = objective.changes(direction)
 
     def extremes(block: Block) -> tuple[float, float]:
         moves, leads = _leads(objective, block, change), _leads(objective, block, point.margins)
@@ -39,12 +45,8 @@ def partial(objective: Objective, point: Point, change: PerRow) -> str:
         return ""
     return (
         "F is near its infimum, but some rows seem separable from the rest: then no optimum "
-        f"exists, and some coefficients grow without bound. {_ADVICE}"
+        f"exists, and some coefficients grow without bound. {advice}"
     )
-
-
-def _can_run_away(objective: Objective) -> bool:
-    return objective.penalty.is_zero and objective.loss.lead is not None
 
 
 def _leads(objective: Objective, block: Block, margins: PerRow) -> np.ndarray:

@@ -127,7 +127,7 @@ def _certify(run: Run, point: Point, step: Floats) -> Finding:
     if run.state.decrement > allowed or not certificate.has_dual(objective):
         return Finding(point.value, obstacle=separation.complete(objective, point))
     curvatures = objective.curvatures(point.margins)
-    duals = predicted_duals(objective, point, curvatures, objective.margins(step))
+    duals = predicted_duals(objective, point, curvatures, objective.changes(step))
     gap = certificate.duality_gap(objective, point.theta, point.margins, duals)
     if gap > constants.STIFF_GAP * allowed:
         route_of(run).discard_hessian()

@@ -34,7 +34,7 @@ def refined_duals(
     level = certificate.rounding_of_pull(true, smoothed.slopes(base.margins))
     direction, features = step.direction, true.features
     for left in range(constants.REFINEMENTS, -1, -1):
-        change = true.margins(direction)
+        change = true.changes(direction)
         duals = _feasible(true, predicted_duals(smoothed, base, step.curvatures, change), base)
         if step.solve is None or not left:
             break
@@ -78,6 +78,9 @@ def rounding_of_value(true: Objective, point: Point) -> float:
     squares += float(np.sum(conjugate.diagonal(true, curvatures) * sizes**2))
     if true.centres is not None:
         squares += true.mean(curvatures) * float(np.sum((np.abs(true.centres) @ sizes[:-1]) ** 2))
+    if true.loss.is_kinked(point.value):  # a row at its kink has the whole slope on one side
+        terms = np.sqrt(np.sum(true.column_squares(Block.ones) * sizes**2))
+        first_order += min(true.loss.largest_slope, 1.0) * float(terms)
     return EPSILON * first_order + (4 * EPSILON) ** 2 * squares
 
 

@@ -29,7 +29,7 @@ def search(run: Run, objective: Objective, base: Point, direction: Floats) -> Mo
     """
     penalty, features = objective.penalty, objective.features
     w, along = base.theta[:features], direction[:features]
-    change = objective.margins(direction)
+    change = objective.changes(direction)
     rate = float(np.vdot(base.gradient, direction)) + penalty.change(w, along)
     decrement = max(-rate / 2, 0.0) if np.isfinite(rate) else np.inf
     noise = 16 * EPSILON * abs(base.value)

@@ -77,8 +77,9 @@ class Newton(Method):
         else:
             near = move.decrement <= np.sqrt(allowed * abs(value))
         obstacle = separation.complete(true, move.point)
-        if not obstacle and move.decrement <= allowed:
-            obstacle = separation.partial(true, move.point, move.change)
+        vanished = constants.VANISHED * abs(route_of(run).start_value)
+        if not obstacle and move.decrement <= max(allowed, vanished):
+            obstacle = separation.partial(true, move.point, step.direction)
         if obstacle:
             run.finding = Finding(_reported_value(run, move.point), obstacle=obstacle)
             return
@@ -154,8 +155,7 @@ def _raise_floors(
     if has_root and not state.idle:
         return
     provable = certificate.has_dual(true)
-    plainly_provable = provable and bool(np.all(true.penalty.factors))
-    if plainly_provable:
+    if provable:
         duals = evidence.predicted_duals(objective, base, step.curvatures, move.change)
         gap = certificate.duality_gap(true, point.theta, point.margins, duals)
         route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
@@ -172,8 +172,7 @@ def _raise_floors(
         state.estimated_floor, value - certificate.bounded(true, gap, value)
     )
     if provable or true.is_least_squares:
-        free = true.penalty.is_zero | (true.penalty.factors == 0)
-        forgiven = level[: true.features] * free
+        forgiven = level[: true.features] if true.penalty.is_zero else None
         gap = certificate.duality_gap(true, point.theta, point.margins, duals, forgiven)
         route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
 
