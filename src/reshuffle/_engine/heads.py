@@ -11,9 +11,16 @@ class Head(Protocol):
 
     def outputs(self) -> int: ...
 
+    def evaluate(self, z: Floats, y: float) -> Any: ...
+
     def differentiate(self, z: Floats, y: float) -> None: ...
 
     def improve(self, z: Floats, y: float, duals: Floats, i: int, q: float) -> None: ...
+
+
+@generic
+def value(loss: Any, z: Any, y: Any) -> Any:
+    return loss.value(z, y)
 
 
 @generic
@@ -34,6 +41,10 @@ class Scalar(NamedTuple):
     def outputs(self) -> int:
         return 1
 
+    def evaluate(self, z: Floats, y: float) -> Any:
+        z[0] = value(self.loss, z[0], y)  # which may be an array of no dimensions
+        return z[0]
+
     def differentiate(self, z: Floats, y: float) -> None:
         z[0] = slope(self.loss, z[0], y)
 
@@ -44,6 +55,12 @@ class Scalar(NamedTuple):
 @generic
 def outputs(head: Head) -> int:
     return head.outputs()
+
+
+@generic
+def evaluate(head: Head, z: Floats, y: float) -> Any:
+    """The loss at a row's margins, which may be overwritten."""
+    return head.evaluate(z, y)
 
 
 @generic

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshuffle._engine.heads import Head, differentiate, outputs
+from reshuffle._engine.heads import Head, differentiate, evaluate, outputs
 from reshuffle._engine.jit import generic, helper, kernel
 from reshuffle._engine.loop import mean_gradient
 from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, soft
+from reshuffle._engine.samples import mean_value
 from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
 
@@ -37,6 +38,16 @@ class LinearTerms(NamedTuple):
             look_ahead(self, indices, position)
             _find_slopes(self, indices[position], w, 1.0)
             _add_slopes(self, indices[position], 1 / (stop - start), 1 / (stop - start), out)
+
+    def mean_value(self, indices: Indices, w: Floats) -> Any:
+        total = squares = 0.0
+        for i in indices:
+            if weight(self, i):
+                _find_margins(self, i, w, 1.0)
+                total += weight(self, i) * evaluate(self.head, self.z, self.y[i])
+        for j in range(_coefficients(self) if self.l2 else 0):
+            squares += w[j] * w[j]
+        return total / len(indices) + self.l2 / 2 * squares
 
     def shrink(self, w: Floats, step: float) -> None:
         if self.l1 > 0:
@@ -74,8 +85,8 @@ def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
 
 
 @helper
-def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
-    """Leave in `terms.z` the weighted slopes of row i, with the coefficients times `scale`."""
+def _find_margins(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
+    """Leave in `terms.z` the margins of row i, with the coefficients times `scale`."""
     z, first_intercept = terms.z, _coefficients(terms)
     for k in range(outputs(terms.head)):
         z[k] = scale * dot(terms.rows, i, w, k * terms.features, None, terms.queue)[0]
@@ -83,6 +94,13 @@ def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
             z[k] += w[first_intercept + k]
     if len(terms.offsets):
         z[0] += terms.offsets[i]
+
+
+@helper
+def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
+    """Likewise its weighted slopes."""
+    z = terms.z
+    _find_margins(terms, i, w, scale)
     differentiate(terms.head, z, terms.y[i])
     for k in range(outputs(terms.head) if len(terms.weights) else 0):
         z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
@@ -118,6 +136,12 @@ class PenalisedTerms(NamedTuple):
         mean_gradient(self.terms, indices, start, stop, w, out)
         for j in range(len(w)):
             out[j] += self.l2 * self.factors[j] * w[j]
+
+    def mean_value(self, indices: Indices, w: Floats) -> Any:
+        squares = 0.0
+        for j in range(len(w)):
+            squares += self.factors[j] * w[j] * w[j]
+        return mean_value(self.terms, indices, w) + self.l2 / 2 * squares
 
     def shrink(self, w: Floats, step: float) -> None:
         for j in range(len(w)):

@@ -27,6 +27,16 @@ class QuadraticTerms(NamedTuple):
                 out[row] = total - self.b[i, row]
         _average(out, stop - start)
 
+    def mean_value(self, indices: Indices, w: Floats) -> Any:
+        total = 0.0
+        for i in indices:
+            for row in range(len(w)):
+                product = 0.0
+                for j in range(len(w)):
+                    product += self.A[i, row, j] * w[j]
+                total += w[row] * (product / 2 - self.b[i, row])
+        return total / len(indices)
+
     def shrink(self, w: Floats, step: float) -> None:
         pass
 
@@ -83,7 +93,27 @@ def values_of(value: Callable[..., Any]) -> Any:
         def component(self, w: Floats, i: int) -> Any:
             return call(w, i, self.args)
 
+        def mean_value(self, indices: Indices, w: Floats) -> Any:
+            total = 0.0
+            for i in indices:
+                total += call(w, i, self.args)
+            return total / len(indices)
+
     return CustomValues
+
+
+class PythonValues(NamedTuple):
+    values: Callable[[Floats, Indices], Floats]
+
+    def mean_value(self, indices: Indices, w: Floats) -> Any:
+        return self.values(w, indices).mean()
+
+
+class NoValues(NamedTuple):
+    def mean_value(self, indices: Indices, w: Floats) -> Any:
+        if len(indices):  # always, but the compiler must see a number returned
+            raise ValueError("loss_at needs a value function, compiled if the gradient is")
+        return 0.0
 
 
 @generic

@@ -87,6 +87,9 @@ class Multinomial(NamedTuple):
     def outputs(self) -> int:
         return self.classes
 
+    def evaluate(self, z: Floats, y: float) -> Any:
+        return _log_sum_exp(z, self.classes) - z[int(y)]
+
     def differentiate(self, z: Floats, y: float) -> None:
         shift = _log_sum_exp(z, self.classes)
         for k in range(self.classes):

@@ -61,7 +61,7 @@ class Piecewise(NamedTuple):
         return Smoothed(self, error / self.limit)
 
     def value(self, z: Any, y: Any) -> Any:
-        return self._minorant(z, y, self.slope(z, y))
+        return _minorant(self, z, y, _best_dual(self, z - y, y, self.softness))
 
     def slope(self, z: Any, y: Any) -> Any:
         return _best_dual(self, z - y, y, self.softness)
@@ -72,7 +72,7 @@ class Piecewise(NamedTuple):
         return (costly & (size < self.limit)) * (self.smoothness or 0.0)
 
     def slack(self, z: Any, y: Any, u: Any) -> Any:
-        return self.value(z, y) - self._minorant(z, y, u)
+        return self.value(z, y) - _minorant(self, z, y, u)
 
     def feasible(self, u: Any, y: Any) -> Any:
         return _within_limits(self, u, y)
@@ -80,8 +80,10 @@ class Piecewise(NamedTuple):
     def ascend(self, z: float, y: float, u: float, q: float) -> Any:
         return _best_dual(self, z - y + q * u, y, self.softness + q)
 
-    def _minorant(self, z: Any, y: Any, u: Any) -> Any:
-        return u * (z - y - self.softness / 2 * u) - self.margin * np.abs(u)
+
+@helper
+def _minorant(loss: Piecewise, z: Any, y: Any, u: Any) -> Any:
+    return u * (z - y - loss.softness / 2 * u) - loss.margin * np.abs(u)
 
 
 @helper

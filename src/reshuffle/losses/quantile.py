@@ -53,7 +53,7 @@ class Quantile(NamedTuple):
         return SmoothedQuantile(self, error)
 
     def value(self, z: Any, y: Any) -> Any:
-        return (z - y) * self.slope(z, y)
+        return (z - y) * ((z > y) - self.level)
 
     def slope(self, z: Any, y: Any) -> Any:
         return (z > y) * (1 - self.level) - (z < y) * self.level

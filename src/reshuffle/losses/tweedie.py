@@ -70,7 +70,7 @@ class Tweedie(NamedTuple):
         rise, fall = 2 - self.power, self.power - 1
         residual = z - _log(y)
         deviance = y**rise * (_growth(rise, residual) + _growth(fall, -residual))
-        return np.where(y > 0, deviance, np.exp(rise * z) / rise) if rise else deviance
+        return np.where(y > 0, deviance, np.exp(rise * z) / (rise or 1.0))
 
     def slope(self, z: Any, y: Any) -> Any:
         return _rising(self, z) - _falling(self, z, y)
@@ -136,10 +136,12 @@ def _falling(loss: Tweedie, z: Any, y: Any) -> Any:
     return y if loss.power == 1 else y * np.exp((1 - loss.power) * z * (y > 0))
 
 
+@helper
 def _log(y: Any) -> Any:
     return np.log(np.maximum(y, TINY))
 
 
+@helper
 def _growth(rate: float, x: Any) -> Any:
     """`(exp(rate x) - 1) / rate`, or its limit."""
     return np.expm1(rate * x) / rate if rate else x

@@ -13,6 +13,7 @@ array([2.])
 from collections.abc import Callable
 
 from reshuffle._engine.loop import coordinates
+from reshuffle._engine.samples import Batch, gradient_at, loss_at
 from reshuffle.methods.base import SGD, Method, Run
 from reshuffle.methods.momentum import NASG, SMG, Adam, Momentum
 from reshuffle.methods.reduced import SAGA, SVRG
@@ -26,10 +27,13 @@ __all__ = [
     "SMG",
     "SVRG",
     "Adam",
+    "Batch",
     "Method",
     "Momentum",
     "Run",
     "coordinates",
+    "gradient_at",
+    "loss_at",
 ]
 
 NAMED: dict[str, Callable[[], Method]] = {

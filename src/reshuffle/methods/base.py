@@ -1,5 +1,6 @@
 """What a method is, what it works on, and the papers' method."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle import _checks
-from reshuffle._engine import loop
+from reshuffle._engine import loop, samples
 from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
@@ -94,7 +95,8 @@ class Run:
         """Apply `rule` to each batch's gradient; in compiled code if the problem is compiled."""
         indices, steps = np.atleast_2d(indices, steps)
         batch = self.batch_size
-        advance = None if wrap else self.problem.fused_loop(rule, self.observer, self.w, batch)
+        general = wrap is not None or _takes_batch(rule.update)
+        advance = None if general else self.problem.fused_loop(rule, self.observer, self.w, batch)
         if advance is None:
             advance, indices = self._general_loop(rule, indices, wrap)
         # A chunk is sized for plain steps. These touch all of `w`, and must not hold up Ctrl-C.
@@ -109,11 +111,19 @@ class Run:
     ) -> tuple[ChunkLoop, Indices]:
         """A loop over whole gradients, and the indices by which it knows these components."""
         terms, local = self.problem.terms(indices)
+        source = samples.Source(terms, self.problem.values(terms), len(self.w))
+        if _takes_batch(rule.update):
+            place = np.zeros(2, np.int64)
+            rule = samples.RuleWithBatch(
+                rule, source, indices.copy(), local, self.batch_size, place
+            )
         terms = wrap(terms) if wrap else terms
-        if self.observer is not None:
+        if (observer := self.observer) is not None:
             if local is not indices:
                 raise ValueError("an observer needs the rows in memory, not in a store")
-            terms = loop.Observed(terms, self.observer, np.empty_like(self.w))
+            if _takes_batch(observer.observe):
+                observer = samples.ObserverWithBatch(observer, source, np.zeros(1, np.int64))
+            terms = loop.Observed(terms, observer, np.empty_like(self.w))
         start = loop.advance, terms, rule, self.w, np.empty_like(self.w)
         return lambda *piece: self.problem.run_kernel(*start, *piece, self.batch_size), local
 
@@ -123,6 +133,11 @@ class Run:
         relative = max(self.tol or 0.0, 64 * EPSILON)
         size = min(abs(self.first_value), self.usual_value)
         return max(relative * abs(value), rounding**2 * size)
+
+
+def _takes_batch(method: Callable[..., None]) -> bool:
+    """Whether a rule's `update`, or an observer's `observe`, has a fourth parameter."""
+    return len(inspect.signature(method).parameters) == 4
 
 
 class Method:
@@ -181,7 +196,10 @@ class Method:
         """Called before an epoch's first chunk."""
 
     def rule(self, run: Run) -> loop.Rule | None:
-        """A NamedTuple whose `update(w, g, step)` moves `w` in place, or None for plain steps."""
+        """A NamedTuple whose `update(w, g, step)` moves `w` in place, or None for plain steps.
+
+        `update(w, g, step, batch)` also gets the `Batch` of samples that `g` is the gradient of.
+        """
         return None
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
@@ -235,7 +253,7 @@ class SGD(Method):
     ----------
     observer : NamedTuple, optional
         Its `observe(i, w, g)` sees each component's gradient before it is used. It is compiled
-        with the loop, unless the problem is plain Python.
+        with the loop, unless the problem is plain Python. A fourth parameter gets the `Batch`.
 
     Examples
     --------

@@ -13,7 +13,8 @@ class Adaptive(Order):
 
     The object holds only options. Its state is an observer: a NamedTuple of arrays whose
     `observe(i, w, g)` sees each component's gradient, is compiled into the loop, and changes the
-    arrays in place. A checkpoint saves them. `indices` gives the first epoch, by default shuffled.
+    arrays in place. A checkpoint saves them. `observe(i, w, g, batch)` can also ask for the loss:
+    see `reshuffle.methods.Batch`. `indices` gives the first epoch, by default shuffled.
 
     Examples
     --------

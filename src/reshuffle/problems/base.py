@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
-from reshuffle._engine import loop
+from reshuffle._engine import loop, samples
 from reshuffle._types import Floats, Indices
 from reshuffle.orders import Order
 
@@ -98,6 +98,10 @@ class Problem(ABC):
     @abstractmethod
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         """Terms that hold the components `indices`, and the indices that they have there."""
+
+    def values(self, gradients: loop.Terms) -> samples.Values:
+        """The values of the components that some `terms` hold. Most terms give their own."""
+        return cast(samples.Values, gradients)
 
     @abstractmethod
     def identity(self) -> Iterable[object]:

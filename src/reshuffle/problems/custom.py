@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
-from reshuffle._engine import loop, terms
+from reshuffle._engine import loop, samples, terms
 from reshuffle._types import Floats, Indices
 from reshuffle.problems.base import Problem
 
@@ -92,6 +92,15 @@ class Custom(Problem):
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         return self._part, indices
+
+    def values(self, gradients: loop.Terms) -> samples.Values:
+        value = self._value_of
+        if value is None or (self.compiled and not terms.is_compiled(value)):
+            return terms.NoValues()
+        if not self.compiled:
+            return terms.PythonValues(self._values)
+        compiled: samples.Values = terms.values_of(value)(self._args)
+        return compiled
 
     @cached_property
     def _part(self) -> Any:

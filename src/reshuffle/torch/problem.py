@@ -129,6 +129,11 @@ class ModuleProblem(Problem):
             self._load(w)
             return sum(float(self._mean_loss(rows)) * len(rows) for rows in batches) / self.n
 
+    def _mean_value(self, rows: Indices, w: Floats) -> float:
+        with self._lock, torch.no_grad():
+            self._load(w)
+            return float(self._mean_loss(rows))
+
     def _autograd(self, w: Floats, rows: Indices) -> Floats:
         with self._lock, torch.enable_grad():
             self._load(w)
@@ -136,7 +141,7 @@ class ModuleProblem(Problem):
             return _flat(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
 
     def terms(self, indices: Indices) -> tuple["_Terms", Indices]:
-        return _Terms(self._autograd), indices
+        return _Terms(self._autograd, self._mean_value), indices
 
     def identity(self) -> Iterable[object]:
         frozen = [p for p in self._module.parameters() if not p.requires_grad]
@@ -148,6 +153,7 @@ class ModuleProblem(Problem):
 
 class _Terms(NamedTuple):
     autograd: Callable[[Floats, Indices], Floats]
+    mean_value: Callable[[Indices, Floats], float]
 
     def mean_gradient(
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats

@@ -1,16 +1,17 @@
 """Updates under any rule, whole gradients, and outputs: the loops that a problem calls."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshuffle._engine.jit import kernel
+from reshuffle._engine.jit import helper, kernel
 from reshuffle._engine.loop import Descent, Rule, coordinates
 from reshuffle._engine.networks import batches, pairs, samples
 from reshuffle._engine.networks.denormals import flags_kept, flush_denormals, restore_flags
-from reshuffle._engine.networks.layers import Components, padded
+from reshuffle._engine.networks.layers import SQUARED, Components, padded
 from reshuffle._engine.networks.windows import is_coordinatewise, map_arrays
 from reshuffle._engine.rows import fetch
 from reshuffle._engine.rules import AdaptiveMoments, FrozenMomentum, HeavyBall, for_step
@@ -140,8 +141,47 @@ class NetworkTerms(NamedTuple):
                 batches.learn(components, many, rule, w, indices, first, last, share, 0.0)
         restore_flags(flags)
 
+    def mean_value(self, indices: Indices, w: Floats) -> Any:
+        components, _, many = self
+        flags, total = flush_denormals(), 0.0
+        for first in range(0, len(indices), many.slab):
+            last = min(first + many.slab, len(indices))
+            batches.forward(components, many, w, indices, first, last)
+            for place in range(first, last):
+                total += _weighted_loss(components, many, indices[place], place - first)
+        restore_flags(flags)
+        return total / len(indices) + _penalty(components, many.layers, w)
+
     def shrink(self, w: Floats, step: float) -> None:
         pass
+
+
+@helper
+def _weighted_loss(components: Components, net: batches.Workspace, i: int, lane: int) -> Any:
+    """Of row `i`, whose outputs are in this lane."""
+    top = net.layers[-1]
+    outputs = net.units[top.target + lane : top.target + top.outputs * net.pitch : net.pitch]
+    loss = 0.0
+    if components.loss == SQUARED:
+        for j in range(len(outputs)):
+            loss += (outputs[j] - components.targets[i, j]) ** 2 / 2
+    else:
+        largest = outputs.max()
+        for logit in outputs:
+            loss += math.exp(logit - largest)
+        loss = math.log(loss) + largest - outputs[int(components.targets[i, 0])]
+    return loss * components.weights[i] if len(components.weights) else loss
+
+
+@helper
+def _penalty(components: Components, layers: Array, w: Floats) -> Any:
+    total = 0.0
+    for k in range(len(layers) if len(components.penalties) else 0):
+        squares = 0.0
+        for at in range(layers[k].weights, layers[k].bias):
+            squares += w[at] * w[at]
+        total += components.penalties[layers[k].first_row] * squares / 2
+    return total
 
 
 def terms(
