@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import reshuffle as rs
 from reshuffle import schedules
 from reshuffle.schedules import AhnSra, Constant, Cosine, Exponential, NguyenTran, Polynomial
 
@@ -153,3 +154,13 @@ def test_interpolated_steps_are_geometric_between_knots_and_held_outside_them():
 def test_bad_knots_are_refused(knots):
     with pytest.raises(ValueError, match="knot"):
         schedules.Interpolated(knots)
+
+
+def test_under_nguyen_and_trans_schedule_best_w_is_the_best_of_all_epochs():
+    problem = rs.Quadratic([[[1.0]], [[3.0]], [[2.0]]], [[1.0], [-7.0], [4.0]])
+    options = {"schedule": NguyenTran(300), "order": "replacement"}
+    watched = rs.solve(problem, record=1, **options).history["value"]
+    assert watched.argmin() % 100 != 0
+    run = rs.solve(problem, record=100, **options)
+    assert problem.value(run.best_w) == watched.min()
+    assert run.history["epoch"].tolist() == [0, 100, 200, 300]

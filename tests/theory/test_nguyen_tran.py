@@ -52,7 +52,9 @@ def test_corollary_1_pins():
 def test_the_printed_constants_depend_on_the_units_of_f():
     c = 0.01
     printed = NguyenTranBounds(n=2, L=c, M=c, N=0, mu_pl=c, s2=0, rho=1, gamma=1 / c**2)
-    assert printed.theorem_2(250, r0=1, s=0.1 / c).bound / c != approx(0.218332, rel=0.5)
+    assert printed.theorem_2(250, r0=1).bound / c == approx(1.641690, rel=1e-6)
+    invariant = replace(printed, rho=None, gamma=1)
+    assert invariant.theorem_2(250, r0=1).bound / c == approx(0.218332, rel=1e-5)
 
 
 @pytest.mark.parametrize("c", [1e-6, 0.01, 100, 1e6])

@@ -21,6 +21,9 @@ class Schedule(ABC):
     array([0.025, 0.05 , 0.075, 0.1  ])
     """
 
+    #: Whether its guarantee is on the best iterate, so that a run must evaluate F in every epoch.
+    covers_best = False
+
     def __repr__(self) -> str:
         return _checks.describe(self)
 

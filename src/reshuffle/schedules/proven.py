@@ -104,7 +104,8 @@ class NguyenTran(Schedule):
 
     This is their Theorem 2, with C1 in a form that does not depend on the units of F. The growth
     serves the proof and is no advantage in practice. After epoch T the last step is held, and
-    nothing is promised.
+    nothing is promised. The guarantee is on the best iterate, so a run under this schedule
+    evaluates F after every epoch, and `Result.best_w` is the best of them all.
 
     Parameters
     ----------
@@ -135,6 +136,7 @@ class NguyenTran(Schedule):
     N: float | None = None
     _: KW_ONLY
     s: float | None = None
+    covers_best = True
 
     def __post_init__(self) -> None:
         _checks.fields(

@@ -55,6 +55,10 @@ class Driver:
     def method(self) -> Method:
         return self.stepper.method
 
+    @property
+    def _seeks_best(self) -> bool:
+        return self.stepper.schedule is not None and self.stepper.schedule.covers_best
+
     def solve(self) -> Result:
         run, checkpoint = self.run, self.checkpoint
         self.first_w = self.history.last_w
@@ -127,7 +131,7 @@ class Driver:
         plain = type(self.method) is SGD and self.method.observer is None
         watched = self.callback or run.tol is not None or self.order.needs_gradients
         count = int(min(stepper.chunk // n, self.next_record - run.epoch, run.epochs - run.epoch))
-        if not plain or watched or run.position or count < 2:
+        if not plain or watched or self._seeks_best or run.position or count < 2:
             return False
         epochs = range(run.epoch, run.epoch + count)
         indices = orders.checked_stack(self.order, n, self.seed, epochs)
@@ -181,13 +185,15 @@ class Driver:
             self.verdict = self.judge.verdict(found)
         if run.epoch == run.epochs or self.verdict:  # the last epoch is recorded apart
             return
-        if found is None and due:
+        if found is None and (due or self._seeks_best):
             found = Finding(run.problem.unchecked_value(w))
             if not stopping.is_finite(found):
                 self.verdict = DIVERGED
                 return
         if found and (due or self.record_after is None):
             self._record(w, found)
+        elif found and self._seeks_best:
+            self.history.keep_if_best(w, found.value)
         self.finite_w[:], self.finite_epoch = w, run.epoch
 
     def _record(self, w: Floats, found: Finding) -> None:

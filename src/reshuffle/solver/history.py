@@ -56,12 +56,16 @@ class History:
 
     def add(self, w: Floats, value: float | None, gap: float | None, **row: float) -> None:
         self.last_w = w.copy()
-        if value is None or value <= self.best_value:
-            self.best_w, self.best_value = self.last_w, np.inf if value is None else value
+        self.keep_if_best(w, value)
         measured = {name: metric(self._expand(w)) for name, metric in self._metrics.items()}
         entries = {"value": value, "gap": np.nan if gap is None else gap, **row, **measured}
         for name, column in self.columns.items():
             column.append(entries[name])
+
+    def keep_if_best(self, w: Floats, value: float | None) -> None:
+        if value is None or value <= self.best_value:
+            self.best_w = w.copy()
+            self.best_value = np.inf if value is None else value
 
     def arrays(self) -> dict[str, Array]:
         return {name: np.array(column) for name, column in self.columns.items()}

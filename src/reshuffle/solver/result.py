@@ -20,7 +20,8 @@ class Result:
     value : float or None
         F at `w`.
     best_w : array
-        The recorded iterate of least value. Nguyen and Tran's guarantee covers it, not `w`.
+        The recorded iterate of least value; under Nguyen and Tran's schedule, the best of all
+        epochs. Their guarantee covers it, not `w`.
     gap : float or None
         A proven upper bound on `F(w) - F*`, where the problem has one.
     status : {"converged", "max_epochs", "diverged", "stopped"}

@@ -112,8 +112,6 @@ def _ready(
     facts: Facts, schedule: Schedule, epochs: int, bound: float, covers: str, guaranteed: bool
 ) -> Plan:
     options = {"schedule": schedule, "epochs": epochs, "order": "reshuffle", "w0": facts.w0}
-    if covers == BEST:
-        options["record"] = 1  # `best_w` is the best of the recorded iterates
     return Plan(schedule, epochs, epochs * facts.problem.n, bound, covers, guaranteed, options)
 
 
