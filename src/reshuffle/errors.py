@@ -26,3 +26,17 @@ class DivergenceWarning(RuntimeWarning):
     ...     rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), schedule=1e6).status
     'diverged'
     """
+
+
+class DataWarning(UserWarning):
+    """A model met cells that it could not use, such as a category that training never showed.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import reshuffle as rs
+    >>> model = rs.fit({"town": ["Ely", "York"], "price": [1.5, 2.5]})
+    >>> with warnings.catch_warnings(action="ignore", category=DataWarning):
+    ...     model.predict({"town": "Leeds"}).round(1)
+    array([2.])
+    """

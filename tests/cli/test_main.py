@@ -21,7 +21,7 @@ def test_help_imports_nothing_heavy():
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "predict" in run.stdout and "typer" in imported
-    assert not imported & {"numpy", "numba", "duckdb", "pyarrow", "matplotlib"}
+    assert not imported & {"numpy", "numba", "pyarrow", "matplotlib"}
 
 
 def test_ctrl_c_exits_with_130(cli, monkeypatch):

@@ -8,8 +8,9 @@ import pytest
 from scipy import sparse
 
 import reshuffle as rs
-from reshuffle.data.encode.infer import MAX_CLASSES, Roles, infer
+from reshuffle.data.encode.infer import Roles, infer
 from reshuffle.data.encode.survey import MAX_CATEGORIES
+from reshuffle.data.encode.target import MAX_CLASSES
 from reshuffle.data.read.source import Source
 
 
@@ -159,12 +160,6 @@ def test_types_are_judged_on_all_rows(write):
         "'code' is not read as numbers, because of cells such as 'x'",
         "'x': took 1 cell with no number as missing ('oops')",
     ]
-
-
-def test_mixed_units_are_not_taken_for_one(rng):
-    weights = [f"{k} {'kg' if k % 2 else 'g'}" for k in rng.integers(1, 12, 100)]
-    data = rs.data.read({"weight": weights, "y": rng.normal(size=100)})
-    assert "'weight' is not read as numbers" in data.notes[0]
 
 
 def test_a_few_numbers_among_dashes_are_not_silently_categories(rng):

@@ -10,7 +10,7 @@ import pytest
 import reshuffle as rs
 from reshuffle.data.read.source import Source
 from reshuffle.data.store import budget, opening
-from reshuffle.data.store.pile import Pile
+from reshuffle.data.store.files import RowFiles
 from tests.data.sorted_files import table, write_libsvm
 
 
@@ -133,7 +133,7 @@ def test_damaged_blocks_are_refused_in_use_and_in_the_cache(path, tmp_path, dama
     problem = rs.Linear(store)
     for file in store.folder.iterdir():  # a write within the clock's tick would keep the time
         os.utime(file, ns=(0, 0))
-    store._pile.seal()
+    store._files.seal()
     damage(store.folder)
     for attempt in (
         lambda: problem.value(np.zeros(problem.dim)),
@@ -148,7 +148,7 @@ def test_damaged_blocks_are_refused_in_use_and_in_the_cache(path, tmp_path, dama
 def test_indices_out_of_range_never_reach_compiled_code(tmp_path, name):
     store = rs.data.open(write_libsvm(tmp_path / "data", 100, 50))
     overwrite(store.folder / name, b"\x7f" * 8)
-    store._pile.seal()
+    store._files.seal()
     with pytest.raises(ValueError, match="out of range"):
         value(store)
 
@@ -159,13 +159,13 @@ def test_indices_out_of_range_never_reach_compiled_code(tmp_path, name):
 )
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_failed_build_leaves_nothing(path, temporary, monkeypatch, fault, cause, cached):
-    append = Pile.append
+    append = RowFiles.append
 
-    def failing(pile, block):
-        append(pile, block)
+    def failing(files, block):
+        append(files, block)
         raise fault
 
-    monkeypatch.setattr(Pile, "append", failing)
+    monkeypatch.setattr(RowFiles, "append", failing)
     with pytest.raises(type(fault), match=cause):
         rs.data.open(path, cache=temporary if cached else None)
     assert not list(temporary.iterdir())

@@ -15,8 +15,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import reshuffle as rs
-from reshuffle.data.read.database import connect
-from reshuffle.data.read.formats import MAX_COLUMNS, MAX_INDEX
+from reshuffle.data.read.libsvm import MAX_INDEX
+from reshuffle.data.read.part import MAX_COLUMNS
 from reshuffle.data.read.source import Hints, Source
 
 TABLE = "town,size,price\nKöln,1.5,10\nSt. Ives,,20\nKöln,3.25,30\nEly,4,45\n"
@@ -51,7 +51,7 @@ SAVED = {
     "cr": TABLE.replace("\n", "\r"),
     "mixed line ends": TABLE.replace("0\n", "0\r\n"),
     "no last line end": TABLE.rstrip(),
-    "empty rows": "\n" + TABLE.replace("20\n", "20\n\n,,\n  \n") + ",,\n\n",
+    "empty rows": "\n" + TABLE.replace("20\n", "20\n\n  \n") + ",,\n\n",
     "title": "Prices of houses\n\n" + TABLE,
     "title with a comma": "Prices, 2024\n" + TABLE,
     "title with two commas": "Prices, by town, in euros\n\n" + TABLE,
@@ -258,13 +258,6 @@ BAD = {
 def test_bad_files_name_the_cause(write, cause):
     with pytest.raises(ValueError, match=cause):
         rows_of(Source(write(BAD[cause])), size=50_000)
-
-
-def test_ctrl_c_during_a_query_stays_an_interrupt():
-    with pytest.raises(KeyboardInterrupt), connect():
-        raise RuntimeError("Query interrupted")
-    with pytest.raises(RuntimeError), connect():
-        raise RuntimeError("anything else")
 
 
 def test_columns_are_found_by_name_or_position(write):

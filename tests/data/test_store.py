@@ -11,9 +11,9 @@ import pytest
 from scipy import sparse, stats
 
 import reshuffle as rs
+from reshuffle.data.encode.encoder import Encoded
 from reshuffle.data.store import scatter
-from reshuffle.data.store.pile import Pile
-from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
+from reshuffle.data.store.files import RowFiles
 from tests.data.sorted_files import assert_optimal, in_memory, table, write_libsvm
 
 
@@ -73,12 +73,12 @@ def test_every_stretch_of_a_sorted_file_gets_its_share_of_each_class(store):
 
 
 def test_the_shuffle_on_disk_is_uniform_through_several_levels(tmp_path, rng):
-    home, seen = Pile(tmp_path, 1, dense=True, weighted=False), Counter()
-    rows = Block(rows_of(np.zeros((3, 1))), 1, np.arange(3.0), UNWEIGHTED)
+    home, seen = RowFiles(tmp_path, 1, dense=True, vectors=["y"]), Counter()
+    rows = Encoded(np.zeros((3, 1)), {"y": np.arange(3.0)})
     out = home.beneath("out")
     for _ in range(300):
         scatter._shuffle([rows], 2, home, out, 32, rng)  # only two rows fit at a time
-    seen.update(map(tuple, out.read(range(out.n)).y.reshape(-1, 3)))
+    seen.update(map(tuple, out.read(range(out.n)).vectors["y"].reshape(-1, 3)))
     assert seen.keys() == set(itertools.permutations(range(3)))
     assert stats.chisquare(list(seen.values())).pvalue > 0.01
 
@@ -135,14 +135,14 @@ def test_sgd_on_a_store_is_sgd_in_memory_along_the_same_indices(store, order, ba
 
 @pytest.mark.parametrize("order", ["reshuffle", "once", "flipflop", "incremental"])
 def test_an_epoch_reads_each_row_at_most_once_and_in_the_background(store, order, monkeypatch):
-    load, loaded = Pile.load, []
+    load, loaded = RowFiles.load, []
 
-    def counting(pile, rows, *room):
+    def counting(files, rows, *buffer):
         if threading.current_thread() is not threading.main_thread():
             loaded.append(len(rows))
-        load(pile, rows, *room)
+        load(files, rows, *buffer)
 
-    monkeypatch.setattr(Pile, "load", counting)
+    monkeypatch.setattr(RowFiles, "load", counting)
     rs.solve(rs.Linear(store), order=order, schedule=0.01, epochs=2)
     assert 1.3 * store.n < sum(loaded) <= 2 * store.n
 

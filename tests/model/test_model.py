@@ -64,7 +64,7 @@ def test_the_file_is_json_and_arrays(path):
     with zipfile.ZipFile(path) as archive:
         assert archive.namelist() == ["header.json", "W0.npy", "b0.npy"]
         header = json.loads(archive.read("header.json"))
-    assert (header["format"], header["version"]) == ("reshuffle model", 1)
+    assert (header["format"], header["version"]) == ("reshuffle model", 2)
 
 
 def test_predicting_compiles_nothing(path):
@@ -75,8 +75,8 @@ def test_predicting_compiles_nothing(path):
 
 def test_newer_and_truncated_files_are_refused(path):
     whole = path.read_bytes()
-    header, arrays = _files.read_archive(path, "model", 1)
-    _files.write_archive(path, "model", 2, {**header, "version": 2}, arrays)
+    header, arrays = _files.read_archive(path, "model", 2)
+    _files.write_archive(path, "model", 3, {**header, "version": 3}, arrays)
     with pytest.raises(ValueError, match="newer"):
         rs.load(path)
     for end in range(0, len(whole), 97):
@@ -102,13 +102,8 @@ def test_newer_and_truncated_files_are_refused(path):
     ],
 )
 def test_an_inconsistent_file_is_refused(path, damage):
-    header, arrays = _files.read_archive(path, "model", 1)
+    header, arrays = _files.read_archive(path, "model", 2)
     damage(header, arrays)
-    _files.write_archive(path, "model", 1, header, arrays)
+    _files.write_archive(path, "model", 2, header, arrays)
     with pytest.raises(ValueError, match="damaged"):
         rs.load(path)
-
-
-def test_a_single_record_is_told_to_be_columns(path):
-    with pytest.raises(ValueError, match="put each in a list"):
-        rs.load(path).predict({"x": 1.0, "kind": "07"})

@@ -1,5 +1,6 @@
 """`reshuffle fit`."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,16 +51,23 @@ def fit(
     header: options.Header = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
+    sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
     """Train a model on a file, and score it on held-out rows."""
     from reshuffle.model import fit
 
     keywords = {name: value for name, value in context.params.items() if name != "json"}
-    (output.as_json if json else _show)(fit(**keywords, progress=True).report or {})
+    trained = fit(**keywords, progress=True)
+    if json:
+        output.as_json(trained.report or {})
+    else:
+        _show(trained.summary or {}, list(islice(trained.coefficients(), 10)))
 
 
-def _show(report: dict[str, Any]) -> None:
+def _show(report: dict[str, Any], coefficients: list[tuple[object, ...]]) -> None:
     gap = "no certified gap" if report["gap"] is None else f"gap {report['gap']:.1e}"
     output.line(
         "{model} model, {loss} loss, {method}: {status} after {epochs} epochs, "
@@ -67,19 +75,24 @@ def _show(report: dict[str, Any]) -> None:
         + gap
     )
     if report["status"] != "converged" and report["model"] == "linear":
-        output.line(report["message"])
+        output.line(f"The fit has not converged. {report['message']}")
     output.line()
     if scores := report["held_out"]:
+        if report["held_out_by"]:
+            output.line(
+                "the rows are ordered by {held_out_by!r}, so the latest are held out: "
+                "those from {held_out_from}".format(**report)
+            )
         trivial = "commonest class" if report["classes"] else "mean"
         heading = f"on {report['held_out_rows']:,} held-out rows", "model", f"baseline ({trivial})"
         output.table([heading, *((m, scores[m], report["baseline"][m]) for m in scores)])
     else:
         output.line("too few rows for a held-out score")
-    if coefficients := report["coefficients"]:
+    if coefficients:
         output.line()
         width = 3 if report["classes"] else 2
         rows = [("strongest features", "coefficient", "for class")]
-        output.table(row[:width] for row in rows + [(*item.values(),) for item in coefficients])
+        output.table(row[:width] for row in [*rows, *coefficients])
     output.line()
     saved = f"saved the model of all {report['rows']:,} rows to {report['out']}"
     output.line(saved if report["out"] else "the model was not saved: pass --out MODEL to keep it")

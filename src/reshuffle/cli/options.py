@@ -13,8 +13,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet or LIBSVM file (plain or compressed), a folder of them, "
-        "or the built-in `diabetes`.",
+        help="A CSV, TSV, Parquet, Excel, ARFF or LIBSVM file (plain or compressed), a folder of "
+        "them, or the built-in `diabetes`.",
     ),
 ]
 Target = Annotated[
@@ -50,6 +50,17 @@ Decimal = Annotated[
 ]
 DateOrder = Annotated[
     str | None, Option(metavar="day|month", help="What comes first, where 01/02/2024 is ambiguous.")
+]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="MARK", help="What marks a gap: -200, or COLUMN=-200. May be repeated."),
+]
+NotMissing = Annotated[
+    list[str] | None,
+    Option(metavar="MARK", help="What looks like such a mark, but is a value. May be repeated."),
+]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="The sheet of a workbook.  [default: its only table]")
 ]
 Loss = Annotated[
     str | None,

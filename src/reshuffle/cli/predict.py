@@ -20,6 +20,8 @@ def predict(
     header: options.Header = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    missing: options.Missing = None,
+    sheet: options.Sheet = None,
 ) -> None:
     """Predict each row of a file, as CSV. Classifiers add their probabilities."""
     from reshuffle import _files, _inert
@@ -28,7 +30,8 @@ def predict(
 
     _files.check_outputs([model, data], out=out)
     trained = load(model)
-    notes, batches = trained.stream(Source(data, Hints(encoding, header, decimal, date_order)))
+    hints = Hints(encoding, header, decimal, date_order, missing, sheet=sheet)
+    notes, batches = trained.stream(Source(data, hints))
     for text in notes:
         output.note(text)
     classes = trained.encoder.classes

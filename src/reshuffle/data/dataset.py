@@ -1,8 +1,9 @@
 """Whole data sets in memory: the batches of a source, joined."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,65 @@ from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.encoder import Encoder
-from reshuffle.data.encode.infer import Roles, infer, numeric_form
+from reshuffle.data.encode.features import are_codes
+from reshuffle.data.encode.infer import Roles, infer
+from reshuffle.data.encode.levels import codes_like_gaps, stated_values
 from reshuffle.data.encode.survey import Survey, conventions
-from reshuffle.data.read.formats import Batch, Hints
-from reshuffle.data.read.source import Columns, Source
+from reshuffle.data.encode.timeline import HOLD_ONE_IN
+from reshuffle.data.read.part import Batch
+from reshuffle.data.read.source import Columns, Hints, Source
+
+
+class TrainingSet(ABC):
+    """Encoded rows, in memory or on disk."""
+
+    encoder: Encoder
+    notes: list[str]
+    n: int
+
+    @property
+    def task(self) -> str:
+        """`"regression"` or `"classification"`."""
+        return self.encoder.task
+
+    @cached_property
+    def features(self) -> int:
+        """The number of encoded columns."""
+        return self.encoder.width
+
+    @property
+    def feature_names(self) -> Sequence[object]:
+        """The name of each encoded column; for LIBSVM text, its index."""
+        return self.encoder.feature_names
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The labels, in the order that the targets count them. Empty for regression."""
+        return self.encoder.classes
+
+    @property
+    def loss(self) -> str:
+        """The usual loss for the task: `"squared"`, `"logistic"` or `"multinomial"`."""
+        return self.encoder.loss
+
+    @abstractmethod
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that give these rows to `Linear` or `MLP`."""
+
+    @abstractmethod
+    def excerpt(self) -> "Dataset":
+        """The rows in memory, or a random sample of as many as the budget allows."""
+
+    @abstractmethod
+    def hold_out(self, seed: int, by_weight: bool = False) -> tuple["TrainingSet", "Dataset"]:
+        """Rows to train on, and a fifth to score on: the latest, if dates order the rows.
+
+        With `by_weight`, the held-out rows may stay among the others, weighing nothing.
+        """
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Dataset(TrainingSet):
     """A file as `reshuffle fit` trains on it.
 
     Attributes
@@ -27,12 +79,13 @@ class Dataset:
         as it is. Sparse for LIBSVM text and for tables with many categories.
     y : ndarray
         Standardised for regression; for classification, each row's place in `classes`.
-    weights : ndarray or None
-        The column of weights, if one was named.
     notes : list of str
         Everything that was dropped, skipped or assumed.
     encoder : Encoder
         What turned the rows into `X` and `y`.
+    weights, offsets, dates : ndarray or None
+        The weights and the logarithms of the exposures, if their columns were named; the days of
+        a column that orders the rows.
 
     Examples
     --------
@@ -42,41 +95,46 @@ class Dataset:
     ('classification', ['size', 'size is missing'], ['no', 'yes'], array([0., 1., 0.]))
     """
 
+    encoder: Encoder
+    notes: list[str]
     X: MatrixLike
     y: Floats
-    weights: Floats | None
-    notes: list[str]
-    encoder: Encoder
+    weights: Floats | None = None
+    offsets: Floats | None = None
+    dates: Floats | None = None
 
-    @property
-    def n(self) -> int:
-        """The number of rows."""
-        return len(self.y)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", len(self.y))
 
-    @property
-    def task(self) -> str:
-        """`"regression"` or `"classification"`."""
-        return self.encoder.task
+    def take(self, rows: Array) -> "Dataset":
+        arrays = {name: a[rows] for name, a in vars(self).items() if hasattr(a, "shape")}
+        return replace(self, **arrays)
 
-    @property
-    def features(self) -> int:
-        """The number of columns of `X`."""
-        return self.encoder.width
+    def arguments(self) -> dict[str, Any]:
+        classes = np.arange(len(self.classes)) if self.classes else None
+        offset = {} if self.offsets is None else {"offset": self.offsets}
+        return {"X": self.X, "y": self.y, "weights": self.weights, "classes": classes, **offset}
 
-    @property
-    def feature_names(self) -> Sequence[object]:
-        """The name of each column of `X`; for LIBSVM text, its index."""
-        return self.encoder.feature_names
+    def excerpt(self) -> "Dataset":
+        return self
 
-    @property
-    def classes(self) -> list[str]:
-        """The labels, in the order that `y` counts them. Empty for regression."""
-        return self.encoder.classes
+    def hold_out(self, seed: int, by_weight: bool = False) -> tuple["Dataset", "Dataset"]:
+        weights = np.ones(self.n) if self.weights is None else self.weights
+        if self.encoder.timeline and self.dates is not None:
+            held = self.dates >= self.encoder.timeline.cutoff
+        else:
+            order = np.random.default_rng(seed).permutation(self.n)
+            held = self._fifth_of_each_class(order[weights[order] > 0])
+        seen = replace(self, weights=weights * ~held) if by_weight else self.take(~held)
+        return seen, self.take(held & (weights > 0))
 
-    @property
-    def loss(self) -> str:
-        """The usual loss for the task: `"squared"`, `"logistic"` or `"multinomial"`."""
-        return self.encoder.loss
+    def _fifth_of_each_class(self, order: Array) -> Array:
+        groups = self.y[order].astype(np.int16) if self.classes else np.zeros(len(order), np.int16)
+        counts = np.bincount(groups)
+        ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        held = np.zeros(self.n, dtype=bool)
+        held[order[groups.argsort(kind="stable")][ranks % HOLD_ONE_IN == HOLD_ONE_IN - 1]] = True
+        return held
 
 
 def read(
@@ -87,6 +145,7 @@ def read(
     drop: Columns = (),
     categorical: Columns = (),
     weights: str | int | None = None,
+    exposure: str | int | None = None,
     **hints: Any,
 ) -> Dataset:
     """Read a file and encode it for training, as the commands do.
@@ -94,7 +153,7 @@ def read(
     Parameters
     ----------
     data : path, "diabetes" or data frame
-        CSV, TSV, space-separated, Parquet or LIBSVM text; plain, gzip or bzip2; or a folder.
+        Delimited text, Parquet, a workbook, ARFF or LIBSVM text, or a folder of such files.
     target : str or int, optional
         A name, or a position from 1. The last column by default.
     task : {"regression", "classification"}, optional
@@ -103,11 +162,11 @@ def read(
         Columns to leave out.
     categorical : str or int, or a sequence of them
         Columns whose values are categories, though they look like numbers, dates or identifiers.
-    weights : str or int, optional
-        The column that holds the weights of the rows.
+    weights, exposure : str or int, optional
+        The columns that hold the weights of the rows, and how long each was observed for.
     **hints
-        `encoding`, `header` (True or False), `decimal` ("point" or "comma") and `date_order`
-        ("day" or "month"), for what the file itself leaves open.
+        `encoding`, `header` (True or False), `decimal` ("point" or "comma"), `date_order` ("day"
+        or "month"), `missing`, `not_missing` and `sheet`, for what the file itself leaves open.
 
     Examples
     --------
@@ -116,49 +175,40 @@ def read(
     >>> data.X.shape, data.task
     ((442, 10), 'regression')
     """
-    return gather(Source(data, Hints(**hints)), Roles(target, task, drop, categorical, weights))
+    return gather(
+        Source(data, Hints(**hints)), Roles(target, task, drop, categorical, weights, exposure)
+    )
 
 
-def gather(source: Source, roles: Roles, limit: float = math.inf) -> Dataset:
-    """Parse the source once, and give up each batch as soon as it is encoded.
-
-    Raises a MemoryError once it is clear that the cells, or the matrix, take over `limit` bytes.
-    """
+def gather(source: Source, roles: Roles) -> Dataset:
+    """Parse the source once, and give up each batch as soon as it is encoded."""
     kept: list[Batch] = []
 
     def keeping() -> Iterator[Batch]:
-        size = 0
         for batch in source.batches():
-            size += sum(cells.array.nbytes + 8 * len(cells) for cells in batch.columns)
-            size += 12 * batch.matrix.nnz if source.sparse else 0
-            if size > limit:
-                raise MemoryError
             kept.append(batch)
             yield batch
 
     encoder, rows, notes = infer(source, keeping(), roles)
-    if not encoder.sparse and 8 * rows * encoder.width > limit:
-        raise MemoryError
     X: Any = [] if encoder.sparse else np.empty((rows, encoder.width))
-    y, weights = np.empty(rows), np.empty(rows) if encoder.weights else None
+    vectors = {name: np.empty(rows) for name in ["y", *encoder.vectors]}
     end = 0
     for part in encoder.stream(kept.pop(0) for _ in range(len(kept))):
-        here = slice(end, end := end + len(part.y))
-        y[here] = part.y
-        if weights is not None:
-            weights[here] = part.weights
+        here = slice(end, end := end + part.n)
+        for name, vector in vectors.items():
+            vector[here] = part.vectors[name]
         if encoder.sparse:
             X.append(part.X)
         else:
             X[here] = part.X
-    return Dataset(sparse.vstack(X, "csr") if encoder.sparse else X, y, weights, notes, encoder)
+    return Dataset(encoder, notes, sparse.vstack(X, "csr") if encoder.sparse else X, **vectors)
 
 
 def columns(data: Any, **hints: Any) -> dict[str, Array]:
     """The columns of a table, by name, typed but otherwise as the file has them.
 
-    Numbers are floats, NaN where missing; so are dates, as days since 1899-12-30. Text is an array
-    of objects, None where missing. The arguments are those of `read`.
+    Numbers are floats, NaN where missing; so are dates, as days since 1899-12-30, and durations,
+    as seconds. Text is an array of objects, None where missing. The arguments are those of `read`.
 
     Examples
     --------
@@ -176,11 +226,15 @@ def columns(data: Any, **hints: Any) -> dict[str, Array]:
     for place, survey in enumerate(surveys):
         for batch in batches:
             survey.add(batch.columns[place])
-        survey.finish()
     settled = conventions(source, surveys)
     table = {}
     for place, survey in enumerate(surveys):
-        form = numeric_form(survey, settled)
-        pieces = (batch.columns[place] for batch in batches)
-        table[survey.name] = np.concatenate([c.read(form) if form else c.text() for c in pieces])
+        pieces = [batch.columns[place] for batch in batches]
+        reading = None if survey.declared else survey.numbers(settled)
+        if reading and not are_codes(survey, reading):
+            table[survey.name] = np.concatenate([cells.read(reading.form) for cells in pieces])
+        else:
+            kept = stated_values(survey.declared, source.not_missing[place])
+            kept |= codes_like_gaps(survey)
+            table[survey.name] = np.concatenate([cells.text(kept) for cells in pieces])
     return table

@@ -1,15 +1,14 @@
-"""Which features a linear model leans on most."""
+"""A linear model's coefficients, by how much each moves its output."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from reshuffle._types import MatrixLike
-from reshuffle.data.encode.encoder import Number
-from reshuffle.model.model import Model
-
-_STRONGEST = 10
+from reshuffle._types import Floats, MatrixLike
+from reshuffle.data.encode.columns import Number
+from reshuffle.data.encode.encoder import Encoder
 
 
 class Coefficient(NamedTuple):
@@ -18,20 +17,20 @@ class Coefficient(NamedTuple):
     label: str | None
 
 
-def strongest(model: Model, X: MatrixLike) -> list[Coefficient]:
-    """A linear model's coefficients that move its output most over the rows of `X`."""
-    if len(model.layers) > 1:
-        return []
-    encoder, (W, _) = model.encoder, model.layers[0]
+def spreads(X: MatrixLike) -> Floats:
+    """The standard deviation of each feature, over some of the rows."""
     X = X[:: max(X.shape[0] // 20_000, 1)]
     squares = X.power(2) if sparse.issparse(X) else X * X
-    spread = np.sqrt(np.maximum(squares.mean(axis=0) - X.mean(axis=0) ** 2, 0))
-    effects = np.abs(W).max(axis=1) * spread
+    return np.asarray(np.sqrt(np.maximum(squares.mean(axis=0) - X.mean(axis=0) ** 2, 0)))
+
+
+def ranked(encoder: Encoder, W: Floats, spreads: Floats | None) -> Iterator[Coefficient]:
+    """Each feature for each class, in the target's units. LIBSVM text omits its zeros."""
+    features, outputs = np.nonzero(W if encoder.indices else np.ones_like(W))
+    values = W[features, outputs]
+    effects = np.abs(values) * (1 if spreads is None else spreads[features])
     unit = encoder.target.scale if isinstance(encoder.target, Number) else 1.0
     labels = encoder.classes[-W.shape[1] :]
-    found = []
-    for j in np.argsort(-effects, kind="stable")[:_STRONGEST]:
-        k = np.abs(W[j]).argmax()
-        label = labels[k] if labels else None
-        found.append(Coefficient(str(encoder.feature_names[j]), float(W[j, k] * unit), label))
-    return found
+    for at in np.argsort(-effects, kind="stable"):
+        name = str(encoder.feature_names[features[at]])
+        yield Coefficient(name, float(values[at] * unit), labels[outputs[at]] if labels else None)

@@ -1,6 +1,7 @@
 """From a file or a frame to a scored model: all that `reshuffle fit` does."""
 
 import os
+import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from inspect import signature
@@ -12,11 +13,12 @@ from reshuffle.data.encode.infer import Roles, describe
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.store.opening import training_rows
 from reshuffle.data.store.store import Store
+from reshuffle.errors import ConvergenceWarning
 from reshuffle.methods import Method
-from reshuffle.model import validation
+from reshuffle.model import coefficients, validation
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
-from reshuffle.model.report import report
+from reshuffle.model.report import summary
 from reshuffle.model.training import train
 from reshuffle.solver import Result
 
@@ -73,11 +75,16 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     Model
         Trained on all rows. Its `report` is the object that `--json` prints.
 
+    Warns
+    -----
+    ConvergenceWarning
+        If a linear fit that chose its own steps ends short of the optimum, or none exists.
+
     Examples
     --------
     >>> import reshuffle as rs
     >>> model = rs.fit({"area": [50, 80, 110], "price": [150.5, 240.5, 330.5]}, "price")
-    >>> model.report["status"], model.predict({"area": [100]}).round()
+    >>> model.report["status"], model.predict({"area": 100}).round()
     ('converged', array([300.]))
     """
     hints, roles, recipe, job = _sorted_out({"target": target, **options})
@@ -102,9 +109,13 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             model.save(job.out)
         if job.plot:
             _draw(result, job.plot)
-        job.say("fitting again without some rows, to score the model on them")
+        if recipe.model == "linear" and recipe.schedule is None and result.status != "converged":
+            warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
+        which = "the latest" if rows.encoder.timeline else "some"
+        job.say(f"fitting again without {which} rows, to score the model on them")
         held_out = validation.held_out(rows, recipe, result, progress=job.progress)
-        return replace(model, report=report(model, rows, recipe, result, held_out, job.out))
+        spreads = coefficients.spreads(rows.excerpt().X)
+    return replace(model, summary=summary(rows, recipe, result, held_out, job.out), spreads=spreads)
 
 
 def _sorted_out(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:

@@ -1,20 +1,28 @@
 """The saved model. Predicting needs NumPy alone: nothing is compiled."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from reshuffle import _files
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.data.encode.encoder import Category, Encoder, Number
+from reshuffle.data.encode.columns import Category, Number
+from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.match import match
-from reshuffle.data.read.formats import Hints
-from reshuffle.data.read.source import Source
+from reshuffle.data.read.source import Hints, Source
+from reshuffle.data.read.typed import as_record
+from reshuffle.errors import DataWarning
+from reshuffle.model.coefficients import Coefficient, ranked
 
-VERSION = 1
+VERSION = 2
 _SLAB = 2**21
 #: Outputs to a piece of a stream. As text they take many times their own memory.
 _CELLS = 2**17
@@ -32,8 +40,6 @@ class Model:
         `W` is (in, out), and ReLU stands between layers. A linear model has one layer.
     sharpness : float
         What a classifier's outputs are multiplied by to give log-odds.
-    report : dict or None
-        From `reshuffle.fit`, the object that `reshuffle fit --json` prints. It is not saved.
 
     Examples
     --------
@@ -46,14 +52,27 @@ class Model:
     encoder: Encoder
     layers: Sequence[tuple[Floats, Floats]]
     sharpness: float = 1.0
-    report: dict[str, Any] | None = field(default=None, repr=False)
+    summary: dict[str, Any] | None = field(default=None, repr=False)
+    spreads: Floats | None = field(default=None, repr=False)
+
+    @cached_property
+    def report(self) -> dict[str, Any] | None:
+        """After `reshuffle.fit`, the object that `reshuffle fit --json` prints. It is not saved."""
+        if self.summary is None:
+            return None
+        return {**self.summary, "coefficients": [item._asdict() for item in self.coefficients()]}
+
+    def coefficients(self) -> Iterator[Coefficient]:
+        """A linear model's (feature, value, label), those that move the output most first."""
+        linear = len(self.layers) == 1
+        return ranked(self.encoder, self.layers[0][0], self.spreads) if linear else iter(())
 
     @property
     def task(self) -> str:
         """`"regression"` or `"classification"`."""
         return self.encoder.task
 
-    @property
+    @cached_property
     def classes(self) -> Array:
         """The labels, as numbers, booleans or text; empty for regression."""
         labels = self.encoder.classes
@@ -63,6 +82,9 @@ class Model:
             return values.astype(np.int64) if whole else values
         if sorted(map(str.lower, labels)) == ["false", "true"]:
             return np.array([label.lower() == "true" for label in labels])
+        if all(re.fullmatch("-?[1-9][0-9]{0,19}|0", label) for label in labels):
+            codes = np.array([int(label) for label in labels], dtype=object)
+            return codes.astype(np.int64) if np.abs(codes).max() < 2**63 else codes
         return np.array(labels, dtype=object)
 
     def predict(self, data: Any, **hints: Any) -> Array:
@@ -70,12 +92,18 @@ class Model:
 
         Parameters
         ----------
-        data : data frame, mapping of columns, array, sparse matrix or path
+        data : data frame, mapping of columns, record, list of records, array, matrix or path
             Columns are matched by name, whatever their case and order; other columns are ignored.
         **hints
-            As for `reshuffle.data.read`.
+            As for `reshuffle.data.read`. For a model of LIBSVM text, `zero_based` says whether
+            column 0 of a matrix stands for index 0 or index 1, where its width leaves that open.
+
+        Warns
+        -----
+        DataWarning
+            For each thing that `reshuffle predict` would note, such as an unseen category.
         """
-        slabs = self._slabs(data, hints)
+        slabs = self._slabs(data, **hints)
         if self.task == "regression":
             return np.concatenate([outputs[:, 0] for outputs in slabs])
         return self.classes.take(np.concatenate([outputs.argmax(axis=1) for outputs in slabs]))
@@ -84,7 +112,7 @@ class Model:
         """A classifier's probabilities: a row for each prediction, a column for each class."""
         if self.task == "regression":
             raise ValueError("a regression model has no probabilities")
-        return np.concatenate([*self._slabs(data, hints)])
+        return np.concatenate([*self._slabs(data, **hints)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A file already there stays whole until the new one is complete."""
@@ -117,11 +145,16 @@ class Model:
         matrices = map(encoder.transform, source.batches())
         return notes, (self.outputs(slab) for X in matrices for slab in _cut(X, rows))
 
-    def _slabs(self, data: Any, hints: dict[str, Any]) -> Iterator[Floats]:
+    def _slabs(self, data: Any, zero_based: bool | None = None, **hints: Any) -> Iterable[Floats]:
+        record = None if hints else as_record(data)
+        if record and (row := self.encoder.transform_record(record)) is not None:
+            return [self.outputs(row)]
         if self.encoder.indices and np.ndim(data) == 2:
-            data = _by_index(data, self.encoder.indices[0])
-        yield np.empty((0, len(self.encoder.classes) or 1))
-        yield from self.stream(Source(data, Hints(**hints)))[1]
+            data = _by_index(data, self.encoder.indices, zero_based)
+        notes, slabs = self.stream(Source(data, Hints(**hints)))
+        for note in notes:
+            warnings.warn(note, DataWarning, stacklevel=3)
+        return chain([np.empty((0, len(self.encoder.classes) or 1))], slabs)
 
     def _forward(self, units: MatrixLike) -> Floats:
         with np.errstate(all="ignore"):
@@ -138,12 +171,21 @@ def _cut(X: MatrixLike, rows: int) -> Iterable[MatrixLike]:
     return [X] if X.shape[0] <= rows else (X[i : i + rows] for i in range(0, X.shape[0], rows))
 
 
-def _by_index(X: MatrixLike, first: int) -> MatrixLike:
-    """A matrix whose column 0 is the first feature, with columns where LIBSVM text has them."""
-    from scipy import sparse
+def _by_index(X: MatrixLike, indices: tuple[int, int], zero_based: bool | None) -> MatrixLike:
+    """The matrix with its columns where LIBSVM text has them.
 
-    X = sparse.csr_array(X, dtype=float)
-    return sparse.hstack([sparse.csr_array((X.shape[0], first)), X], "csr")
+    A file that never uses index 0 may count from 1, or have been written with an empty column 0.
+    """
+    X = sparse.csr_array(X, dtype=float, copy=True)
+    X.eliminate_zeros()
+    first, end = indices
+    if zero_based is None and first and X.shape[1] >= end and X.indices.all():
+        raise ValueError(
+            f"the matrix has {X.shape[1]} columns and the model's indices run from 1 to {end - 1}: "
+            "pass zero_based=True if column 0 stands for index 0, or False if for index 1"
+        )
+    shift = first if zero_based is None else int(not zero_based)
+    return sparse.hstack([sparse.csr_array((X.shape[0], shift)), X], "csr")
 
 
 def load(path: str | os.PathLike[str]) -> Model:

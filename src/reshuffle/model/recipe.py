@@ -1,14 +1,10 @@
 """The options that say which model to train, and how."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
 
 from reshuffle import _checks, losses, methods, orders
-from reshuffle.data import Dataset
+from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.encoder import Encoder
-from reshuffle.data.store.store import Store
 from reshuffle.methods import Method
 from reshuffle.model.schedule_text import parse_schedule
 from reshuffle.orders import Order
@@ -62,7 +58,7 @@ class Recipe:
         several = self.model == "mlp" or len(encoder.classes) > 2
         return "multinomial" if loss == "logistic" and several else loss
 
-    def problem(self, data: Dataset | Store, intercept: bool = True) -> Linear | MLP:
+    def problem(self, data: TrainingSet, intercept: bool = True) -> Linear | MLP:
         encoder = data.encoder
         parameters = encoder.width * (_HIDDEN[0] if self.model == "mlp" else len(data.classes))
         if parameters > MAX_PARAMETERS:
@@ -70,10 +66,7 @@ class Recipe:
                 f"the model would have {parameters:,} parameters, "
                 f"over the limit of {MAX_PARAMETERS:,}"
             )
-        shared: dict[str, Any] = {"X": data, "loss": self.loss_for(encoder), "l2": self.alpha}
-        if isinstance(data, Dataset):
-            classes = np.arange(len(data.classes)) if data.classes else None
-            shared.update(X=data.X, y=data.y, weights=data.weights, classes=classes)
+        shared = {**data.arguments(), "loss": self.loss_for(encoder), "l2": self.alpha}
         if self.model == "mlp":
             return MLP(hidden=_HIDDEN, **shared)
         return Linear(intercept=intercept, **shared)

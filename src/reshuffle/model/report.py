@@ -4,24 +4,23 @@ import math
 from pathlib import Path
 from typing import Any
 
-from reshuffle.data import Dataset, Store
-from reshuffle.model.coefficients import strongest
-from reshuffle.model.model import Model
+from reshuffle.data.dataset import TrainingSet
+from reshuffle.data.read.dates import iso_text
 from reshuffle.model.recipe import Recipe
-from reshuffle.model.training import in_memory
-from reshuffle.model.validation import Score
+from reshuffle.model.scores import Score
 from reshuffle.solver import Result
 
 
-def report(
-    model: Model,
-    rows: Dataset | Store,
+def summary(
+    rows: TrainingSet,
     recipe: Recipe,
     result: Result,
     held_out: tuple[int, list[Score]],
     out: Path | None,
 ) -> dict[str, Any]:
-    encoder = model.encoder
+    """All but the coefficients, which are many, and which `Model.report` adds when asked."""
+    encoder = rows.encoder
+    timeline = encoder.timeline if held_out[0] else None
     count, scores = held_out
     return {
         "rows": rows.n,
@@ -38,9 +37,10 @@ def report(
         "gap": _finite(result.gap),
         "epochs": result.epochs,
         "held_out_rows": count,
+        "held_out_by": timeline and timeline.name,
+        "held_out_from": timeline and iso_text(timeline.cutoff),
         "held_out": {score.metric: _finite(score.model) for score in scores},
         "baseline": {score.metric: _finite(score.baseline) for score in scores},
-        "coefficients": [item._asdict() for item in strongest(model, in_memory(rows).X)],
         "notes": list(rows.notes),
         "out": out and str(out),
     }

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reshuffle.data import Dataset
-from reshuffle.data.store.store import Store
+from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.errors import DivergenceWarning
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
@@ -15,7 +14,7 @@ from reshuffle.problems import MLP, Linear
 from reshuffle.solver import Result, quietly, solve
 
 
-def train(data: Dataset | Store, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
+def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
     """The model of all these rows. `options` go to `solve`."""
     problem = recipe.problem(data)
     with quietly(), warnings.catch_warnings(action="ignore", category=DivergenceWarning):
@@ -35,7 +34,7 @@ def train(data: Dataset | Store, recipe: Recipe, **options: Any) -> tuple[Model,
     coef, intercept = problem.unpack(result.w)
     model = Model(data.encoder, [(np.atleast_2d(coef).T, np.atleast_1d(intercept))])
     if data.classes and problem.loss not in ("logistic", "multinomial"):
-        model = replace(model, sharpness=_sharpness(model, in_memory(data)))
+        model = replace(model, sharpness=_sharpness(model, data.excerpt()))
     return model, result
 
 
@@ -45,8 +44,3 @@ def _sharpness(model: Model, data: Dataset) -> float:
     problem = Linear(margins, data.y, "logistic", 1 / len(data.y), 0, False, data.weights)
     with quietly():
         return max(float(solve(problem).w[0]), 1e-6)
-
-
-def in_memory(data: Dataset | Store) -> Dataset:
-    """The rows, or as many of a store's as its budget allows."""
-    return data.excerpt(data.n) if isinstance(data, Store) else data

@@ -1,121 +1,42 @@
-"""A fitted encoder: any batch of rows to a matrix, and predictions back to the user's terms."""
+"""A fitted encoder: any batch of rows to a matrix and its targets."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
+from reshuffle.data.encode.columns import Category, Classes, Column, Number
+from reshuffle.data.encode.timeline import Timeline
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.formats import Batch
-from reshuffle.data.read.spellings import DATES, NUMBERS, Form, as_text, key
+from reshuffle.data.read.part import Batch
+from reshuffle.data.read.spellings import NUMBERS, Form, name_key
 
-MISSING_LEVEL = ""
-
-
-@dataclass(frozen=True)
-class Number:
-    """A column of numbers or dates: standardised, with the mean in its gaps, and a flag on them."""
-
-    name: str
-    place: int
-    form: Form
-    mean: float
-    scale: float
-    flagged: bool = False
-    whole: bool = False
-    proven: bool = False
-    """Whether the training data showed its form to be a convention, as 1,5 or 31/01/2024 do."""
-
-    @property
-    def dated(self) -> bool:
-        return self.form.name in DATES
-
-    @property
-    def feature_names(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.flagged]
-
-    def standardised(self, cells: Cells) -> Floats:
-        with np.errstate(over="ignore"):
-            return (cells.read(self.form) - self.mean) / self.scale
-
-    def entries(self, cells: Cells) -> tuple[Any, Floats]:
-        """For each row, which of this column's features is not zero, and its value."""
-        values = self.standardised(cells)
-        absent = np.isnan(values)
-        if not absent.any():
-            return 0, values
-        values[absent] = self.flagged
-        return absent * self.flagged, values
-
-
-@dataclass(frozen=True)
-class Category:
-    """A column of text: one feature for each level, all zero for a level never seen."""
-
-    name: str
-    place: int
-    levels: list[str]
-
-    @property
-    def feature_names(self) -> list[str]:
-        return [
-            f"{self.name} = {level}" if level else f"{self.name} is missing"
-            for level in self.levels
-        ]
-
-    def codes(self, cells: Cells) -> Array:
-        """The place of each cell among the levels, or -1."""
-        exact, loose = self._lookups
-        spellings, places = cells.distinct
-        keys = (key(text or MISSING_LEVEL) for text in spellings.to_pylist())
-        found = [exact[text] if text in exact else loose.get(_loose(text), -1) for text in keys]
-        return np.array(found, dtype=np.int32)[places]
-
-    def entries(self, cells: Cells) -> tuple[Any, Floats]:
-        codes = self.codes(cells)
-        return np.maximum(codes, 0), (codes >= 0).astype(float)
-
-    @cached_property
-    def _lookups(self) -> tuple[dict[str, int], dict[str, int]]:
-        exact = {key(level): code for code, level in enumerate(self.levels)}
-        return exact, {_loose(level): code for level, code in exact.items()}
-
-
-def _loose(text: str) -> str:
-    """What is left of a level after a spreadsheet or pandas: 07 is 7, TRUE is true, None a gap."""
-    with suppress(ValueError):
-        return as_text(float(text))
-    return MISSING_LEVEL if text == "none" else text.casefold()
-
-
-@dataclass(frozen=True)
-class Classes:
-    """A target of numbers that stand for classes, in increasing order."""
-
-    name: str
-    place: int
-    form: Form
-    values: list[float]
-    levels: list[str]
-
-    def codes(self, cells: Cells) -> Array:
-        values = cells.read(self.form)
-        return np.where(np.isin(values, self.values), np.searchsorted(self.values, values), -1)
+Target = Number | Category | Classes
 
 
 class Encoded(NamedTuple):
-    """Rows ready for training. `y` is standardised, or holds the classes' places from 0."""
+    """Rows ready for training: the matrix, and the `Encoder.vectors` by name."""
 
     X: MatrixLike
-    y: Floats
-    weights: Floats | None
+    vectors: dict[str, Floats]
+
+    @property
+    def n(self) -> int:
+        return len(self.vectors["y"])
+
+    def take(self, rows: Array | slice) -> "Encoded":
+        return Encoded(self.X[rows], {name: v[rows] for name, v in self.vectors.items()})
+
+    @staticmethod
+    def joined(parts: Sequence["Encoded"]) -> "Encoded":
+        matrices = [part.X for part in parts]
+        X = sparse.vstack(matrices, "csr") if sparse.issparse(matrices[0]) else np.vstack(matrices)
+        names = parts[0].vectors
+        return Encoded(X, {n: np.concatenate([part.vectors[n] for part in parts]) for n in names})
 
 
 @dataclass(frozen=True)
@@ -132,12 +53,14 @@ class Encoder:
         For LIBSVM text, the first index and the one after the last.
     """
 
-    columns: list[Number | Category]
-    target: Number | Category | Classes
+    columns: list[Column]
+    target: Target
     names: list[str]
     named: bool
     indices: tuple[int, int] | None = None
-    weights: Number | None = field(default=None, compare=False)
+    weights: Number | None = None
+    exposure: Number | None = None
+    timeline: Timeline | None = None
 
     @property
     def task(self) -> str:
@@ -154,7 +77,7 @@ class Encoder:
     @cached_property
     def width(self) -> int:
         """The number of features."""
-        return len(range(*self.indices)) if self.indices else int(self._starts[-1])
+        return len(range(*self.indices)) if self.indices else self._starts[-1]
 
     @property
     def sparse(self) -> bool:
@@ -167,87 +90,90 @@ class Encoder:
             return range(*self.indices)
         return [name for column in self.columns for name in column.feature_names]
 
+    @property
+    def vectors(self) -> dict[str, Number | Timeline]:
+        """The columns that give each row a number beside its target, by their name in `Dataset`."""
+        columns = {"weights": self.weights, "offsets": self.exposure, "dates": self.timeline}
+        return {name: column for name, column in columns.items() if column}
+
     def transform(self, batch: Batch) -> MatrixLike:
-        """The features of every row: a C-ordered array, or a CSR matrix if `sparse`."""
+        """The features of every row: an array, or a CSR matrix if `sparse`."""
         if self.indices:
-            first, end = self.indices
-            matrix = sparse.csr_array(batch.matrix[:, first:end])
+            matrix = sparse.csr_array(batch.matrix[:, slice(*self.indices)])
             matrix.resize(batch.rows, self.width)
             return matrix
-        # Each column gives each row one entry.
-        shape = (len(self.columns), batch.rows)
-        values, places = np.empty(shape), np.empty(shape, dtype=np.int32)
-        for j, column in enumerate(self.columns):
-            offsets, values[j] = column.entries(batch.columns[column.place])
-            places[j] = self._starts[j] + offsets
-        pointers = np.arange(0, values.size + 1, len(values), dtype=np.int32)
-        parts = values.T.ravel(), places.T.ravel(), pointers
-        matrix = sparse.csr_array(parts, (batch.rows, self.width))
-        return matrix if self.sparse else matrix.toarray()
+        entries = (column.entries(column.cells(batch)) for column in self.columns)
+        placed = zip(self._starts, entries, strict=False)
+        if not self.sparse:
+            transposed = np.zeros((self.width, batch.rows))
+            for start, (rows, features, values) in placed:
+                transposed[start + features, rows] = values
+            return transposed.T
+        numbers = np.arange(batch.rows, dtype=np.int32)
+        parts = [
+            np.broadcast_arrays(numbers[e.rows], at + e.features, e.values) for at, e in placed
+        ]
+        rows, features, values = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.csr_array(
+            (values, (rows, features.astype(np.int32))), (batch.rows, self.width)
+        )
+
+    def transform_record(self, record: Mapping[Any, object]) -> Floats | None:
+        """The same for one row of clean values, without the reader; None for any other."""
+        cells = {name_key(str(name)): cell for name, cell in record.items()}
+        if self.indices or not self.named or len(cells) < len(record):
+            return None
+        row = np.zeros((1, self.width))
+        for start, column in zip(self._starts, self.columns, strict=False):
+            name = name_key(column.name)
+            if name not in cells or (entry := column.entry(cells[name])) is None:
+                return None
+            row[0, start + entry[0]] = entry[1]
+        return row
 
     def encode(self, batch: Batch) -> Encoded:
-        """The rows that have a target."""
-        cells = batch.columns[self.target.place]
-        if isinstance(self.target, Number):
-            y = self.target.standardised(cells)
-        else:
-            y = self.target.codes(cells).astype(float)
-            y[(y < 0) | cells.missing] = np.nan
+        """The rows that have a target. It is standardised, or counts the classes from 0."""
+        y = self.target.targets(self.target.cells(batch))
         kept = ~np.isnan(y)
         batch = batch.only(kept)
-        column = self.weights
-        weights = batch.columns[column.place].read(column.form) if column else None
-        return Encoded(self.transform(batch), y[kept], weights)
+        vectors = {name: c.cells(batch).read(c.form) for name, c in self.vectors.items()}
+        if self.exposure:
+            vectors["offsets"] = np.log(vectors["offsets"])
+        return Encoded(self.transform(batch), {"y": y[kept], **vectors})
 
     def stream(self, batches: Iterable[Batch]) -> Iterator[Encoded]:
-        return (rows for rows in map(self.encode, batches) if len(rows.y))
+        return (rows for rows in map(self.encode, batches) if rows.n)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "columns": [_to_json(column) for column in self.columns],
-            "target": _to_json(self.target),
-            "names": self.names,
-            "named": self.named,
-            "indices": self.indices,
-        }
+        single = {name: c.to_json() for name, c in vars(self).items() if isinstance(c, Column)}
+        columns = [column.to_json() for column in self.columns]
+        table = {"names": self.names, "named": self.named, "indices": self.indices}
+        return {"columns": columns, **single, **table}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
         """The inverse of `to_json`. Damage raises a LookupError, TypeError or ValueError."""
         names = [str(name) for name in stored["names"]]
-        columns = [_from_json(column, len(names)) for column in stored["columns"]]
-        indices = stored["indices"] and range(*stored["indices"])
-        if bool(indices) == bool(columns) or any(isinstance(c, Classes) for c in columns):
-            raise ValueError("it has no valid features")
-        return cls(
-            columns,
-            _from_json(stored["target"], len(names)),
-            names,
-            bool(stored["named"]),
-            ((0, 1).index(indices.start), indices.stop) if indices else None,
-        )
+        columns = [Column.from_json(column, len(names)) for column in stored["columns"]]
+        roles = [name for name in cls.__annotations__ if isinstance(stored.get(name), dict)]
+        single = {name: Column.from_json(stored[name], len(names)) for name in roles}
+        span = stored["indices"] and range(*stored["indices"])
+        features = not any(isinstance(column, Classes | Timeline) for column in columns)
+        if bool(span) == bool(columns) or not features or not isinstance(single["target"], Target):
+            raise ValueError("it has no valid features or target")
+        indices = ((0, 1).index(span.start), span.stop) if span else None
+        return cls(columns, names=names, named=bool(stored["named"]), indices=indices, **single)
 
     @cached_property
-    def _starts(self) -> Array:
-        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
+    def _starts(self) -> list[int]:
+        return [0, *np.cumsum([column.width for column in self.columns]).tolist()]
 
 
-_KINDS = {"number": Number, "category": Category, "classes": Classes}
-
-
-def _to_json(column: Number | Category | Classes) -> dict[str, Any]:
-    return {"kind": type(column).__name__.lower(), **asdict(column)}
-
-
-def _from_json(stored: dict[str, Any], width: int) -> Any:
-    column = _KINDS[stored["kind"]](**{k: v for k, v in stored.items() if k != "kind"})
-    texts = [column.name, *stored.get("levels", ()), *stored.get("form", ())]
-    sound = all(isinstance(text, str) for text in texts) and index(column.place) in range(width)
-    if "form" in stored:
-        column = replace(column, form=Form(*column.form))
-        sound &= column.form.name in NUMBERS + DATES
-    if isinstance(column, Number):
-        sound &= math.isfinite(column.mean) and 0 < column.scale < math.inf
-    if not sound:
-        raise ValueError(f"its column {column.name!r} is not valid")
-    return column
+def check_exposures(name: str, cells: Cells, above: int, used: Array | bool = True) -> None:
+    """An offset is the logarithm of an exposure. `above` rows came before these."""
+    positive = np.logical_or(*(cells.read(Form(form, "")) > 0 for form in NUMBERS))
+    for row in np.flatnonzero(used & ~positive)[:1]:
+        raise ValueError(
+            f"the exposure {name!r} must be a positive number, but in row {above + row + 1:,} "
+            f"it is {cells[row : row + 1].text()[0] or 'missing'}"
+        )

@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from reshuffle.data.encode.encoder import Category, Encoder, Number
-from reshuffle.data.encode.infer import Inferred, unread_note
-from reshuffle.data.encode.survey import Conventions, Reading, Survey, conventions
-from reshuffle.data.read.formats import Batch
-from reshuffle.data.read.source import Source, listed
-from reshuffle.data.read.spellings import DATES, NUMBERS, name_key
+from reshuffle.data.encode.columns import Number
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.infer import Inferred
+from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.survey import Conventions, Survey, conventions
+from reshuffle.data.read import units
+from reshuffle.data.read.part import Batch
+from reshuffle.data.read.source import Source
+from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, listed, name_key
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
@@ -21,23 +24,18 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
     notes: list[str] = []
     places = _places(encoder, source, notes)
     columns = [replace(c, place=j) for c, j in zip(encoder.columns, places, strict=True)]
-    surveys = {c.place: Survey(c.name, unit=c.form.unit) for c in columns if isinstance(c, Number)}
-    unseen = {c.place: 0 for c in columns if isinstance(c, Category)}
-    rows = zeros = 0
+    surveys = {c.place: Survey(c.name, form=c.form) for c in columns if isinstance(c, Number)}
+    unseen = dict.fromkeys(places, 0)
+    rows = 0
     for batch in batches:
         rows += batch.rows
         for column in columns:
-            cells = batch.columns[column.place]
-            if isinstance(column, Number):
+            cells = column.cells(batch)
+            unseen[column.place] += column.unseen(cells)
+            if column.place in surveys:
                 surveys[column.place].add(cells)
-            else:
-                unseen[column.place] += int(((column.codes(cells) < 0) & ~cells.missing).sum())
-        if encoder.indices and encoder.indices[0]:
-            zeros += int((batch.matrix.indices == 0).sum())
-    if zeros:
-        raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
-    for survey in surveys.values():
-        survey.finish()
+        if encoder.indices and encoder.indices[0] and not batch.matrix.indices.all():
+            raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
     hints = conventions(source, surveys.values())
     columns = [
         _respelled(c, surveys[c.place], hints, notes) if isinstance(c, Number) else c
@@ -83,26 +81,31 @@ def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
 
 def _respelled(column: Number, survey: Survey, hints: Conventions, notes: list[str]) -> Number:
     """The column with the form that it has in this data."""
-    pair = DATES if column.dated else NUMBERS
-    serials = survey.readings.get("point")
-    if column.dated and serials and serials.count and 1e4 < serials.low <= serials.high < 1e5:
-        pair = NUMBERS  # a spreadsheet's serial numbers count the same days
-    best = survey.best(pair)
+    if survey.typed and survey.readings.keys() == {DURATION} and not column.dated:
+        return column
+    forms: tuple[str, ...] = DATES if column.dated else NUMBERS
+    plain = survey.readings.get("point")
+    if column.dated and plain and plain.count and 1e4 < plain.low <= plain.high < 1e5:
+        forms = NUMBERS  # a spreadsheet's serial numbers count the same days
+    best = survey.best([DURATION, *forms] if column.form.name == DURATION else forms)
     if not best or (len(survey.examples) > 2 and not survey.readings[best[0]].count):
         kind = "dates" if column.dated else "numbers"
         raise ValueError(
             f"column {column.name!r} should hold {kind}, but has {listed(survey.examples)}"
         )
-    likely = [
-        form for form in best if form in NUMBERS and _resembles(column, survey.readings[form])
-    ]
+    likely = [f for f in best if f in NUMBERS and _resembles(column, survey.readings[f])]
     learned = likely[0] if len(likely) == 1 else column.form.name if column.proven else None
-    form = survey.form(pair, hints, learned)
-    notes += unread_note(survey, form)
-    return replace(column, form=form)
+    reading = survey.settled(best[0], hints, learned)
+    unclear = units.UNCLEAR & reading.carried.keys() - {column.form.unit}
+    if unclear and reading.count and not likely:
+        raise ValueError(
+            f"column {column.name!r} has the unit {min(unclear)!r}, unlike in training"
+        )
+    notes += survey.unread_note(reading)
+    return replace(column, form=reading.form)
 
 
 def _resembles(column: Number, reading: Reading) -> bool:
     """The two readings of 1,234 are a thousand times apart, and only one is a whole number."""
-    near = abs(reading.mean - column.mean) <= 10 * column.scale
+    near = abs(reading.moments().mean - column.mean) <= 10 * column.scale
     return near and (reading.whole or not column.whole)

@@ -1,22 +1,29 @@
 """Types and statistics of columns, gathered over all rows, batch by batch, in bounded memory."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from reshuffle._types import Array, Floats
+from reshuffle._types import Array
+from reshuffle.data.encode.reading import WORDS, Reading
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, NUMBERS, Form
+from reshuffle.data.read.spellings import (
+    DATES,
+    DURATION,
+    FORMS,
+    MISSING,
+    NUMBERS,
+    Form,
+    counted,
+    listed,
+    number_like,
+)
 
 MAX_CATEGORIES = 10_000
-_WORDS = 20
-"""A form is given up once it has failed on more spellings than this, if another does better."""
 _RIVALS = dict([NUMBERS, NUMBERS[::-1], DATES, DATES[::-1]])
 _FIXES = {
     NUMBERS: "has either a decimal point or a decimal comma: pass --decimal point or comma",
@@ -33,156 +40,181 @@ class Conventions(NamedTuple):
     """Whether 1.234 has a decimal point by default: not among semicolons, which go with 1,5."""
 
 
-@dataclass
-class Reading:
-    """What a column holds if its cells are taken to be of one form."""
-
-    count: int = 0
-    mean: float = 0.0
-    squares: float = 0.0
-    low: float = math.inf
-    high: float = -math.inf
-    whole: bool = True
-    unread: int = 0
-    """Cells that are neither missing nor of this form."""
-    words: dict[str, None] = field(default_factory=dict)
-    """Their first spellings."""
-
-    def add(self, cells: Cells, values: Floats, repeats: Array | None) -> None:
-        if (absent := np.isnan(values)).any():
-            if (unread := absent & ~cells.missing).any():
-                self.unread += int(unread.sum() if repeats is None else repeats[unread].sum())
-                if len(self.words) <= _WORDS:
-                    self.words |= dict.fromkeys(cells[unread].distinct[0][: _WORDS + 1].to_pylist())
-            values, repeats = values[~absent], None if repeats is None else repeats[~absent]
-        if not len(values):
-            return
-        count = len(values) if repeats is None else int(repeats.sum())
-        with np.errstate(all="ignore"):  # overflow is reported when the scale is needed
-            mean = float(np.average(values, weights=repeats))
-            squares = count * float(np.average(np.square(values - mean), weights=repeats))
-        # Chan, Golub and LeVeque's update, which a large mean does not spoil.
-        shift, share = mean - self.mean, count / (self.count + count)
-        self.squares += squares + shift * self.count * share * shift
-        self.mean += shift * share
-        self.count += count
-        self.low = min(self.low, float(values.min()))
-        self.high = max(self.high, float(values.max()))
-        self.whole = self.whole and bool((values == np.rint(values)).all())
-
-
 class Survey:
-    """One column. Spellings are counted while they are few; then only readings are kept.
+    """One column. Its spellings are counted while they are few: `most` words, or `few` numbers.
 
     Attributes
     ----------
     tally : Counter or None
         Each spelling's count, or None if there are too many.
+    gaps : Counter
+        The same for NA and the other spellings of a gap.
     variety : float
         Distinct spellings over filled cells, in the rows seen while counting.
-    examples, words : list of str
-        Some spellings, and some that are not numbers.
     readings : dict
-        The forms that may still fit the column.
+        For each form that may still fit the column, what it then holds.
     """
 
-    def __init__(self, name: str, *, few: int = 100, unit: str = "") -> None:
-        self.name, self.unit = name, unit
+    def __init__(
+        self, name: str, few: int = 100, most: int = MAX_CATEGORIES, form: Form | None = None
+    ) -> None:
+        self.name = name
         self.rows = self.filled = 0
         self.tally: Counter[str] | None = Counter()
+        self.gaps: Counter[str] = Counter()
         self.variety = 0.0
+        self.declared = self.typed = False
+        self.precision: type = np.float64
         self.examples: list[str] = []
-        self.words: list[str] = []
-        self.readings = {form: Reading() for form in NUMBERS + DATES}
+        start = form or Form()
+        self.readings = {name: Reading(start._replace(name=name), bool(form)) for name in FORMS}
         self.doubts: dict[tuple[str, str], str] = {}
-        self._few, self._plain = few, True
+        self._numbers = [self.readings[name] for name in NUMBERS]
+        self._unparsed: Counter[str] = Counter()
+        self._limit = few
+        self._most = most
 
     def add(self, cells: Cells) -> None:
-        if not len(cells):
-            return
         self.rows += len(cells)
         self.filled += len(cells) - int(cells.missing.sum())
-        if cells.typed and not cells.missing.all():
-            self.readings.pop("comma", None)
-        if self.tally is not None:
-            self._plain &= cells.plain is not None
-            most = self._few if self._plain else MAX_CATEGORIES
-            distinct = cells.variety()
-            if distinct <= most:
-                spellings, places = cells.distinct
-                counts = np.bincount(places).tolist()
-                for text, count in zip(spellings.to_pylist(), counts, strict=True):
-                    if text is not None:
-                        self.tally[text] += count
-                self.variety = len(self.tally) / max(self.filled, 1)
-                if len(self.tally) > most:
-                    self.finish()
-                    self.tally = None
-                return
-            self.variety = distinct / int((~cells.missing).sum())
+        self.declared |= cells.declared
+        self.typed |= bool(cells.forms)
+        self.precision = cells.precision
+        counts = None if self.tally is None else self._count(cells, self.tally)
+        if counts is not None and cells.plain is None and not cells.forms:
+            self._unparsed += counts  # a spelling is parsed once, not in every batch
+            return
+        if self.tally is None:
             self.finish()
-            self.tally = None
+        if not self.examples:
             self._read(cells[:256])  # enough to give up most forms, at little cost
             cells = cells[256:]
         self._read(cells)
 
     def finish(self) -> None:
         """Read the spellings that have only been counted so far."""
-        if self.tally:
-            spellings = sorted(self.tally)
-            self._read(Cells(pa.array(spellings)), np.array([self.tally[s] for s in spellings]))
+        if self._unparsed:
+            spellings, counts = zip(*sorted(self._unparsed.items()), strict=True)
+            self._read(Cells(pa.array(spellings)), np.array(counts))
+            self._unparsed.clear()
+
+    @property
+    def obstacles(self) -> str:
+        """What keeps the column from being numbers."""
+        closest = max(self._numbers, key=lambda reading: reading.count)
+        return f"cells such as {listed(list(closest.words) or self.examples)}"
+
+    @property
+    def looks_numeric(self) -> bool:
+        spellings = self.tally or Counter(self.examples)
+        counts = [count for text, count in spellings.items() if number_like(text)]
+        return 2 * sum(counts) >= spellings.total() or 2 * len(counts) > len(spellings)
+
+    @property
+    def hardly_repeats(self) -> bool:
+        return self.variety > 0.9 and self.filled >= 10
+
+    def has_at_most(self, spellings: int) -> bool:
+        return self.tally is not None and len(self.tally) <= spellings
 
     def best(self, forms: Iterable[str]) -> list[str]:
         """Those of `forms` that read the most cells."""
         counts = {form: self.readings[form].count for form in forms if form in self.readings}
         return [form for form, count in counts.items() if count == max(counts.values())]
 
-    def form(self, pair: tuple[str, str], hints: Conventions, learned: str | None = None) -> Form:
-        """The form of a pair that fits. Ties go to the `hints`, then to what a model `learned`."""
+    def numbers(self, hints: Conventions) -> Reading | None:
+        """The column as numbers, dates or durations, of which a few cells may be words."""
+        closest = max(self._numbers, key=lambda reading: reading.carried.total())
+        mostly_amounts = 2 * closest.carried.total() > closest.count + closest.unread
+        if mostly_amounts and (doubt := closest.doubt_about_units()):
+            if self.has_at_most(WORDS):
+                return None
+            raise ValueError(
+                f"column {self.name!r} {doubt}: give its cells one unit, or name it with "
+                "--categorical or --drop"
+            )
+        best = self.best(FORMS)
+        if not best or not (reading := self.readings[best[0]]).count:
+            return None
+        if reading.unread:
+            # Few numbers beside a word, as in 0, 1, 2, 3+, are categories.
+            numbers = len(self.tally) - len(reading.words) if self.tally else reading.count
+            words = len(reading.words) if len(reading.words) <= WORDS else reading.unread
+            if numbers <= 4 * words:
+                return None
+        return self.settled(best[0], hints)
+
+    def settled(self, form: str, hints: Conventions, learned: str | None = None) -> Reading:
+        """This form or its rival. Ties go to the `hints`, then to what a model `learned`."""
+        if form == DURATION:
+            return self.readings[form]
+        pair = DATES if form in DATES else NUMBERS
         tied = self.best(pair)
         doubt = self.doubts.get(pair) if len(tied) > 1 else None
         if doubt is None:
-            return Form(tied[0], self.unit)
+            return self.readings[tied[0]]
         default = "point" if hints.trust_points and "," not in doubt else None
         if chosen := next((f for f in [*hints.forms, learned, default] if f in tied), None):
-            return Form(chosen, self.unit)
+            return self.readings[chosen]
         raise ValueError(f"column {self.name!r} is ambiguous: {doubt!r} {_FIXES[pair]}")
+
+    def unread_note(self, reading: Reading) -> list[str]:
+        kind = "date" if reading.form.name in DATES else "number"
+        note = f"{self.name!r}: took {counted(reading.unread, 'cell')} with no {kind} as missing"
+        return [f"{note} ({listed(list(reading.words))})"] if reading.unread else []
+
+    def _count(self, cells: Cells, tally: Counter[str]) -> Counter[str] | None:
+        """Add the spellings to the tally and return them, or give the tally up."""
+        if cells.plain is None or (np.abs(cells.plain) > 2**53).any():
+            self._limit = self._most
+        spellings, places = cells.spellings
+        counts: Counter[str] = Counter()
+        if len(spellings) > 4 * self._limit + len(MISSING):
+            self.variety = len(spellings) / int((~cells.missing).sum())
+            self.tally = None
+            return None
+        for text, count in zip(spellings.to_pylist(), np.bincount(places).tolist(), strict=True):
+            if text:
+                (self.gaps if text.lower() in MISSING else counts)[text] += count
+        tally += counts
+        self.variety = len(tally) / max(self.filled, 1)
+        if len(tally) > self._limit and len(set(map(str.casefold, tally))) > self._limit:
+            self.tally = None
+            return None
+        return counts
 
     def _read(self, cells: Cells, repeats: Array | None = None) -> None:
         if not self.readings or cells.missing.all():
             return
         if not self.examples:
-            self.examples = cells.distinct[0].drop_null()[:50].to_pylist()
-            self.unit = self.unit or cells.unit()
-            if cells.plain is not None and not (cells.plain > 1900_01_01).any():
-                self.readings = {f: r for f, r in self.readings.items() if f not in DATES}
-        values = {form: cells.read(Form(form, self.unit)) for form in self.readings}
-        for form, reading in self.readings.items():
-            reading.add(cells, values[form], repeats)
+            self.examples = cells[:5000].distinct[0].drop_null()[:50].to_pylist()
+            forms = cells.possible_forms()
+            self.readings = {form: self.readings[form] for form in FORMS if form in forms}
+        values = {form: reading.add(cells, repeats) for form, reading in self.readings.items()}
         for pair in {NUMBERS, DATES} - self.doubts.keys():
             if values.keys() >= set(pair):
                 one, other = values[pair[0]], values[pair[1]]
                 if (differ := (one < other) | (one > other)).any():
                     self.doubts[pair] = cells[differ].distinct[0][0].as_py()
-        if closest := self.best(NUMBERS):
-            self.words = list(self.readings[closest[0]].words)
         flawless = {form for form, reading in self.readings.items() if not reading.unread}
         self.readings = {
             form: reading
             for form, reading in self.readings.items()
-            if len(reading.words) <= _WORDS
-            or (reading.unread <= reading.count and _RIVALS[form] not in flawless)
+            if len(reading.words) <= WORDS
+            or (reading.unread <= reading.count and _RIVALS.get(form) not in flawless)
         }
 
 
 def conventions(source: Source, surveys: Iterable[Survey]) -> Conventions:
-    proven = Counter(
-        best[0]
-        for survey in surveys
-        for pair in (NUMBERS, DATES)
-        if len(best := survey.best(pair)) == 1 and not survey.readings[best[0]].unread
-    )
+    """Finish the surveys, and find what the table as a whole shows."""
+    proven = set()
+    for survey in surveys:
+        survey.finish()
+        for best in map(survey.best, () if survey.typed else (NUMBERS, DATES)):
+            if len(best) == 1 and not survey.readings[best[0]].unread:
+                proven.add(best[0])
     agreed = [form for form in proven if _RIVALS[form] not in proven]
-    separator, user = source.parts[0].separator, source.hints
-    forms = [user.decimal, user.date_order, *agreed, "point" if separator == "," else None]
+    separator = source.parts[0].separator
+    asked = [source.hints.decimal, source.hints.date_order]
+    forms = [*asked, *agreed, "point" if separator == "," else None]
     return Conventions(forms, trust_points=separator != ";")

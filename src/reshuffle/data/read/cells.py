@@ -1,106 +1,217 @@
 """One column of a batch."""
 
-from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import types
 
 from reshuffle._types import Array, Floats
+from reshuffle.data.read import dates, units
 from reshuffle.data.read.spellings import (
+    DATES,
+    DURATION,
+    FORMS,
+    MISSING,
     NUMBERS,
     Form,
     all_bare,
-    any_match,
-    cleaned,
-    parse,
-    split_units,
+    among,
+    parse_numbers,
 )
 
 
+class Amounts(NamedTuple):
+    """Values as they are written, NaN where there is none, and each one's place among `units`."""
+
+    values: Floats
+    units: Sequence[str] = ("",)
+    places: Array | None = None
+
+
 class Cells:
-    """The cells of one column: text as the file has it, or numbers where the format is typed."""
+    """The cells of one column: text as the file has it, or the type that the format gives them.
+
+    `forms` are those that the type settles, or None for text. `declared` says that the source
+    calls the column categorical.
+    """
 
     def __init__(self, array: Any) -> None:
         if isinstance(array, pa.ChunkedArray):
             array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-        kind = array.type
-        self.typed = bool(
-            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        )
-        try:
-            self.array = array.cast(
-                pa.float64() if self.typed else pa.string(), safe=not self.typed
-            )
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and bytes
-            self.array = pa.array([None if x is None else str(x) for x in array.to_pylist()])
+        self.original = array = getattr(array, "storage", array)
+        self.declared: bool = types.is_dictionary(array.type)
+        if self.declared:
+            array = Cells(array.dictionary).array.take(array.indices)
+        self.forms = _forms(array.type)
+        self.precision = np.float32 if array.type == pa.float32() else np.float64
+        if types.is_floating(array.type):
+            array = array.cast(pa.float64())
+        self.array: Any = array if self.forms else _text(array)
+        self._amounts: dict[str, Amounts] = {}
 
     def __len__(self) -> int:
         return len(self.array)
 
     def __getitem__(self, rows: slice | Array) -> "Cells":
-        return Cells(self.array[rows] if isinstance(rows, slice) else self.array.filter(rows))
+        return Cells(self.original[rows] if isinstance(rows, slice) else self.original.filter(rows))
+
+    def among(self, words: Collection[str]) -> Array:
+        """Which cells hold one of these words, in any case."""
+        spellings, places = self.spellings
+        return _numpy(among(spellings, (word.lower() for word in words)))[places]
+
+    def without(self, marks: Collection[str]) -> "Cells":
+        """With gaps in place of these words, and of these numbers however they are spelled."""
+        if not marks:
+            return self
+        numbers = np.array(as_numbers(marks), self.precision)
+        if self.plain is not None:
+            marked = np.isin(self.plain, numbers)
+        else:
+            marked = self.among(marks)
+            for form in NUMBERS if len(numbers) else ():
+                marked |= np.isin(self.amounts(form).values, numbers)
+        if not marked.any():
+            return self
+        cells = self.original if self.declared or self.forms else self.array
+        return Cells(cells.take(pa.array(np.arange(len(self)), mask=marked)))
+
+    @cached_property
+    def spellings(self) -> tuple[Any, Array]:
+        """The distinct spellings, unpadded, and each cell's place among them."""
+        encoded = pc.dictionary_encode(self.array, null_encoding="encode")
+        return all_bare(encoded.dictionary.cast(pa.string())), encoded.indices.to_numpy()
 
     @cached_property
     def distinct(self) -> tuple[Any, Array]:
-        """The distinct spellings, unpadded and null where missing, and each cell's place there."""
-        encoded = pc.dictionary_encode(self.array, null_encoding="encode")
-        return cleaned(encoded.dictionary.cast(pa.string())), encoded.indices.to_numpy()
+        """The same, null where missing."""
+        spellings, places = self.spellings
+        return _blanked(spellings), places
 
     @cached_property
     def plain(self) -> Floats | None:
         """The values, NaN where missing, if all are finite numbers as a program writes them."""
+        array = self.array
+        if types.is_decimal(array.type):
+            values = _cast(array.cast(pa.string()))  # the direct cast does not round correctly
+        elif self.forms:
+            values = _cast(array) if self.forms == ("point",) else None
         # A cast that fails is slow, so text has to show itself in the first few cells.
-        if not self.typed and _cast(cleaned(self.array[:32])) is None:
-            return None
-        values = _cast(self.array)
-        if values is None:
-            values = _cast(cleaned(self.array))
+        elif _cast(array[:32]) is None or (values := _cast(array)) is None:
+            hopeful = _cast(_blanked(all_bare(array[:32]))) is not None
+            values = _cast(_blanked(all_bare(array))) if hopeful else None
         return None if values is None or np.isinf(values).any() else values
 
     @cached_property
     def missing(self) -> Array:
         if self.plain is not None:
             return np.isnan(self.plain)
+        if self.forms:
+            return _numpy(self.array.is_null(nan_is_null=True))
         spellings, places = self.distinct
         return _numpy(spellings.is_null())[places]
 
+    def possible_forms(self) -> tuple[str, ...]:
+        """Those that are worth trying. Plain numbers are dates only as in 20240131."""
+        if self.plain is None:
+            return self.forms or FORMS
+        return (DATES if (self.plain > 1900_01_01).any() else ()) + (self.forms or NUMBERS)
+
     def spelled(self, text: str) -> Array:
         """Which cells hold just this text. With '', those that do not even say NA."""
-        if self.typed:
+        if self.forms:
             return self.missing & (not text)
         return _numpy(pc.equal(all_bare(self.array), text).fill_null(not text))
 
+    def amounts(self, form: str) -> Amounts:
+        if form not in self._amounts:
+            self._amounts[form] = self._parse(form)
+        return self._amounts[form]
+
     def read(self, form: Form) -> Floats:
-        """The values, NaN where missing or not of this form. A date is days since 1899-12-30."""
-        numbers = self.plain if form.name in NUMBERS else None
+        """The values in the form's unit, NaN where missing or not of this form."""
+        values, found, places = self.amounts(form.name)
+        if places is None:
+            return values
+        usable = [form.converts or unit in ("", form.unit) for unit in found]
+        factors = np.where(usable, [units.factor(unit, form.unit) for unit in found], np.nan)
+        converted: Floats = values * factors[places]
+        return converted
+
+    def text(self, kept: Collection[str] = ()) -> Array:
+        """The unpadded spellings, None where missing. Those `kept` do not mark a gap."""
+        spellings, places = self.spellings
+        return _numpy(_blanked(spellings, MISSING.difference(kept)))[places]
+
+    def _parse(self, form: str) -> Amounts:
+        if self.forms == DATES:
+            days = dates.typed_days(self.array)
+            return Amounts(days if form in DATES else days * np.nan)
+        if self.forms == (DURATION,):
+            if form == DURATION:
+                return Amounts(dates.typed_seconds(self.array))
+            return Amounts(Cells(self.array.cast(pa.int64())).read(Form(form)))
+        numbers = self.plain if form in NUMBERS else None
         if numbers is not None and (
-            self.typed or form.name == "point" or not any_match(self.array, r"\.")
+            self.forms or form == "point" or not pc.any(pc.match_substring(self.array, ".")).as_py()
         ):
-            return numbers
+            return Amounts(numbers)
         spellings, places = self.distinct
-        values = _numpy(parse(spellings, form))
-        return np.where(np.isfinite(values), values, np.nan)[places]
+        if form in DATES:
+            return Amounts(dates.parse_dates(spellings, form)[places])
+        if form == DURATION:
+            return Amounts(dates.parse_durations(spellings)[places])
+        parsed, found = parse_numbers(spellings, form)
+        values = _numpy(parsed)
+        values = np.where(np.isfinite(values), values, np.nan)[places]
+        if found is None:
+            return Amounts(values)
+        found = found.dictionary_encode()
+        return Amounts(values, found.dictionary.to_pylist(), found.indices.to_numpy()[places])
 
-    def variety(self) -> int:
-        """How many different things the filled cells hold."""
-        if self.plain is not None:
-            return len(np.unique(self.plain[~self.missing]))
-        return int(pc.count_distinct(self.distinct[0]).as_py())
 
-    def text(self) -> Array:
-        """The unpadded spellings, None where missing."""
-        spellings, places = self.distinct
-        return _numpy(spellings)[places]
+def from_values(column: Any) -> Any:
+    """A series, an array or a list, as Arrow holds it."""
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):  # numbers mixed with text
+        return _spelled(column)
 
-    def unit(self) -> str:
-        """The unit or currency that most numbers here carry, or ''."""
-        if self.plain is not None:
-            return ""
-        units = Counter(split_units(self.distinct[0])[1].drop_null().to_pylist())
-        return max(sorted(units), key=units.__getitem__, default="")
+
+def as_numbers(marks: Collection[str]) -> list[float]:
+    numbers = []
+    for mark in marks:
+        with suppress(ValueError):
+            numbers.append(float(mark.replace(",", ".")))
+    return numbers
+
+
+def _forms(kind: Any) -> tuple[str, ...] | None:
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind):
+        return ("point",)
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return DATES
+    return (DURATION,) if types.is_duration(kind) else None
+
+
+def _blanked(text: Any, gaps: Collection[str] = MISSING) -> Any:
+    return pc.if_else(among(text, gaps), None, text)
+
+
+def _text(array: Any) -> Any:
+    try:
+        return array.cast(pa.string())
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and bytes
+        return _spelled(array.to_pylist())
+
+
+def _spelled(cells: Iterable[object]) -> Any:
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 
 def _numpy(array: Any) -> Array:
@@ -110,6 +221,6 @@ def _numpy(array: Any) -> Array:
 
 def _cast(array: Any) -> Floats | None:
     try:
-        return _numpy(array.cast(pa.float64()))
+        return _numpy(array.cast(pa.float64(), safe=False))
     except pa.ArrowInvalid:
         return None

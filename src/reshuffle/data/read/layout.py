@@ -1,18 +1,20 @@
-"""Where the table is in a text file: its separator, its header, and what stands above the data."""
+"""Where the table is in a text file or a sheet: its separator, its header and its titles."""
 
 import csv
 import io
 import math
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from reshuffle.data.read import text as files
+from reshuffle.data.read.part import Part, check_width
 from reshuffle.data.read.spellings import MISSING, PADDING, bare, number_like
+from reshuffle.data.read.text import MAX_LINE
 
-_SAMPLE_ROWS = 300
+SAMPLE_ROWS = 300
 _TOP_ROWS = 30
 """A header is looked for this far down."""
 _COMPARED = 100
@@ -22,6 +24,11 @@ _LONE_COLUMN = r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*"
 _PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _PERIOD = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d{4}|[A-Za-z]{3}\W\d")
 """Found in a date, a time or a range, which may name a column of plain numbers."""
+
+_PACKED = re.compile(
+    r"\d  +[-+.]?\d[\d.]*( |$)|(^| )[-+]?[\d.]+ (?!\d{3}\b(?!\.\d{3}))[-+]?[\d.]+( |$)"
+)
+"""Found in a cell that holds several columns, but not in 1 234.5 or in a name."""
 
 Row = list[str]
 
@@ -36,7 +43,7 @@ class Separator(NamedTuple):
         lines: Iterator[str] = io.StringIO(text, newline="")
         if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-        csv.field_size_limit(max(csv.field_size_limit(), 2 * files.MAX_LINE))
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
         reader = csv.reader(lines, delimiter=self.mark, skipinitialspace=self != (" ", False))
         above = 0
         for row in reader:
@@ -45,55 +52,63 @@ class Separator(NamedTuple):
             above = reader.line_num
 
 
+Rows = list[tuple[int, Row]]
+_TAB, _SPACE, _ALIGNED = Separator("\t"), Separator(" "), Separator(" ", aligned=True)
 # In order of preference: a comma may be a decimal mark, and a space may be part of any cell.
-_SEPARATORS = [*map(Separator, "\t;|, "), Separator(" ", aligned=True)]
+_SEPARATORS = [_TAB, *map(Separator, ";|,"), _SPACE, _ALIGNED]
 
 
-class Layout(NamedTuple):
-    separator: Separator
-    width: int
-    header: Row | None
-    skip: int
-    """Lines above the first row of data."""
-    skipped: list[str]
-    """What those lines hold, apart from the header."""
-    sample: list[Row]
+class LaidOut(Part):
+    """A table that may have titles above it, and a header or none, as its first `rows` suggest.
 
+    Attributes
+    ----------
+    skip : int
+        Lines above the first row of data.
+    sample : list of rows
+        The first rows of data.
+    """
 
-def find_layout(head: str, header: bool | None) -> Layout:
-    """The layout that the first lines of a file suggest; `header` settles whether it has one."""
-    separator, width, rows = _split(head)
-    places = [place for place, (_, row) in enumerate(rows) if fit_to(row, width)]
-    start = places[0]
-    table = [_tidy(rows[place][1], width) for place in places]
-    lines = [rows[place][0] for place in places]
-    apart = [
-        j > 0 and (lines[j] > lines[j - 1] + 1 or not any(table[j - 1])) for j in range(len(table))
-    ]
-    top, first = _top_of_table(table, apart, header)
-    if top is None:
-        # Cells above a table with no header are its ragged header, not a title.
-        several = (row for _, row in rows[:start] if sum(map(bool, row)) > 1 and row[0][:1] != "#")
-        if (named := next(several, None)) and header is None:
-            line = rows[start][0] + 1
-            raise ValueError(ragged(line, width, len(named)))
-        if header is None and _may_be_names(table[0], table[1:]):
-            raise ValueError(
-                f"line {lines[0] + 1} ({', '.join(table[0][:4])}{', ...' * (width > 4)}) is unlike "
-                "the rows below, so its numbers may name the columns: pass --header or --no-header"
-            )
-        end = start
-    else:
-        end = places[first - 1] + 1
-    extra = (row for i, (_, row) in enumerate(rows[:end]) if top is None or i != places[top])
-    return Layout(
-        separator,
-        width,
-        None if top is None else table[top],
-        rows[end][0] if end < len(rows) else sum(1 for _ in io.StringIO(head, newline="")),
-        [text for row in extra if (text := " ".join(filter(None, _tidy(row, len(row)))))],
-        table[first:],
-    )
+    for_people = True
+
+    def __init__(self, name: object, width: int, rows: Rows, header: bool | None) -> None:
+        self.width = check_width(name, width)
+        places = [place for place, (_, row) in enumerate(rows) if fit_to(row, width)]
+        start = places[0]
+        if header is not False and start and _has_row_names(rows[start - 1 :], width):
+            start -= 1
+            rows[start][1].insert(0, "")
+            places.insert(0, start)
+            self.row_labels, header = {0}, True
+        table = [_tidy(rows[place][1], width) for place in places]
+        lines = [rows[place][0] for place in places]
+        apart = [
+            j > 0 and (lines[j] > lines[j - 1] + 1 or not any(table[j - 1]))
+            for j in range(len(table))
+        ]
+        top, first = _top_of_table(table, apart, header)
+        if top is None and header is None:
+            # Cells above a table with no header are its ragged header, not a title.
+            for _, row in rows[:start]:
+                if sum(map(bool, row)) > 1 and row[0][:1] != "#":
+                    raise ValueError(f"{name}: {ragged(lines[0] + 1, width, len(row))}")
+            if _may_be_names(table[0], table[1:]) or _has_stranger(table[0], table[1:]):
+                raise ValueError(
+                    f"{name}: line {lines[0] + 1} ({', '.join(table[0][:4])}{', ...' * (width > 4)}"
+                    ") is unlike the rows below, so it may name the columns: "
+                    "pass --header or --no-header"
+                )
+            self.top = table[0]
+        end = start if top is None else places[first - 1] + 1
+        extra = (row for i, (_, row) in enumerate(rows[:end]) if top is None or i != places[top])
+        titles = (" ".join(filter(None, _tidy(row, len(row)))) for row in extra)
+        self.notes = [f"skipped {title[:60]!r} above the data" for title in titles if title]
+        self.header = None if top is None else table[top]
+        self.skip = rows[end][0] if end < len(rows) else sys.maxsize
+        self.sample = table[first:]
+        names = self.header or [""] * width
+        columns = enumerate(zip(*self.sample, strict=True))
+        self.blank = {j for j, column in columns if not (names[j] or any(column))}
 
 
 def ragged(line: int, found: int, expected: int) -> str:
@@ -109,32 +124,85 @@ def _tidy(row: Row, width: int) -> Row:
     return [bare(cell) for cell in row[:width]]
 
 
-def _split(head: str) -> tuple[Separator, int, list[tuple[int, Row]]]:
+class _Fit(NamedTuple):
+    """How a separator parts the first rows: into `width` cells, for this `share` of them."""
+
+    share: float
+    width: int
+    rows: Rows
+
+
+def split(name: object, head: str) -> tuple[Separator, int, Rows]:
     """The separator that gives the most rows one width of two or more; that width; the rows."""
     if re.fullmatch(_LONE_COLUMN, head[:2000].rstrip(",-")):
-        return Separator(";"), 1, list(islice(Separator(";").rows(head), _SAMPLE_ROWS))
+        return Separator(";"), 1, _fit(Separator(";"), head).rows
+    fits = {separator: _fit(separator, head) for separator in _SEPARATORS}
+    aligned = fits[_ALIGNED]
+    # Single spaces leave room for empty cells; they lose unless that makes more rows fit.
+    padded = re.search(r"(?m)  |\t|^ ", head)
+    spaces = _ALIGNED if padded and aligned.share >= fits[_SPACE].share else _SPACE
     best, most = None, 0.0
-    for separator in _SEPARATORS:
-        rows = list(islice(separator.rows(head), _SAMPLE_ROWS))
-        widths = Counter(len(row) for _, row in rows if len(row) > 1)
-        if not widths:
-            continue
-        width, count = widths.most_common(1)[0]
-        first = next(row for _, row in rows if len(row) > 1)
-        if len(first) == width - 1 and all(not row[-1] for _, row in rows if len(row) == width):
-            width, count = width - 1, count + 1  # only the data rows end in a separator
-        share = count / len(rows)
-        if separator.mark == " ":
+    for separator in *_SEPARATORS[:-2], spaces:
+        share, width, rows = fits[separator]
+        if separator == spaces:
             # Spaces also part words, and a date from its time, in the cells of a single column.
-            share *= 0.5 * (len(rows[0][1]) > 1 or width > 3) * (share > 0.5)
+            share *= 0.5 * (share > 0.5 and (len(rows[0][1]) > 1 or width > 3))
         if share > most * 1.05:
-            best, most = (separator, width, rows), share
-    if best is None or most < 0.2:
-        rows = list(islice(Separator(",").rows(head), _SAMPLE_ROWS))
-        if not any(len(row) == 1 for _, row in rows):
-            raise ValueError("its rows have no common number of cells")
-        return Separator(","), 1, rows
-    return best
+            best, most = separator, share
+    if best == _TAB and _also_spaces(fits[_TAB], aligned):
+        best = _ALIGNED
+    if best and most >= 0.2:
+        return best, fits[best].width, fits[best].rows
+    rows = fits[Separator(",")].rows
+    if not any(len(row) == 1 for _, row in rows):
+        raise ValueError(f"{name}: its rows have no common number of cells")
+    return Separator(","), 1, rows
+
+
+def _fit(separator: Separator, head: str) -> _Fit:
+    rows = list(islice(separator.rows(head), SAMPLE_ROWS))
+    widths = Counter(len(row) for _, row in rows if len(row) > 1)
+    if not widths:
+        return _Fit(0.0, 1, rows)
+    width, count = widths.most_common(1)[0]
+    first = next(row for _, row in rows if len(row) > 1)
+    if len(first) == width - 1 and all(not row[-1] for _, row in rows if len(row) == width):
+        width, count = width - 1, count + 1  # only the data rows end in a separator
+    return _Fit(count / len(rows), width, rows)
+
+
+def _also_spaces(tabs: _Fit, aligned: _Fit) -> bool:
+    """Whether spaces part columns too, in a file that has tabs between some."""
+    if aligned.share != tabs.share:
+        return aligned.share > tabs.share
+    packed = sum(any(map(_PACKED.search, row)) for _, row in tabs.rows)
+    return aligned.width > tabs.width and 2 * packed > len(tabs.rows)
+
+
+def _has_row_names(rows: Rows, width: int) -> bool:
+    """Whether the header is one cell short because, as in R, the rows start with their names."""
+    header, *body = (row for _, row in rows)
+    labels = [row[0] for row in body]
+    named = all(header) and not any(map(_PLAIN.fullmatch, header)) and header[0][:1] != "#"
+    if len(header) != width - 1 or not named or len(set(labels)) < len(labels):
+        return False
+    columns = zip(*(row for row in body if len(row) == width), strict=True)
+    if any(_numbers(column) and not number_like(column[0]) for column in columns):
+        return False  # a title, over a header that is whole
+    if all(label.isdecimal() for label in labels):
+        return len(labels) >= 10 or labels == [str(k + 1) for k in range(len(labels))]
+    return len(labels) >= 3 and not any(map(_PLAIN.fullmatch, labels))
+
+
+def _has_stranger(first: Row, below: list[Row]) -> bool:
+    """Whether a row of distinct words has one that a column of a few common values never holds."""
+    if len(below) < 20 or len(set(first)) < len(first) or any(map(number_like, first)):
+        return False
+    columns = map(Counter, zip(*below, strict=True))
+    return any(
+        cell not in column and cell.lower() not in MISSING and min(column.values()) >= 3
+        for cell, column in zip(first, columns, strict=True)
+    )
 
 
 def _top_of_table(

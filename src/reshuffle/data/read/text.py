@@ -1,86 +1,123 @@
-"""From a file, plain or compressed, to blocks of whole lines."""
+"""From a file, plain or compressed, to blocks of whole lines in UTF-8."""
 
 import bz2
 import gzip
-import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
+import pyarrow as pa
+from charset_normalizer import from_bytes
 
 MAX_LINE = 2**24
-"""Characters in one row."""
-_SAMPLE = 2**16
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""Bytes in one row."""
+_HEAD = 2**17
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
+_LINE_END = re.compile(rb"[\r\n]|\Z")
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, decompressed if its first bytes say that it is gzip or bzip2."""
-    with path.open("rb") as file:
-        start = file.peek(10)
-        if start.startswith(b"\x1f\x8b"):
-            stream: IO[bytes] = gzip.open(file)  # type: ignore[assignment]  # noqa: SIM115
-        elif start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
-            stream = bz2.open(file)  # noqa: SIM115
-        else:
-            yield file
-            return
+    with path.open("rb") as file, _unpacked(file, path) as stream:
+        yield stream
+
+
+@contextmanager
+def _unpacked(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
+    start = file.read(10)
+    file.seek(0)
+    if start.startswith(b"\x1f\x8b"):
+        stream: IO[bytes] = gzip.open(file)  # type: ignore[assignment]  # noqa: SIM115
+    elif start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
+        stream = bz2.open(file)  # noqa: SIM115
+    else:
+        yield file
+        return
+    try:
+        yield stream
+    except (EOFError, OSError, zlib.error) as error:
+        raise ValueError(f"{path} is truncated or damaged ({error})") from None
+
+
+class Text:
+    """A text file, of which opening reads the `head`: some hundred lines, or forty long ones."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        with open_bytes(path) as file:
+            start = file.read(4096)
+        controls = len(re.findall(b"[\0-\x08\x0e-\x19]", start))
+        encoding = encoding or ("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else None)
+        if controls > 0.05 * len(start) + 1 and not encoding:
+            raise ValueError(
+                f"{path} is a binary file, not a table in text, Parquet or a workbook, nor ARFF "
+                "or LIBSVM text (for text in another encoding, pass --encoding)"
+            )
+        self.encoding = encoding or _detect(path)
+        self.notes = ["read as Windows-1252 text"] * (self.encoding == "cp1252" and not encoding)
+        head = bytearray()
+        for block in self.blocks(_HEAD):
+            head += block
+            if len(head) >= MAX_LINE or count_lines(head) > 40:
+                break
+        if not head.strip():
+            raise ValueError(f"{path} is empty")
+        self.head = head.decode()
+        with path.open("rb") as file, _unpacked(file, path) as stream:
+            self.size = path.stat().st_size * len(stream.read(2**21)) / file.tell()
+        self.lines = self.size * count_lines(head) / len(head)
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """Whole lines, about `size` bytes at a time."""
         try:
-            yield stream
-        except (EOFError, OSError, zlib.error) as error:
-            raise ValueError(f"{path} is truncated or damaged ({error})") from None
-
-
-def guess_encoding(path: Path) -> str:
-    """Judged on the first stretch of the file that is not plain ASCII, however late it comes."""
-    with open_bytes(path) as file:
-        while (sample := file.read(_SAMPLE) + file.readline(MAX_LINE)) and sample.isascii():
-            pass
-    sample += b"\0" * (len(sample) % 2 and b"\0" in sample)  # a line of UTF-16 ends in two bytes
-    matches = charset_normalizer.from_bytes(
-        sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=9
-    )
-    if not matches:
-        raise binary(path)
-    # The library ranks by how much text resembles prose, and a table need not.
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
-
-
-def binary(path: Path) -> ValueError:
-    return ValueError(
-        f"{path} is a binary file, not CSV, TSV, Parquet or LIBSVM text "
-        "(export a workbook as CSV; for text in another encoding, pass --encoding)"
-    )
-
-
-def blocks(path: Path, encoding: str, size: int) -> Iterator[str]:
-    """Whole lines, about `size` characters at a time, never cut inside quotes."""
-    with open_bytes(path) as file:
-        try:
-            text = io.TextIOWrapper(file, encoding, newline="")
-            while block := text.read(size):
-                yield (block + _rest_of_row(text, block, path)).removeprefix("\ufeff")
+            "".encode(self.encoding)
         except LookupError:
-            raise ValueError(f"unknown encoding {encoding!r}") from None
+            raise ValueError(f"unknown encoding {self.encoding!r}") from None
+        try:
+            with open_bytes(self.path) as file:
+                source = pa.PythonFile(file, "r")
+                stream = pa.transcoding_input_stream(source, self.encoding, "utf-8")
+                for block in self._whole_lines(stream, min(size, MAX_LINE)):
+                    if not block.isascii():
+                        block.decode()  # UTF-8 passes through the stream unchecked
+                    yield block.removeprefix(b"\xef\xbb\xbf")
         except UnicodeError as error:
             raise ValueError(
-                f"{path} is truncated or is not {encoding} text ({error}): pass --encoding"
+                f"{self.path} is truncated or is not all {self.encoding} text "
+                f"({getattr(error, 'reason', error)}): pass --encoding"
             ) from None
 
+    def _whole_lines(self, stream: IO[bytes], size: int) -> Iterator[bytes]:
+        rest = b""
+        while piece := stream.read(min(max(size, len(rest)), MAX_LINE)):
+            first_end = _LINE_END.search(piece)
+            if first_end and len(rest) + first_end.start() > MAX_LINE:
+                raise ValueError(f"{self.path} has a line of more than {MAX_LINE:,} bytes")
+            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+            if end:
+                yield b"".join([rest, memoryview(piece)[:end]])
+            rest = piece[end:] if end else rest + piece
+        if rest:
+            yield rest
 
-def _rest_of_row(text: IO[str], block: str, path: Path) -> str:
-    lines = [text.readline(MAX_LINE)]
-    if len(lines[0]) == MAX_LINE:
-        raise ValueError(f"{path} has a line of more than {MAX_LINE:,} characters")
-    quotes = ('"' in block and block.count('"')) + lines[0].count('"')
-    # An inch mark never closes, so the search for the end of a quoted cell has to give up.
-    room = _SAMPLE
-    while quotes % 2 and room > 0 and (line := text.readline(MAX_LINE)):
-        lines.append(line)
-        quotes += line.count('"')
-        room -= len(line)
-    return "".join(lines)
+
+def count_lines(text: bytes | bytearray) -> int:
+    return text.count(b"\n") or text.count(b"\r")
+
+
+def _detect(path: Path) -> str:
+    """Judged on the words of the first stretch that is not plain ASCII, however late it comes."""
+    with open_bytes(path) as file:
+        while (stretch := file.read(_HEAD) + file.readline(MAX_LINE)) and stretch.isascii():
+            pass
+    words = b" ".join(dict.fromkeys(_WORD.findall(stretch)))
+    found = from_bytes(
+        words, steps=1, chunk_size=len(words), threshold=0.05, cp_isolation=["utf_8", "cp1252"]
+    ).best()
+    if found is None:
+        raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text: pass --encoding")
+    return found.encoding

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from reshuffle import orders
 from reshuffle._types import Indices
-from reshuffle.data.store.pile import Pile, Room, runs
+from reshuffle.data.store.files import Buffer, RowFiles, runs
 from reshuffle.orders.base import Lazy, read
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.storage import InMemory
@@ -26,15 +26,23 @@ class Buffers:
     """
 
     def __init__(
-        self, pile: Pile, rows: range, size: int, load: Callable[[range, Room, int, int], None]
+        self,
+        files: RowFiles,
+        rows: range,
+        size: int,
+        allocate: Callable[[int, int], Buffer],
+        load: Callable[[range, Buffer, int, int], None],
     ) -> None:
-        self._pile, self._rows, self._size, self._load = pile, rows, size, load
+        self._rows = rows
+        self._size = size
+        self._load = load
+        self._dense = files.dense
         count = -(-len(rows) // size)
         self._slots = min(BUFFERS * BUFFER_BLOCKS, count)
-        self._entries = max(map(pile.count_entries, runs(rows, size)))
+        self._entries = max(map(files.count_entries, runs(rows, size)))
         # In CSR a row ends where the next begins, so an unused row closes each slot.
-        self._room = pile.room(self._slots * (size + 1), self._slots * self._entries)
-        self._all = pile.view(self._room)
+        self._buffer = allocate(self._slots * (size + 1), self._slots * self._entries)
+        self._all = files.view(self._buffer)
         self._held: OrderedDict[int, tuple[int, Future[None]]] = OrderedDict()
         self._shifts = np.zeros(count, np.int64)
         self._reader = ThreadPoolExecutor(1, "reshuffle-reader")
@@ -66,7 +74,9 @@ class Buffers:
             if number not in held:
                 slot = len(held) if len(held) < self._slots else held.popitem(last=False)[1][0]
                 rows, place = self._rows[number * size :][:size], slot * (size + 1)
-                job = self._reader.submit(self._load, rows, self._room, place, slot * self._entries)
+                job = self._reader.submit(
+                    self._load, rows, self._buffer, place, slot * self._entries
+                )
                 held[number], self._shifts[number] = (slot, job), place - number * size
 
     def _wait(self, numbers: list[int]) -> None:
@@ -83,9 +93,11 @@ class Buffers:
             self._wait([number])
             places = chosen + self._shifts[number]
             parts.append(self._all.part(places[0], places[-1] + 1).take(places - places[0]))
-        X, y, weights = zip(*((p.matrix(), p.y, p.weights) for p in parts), strict=True)
-        joined = np.concatenate(X) if self._pile.dense else sparse.vstack(X, "csr")
-        gathered = InMemory(joined, np.concatenate(y), np.concatenate(weights))
+        matrices = [part.matrix() for part in parts]
+        X = np.concatenate(matrices) if self._dense else sparse.vstack(matrices, "csr")
+        names = "y", "weights", "offsets"
+        y, weights, offsets = (np.concatenate([getattr(p, name) for p in parts]) for name in names)
+        gathered = InMemory(X, y, weights, offsets=offsets)
         return gathered.whole, local.reshape(indices.shape)
 
 

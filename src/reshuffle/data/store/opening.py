@@ -3,28 +3,32 @@
 import errno
 import json
 import os
+import platform
+import re
 import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import gettempdir, mkdtemp
 from typing import Any
 
+import psutil
+
 from reshuffle import __version__, _files
-from reshuffle.data.dataset import Dataset, gather
+from reshuffle.data.dataset import TrainingSet, gather
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Roles
-from reshuffle.data.read.formats import Hints
-from reshuffle.data.read.source import Columns, Source
+from reshuffle.data.read.source import Columns, Hints, Source
 from reshuffle.data.store import budget
-from reshuffle.data.store.pile import Pile
+from reshuffle.data.store.files import RowFiles
 from reshuffle.data.store.scatter import scatter
 from reshuffle.data.store.store import Store
 
-VERSION = 1
+VERSION = 2
 _INDEX = "index.zip"
+_SCRATCH = "_reshuffle-"
 #: A fit in memory holds several times the matrix: the parsed text, and a copy for held-out scores.
 _OVERHEAD = 6
 Folder = str | os.PathLike[str]
@@ -40,6 +44,7 @@ def open(
     drop: Columns = (),
     categorical: Columns = (),
     weights: str | int | None = None,
+    exposure: str | int | None = None,
     **hints: Any,
 ) -> Store:
     """Turn a file of any size into blocks on disk, which `Linear` and `MLP` take for `X, y`.
@@ -51,7 +56,7 @@ def open(
     ----------
     path : path
         A file, or a folder of files, in any format that `read` takes.
-    target, task, drop, categorical, weights, **hints
+    target, task, drop, categorical, weights, exposure, **hints
         As for `read`.
     memory : str or int, optional
         The budget for reading and for each fit: a size such as "200MB", or a number of bytes.
@@ -73,96 +78,105 @@ def open(
     ('converged', 0.2412)
     """
     allowed = budget.parse(memory)
-    roles = Roles(target, task, drop, categorical, weights)
+    roles = Roles(target, task, drop, categorical, weights, exposure)
     return _open(Source(path, Hints(**hints)), roles, allowed, cache)
 
 
 @contextmanager
 def training_rows(
     source: Source, roles: Roles, memory: int | str | None, cache: Folder | None, on_disk: bool
-) -> Iterator[Dataset | Store]:
-    """The rows in memory if they fit and nothing asks for a store; otherwise a store."""
-    allowed, rows = budget.parse(memory), None
-    if not on_disk and memory is None and cache is None:
-        with suppress(MemoryError):
-            rows = gather(source, roles, limit=budget.capacity() // _OVERHEAD)
-    if rows is not None:
-        yield rows
-        return
-    with _open(source, roles, allowed, cache) as store:
-        yield store
+) -> Iterator[TrainingSet]:
+    """The rows in memory if the source's size allows and nothing asks for a store; else a store."""
+    allowed = budget.parse(memory)
+    asked = on_disk or memory is not None or cache is not None
+    if asked or _OVERHEAD * source.size > budget.capacity():
+        with _open(source, roles, allowed, cache) as store:
+            yield store
+    else:
+        yield gather(source, roles)
 
 
 def _open(source: Source, roles: Roles, memory: int, cache: Folder | None) -> Store:
-    if cache is not None:
-        cache = Path(cache).resolve()
-        cache.mkdir(parents=True, exist_ok=True)
+    parent = Path(cache or gettempdir()).resolve()
+    parent.mkdir(parents=True, exist_ok=True)
+    strays = _clear_abandoned(parent)
     if cache is None or not source.paths:
-        with _scratch(cache) as folder:
-            store = _store(*_build(source, roles, folder, memory), memory, temporary=True)
-            weakref.finalize(store._pile, shutil.rmtree, folder, ignore_errors=True)
-            return store
+        with _scratch(parent) as folder:
+            files, index = _build(source, roles, folder, memory)
+            weakref.finalize(files, shutil.rmtree, folder, ignore_errors=True)
+    else:
+        files, index = _cached(source, roles, parent, memory)
+    notes = [*index["notes"], *(strays if cache else ())]
+    encoder = Encoder.from_json(index["encoder"])
+    temporary = not files.folder.name.startswith("_store")
+    store = Store(encoder, notes, memory, files, index["checksums"], temporary, range(files.n))
+    return store.normalised()
+
+
+def _cached(
+    source: Source, roles: Roles, cache: Path, memory: int
+) -> tuple[RowFiles, dict[str, Any]]:
     settings = str(Path(source.name).resolve()), roles, source.hints, VERSION, __version__
     # A source that is a folder leaves out names with an underscore, so the cache may lie in it.
     home = cache / f"_store-{sha256(json.dumps(settings, default=str).encode()).hexdigest()[:16]}"
     if not home.exists():
         with _scratch(cache) as folder:
-            pile, index = _build(source, roles, folder, memory)
+            files, index = _build(source, roles, folder, memory)
             _files.write_archive(folder / _INDEX, "store", VERSION, index, {})
             with suppress(OSError):  # another process got there first
-                pile.folder = folder.rename(home)
-                return _store(pile, index, memory, temporary=False)
+                files.folder = folder.rename(home)
+                return files, index
             shutil.rmtree(folder)
-    return _store(*_reopen(source, home), memory, temporary=False)
+    index, _ = _files.read_archive(home / _INDEX, "store", VERSION)
+    if index["source"] != source.stamps:
+        raise ValueError(f"{source.name} has changed since it was cached: delete {home}")
+    files = RowFiles(home, *index["files"])
+    for name, checksum in files.seal().items():
+        if checksum != index["checksums"][name]:
+            raise files.damaged(f"the file {name!r} fails its checksum")
+    return files, index
+
+
+def _build(
+    source: Source, roles: Roles, folder: Path, memory: int
+) -> tuple[RowFiles, dict[str, Any]]:
+    files, encoder, notes = scatter(source, roles, folder, memory)
+    return files, {
+        "source": source.stamps,
+        "encoder": encoder.to_json(),
+        "notes": notes,
+        "files": [files.features, files.dense, files.vectors, files.n, files.entries],
+        "checksums": files.seal(),
+    }
 
 
 @contextmanager
-def _scratch(parent: Path | None) -> Iterator[Path]:
+def _scratch(parent: Path) -> Iterator[Path]:
     """A new, private folder, which is removed if the work in it fails or is interrupted."""
-    folder = Path(mkdtemp(prefix="_reshuffle-", dir=parent)).resolve()
+    folder = Path(mkdtemp(prefix=f"{_SCRATCH}{_machine()}-{os.getpid()}-", dir=parent))
     try:
         yield folder
     except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             cause = f"the disk is full ({os.strerror(error.errno)}): put the cache on another"
-            raise OSError(error.errno, cause, str(folder.parent)) from None
+            raise OSError(error.errno, cause, str(parent)) from None
         raise
 
 
-def _build(source: Source, roles: Roles, folder: Path, memory: int) -> tuple[Pile, dict[str, Any]]:
-    stamps = _stamps(source)
-    try:
-        pile, encoder, notes = scatter(source, roles, folder, memory)
-    finally:  # a change also explains any fault that the reader met
-        if _stamps(source) != stamps:
-            raise ValueError(f"{source.name} changed while it was being read")
-    return pile, {
-        "source": stamps,
-        "encoder": encoder.to_json(),
-        "notes": notes,
-        "pile": [pile.features, pile.dense, pile.weighted, pile.n, pile.entries],
-        "checksums": pile.seal(),
-    }
+def _clear_abandoned(parent: Path) -> list[str]:
+    """Remove the folders of this machine's dead processes, and name those of other machines."""
+    notes = []
+    for folder in parent.glob(f"{_SCRATCH}*"):
+        owner = re.fullmatch(rf"{_SCRATCH}{_machine()}-(\d{{1,9}})-\w+", folder.name)
+        if not owner:
+            notes.append(f"{folder} holds another run's blocks: delete it if that run has ended")
+        elif not psutil.pid_exists(int(owner[1])):
+            shutil.rmtree(folder, ignore_errors=True)
+    return notes
 
 
-def _reopen(source: Source, home: Path) -> tuple[Pile, dict[str, Any]]:
-    index, _ = _files.read_archive(home / _INDEX, "store", VERSION)
-    if index["source"] != _stamps(source):
-        raise ValueError(f"{source.name} has changed since it was cached: delete {home}")
-    pile = Pile(home, *index["pile"])
-    for name, checksum in pile.seal().items():
-        if checksum != index["checksums"][name]:
-            raise pile.damaged(f"the file {name!r} fails its checksum")
-    return pile, index
-
-
-def _store(pile: Pile, index: dict[str, Any], memory: int, temporary: bool) -> Store:
-    encoder, rows = Encoder.from_json(index["encoder"]), range(pile.n)
-    store = Store(encoder, index["notes"], memory, pile, index["checksums"], temporary, rows)
-    return store.normalised()
-
-
-def _stamps(source: Source) -> list[list[object]]:
-    found = ((path.name, path.stat()) for path in source.paths)
-    return [[name, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for name, s in found]
+def _machine() -> str:
+    """Within what a process number means one process: a host, and on Linux a container."""
+    namespace = Path("/proc/self/ns/pid").resolve().name
+    return sha256(f"{platform.node()} {namespace}".encode()).hexdigest()[:8]

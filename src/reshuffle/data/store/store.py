@@ -3,21 +3,22 @@
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from reshuffle import orders
-from reshuffle._types import Indices
-from reshuffle.data.dataset import Dataset
-from reshuffle.data.encode.encoder import Encoder
+from reshuffle._types import Array, Indices
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.encoder import Encoded, Encoder
+from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.data.store import budget
 from reshuffle.data.store.buffers import BUFFER_BLOCKS, BUFFERS, Buffers, ReadAhead, by_blocks
-from reshuffle.data.store.pile import Pile, Room, runs
+from reshuffle.data.store.files import Buffer, RowFiles, runs
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.storage import Blocks, Stored, add
 
@@ -30,21 +31,15 @@ _COPIES = 16
 
 
 @dataclass(repr=False, eq=False)
-class Store(Stored):
+class Store(TrainingSet, Stored):
     """Encoded rows on disk, in random order. Made by `open`; `Linear` and `MLP` take it.
 
     As a context manager, it removes temporary blocks when the `with` statement ends.
 
     Attributes
     ----------
-    n, features : int
-        The numbers of rows and of encoded columns.
-    classes : list of str
-        The labels, which problems count from 0. Empty for regression.
-    encoder : Encoder
-        What turned the file into features and a target.
-    notes : list of str
-        Everything that was dropped, skipped or assumed.
+    n, features, feature_names, classes, task, loss, notes, encoder
+        As for a `Dataset`.
     memory : int
         The budget, in bytes.
     folder : Path
@@ -61,32 +56,30 @@ class Store(Stored):
     encoder: Encoder
     notes: list[str]
     memory: int = field()
-    _pile: Pile
+    _files: RowFiles
     _checksums: dict[str, int]
     _temporary: bool
     _rows: range
     _mean_weight: float = 1.0
+    _cutoff: float | None = None
+    """Rows from this day on weigh nothing."""
     _width: int = 1
     _signed: bool = False
     _threads: threading.local = field(default_factory=threading.local, init=False)
 
     def __post_init__(self) -> None:
-        pile = self._pile
-        self.n, self.features, self.dense = len(self._rows), pile.features, pile.dense
-        self.entries, self.folder = pile.count_entries(self._rows), pile.folder
-        self.classes = self.encoder.classes
-        self._row_bytes = pile.nbytes // pile.n + 64  # with its indices and steps
+        files = self._files
+        self.n = len(self._rows)
+        self.dense = files.dense
+        self.entries = files.count_entries(self._rows)
+        self.folder = files.folder
+        self._row_bytes = files.nbytes // files.n + 64  # with its indices and steps
         buffer = min(self.memory // (2 * BUFFERS), _LARGEST_BUFFER)
         self._block_rows = max(buffer // (BUFFER_BLOCKS * self._row_bytes), 1)
         # No longer than the shortest buffer of the block order, so that it spans two at most.
         blocks = -(-self.n // self._block_rows)
         fewest = blocks // -(-blocks // BUFFER_BLOCKS) - 1
         self.window = self._block_rows * (fewest if blocks > BUFFER_BLOCKS else BUFFER_BLOCKS)
-
-    @property
-    def feature_names(self) -> Sequence[object]:
-        """The name of each encoded column."""
-        return self.encoder.feature_names
 
     def __repr__(self) -> str:
         return f"<Store of {self.n:,} rows and {self.features:,} features>"
@@ -133,22 +126,47 @@ class Store(Stored):
         block = orders.Block(self._block_rows, BUFFER_BLOCKS)
         return ReadAhead(by_blocks(order, block), self._buffers.expect)
 
-    def excerpt(self, most: int) -> Dataset:
-        """A random sample in memory: up to `most` rows, and no more than the budget allows."""
-        block = self.sample(min(most, self.memory // (64 * (len(self.classes) + 1))))
-        weights = block.weights if len(block.weights) else None
-        return Dataset(block.matrix(), block.y, weights, self.notes, self.encoder)
+    def arguments(self) -> dict[str, Any]:
+        return {"X": self}
 
-    def without(self, count: int) -> "Store":
-        """All rows but those of an `excerpt` of this length."""
-        return replace(self, _rows=self._rows[count:]).normalised()
+    def excerpt(self) -> Dataset:
+        rows = self._read(self._rows[: self._excerpt_rows])
+        return rows.take(~self._latest(rows.dates)) if self._cutoff is not None else rows
+
+    def hold_out(self, seed: int, by_weight: bool = False) -> tuple["Store", Dataset]:
+        """The stored order is random, so the first rows that qualify are a fair sample."""
+        if self.encoder.timeline:
+            seen = replace(self, _cutoff=self.encoder.timeline.cutoff)
+            rows = self._rows[: HOLD_ONE_IN * self._excerpt_rows]
+            parts = map(self._files.read, runs(rows, self._excerpt_rows))
+            latest = [part.take(seen._latest(part.vectors["dates"])) for part in parts]
+            unseen = self._dataset(Encoded.joined(latest))
+        else:
+            unseen = self._read(self._rows[: min(self.n // HOLD_ONE_IN, self._excerpt_rows)])
+            seen = replace(self, _rows=self._rows[unseen.n :])
+        return seen.normalised(), unseen if unseen.weights is None else unseen.take(
+            unseen.weights > 0
+        )
 
     def normalised(self) -> "Store":
         """The same rows, with weights that average 1."""
-        if not self._pile.weighted:
+        if "weights" not in self._allocate(0, 0):
             return self
         mean = self.reduce(lambda block: float(np.sum(block.weights / self.n)))
-        return replace(self, _mean_weight=self._mean_weight * mean)
+        return replace(self, _mean_weight=self._mean_weight * (mean or 1))
+
+    @property
+    def _excerpt_rows(self) -> int:
+        return max(min(self.window, self.memory // (64 * (len(self.classes) + 1))), 1)
+
+    def _read(self, rows: range) -> Dataset:
+        return self._dataset(self._files.read(rows))
+
+    def _dataset(self, rows: Encoded) -> Dataset:
+        return Dataset(self.encoder, self.notes, rows.X, **rows.vectors)
+
+    def _latest(self, dates: Any) -> Array:
+        return np.asarray(dates >= self._cutoff)
 
     @cached_property
     def _slab_rows(self) -> int:
@@ -161,25 +179,35 @@ class Store(Stored):
         """Each thread has its own; so has a forked process, in which the reader is not running."""
         mine: dict[Any, Buffers] = vars(self._threads)
         if (process := os.getpid()) not in mine:
-            load = partial(Store._load, replace(self))  # a copy, or the cycle would keep the memory
-            mine[process] = Buffers(self._pile, self._rows, self._block_rows, load)
+            twin = replace(self)  # a copy, or the cycle would keep the memory
+            size = self._block_rows
+            mine[process] = Buffers(self._files, self._rows, size, twin._allocate, twin._load)
         return mine[process]
 
     def _slabs(self, rows: range, length: int) -> Iterator[Block]:
         """Each takes the place of the last. Fresh pages would make a Dask worker thrice as slow."""
-        pile, capacity = self._pile, -1
+        capacity = -1
         for run in runs(rows, length):
-            if (entries := pile.count_entries(run)) > capacity:
-                room, capacity = pile.room(len(run), entries), entries
-            self._load(run, room, 0, 0)
-            yield pile.view(room, run.start).part(0, len(run))
+            if (entries := self._files.count_entries(run)) > capacity:
+                buffer = self._allocate(len(run), entries)
+                capacity = entries
+            self._load(run, buffer, 0, 0)
+            yield self._files.view(buffer, run.start).part(0, len(run))
 
-    def _load(self, rows: range, room: Room, row: int, entry: int) -> None:
-        self._pile.load(rows, room, row, entry)
-        y = room["y"][row : row + len(rows)]
+    def _allocate(self, rows: int, entries: int) -> Buffer:
+        weights = {} if self._cutoff is None else {"weights": np.empty(rows)}
+        return weights | self._files.allocate(rows, entries)
+
+    def _load(self, rows: range, buffer: Buffer, row: int, entry: int) -> None:
+        self._files.load(rows, buffer, row, entry)
+        here = slice(row, row + len(rows))
+        y = buffer["y"][here]
         if self.classes and not 0 <= y.min() <= y.max() < len(self.classes):
-            raise self._pile.damaged("a class is out of range")
+            raise self._files.damaged("a class is out of range")
         if self._signed:
             y += y - 1
-        if self._pile.weighted:
-            room["weights"][row : row + len(rows)] /= self._mean_weight
+        if "weights" in buffer:
+            weights = buffer["weights"][here] if self.encoder.weights else 1.0
+            if self._cutoff is not None:
+                weights = weights * ~self._latest(buffer["dates"][here])
+            buffer["weights"][here] = weights / self._mean_weight

@@ -12,17 +12,18 @@ import numpy as np
 
 from reshuffle._engine.rows import Dense, Sparse
 from reshuffle._types import Array
-from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.data.encode.encoder import Encoded
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block
 from reshuffle.problems.inputs import frozen
 
 #: Writable arrays, by the name of their file, that rows are read into.
-Room: TypeAlias = dict[str, Array]
-_TYPES = {"y": "<f8", "weights": "<f8", "values": "<f8", "columns": "<u4", "starts": "<i8"}
+Buffer: TypeAlias = dict[str, Array]
+_TYPES = {"columns": "<u4", "starts": "<i8"}
 
 
 @dataclass(eq=False)
-class Pile:
-    """A file each for `y`, `weights` and the matrix: its `values`, or its three CSR arrays.
+class RowFiles:
+    """A file for each of the `vectors`, and for the matrix's `values` or its three CSR arrays.
 
     It holds no open file, so threads and other processes may read it at once.
     """
@@ -30,7 +31,7 @@ class Pile:
     folder: Path
     features: int
     dense: bool
-    weighted: bool
+    vectors: list[str]
     n: int = 0
     entries: int = 0
     #: The size and time of each file at `seal`.
@@ -38,35 +39,33 @@ class Pile:
 
     @property
     def nbytes(self) -> int:
-        per_row = 8 * (1 + self.weighted + (not self.dense))
+        per_row = 8 * (len(self.vectors) + (not self.dense))
         return self.n * per_row + self.entries * (8 if self.dense else 12)
 
-    def beneath(self, name: str) -> "Pile":
-        """An empty pile for rows of the same kind."""
+    def beneath(self, name: str) -> "RowFiles":
+        """Empty files for rows of the same kind."""
         (self.folder / name).mkdir()
-        return Pile(self.folder / name, self.features, self.dense, self.weighted)
+        return RowFiles(self.folder / name, self.features, self.dense, self.vectors)
 
-    def append(self, block: Block) -> None:
-        rows, arrays = block.rows, {"y": block.y}
-        if self.weighted:
-            arrays["weights"] = block.weights
-        if isinstance(rows, Dense):
-            arrays["values"] = rows.values
-        else:
-            stored, starts = slice(rows.starts[0], rows.starts[-1]), rows.starts.astype(np.int64)
-            arrays |= {"values": rows.values[stored], "columns": rows.columns[stored]}
-            arrays["starts"] = starts[bool(self.n) :] + (self.entries - starts[0])
+    def append(self, rows: Encoded) -> None:
+        X = rows.X
+        arrays = {**rows.vectors, "values": X if self.dense else X.data}
+        if not self.dense:
+            starts = X.indptr[bool(self.n) :].astype(np.int64) + self.entries
+            arrays |= {"columns": X.indices, "starts": starts}
         for name, array in arrays.items():
             with (self.folder / name).open("ab") as file:
-                file.write(np.ascontiguousarray(array, _TYPES[name]).reshape(-1).data)
-        self.n, self.entries = self.n + len(block), self.entries + block.entries
+                file.write(np.ascontiguousarray(array, _TYPES.get(name, "<f8")).reshape(-1).data)
+        self.n += rows.n
+        self.entries += X.size
 
     def seal(self) -> dict[str, int]:
         """The checksum of each file. From now on, reading a file that has changed is an error."""
         checksums = {}
-        for name in self.room(0, 0):
+        for name in self.allocate(0, 0):
             with self._open(name) as file:
-                self.stamps[name], checksums[name] = _stamp(file), 0
+                self.stamps[name] = _stamp(file)
+                checksums[name] = 0
                 while piece := file.read(2**17):
                     checksums[name] = zlib.crc32(piece, checksums[name])
         return checksums
@@ -80,39 +79,40 @@ class Pile:
         first, last = (self._starts(range(row, row))[0] for row in (rows.start, rows.stop))
         return int(last - first)
 
-    def room(self, rows: int, entries: int) -> Room:
-        room: Room = {name: np.empty(rows) for name in ("y", "weights")[: 1 + self.weighted]}
-        room["values"] = np.empty((rows, self.features) if self.dense else entries)
+    def allocate(self, rows: int, entries: int) -> Buffer:
+        buffer: Buffer = {name: np.empty(rows) for name in self.vectors}
+        buffer["values"] = np.empty((rows, self.features) if self.dense else entries)
         if not self.dense:
-            room |= {"columns": np.empty(entries, "u4"), "starts": np.empty(rows + 1, "u4")}
-        return room
+            buffer |= {"columns": np.empty(entries, "u4"), "starts": np.empty(rows + 1, "u4")}
+        return buffer
 
-    def view(self, room: Room, start: int = 0) -> Block:
-        matrix = (frozen(room[name]) for name in Sparse._fields if name in room)
+    def view(self, buffer: Buffer, start: int = 0) -> Block:
+        matrix = (frozen(buffer[name]) for name in Sparse._fields if name in buffer)
         rows = Dense(*matrix) if self.dense else Sparse(*matrix)
-        weights = frozen(room["weights"]) if self.weighted else UNWEIGHTED
-        return Block(rows, self.features, frozen(room["y"]), weights, start)
+        weights = frozen(buffer.get("weights", UNWEIGHTED))
+        offsets = frozen(buffer.get("offsets", NO_OFFSETS))
+        return Block(rows, self.features, frozen(buffer["y"]), weights, start, offsets=offsets)
 
-    def load(self, rows: range, room: Room, row: int = 0, entry: int = 0) -> None:
-        """Read `rows` into `room`, from its place `row` and its stored `entry` onwards."""
+    def load(self, rows: range, buffer: Buffer, row: int = 0, entry: int = 0) -> None:
+        """Read `rows` into `buffer`, from its place `row` and its stored `entry` onwards."""
         here = slice(row, row + len(rows))
-        for name in ("y", "weights")[: 1 + self.weighted]:
-            self._fill(name, rows.start, room[name][here])
+        for name in self.vectors:
+            self._fill(name, rows.start, buffer[name][here])
         if self.dense:
-            self._fill("values", rows.start * self.features, room["values"][here])
+            self._fill("values", rows.start * self.features, buffer["values"][here])
             return
         starts = self._starts(rows)
         stored = slice(entry, entry + starts[-1] - starts[0])
-        room["starts"][row : row + len(starts)] = starts + (entry - starts[0])
+        buffer["starts"][row : row + len(starts)] = starts + (entry - starts[0])
         for name in "values", "columns":
-            self._fill(name, starts[0], room[name][stored])
-        if room["columns"][stored].max(initial=0) >= self.features:
+            self._fill(name, starts[0], buffer[name][stored])
+        if buffer["columns"][stored].max(initial=0) >= self.features:
             raise self.damaged("a column is out of range")
 
-    def read(self, rows: range) -> Block:
-        room = self.room(len(rows), self.count_entries(rows))
-        self.load(rows, room)
-        return self.view(room, rows.start)
+    def read(self, rows: range) -> Encoded:
+        buffer = self.allocate(len(rows), self.count_entries(rows))
+        self.load(rows, buffer)
+        return Encoded(self.view(buffer).matrix(), {name: buffer[name] for name in self.vectors})
 
     def _starts(self, rows: range) -> Array:
         starts = np.empty(len(rows) + 1, np.int64)

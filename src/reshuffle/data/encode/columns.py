@@ -1,0 +1,242 @@
+"""The kinds of column. Each says how its cells become features, and what a model file keeps."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from datetime import date
+from functools import cached_property
+from operator import index
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from reshuffle._types import Array, Floats
+from reshuffle.data.read import dates
+from reshuffle.data.read.cells import Cells, as_numbers
+from reshuffle.data.read.part import Batch
+from reshuffle.data.read.spellings import DATES, DURATION, FORMS, MISSING, Form, as_text, bare, key
+
+MISSING_LEVEL = ""
+
+
+class Entries(NamedTuple):
+    """A column's part of the matrix: `values` at (`rows`, `features`), each place at most once."""
+
+    rows: Array | slice
+    features: Array | int
+    values: Floats | float
+
+
+@dataclass(frozen=True)
+class Column:
+    """A new kind is a frozen subclass, with fields that JSON can hold, chosen in `features.py`.
+
+    Its name in lower case is its `kind` in the model file. `missing` lists what marks a gap in
+    this column, beyond the usual spellings.
+    """
+
+    name: str
+    place: int
+    missing: list[str] = field(default_factory=list, kw_only=True)
+    kinds: ClassVar[dict[str, type["Column"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Column.kinds[cls.__name__.lower()] = cls
+
+    @property
+    def feature_names(self) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        return len(self.feature_names)
+
+    @property
+    def remarks(self) -> list[str]:
+        """The headings under which `fit` lists the column."""
+        return []
+
+    def entries(self, cells: Cells) -> Entries:
+        raise NotImplementedError
+
+    def entry(self, cell: object) -> tuple[int, float] | None:
+        """The feature and value of one clean Python value, at little cost; else None."""
+        return None
+
+    def unseen(self, cells: Cells) -> int:
+        """How many cells hold something that training never showed."""
+        return 0
+
+    def cells(self, batch: Batch) -> Cells:
+        return batch.columns[self.place].without(self.missing)
+
+    def is_sound(self) -> bool:
+        """Whether fields that came from a file can be used."""
+        return True
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__.lower(), **asdict(self)}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any], width: int) -> Any:
+        fields = {name: value for name, value in stored.items() if name != "kind"}
+        texts = [stored["name"], *stored.get("levels", ()), *stored.get("missing", ())]
+        if "form" in fields:
+            # Version 1 has no third item: its models were trained without converting units.
+            fields["form"] = form = Form(*[*fields["form"], False][:3])
+            texts.append(form.name in FORMS and form.unit)
+        column = Column.kinds[stored["kind"]](**fields)
+        sound = all(isinstance(text, str) for text in texts) and column.is_sound()
+        if not sound or index(column.place) not in range(width):
+            raise ValueError(f"its column {column.name!r} is not valid")
+        return column
+
+
+@dataclass(frozen=True)
+class Number(Column):
+    """Numbers, dates or durations: standardised, with the mean in the gaps, and a flag on them."""
+
+    form: Form
+    mean: float = 0.0
+    scale: float = 1.0
+    flagged: bool = False
+    whole: bool = False
+    proven: bool = False
+    """Whether the training data showed its form to be a convention, as 1,5 or 31/01/2024 do."""
+
+    @property
+    def dated(self) -> bool:
+        return self.form.name in DATES
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name, f"{self.name} is missing"][: 1 + self.flagged]
+
+    @property
+    def remarks(self) -> list[str]:
+        form = self.form.name
+        found = {
+            "dates, as a trend" if self.dated else "numbers, standardised": True,
+            f"read with the {form} first": self.dated and (self.proven or form == "month"),
+            "read with a decimal comma": form == "comma",
+            "read as seconds": form == DURATION,
+            f"read in {self.form.unit}": self.form.unit,
+            "gaps filled with the mean and flagged": self.flagged,
+        }
+        return [remark for remark, holds in found.items() if holds]
+
+    def targets(self, cells: Cells) -> Floats:
+        """Standardised; NaN where there is none."""
+        with np.errstate(over="ignore"):
+            return (cells.read(self.form) - self.mean) / self.scale
+
+    def entries(self, cells: Cells) -> Entries:
+        values = self.targets(cells)
+        absent = np.isnan(values)
+        if not absent.any():
+            return Entries(slice(None), 0, values)
+        values[absent] = self.flagged
+        return Entries(np.arange(len(values)), absent * self.flagged, values)
+
+    def entry(self, cell: object) -> tuple[int, float] | None:
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+            return int(self.flagged), float(self.flagged)
+        value = math.nan
+        if self.dated and isinstance(cell, str | date):
+            value = dates.iso_day(str(cell))
+        elif self.form.name == "point" and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", str(cell)):
+            value = float(cell)  # type: ignore[arg-type]
+        if not math.isfinite(value) or (self.missing and value in as_numbers(self.missing)):
+            return None
+        return 0, (value - self.mean) / self.scale
+
+    def is_sound(self) -> bool:
+        return math.isfinite(self.mean) and 0 < self.scale < math.inf
+
+
+@dataclass(frozen=True)
+class Category(Column):
+    """Text or codes: one feature for each level, all zero for a level never seen."""
+
+    levels: list[str]
+
+    @property
+    def feature_names(self) -> list[str]:
+        name = self.name
+        return [f"{name} = {level}" if level else f"{name} is missing" for level in self.levels]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @property
+    def remarks(self) -> list[str]:
+        return ["categories, one-hot"]
+
+    def targets(self, cells: Cells) -> Floats:
+        """As a target: the place of each label among the levels; NaN where there is none."""
+        spellings, places = cells.spellings
+        texts = [key(text or "") for text in spellings.to_pylist()]
+        codes = [self._exact.get(t, -1) if t.lower() in MISSING else self._code(t) for t in texts]
+        return np.where(np.less(codes, 0), np.nan, codes)[places]
+
+    def entries(self, cells: Cells) -> Entries:
+        codes = self._codes(cells)
+        rows = np.flatnonzero(codes >= 0)
+        return Entries(rows, codes[rows], 1.0)
+
+    def entry(self, cell: object) -> tuple[int, float] | None:
+        if not isinstance(cell, str | int | float | None):
+            return None
+        text = "" if cell is None else key(bare(str(cell)))
+        code = self._code(text.lower() if isinstance(cell, bool) else text)
+        return None if code < 0 or self.missing else (code, 1.0)
+
+    def unseen(self, cells: Cells) -> int:
+        return int(((self._codes(cells) < 0) & ~cells.missing).sum())
+
+    def _codes(self, cells: Cells) -> Array:
+        spellings, places = cells.spellings
+        codes = [self._code(key(text or "")) for text in spellings.to_pylist()]
+        return np.array(codes, dtype=np.int32)[places]
+
+    def _code(self, text: str) -> int:
+        if text not in self._exact and text.lower() in MISSING:
+            text = MISSING_LEVEL
+        if text in self._exact:
+            return self._exact[text]
+        return next((self._loose[like] for like in _likenesses(text) if like in self._loose), -1)
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {key(level): code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        return {_likenesses(level)[0]: code for level, code in self._exact.items()}
+
+
+def _likenesses(text: str) -> list[str]:
+    """What a spreadsheet or pandas makes of a level: 07 is 7, TRUE is true, None and NA a gap."""
+    if text.lower() in MISSING or text.lower() == "none":
+        return [MISSING_LEVEL]
+    found = []
+    with suppress(ValueError):
+        found.append(str(int(text)))
+    with suppress(ValueError):
+        found.append(as_text(float(text)))
+    return found or [text.casefold()]
+
+
+@dataclass(frozen=True)
+class Classes(Column):
+    """Only a target: numbers that stand for classes, in increasing order."""
+
+    form: Form
+    values: list[float]
+    levels: list[str]
+
+    def targets(self, cells: Cells) -> Floats:
+        values = cells.read(self.form)
+        return np.where(np.isin(values, self.values), np.searchsorted(self.values, values), np.nan)

@@ -1,0 +1,138 @@
+"""From the survey of a column to its kind."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from reshuffle import _rounding
+from reshuffle.data.encode.columns import MISSING_LEVEL, Category, Column, Number
+from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
+from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.survey import MAX_CATEGORIES, Conventions, Survey
+from reshuffle.data.read.cells import as_numbers
+from reshuffle.data.read.source import Source
+from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text, listed
+
+_IDENTIFIER = re.compile(r"\b(u?u?id|guid|identifier|code|serial|sku|isbn|ssn|(tele)?phone)\b")
+_COUNTER = re.compile(
+    r"((?<!pa)(?<!\bb)(?<!ac)(?<!gr)(?<!lip)(?<![lq]u)(?<![oa]l)id|key|index|idx|number|#"
+    r"|\b(s?l?n[or]|num|ref|record|obs(ervation)?|case|instant|row(name|num)?s?))\W*$|^\.\.\.1$"
+)
+
+
+@dataclass
+class Context:
+    """What the choice of a column's kind may consult, and the notes that it adds to."""
+
+    source: Source
+    hints: Conventions
+    notes: list[str]
+
+    def sentinels(self, reading: Reading, place: int) -> list[float]:
+        values = as_numbers(self.source.not_missing[place])
+        found = reading.sentinels() if reading.form.name in NUMBERS else []
+        return [
+            mark for mark in found if not any(math.isclose(mark, v, rel_tol=1e-6) for v in values)
+        ]
+
+
+def feature(survey: Survey, place: int, context: Context) -> Column | str:
+    """The column as a feature, or why it is none."""
+    if not survey.filled:
+        return "empty"
+    if place in context.source.row_labels:
+        return "an identifier"
+    reading = None if survey.declared else survey.numbers(context.hints)
+    if reading and _numbers_rows(survey, reading, context.source):
+        return "an identifier"
+    if reading and not are_codes(survey, reading):
+        return _number(survey, reading, place, context)
+    if survey.looks_numeric and not (reading or survey.declared):
+        context.notes.append(
+            f"{survey.name!r} is not read as numbers, because of {survey.obstacles}"
+        )
+    if survey.hardly_repeats:
+        return "an identifier (its text hardly ever repeats)"
+    return category(survey, place, context)
+
+
+def category(survey: Survey, place: int, context: Context) -> Category | str:
+    if survey.tally is None:
+        raise too_many_categories(survey)
+    kept = stated_values(survey.declared, context.source.not_missing[place])
+    kept |= codes_like_gaps(survey)
+    filled = survey.filled + sum(n for text, n in survey.gaps.items() if text.lower() in kept)
+    found = [MISSING_LEVEL] * (filled < survey.rows) + levels(survey, kept)
+    marks = context.source.missing[place]
+    return "constant" if len(found) == 1 else Category(survey.name, place, found, missing=marks)
+
+
+def too_many_categories(survey: Survey) -> ValueError:
+    return ValueError(
+        f"column {survey.name!r} ({survey.obstacles}) has too many distinct "
+        f"values (the limit is {MAX_CATEGORIES:,} categories): leave it out with --drop"
+    )
+
+
+def are_codes(survey: Survey, reading: Reading) -> bool:
+    """A few times of day, or repeated whole numbers too long for a float to tell apart."""
+    if reading.form.name == DURATION:
+        clocks = all(re.fullmatch(r"[\d:]+", text) for text in survey.examples)
+        return clocks and survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
+    digits = all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
+    return digits and max(reading.high, -reading.low) > 2**53 and not survey.hardly_repeats
+
+
+def mean_and_scale(survey: Survey, reading: Reading, marks: list[float]) -> tuple[float, float]:
+    """The scale is 0 if the values are constant but for rounding."""
+    moments = reading.moments(without=marks)
+    if not moments.deviation < math.inf or 0 < reading.high - reading.low < 1e-150:
+        raise ValueError(
+            f"column {survey.name!r} runs from {reading.low:g} to {reading.high:g}, "
+            "which is too large or too small to square: rescale it"
+        )
+    level = _rounding.noise_level(survey.precision)
+    constant = _rounding.is_constant(moments.mean, moments.deviation, level)
+    return moments.mean, 0.0 if constant else moments.deviation
+
+
+def _number(survey: Survey, reading: Reading, place: int, context: Context) -> Number | str:
+    name, form, notes = survey.name, reading.form, context.notes
+    notes += survey.unread_note(reading)
+    # With a flag of its own, a value that was no mark after all still gets its own effect.
+    if marks := context.sentinels(reading, place):
+        notes.append(
+            f"{name!r}: took {listed([f'{mark:g}' for mark in marks])} as missing, being far from "
+            "all other values; pass --not-missing to keep it"
+        )
+    flagged = reading.count < survey.rows or bool(marks)
+    mean, scale = mean_and_scale(survey, reading, marks)
+    if not (scale or flagged):
+        return "constant"
+    if codes := [text for text in survey.examples if re.fullmatch(r"0\d{2,}", text)]:
+        notes.append(
+            f"{name!r} is read as numbers; if cells such as {codes[0]!r} are codes, "
+            "name it with --categorical"
+        )
+    rivals = DATES if form.name in DATES else NUMBERS
+    proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
+    missing = [*context.source.missing[place], *map(as_text, marks)]
+    return Number(
+        name, place, form, mean, scale or 1.0, flagged, reading.whole, proven, missing=missing
+    )
+
+
+def _numbers_rows(survey: Survey, reading: Reading, source: Source) -> bool:
+    """Whole numbers that hardly repeat may be years or prices, so the name has to agree."""
+    if reading.form.name not in NUMBERS or not reading.whole or reading.count < 5:
+        return False
+    if survey.variety <= 0.9 or reading.low < 0:
+        return False
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", survey.name).lower()
+    span = reading.high - reading.low + 1
+    if words == "column 1" and not source.named:
+        return reading.low <= 1 and span == reading.count >= 20 and len(source.names) > 2
+    dense = span <= 2 * reading.count and survey.variety >= 1
+    equally_long = reading.low >= 1e4 and reading.high < 10 * reading.low
+    counter = _COUNTER.search(words) or re.match(r"column 1$|unnamed: \d", words)
+    return bool(_IDENTIFIER.search(words) or (counter and (dense or equally_long)))

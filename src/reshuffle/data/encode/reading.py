@@ -1,0 +1,181 @@
+"""What a column holds if its cells are taken to be of one form, gathered batch by batch."""
+
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle._types import Array, Floats
+from reshuffle.data.read import units
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.spellings import Form, listed
+
+WORDS = 20
+"""So many spellings that a form cannot read are remembered."""
+_EXTREMES = 8
+_SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535")
+
+
+class Moments(NamedTuple):
+    size: float = 0
+    mean: float = 0.0
+    squares: float = 0.0
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.squares / self.size)
+
+    def including(self, values: Floats, repeats: Array | None) -> "Moments":
+        """Chan, Golub and LeVeque's update, which a large mean does not spoil."""
+        if not len(values):
+            return self
+        added = len(values) if repeats is None else float(repeats.sum())
+        with np.errstate(all="ignore"):  # overflow is reported when the scale is needed
+            mean = float(np.average(values, weights=repeats))
+            mean += float(np.average(values - mean, weights=repeats))
+            squares = added * float(np.average(np.square(values - mean), weights=repeats))
+        shift = mean - self.mean
+        share = added / (self.size + added)
+        squares += self.squares + shift * self.size * share * shift
+        return Moments(self.size + added, self.mean + shift * share, squares)
+
+
+class Histogram(NamedTuple):
+    """Distinct values in increasing order, and how often each occurs."""
+
+    values: Floats = np.empty(0)
+    counts: Floats = np.empty(0)
+
+    def including(self, values: Floats, repeats: Array | None = None) -> "Histogram":
+        if repeats is None:
+            values, repeats = np.unique(values, return_counts=True)
+        distinct, places = np.unique(np.append(self.values, values), return_inverse=True)
+        return Histogram(distinct, np.bincount(places, np.append(self.counts, repeats)))
+
+    def only(self, chosen: Array | slice) -> "Histogram":
+        return Histogram(self.values[chosen], self.counts[chosen])
+
+
+class Reading:
+    """The least and greatest values are kept apart from the moments, as some may mark gaps.
+
+    `unread` counts the cells that are neither missing nor of the form, and `words` has their first
+    spellings. `carried` counts the cells of each unit. The form's unit is chosen from those,
+    unless it is `fixed`.
+    """
+
+    def __init__(self, form: Form, fixed: bool = False) -> None:
+        self.form = form
+        self.count = self.unread = 0
+        self.whole = True
+        self.words: dict[str, None] = {}
+        self.carried: Counter[str] = Counter()
+        self.extremes = Histogram()
+        self._inner = Moments()
+        self._sizes: dict[str, Moments] = {}
+        self._fixed = fixed
+
+    @property
+    def low(self) -> float:
+        return float(self.extremes.values[0])
+
+    @property
+    def high(self) -> float:
+        return float(self.extremes.values[-1])
+
+    def moments(self, without: list[float] | None = None) -> Moments:
+        kept = ~np.isin(self.extremes.values, without or [])
+        return self._inner.including(*self.extremes.only(kept))
+
+    def add(self, cells: Cells, repeats: Array | None) -> Floats:
+        """Take in cells that each occur once, or `repeats` times, and return their values."""
+        self._add_units(cells, repeats)
+        values = cells.read(self.form)
+        absent = np.isnan(values)
+        if not absent.any():
+            self._add_values(values, repeats)
+            return values
+        unread = absent & ~cells.missing
+        self.unread += int(unread.sum() if repeats is None else repeats[unread].sum())
+        if len(self.words) <= WORDS and unread.any():
+            self.words |= dict.fromkeys(cells[unread].distinct[0][: WORDS + 1].to_pylist())
+        self._add_values(values[~absent], None if repeats is None else repeats[~absent])
+        return values
+
+    def sentinels(self) -> list[float]:
+        """Numbers such as -200 or 9999 that lie apart from all others, as marks for gaps do."""
+        values, counts = self.extremes
+        varied = self._inner.size > 0
+        digits = [f"{abs(value):g}".replace(".", "") for value in values]
+        typical = np.array([bool(_SENTINEL_DIGITS.fullmatch(text)) for text in digits])
+        typical &= (np.abs(values) > 90) & ((counts > 1) | (np.abs(values) > 900))
+        repeated = (counts > 2) & (values == np.rint(values))
+        typical |= repeated & ((values <= -9) | (values >= 1e20))
+        suspect = typical | (repeated & varied)
+        suspect[3:-3] = False
+        ordinary = values[~suspect]
+        if self.count < 20 or len(ordinary) < 2:
+            return []
+        distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
+        apart = distance > np.where(typical, 2, 10) * (ordinary[-1] - ordinary[0])
+        if varied and values[0] < 0 <= values[1]:
+            apart[0] |= typical[0] or values[1] - values[0] > self._inner.deviation
+        return [*values[suspect & apart].tolist()]
+
+    def doubt_about_units(self) -> str | None:
+        """Why the units that only some cells carry leave their scale open."""
+        unit = self.form.unit
+        factors = {found: units.factor(found, unit) for found in self.carried if found}
+        # A lone letter that is no unit, as in 12A, makes a code.
+        odd = [u for u, f in factors.items() if math.isnan(f) and (u[1:] or units.is_known(u))]
+        if sum(self.carried[found] for found in odd) > 2 + self.carried.total() / 100:
+            measured = not unit or units.is_known(unit)
+            return f"mixes the units {listed([unit, *odd])}" if measured else None
+        bare, marked = self._sizes.get(""), self._sizes.get(unit)
+        if not (units.suffix(unit) and bare and marked and bare.size and marked.size):
+            return None
+        usual = 10 if min(bare.size, marked.size) > 2 else 1000
+        alike = marked.mean / usual < bare.mean < marked.mean * usual
+        if alike and not any(factor < 1 or factor > 1 for factor in factors.values()):
+            return None
+        return f"has the unit {unit!r} in only some cells, and the others may be on another scale"
+
+    def _add_units(self, cells: Cells, repeats: Array | None) -> None:
+        values, found, places = cells.amounts(self.form.name)
+        if places is None and self.count and not self.form.unit and self._sizes[""].size > 1000:
+            self.carried[""] += len(values)
+            return
+        for place, unit in enumerate(found[:WORDS]):
+            chosen = (np.abs(values) > 0) & (places is None or places == place)
+            before = self._sizes.setdefault(unit, Moments())
+            weights = None if repeats is None else repeats[chosen]
+            self._sizes[unit] = before.including(np.abs(values[chosen]), weights)
+            self.carried += Counter({unit: int(self._sizes[unit].size - before.size)})
+        self._sizes.setdefault("", Moments())
+        if self._fixed or not self.carried:
+            return
+        old, new = self.form.unit, units.common(self.carried)
+        # Cells with no suffix show that K, which all had so far, is not the column's unit.
+        rescaled = units.suffix(old) in units.MAGNITUDES and not units.suffix(new)
+        if not old or rescaled:
+            factor = units.factor(old, new) if old and self.count else 1.0
+            size, mean, squares = self._inner
+            self._inner = Moments(size, mean * factor, squares * factor**2)
+            self.extremes = self.extremes._replace(values=self.extremes.values * factor)
+            self.form = self.form._replace(unit=new)
+
+    def _add_values(self, values: Floats, repeats: Array | None) -> None:
+        self.count += len(values) if repeats is None else int(repeats.sum())
+        self.whole = self.whole and bool((values == np.rint(values)).all())
+        if repeats is None and len(self.extremes.values) == 2 * _EXTREMES:
+            low, high = self.extremes.values[_EXTREMES - 1 : _EXTREMES + 1]
+            inside = (values > low) & (values < high)
+            self._inner = self._inner.including(values[inside], None)
+            values = values[~inside]
+        found = self.extremes.including(values, repeats)
+        middle = np.zeros(len(found.values), dtype=bool)
+        middle[_EXTREMES:-_EXTREMES] = True
+        self._inner = self._inner.including(*found.only(middle))
+        self.extremes = found.only(~middle)

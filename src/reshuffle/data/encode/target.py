@@ -1,0 +1,111 @@
+"""The target and the task. No row is dropped on a guess: a doubt stops, and names its option."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from reshuffle.data.encode.columns import Category, Classes, Number
+from reshuffle.data.encode.encoder import Target
+from reshuffle.data.encode.features import Context, are_codes, mean_and_scale
+from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
+from reshuffle.data.encode.reading import WORDS, Reading
+from reshuffle.data.encode.survey import Survey
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.spellings import DATES, DURATION, as_text, listed
+
+MAX_CLASSES = 1000
+_WHOLE_CLASSES = 20
+#: Among numbers, these say that a value is unknown, and not that it is large or small.
+_UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|none")
+
+
+def target(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Target, int]:
+    """The target, and the number of rows that have one."""
+    name = survey.name
+    if not survey.filled:
+        raise ValueError(f"the target {name!r} is empty; choose another with --target")
+    task = task or ("classification" if survey.declared else None)
+    reading = survey.numbers(context.hints)
+    if reading and reading.form.name in DATES:
+        raise ValueError(f"the target {name!r} holds dates; choose another with --target")
+    if not reading and (task == "regression" or (not task and survey.hardly_repeats)):
+        raise ValueError(
+            f"the target {name!r} is not numbers, because of {survey.obstacles}"
+            + ("" if task else ", and hardly ever repeats; choose another with --target")
+        )
+    if reading and task != "regression":
+        lettered = reading.form.unit and survey.has_at_most(_WHOLE_CLASSES)  # as 4G is
+        if lettered or are_codes(survey, reading) or (task and reading.unread):
+            reading, task = None, "classification"
+    found: Target
+    if reading:
+        found, rows = _numbers(survey, reading, place, task, context), reading.count
+    else:
+        found, rows = _labels(survey, place, task, context)
+    if not isinstance(found, Number):
+        if survey.tally is None or len(found.levels) > MAX_CLASSES:
+            raise ValueError(
+                f"the target {name!r} has more than the limit of {MAX_CLASSES:,} classes"
+            )
+        if len(found.levels) < 2:
+            raise ValueError(f"the target {name!r} has only one class, {found.levels[0]!r}")
+    return found, rows
+
+
+def _numbers(
+    survey: Survey, reading: Reading, place: int, task: str | None, context: Context
+) -> Number | Classes:
+    name, form = survey.name, reading.form
+    words = [word for word in reading.words if not _UNKNOWN.fullmatch(word)]
+    if words or len(reading.words) > WORDS:
+        raise ValueError(
+            f"the target {name!r} has {listed(words)} among its numbers, and dropping such rows "
+            "may bias the model: replace them with numbers, or name them with --missing"
+        )
+    if not survey.declared:
+        _ask_about(
+            name, map(as_text, context.sentinels(reading, place)), "far from its other values"
+        )
+    context.notes += survey.unread_note(reading)
+    spellings = sorted(survey.tally or (), key=lambda text: (-len(text), text))
+    numbers = Cells(pa.array(spellings, pa.string())).read(form).tolist()
+    labels = {v: text for v, text in zip(numbers, spellings, strict=True) if not np.isnan(v)}
+    few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name != DURATION
+    if task == "regression" or not (task or few):
+        mean, scale = mean_and_scale(survey, reading, [])
+        return Number(name, place, form, mean, scale or 1.0)
+    values = sorted(labels)
+    shown = [labels[v] if labels[v].isdigit() else as_text(v) for v in values]
+    return Classes(name, place, form, values, shown)
+
+
+def _labels(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Category, int]:
+    name = survey.name
+    kept = stated_values(survey.declared, context.source.not_missing[place])
+    found = levels(survey, kept)
+    if not task and survey.looks_numeric:
+        context.notes.append(
+            f"the target {name!r} is not read as numbers, because of {survey.obstacles}"
+        )
+        if not 0 < len(found) <= _WHOLE_CLASSES:
+            raise ValueError(
+                f"{context.notes[-1]}: mend them, name them with --missing, "
+                "or pass --task classification"
+            )
+    codes = codes_like_gaps(survey)
+    gaps = {text: count for text, count in survey.gaps.items() if text.lower() not in kept}
+    # A word as common as a class may be one, such as N/A among Yes and No.
+    often = survey.filled / max(len(found), 5) / 2 + 2
+    doubtful = (text for text, count in gaps.items() if text.lower() in codes or count > often)
+    _ask_about(name, doubtful if survey.tally else (), "among its labels")
+    return Category(name, place, found), survey.filled + survey.gaps.total() - sum(gaps.values())
+
+
+def _ask_about(name: str, marks: Iterable[str], where: str) -> None:
+    for mark in marks:
+        raise ValueError(
+            f"the target {name!r} has {mark!r} {where}: pass --missing={mark} to drop those rows, "
+            f"or --not-missing={mark} to keep them"
+        )

@@ -1,0 +1,160 @@
+"""Dates, as days since 1899-12-30 in UTC, and durations, as seconds."""
+
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reshuffle._types import Floats
+from reshuffle.data.read.spellings import any_match
+
+_ORIGIN = np.datetime64("1899-12-30")
+_UNIX_DAY = 25569
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for length in (3, 4, None)
+}
+_DATE_LIKE = (
+    r"^([-+]?\d{1,6}[-/. ]\w{1,9}[-/., ]+\d|([A-Za-z]{3,9}[-., ]+){1,2}\d|\d{4}-?W\d\d|\d{7,8}T"
+    r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ]))"
+)
+_DAY_AND_CLOCK = (
+    r"(?is)^(?P<day>.*?\d)(?P<clock>T\d.*|[, ]+\d\d?(?::\d\d|\.\d\d\b| ?[ap]\.?m\b).*|)$"
+)
+_CLOCK = re.compile(
+    r"[T, ]+(\d\d?)(?::?(\d\d)(?::?(\d\d))?)?([.,]\d+)? ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)? ?"
+    r"(?:([-+\u2212])(\d\d?)(?::?(\d\d))?)?(?: ?UTC| ?\[.*\])?",
+    re.IGNORECASE,
+)
+_DURATIONS = (
+    r"^(?:(?P<d>-?\d+) days?,? ?)?(?:\+?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?))?$",
+    r"^P(?:(?P<d>\d+)D)?T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?$",
+)
+
+
+def typed_days(array: Any) -> Floats:
+    """Arrow's dates or timestamps, of any range."""
+    if pa.types.is_date(array.type):
+        array = array.cast(pa.timestamp("s"), safe=False)
+    return typed_seconds(array) / 86400 + _UNIX_DAY
+
+
+def typed_seconds(array: Any) -> Floats:
+    counts: Floats = array.cast(pa.int64()).to_numpy(zero_copy_only=False)
+    return counts / _PER_SECOND[array.type.unit]
+
+
+def parse_dates(text: Any, order: str) -> Floats:
+    """Bare text as days, NaN where it is no date. `order` says what 01/02/2024 starts with."""
+    if not any_match(text, _DATE_LIKE):
+        return np.full(len(text), np.nan)
+    for zone in None, "UTC":  # Arrow reads the commonest spellings a hundred times as fast
+        with suppress(pa.ArrowInvalid):
+            text[:8].cast(pa.timestamp("us", zone))
+            return typed_days(text.cast(pa.timestamp("us", zone)))
+    days, clocks = pc.extract_regex(text, _DAY_AND_CLOCK).flatten()
+    return _each(days, partial(_day, order=order)) + _each(clocks, _seconds) / 86400
+
+
+def parse_durations(text: Any) -> Floats:
+    """1:30:00, `0 days 01:30:00` or PT1H30M as seconds; NaN for anything else."""
+    seconds = np.full(len(text), np.nan)
+    for pattern in _DURATIONS:
+        parts = pc.extract_regex(text, pattern).flatten()
+        numbers = [pc.utf8_lpad(part, 1, "0").cast(pa.float64()) for part in parts]
+        columns = [part.to_numpy(zero_copy_only=False) for part in numbers]
+        seconds = np.fmax(seconds, np.column_stack(columns) @ [86400, 3600, 60, 1])
+    return seconds
+
+
+def _each(text: Any, parse: Callable[[str], float]) -> Floats:
+    """However many moments a column has, they fall on few days and times of day."""
+    encoded = text.fill_null("").dictionary_encode()
+    values = np.array([parse(item) for item in encoded.dictionary.to_pylist()])
+    parsed: Floats = values[encoded.indices.to_numpy()]
+    return parsed
+
+
+@lru_cache(2**12)
+def _day(text: str, order: str) -> float:
+    try:
+        return float((_calendar_day(text.lower(), order) - _ORIGIN).astype(int))
+    except (KeyError, ValueError):
+        return math.nan
+
+
+def _calendar_day(text: str, order: str) -> np.datetime64:
+    if found := re.fullmatch(r"(\d{4})-?w(\d\d)-?(\d)?", text):
+        return np.datetime64(date.fromisocalendar(*map(int, found.groups("1"))))
+    if found := re.fullmatch(r"([12]\d{3})-?(\d{3})", text):
+        day = np.datetime64(found[1], "D") + np.timedelta64(int(found[2]) - 1, "D")
+        if str(day).startswith(found[1]):
+            return day
+        raise ValueError(text)
+    found = (
+        re.fullmatch(r"([12]\d{3})(\d\d)(\d\d)", text)
+        or re.fullmatch(r"([12]\d{3})-(\d\d)()", text)
+        or re.fullmatch(r"(\d{4}|[-+]\d{4,6})[-/. ](\d\d?|[a-z]+)[-/. ](\d\d?)", text)
+    )
+    year, month, day_of_month = found.groups() if found else _year_last(text, order)
+    number = int(month) if month.isdecimal() else _MONTH_NUMBERS[month]
+    return np.datetime64(f"{int(year):04}-{number:02}-{int(day_of_month or 1):02}")
+
+
+def _year_last(text: str, order: str) -> tuple[str, str, str]:
+    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+|(?<=\d)(st|nd|rd|th)\b", "", text)
+    *words, year = re.split(r"[-/., ]+", text)
+    if not re.fullmatch(r"\d\d(\d\d)?", year):
+        raise ValueError(text)
+    if len(words) == 1 and words[0].isalpha() and len(year) == 4:
+        return year, words[0], "1"
+    day, month = words
+    if day.isalpha() or (order == "month" and not month.isalpha()):
+        day, month = month, day
+    century = "" if len(year) == 4 else "20" if int(year) < 69 else "19"
+    return century + year, month, day
+
+
+def _seconds(clock: str) -> float:
+    """Since midnight in UTC. As in ISO 8601, a fraction belongs to the last part given."""
+    if not clock:
+        return 0.0
+    found = _CLOCK.fullmatch(
+        re.sub(r"(?<= )(\d\d?)\.(\d\d)(?:\.(?=\d\d))?", r"\1:\2", clock, count=1)
+    )
+    if not found:
+        return math.nan
+    hours, minutes, seconds, fraction, half, sign, zone_hours, zone_minutes = found.groups("")
+    hour, minute, second = (int(part or 0) for part in (hours, minutes, seconds))
+    if hour > (12 if half else 24) or minute > 59 or second > 60:
+        return math.nan
+    if half:
+        hour = hour % 12 + 12 * (half in "pP")
+    last = 1 if seconds else 60 if minutes else 3600
+    local = 3600 * hour + 60 * minute + second + last * float("0." + fraction[1:])
+    offset = 3600 * int(zone_hours or 0) + 60 * int(zone_minutes or 0)
+    return local - offset if sign == "+" else local + offset
+
+
+def iso_day(text: str) -> float:
+    """One date as Python writes it, at little cost; NaN for any other text."""
+    with suppress(ValueError):
+        if text[4:5] == "-" and "." not in text and "," not in text:
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400 + _UNIX_DAY
+    return math.nan
+
+
+def iso_text(day: float) -> str:
+    seconds = np.timedelta64(round(day * 86400), "s")
+    return str(_ORIGIN + seconds).removesuffix("T00:00:00")

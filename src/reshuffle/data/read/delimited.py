@@ -1,0 +1,145 @@
+"""Text in which a separator, or runs of spaces and tabs, part the cells."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.layout import LaidOut, ragged, split
+from reshuffle.data.read.part import Batch, check_width
+from reshuffle.data.read.quotes import Quotes
+from reshuffle.data.read.spellings import MISSING, PADDING, number_like
+from reshuffle.data.read.text import Text, count_lines
+
+_TOKEN = re.compile(rb'"(?:[^"]++|"")*+"|[^ \t\r\n]++|\r\n?|\n')
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
+
+
+class Delimited(LaidOut):
+    format = "delimited text"
+
+    def __init__(self, text: Text, header: bool | None) -> None:
+        self._text = text
+        self.rows = text.lines
+        self.text_bytes = text.size
+        first = re.split("[\r\n]", text.head.lstrip(), maxsplit=1)[0]
+        check_width(text.path, max(map(first.count, ",;\t|")) + 1)
+        self._split, width, rows = split(text.path, text.head)
+        super().__init__(text.path, width, rows, header)
+        self.notes = [*text.notes, *self.notes]
+        self.separator = self._split.mark
+        self._mark = "\x1f" if self._split.aligned else self.separator
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        for above, block in self._blocks(size):
+            if self._split.aligned:
+                block = b"\x1f".join(_TOKEN.findall(block))
+                for end in b"\r", b"\n":
+                    block = block.replace(b"\x1f" + end, end).replace(end + b"\x1f", end)
+            if block:
+                yield Batch([Cells(column) for column in self._table(block, above).columns])
+
+    def _blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
+        """Whole rows of strict CSV, and the number of lines above them."""
+        separators = b" \t" if self._split.aligned else self.separator.encode()
+        quotes = Quotes(separators, self._are_rows)
+        above, rest = 0, b""
+        for lines in chain(self._text.blocks(size), [b""]):
+            block = rest + lines
+            if above < self.skip:
+                titles = [line[0] for line in islice(_LINE.finditer(block), self.skip - above)]
+                block = block[sum(map(len, titles)) :]
+                above += sum(map(bool, titles))
+            if b'"' in block:
+                block, rest = quotes.mend(block, last=not lines)
+            if block:
+                yield above, block
+                above += count_lines(block)
+        if rest:
+            path = self._text.path
+            raise ValueError(f"{path}: line {above + 1} opens a quote that is never closed")
+
+    def _table(self, block: bytes, above: int) -> Any:
+        """Lines of spaces are no rows, and empty cells may overhang the last column."""
+        overhanging: dict[int, str] = {}
+        blank: list[int] = []
+        faults: list[Any] = []
+
+        def irregular(row: Any) -> str:
+            extra = self._mark * (row.actual_columns - row.expected_columns)
+            text = row.text.rstrip(PADDING.replace(self._mark, ""))
+            if not text.strip(PADDING + "\x1a" + self._mark):
+                blank.append(row.number)
+            elif extra and text.endswith(extra):
+                overhanging[row.number] = text.removesuffix(extra)
+            else:
+                faults.append(row)
+            return "error" if faults else "skip"
+
+        try:
+            table = self._parse(block, irregular)
+        except pa.ArrowInvalid:
+            if not faults:
+                raise
+            place = re.search(
+                b"(?<![^\r\n])%s(?![^\r\n])" % re.escape(faults[0].text.encode()), block
+            )
+            line = above + 1 + count_lines(block[: place.start() if place else 0])
+            cause = ragged(line, faults[0].actual_columns, self.width)
+            raise ValueError(f"{self._text.path}: {cause}") from None
+        if not overhanging:
+            return table
+        skipped = [*overhanging, *blank]
+        regular = np.setdiff1d(np.arange(1, len(table) + len(skipped) + 1), skipped)
+        trimmed = self._parse("\n".join([*overhanging.values(), ""]).encode(), None)
+        return pa.concat_tables([table, trimmed]).take(np.argsort([*regular, *overhanging]))
+
+    def _parse(self, block: bytes, irregular: Any) -> Any:
+        names = list(map(str, range(self.width)))
+        return csv.read_csv(
+            pa.BufferReader(block),
+            csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=names),
+            csv.ParseOptions(
+                delimiter=self._mark,
+                ignore_empty_lines=self.width > 1,
+                invalid_row_handler=irregular,
+            ),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _are_rows(self, lines: list[bytes]) -> bool:
+        """Whether each line is as wide as the table, and those after the first hold its values."""
+        mark = None if self._split.aligned else self.separator
+        rows = [line.decode(errors="replace").split(mark) for line in lines]
+        if any(len(row) != self.width for row in rows):
+            return False
+        votes = [
+            fits(cell)
+            for place, fits in self._tests.items()
+            for row in rows[1:]
+            if (cell := row[place].strip()).lower() not in MISSING and '"' not in cell
+        ]
+        return 2 * sum(votes) > len(votes) if votes else mark == "\t"
+
+    @cached_property
+    def _tests(self) -> dict[int, Callable[[str], bool]]:
+        """For each column of numbers or of a few categories, whether a cell belongs there."""
+        tests: dict[int, Callable[[str], bool]] = {}
+        for place, column in enumerate(zip(*self.sample, strict=True)):
+            levels = {cell for cell in column if cell.lower() not in MISSING}
+            if levels and all(map(number_like, levels)):
+                tests[place] = number_like
+            elif 0 < 3 * len(levels) <= len(column):
+                tests[place] = levels.__contains__
+        return tests

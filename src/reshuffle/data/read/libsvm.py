@@ -1,0 +1,72 @@
+"""LIBSVM text: a label, then `index:value` pairs."""
+
+import io
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.part import Batch, Part
+from reshuffle.data.read.text import Text
+
+MAX_INDEX = 10_000_000
+_PAIR = r"(qid|[-+]?\d+):[^\s,;:]+"
+
+
+def is_libsvm(head: str) -> bool:
+    lines = [cells for line in head.splitlines()[:500] if (cells := line.split("#")[0].split())]
+    pairs = [re.fullmatch(_PAIR, cells[1]) for cells in lines if len(cells) > 1]
+    return 2 * sum(map(bool, pairs)) > len(pairs) and not re.search("[/:;]|\\d-", lines[-1][0])
+
+
+class Libsvm(Part):
+    format = "LIBSVM text"
+    header = ("label",)
+    width = 1
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        self.rows = text.lines
+        self.text_bytes = text.size
+        self.zero_based = "# Column indices are zero-based" in text.head[:4096]
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        above = 0
+        for block in self._text.blocks(size):
+            lines = block.splitlines()
+            try:
+                batch = _parse(lines)
+            except ValueError as error:
+                place = f"{self._text.path}: line {above + _first_fault(lines)}"
+                raise ValueError(f"{place} is not valid LIBSVM: {error}") from None
+            above += len(lines)
+            yield batch
+
+
+def _parse(lines: list[bytes]) -> Batch:
+    from sklearn.datasets import load_svmlight_file
+
+    too_large = ValueError(f"an index is over the limit of {MAX_INDEX:,}")
+    try:
+        matrix, labels = load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
+    except OverflowError:
+        raise too_large from None
+    if matrix.shape[1] > MAX_INDEX + 1:
+        raise too_large
+    if not (np.isfinite(matrix.data).all() and np.isfinite(labels).all()):
+        raise ValueError("a value is NaN or infinite")
+    return Batch([Cells(pa.array(labels))], matrix)
+
+
+def _first_fault(lines: list[bytes]) -> int:
+    good, bad = 0, len(lines)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        try:
+            _parse(lines[good:middle])
+            good = middle
+        except ValueError:
+            bad = middle
+    return bad

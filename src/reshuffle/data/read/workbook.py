@@ -1,0 +1,104 @@
+"""One sheet of an Excel or OpenDocument workbook."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from reshuffle.data.read.cells import Cells, from_values
+from reshuffle.data.read.layout import SAMPLE_ROWS, LaidOut
+from reshuffle.data.read.part import Batch, Hints
+from reshuffle.data.read.spellings import as_text, listed, name_key
+from reshuffle.data.read.text import open_bytes
+
+#: A sheet is held whole, as a rectangle, however few of its cells are filled.
+MAX_CELLS = 50_000_000
+
+
+class Workbook(LaidOut):
+    format = "a workbook"
+    separator = ","  # its numbers are spelled with a point
+
+    def __init__(self, path: Path, hints: Hints) -> None:
+        with open_bytes(path) as file:
+            content = io.BytesIO(file.read())
+        _check_extent(path, content)
+        content.seek(0)
+        try:
+            self._sheet = _choose(path, CalamineWorkbook.from_filelike(content), hints.sheet)
+        except CalamineError as error:
+            raise ValueError(
+                f"{path} is a binary file, and no workbook that can be read ({error})"
+            ) from None
+        self.rows = self._sheet.height
+        filled = ((line, row) for line, row in enumerate(self._cells()) if set(row) != {None})
+        top = [(line, list(map(_spelled, row))) for line, row in islice(filled, SAMPLE_ROWS)]
+        if not top:
+            raise ValueError(f"the sheet {self._sheet.name!r} of {path} is empty")
+        super().__init__(path, len(top[0][1]), top, hints.header)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        rows = islice(self._cells(), self.skip, None)
+        while some := list(islice(rows, self.rows_in(size))):
+            yield Batch([Cells(_column(column)) for column in zip(*some, strict=True)])
+
+    def _cells(self) -> Iterator[list[Any]]:
+        for row in self._sheet.iter_rows() if self._sheet.height else ():
+            yield [None if cell == "" else cell for cell in row]
+
+
+def _choose(path: Path, book: Any, wanted: str | int | None) -> Any:
+    """The sheet of this name or position from 1, or else the only one that holds a table."""
+    names = book.sheet_names
+    if wanted is not None:
+        choices = {str(place): name for place, name in enumerate(names, 1)}
+        choices |= {name_key(name): name for name in names}
+        if name_key(str(wanted)) not in choices:
+            raise ValueError(f"{path} has no sheet {wanted!r}; it has {listed(names, 12)}")
+        return book.get_sheet_by_name(choices[name_key(str(wanted))])
+    sheets = [
+        book.get_sheet_by_name(about.name)
+        for about in book.sheets_metadata
+        if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
+    ]
+    tables = [sheet.name for sheet in sheets if min(sheet.height, sheet.width) > 1]
+    if len(tables) > 1:
+        raise ValueError(f"{path} has tables in {listed(tables, 12)}: choose one with --sheet")
+    if not sheets:
+        raise ValueError(f"{path} has no visible sheet of cells")
+    return max(sheets, key=lambda sheet: (sheet.name in tables, sheet.height))
+
+
+def _check_extent(path: Path, content: io.BytesIO) -> None:
+    """The library ends the process if it cannot allocate a sheet, so look at its size first."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(content) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                found = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
+            if found:
+                width = sum((letter - 64) * 26**k for k, letter in enumerate(found[1][::-1]))
+                if width * int(found[2]) > MAX_CELLS:
+                    raise ValueError(
+                        f"{path} has a sheet that reaches {found[1].decode()}{int(found[2])}, over "
+                        f"the limit of {MAX_CELLS:,} cells: delete stray cells, or save it as CSV"
+                    )
+
+
+def _column(cells: tuple[Any, ...]) -> Any:
+    """Typed if all cells are of one type. Arrow would cut the times off a mix with dates."""
+    if len({type(cell) for cell in cells} - {type(None)}) > 1:
+        return from_values([_spelled(cell) for cell in cells])
+    return from_values(cells)
+
+
+def _spelled(cell: Any) -> str:
+    if isinstance(cell, float):
+        return as_text(cell)
+    return cell.isoformat() if isinstance(cell, date) else "" if cell is None else str(cell)
