@@ -114,10 +114,10 @@ def test_predict_matches_columns_by_name_and_python_agrees(cli, houses):
         encoding="utf-8",
     )
     found = predictions(cli, "m", "new.csv").prediction
-    assert len(found) == 2 and found[0] == pytest.approx(known[1])
-    assert known.min() < found[1] < known.max()
-    frame = pd.read_csv("new.csv")  # whose empty row is a row, so that predictions line up with it
-    np.testing.assert_allclose(rs.load("m").predict(frame)[frame.notna().any(axis=1)], found)
+    assert len(found) == 3 and found[0] == pytest.approx(known[1])
+    assert known.min() < found[2] < known.max()
+    with pytest.warns(rs.errors.DataWarning, match="'town': 1 of 3 cells hold categories not seen"):
+        np.testing.assert_allclose(rs.load("m").predict(pd.read_csv("new.csv")), found)
     np.testing.assert_allclose(rs.load("m").predict(houses), known)
     houses.drop(columns="Town").to_csv("short.csv")
     assert "no column 'Town'" in cli("predict", "m", "short.csv").refusal

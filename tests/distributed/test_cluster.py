@@ -112,7 +112,7 @@ def test_what_a_cluster_cannot_do_is_refused(client, problem):
 def test_blocks_that_workers_cannot_see(client, files, monkeypatch):
     store = rs.data.open(files["dense"])
     monkeypatch.chdir(store.folder.parent)
-    store._pile.folder = store.folder.relative_to(store.folder.parent)  # seen from here alone
+    store._files.folder = store.folder.relative_to(store.folder.parent)  # seen from here alone
     with pytest.raises(ValueError, match="a worker cannot read the blocks"):
         rs.solve(rs.Linear(store), method=Cluster(client))
 

@@ -84,7 +84,7 @@ class Column:
         texts = [stored["name"], *stored.get("levels", ()), *stored.get("missing", ())]
         if "form" in fields:
             # Version 1 has no third item: its models were trained without converting units.
-            fields["form"] = form = Form(*[*fields["form"], False][:3])
+            fields["form"] = form = Form._make([*fields["form"], False][:3])
             texts.append(form.name in FORMS and form.unit)
         column = Column.kinds[stored["kind"]](**fields)
         sound = all(isinstance(text, str) for text in texts) and column.is_sound()

@@ -14,11 +14,11 @@ MAGNITUDES = {
 #: Without a currency or another magnitude beside them, these may be metres, flats or tonnes.
 UNCLEAR = {"m", "b", "B", "T"}
 _MEASURES: list[dict[str, float]] = [
-    {"μg": 1e-6, "mg": 1e-3, "g": 1, "kg": 1e3, "t": 1e6, "oz": 28.349523125}
+    {"μg": 1e-6, "mg": 1e-3, "g": 1.0, "kg": 1e3, "t": 1e6, "oz": 28.349523125}
     | dict.fromkeys(["lb", "lbs"], 453.59237),
     {"mm": 1e-3, "cm": 1e-2, "m": 1, "km": 1e3, "in": 0.0254, "ft": 0.3048, "mi": 1609.344},
     {"ml": 1e-3, "cl": 1e-2, "dl": 0.1, "l": 1},
-    {"ns": 1e-9, "μs": 1e-6, "us": 1e-6, "ms": 1e-3, "s": 1, "sec": 1, "min": 60, "mins": 60}
+    {"ns": 1e-9, "μs": 1e-6, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1, "min": 60, "mins": 60}
     | dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600)
     | dict.fromkeys(["d", "day", "days"], 86400),
     {"month": 1, "months": 1, "year": 12, "years": 12},

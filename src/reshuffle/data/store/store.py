@@ -31,7 +31,7 @@ _COPIES = 16
 
 
 @dataclass(repr=False, eq=False)
-class Store(TrainingSet, Stored):
+class Store(TrainingSet, Stored):  # type: ignore[override]
     """Encoded rows on disk, in random order. Made by `open`; `Linear` and `MLP` take it.
 
     As a context manager, it removes temporary blocks when the `with` statement ends.
