@@ -114,7 +114,6 @@ def test_bad_input_names_its_cause_and_loses_nothing(kind, rng):
     bad = {
         "NaN": (np.where(X > 2, np.nan, X), y, None),
         "negative": (X, y, -np.ones(200)),
-        "zero": (X, y, np.zeros(200)),
         "shape": (X, y, np.ones(3)),
         "2 features": (X[:, :2], y, None),
     }
@@ -127,6 +126,9 @@ def test_bad_input_names_its_cause_and_loses_nothing(kind, rng):
     for words, (rows, targets, weights) in bad.items():
         with pytest.raises(ValueError, match=words):
             model.partial_fit(rows, targets, sample_weight=weights)
+    with pytest.raises(ValueError, match="zero"):
+        model.fit(X, y, np.zeros(200))
+    model.partial_fit(X, y, sample_weight=np.zeros(200))
     assert np.array_equal(outputs(model, X), before)
 
 

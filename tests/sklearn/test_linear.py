@@ -249,9 +249,9 @@ def test_a_failed_fit_leaves_the_earlier_one_whole(G, labels):
 
 
 @pytest.mark.parametrize("weight", [0, -1])
-def test_a_batch_must_weigh_something(weight, G):
+def test_a_fit_must_weigh_something(weight, G):
     with pytest.raises(ValueError, match="class_weight"):
-        ShuffleClassifier(class_weight={0: weight}).partial_fit(G, np.zeros(N), classes=[0, 1])
+        ShuffleClassifier(class_weight={0: weight, 1: 0}).fit(G, G[:, 0] > 0)
 
 
 def test_a_schedule_that_ends_early_is_not_blamed_on_max_iter(G, y):

@@ -45,8 +45,10 @@ def assert_same(resumed, unbroken):
 @pytest.mark.parametrize(
     "options",
     [
-        *({"method": name, "schedule": 0.02} for name in rs.methods.NAMED if name != "sdca"),
-        {"method": "sdca"},
+        *(
+            {"method": name, "schedule": None if method().autonomous else 0.02}
+            for name, method in rs.methods.NAMED.items()
+        ),
         {"method": "momentum"},
         {"order": "grab", "schedule": 0.02},
     ],

@@ -16,6 +16,7 @@ from reshuffle._engine.loop import coordinates
 from reshuffle._engine.samples import Batch, gradient_at, loss_at
 from reshuffle.methods.base import SGD, Method, Run
 from reshuffle.methods.momentum import NASG, SMG, Adam, Momentum
+from reshuffle.methods.online import Online
 from reshuffle.methods.reduced import SAGA, SVRG
 from reshuffle.methods.sdca import SDCA
 
@@ -30,6 +31,7 @@ __all__ = [
     "Batch",
     "Method",
     "Momentum",
+    "Online",
     "Run",
     "coordinates",
     "gradient_at",
@@ -37,5 +39,5 @@ __all__ = [
 ]
 
 NAMED: dict[str, Callable[[], Method]] = {
-    method.name: method for method in (SGD, Momentum, SMG, NASG, Adam, SVRG, SAGA, SDCA)
+    method.name: method for method in (SGD, Momentum, SMG, NASG, Adam, SVRG, SAGA, SDCA, Online)
 }

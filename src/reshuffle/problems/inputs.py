@@ -20,6 +20,37 @@ def matrix(X: MatrixLike) -> MatrixLike:
     return _canonical(X) if sparse.issparse(X) else X
 
 
+def is_ready(X: MatrixLike, features: int) -> bool:
+    """Whether `X` has this width, and is as `matrix` would return it. Quick on a few rows."""
+    if type(X) is np.ndarray:
+        values = X
+    elif type(X) in (sparse.csr_array, sparse.csr_matrix):
+        values = X.data
+    else:
+        return False
+    if X.shape[1:] != (features,) or not X.shape[0] or values.dtype not in (np.float64, np.float32):
+        return False
+    if not (values.flags.c_contiguous and _checks.all_finite(values)):
+        return False
+    return values is X or _is_canonical(X)
+
+
+def _is_canonical(X: MatrixLike) -> bool:
+    columns, starts = X.indices, X.indptr
+    return bool(
+        columns.dtype == starts.dtype
+        and columns.dtype in (np.int32, np.int64)
+        and columns.flags.c_contiguous
+        and starts.flags.c_contiguous
+        and starts.shape == (X.shape[0] + 1,)
+        and starts[0] == 0
+        and (starts[-1],) == columns.shape == X.data.shape
+        and (starts[1:] >= starts[:-1]).all()
+        and 0 <= columns.min(initial=0) <= columns.max(initial=0) < X.shape[1]
+        and X.has_canonical_format
+    )
+
+
 def column_names(X: MatrixLike) -> list[object] | None:
     """The names of a data frame's columns."""
     return list(X.columns) if hasattr(X, "columns") and hasattr(X, "shape") else None

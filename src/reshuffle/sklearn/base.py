@@ -32,6 +32,10 @@ class Examples(NamedTuple):
     y: Array
     weights: Floats | None
 
+    @property
+    def is_weightless(self) -> bool:
+        return self.weights is not None and not self.weights.any()
+
     def take(self, rows: Indices) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
         return Examples(self.X[rows], self.y[rows], weights)
@@ -71,7 +75,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         _checks.whole("max_iter", self.max_iter)
         before = dict(vars(self))
         try:
-            unfinished = self._fit(self._examples(X, y, sample_weight, first=not warm), warm)
+            data = self._examples(X, y, sample_weight, first=not warm)
+            if data.is_weightless:
+                raise ValueError("sample_weight times class_weight must not be zero for all rows")
+            unfinished = self._fit(data, warm)
         except BaseException:  # or the old weights would predict the new data's classes
             self.__dict__ = before
             raise
@@ -82,22 +89,32 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, **labels: Any
     ) -> Self:
         first = not self.__sklearn_is_fitted__()
-        self._partial_fit(self._examples(X, y, sample_weight, first, **labels), first)
+        data = self._examples(X, y, sample_weight, first, **labels)
+        if first or not data.is_weightless:
+            self._partial_fit(data, first)
         return self
 
     def _examples(
         self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
     ) -> Examples:
-        several = self.__sklearn_tags__().target_tags.multi_output
-        X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
+        targets: Any = np.asarray(y) if type(y) is list else y
+        if first or not (self._is_ready(X) and _is_plain(targets, X.shape[0])):
+            several = self.__sklearn_tags__().target_tags.multi_output
+            X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
+            X = inputs.matrix(X)
         n = X.shape[0]
         if weights is not None:
             weights = np.full(n, weights) if np.isscalar(weights) else weights
             weights = _checks.vector("sample_weight", weights, n)
-            inputs.multipliers(weights, n)  # which refuses negative or all-zero weights
+            if (least := weights.min()) < 0:
+                raise ValueError(f"sample_weight must not be negative, but one is {least:g}")
         if first:
             self._seed = _seed(self.random_state)
-        return Examples(inputs.matrix(X), targets, weights)
+        return Examples(X, targets, weights)
+
+    def _is_ready(self, X: MatrixLike) -> bool:
+        """Whether to spare scikit-learn's checks, which take longer than a step on a few rows."""
+        return not hasattr(self, "feature_names_in_") and inputs.is_ready(X, self.n_features_in_)
 
     def _measure(self, data: Examples) -> Scales:
         X, y, weights = data
@@ -106,6 +123,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return Scales(Moments.of(X, weights), targets)
 
     def _rows(self, X: MatrixLike) -> MatrixLike:
+        if self.__sklearn_is_fitted__() and self._is_ready(X):
+            return X
         check_is_fitted(self)
         return validate_data(self, X, reset=False, accept_sparse="csr", dtype=_FORMATS["dtype"])
 
@@ -145,6 +164,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Labels, their weights and `partial_fit`. Subclasses add `_scores`."""
+
+    classes_: Array
 
     def partial_fit(
         self,
@@ -187,9 +208,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes: ArrayLike | None = None,
     ) -> Examples:
         X, labels, weights = super()._examples(X, y, weights, first)
-        check_classification_targets(labels)
-        self.classes_: Array = inputs.find_classes(labels, classes if first else self.classes_)
-        codes = np.searchsorted(self.classes_, labels)
+        codes = None if first else _positions(labels, self.classes_)
+        if codes is None:
+            check_classification_targets(labels)
+            self.classes_ = inputs.find_classes(labels, classes if first else self.classes_)
+            codes = np.searchsorted(self.classes_, labels)
         if self.class_weight == "balanced":
             totals = np.bincount(codes, weights, len(self.classes_))
             of_class = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
@@ -198,8 +221,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         else:
             return Examples(X, codes, weights)
         weights = of_class[codes] * (1.0 if weights is None else weights)
-        if weights.min() < 0 or not weights.any():
-            raise ValueError("class_weight must not be negative, nor zero for all of these rows")
+        if weights.min() < 0:
+            raise ValueError("class_weight must not be negative")
         return Examples(X, codes, weights)
 
 
@@ -217,6 +240,21 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     ) -> Examples:
         data = super()._examples(X, y, weights, first)
         return data._replace(y=_checks.floats("y", data.y, np.float64))
+
+
+def _is_plain(y: Any, n: int) -> bool:
+    """Whether `y` is an array of n finite numbers, or of n strings."""
+    if type(y) is not np.ndarray or y.shape != (n,):
+        return False
+    return y.dtype.kind in "biuU" or (y.dtype.kind == "f" and _checks.all_finite(y))
+
+
+def _positions(labels: Array, classes: Array) -> Indices | None:
+    """Of the labels among the sorted classes. None unless all are plainly there."""
+    if labels.dtype.kind != classes.dtype.kind or labels.dtype == object:
+        return None
+    codes = np.searchsorted(classes, labels)
+    return codes if (classes.take(codes, mode="clip") == labels).all() else None
 
 
 def _seed(random_state: Any) -> int:

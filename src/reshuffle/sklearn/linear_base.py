@@ -6,21 +6,20 @@ from typing import Any, cast
 import numpy as np
 
 from reshuffle import _checks, _threads, losses
-from reshuffle._types import Floats, MatrixLike
+from reshuffle._types import Floats
 from reshuffle.methods import Method
 from reshuffle.problems import Linear
-from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
-from reshuffle.sklearn.online import Online
+from reshuffle.sklearn.base import Examples, Regressor
+from reshuffle.sklearn.streaming import Streaming
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.call import choose_method
 from reshuffle.solver.tuning import Tuned
 
 _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}
-_SAMPLED_ROWS = 256
 
 
-class LinearModel(Estimator):
+class LinearModel(Streaming):
     """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
 
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
@@ -38,24 +37,20 @@ class LinearModel(Estimator):
         threads = _threads.allowed() if len(classes) > 1 else 1
         fits = _threads.on_threads(task, classes, threads) if threads > 1 else [*map(task, classes)]
         self._keep(fits, certified=True)
-        columns, targets = self._measure(_sample(data))
-        self._scales = Scales(columns._replace(rows=len(data.y)), targets)
+        self._summarise(data)
         return [result for result in fits if result.status != "converged"]
 
     def _partial_fit(self, data: Examples, first: bool) -> None:
-        new = self._measure(data)
-        earlier, scales = (new, new) if first else (self._scales, self._scales.merge(new))
-        online = Online(*scales, earlier.columns, new.columns.weight / scales.columns.weight)
+        if self._is_online():
+            return self._stream_on(data, first)
 
         def task(k: int) -> Result:
             problem = self._problem(data, k)
             bookmark = Bookmark(problem.initial()) if first else self._bookmark(k)
-            method = self._method(problem)
-            method = online if method == "auto" and self.schedule is None else method
-            return self._solve(problem, method, bookmark, epochs=1, tol=None)
+            return self._solve(problem, self._method(problem), bookmark, epochs=1, tol=None)
 
         self._keep([task(k) for k in range(self._count())], certified=False)
-        self._scales = scales
+        self._note(data, first)
 
     def _problem(self, data: Examples, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)
@@ -112,14 +107,3 @@ class LinearModel(Estimator):
         self.gap_ = np.array(gaps) if len(results) > 1 else gaps[0]
         if not certified or None in gaps:
             self.gap_ = None
-
-    def _scores(self, X: MatrixLike) -> Floats:
-        return np.asarray(self._rows(X) @ np.atleast_2d(self.coef_).T + self.intercept_)
-
-
-def _sample(data: Examples) -> Examples:
-    """A few rows, with the weight of all. Their spreads let `partial_fit` go on after `fit`."""
-    weights = np.ones(len(data.y)) if data.weights is None else data.weights
-    rows = np.flatnonzero(weights)
-    rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
-    return data.take(rows)._replace(weights=weights[rows] * weights.sum() / weights[rows].sum())

@@ -1,0 +1,149 @@
+"""The running location and spread of a stream's columns, kept only for those that were met."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from reshuffle import _rounding
+from reshuffle._engine.rows import Dense, Rows, Sparse
+from reshuffle._engine.vectors import aligned_zeros
+from reshuffle._types import Array, Floats, Indices
+from reshuffle.methods.online import moments
+from reshuffle.methods.state import Saved, derived, to_saved
+from reshuffle.problems.moments import Moments
+
+
+class Batch(NamedTuple):
+    """Some rows, clipped and centred, with only the columns that they touch."""
+
+    rows: Sparse
+    #: For each row, 1 unless it has an implausible cell.
+    trust: Floats
+    #: For each column, its slot and a `moments.SCALE`.
+    slots: Indices
+    scales: Array
+    #: The columns that are centred, and what was subtracted from them.
+    centred: Indices
+    shifts: Floats
+
+
+@dataclass
+class RunningScales:
+    """A column gets the next free slot when it is first met. Arrays have room to spare."""
+
+    features: int
+    rows: int = 0
+    #: The number of cells that were not zero.
+    cells: float = 0.0
+    noise_level: float = _rounding.noise_level()
+    used: int = 0
+    #: For each slot, its column and that column's `moments.MOMENTS`.
+    columns: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    table: Array = field(default_factory=lambda: np.empty(0, moments.MOMENTS))
+    #: The slots of the columns that are mostly filled, and their means.
+    filled: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    means: Floats = field(default_factory=lambda: np.empty(0))
+    #: For each column, one more than its slot, or zero.
+    _slots: Array = derived()  # noqa: RUF009
+
+    @classmethod
+    def of(cls, known: Moments) -> "RunningScales":
+        """As if the rows that have these moments had come in the stream."""
+        scales = cls(len(known.mean), known.rows, noise_level=known.noise_level)
+        columns = np.flatnonzero(known.density)
+        mean, density = known.mean[columns], known.density[columns]
+        scales.meet(columns)
+        table = scales.table[: scales.used]
+        table["rows"] = known.rows
+        table["count"] = density * known.rows
+        table["lowest"] = table["highest"] = table["mean"] = mean
+        table["squares"] = known.variance[columns] * known.rows
+        table["spread"] = np.where(known.constant[columns], np.abs(mean), known.spread[columns])
+        scales.cells = float(table["count"].sum())
+        scales.filled = np.flatnonzero(density > 0.5)
+        scales.means = mean[scales.filled]
+        return scales
+
+    @property
+    def met(self) -> Indices:
+        """The column of each slot in use."""
+        return self.columns[: self.used]
+
+    def slots_of(self, columns: Array) -> Indices:
+        """-1 for a column that was never met."""
+        slots: Indices = self._lookup()[columns].astype(np.int64) - 1
+        return slots
+
+    def meet(self, columns: Indices) -> None:
+        """Give slots to those of these distinct columns that have none."""
+        new = columns[self.slots_of(columns) < 0]
+        self._make_room(len(new))
+        slots = np.arange(self.used, self.used + len(new))
+        self.columns[slots] = new
+        self._slots[new] = slots + 1
+        self.used += len(new)
+
+    def absorb(self, rows: Rows, indices: Indices, centring: bool) -> Batch:
+        """Add some rows to the moments, and return them as a method should see them."""
+        n, size = len(indices), _entries(rows, indices)
+        self._make_room(size)
+        cells = _empty_rows(n, size + 1)
+        self.used = moments.number(rows, indices, self._lookup(), self.columns, self.used, cells)
+        size, listed = int(cells.starts[-1]), len(self.filled)
+        noise = self.noise_level = max(self.noise_level, _rounding.noise_level(rows.values.dtype))
+
+        slots = np.empty(min(listed + size, self.used), np.int64)
+        slots[:listed] = self.filled
+        slots = slots[: moments.survey(cells, self.table, float(self.rows), noise, slots, listed)]
+        self.rows += n
+        self.cells += size
+
+        scales, filled = np.empty(len(slots), moments.SCALE), np.empty(len(slots), np.int64)
+        seen = float(self.rows)
+        count = moments.describe(self.table, slots, seen, noise, centring, scales, filled)
+        filled = filled[:count]
+        self.filled = slots[filled]
+        self.means = scales["mean"][filled]
+
+        shifts = self.means * centring
+        centred_rows = _empty_rows(n, size + n * len(filled))
+        batch = Batch(centred_rows, np.empty(n), slots, scales, filled, shifts)
+        moments.centre(cells, scales, filled, shifts, batch.rows, batch.trust)
+        return batch
+
+    def _lookup(self) -> Array:
+        if self._slots is None:
+            self._slots = np.zeros(self.features, np.uint32)
+            self._slots[self.met] = np.arange(1, self.used + 1)
+        return self._slots
+
+    def _make_room(self, new: int) -> None:
+        needed = min(self.used + new, self.features)
+        self.columns = with_room(self.columns, needed)
+        self.table = with_room(self.table, needed)
+
+    def save(self) -> Saved:
+        """The arguments that make a copy."""
+        in_use = {"columns": self.met, "table": self.table[: self.used]}
+        return to_saved(self) | in_use
+
+
+def with_room(array: Array, length: int) -> Array:
+    """A writable array of at least this length that starts with `array`, and goes on with zeros."""
+    if len(array) >= length and array.flags.writeable:
+        return array
+    shape = max(2 * len(array), length), *array.shape[1:]
+    larger = aligned_zeros(int(np.prod(shape)), array.dtype).reshape(shape)
+    larger[: len(array)] = array
+    return larger
+
+
+def _entries(rows: Rows, indices: Indices) -> int:
+    if isinstance(rows, Dense):
+        return int(len(indices) * rows.values.shape[1])
+    return int((rows.starts[indices + 1] - rows.starts[indices]).sum())
+
+
+def _empty_rows(n: int, size: int) -> Sparse:
+    return Sparse(np.empty(size), np.empty(size, np.uint32), np.empty(n + 1, np.int64))

@@ -1,0 +1,234 @@
+"""A linear model that learns from batches of rows, at the cost of their non-zeros."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle._engine.rows import Dense
+from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.methods.online import steps
+from reshuffle.methods.online.goal import Goal
+from reshuffle.methods.online.pace import FIRST_LOGIT_SHARE, LOGIT_RANGE, SURPRISE, Pace
+from reshuffle.methods.online.scales import Batch, RunningScales, with_room
+from reshuffle.methods.state import Saved, prefixed, to_saved, under
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.inputs import frozen
+from reshuffle.problems.moments import Moments
+
+_VERSION = 1
+#: A coefficient is tamed if one spread of its column moves a margin by so many natural ranges.
+_TAMED_RANGES = 2.0
+#: Scales and steps are set anew after about so many entries, which stay in the cache meanwhile.
+_PIECE_ENTRIES = 2**16
+_PIECE_ROWS = 64, 2048
+_LEAST_WEIGHT = 1e-300
+_NO_OFFSETS = np.empty(0)
+
+
+@dataclass
+class Stream:
+    """The state of `Online`. Arrays have a row for each slot of `columns`, and room to spare."""
+
+    goal: Goal
+    columns: RunningScales
+    #: The same for the targets, if they are numbers.
+    targets: RunningScales
+    pace: Pace
+    intercepts: Floats
+    #: With the penalties, these two give the coefficients; see `steps`.
+    theta: Floats
+    stiffness: Floats = field(default_factory=lambda: np.empty(0))
+    #: The curvature of rows that a solver has fitted, for the columns and for the intercepts.
+    information: Floats = field(default_factory=lambda: np.empty(0))
+    intercept_information: float = 0.0
+    #: Of all rows so far.
+    weight: float = 0.0
+
+    @classmethod
+    def new(cls, goal: Goal, features: int) -> "Stream":
+        pace = Pace(LOGIT_RANGE, FIRST_LOGIT_SHARE) if goal.has_labels else Pace()
+        scales = RunningScales(features), RunningScales(1)
+        return cls(goal, *scales, pace, np.zeros(goal.outputs), np.empty((0, goal.outputs)))
+
+    def inherit(self, columns: Moments, targets: Moments | None, curvature: float) -> None:
+        """Count the rows that have these moments as seen. `move_to` must follow.
+
+        With their loss's mean `curvature`, later rows move the model about as far as a fit on all
+        rows would.
+        """
+        self.columns = RunningScales.of(columns)
+        self.targets = RunningScales.of(targets) if targets else self.targets
+        self.weight = columns.weight
+        self.intercept_information = curvature * columns.weight
+        squares = columns.variance + (columns.mean - columns.shift * self.goal.intercept) ** 2
+        self.information = self.intercept_information * squares[self.columns.met]
+
+    def move_to(self, w: Floats, intercepts: Floats, pull: Floats | None = None) -> None:
+        """Go on from the (features, outputs) coefficients `w`.
+
+        `pull` is minus the mean gradient of the losses; by default what it is at an optimum.
+        """
+        self.columns.meet(np.flatnonzero(w.any(axis=1)))
+        met = self.columns.met
+        w = w[met]
+        if pull is None:
+            l2, l1, factors = self.goal.strengths(met, np.arange(len(met)))
+            pull = (l2 * w + l1 * np.sign(w)) * (factors[:, None] if len(factors) else 1.0)
+        else:
+            pull = pull[met]
+        # Until a column is next met, its stiffness only sets how fast the penalties act.
+        table = self.columns.table[: len(met)]
+        stiffness = np.ones(len(met))
+        for known in table["count"] * table["spread"] ** 2, self.information, self.stiffness:
+            known = known[: len(met)]
+            np.copyto(stiffness[: len(known)], known, where=known > 0)
+        self.stiffness = stiffness
+        self.theta = stiffness[:, None] * w + self.weight * pull
+        self.intercepts = np.array(intercepts, np.float64) * self.goal.intercept
+        self.pace.natural_range = LOGIT_RANGE if self.goal.has_labels else 0.0
+
+    def coefficients(self, columns: Array | None = None) -> Floats:
+        """A row for each of these columns; by default for all."""
+        if columns is None:
+            w = np.zeros((self.goal.outputs, self.columns.features)).T
+            w[self.columns.met] = self._gather(np.arange(self.columns.used))[0]
+            return w
+        slots = self.columns.slots_of(columns)
+        w = np.zeros((len(columns), self.goal.outputs))
+        w[slots >= 0] = self._gather(slots[slots >= 0])[0]
+        return w
+
+    def products(self, X: MatrixLike) -> Floats:
+        """An array or a CSR matrix times the coefficients, (rows, outputs)."""
+        if not sparse.issparse(X) or X.nnz > X.shape[1] // 4:
+            return np.asarray(X @ self.coefficients())
+        columns, places = np.unique(X.indices, return_inverse=True)
+        narrow = sparse.csr_array((X.data, places, X.indptr), (X.shape[0], len(columns)))
+        return np.asarray(narrow @ self.coefficients(columns))
+
+    @np.errstate(all="ignore")
+    def learn(self, block: Block, indices: Indices) -> float:
+        """Take a step on each of these rows. Returns their mean loss on arrival."""
+        if len(block.weights):
+            indices = indices[block.weights[indices] > 0]
+        fewest, most = _PIECE_ROWS
+        size = min(max(_PIECE_ENTRIES * len(block) // (block.entries + 1), fewest), most)
+        total = weight = 0.0
+        for start in range(0, len(indices), size):
+            value, added = self._learn_piece(block, indices[start : start + size])
+            total += value * added
+            weight += added
+        return total / weight if weight else math.nan
+
+    def _learn_piece(self, block: Block, indices: Indices) -> tuple[float, float]:
+        """Work on a copy of the touched columns' state, with the intercepts of centred rows."""
+        goal, y = self.goal, block.y[indices]
+        offsets = block.offsets[indices] if len(block.offsets) else _NO_OFFSETS
+        earlier_means = self.columns.means * goal.intercept
+        batch = self.columns.absorb(block.rows, indices, goal.intercept)
+        weights = batch.trust
+        if not goal.has_labels:
+            weights *= self._follow_targets(y, offsets)
+        if len(block.weights):
+            weights *= block.weights[indices]
+        np.maximum(weights, _LEAST_WEIGHT, out=weights)
+        added = float(weights.sum())
+
+        w, theta = self._gather(batch.slots)
+        intercepts = self.intercepts.copy()
+        reach = _TAMED_RANGES * self.pace.natural_range
+        steps.tame(batch.scales, earlier_means, reach, w, intercepts)
+        intercepts += batch.shifts @ w[batch.centred]
+
+        z = np.empty((len(y), goal.outputs))
+        margin_size = steps.products(batch.rows, w.ravel(), weights, np.empty(goal.outputs), z)
+        z += intercepts + offsets[:, None] if len(offsets) else intercepts
+        value, squared_slope = goal.means(z, y, weights)
+        self.pace.follow_slopes(squared_slope, added)
+
+        stiffness, intercept_step = self._stiffness(batch, self.weight + added)
+        w *= stiffness[:, None]
+        theta += w
+        rows = goal.head, batch.rows, y, weights, offsets
+        state = theta.ravel(), stiffness, goal.strengths(self.columns.columns, batch.slots)
+        scratch = np.empty(2 * goal.outputs), np.zeros((1, goal.outputs))
+        steps.descend(*rows, *state, intercepts, intercept_step, self.weight, *scratch)
+
+        if self.weight:
+            self.pace.follow_margins(margin_size, len(y), self.columns.rows)
+        self.weight += added
+        self.theta[batch.slots] = theta
+        self.stiffness[batch.slots] = stiffness
+        if len(batch.centred):
+            intercepts -= batch.shifts @ self._gather(self.columns.filled)[0]
+        self.intercepts = intercepts
+        return value, added
+
+    def _follow_targets(self, y: Floats, offsets: Floats) -> Floats:
+        """Set the natural range of the margins, and return how far each target can be trusted."""
+        goal, pace = self.goal, self.pace
+        batch = self.targets.absorb(Dense(frozen(y[:, None])), np.arange(len(y)), goal.intercept)
+        earlier, margin_of = pace.natural_range, goal.loss.best_constant
+        if not len(batch.slots):  # zeros tell nothing of the range
+            pace.natural_range = earlier if 0 < earlier < math.inf else 1.0
+            return batch.trust
+        mean, spread = float(batch.scales["mean"][0]), float(batch.scales["spread"][0])
+        pace.natural_range = abs(margin_of(mean + spread) - margin_of(mean))
+        if pace.natural_range < earlier / SURPRISE:  # this is the start, or the first rows misled
+            start = margin_of(mean)
+            if len(offsets):
+                start -= margin_of(float(goal.loss.inverse_link(offsets).mean()))
+            self.intercepts = np.full(goal.outputs, start * goal.intercept)
+            self.theta = np.zeros_like(self.theta)
+            self.pace = Pace(pace.natural_range)
+        return batch.trust
+
+    def _stiffness(self, batch: Batch, weight: float) -> tuple[Floats, float]:
+        """The inverse steps of the batch's columns, and the step of the intercepts."""
+        columns = self.columns
+        stiffness, of_intercepts = self.pace.stiffness(batch.scales, columns.rows, columns.cells)
+        mean_weight = weight / columns.rows
+        stiffness *= mean_weight
+        if self.intercept_information:
+            self.information = with_room(self.information, columns.used)
+            stiffness += self.information[batch.slots]
+        of_intercepts = of_intercepts * mean_weight + self.intercept_information
+        return stiffness, self.goal.intercept / of_intercepts
+
+    def _gather(self, slots: Indices) -> tuple[Floats, Floats]:
+        """These columns' coefficients, and the penalties' share of their `theta`."""
+        self.theta = with_room(self.theta, self.columns.used)
+        self.stiffness = with_room(self.stiffness, self.columns.used)
+        strengths = self.goal.strengths(self.columns.columns, slots)
+        w, pull = np.empty((2, len(slots), self.goal.outputs))
+        steps.gather(self.theta, self.stiffness, slots, strengths, self.weight, w, pull)
+        return w, pull
+
+    def save(self) -> Saved:
+        """All but the goal, as arrays and numbers."""
+        used = self.columns.used
+        return {
+            "version": _VERSION,
+            **prefixed("columns", self.columns.save()),
+            **prefixed("targets", self.targets.save()),
+            **prefixed("pace", to_saved(self.pace)),
+            "own.intercepts": self.intercepts,
+            "own.theta": self.theta[:used],
+            "own.stiffness": self.stiffness[:used],
+            "own.information": self.information[:used],
+            "own.intercept_information": self.intercept_information,
+            "own.weight": self.weight,
+        }
+
+    @classmethod
+    def load(cls, goal: Goal, saved: Saved) -> "Stream":
+        if saved["version"] > _VERSION:
+            raise ValueError("this stream was saved by a newer version: upgrade reshuffle")
+        scales = (RunningScales(**under(part, saved)) for part in ("columns", "targets"))
+        return cls(goal, *scales, Pace(**under("pace", saved)), **under("own", saved))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stream.load, (self.goal, self.save())

@@ -1,0 +1,211 @@
+"""How the linear estimators run `partial_fit` on a `Stream`, and form `coef_` only when read."""
+
+import math
+import operator
+import time
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle import orders
+from reshuffle._types import Floats, Indices, MatrixLike
+from reshuffle.methods.online import Goal, Online, Pace, Stream
+from reshuffle.methods.state import under
+from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
+from reshuffle.problems.moments import Moments
+from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
+
+_SAMPLED_ROWS = 256
+_SLAB = 2**18
+
+
+class Sample(NamedTuple):
+    """The margins, targets and weights of a few of the rows that `fit` saw."""
+
+    z: Floats
+    y: Floats
+    weights: Floats
+
+
+class Streaming(Estimator):
+    """Subclasses add `_problem` and `_count`.
+
+    While a stream runs it is the model, and `coef_` and `history_` are views that each call of
+    `partial_fit` discards. Any `coef_` in the instance wins, since the user may have changed it.
+    """
+
+    _stream: Stream | None = None
+    #: What a new stream needs to know of earlier rows.
+    _scales: Scales | None = None
+    _sample: Sample | None = None
+    #: The parameters that the stream's goal was last checked against.
+    _settings: tuple[Any, ...] = ()
+
+    @cached_property
+    def coef_(self) -> Floats:
+        """The coefficients."""
+        w = self._running_stream("coef_").coefficients().T
+        return w[0] if isinstance(self, Regressor) else w
+
+    @cached_property
+    def history_(self) -> Any:
+        """The records of the last call of `fit` or `partial_fit`."""
+        stream, (loss, seconds) = self._running_stream("history_"), self._last_batch
+        value = loss + stream.goal.penalty.value(stream.coefficients(stream.columns.met))
+        record = {"epoch": self.n_iter_, "value": value, "step": math.nan, "seconds": seconds}
+        history = {name: np.array([item]) for name, item in record.items()}
+        return [history] * self._count() if self._count() > 1 else history
+
+    def _running_stream(self, wanted: str) -> Stream:
+        if self._stream is None:
+            raise AttributeError(f"this {type(self).__name__} has no {wanted} until it is fitted")
+        return self._stream
+
+    def _scores(self, X: MatrixLike) -> Floats:
+        X = self._rows(X)
+        if self._stream is None or "coef_" in vars(self):
+            return np.asarray(X @ np.atleast_2d(self.coef_).T + self.intercept_)
+        return np.asarray(self._stream.products(X) + self.intercept_)
+
+    def _is_online(self) -> bool:
+        named = self.solver in ("auto", "online") or isinstance(self.solver, Online)
+        return named and self.schedule is None
+
+    def _stream_on(self, data: Examples, first: bool) -> None:
+        """All that can be refused is, before anything changes."""
+        began, epoch = time.perf_counter(), 0 if first else self.n_iter_
+        settings = _parameters(type(self))(self)
+        same = len(settings) == len(self._settings)
+        if self._stream and same and all(map(operator.is_, settings, self._settings)):
+            goal = self._stream.goal
+        else:
+            goal = self._goal(data)
+        weights = UNWEIGHTED if data.weights is None else data.weights
+        block = Block(rows_of(data.X), self.n_features_in_, self._coded(data), weights)
+        goal.check(block.rows.values, block.y)
+        indices = self._visit(len(block), epoch)
+
+        stream = Stream.new(goal, block.features) if first else self._resumed(goal)
+        loss = stream.learn(block, indices)
+        for stale in "coef_", "history_", "_scales", "_sample":
+            vars(self).pop(stale, None)
+        self._stream = stream
+        self._settings = settings
+        self._ends: list[Any] = []
+        self._last_batch = loss, time.perf_counter() - began
+        self.intercept_ = stream.intercepts.copy()
+        self.n_iter_: int = epoch + 1
+        self.solver_ = Online.name
+        self.gap_: Any = None
+
+    def _goal(self, data: Examples) -> Goal:
+        problem = self._problem(data._replace(weights=None), 0)
+        return Goal.of(problem.objective, self._count() if self._count() > 1 else 0)
+
+    def _coded(self, data: Examples) -> Floats:
+        """The targets as a `Goal` takes them: two classes are -1 and +1."""
+        if isinstance(self, Regressor) or len(self.classes_) > 2:
+            return data.y.astype(np.float64)
+        return 2.0 * data.y - 1.0
+
+    def _visit(self, n: int, epoch: int) -> Indices:
+        if n == 1 and isinstance(self.order, str) and self.order == "reshuffle":
+            return np.zeros(1, np.int64)
+        order = orders.resolve(self.order)
+        Online.check_order(order)
+        return orders.checked(order, n, self._seed, epoch)[:]
+
+    def _resumed(self, goal: Goal) -> Stream:
+        """The stream, at `coef_` and `intercept_`."""
+        stream, pull = self._stream, None
+        intercepts = np.array(self.intercept_, np.float64).reshape(goal.outputs)
+        if stream is None:
+            stream, pull = self._stream_after_solver(goal)
+        elif (stream.goal is goal or stream.goal == goal) and not self._has_other_coef(stream):
+            stream.intercepts = intercepts * goal.intercept
+            return stream
+        w = np.asarray(self.coef_, np.float64).reshape(goal.outputs, self.n_features_in_).T
+        stream.goal = goal
+        stream.move_to(w, intercepts, pull)
+        return stream
+
+    def _has_other_coef(self, stream: Stream) -> bool:
+        if "coef_" not in vars(self):
+            return False
+        return not np.array_equal(np.atleast_2d(self.coef_), stream.coefficients().T)
+
+    def _stream_after_solver(self, goal: Goal) -> tuple[Stream, Floats | None]:
+        """Also the mean pull of the losses, if it is not that of an optimum."""
+        stream, curvature, pull = Stream.new(goal, self.n_features_in_), 0.0, None
+        if self._scales is None:
+            return stream, pull
+        weight = self._scales.columns.weight
+        if self._sample is not None:
+            value, squared_slope = goal.means(*self._sample)
+            curvature = squared_slope / abs(2 * value) if value else goal.loss.smoothness or 1.0
+            stream.pace.follow_slopes(squared_slope, weight)
+        else:
+            stream.pace = Pace()
+            # Version 0.1 kept a stream's state in a bookmark for each problem.
+            states = [under("method", end.state) for _, end in self._ends]
+            if all("pull" in state for state in states):
+                pull = np.hstack([state["pull"] for state in states])
+                squared_slope = sum(state["squared_slope"] for state in states)
+                stream.pace.follow_slopes(squared_slope, states[0]["covered"] * weight)
+        stream.inherit(*self._scales, curvature)
+        return stream, pull
+
+    def _summarise(self, data: Examples) -> None:
+        """After `fit`, keep what `partial_fit` needs to give its rows their due."""
+        weights = np.ones(len(data.y)) if data.weights is None else data.weights
+        counted = np.flatnonzero(weights)
+        rows = counted[:: len(counted) // _SAMPLED_ROWS + 1]
+        shares = weights[rows] * (weights.sum() / weights[rows].sum())
+        sample = data.take(rows)._replace(weights=shares)
+        columns, targets = self._measure(sample)
+        if len(rows) < len(counted):
+            X = data.X if len(counted) == len(weights) else data.X[counted]
+            columns = _with_rare_columns(columns, X)
+        self._stream = None
+        self._scales = Scales(columns, targets and targets._replace(rows=len(counted)))
+        z = np.asarray(sample.X @ np.atleast_2d(self.coef_).T + self.intercept_)
+        self._sample = Sample(z, self._coded(sample), shares)
+
+    def _note(self, data: Examples, first: bool) -> None:
+        """Count rows that another method has learnt."""
+        if first:
+            self._scales = self._measure(data)
+        elif self._scales is not None:
+            self._scales = self._scales.merge(self._measure(data))
+
+
+@cache
+def _parameters(kind: type[Estimator]) -> Any:
+    """A quick `get_params`, as a tuple."""
+    return operator.attrgetter(*kind._get_param_names())
+
+
+def _with_rare_columns(sampled: Moments, X: MatrixLike) -> Moments:
+    """A sample tells little of a column that is mostly zeros, so those are measured in full."""
+    (n, d), rare = X.shape, sampled.density <= 0.5
+    if not rare.any():
+        return sampled._replace(rows=n)
+    counts, squares = np.zeros((2, d))
+    if sparse.issparse(X):
+        slab = max(_SLAB, 4 * d)
+        for start in range(0, X.nnz, slab):
+            columns = X.indices[start : start + slab].astype(np.intp)
+            counts += np.bincount(columns, minlength=d)
+            squares += np.bincount(columns, np.square(X.data[start : start + slab], dtype=float), d)
+    else:
+        for rows in np.array_split(X, X.size // _SLAB + 1):
+            counts += np.count_nonzero(rows, axis=0)
+            squares += np.einsum("ij,ij->j", rows, rows, dtype=float)
+    variance = np.maximum(squares / n - sampled.mean**2, squares / (2 * n))
+    return sampled._replace(
+        rows=n,
+        variance=np.where(rare, variance, sampled.variance),
+        density=np.where(rare, counts / n * (squares > 0), sampled.density),
+    )
