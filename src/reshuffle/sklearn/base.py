@@ -97,7 +97,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _examples(
         self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
     ) -> Examples:
-        targets: Any = np.asarray(y) if type(y) is list else y
+        targets: Any = np.asarray(y) if isinstance(y, list) else y
         if first or not (self._is_ready(X) and _is_plain(targets, X.shape[0])):
             several = self.__sklearn_tags__().target_tags.multi_output
             X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)

@@ -76,7 +76,7 @@ class Streaming(Estimator):
     def _stream_on(self, data: Examples, first: bool) -> None:
         """All that can be refused is, before anything changes."""
         began, epoch = time.perf_counter(), 0 if first else self.n_iter_
-        settings = _parameters(type(self))(self)
+        settings = _parameters(self.__class__)(self)  # type: ignore[arg-type]
         same = len(settings) == len(self._settings)
         if self._stream and same and all(map(operator.is_, settings, self._settings)):
             goal = self._stream.goal
@@ -90,7 +90,7 @@ class Streaming(Estimator):
         stream = Stream.new(goal, block.features) if first else self._resumed(goal)
         loss = stream.learn(block, indices)
         for stale in "coef_", "history_", "_scales", "_sample":
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self._stream = stream
         self._settings = settings
         self._ends: list[Any] = []

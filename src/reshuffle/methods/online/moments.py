@@ -85,9 +85,9 @@ def survey(
     """
     for place in range(listed):
         table[touched[place]]["place"] = place
-    last = np.int64(cells.starts[-1]) - 1
+    last = cells.starts[-1] - 1
     for i in range(len(cells.starts) - 1):
-        for at in range(np.int64(cells.starts[i]), np.int64(cells.starts[i + 1])):
+        for at in range(cells.starts[i], cells.starts[i + 1]):
             prefetch(table, table.itemsize * cells.columns[min(at + _AHEAD, last)])
             slot = cells.columns[at]
             column = table[slot]

@@ -16,13 +16,13 @@ from reshuffle._types import Array, Floats
 SURPRISE = 10.0
 #: The natural range of margins for labels, and the share of it that a new stream starts with.
 LOGIT_RANGE = 8.0
-FIRST_LOGIT_SHARE = 0.25
+FIRST_LOGIT_SHARE = 0.5
 #: The range follows this multiple of the margins' size, within these shares of the natural range.
 #: Noisy targets give small margins, and so short steps. Clean ones give long steps.
 _RANGE_PER_MARGIN = 0.8
 _SHARES = 1 / 8, 2.0
 #: The first range counts as much as the margins of so many rows.
-_FIRST_RANGE_ROWS = 200
+_FIRST_RANGE_ROWS = 1000
 #: Sparse columns are in one unit if the logarithms of their spreads deviate by less than this, as
 #: in text (0.4). Those within these multiples of the usual spread then take that spread.
 _ONE_UNIT = 1.0

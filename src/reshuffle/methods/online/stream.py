@@ -227,8 +227,9 @@ class Stream:
     def load(cls, goal: Goal, saved: Saved) -> "Stream":
         if saved["version"] > _VERSION:
             raise ValueError("this stream was saved by a newer version: upgrade reshuffle")
-        scales = (RunningScales(**under(part, saved)) for part in ("columns", "targets"))
-        return cls(goal, *scales, Pace(**under("pace", saved)), **under("own", saved))
+        columns = RunningScales(**under("columns", saved))
+        targets = RunningScales(**under("targets", saved))
+        return cls(goal, columns, targets, Pace(**under("pace", saved)), **under("own", saved))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream.load, (self.goal, self.save())
