@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-import arff
+from sklearn.externals import _arff as arff  # liac-arff, as scikit-learn keeps it for OpenML
 
 from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.part import Batch, Part, check_width
