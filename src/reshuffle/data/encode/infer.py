@@ -87,6 +87,8 @@ class _Inference:
             text = (survey.declared or not survey.readings) and not survey.hardly_repeats
             if survey.tally is None and (text or place in self.categorical):
                 raise features.too_many_categories(survey)
+            if survey.holds_measurements:
+                batch.columns[place].forget_text()
         if self.steps is None:
             self.steps = timeline.candidates(batch)
         for steps in self.steps:

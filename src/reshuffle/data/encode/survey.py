@@ -114,6 +114,12 @@ class Survey:
     def hardly_repeats(self) -> bool:
         return self.variety > 0.9 and self.filled >= 10
 
+    @property
+    def holds_measurements(self) -> bool:
+        """Whether it has many numbers with a decimal point, so that spellings do not matter."""
+        only_points = self.tally is None and self.readings.keys() == {"point"}
+        return only_points and not self.readings["point"].whole
+
     def has_at_most(self, spellings: int) -> bool:
         return self.tally is not None and len(self.tally) <= spellings
 

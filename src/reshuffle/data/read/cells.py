@@ -126,7 +126,18 @@ class Cells:
         """Which cells hold just this text. With '', those that do not even say NA."""
         if self.forms:
             return self.missing & (not text)
-        return _numpy(pc.equal(all_bare(self.array), text).fill_null(not text))
+        if self.plain is None or as_numbers([text]):
+            spellings, places = self.spellings
+            return _numpy(pc.equal(spellings, text).fill_null(not text))[places]
+        found = self.missing.copy()  # no number can match, and hashing them all would be slow
+        found[found] = pc.equal(all_bare(self.array.filter(found)), text).fill_null(not text)
+        return found
+
+    def forget_text(self) -> None:
+        """Keep only the values of plain numbers, which take a third of the memory."""
+        if self.plain is not None and not self.forms:
+            self.original = self.array = pa.array(self.plain)
+            self.forms = ("point",)
 
     def amounts(self, form: str) -> Amounts:
         if form not in self._amounts:

@@ -72,6 +72,7 @@ def _shuffle(
 def _spooling(batches: Iterable[Batch], file: Any) -> Iterator[Batch]:
     """Each batch is an Arrow stream of its own, as a column's type may differ between them."""
     for batch in batches:
+        yield batch  # inference may shed its text
         columns = {str(place): cells.original for place, cells in enumerate(batch.columns)}
         if (matrix := batch.matrix) is not None:
             columns["values"] = pa.LargeListArray.from_arrays(matrix.indptr, matrix.data)
@@ -79,7 +80,6 @@ def _spooling(batches: Iterable[Batch], file: Any) -> Iterator[Batch]:
         table = pa.record_batch(columns)
         with pa.ipc.new_stream(file, table.schema) as stream:
             stream.write_batch(table)
-        yield batch
 
 
 def _encoded(spool: Path, encoder: Encoder, limit: int) -> Iterator[Encoded]:
