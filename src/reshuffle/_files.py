@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from reshuffle._types import Array
 
 _HEADER = "header.json"
+_REFERENCE = "$array"
 
 
 @contextmanager
@@ -70,11 +72,23 @@ def write_archive(
     header: Mapping[str, Any],
     arrays: Mapping[str, Array],
 ) -> None:
-    """A zip file of `header.json` and one `.npy` member for each array."""
+    """A zip file of `header.json` and one `.npy` member for each array.
+
+    An array within the header becomes a member too, and `{"$array": its name}` takes its place.
+    """
+    inner: dict[str, Array] = {}
+
+    def refer(array: object) -> dict[str, str]:
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"a header cannot hold a {type(array).__name__}")
+        name = f"header/{len(inner)}"
+        inner[name] = array
+        return {_REFERENCE: name}
+
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         described = {"format": f"reshuffle {kind}", "version": version, **header}
-        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(described))
-        for name, array in arrays.items():
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(described, default=refer))
+        for name, array in {**arrays, **inner}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
@@ -95,6 +109,8 @@ def read_archive(
                     for name in archive.namelist()
                     if name != _HEADER and not newer
                 }
+                if not newer and any(name.startswith("header/") for name in arrays):
+                    header = json.loads(archive.read(_HEADER), object_hook=partial(_fetch, arrays))
         except Exception as error:  # damage surfaces as any of a dozen types from zip, JSON or npy
             raise ValueError(f"{path} is damaged or is not a reshuffle {kind} ({error})") from None
     if found != f"reshuffle {kind}":
@@ -105,6 +121,10 @@ def read_archive(
             f"{version} that this reshuffle reads: upgrade reshuffle"
         )
     return header, arrays
+
+
+def _fetch(arrays: dict[str, Array], item: dict[str, Any]) -> Any:
+    return arrays.pop(item[_REFERENCE]) if _REFERENCE in item else item
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:

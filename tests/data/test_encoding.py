@@ -255,8 +255,6 @@ MANY = np.arange(3 * MAX_CATEGORIES)
         ({"x": [1e300, -1e300], "y": [0, 1]}, {}, "'x' .* rescale"),
         ({"x": [1, 2], "w": [1, -1], "y": [0, 1]}, {"weights": "w"}, "weights 'w'"),
         ({"x": [1, 2], "w": [1, None], "y": [0, 1]}, {"weights": "w"}, "weights 'w'"),
-        ({"x": [f"c{k // 2}" for k in MANY], "y": MANY}, {}, "10,000 categories.*--drop"),
-        ({"x": MANY, "y": MANY}, {"categorical": 1}, "10,000 categories"),
         ({"x": [1, 2], "y": [0, 1]}, {"categorical": "y"}, "--task classification"),
         ({"x": MANY, "y": MANY % (MAX_CLASSES + 1)}, {"task": "classification"}, "1,000 classes"),
         (

@@ -75,8 +75,8 @@ class Dataset(TrainingSet):
     Attributes
     ----------
     X : ndarray or scipy.sparse.csr_array
-        Numbers and dates standardised, text one-hot, gaps filled and flagged. LIBSVM text is kept
-        as it is. Sparse for LIBSVM text and for tables with many categories.
+        Numbers and dates standardised, categories one-hot, text hashed, gaps filled and flagged.
+        LIBSVM text is kept as it is. Sparse if most of the entries would be zeros.
     y : ndarray
         Standardised for regression; for classification, each row's place in `classes`.
     notes : list of str
@@ -146,6 +146,8 @@ def read(
     categorical: Columns = (),
     weights: str | int | None = None,
     exposure: str | int | None = None,
+    text: Columns = (),
+    max_terms: int | None = None,
     **hints: Any,
 ) -> Dataset:
     """Read a file and encode it for training, as the commands do.
@@ -164,6 +166,10 @@ def read(
         Columns whose values are categories, though they look like numbers, dates or identifiers.
     weights, exposure : str or int, optional
         The columns that hold the weights of the rows, and how long each was observed for.
+    text : str or int, or a sequence of them
+        Columns of free text. Those that hold varied cells of several words need not be named.
+    max_terms : int, optional
+        The most features for a column of text, or of over 10,000 categories. By default 2**20.
     **hints
         `encoding`, `header` (True or False), `decimal` ("point" or "comma"), `date_order` ("day"
         or "month"), `missing`, `not_missing` and `sheet`, for what the file itself leaves open.
@@ -175,9 +181,8 @@ def read(
     >>> data.X.shape, data.task
     ((442, 10), 'regression')
     """
-    return gather(
-        Source(data, Hints(**hints)), Roles(target, task, drop, categorical, weights, exposure)
-    )
+    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms)
+    return gather(Source(data, Hints(**hints)), roles)
 
 
 def gather(source: Source, roles: Roles) -> Dataset:
@@ -189,7 +194,7 @@ def gather(source: Source, roles: Roles) -> Dataset:
             kept.append(batch)
             yield batch
 
-    encoder, rows, notes = infer(source, keeping(), roles)
+    encoder, rows, notes = infer(source, keeping(), roles, lambda: kept)
     X: Any = [] if encoder.sparse else np.empty((rows, encoder.width))
     vectors = {name: np.empty(rows) for name in ["y", *encoder.vectors]}
     end = 0

@@ -10,6 +10,8 @@ from reshuffle._types import Floats, MatrixLike
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
 
+_MOST_HASHED = 10_000
+
 
 class Coefficient(NamedTuple):
     feature: str
@@ -25,12 +27,17 @@ def spreads(X: MatrixLike) -> Floats:
 
 
 def ranked(encoder: Encoder, W: Floats, spreads: Floats | None) -> Iterator[Coefficient]:
-    """Each feature for each class, in the target's units. LIBSVM text omits its zeros."""
-    features, outputs = np.nonzero(W if encoder.indices else np.ones_like(W))
+    """Each feature for each class, in the target's units. LIBSVM text omits its zeros.
+
+    So do hashed columns, of whose coefficients only the strongest ten thousand are listed.
+    """
+    hashed = encoder.hashed
+    features, outputs = np.nonzero(W if encoder.indices else (W != 0) | ~hashed[:, None])
     values = W[features, outputs]
     effects = np.abs(values) * (1 if spreads is None else spreads[features])
     unit = encoder.target.scale if isinstance(encoder.target, Number) else 1.0
     labels = encoder.classes[-W.shape[1] :]
-    for at in np.argsort(-effects, kind="stable"):
-        name = str(encoder.feature_names[features[at]])
+    order = np.argsort(-effects, kind="stable")
+    for at in np.delete(order, np.flatnonzero(hashed[features[order]])[_MOST_HASHED:]):
+        name = encoder.name_of(int(features[at]))
         yield Coefficient(name, float(values[at] * unit), labels[outputs[at]] if labels else None)

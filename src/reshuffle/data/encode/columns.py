@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import date
@@ -30,7 +31,7 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
-    """A new kind is a frozen subclass, with fields that JSON can hold, chosen in `features.py`.
+    """A new kind is a frozen subclass, with fields of JSON or arrays, chosen in `features.py`.
 
     Its name in lower case is its `kind` in the model file. `missing` lists what marks a gap in
     this column, beyond the usual spellings.
@@ -45,7 +46,7 @@ class Column:
         Column.kinds[cls.__name__.lower()] = cls
 
     @property
-    def feature_names(self) -> list[str]:
+    def feature_names(self) -> Sequence[str]:
         raise NotImplementedError
 
     @property
@@ -161,7 +162,7 @@ class Category(Column):
 
     levels: list[str]
 
-    @property
+    @cached_property
     def feature_names(self) -> list[str]:
         name = self.name
         return [f"{name} = {level}" if level else f"{name} is missing" for level in self.levels]

@@ -1,5 +1,6 @@
 """A fitted encoder: any batch of rows to a matrix and its targets."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Category, Classes, Column, Number
+from reshuffle.data.encode.hashed import Hashed
 from reshuffle.data.encode.timeline import Timeline
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import Batch
@@ -89,6 +91,19 @@ class Encoder:
         if self.indices:
             return range(*self.indices)
         return [name for column in self.columns for name in column.feature_names]
+
+    def name_of(self, feature: int) -> str:
+        """One of `feature_names`, without making them all."""
+        if self.indices:
+            return str(self.indices[0] + feature)
+        at = bisect_right(self._starts, feature) - 1
+        return self.columns[at].feature_names[feature - self._starts[at]]
+
+    @property
+    def hashed(self) -> Array:
+        """For each feature, whether it stands for a hash."""
+        kinds = [isinstance(column, Hashed) for column in self.columns]
+        return np.repeat(kinds, np.diff(self._starts)) if kinds else np.zeros(self.width, bool)
 
     @property
     def vectors(self) -> dict[str, Number | Timeline]:

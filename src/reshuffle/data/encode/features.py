@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from reshuffle import _rounding
 from reshuffle.data.encode.columns import MISSING_LEVEL, Category, Column, Number
+from reshuffle.data.encode.hashing import IDENTIFIER, ToHash, is_text
 from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
 from reshuffle.data.encode.reading import Reading
-from reshuffle.data.encode.survey import MAX_CATEGORIES, Conventions, Survey
+from reshuffle.data.encode.survey import Conventions, Survey
 from reshuffle.data.read.cells import as_numbers
 from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text, listed
@@ -36,7 +37,7 @@ class Context:
         ]
 
 
-def feature(survey: Survey, place: int, context: Context) -> Column | str:
+def feature(survey: Survey, place: int, context: Context) -> Column | ToHash | str:
     """The column as a feature, or why it is none."""
     if not survey.filled:
         return "empty"
@@ -51,27 +52,25 @@ def feature(survey: Survey, place: int, context: Context) -> Column | str:
         context.notes.append(
             f"{survey.name!r} is not read as numbers, because of {survey.obstacles}"
         )
-    if survey.hardly_repeats:
-        return "an identifier (its text hardly ever repeats)"
-    return category(survey, place, context)
+    if (wordy := is_text(survey)) or survey.tally is None:
+        return ToHash(survey, place, context.source.missing[place], is_text=wordy)
+    return IDENTIFIER if survey.hardly_repeats else category(survey, place, context)
 
 
-def category(survey: Survey, place: int, context: Context) -> Category | str:
+def text(survey: Survey, place: int, context: Context) -> ToHash | str:
+    marks = context.source.missing[place]
+    return ToHash(survey, place, marks, is_text=True, named=True) if survey.filled else "empty"
+
+
+def category(survey: Survey, place: int, context: Context) -> Category | ToHash | str:
+    marks = context.source.missing[place]
     if survey.tally is None:
-        raise too_many_categories(survey)
+        return ToHash(survey, place, marks, is_text=False, named=True)
     kept = stated_values(survey.declared, context.source.not_missing[place])
     kept |= codes_like_gaps(survey)
     filled = survey.filled + sum(n for text, n in survey.gaps.items() if text.lower() in kept)
     found = [MISSING_LEVEL] * (filled < survey.rows) + levels(survey, kept)
-    marks = context.source.missing[place]
     return "constant" if len(found) == 1 else Category(survey.name, place, found, missing=marks)
-
-
-def too_many_categories(survey: Survey) -> ValueError:
-    return ValueError(
-        f"column {survey.name!r} ({survey.obstacles}) has too many distinct "
-        f"values (the limit is {MAX_CATEGORIES:,} categories): leave it out with --drop"
-    )
 
 
 def are_codes(survey: Survey, reading: Reading) -> bool:

@@ -1,13 +1,15 @@
 """From one pass over a source to an encoder."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from reshuffle import _checks
-from reshuffle.data.encode import features, timeline
+from reshuffle._types import Array
+from reshuffle.data.encode import features, hashing, timeline
 from reshuffle.data.encode.columns import Column, Number
 from reshuffle.data.encode.encoder import Encoder, check_exposures
 from reshuffle.data.encode.features import Context
+from reshuffle.data.encode.hashing import ToHash
 from reshuffle.data.encode.levels import stated_values
 from reshuffle.data.encode.survey import MAX_CATEGORIES, Survey, conventions
 from reshuffle.data.encode.target import MAX_CLASSES, target
@@ -27,6 +29,8 @@ class Roles(NamedTuple):
     categorical: Columns = ()
     weights: str | int | None = None
     exposure: str | int | None = None
+    text: Columns = ()
+    max_terms: int | None = None
 
 
 class Inferred(NamedTuple):
@@ -37,45 +41,61 @@ class Inferred(NamedTuple):
     """Everything that was dropped, skipped or assumed."""
 
 
-def infer(source: Source, batches: Iterable[Batch], roles: Roles) -> Inferred:
-    """Fit an encoder in one pass over all the `batches` of `source`."""
+def infer(
+    source: Source,
+    batches: Iterable[Batch],
+    roles: Roles,
+    again: Callable[[], Iterable[Batch]] | None = None,
+    memory: int = 10**9,
+) -> Inferred:
+    """Fit an encoder in one pass over all the `batches` of `source`.
+
+    Hashed columns need a second pass: `again` gives its batches, in place of the source. Their
+    features are limited to those that a fit can hold in `memory`.
+    """
     inference = _Inference(source, roles)
     for batch in batches:
         inference.add(batch)
-    return inference.finish()
+    return inference.finish(again or source.batches, memory)
 
 
 class _Inference:
     def __init__(self, source: Source, roles: Roles) -> None:
         self.source = source
+        self.notes: list[str] = []
         self.task = roles.task and _checks.one_of("task", roles.task, TASKS)
         self.dropped = source.find_all(roles.drop)
         self.categorical = source.find_all(roles.categorical)
+        self.text = source.find_all(roles.text)
+        self.max_terms = _checks.optional(_checks.whole)("max_terms", roles.max_terms)
+        if both := self.text & self.categorical:
+            raise ValueError(f"{source.names[min(both)]!r} cannot be both text and categorical")
         self.weights = (
             None if roles.weights is None else source.find(roles.weights, "column of weights")
         )
         self.exposure = (
             None if roles.exposure is None else source.find(roles.exposure, "column of exposures")
         )
-        self.target = self._find_target(roles.target)
-        self.target_survey = Survey(source.names[self.target], MAX_CLASSES, MAX_CLASSES)
+        self.guessing_target = roles.target is None and roles.task != "regression"
         self.surveys = {
             place: Survey(name, MAX_CATEGORIES) if place in self.categorical else Survey(name)
             for place, name in enumerate(source.names)
-            if place not in self.dropped and place != self.target
+            if place not in self.dropped
         }
+        self._set_target(self._find_target(roles.target))
         self.steps: list[timeline.Steps] | None = None
         self.first_index = 0 if source.parts[0].zero_based else 1
         self.end_index = 0
 
     def add(self, batch: Batch) -> None:
         """Take in some rows, and stop at once if they pass a limit."""
+        if self.guessing_target and not self.target_survey.rows:
+            self._look_past_text(batch)
         labels, survey = batch.columns[self.target], self.target_survey
         survey.add(labels)
         if survey.tally is None and (self.task == "classification" or not survey.readings):
             target(survey, self.target, self.task, self._context())  # it names the cause
-        kept = stated_values(labels.declared, self.source.not_missing[self.target])
-        labelled = ~labels.missing | (labels.among(kept) if kept else False)
+        labelled = self._labelled(batch)
         if self.exposure is not None:
             name, cells = self.source.names[self.exposure], batch.columns[self.exposure]
             check_exposures(name, cells, survey.rows - batch.rows, labelled)
@@ -84,10 +104,7 @@ class _Inference:
             return
         for place, survey in self.surveys.items():
             survey.add(batch.columns[place])
-            text = (survey.declared or not survey.readings) and not survey.hardly_repeats
-            if survey.tally is None and (text or place in self.categorical):
-                raise features.too_many_categories(survey)
-            if survey.holds_measurements:
+            if survey.holds_measurements and place not in self.text | self.categorical:
                 batch.columns[place].forget_text()
         if self.steps is None:
             self.steps = timeline.candidates(batch)
@@ -97,7 +114,7 @@ class _Inference:
             self.first_index = min(self.first_index, int(batch.matrix.indices.min()))
             self.end_index = max(self.end_index, batch.matrix.shape[1])
 
-    def finish(self) -> Inferred:
+    def finish(self, again: Callable[[], Iterable[Batch]], memory: int) -> Inferred:
         source, total = self.source, self.target_survey.rows
         if not total:
             raise ValueError(f"{source.name} has no rows of data")
@@ -109,7 +126,8 @@ class _Inference:
         weights = self._amounts(self.weights, "weights", context)
         exposure = self._amounts(self.exposure, "exposures", context)
         notes += [f"dropped {source.names[place]!r}, as asked" for place in sorted(self.dropped)]
-        columns = self._features(context)
+        classes = 0 if isinstance(goal, Number) else len(goal.levels)
+        columns = self._features(context, again, memory, classes if classes > 2 else 1)
         if not columns and self.end_index <= self.first_index:
             raise ValueError(
                 f"{source.name} has no usable column beside the target {goal.name!r}"
@@ -125,8 +143,9 @@ class _Inference:
 
     def _find_target(self, named: str | int | None) -> int:
         source, taken = self.source, {*self.dropped, self.weights, self.exposure}
-        free = [place for place in range(source.filled) if place not in taken]
-        place = max(free, default=None) if named is None else source.find(named, "target column")
+        place = (
+            max(self._free, default=None) if named is None else source.find(named, "target column")
+        )
         if place is None or place in taken:
             raise ValueError("the target cannot also be dropped, or hold the weights or exposures")
         if self.categorical & {place, self.weights, self.exposure}:
@@ -134,11 +153,39 @@ class _Inference:
                 "only a feature can be categorical; "
                 "for a target of classes, pass --task classification"
             )
+        if self.text & {place, self.weights, self.exposure}:
+            raise ValueError("only a feature can be text")
         return place
+
+    @property
+    def _free(self) -> list[int]:
+        taken = {*self.dropped, *self.text, self.weights, self.exposure}
+        return [place for place in range(self.source.filled) if place not in taken]
+
+    def _set_target(self, place: int) -> None:
+        self.target = place
+        self.target_survey = Survey(self.surveys.pop(place).name, MAX_CLASSES, MAX_CLASSES)
+
+    def _look_past_text(self, batch: Batch) -> None:
+        """Labelled messages usually come with the label first."""
+        labels = hashing.find_labels(batch, self._free)
+        if labels is not None and labels not in self.categorical:
+            text = self.target_survey.name
+            self.surveys = dict(sorted({**self.surveys, self.target: Survey(text)}.items()))
+            self._set_target(labels)
+            self.notes.append(
+                f"took {self.target_survey.name!r} as the target, as {text!r} is text"
+            )
+
+    def _labelled(self, batch: Batch) -> Array:
+        labels = batch.columns[self.target]
+        kept = stated_values(labels.declared, self.source.not_missing[self.target])
+        labelled: Array = ~labels.missing | (labels.among(kept) if kept else False)
+        return labelled
 
     def _context(self) -> Context:
         hints = conventions(self.source, [self.target_survey, *self.surveys.values()])
-        return Context(self.source, hints, list(self.source.notes))
+        return Context(self.source, hints, [*self.source.notes, *self.notes])
 
     def _amounts(self, place: int | None, role: str, context: Context) -> Number | None:
         if place is None:
@@ -155,14 +202,25 @@ class _Inference:
             )
         return Number(survey.name, place, reading.form)
 
-    def _features(self, context: Context) -> list[Column]:
+    def _features(
+        self, context: Context, again: Callable[[], Iterable[Batch]], memory: int, outputs: int
+    ) -> list[Column]:
+        named: dict[int, Any] = dict.fromkeys(self.categorical, features.category)
+        named |= dict.fromkeys(self.text, features.text)
+        kinds = {
+            place: named.get(place, features.feature)(survey, place, context)
+            for place, survey in self.surveys.items()
+        }
+        if wanted := [kind for kind in kinds.values() if isinstance(kind, ToHash)]:
+            batches = (batch.only(self._labelled(batch)) for batch in again())
+            limits = hashing.Limits(memory, outputs, self.max_terms)
+            hashed = hashing.hash_columns(wanted, batches, limits, context.notes)
+            kinds.update(zip((kind.place for kind in wanted), hashed, strict=True))
         columns = []
         useless: dict[str, list[str]] = {}
-        for place, survey in self.surveys.items():
-            choose = features.category if place in self.categorical else features.feature
-            found = choose(survey, place, context)
+        for place, found in kinds.items():
             if isinstance(found, str):
-                useless.setdefault(found, []).append(survey.name)
+                useless.setdefault(found, []).append(self.source.names[place])
             else:
                 columns.append(found)
         for cause, alike in useless.items():

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reshuffle._types import Array
 from reshuffle.data.encode.reading import WORDS, Reading
@@ -24,6 +25,7 @@ from reshuffle.data.read.spellings import (
 )
 
 MAX_CATEGORIES = 10_000
+_MAX_TALLIED_CHARACTERS = 10**6
 _RIVALS = dict([NUMBERS, NUMBERS[::-1], DATES, DATES[::-1]])
 _FIXES = {
     NUMBERS: "has either a decimal point or a decimal comma: pass --decimal point or comma",
@@ -51,6 +53,8 @@ class Survey:
         The same for NA and the other spellings of a gap.
     variety : float
         Distinct spellings over filled cells, in the rows seen while counting.
+    first : Arrow array or None
+        The beginnings of the first cells that are not plain numbers.
     readings : dict
         For each form that may still fit the column, what it then holds.
     """
@@ -66,6 +70,7 @@ class Survey:
         self.declared = self.typed = False
         self.precision: type = np.float64
         self.examples: list[str] = []
+        self.first: Any = None
         start = form or Form()
         self.readings = {name: Reading(start._replace(name=name), bool(form)) for name in FORMS}
         self.doubts: dict[tuple[str, str], str] = {}
@@ -80,6 +85,8 @@ class Survey:
         self.declared |= cells.declared
         self.typed |= bool(cells.forms)
         self.precision = cells.precision
+        if self.first is None and not cells.forms and cells.plain is None and self.filled:
+            self.first = pc.utf8_slice_codeunits(cells.array.drop_null()[:256], 0, 200)
         counts = None if self.tally is None else self._count(cells, self.tally)
         if counts is not None and cells.plain is None and not cells.forms:
             self._unparsed += counts  # a spelling is parsed once, not in every batch
@@ -184,7 +191,8 @@ class Survey:
                 (self.gaps if text.lower() in MISSING else counts)[text] += count
         tally += counts
         self.variety = len(tally) / max(self.filled, 1)
-        if len(tally) > self._limit and len(set(map(str.casefold, tally))) > self._limit:
+        many = len(tally) > self._limit and len(set(map(str.casefold, tally))) > self._limit
+        if many or sum(map(len, tally)) > _MAX_TALLIED_CHARACTERS:
             self.tally = None
             return None
         return counts

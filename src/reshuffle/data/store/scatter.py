@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from reshuffle.data.encode.encoder import Encoded, Encoder
+from reshuffle.data.encode.hashed import Text
 from reshuffle.data.encode.infer import Roles, infer
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import Batch
@@ -29,7 +31,9 @@ def scatter(
     spool = folder / "spool"
     batches = source.batches(min(memory // _BATCHES_IN_MEMORY, source.batch_bytes))
     with pa.OSFile(str(spool), "wb") as file:
-        encoder, _, notes = infer(source, _spooling(batches, file), roles)
+        spooled = _spooling(batches, file)
+        again = partial(map, _columns, _tables(spool))
+        encoder, _, notes = infer(source, spooled, roles, again, memory)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's memory for good
     files = RowFiles(folder, encoder.width, not encoder.sparse, ["y", *encoder.vectors])
     limit = min(memory // 4, 2**26)
@@ -82,20 +86,32 @@ def _spooling(batches: Iterable[Batch], file: Any) -> Iterator[Batch]:
             stream.write_batch(table)
 
 
-def _encoded(spool: Path, encoder: Encoder, limit: int) -> Iterator[Encoded]:
-    """The spooled rows, encoded. One-hot columns may make them far larger than they were."""
-    most = 2**31 if encoder.sparse else 1 + limit // (32 * encoder.width)
+def _tables(spool: Path) -> Iterator[Any]:
     with pa.OSFile(str(spool)) as file:
         while file.tell() < file.size():
             (table,) = pa.ipc.open_stream(file)
-            pieces = (table[rows.start : rows.stop] for rows in runs(range(len(table)), most))
-            yield from encoder.stream(_batch(piece, encoder) for piece in pieces)
+            yield table
+
+
+def _encoded(spool: Path, encoder: Encoder, limit: int) -> Iterator[Encoded]:
+    """The spooled rows, encoded. Categories and text may make them far larger than they were."""
+    has_text = any(isinstance(column, Text) for column in encoder.columns)
+    for table in _tables(spool):
+        most = 2**31 if encoder.sparse else 1 + limit // (32 * encoder.width)
+        if has_text:
+            most = min(most, 1 + limit * len(table) // (32 * table.nbytes + 1))
+        pieces = (table[rows.start : rows.stop] for rows in runs(range(len(table)), most))
+        yield from encoder.stream(_batch(piece, encoder) for piece in pieces)
     spool.unlink()
+
+
+def _columns(table: Any) -> Batch:
+    return Batch([Cells(column) for column in table.columns])
 
 
 def _batch(table: Any, encoder: Encoder) -> Batch:
     if not encoder.indices:
-        return Batch([Cells(column) for column in table.columns])
+        return _columns(table)
     labels, values, indices = table.columns
     parts = [part.to_numpy() for part in (values.values, indices.values, values.offsets)]
     width = max(encoder.indices[1], int(parts[1].max(initial=0)) + 1)

@@ -1,0 +1,129 @@
+"""The kinds of column that have a feature for each hash met in training."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle._types import Array, Floats
+from reshuffle.data.encode import terms
+from reshuffle.data.encode.columns import Column, Entries
+from reshuffle.data.encode.terms import Terms
+from reshuffle.data.read.cells import Cells
+
+
+@dataclass(frozen=True, eq=False)
+class Hashed(Column):
+    """Categories that are too many to list: 1 for the hash of a cell, if training met it."""
+
+    #: In increasing order, one for each feature.
+    hashes: Array
+    #: Only to name the features: the start of each one's term, as lines of UTF-8.
+    terms: Array
+    hash: str
+
+    @cached_property
+    def feature_names(self) -> Sequence[str]:
+        return _Names(self)
+
+    @property
+    def width(self) -> int:
+        return len(self.hashes)
+
+    @property
+    def remarks(self) -> list[str]:
+        return ["categories, hashed"]
+
+    def name_of(self, term: str) -> str:
+        return f"{self.name} = {term}" if term else f"{self.name} is missing"
+
+    def entries(self, cells: Cells) -> Entries:
+        features = np.concatenate([self._features(some) for some in terms.categories(cells)])
+        rows = np.flatnonzero(features >= 0)
+        return Entries(rows, features[rows], 1.0)
+
+    def unseen(self, cells: Cells) -> int:
+        return int(np.delete(~cells.missing, self.entries(cells).rows).sum())
+
+    def is_sound(self) -> bool:
+        hashes = self.hashes
+        return (
+            self.hash == terms.HASH
+            and (hashes.dtype, hashes.ndim, self.terms.dtype) == (np.uint32, 1, np.uint8)
+            and bool((hashes[1:] > hashes[:-1]).all())
+            and np.count_nonzero(self.terms == ord("\n")) == len(hashes) > 0
+        )
+
+    def _features(self, found: Terms) -> Array:
+        """Of each occurrence; -1 where there is none."""
+        order = np.argsort(found.hashes)  # a search for sorted keys stays in the cache
+        features = np.empty(len(order), np.int32)
+        features[order] = np.searchsorted(self.hashes, found.hashes[order])
+        features[self.hashes.take(features, mode="clip") != found.hashes] = -1
+        placed: Array = features[found.places]
+        return placed
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Hashed):
+    """Free text: `weight (1 + ln count)` for each word and pair of words, scaled to length 1."""
+
+    weights: Floats
+    tokeniser: str
+
+    @property
+    def remarks(self) -> list[str]:
+        return ["text, as hashed words and pairs of words"]
+
+    def name_of(self, term: str) -> str:
+        return f"{self.name} has '{term}'"
+
+    def entries(self, cells: Cells) -> Entries:
+        parts = zip(*map(self._entries, terms.words_and_pairs(cells)), strict=True)
+        return Entries(*map(np.concatenate, parts))
+
+    def unseen(self, cells: Cells) -> int:
+        """New words are to be expected."""
+        return 0
+
+    def is_sound(self) -> bool:
+        weights = self.weights
+        return (
+            super().is_sound()
+            and self.tokeniser == terms.TOKENISER
+            and (weights.dtype, weights.shape) == (np.float32, self.hashes.shape)
+            and bool(np.all((weights > 0) & np.isfinite(weights)))
+        )
+
+    def _entries(self, found: Terms) -> tuple[Array, Array, Floats]:
+        features = self._features(found)
+        known = features >= 0
+        places = found.cells[known].astype(np.int32), features[known]
+        counts = sparse.csr_array((np.ones(len(places[0])), places), (len(found.rows), self.width))
+        rows = np.repeat(np.arange(len(found.rows), dtype=np.int32), np.diff(counts.indptr))
+        values = (1 + np.log(counts.data)) * self.weights[counts.indices]
+        values /= np.sqrt(np.bincount(rows, values**2))[rows]
+        return rows + found.rows.start, counts.indices, values
+
+
+class _Names(Sequence[str]):
+    """Each is made when it is asked for, since there may be a million."""
+
+    def __init__(self, column: Hashed) -> None:
+        self._column = column
+        self._edges = np.append(-1, np.flatnonzero(column.terms == ord("\n")))
+
+    def __len__(self) -> int:
+        return self._column.width
+
+    def __getitem__(self, feature: Any) -> Any:
+        start, stop = self._edges[feature] + 1, self._edges[feature + 1]
+        term = self._column.terms[start:stop].tobytes().decode(errors="replace")
+        return self._column.name_of(unicodedata.normalize("NFC", term))
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.__getitem__, range(len(self)))

@@ -1,0 +1,97 @@
+"""From cells to the terms that are hashed: words and pairs of words, or whole categories.
+
+Saved models depend on every detail here. A change needs new names for `TOKENISER` or `HASH`.
+"""
+
+import zlib
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reshuffle._types import Array
+from reshuffle.data.read.cells import Cells
+
+#: Scripts that put no spaces between words. Each character counts as one.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+#: A match gives way to its first group between spaces: some signs are words, and the rest go.
+_BREAKS = rf"([{UNSPACED}\p{{So}}\p{{Sc}}!?#@%]\pM*)|[^\pL\pN\pM\s]"
+TOKENISER = f"Arrow: utf8_normalize NFKD, utf8_lower, break at {_BREAKS}, utf8_split_whitespace"
+HASH = "zlib.crc32 of UTF-8"
+#: Bytes of cells to take apart at once. Their terms need some thirty times as much.
+_PIECE = 2**16
+
+
+class Terms(NamedTuple):
+    """The terms of some consecutive cells."""
+
+    rows: range
+    #: For each occurrence: its cell, counted from `rows.start`, and its place among `distinct`.
+    cells: Array
+    places: Array
+    distinct: Any
+    hashes: Array
+
+
+def words_and_pairs(cells: Cells) -> Iterator[Terms]:
+    for rows, text in _pieces(_text(cells)):
+        spaced = pc.replace_substring_regex(_folded(text), _BREAKS, r" \1 ")
+        lists = pc.utf8_split_whitespace(spaced)
+        words = lists.flatten()
+        filled = pc.not_equal(words, "")
+        words = words.filter(filled)
+        owners = pc.list_parent_indices(lists).filter(filled).to_numpy()
+        neighbours = owners[1:] == owners[:-1]
+        pairs = pc.binary_join_element_wise(words[:-1], words[1:], " ").filter(neighbours)
+        owners = np.append(owners, owners[1:][neighbours])
+        yield _hashed(rows, owners, pa.concat_arrays([words, pairs]))
+
+
+def categories(cells: Cells) -> Iterator[Terms]:
+    """One for each cell, and "" for a gap. 007 and 7.0 are 7, as a spreadsheet would make them."""
+    for rows, text in _pieces(_text(cells)):
+        levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text)), " ")
+        if pc.any(pc.match_substring_regex(levels, r"^0|\.0*$")).as_py():
+            levels = pc.replace_substring_regex(levels, r"^0*(\d+)(\.0*)?$", r"\1")
+        yield _hashed(rows, np.arange(len(rows)), levels)
+
+
+def words_per_cell(text: Any) -> float:
+    """As a reader would count them: between spaces, and not numbers."""
+    spaced = pc.count_substring_regex(text, r"\s+\PL?\pL").to_numpy()
+    unspaced = pc.count_substring_regex(text, f"[{UNSPACED}]").to_numpy()
+    return float(np.mean(1 + spaced + unspaced // 2))
+
+
+def _text(cells: Cells) -> Any:
+    """The cells' unpadded spellings, and "" for a gap."""
+    if pa.types.is_floating(cells.array.type) and (values := cells.plain) is not None:
+        filled = np.nan_to_num(values)
+        if (filled == np.rint(filled)).all() and np.abs(filled).max(initial=0) < 2**63:
+            cells = Cells(pa.array(filled.astype(np.int64), mask=cells.missing))  # not as 1e+10
+    spellings, places = cells.distinct
+    return spellings.fill_null("").take(places)
+
+
+def _pieces(text: Any) -> Iterator[tuple[range, Any]]:
+    ends = np.cumsum(pc.binary_length(text).to_numpy() + 1, dtype=np.int64)
+    cuts = np.flatnonzero(np.diff(ends // _PIECE)) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), len(text)]):
+        yield range(start, stop), text[start:stop]
+
+
+def _folded(text: Any) -> Any:
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return pc.ascii_lower(text)
+    return pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
+
+
+def _hashed(rows: range, cells: Array, terms: Any) -> Terms:
+    encoded = terms.dictionary_encode()
+    distinct = encoded.dictionary
+    spelled = distinct.cast(pa.binary()).to_numpy(zero_copy_only=False)
+    hashes = np.fromiter(map(zlib.crc32, spelled), np.uint32, len(distinct))
+    return Terms(rows, cells, encoded.indices.to_numpy(), distinct, hashes)
