@@ -10,6 +10,7 @@ from scipy import linalg, optimize, sparse
 import reshuffle as rs
 from reshuffle.schedules import AhnSra, Polynomial
 from reshuffle.theory import constants, radius, solution
+from reshuffle.theory.structure import structure
 
 X, Y = np.array([[1.0, 0], [0, 2], [1, 1]]), np.array([1.0, 2, 0])
 
@@ -109,6 +110,7 @@ def test_no_solution_is_made_up(problem, message):
         solution(problem)
 
 
+@pytest.mark.slow
 def test_a_network_has_theorem_1_and_otherwise_observations(rng):
     found = constants(rs.MLP(rng.normal(size=(12, 2)), rng.normal(size=12), hidden=(8,)), epochs=5)
     assert (found.mu_pl, found.mu) == (1, None)
@@ -159,3 +161,37 @@ def test_even_a_greedy_adversary_keeps_gradients_under_g(schedule, intercept):
 def test_weights_scale_theorem_1():
     network = rs.MLP(X, Y, hidden=(8,), weights=[0, 1, 5])
     assert constants(network, schedule=0.01, epochs=1).mu_pl == approx(0.5)
+
+
+@pytest.mark.parametrize("factors", [None, [2.0, 2.0, 2.0], [0.5, 1.0, 3.0], [0.0, 1.0, 3.0]])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_offsets_and_penalty_weights_give_the_constants_of_the_same_quadratic(factors, intercept):
+    rng = np.random.default_rng(0)
+    X, (y, offset) = rng.normal(size=(12, 3)), rng.normal(size=(2, 12))
+    problem = rs.Linear(X, y, l2=0.3, intercept=intercept, offset=offset, penalty_weights=factors)
+    rows = np.c_[X, np.ones(12)][:, : problem.dim]
+    ridge = np.diag([*(0.3 * np.array(factors or [1.0] * 3)), 0][: problem.dim])
+    twin = rs.Quadratic(rows[:, None] * rows[:, :, None] + ridge, (y - offset)[:, None] * rows)
+    found, truth = rs.theory.constants(problem), rs.theory.constants(twin)
+    for name in "mu", "r0", "s2", "G_star":
+        assert getattr(found, name) == approx(getattr(truth, name))
+    for name, side in ("L", 1), ("mu_pl", -1):
+        if found.status.get(name) == "exact":
+            assert getattr(found, name) == approx(getattr(truth, name))
+        elif name in found.status:
+            assert side * (getattr(found, name) - getattr(truth, name)) >= -1e-12
+    assert ("mu_pl" in found.status) or "penalty_weights" in found.missing["mu_pl"]
+    if (floor := structure(problem).floor()) is not None:
+        assert floor - np.mean((y - offset) ** 2) / 2 == approx(structure(twin).floor())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("least", "verdict"), [(0, "refuted"), (1, "holds")])
+def test_a_log_link_has_no_l_and_only_a_zero_count_has_no_minimum(least, verdict):
+    X = np.random.default_rng(0).normal(size=(12, 3))
+    problem = rs.Linear(X, least + np.arange(12) % 4, "poisson", 0.1, penalty_weights=[0, 1, 1])
+    minima, smoothness, *_ = rs.theory.diagnose(problem, epochs=3).findings
+    assert minima.verdict == verdict and "curvature has no bound" in smoothness.detail
+    assert all(plan.reason for plan in rs.theory.plan(problem, 0.1).values())
+    (standing,) = rs.compare(problem, "reshuffle", seeds=2, epochs=20).ranking
+    assert standing.error < 0.05 and standing.bound is None

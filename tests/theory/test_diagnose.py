@@ -22,6 +22,7 @@ def test_n_grows_as_the_step_shrinks(eta, N):
     assert "50% of the watched updates" in str(seen)
 
 
+@pytest.mark.slow
 def test_a_network_agrees_with_a_naive_replay(rng):
     X, y = rng.normal(size=(10, 3)), rng.normal(size=10)
     problem = rs.MLP(X, y, hidden=(6,), activation="tanh")
@@ -51,6 +52,7 @@ def test_a_network_agrees_with_a_naive_replay(rng):
     assert verdicts(seen)[:4] == ["holds", "refuted", "holds", "not refuted"]
 
 
+@pytest.mark.slow
 def test_theorem_1_pin():
     problem = rs.MLP([[1.0, 2.0]], [-3.0], hidden=())
     seen = diagnose(problem, schedule=0.1, epochs=1, w0=np.zeros(3))
@@ -75,6 +77,7 @@ def test_plain_python_components_are_watched_too():
     assert (seen.N, seen.mu_pl, seen.stand_in) == (approx(569.142, rel=1e-5), None, False)
 
 
+@pytest.mark.slow
 def test_no_epoch_of_gradients_is_stored(rng):
     problem = rs.MLP(rng.normal(size=(442, 10)), rng.normal(size=442))
     diagnose(problem, schedule=0.005, epochs=2)  # compiles

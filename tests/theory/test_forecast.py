@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import sparse
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_wine
 
 import reshuffle as rs
 from reshuffle.orders import Block, FlipFlop, Window
@@ -115,9 +115,9 @@ def test_steps_that_fall_within_each_epoch_are_followed():
         ("squared", "flipflop", 1, {"l2": 0.0}),
         ("logistic", "reshuffle", 1, {"weights": 1 + np.arange(300) % 3}),
         ("logistic", "once", 7, {"intercept": False}),
-        ("multinomial", "reshuffle", 1, {}),
-        ("squared_hinge", "flipflop", 1, {}),
-        ("huber", Block(10, 3), 1, {"epsilon": 1.0}),
+        pytest.param("multinomial", "reshuffle", 1, {}, marks=pytest.mark.slow),
+        pytest.param("squared_hinge", "flipflop", 1, {}, marks=pytest.mark.slow),
+        pytest.param("huber", Block(10, 3), 1, {"epsilon": 1.0}, marks=pytest.mark.slow),
         ("squared", FlipFlop(Block(10, 3)), 7, {}),
     ],
 )
@@ -126,6 +126,29 @@ def test_it_is_close_to_real_runs(loss, order, batch, options):
     schedule = Exponential(0.5 * batch**0.5 / problem.L, 0.85)
     found = Forecast(problem).errors(order, schedule, 20, batch)[-1]
     assert_within(1.5, found, measured(problem, order, schedule, 20, batch_size=batch))
+
+
+@pytest.mark.parametrize("loss", ["poisson", pytest.param("gamma", marks=pytest.mark.slow)])
+def test_it_takes_a_log_link_an_offset_and_penalty_weights(loss, rng):
+    X, offset = rng.normal(size=(300, 8)), rng.normal(size=300) / 2
+    mean = np.exp(X @ rng.normal(size=8) / 5 + offset)
+    y = rng.poisson(mean) if loss == "poisson" else rng.gamma(4, mean / 4)
+    problem = rs.Linear(X, y, loss, l2=0.1, offset=offset, penalty_weights=np.arange(8))
+    forecast = Forecast(problem)
+    for schedule in forecast.largest_step("reshuffle"), forecast.best_schedule("reshuffle", 15):
+        found = forecast.errors("reshuffle", schedule, 15)[-1]
+        assert_within(1.5, found, measured(problem, "reshuffle", schedule, 15))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("l2", [1e-3, 1e-4])
+def test_on_nearly_separable_rows_the_design_keeps_to_steps_that_the_model_can_follow(l2):
+    X, y = load_wine(return_X_y=True)
+    problem = rs.Linear((X - X.mean(axis=0)) / X.std(axis=0), y, "multinomial", l2=l2)
+    forecast = Forecast(problem)
+    designed = forecast.best_schedule("reshuffle", 40)
+    found = forecast.last_error("reshuffle", designed, 40)
+    assert_within(2, found, measured(problem, "reshuffle", designed, 40))
 
 
 def test_far_from_the_optimum_it_follows_the_true_loss():
@@ -266,6 +289,7 @@ def test_steps_are_refused_only_near_where_runs_blow_up():
     [
         (lambda: rs.MLP(np.eye(3), np.ones(3)), "MLP is not known to be convex"),
         (lambda: linear("hinge"), "'hinge' has a kink"),
+        (lambda: linear("quantile:0.5"), "has a kink"),
         (lambda: linear(l1=0.1), "L1 term"),
         (lambda: rs.Quadratic([[[0.0]]], [[1.0]]), "no minimiser"),
         (lambda: rs.Quadratic([[[0.0]]], [[0.0]]), "no curvature"),

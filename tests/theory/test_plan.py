@@ -134,6 +134,7 @@ def test_a_theorem_that_does_not_apply_says_why(rng):
         plan(quadratic(0), 0)
 
 
+@pytest.mark.slow
 def test_a_plan_from_observed_constants_is_no_guarantee(rng):
     network = rs.MLP(rng.normal(size=(4, 2)), rng.normal(size=4), hidden=(8,))
     plans = plan(network, 1e12)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from reshuffle.problems import MLP, Linear, Problem
-from reshuffle.theory.structure import proven_pl, structure
+from reshuffle.theory.structure import has_kink, proven_pl, structure
 
 if TYPE_CHECKING:
     from reshuffle.theory.diagnosis import Diagnosis
@@ -48,7 +48,8 @@ def _smoothness(problem: Problem, seen: "Diagnosis") -> tuple[str, str]:
     if problem.L is not None:
         return HOLDS, f"L is {problem.L:.3g}. {secant}."
     if isinstance(problem, Linear):
-        return REFUTED, f"The loss has a kink. {secant}."
+        cause = "The loss has a kink" if has_kink(problem) else "The loss's curvature has no bound"
+        return REFUTED, f"{cause}. {secant}."
     if isinstance(problem, MLP) and problem.hidden:
         cause = "ReLU has a kink" if problem.activation == "relu" else "The Hessian is unbounded"
         return REFUTED, f"{cause}, so no L holds everywhere. {secant}."

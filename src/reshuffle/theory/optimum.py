@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from reshuffle._types import Floats
-from reshuffle.problems import Problem
+from reshuffle.problems import Linear, Problem
 from reshuffle.solver import quietly, solve
 from reshuffle.theory.structure import structure
 
@@ -13,6 +15,33 @@ class Solution(NamedTuple):
 
     w: Floats
     value: float
+
+
+class SharedSolution:
+    """`solution`, for several callers. It is sought once, whether or not there is one."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._found: Solution | ValueError | None = None
+
+    def __call__(self) -> Solution:
+        if self._found is None:
+            try:
+                self._found = solution(self._problem)
+            except ValueError as error:
+                self._found = error
+        if isinstance(self._found, ValueError):
+            raise self._found
+        return self._found
+
+
+def nearest(problem: Problem, optimum: Floats, start: Floats) -> Floats:
+    """A shift of all classes' intercepts changes nothing, so take the one that the start has."""
+    optimum = np.array(optimum)
+    if isinstance(problem, Linear) and problem.intercept and problem.objective.outputs > 1:
+        intercepts = slice(-problem.objective.outputs, None)
+        optimum[intercepts] += (start - optimum)[intercepts].mean()
+    return optimum
 
 
 def solution(problem: Problem) -> Solution:

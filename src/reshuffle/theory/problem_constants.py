@@ -15,7 +15,7 @@ from reshuffle.theory.ahn_sra import AhnSraBounds
 from reshuffle.theory.ball import radius
 from reshuffle.theory.diagnosis import diagnose
 from reshuffle.theory.nguyen_tran import NguyenTranBounds, star_smoothness
-from reshuffle.theory.optimum import solution
+from reshuffle.theory.optimum import SharedSolution
 from reshuffle.theory.structure import Structure, proven_pl, structure
 
 NAMES = ("L", "mu", "mu_pl", "M", "N", "G", "r0", "s2")
@@ -114,12 +114,13 @@ def constants(
 class Facts:
     """Gathers the constants of a problem and a start. Only G depends on the schedule too."""
 
-    def __init__(self, problem: Problem, w0: ArrayLike | None) -> None:
+    def __init__(
+        self, problem: Problem, w0: ArrayLike | None, solution: SharedSolution | None = None
+    ) -> None:
         self.problem, self.form = problem, structure(problem)
         self.w0: Floats = problem.initial(0) if w0 is None else problem.checked_point(w0, "w0")
         self.quadratic = self.form is not None and self.form.quadratic
-        #: F*, if it could be solved for.
-        self.optimum: float | None = None
+        self.solution = solution or SharedSolution(problem)
         self._values: dict[str, Any] = {}
         self._status: dict[str, str] = {}
         self._missing: dict[str, str] = {}
@@ -200,20 +201,20 @@ class Facts:
         problem, tight = self.problem, "exact" if form.quadratic else "safe"
         L, mu = problem.L, problem.mu
         if L:
-            self._set("exact", L=L)
+            self._set("exact" if form.uniform else "safe", L=L)
         if L and problem.convex:
             M, N = star_smoothness(L)
-            self._set(tight, M=M, N=N)
+            self._set(tight if form.uniform else "safe", M=M, N=N)
         self._lack(_CONCAVE if L else _KINK, "L", "M", "N")
         if mu:
             self._set("exact" if form.exact_mu else "safe", mu=mu)
         self._lack(_FLAT, "mu")
         if pl := form.average_pl():
             self._set(pl[1], mu_pl=pl[0])
-        self._lack(_FLAT if form.attains_minima() else _NO_MINIMUM, "mu_pl")
+        unknown = _UNEVEN if form.quadratic and not form.uniform else _FLAT
+        self._lack(unknown if form.attains_minima() else _NO_MINIMUM, "mu_pl")
         try:
-            star, self.optimum = solution(problem)
-            self._measure_at_minimiser(form, star)
+            self._measure_at_minimiser(form, self.solution().w)
         except ValueError as error:
             self._lack(str(error), "r0", "s2", "G_star")
 
@@ -241,7 +242,8 @@ class Facts:
         self._missing = dict.fromkeys(names, reason) | self._missing
 
 
-_KINK = "the loss has a kink, or no curvature at all"
+_KINK = "the loss has a kink, a curvature without bound, or none at all"
 _CONCAVE = "the components are not all convex; `diagnose` observes it"
-_FLAT = "some direction may be flat; l2 > 0 with intercept=False leaves a linear model none"
-_NO_MINIMUM = "a component has no minimum; l2 > 0 with intercept=False gives a linear model one"
+_FLAT = "some direction may be flat; l2 > 0 on every column, with intercept=False, leaves none"
+_UNEVEN = "under penalty_weights it is known only if all are positive, with intercept=False"
+_NO_MINIMUM = "a component has no minimum; l2 > 0 on every column, with intercept=False, gives one"

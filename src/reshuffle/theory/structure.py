@@ -24,6 +24,8 @@ class Structure(ABC):
     quadratic = True
     #: Whether the problem's `mu` is the best there is.
     exact_mu = True
+    #: Whether the L2 term is the same on every column, as the closed forms assume.
+    uniform = True
     #: Whether w* can be had from a direct solve.
     direct = True
     #: A lower bound on every component's curvature.
@@ -59,6 +61,12 @@ def structure(problem: Problem) -> Structure | None:
     if isinstance(problem, Linear):
         return _LinearStructure(problem)
     return _QuadraticStructure(problem) if isinstance(problem, Quadratic) else None
+
+
+def has_kink(problem: Linear) -> bool:
+    """A loss with no smoothness constant either has a kink, or bends ever more sharply."""
+    loss = problem.objective.loss
+    return loss.smoothness is None and not loss.is_steep
 
 
 def proven_pl(problem: Problem) -> float | None:
@@ -118,13 +126,16 @@ class _QuadraticStructure(Structure):
 
 
 class _LinearStructure(Structure):
-    """A component is `c loss(a.w) + l2/2 |coefficients|^2`: `a` is a row, with 1 if need be."""
+    """A component is `c loss(a.w + offset)` and the L2 term: `a` is a row, with 1 if need be."""
 
     def __init__(self, problem: Linear) -> None:
         self._problem, self.objective = problem, problem.objective
         self._loss, self._blocks = self.objective.loss, self.objective.blocks
         self.quadratic = self._loss.is_quadratic and not problem.composite
-        self.lo = 0.0 if problem.intercept else problem.l2
+        self._ridge = self.objective.penalty.ridge
+        self.uniform = bool(np.ptp(self._ridge) == 0)
+        self._l2 = float(np.max(self._ridge))
+        self.lo = 0.0 if problem.intercept else float(np.min(self._ridge))
         self.direct = self.quadratic and problem.dim <= _DENSE and problem.n * problem.dim**2 < 2e10
         small = problem.dim <= LARGEST_SQUARE
         self.exact_mu = small if self.quadratic else isinstance(self._loss.original, Logistic)
@@ -139,14 +150,14 @@ class _LinearStructure(Structure):
         return objective.to_w(theta)
 
     def squared_gradients(self, w: Floats) -> tuple[float, float]:
-        theta, l2 = self.objective.arrange(w), self._problem.l2
-        coefficients = theta[: self._problem.features]
-        intercepts, decay = theta[len(coefficients) :].sum(axis=0), np.sum((l2 * coefficients) ** 2)
+        theta = self.objective.arrange(w)
+        decay = self._ridge * theta[: self._problem.features]
 
         def task(block: Block) -> tuple[float, float]:
-            z = block.times(coefficients)
-            u = block.weighted(self._loss.slope(block.with_offsets(z + intercepts), block.targets))
-            squares = (u * (u * self._row_norms(block) + 2 * l2 * z)).sum(axis=1) + decay
+            z = block.with_offsets(block.times(theta))
+            u = block.weighted(self._loss.slope(z, block.targets))
+            squares = (u * (u * self._row_norms(block) + 2 * block.times(decay))).sum(axis=1)
+            squares += np.sum(decay**2)
             return float(squares.clip(0).sum()), max(float(squares.max()), 0.0)
 
         total, largest = self._blocks.reduce(task, lambda a, b: (a[0] + b[0], max(a[1], b[1])))
@@ -156,21 +167,30 @@ class _LinearStructure(Structure):
         problem = self._problem
         if problem.intercept:  # it alone brings the loss of a built-in component down to zero
             return 0.0 if isinstance(problem.loss, str) else None
-        if not self.quadratic:
+        if not (self.quadratic and self.uniform):
             return None
 
         def task(block: Block) -> float:
-            curvature = block.weighted(block.squared_norms()) + problem.l2
-            left = np.divide(problem.l2, curvature, out=block.ones(), where=curvature > 0)
-            return block.total(left * block.targets**2) / 2
+            curvature = block.weighted(block.squared_norms()) + self._l2
+            left = np.divide(self._l2, curvature, out=block.ones(), where=curvature > 0)
+            return block.total(left * _residuals_at_zero(block) ** 2) / 2
 
         return self._blocks.reduce(task) / problem.n
 
     def attains_minima(self) -> bool:
-        return bool(self.lo) or self._loss.lead is None
+        if self.lo or self._loss.lead is None:
+            return True
+        if self._loss.takes_labels:
+            return False
+
+        def falls_for_ever(block: Block) -> bool:
+            leads = (self._loss.lead(z * block.ones(), block.targets) for z in (-1.0, 1.0))
+            return any((block.weighted(lead) > 0).any() for lead in leads)
+
+        return not self._blocks.reduce(falls_for_ever, max)
 
     def average_pl(self) -> tuple[float, str] | None:
-        if not self.quadratic:
+        if not (self.quadratic and self.uniform):
             return (self.lo, "safe") if self.lo else None
         safe = self._blocks.reduce(self._weakest_curvature, min)
         if math.isinf(safe):
@@ -183,7 +203,7 @@ class _LinearStructure(Structure):
         slope = self._loss.largest_slope
         if slope == math.inf or self._problem.composite:
             return math.inf
-        return slope * self._longest_row + (self._problem.l2 * norm if self._problem.l2 else 0.0)
+        return slope * self._longest_row + (self._l2 * norm if self._l2 else 0.0)
 
     @cached_property
     def _longest_row(self) -> float:
@@ -197,7 +217,7 @@ class _LinearStructure(Structure):
 
     def _weakest_curvature(self, block: Block) -> float:
         """At most the least eigenvalue, other than zero, of any component's Hessian."""
-        l2, c = self._problem.l2, block.weighted(block.ones())
+        l2, c = self._l2, block.weighted(block.ones())
         curvature = c * self._row_norms(block)
         if l2 and not self._problem.intercept:
             return l2
@@ -211,19 +231,24 @@ class _LinearStructure(Structure):
 
         def form(block: Block, scale: Floats) -> Floats:
             """The sum of `c scale (a.w - y)^2`."""
-            scaled = scale * block.targets
-            cross, corner = -block.gather(scaled)[:dim], block.total(scaled * block.targets)
+            residuals = _residuals_at_zero(block)
+            cross = block.gather(scale * residuals)[:dim]
+            corner = block.total(scale * residuals**2)
             return np.block([[block.gram(scale)[:dim, :dim], cross], [cross.T, corner]])
 
         def task(block: Block) -> tuple[Floats, Floats]:
             return form(block, block.weighted(self._row_norms(block))), form(block, block.ones())
 
         squares, values = (total / problem.n for total in self._blocks.reduce(task))
-        decay = np.diag(problem.l2 * (np.arange(dim + 1) < problem.features))
+        decay = np.diag(self._l2 * (np.arange(dim + 1) < problem.features))
         squares += decay @ values + values @ decay + decay**2
         values += decay
         values[-1, -1] -= 2 * (self.floor() or 0.0)
         return squares, values
+
+
+def _residuals_at_zero(block: Block) -> Floats:
+    return block.with_offsets(-block.targets)
 
 
 def _least_ratio(top: Floats, bottom: Floats, safe: float) -> tuple[float, str]:

@@ -1,9 +1,9 @@
 """Estimates of plain SGD's error, from the second moments of its distance to the optimum.
 
-`moments` and `flow` study the problem once. `epoch` and `noise` say what one epoch does to the
-distance, `probes` measures the same for orders with no formula, and `table` keeps it for all steps.
-`recursion` chains the epochs, `model` joins all these for one order, and `design` and `buffers`
-search over its answers.
+`moments`, `flow` and `overshoot` study the problem once. `epoch` and `noise` say what one epoch
+does to the distance, `probes` measures the same for orders with no formula, and `table` keeps it
+for all steps. `recursion` chains the epochs, `model` joins all these for one order, and `design`
+and `buffers` search over its answers.
 """
 
 from reshuffle.theory.forecast.forecast import Forecast

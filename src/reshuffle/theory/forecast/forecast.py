@@ -1,18 +1,18 @@
 """The public face of forecasts: it checks a question, and hands it to a model."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, orders, schedules
 from reshuffle._types import Floats
 from reshuffle.problems import Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
-from reshuffle.theory.forecast import moments
+from reshuffle.theory.forecast import moments, overshoot
 from reshuffle.theory.forecast.buffers import Buffers, survey
 from reshuffle.theory.forecast.design import Designer
 from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.model import Model
-from reshuffle.theory.optimum import Solution, solution
+from reshuffle.theory.optimum import Solution, nearest, solution
+from reshuffle.theory.structure import has_kink
 
 MOST_COEFFICIENTS = 3000
 #: For so many pairs of an order and a batch size, tables and designs are kept.
@@ -61,10 +61,11 @@ class Forecast:
         self._problem = problem = in_scope(problem)
         start = problem.initial(0) if w0 is None else problem.checked_point(w0, "w0")
         optimum = solution(problem).w if w_star is None else problem.checked_point(w_star, "w_star")
-        self._optimum = optimum = _nearest(problem, optimum, start)
+        self._optimum = optimum = nearest(problem, optimum, start)
         self._local = moments.measure(problem, optimum)
         least = Solution(optimum, problem.unchecked_value(optimum))
         self._flow = Flow(problem, start, least, self._local)
+        self._away = overshoot.curvatures(problem, start, optimum)
         self._kept: list[tuple[orders.Order, int, Designer]] = []
 
     def errors(
@@ -95,7 +96,7 @@ class Forecast:
         return self._designer(order, batch_size).model.last_error(schedule, epochs)
 
     def largest_step(self, order: orders.OrderLike, batch_size: int = 1) -> float:
-        """The step up to which the forecast holds: just short of where noise may grow unchecked."""
+        """The step up to which the forecast holds. Beyond it, noise may grow unchecked."""
         return self._designer(order, batch_size).model.limit
 
     def best_schedule(
@@ -144,9 +145,8 @@ class Forecast:
         for known, known_batch, designer in self._kept:
             if known == order and known_batch == batch:
                 return designer
-        designer = Designer(
-            Model(self._problem, self._optimum, self._local, self._flow, order, batch)
-        )
+        study = self._problem, self._optimum, self._local, self._flow, self._away
+        designer = Designer(Model(*study, order, batch))
         if _is_frozen(order):
             self._kept = [(order, batch, designer), *self._kept][:_KEPT]
         return designer
@@ -164,7 +164,7 @@ def in_scope(problem: Problem) -> Linear | Quadratic:
         raise ValueError(
             "a forecast needs a smooth problem, and an L1 term or such a penalty has a kink"
         )
-    if isinstance(problem, Linear) and problem.objective.loss.smoothness is None:
+    if isinstance(problem, Linear) and has_kink(problem):
         raise ValueError(f"a forecast needs a smooth loss, and {problem.loss!r} has a kink")
     if problem.dim > MOST_COEFFICIENTS:
         raise ValueError(
@@ -179,12 +179,3 @@ def _is_frozen(order: orders.Order) -> bool:
     if isinstance(order, orders.FlipFlop):
         return _is_frozen(order.base)
     return type(order).__module__.startswith(orders.__name__) and type(order) is not orders.Function
-
-
-def _nearest(problem: Linear | Quadratic, optimum: Floats, start: Floats) -> Floats:
-    """A shift of all classes' intercepts changes nothing, so take the one that the start has."""
-    optimum = np.array(optimum)
-    if isinstance(problem, Linear) and problem.intercept and problem.objective.outputs > 1:
-        intercepts = slice(-problem.objective.outputs, None)
-        optimum[intercepts] += (start - optimum)[intercepts].mean()
-    return optimum

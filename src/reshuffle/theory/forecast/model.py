@@ -12,6 +12,7 @@ from reshuffle.theory.forecast.epoch import Parts, weigh
 from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.moments import Moments
 from reshuffle.theory.forecast.noise import UNIFORM, Formula, Noise, Sampling
+from reshuffle.theory.forecast.overshoot import Curvatures
 from reshuffle.theory.forecast.probes import Probe
 from reshuffle.theory.forecast.recursion import Epoch, Recursion
 from reshuffle.theory.forecast.stretches import representatives
@@ -40,6 +41,7 @@ class Model:
         optimum: Floats,
         local: Moments,
         flow: Flow,
+        away: Curvatures,
         order: orders.Order,
         batch: int,
     ) -> None:
@@ -61,7 +63,7 @@ class Model:
         left_out = (n - batch) / max(n - 1, 1) if sampling.permutes else 1.0
         nearly_unstable = local.stable_step(left_out / batch / _MOST_FEEDBACK)
         self._unstable = min(nearly_unstable / _MOST_FEEDBACK, 2 / self.curvatures[-1])
-        self.limit = 0.995 * nearly_unstable
+        self.limit = min(0.995 * nearly_unstable, away.largest_step(left_out / batch))
         least = _LEAST_PROGRESS / (self.parts.total * self.curvatures[-1])
         self._table = Table(self._source, self.parts, least, self.limit, self._unstable)
 

@@ -41,8 +41,12 @@ class Moments(NamedTuple):
         """
         matrix = share * self.scatter
         matrix[np.diag_indices_from(matrix)] += self.curvatures
-        last = len(matrix) - 1
-        return 2 / float(linalg.eigvalsh(matrix, subset_by_index=[last, last])[0])
+        return 2 / largest_eigenvalue(matrix)
+
+
+def largest_eigenvalue(matrix: Floats) -> float:
+    last = len(matrix) - 1
+    return float(linalg.eigvalsh(matrix, subset_by_index=[last, last])[0])
 
 
 def hessian(problem: Linear | Quadratic, w: Floats) -> Floats:
