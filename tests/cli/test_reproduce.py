@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from reshuffle.lab.reproduce import nguyen_tran
+from reshuffle.lab.reproduce import nguyen_tran, nguyen_tran_rate
 from reshuffle.solver import checkpoint
 
 SHORT = "--pretraining", 60, "--coarse", 3, "--fine", 3, "--epochs", 40
 
 
+@pytest.mark.slow
 def test_ahn_and_sras_slopes_are_reproduced(cli):
     printed = cli("reproduce", "ahn-sra", "--seeds", 16, "--out", "made", "--json").json
     summary = json.loads(Path("made/summary.json").read_text())
@@ -29,8 +30,13 @@ def test_ahn_and_sras_slopes_are_reproduced(cli):
     assert (bounds["kink", "1024"], bounds["equal", "1024"]) == approx((1.36e-2, 8.56e-6), rel=4e-3)
     assert all(float(row["high"]) < float(row["bound"]) for row in rows if row["bound"])
     assert all(Path("made", name).stat().st_size for name in ("rates.png", "first-epoch.png"))
+    assert len(summary["dimensions"]) == 10 and Path("made/dimensions.png").stat().st_size
+    for curve in summary["dimensions"]:
+        assert curve["slope"] < curve["theory"] + 0.35
+        assert curve["against"] == "kappa" or curve["slope"] == approx(curve["theory"], abs=0.35)
 
 
+@pytest.mark.slow
 def test_the_quick_run_on_diabetes_interpolates(cli):
     outcome = cli("reproduce", "nguyen-tran", "--json")
     (run,) = json.loads(Path("results/nguyen-tran/summary.json").read_text())["runs"]
@@ -39,12 +45,17 @@ def test_the_quick_run_on_diabetes_interpolates(cli):
     assert run["final_loss"] < 1e-8
     assert "processor time" in outcome.err.splitlines()[0]
     made = sorted(path.suffix for path in Path("results/nguyen-tran").iterdir())
-    assert made == [".csv", ".json", ".json", ".png"]
+    assert made == [".csv", ".json", ".json", ".json", ".png", ".png"]
+    bound, mean, best = (error["exponent"] for error in outcome.json["theorem_2"])
+    assert bound == approx(1.5, abs=0.01) and mean == approx(1.5, abs=0.2) and best < 0.5
 
 
+@pytest.mark.slow
 def test_a_broken_run_resumes_with_the_same_bits_and_a_finished_one_only_redraws(cli, monkeypatch):
     def numbers(folder):
         return next(Path(folder).glob("diabetes-*.json")).read_bytes()
+
+    monkeypatch.setattr(nguyen_tran_rate, "EPOCHS", [8, 16])
 
     def save_then_die(self, snapshot):
         save(self, snapshot)
@@ -64,6 +75,7 @@ def test_a_broken_run_resumes_with_the_same_bits_and_a_finished_one_only_redraws
 
     Path("whole/figure1.png").unlink()
     monkeypatch.delattr(nguyen_tran, "solve")
+    monkeypatch.delattr(nguyen_tran_rate, "solve")
     assert "redrawing" in cli("reproduce", "nguyen-tran", *SHORT, "--out", "whole").err
     assert Path("whole/figure1.png").exists()
     next(Path("whole").glob("diabetes-*.json")).write_text("[]")

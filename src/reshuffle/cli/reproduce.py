@@ -15,13 +15,13 @@ Out = Annotated[Path, Option(metavar="DIR", help="The folder for figures and num
 @app.command()
 def ahn_sra(
     out: Out = Path("results/ahn-sra"),
-    seeds: Annotated[int, Option(min=2, help="Runs for each point, of 32 copies each.")] = 64,
+    seeds: Annotated[int, Option(min=2, help="Runs for each point.")] = 64,
     json: options.Json = False,
 ) -> None:
-    """Measure the rates of Ahn and Sra's Table 1."""
+    """Measure the rates of Ahn and Sra's Table 1, in one dimension and in several."""
     from reshuffle.lab.reproduce.ahn_sra import reproduce
 
-    _show(reproduce(out, seeds, output.note), "slopes", out, json)
+    _show(reproduce(out, seeds, output.note), ["slopes", "dimensions"], out, json)
 
 
 @app.command()
@@ -44,19 +44,21 @@ def nguyen_tran(
     pretraining: Annotated[int | None, Option(min=1, help="The most epochs to pre-train.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Run the experiments of Nguyen and Tran's section 4. The same command resumes."""
+    """Run Nguyen and Tran's experiments, and their Theorem 2. The same command resumes."""
     from reshuffle.data.regressions import load
     from reshuffle.lab.reproduce.nguyen_tran import reproduce
 
     sets = [load(source) for source in data or ["diabetes"]]
     given = {"training": epochs, "fine": fine, "coarse": coarse, "pretraining": pretraining}
     lengths = {name: count for name, count in given.items() if count}
-    _show(reproduce(sets, out, full, output.note, **lengths), "runs", out, json)
+    _show(reproduce(sets, out, full, output.note, **lengths), ["runs", "theorem_2"], out, json)
 
 
-def _show(summary: dict[str, Any], table: str, out: Path, json: bool) -> None:
+def _show(summary: dict[str, Any], tables: list[str], out: Path, json: bool) -> None:
     if json:
         output.as_json(summary)
     else:
-        output.table([list(summary[table][0]), *(list(row.values()) for row in summary[table])])
+        for rows in map(summary.__getitem__, tables):
+            output.table([list(rows[0]), *(list(row.values()) for row in rows)])
+            output.line()
     output.note(f"figures and numbers are in {out}")

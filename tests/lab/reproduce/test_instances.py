@@ -1,3 +1,4 @@
+import json
 from itertools import permutations
 
 import numpy as np
@@ -5,7 +6,8 @@ import pytest
 from pytest import approx
 
 import reshuffle as rs
-from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies
+from reshuffle.lab.reproduce import ahn_sra_dimensions, nguyen_tran_rate
+from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, rotating
 
 
 @pytest.mark.parametrize(
@@ -36,3 +38,28 @@ def test_the_kink_is_at_the_solution():
     problem, w = Copies(KINK, n=4, copies=2), np.array([-1.0, 1.0])
     assert (problem.value(w), problem.gradient(w).tolist()) == (2.5, [-1, 4])
     assert abs(problem.gradient(w, 0) - problem.gradient(w)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("dimension", [2, 5])
+def test_the_rotating_sum_has_the_constants_that_it_claims(dimension):
+    problem = rotating(6, dimension, kappa=16)
+    assert problem.convex and problem.L <= 1 and problem.mu == approx(1 / 16)
+    assert problem.gradient(np.zeros(dimension)) == approx(0)
+    assert not np.allclose(problem.A[0] @ problem.A[1], problem.A[1] @ problem.A[0])
+
+
+def test_in_several_dimensions_no_slope_is_worse_than_theory(tmp_path, monkeypatch, undrawn):
+    monkeypatch.setattr(ahn_sra_dimensions, "DIMENSIONS", [8])
+    slopes = ahn_sra_dimensions.reproduce(tmp_path, 6, print)
+    assert len(slopes) == 8 and all(curve["slope"] < curve["theory"] + 0.5 for curve in slopes)
+    assert all(abs(curve["slope"]) > 0.6 for curve in slopes)
+
+
+def test_theorem_2s_runs_stay_under_its_bound(tmp_path, monkeypatch, undrawn):
+    monkeypatch.setattr(nguyen_tran_rate, "EPOCHS", [100, 200, 400])
+    bound, *_ = nguyen_tran_rate.reproduce(tmp_path)
+    found = json.loads((tmp_path / "theorem-2.json").read_text())
+    assert bound["exponent"] == approx(1.5, abs=0.02) and found["gradients"] == [800, 1600, 3200]
+    assert (
+        np.less(found["best"], found["mean"]).all() and np.less(found["mean"], found["bound"]).all()
+    )

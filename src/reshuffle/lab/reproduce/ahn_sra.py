@@ -10,6 +10,7 @@ import numpy as np
 from reshuffle import theory
 from reshuffle._types import Floats
 from reshuffle.lab import output, style
+from reshuffle.lab.reproduce import ahn_sra_dimensions
 from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, Instance
 from reshuffle.schedules import Schedule
 from reshuffle.solver import solve
@@ -40,7 +41,10 @@ class _Series(NamedTuple):
 
 
 def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
-    """Write `rates.png`, `first-epoch.png`, their numbers in `errors.csv`, and `summary.json`."""
+    """Write `rates.png`, `first-epoch.png`, their numbers in `errors.csv`, and `summary.json`.
+
+    `dimensions.png` and `dimensions.csv` go beyond one dimension.
+    """
     output.claim(folder, "ahn-sra")
     slopes: list[Record] = []
     rows: list[Record] = []
@@ -68,6 +72,7 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
     note("per-epoch against two-phase")
     summary = {"key": "ahn-sra", "slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
     output.write_csv(folder / "errors.csv", rows)
+    summary["dimensions"] = ahn_sra_dimensions.reproduce(folder, seeds, note)
     output.write_json(folder / "summary.json", summary)
     return summary
 

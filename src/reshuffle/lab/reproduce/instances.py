@@ -1,4 +1,4 @@
-"""One-dimensional sums on which the rates of random reshuffling are tight."""
+"""Sums on which to measure the rates of random reshuffling."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from reshuffle._engine.kinks import KinkedTerms
 from reshuffle._types import Floats, Indices
-from reshuffle.problems import Problem
+from reshuffle.problems import Problem, Quadratic
 from reshuffle.schedules import AhnSra
 
 
@@ -101,3 +101,19 @@ class Copies(Problem):
 
     def identity(self) -> Iterable[object]:
         return self._part
+
+
+def rotating(n: int, dimension: int, kappa: float) -> Quadratic:
+    """A sum with `L <= 1`, `mu = 1 / kappa` and `w* = 0`, whose Hessians do not commute.
+
+    F's Hessian H is diagonal. The components come in pairs, with the Hessians
+    `sqrt(H) (I +- R) sqrt(H)` for a random reflection R, and opposite unit gradients at w*.
+    """
+    rng = np.random.default_rng(0)
+    roots = np.sqrt(np.geomspace(1 / kappa, 0.5, dimension))
+    axes = np.linalg.qr(rng.normal(size=(n // 2, dimension, dimension))).Q
+    reflections = axes * np.resize([1.0, -1.0], dimension) @ axes.mT
+    gradients = rng.normal(size=(n // 2, dimension))
+    gradients /= np.linalg.norm(gradients, axis=1, keepdims=True)
+    hessians = np.eye(dimension) + np.concatenate([reflections, -reflections])
+    return Quadratic(np.outer(roots, roots) * hessians, np.concatenate([gradients, -gradients]))

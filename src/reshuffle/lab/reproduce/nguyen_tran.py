@@ -14,6 +14,7 @@ from reshuffle import _checks
 from reshuffle._threads import on_threads
 from reshuffle.data.regressions import Regression
 from reshuffle.lab import output, style
+from reshuffle.lab.reproduce import nguyen_tran_rate
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
 
@@ -62,6 +63,8 @@ def reproduce(
 ) -> Record:
     """Run the protocol on each set; write Figure 1, Table 2, the numbers and `summary.json`.
 
+    `theorem-2.png` shows the cost of their own schedule.
+
     `lengths` override fields of `Lengths`. The same call resumes after an interruption, and after
     the end it only redraws.
     """
@@ -73,7 +76,8 @@ def reproduce(
     runs = [record["run"] for record in records]
     output.write_csv(folder / "table2.csv", runs)
     _draw(records, folder / "figure1.png")
-    summary = {"key": "nguyen-tran", "runs": runs}
+    note("Theorem 2's schedule, on interpolating least squares")
+    summary = {"key": "nguyen-tran", "runs": runs, "theorem_2": nguyen_tran_rate.reproduce(folder)}
     output.write_json(folder / "summary.json", summary)
     return summary
 
