@@ -58,12 +58,14 @@ def test_the_papers_schedules_apply_to_the_default_problem(cli):
     assert (ranking[-1]["name"], ranking[-1]["status"]) == ("grab, saga", "failed")
 
 
+@pytest.mark.slow
 def test_the_demo_trains_the_network_to_a_global_minimum_under_reshuffling(cli):
     found = cli("compare", "diabetes", "--model", "mlp", "--order", "reshuffle", "--json").json
     assert found["dim"] == 11 * 300 + 301 * 100 + 101
     assert found["ranking"][0]["error"] < 1e-8
 
 
+@pytest.mark.slow
 def test_the_file_order_of_w8a_costs_a_factor_of_ten(cli, data_folder):
     options = "--order", "incremental,reshuffle", "--seeds", 3, "--json"
     best, worst = cli("compare", data_folder / "w8a.gz", *options).json["ranking"]
@@ -77,9 +79,24 @@ def test_the_file_order_of_w8a_costs_a_factor_of_ten(cli, data_folder):
         (["--method", "sag"], "saga"),
         (["--schedule", "linear"], "cosine"),
         (["--schedule", "0"], "step must be a positive"),
+        (["--epochs", "10,many"], "--epochs takes positive whole numbers"),
+        (["--batch-size", "0"], "--batch-size takes positive"),
+        (["--steps", "nan"], "--steps takes positive"),
+        (["--epochs", "2,4", "--schedule", "cosine:0.1"], "epochs"),
+        (["--metric", "score"], "choose from distance"),
         (["--model", "tree"], "choose from linear, mlp"),
         (["--method", "saga", "--order", "grab"], "no entry could run: saga's table"),
     ],
 )
 def test_a_mistake_is_named(cli, options, cause):
     assert cause in cli("compare", "diabetes", *options).refusal
+
+
+def test_lists_of_numbers_make_a_sweep_that_its_command_repeats(cli):
+    options = "--order", "once", "--schedule", "cosine", "--seeds", 1, "--metric", "distance"
+    sizes = "--steps", "0.001,0.01", "--epochs", "2,4", "--batch-size", 4
+    first = cli("compare", "diabetes", *options, *sizes, "--no-forecast", "--json").json
+    assert list(first["slopes"]) == ["2 epochs", "4 epochs"] and "distance" in runs()
+    assert {(s["batch_size"], s["forecast"]) for s in first["ranking"]} == {(4, None)}
+    again = cli(*shlex.split(first["command"])[1:], "--json").json
+    assert (again["slopes"], again["out"]) == (first["slopes"], first["out"])

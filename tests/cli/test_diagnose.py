@@ -1,9 +1,13 @@
+import pytest
+
+
 def test_ridge_on_diabetes_does_not_interpolate(cli):
     outcome = cli("diagnose", "diabetes", "--epochs", 10)
     assert "(interpolation): refuted" in outcome.out
     assert "(average PL): holds" in outcome.out
 
 
+@pytest.mark.slow
 def test_the_papers_network_refutes_star_smooth_convexity(cli):
     options = "--model", "mlp", "--schedule", 0.005, "--epochs", 4, "--json"
     report = cli("diagnose", "diabetes", *options).json

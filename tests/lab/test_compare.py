@@ -84,7 +84,7 @@ def test_tuning_never_sees_a_ranked_seed():
             return np.arange(n)
 
     used = []
-    rs.compare(PROBLEM, Spy(), seeds=[4, 2], epochs=1, threads=1)
+    rs.compare(PROBLEM, Spy(), seeds=[4, 2], epochs=1, threads=1, forecast=False)
     assert len(set(used[:-2])) == 20 and min(used[:-2]) > 4 and used[-2:] == [4, 2]
 
 
@@ -211,6 +211,16 @@ def test_a_schedule_with_a_length_sets_the_epochs():
         ({"threads": 0}, "threads must be"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"w0": [0.0]}, "w0 must have shape"),
+        ({"epochs": [3, 3]}, "epochs must be one or more different"),
+        ({"batch_size": [1, 2.5]}, "batch_size must be a whole number"),
+        ({"steps": []}, "steps must be one or more"),
+        ({"steps": [0.1, 0]}, "steps must be a positive"),
+        ({"steps": 0.1, "schedules": "ahn-sra"}, "has steps of its own"),
+        ({"metrics": "accuracy"}, "unknown metric 'accuracy'; choose from distance"),
+        ({"metrics": {"error": np.sum}}, "a column 'error' already"),
+        ({"metrics": {"point": np.copy}}, "must return one number"),
+        ({"metrics": {"three": 3}}, "must be a name or a function"),
+        ({"forecast": "yes"}, "forecast must be True or False"),
         ({"optimum": np.nan}, "optimum contains NaN"),
         ({"problem": rs.Custom(1, 1, lambda w, i: w)}, "value function"),
         ({"problem": np.eye(2)}, "problem must be"),
@@ -256,3 +266,49 @@ def test_a_schedules_label_leaves_its_defaults_out():
     schedules = [rs.schedules.AhnSra(), rs.schedules.Polynomial(0.01, offset=1.05)]
     found = rs.compare(PROBLEM, "once", schedules, seeds=1, epochs=1)
     assert found.settings["schedules"] == ["AhnSra()", "Polynomial(step=0.01, offset=1.05)"]
+
+
+def test_metrics_are_those_of_the_runs_iterates():
+    star = np.linalg.solve(PROBLEM.A.mean(axis=0), PROBLEM.b.mean(axis=0))
+    metrics = {"far": "distance", "steep": "gradient", "first": lambda w: w[0]}
+    metrics["lost"] = lambda w: np.nan
+    found = rs.compare(PROBLEM, "once", [0.01, 90.0], seeds=2, epochs=6, metrics=metrics)
+    ends = [rs.solve(PROBLEM, order="once", schedule=0.01, epochs=6, seed=k).w for k in range(2)]
+    truth = [[np.linalg.norm(w - star), np.linalg.norm(PROBLEM.gradient(w)), w[0]] for w in ends]
+    last = pd.DataFrame(found).query("epoch == 6 and status != 'diverged'")
+    np.testing.assert_allclose(last[["far", "steep", "first"]], truth)
+    *means, lost = found.ranking[0].metrics.values()
+    assert means == pytest.approx(np.mean(truth, axis=0)) and lost is None
+    assert [axes.get_ylabel() for axes in found.plot().axes[2:6]] == list(metrics)
+
+
+def test_forecasts_are_the_theorys_and_are_drawn_over_the_curves():
+    orders = ["reshuffle", "incremental", "grab"]
+    found = rs.compare(PROBLEM, orders, "designed", seeds=20, epochs=12, batch_size=2)
+    forecast = rs.theory.Forecast(PROBLEM)
+    for standing in found.ranking[:2]:
+        design = forecast.best_schedule(standing.order, 12, 2)
+        assert standing.forecast == forecast.errors(standing.order, design, 12, 2)[-1]
+        assert 0.5 < standing.forecast / standing.error < 2
+    assert found.ranking[2].name == "grab" and "no forecast" in found.ranking[2].message
+    axes = found.plot().axes[0]
+    drawn = {line.get_ydata()[-1] for line in axes.lines if line.get_gid() == "forecast"}
+    assert drawn == {standing.forecast for standing in found.ranking[:2]}
+    assert "forecast (an estimate)" in axes.get_legend_handles_labels()[1]
+    assert "estimate" in repr(found)
+
+
+def test_a_comparison_goes_on_without_the_forecasts_that_it_cannot_have(rng):
+    lasso = rs.Linear(rng.normal(size=(20, 3)), rng.normal(size=20), l1=0.1)
+    found = rs.compare(lasso, "once", [0.01, "designed"], seeds=1, epochs=2, forecast=True)
+    assert [(s.status, s.forecast) for s in found.ranking] == [("finished", None), ("failed", None)]
+    assert "L1 term" in found.ranking[1].message and "L1 term" in found.notes[0]
+    found = rs.compare(PROBLEM, "grab", [0.01, 0.02], seeds=1, epochs=2)
+    assert len(found.notes) == 1 and "and 1 more: the order 'grab' follows" in repr(found)
+
+
+def test_slow_forecasts_are_made_only_if_asked_for(monkeypatch):
+    monkeypatch.setattr("reshuffle.lab.forecasts._CHEAP_STUDY", 10)
+    for asked in None, True:
+        found = rs.compare(PROBLEM, "once", 0.01, seeds=1, epochs=2, forecast=asked)
+        assert (found.ranking[0].forecast is None, bool(found.notes)) == (not asked,) * 2

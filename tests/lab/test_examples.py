@@ -12,16 +12,19 @@ def example(tmp_path, monkeypatch):
     return lambda name: runpy.run_path(str(Path(__file__).parents[2] / "examples" / name))
 
 
+@pytest.mark.slow
 def test_rates_of_orders(example):
     last = {order: row[-1] for order, row in example("rates_of_orders.py")["errors"].items()}
     assert max(last["flipflop"], last["grab"]) < last["reshuffle"] / 5 < last["replacement"] / 100
 
 
+@pytest.mark.slow
 def test_new_order(example):
     errors = {s.name: s.error for s in example("new_order.py")["found"].ranking}
     assert errors["rotate"] < errors["replacement"] and Path("rotate.pdf").exists()
 
 
+@pytest.mark.slow
 def test_momentum_and_variance(example, undrawn):
     ranking = example("momentum_and_variance.py")["found"].ranking
     assert {standing.method for standing in ranking[:2]} == {"svrg", "saga"}

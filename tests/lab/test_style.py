@@ -29,3 +29,10 @@ def test_a_figure_is_labelled_and_saved_with_its_text_left_alone(tmp_path, suffi
     assert (tmp_path / f"figure.{suffix}").read_bytes().startswith(start)
     assert (axes.get_xscale(), axes.get_yscale(), axes.get_xlabel()) == ("log", "log", "epoch")
     assert axes.collections[0].get_paths()[0].vertices[:, 1].min() == 1e-3
+
+
+def test_a_pdf_has_no_type_3_fonts_whoever_saves_it(tmp_path):
+    canvas, _ = style.figure()
+    canvas.savefig(tmp_path / "figure.pdf")
+    written = (tmp_path / "figure.pdf").read_bytes()
+    assert b"/FontFile2" in written and b"/Type3" not in written

@@ -1,9 +1,11 @@
 """`reshuffle compare`."""
 
+import math
 import shlex
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Context, Option
 
@@ -11,6 +13,8 @@ from reshuffle.cli import options, output, study
 
 if TYPE_CHECKING:
     from reshuffle.lab.entry_list import ScheduleLike
+
+T = TypeVar("T", int, float)
 
 _FOLDER = Path("results/compare")
 #: Options that do not change what is compared.
@@ -33,9 +37,7 @@ def compare(
     model: study.Model = "linear",
     loss: options.Loss = None,
     alpha: study.Alpha = None,
-    intercept: Annotated[
-        bool, Option("--intercept", help="Give a linear model an intercept.")
-    ] = False,
+    intercept: study.Intercept = False,
     order: Annotated[
         list[str] | None,
         Option(
@@ -57,14 +59,37 @@ def compare(
             "--step",
             metavar="STEP",
             help=f"{options.SCHEDULE_HELP} The step of a bare constant, polynomial, exponential or "
-            "cosine is searched for. May be repeated.  [default: constant]",
+            "cosine is searched for; designed is the forecast's best. May be repeated.  "
+            "[default: constant]",
         ),
+    ] = None,
+    steps: Annotated[
+        list[str] | None,
+        Option(metavar="SIZES", help="A sweep over these first steps, in place of the search."),
     ] = None,
     seeds: Annotated[int, Option(min=1, help="The number of runs of each entry.")] = 5,
     epochs: Annotated[
-        int | None, Option(min=1, help="[default: from 1000 on small data to 20 on large]")
+        list[str] | None,
+        Option(
+            metavar="COUNTS",
+            help="Several make a sweep.  [default: from 1000 on small data to 20 on large]",
+        ),
     ] = None,
-    batch_size: Annotated[int, Option(min=1, help="The rows in an update.")] = 1,
+    batch_size: Annotated[
+        list[str] | None,
+        Option(metavar="COUNTS", help="The rows in an update. Several make a sweep.  [default: 1]"),
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        Option("--metric", "--metrics", metavar="NAMES", help="Also record distance or gradient."),
+    ] = None,
+    forecast: Annotated[
+        bool | None,
+        Option(
+            "--forecast/--no-forecast",
+            help="Draw forecasts beside the curves.  [default: if that takes only seconds]",
+        ),
+    ] = None,
     threads: Annotated[int | None, Option(min=1, help="[default: one for each core]")] = None,
     task: options.Task = None,
     drop: options.Drop = None,
@@ -73,12 +98,16 @@ def compare(
     header: options.Header = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
+    sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
     """Compare orders, schedules and methods over several seeds: a table, a figure and a report."""
-    from reshuffle import lab
+    from reshuffle import _checks, lab
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source
+    from reshuffle.lab.metrics import NAMED as METRICS
     from reshuffle.lab.report import Origin
     from reshuffle.lab.runner import ORDERS
     from reshuffle.solver.checkpoint import fingerprint
@@ -88,17 +117,22 @@ def compare(
         output.note(text)
 
     notes: list[str] = []
-    orders = [options.order(name) for name in _names(order) or ORDERS]
-    methods = [options.method(name) for name in _names(method) or ["sgd"]]
-    source = Source(data, Hints(encoding, header, decimal, date_order))
+    orders = [options.order(name) for name in study.names(order) or ORDERS]
+    methods = [options.method(name) for name in study.names(method) or ["sgd"]]
+    first_steps = _numbers("--steps", steps, float)
+    budgets = _numbers("--epochs", epochs, int)
+    batch_sizes = _numbers("--batch-size", batch_size, int) or [1]
+    metrics = [_checks.one_of("metric", name, METRICS) for name in study.names(metric)]
+    source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
     roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha, intercept, note)
-    epochs = epochs or min(max(50_000 // problem.n * 10, 20), 1000)
-    steps = _names(schedule) or ["constant"]
-    schedules = dict(_schedule(text, epochs) for text in steps)
+    budgets = budgets or [min(max(50_000 // problem.n * 10, 20), 1000)]
+    texts = study.names(schedule) or ["constant"]
+    schedules = dict(_schedule(text, budgets) for text in texts)
 
-    chosen = {"order": orders, "method": methods, "schedule": steps}
-    arguments = _arguments(context, {"alpha": problem.l2, "epochs": epochs, **chosen})
+    chosen = {"order": orders, "method": methods, "schedule": texts, "metric": metrics}
+    sizes = {"steps": first_steps, "epochs": budgets, "batch_size": batch_sizes}
+    arguments = _arguments(context, {"alpha": problem.l2, **chosen, **sizes})
     key = fingerprint([*problem.identity(), arguments])
     folder = _folder(out, key, overwrite, data)
     found = lab.compare(
@@ -107,8 +141,11 @@ def compare(
         schedules,
         methods,
         seeds,
-        epochs=epochs,
-        batch_size=batch_size,
+        steps=first_steps or None,
+        epochs=budgets,
+        batch_size=batch_sizes,
+        metrics=metrics,
+        forecast=forecast,
         threads=threads,
         progress=True,
     )
@@ -126,16 +163,24 @@ def compare(
     output.line(f"The figure is {folder / 'figure.png'}, and the report {folder / 'report.html'}")
 
 
-def _names(given: list[str] | None) -> list[str]:
-    """The items of a repeated option. Commas part items too, unless they part arguments."""
-    parts = ([text] if set(text) & set(":(") else text.split(",") for text in given or ())
-    return list(dict.fromkeys(name.strip() for part in parts for name in part))
+def _numbers(flag: str, given: list[str] | None, kind: Callable[[str], T]) -> list[T]:
+    try:
+        numbers = [kind(text) for text in study.names(given)]
+    except ValueError:
+        numbers = [kind("0")]
+    if not all(0 < number < math.inf for number in numbers):
+        what = "whole numbers" if kind is int else "numbers"
+        raise ValueError(
+            f"{flag} takes positive {what} with commas between, not {','.join(given or ())!r}"
+        )
+    return numbers
 
 
-def _schedule(text: str, epochs: int) -> "tuple[str, ScheduleLike]":
-    """A label, and what it stands for."""
+def _schedule(text: str, budgets: list[int]) -> "tuple[str, ScheduleLike]":
+    """A label, and what it stands for. No one length suits all the budgets of a sweep."""
     from reshuffle.lab.entry_list import SCHEDULE_NAMES
 
+    epochs = budgets[0] if len(budgets) == 1 else None
     found = text if text in SCHEDULE_NAMES else options.schedule(text, epochs)
     return f"step {text}" if isinstance(found, float) else text, found
 

@@ -25,6 +25,9 @@ def diagnose(
     header: options.Header = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
+    sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
     """Train, and say which of Nguyen and Tran's assumptions the run refutes."""
@@ -34,7 +37,7 @@ def diagnose(
 
     order = options.order(order)
     steps = None if schedule is None else options.schedule(schedule, epochs or 100)
-    source = Source(data, Hints(encoding, header, decimal, date_order))
+    source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
     roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha)
     seen = theory.diagnose(problem, order=order, schedule=steps, epochs=epochs, seed=seed)

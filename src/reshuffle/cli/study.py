@@ -20,6 +20,13 @@ Alpha = Annotated[
     float | None,
     Option(min=0, help="The strength of the L2 penalty.  [default: 1e-4, but 0 for mlp]"),
 ]
+Intercept = Annotated[bool, Option("--intercept", help="Give a linear model an intercept.")]
+
+
+def names(given: list[str] | None) -> list[str]:
+    """The items of a repeated option. Commas part items too, unless they part arguments."""
+    parts = ([text] if set(text) & set(":(") else text.split(",") for text in given or ())
+    return list(dict.fromkeys(name.strip() for part in parts for name in part))
 
 
 def problem(

@@ -8,8 +8,10 @@ from typing import Any, overload
 from matplotlib.figure import Figure
 
 from reshuffle import _checks, _files
-from reshuffle.lab import figures, output, report, standings, style
+from reshuffle.lab import output, report, standings, style
+from reshuffle.lab.figures import Drawing
 from reshuffle.lab.standings import Baseline, Outcome
+from reshuffle.lab.sweep import Sweep
 from reshuffle.problems import Problem
 from reshuffle.solver.checkpoint import fingerprint
 
@@ -28,15 +30,21 @@ class Comparison(Sequence[Row]):
     rows : list of dict
         One for each recorded epoch of each run: the labels `order`, `schedule` and `method`; the
         `seed`; the `epoch`, and the first `step` of the pass that ended there; the `seconds` of
-        training so far; the `value` of F; the `error`, which is `F - F*`; and the `status` that the
-        run ended with. A run that failed has one row, with None for its numbers.
+        training so far; the `value` of F; the `error`, which is `F - F*`; and each metric; and the
+        `status` that the run ended with. A sweep adds the `first_step`, `epochs` and `batch_size`.
+        A run that failed has one row, with None for its numbers.
     ranking : list of Standing
         The entries, by their last error. Those that diverged or failed come last.
+    slopes : dict
+        In a sweep, each curve's slope on logarithmic axes, or None with under two points above
+        rounding. Against the step it is fitted from the best step up, if that gives three points.
+    notes : list of str
+        Why any forecasts are missing.
     optimum : float
         F*, or what stands in for it.
     settings : dict
-        The labels of the `orders`, `schedules` and `methods`; the `seeds`, `epochs`, `batch_size`
-        and `threads`.
+        The labels of the `orders`, `schedules`, `methods` and `metrics`; the `seeds`, `steps`,
+        `epochs`, `batch_size` and `threads`.
 
     Examples
     --------
@@ -51,12 +59,21 @@ class Comparison(Sequence[Row]):
         problem: Problem,
         outcomes: list[Outcome],
         baseline: Baseline,
+        sweep: Sweep | None,
         settings: Row,
         call: str,
+        notes: list[str],
     ) -> None:
-        self._problem, self._outcomes, self._baseline = problem, outcomes, baseline
-        self.optimum, self.settings, self._call = baseline.value, settings, call
-        self.ranking = standings.rank(outcomes, baseline)
+        self._problem = problem
+        self._baseline = baseline
+        self._sweep = sweep
+        self._call = call
+        self._drawing = Drawing(outcomes, baseline, settings["metrics"], sweep)
+        self.optimum = baseline.value
+        self.settings = settings
+        self.notes = notes
+        self.ranking = standings.rank(outcomes, baseline, settings["metrics"])
+        self.slopes = {series.name: series.slope for series in sweep.series} if sweep else {}
         self.rows = [row for outcome in outcomes for row in self._rows(outcome)]
 
     def __len__(self) -> int:
@@ -70,20 +87,22 @@ class Comparison(Sequence[Row]):
         return self.rows[place]
 
     def __repr__(self) -> str:
-        """The ranking as a table, then what became of the entries that did not finish."""
-        table = standings.table(self.ranking, self._baseline)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        return "\n".join(
-            [*lines, "", self._baseline.explanation, *standings.troubles(self.ranking)]
-        )
+        """The ranking and any sweep as tables, then what became of entries that did not finish."""
+        lines = [*_aligned(standings.table(self.ranking, self._baseline)), ""]
+        if self._sweep:
+            lines += [*_aligned(self._sweep.table()), ""]
+        lines.append(self._baseline.explanation)
+        if any(standing.forecast is not None for standing in self.ranking):
+            lines.append("A forecast is an estimate of the mean error, and no bound.")
+        return "\n".join([*lines, *standings.troubles(self.ranking), *self.notes])
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
-        """The error against epochs and against seconds, with 95% bands and any bounds.
+        """The error against epochs and against seconds, or against the axis of a sweep.
 
-        A `path` that ends in .png, .pdf or .svg saves the Matplotlib figure too.
+        It has 95% bands, any forecasts and bounds, and a panel for each metric. A `path` that ends
+        in .png, .pdf or .svg saves the Matplotlib figure too.
         """
-        canvas = figures.whole(self._outcomes, self._baseline)
+        canvas = self._drawing.whole()
         if path is not None:
             _checks.one_of("suffix for a figure", Path(path).suffix.lower(), _FORMATS)
             style.save(canvas, Path(path))
@@ -111,10 +130,12 @@ class Comparison(Sequence[Row]):
             **self.settings,
             "optimum": self.optimum,
             "ranking": [standing._asdict() for standing in self.ranking],
+            "slopes": self.slopes,
+            "notes": self.notes,
             "versions": report.versions(),
         }
         canvas = self.plot()
-        page = report.page(origin, summary, self.ranking, self._outcomes, self._baseline)
+        page = report.page(origin, summary, self.ranking, self._drawing)
         output.prepare(folder)
         output.write_json(folder / _SUMMARY, summary)  # first, as it says whose the rest are
         output.write_csv(folder / "runs.csv", self.rows)
@@ -125,15 +146,24 @@ class Comparison(Sequence[Row]):
         return summary
 
     def _rows(self, outcome: Outcome) -> Iterator[Row]:
-        labels, names = outcome.entry.labels._asdict(), ("epoch", "step", "seconds", "value")
+        entry = outcome.entry
+        labels: Row = entry.labels._asdict()
+        if self._sweep:
+            labels.update(first_step=outcome.step, epochs=entry.epochs, batch_size=entry.batch_size)
+        names = "epoch", "step", "seconds", "value", "error", *self.settings["metrics"]
         for seed, status, _, history in outcome.traces:
-            records: Any = [[None] * 5]
+            records: Any = [[None] * len(names)]
             if history:
-                columns = *(history[name] for name in names), history["value"] - self.optimum
-                records = zip(*(column.tolist() for column in columns), strict=True)
+                columns = history | {"error": history["value"] - self.optimum}
+                records = zip(*(columns[name].tolist() for name in names), strict=True)
             for record in records:
-                numbers = dict(zip((*names, "error"), record, strict=True))
+                numbers = dict(zip(names, record, strict=True))
                 yield {**labels, "seed": seed, **numbers, "status": status}
+
+
+def _aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def is_free(folder: Path, key: str) -> bool:

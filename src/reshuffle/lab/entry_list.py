@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
 from functools import partial
+from itertools import product
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Final, Literal, NamedTuple, TypeAlias, TypeVar
 
 from reshuffle import _checks, methods, orders, schedules
 from reshuffle.methods import Method
@@ -30,7 +31,12 @@ _PROVEN: dict[str, Callable[[int], Schedule]] = {
     "ahn-sra": lambda epochs: schedules.AhnSra(),
     "nguyen-tran": schedules.NguyenTran,
 }
-SCHEDULE_NAMES = (*FAMILIES, *_PROVEN)
+DESIGNED: Final = "designed"
+SCHEDULE_NAMES = (*FAMILIES, *_PROVEN, DESIGNED)
+#: Where an entry's steps come from.
+Steps: TypeAlias = Schedule | Family | Literal["designed"] | None
+#: So many plain numbers among the schedules are a sweep over the step. Fewer show as curves.
+_FEWEST_SWEPT = 3
 
 
 class Labels(NamedTuple):
@@ -40,13 +46,18 @@ class Labels(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """`name` has only the labels that tell this entry from the others."""
+    """`name` tells this entry from all others. In a sweep, those of one curve share a `series`."""
 
     name: str
+    series: str
     labels: Labels
     order: orders.Order
-    schedule: Schedule | Family | None
+    schedule: Steps
     method: str | Method
+    #: The first step, if a sweep sets it.
+    step: float | None
+    epochs: int
+    batch_size: int
 
 
 def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
@@ -96,28 +107,79 @@ def source(things: Mapping[str, object]) -> str:
     return f"{{{', '.join(map('{!r}: {}'.format, things, texts))}}}"
 
 
-def entries(
-    given_orders: Mapping[str, orders.OrderLike],
-    given_schedules: Mapping[str, ScheduleLike],
-    given_methods: Mapping[str, str | Method],
-    epochs: int,
-) -> list[Entry]:
-    """Every combination; but a method that sets its own steps meets each order only once."""
-    visits = {label: orders.resolve(order) for label, order in given_orders.items()}
-    steps = {label: _schedule(schedule, epochs) for label, schedule in given_schedules.items()}
-    found = {}
-    for method_label, given in given_methods.items():
-        method = _method(given)
-        own_steps = isinstance(method, str) or method.autonomous
-        for schedule_label, schedule in [("its own", None)] if own_steps else steps.items():
-            for order_label, order in visits.items():
-                found[Labels(order_label, schedule_label, method_label)] = order, schedule, method
-    varies = [len(given) > 1 for given in (given_orders, given_schedules, given_methods)]
-    shown = [place for place in range(3) if varies[place]] or [0]
-    return [
-        Entry(", ".join(labels[place] for place in shown), labels, *parts)
-        for labels, parts in found.items()
-    ]
+@dataclass(frozen=True)
+class Grid:
+    """What was asked for, by label. With no `steps`, those of families are searched for."""
+
+    orders: Mapping[str, orders.OrderLike]
+    schedules: Mapping[str, ScheduleLike]
+    methods: Mapping[str, str | Method]
+    steps: list[float]
+    epochs: list[int]
+    batch_sizes: list[int]
+
+    @property
+    def axis(self) -> str | None:
+        """The field of `Entry` that a sweep runs over, if this is one."""
+        varies = {
+            "step": len(self.steps) > 1 or self._lists_steps,
+            "epochs": len(self.epochs) > 1,
+            "batch_size": len(self.batch_sizes) > 1,
+        }
+        return next((axis for axis, swept in varies.items() if swept), None)
+
+    @property
+    def _lists_steps(self) -> bool:
+        numbers = {schedule for schedule in self.schedules.values() if isinstance(schedule, Real)}
+        return len(numbers) == len(self.schedules) >= _FEWEST_SWEPT
+
+    def entries(self) -> list[Entry]:
+        """Every combination; but a method that sets its own steps meets each order only once."""
+        visits = {label: orders.resolve(order) for label, order in self.orders.items()}
+        found = []
+        for batch_size, epochs, method_label in product(
+            self.batch_sizes, self.epochs, self.methods
+        ):
+            method = _method(self.methods[method_label])
+            settings = list(self._settings(epochs))
+            if isinstance(method, str) or method.autonomous:
+                settings = [("its own", None, None)]
+            for (label, schedule, step), (order_label, order) in product(settings, visits.items()):
+                labels = Labels(order_label, label, method_label)
+                parts = order, schedule, method, step, epochs, batch_size
+                found.append(self._named(Entry("", "", labels, *parts)))
+        return found
+
+    def _settings(self, epochs: int) -> Iterator[tuple[str, Steps, float | None]]:
+        """Each schedule with its label, and with each step that is set for it."""
+        for label, given in self.schedules.items():
+            schedule = _schedule(given, epochs)
+            if not self.steps:
+                step = schedule.step if isinstance(schedule, schedules.Constant) else None
+                yield label, schedule, step if self._lists_steps else None
+            elif callable(schedule):
+                yield from ((label, schedule, step) for step in self.steps)
+            else:
+                raise ValueError(
+                    f"the schedule {label!r} has steps of its own, so steps cannot be set for it: "
+                    f"choose from {', '.join(FAMILIES)}, or give a function of the step"
+                )
+
+    def _named(self, entry: Entry) -> Entry:
+        """The name has only what tells the entry from others, and the series all but the axis."""
+        order, schedule, method = entry.labels
+        texts = {
+            "order": len(self.orders) > 1 and order,
+            "step" if self._lists_steps else "schedule": len(self.schedules) > 1 and schedule,
+            "method": len(self.methods) > 1 and method,
+            "epochs": len(self.epochs) > 1 and f"{entry.epochs} epochs",
+            "batch_size": len(self.batch_sizes) > 1 and f"batches of {entry.batch_size}",
+        }
+        if len(self.steps) > 1 and entry.step:
+            texts["step"] = f"step {entry.step:g}"
+        shown = {field: text for field, text in texts.items() if text}
+        series = ", ".join(text for field, text in shown.items() if field != self.axis)
+        return entry._replace(name=", ".join(shown.values()) or order, series=series or order)
 
 
 def _method(given: str | Method) -> str | Method:
@@ -128,9 +190,11 @@ def _method(given: str | Method) -> str | Method:
     return name if name == "auto" else methods.NAMED[name]()
 
 
-def _schedule(given: ScheduleLike, epochs: int) -> Schedule | Family:
+def _schedule(given: ScheduleLike, epochs: int) -> Steps:
     if isinstance(given, str):
-        if _checks.one_of("schedule", given, SCHEDULE_NAMES) in _PROVEN:
+        if _checks.one_of("schedule", given, SCHEDULE_NAMES) == DESIGNED:
+            return DESIGNED
+        if given in _PROVEN:
             return _PROVEN[given](epochs)
         return partial(FAMILIES[given], epochs=epochs)
     if isinstance(given, Schedule) or not callable(given):

@@ -1,13 +1,11 @@
 """The folder of a comparison or a reproduction, and the numbers in it."""
 
-import csv
-import io
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reshuffle import __version__, _files
+from reshuffle import __version__, _files, _inert
 
 FORMAT = 1
 
@@ -52,14 +50,8 @@ def read_json(path: Path, keys: Sequence[str]) -> dict[str, Any]:
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({name: _inert(cell) for name, cell in row.items()} for row in rows)
+    """Every row has the columns of the first."""
+    names = list(rows[0])
+    table = [names, *([row[name] for name in names] for row in rows)]
     with _files.atomic(path) as file:
-        file.write(text.getvalue().encode())
-
-
-def _inert(cell: object) -> object:
-    """A label that a spreadsheet would take for a formula stays text."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
+        file.write(_inert.csv_lines(list(map(_inert.cell, row)) for row in table))

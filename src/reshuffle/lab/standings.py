@@ -1,6 +1,7 @@
 """From runs to errors, rates and a ranking."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -65,6 +66,8 @@ class Outcome:
     failure: str = ""
     traces: list[Trace] = field(default_factory=list)
     bound: Guarantee | None = None
+    #: The estimate of the mean error after each epoch.
+    forecast: Floats | None = None
 
     @property
     def trouble(self) -> tuple[str, str] | None:
@@ -76,21 +79,24 @@ class Outcome:
                 return status, hit[0].message + which
         return None
 
+    @property
+    def epochs(self) -> Array:
+        """Those after the start that any seed recorded."""
+        epochs = np.unique(np.concatenate([trace.history["epoch"] for trace in self.traces]))
+        return epochs[1:] if len(epochs) > 1 else epochs
+
+    def column(self, name: str) -> Floats:
+        """At those epochs, a seed to a row. A run that converged early stays at its last value."""
+        epochs = self.epochs
+        rows = [
+            trace.history[name][np.searchsorted(trace.history["epoch"], epochs, "right") - 1]
+            for trace in self.traces
+        ]
+        return np.array(rows, dtype=float)
+
     def curves(self, baseline: Baseline) -> Curves:
-        """A run that converged early stays at its last value."""
-        histories = [trace.history for trace in self.traces]
-        epochs = np.unique(np.concatenate([history["epoch"] for history in histories]))
-        epochs = epochs[1:] if len(epochs) > 1 else epochs
-        places = [np.searchsorted(history["epoch"], epochs, "right") - 1 for history in histories]
-        seconds, values = (
-            np.array([history[name][at] for history, at in zip(histories, places, strict=True)])
-            for name in ("seconds", "value")
-        )
-        return Curves(
-            epochs,
-            np.median(seconds, axis=0),
-            np.maximum(values - baseline.value, baseline.resolution),
-        )
+        errors = np.maximum(self.column("value") - baseline.value, baseline.resolution)
+        return Curves(self.epochs, np.median(self.column("seconds"), axis=0), errors)
 
 
 class Standing(NamedTuple):
@@ -101,7 +107,7 @@ class Standing(NamedTuple):
     name, order, schedule, method : str
         The labels of the entry and of its parts.
     step : float or None
-        The step that the search chose, if there was a search.
+        The step that the search chose, or that a sweep set.
     status : {"finished", "diverged", "failed"}
     message : str
         Why it did not finish.
@@ -116,6 +122,12 @@ class Standing(NamedTuple):
         The median time of a run, without that of evaluating F.
     bound : float or None
         What one of the two papers proves for the end of this run, if either applies.
+    forecast : float or None
+        The estimate of the mean last error that `theory.Forecast` gives, if it was made.
+    metrics : dict or None
+        The mean over seeds of each metric's last value; None where that is not finite.
+    epochs, batch_size : int
+        Those of its runs.
 
     Examples
     --------
@@ -138,16 +150,22 @@ class Standing(NamedTuple):
     rate: float | None = None
     seconds: float | None = None
     bound: float | None = None
+    forecast: float | None = None
+    metrics: dict[str, float | None] | None = None
+    epochs: int = 0
+    batch_size: int = 1
 
 
-def rank(outcomes: list[Outcome], baseline: Baseline) -> list[Standing]:
-    standings = (_standing(outcome, baseline) for outcome in outcomes)
+def rank(outcomes: list[Outcome], baseline: Baseline, metrics: Sequence[str]) -> list[Standing]:
+    standings = (_standing(outcome, baseline, metrics) for outcome in outcomes)
     return sorted(standings, key=lambda s: (math.inf if s.error is None else s.error, s.status))
 
 
-def _standing(outcome: Outcome, baseline: Baseline) -> Standing:
+def _standing(outcome: Outcome, baseline: Baseline, metrics: Sequence[str]) -> Standing:
+    entry = outcome.entry
     status, message = outcome.trouble or ("finished", "")
-    standing = Standing(outcome.entry.name, *outcome.entry.labels, outcome.step, status, message)
+    standing = Standing(entry.name, *entry.labels, outcome.step, status, message)
+    standing = standing._replace(epochs=entry.epochs, batch_size=entry.batch_size)
     if outcome.trouble:
         return standing
     epochs, seconds, errors = outcome.curves(baseline)
@@ -160,7 +178,13 @@ def _standing(outcome: Outcome, baseline: Baseline) -> Standing:
         rate=style.slope(epochs[fitted], mean[fitted]) if fitted.sum() > 2 else None,
         seconds=float(seconds[-1]),
         bound=outcome.bound and float(outcome.bound.values[-1]),
+        forecast=None if outcome.forecast is None else float(outcome.forecast[-1]),
+        metrics={name: _finite_mean(outcome.column(name)[:, -1]) for name in metrics},
     )
+
+
+def _finite_mean(values: Floats) -> float | None:
+    return float(values.mean()) if np.isfinite(values).all() else None
 
 
 def troubles(ranking: list[Standing]) -> list[str]:
@@ -173,7 +197,9 @@ def table(ranking: list[Standing], baseline: Baseline) -> list[list[str]]:
     def shown(number: float | None, form: str) -> str:
         return "" if number is None else format(number, form)
 
-    rows = [["", "entry", baseline.label, "95% interval", "rate", "step", "seconds", "bound"]]
+    metrics = next((list(s.metrics) for s in ranking if s.metrics), [])
+    measured = [baseline.label, "95% interval", *metrics, "rate", "step", "seconds"]
+    rows = [["", "entry", *measured, "forecast", "bound"]]
     for place, s in enumerate(ranking, 1):
         rows.append(
             [
@@ -181,9 +207,11 @@ def table(ranking: list[Standing], baseline: Baseline) -> list[list[str]]:
                 s.name,
                 shown(s.error, ".2e") or s.status,
                 "" if s.low is None else f"{s.low:.1e} to {s.high:.1e}",
+                *(shown((s.metrics or {}).get(name), ".4g") for name in metrics),
                 shown(s.rate, ".1f"),
                 shown(s.step, "g"),
                 shown(s.seconds, ".3g"),
+                shown(s.forecast, ".1e"),
                 shown(s.bound, ".1e"),
             ]
         )

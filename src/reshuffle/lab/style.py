@@ -1,27 +1,46 @@
 """The look of every figure: drawn without pyplot, and readable in grey."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from reshuffle import _files
-from reshuffle._types import Floats
+from reshuffle._types import Array, Floats
 
 # Okabe and Ito's colours. Each comes with its own marker and dashes, so none is needed.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "os^DvP<X"
 _DASHES = ("-", "--", "-.")
 _LARGEST_LOG = 700.0
+_TRUE_TYPE = 42
+_FORECAST = "forecast"
+_ESTIMATE: dict[str, Any] = {"linestyle": (0, (2, 2)), "linewidth": 1.1}
+
+#: The number of a series, its name, its places along the x axis, and its runs, one to a row.
+Curve: TypeAlias = tuple[int, str, Array, Floats]
+
+
+class _Figure(Figure):
+    """It embeds TrueType fonts, as publishers refuse Matplotlib's usual Type 3."""
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        fonts: Any = {"pdf.fonttype": _TRUE_TYPE, "ps.fonttype": _TRUE_TYPE}
+        # A file of several pages writes its fonts later, by the settings of that time.
+        with rc_context(None if isinstance(fname, PdfPages) else fonts):
+            super().savefig(fname, **options)
 
 
 def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
     """A figure and its panels, row by row."""
-    canvas = Figure(figsize=(4.6 * columns, 3.8 * rows), dpi=100, layout="constrained")
+    canvas = _Figure(figsize=(4.6 * columns, 3.8 * rows), dpi=100, layout="constrained")
     return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
 
 
@@ -59,7 +78,7 @@ def curve(
     runs = np.atleast_2d(runs)
     mean, low, high = interval(runs, geometric)
     # A log axis cannot show an interval that reaches zero: the band then ends at the best run.
-    low = np.where(low > 0, low, runs.min(axis=0))
+    low = np.where((low > 0) | (runs.min(axis=0) <= 0), low, runs.min(axis=0))
     style = look(series)
     spacing = (0.02 * (series % 6), 0.12) if len(mean) > 12 else None
     axes.plot(x, mean, label=label, linewidth=1.4, markersize=4, markevery=spacing, **style)
@@ -72,9 +91,28 @@ def bound(axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int =
     axes.plot(x, values, label=label, linewidth=1.2, markersize=4, markevery=0.3, **style)
 
 
-def finish(axes: Axes, x: str, y: str, title: str = "", log_x: bool = True) -> None:
+def forecast(axes: Axes, x: ArrayLike, values: ArrayLike, series: int = 0) -> None:
+    """An estimate: short dashes on a white ground, over the curve of its series."""
+    ground = [withStroke(linewidth=2.4, foreground="white")]
+    colour = look(series)["color"]
+    axes.plot(x, values, color=colour, gid=_FORECAST, path_effects=ground, zorder=3, **_ESTIMATE)
+
+
+def fit(axes: Axes, x: Floats, y: Floats, series: int = 0) -> None:
+    """The straight line whose slope `slope` gives."""
+    line = np.polyfit(np.log(x), np.log(y), 1)
+    axes.plot(x, np.exp(np.polyval(line, np.log(x))), color=look(series)["color"], linewidth=0.6)
+
+
+def finish(
+    axes: Axes, x: str, y: str, title: str = "", *, log_x: bool = True, log_y: bool = True
+) -> None:
     """Label the axes, make the scales logarithmic and add the legend. Text is never read as TeX."""
-    axes.set(xscale="log" if log_x else "linear", yscale="log")
+    if not any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+        axes.set(xlim=(1, 10), ylim=(1, 10))
+    if any(line.get_gid() == _FORECAST for line in axes.lines):
+        axes.plot([], [], color="0.3", label="forecast (an estimate)", **_ESTIMATE)
+    axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.set_title(title, fontsize="medium", parse_math=False)
