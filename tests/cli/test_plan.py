@@ -1,11 +1,16 @@
+import numpy as np
 import pytest
 from pytest import approx
 
 import reshuffle as rs
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 
 def test_the_command_reports_the_librarys_plans(cli):
-    report = cli("plan", "diabetes", "--accuracy", 1000, "--alpha", 50, "--json").json
+    report = cli(
+        "plan", "diabetes", "--accuracy", 1000, "--alpha", 50, "--order", "once", "--json"
+    ).json
     data = rs.data.read("diabetes")
     problem = rs.Linear(data.X, data.y, l2=50, intercept=False)
     assert (report["constants"]["L"], report["status"]["G"]) == (approx(problem.L), "safe")
@@ -14,8 +19,41 @@ def test_the_command_reports_the_librarys_plans(cli):
         assert report["plans"][name]["schedule"] == repr(plan.schedule)
 
 
+def test_the_forecasts_steps_reach_the_accuracy_in_a_comparison(cli):
+    problem = "diabetes", "--intercept", "--batch-size", 2, "--order", "reshuffle", "--json"
+    planned = cli("plan", *problem, "--accuracy", 1e-3).json["forecast"]["orders"]["reshuffle"]
+    assert planned["error"] <= 1e-3 and planned["proven_epochs"] is None
+    options = "--schedule", planned["schedule"], "--epochs", planned["epochs"], "--seeds", 20
+    (standing,) = cli("compare", *problem, *options).json["ranking"]
+    assert standing["forecast"] == approx(planned["error"]) == approx(standing["error"], rel=0.5)
+
+
+def test_forecasts_come_first_beside_the_theorems_that_cover_each_order(cli):
+    options = "--accuracy", 1000, "--alpha", 50, "--order", "reshuffle,once,replacement,grab"
+    lines = cli("plan", "diabetes", *options).out.splitlines()
+    assert "estimate" in lines[2] and [line.split()[1] for line in lines[4:8]] == [*"111-"]
+    assert "Ahn-Sra" in lines[4] and "Nguyen-Tran" in lines[5] and lines[6].endswith("-")
+    assert any("grab" in line and "follows the gradients" in line for line in lines)
+
+
+def test_a_file_sorted_by_its_target_needs_a_larger_buffer_than_a_shuffled_one(cli, rng):
+    X = rng.normal(size=(300, 8))
+    rows = np.c_[X, X[:, 0] + rng.normal(size=300)]
+    least = []
+    for table in rows, rows[rows[:, -1].argsort()]:
+        np.savetxt("rows.csv", table, delimiter=",")
+        options = "--accuracy", 0.01, "--intercept", "--order", "reshuffle", "--json"
+        least.append(cli("plan", "rows.csv", *options).json["forecast"]["buffers"]["least"])
+    assert least[0] == 1 and least[1] > 100
+
+
+def test_without_a_forecast_the_theorems_are_still_shown(cli):
+    outcome = cli("plan", "diabetes", "--accuracy", 0.1, "--loss", "epsilon_insensitive")
+    assert "no forecast: a forecast needs a smooth loss" in outcome.out and "Ahn-Sra" in outcome.out
+
+
 def test_a_theorem_that_does_not_apply_gives_its_reason(cli):
-    outcome = cli("plan", "diabetes", "--accuracy", 1e-3, "--alpha", 50)
+    outcome = cli("plan", "diabetes", "--accuracy", 1e-3, "--alpha", 50, "--order", "once")
     assert "Nguyen-Tran Corollary 1 does not apply" in outcome.out
     assert "error floor" in outcome.out and "variant='two-phase'" in outcome.out
 

@@ -1,10 +1,14 @@
 """`reshuffle plan`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from reshuffle.cli import options, output, study
+
+if TYPE_CHECKING:
+    from reshuffle.theory import Constants, Plan
+    from reshuffle.theory.order_plans import Outlook
 
 
 def plan(
@@ -14,6 +18,17 @@ def plan(
     model: study.Model = "linear",
     loss: options.Loss = None,
     alpha: study.Alpha = None,
+    intercept: study.Intercept = False,
+    order: Annotated[
+        list[str] | None,
+        Option(
+            "--order",
+            "--orders",
+            metavar="NAMES",
+            help="With commas between.  [default: reshuffle,flipflop,once,incremental,replacement]",
+        ),
+    ] = None,
+    batch_size: Annotated[int, Option(min=1, help="The rows in an update.")] = 1,
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
@@ -21,36 +36,114 @@ def plan(
     header: options.Header = None,
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
+    missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
+    sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
-    """Show the schedule and epochs that each theorem needs for an accuracy."""
+    """Show the epochs, the steps and the shuffle buffer that reach an accuracy."""
     from reshuffle import _checks
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source
+    from reshuffle.theory.order_plans import ORDERS, outlook
     from reshuffle.theory.planning import plans_for
     from reshuffle.theory.problem_constants import NAMES, Facts
 
     _checks.positive("--accuracy", accuracy)
-    source = Source(data, Hints(encoding, header, decimal, date_order))
+    orders = [options.order(name) for name in study.names(order) or ORDERS]
+    source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
     roles = Roles(target, task, drop or (), categorical or ())
-    problem = study.problem(source, roles, model, loss, alpha)
+    problem = study.problem(source, roles, model, loss, alpha, intercept)
     facts = Facts(problem, None).complete()
-    found, plans = facts.constants, plans_for(facts, accuracy)
-    values = {name: getattr(found, name) for name in NAMES}
+    constants = facts.constants
+    theorems = plans_for(facts, accuracy)
+    ahead = outlook(facts, accuracy, orders, batch_size, theorems, output.note)
     if json:
-        entries = {
-            name: {key: value for key, value in vars(plan).items() if key != "options"}
-            | {"schedule": plan.schedule and repr(plan.schedule)}
-            for name, plan in plans.items()
-        }
-        shape = {"n": problem.n, "dim": problem.dim, "accuracy": accuracy}
-        output.as_json({**shape, "constants": values, "status": found.status, "plans": entries})
+        output.as_json(
+            {
+                "n": problem.n,
+                "dim": problem.dim,
+                "accuracy": accuracy,
+                "batch_size": batch_size,
+                "forecast": _forecast_record(ahead),
+                "constants": {name: getattr(constants, name) for name in NAMES},
+                "status": constants.status,
+                "plans": {name: _record(vars(plan)) for name, plan in theorems.items()},
+            }
+        )
         return
     output.line(f"{problem.n:,} components, {problem.dim:,} dimensions")
     output.line()
-    remarks = found.missing | found.status
-    output.table([("constant", "value", "status"), *((k, values[k], remarks[k]) for k in NAMES)])
-    for name, plan in plans.items():
+    if ahead.reason:
+        output.line(f"There is no forecast: {ahead.reason}")
+    else:
+        _show_orders(ahead, accuracy)
+        _show_buffers(ahead)
+    _show_theorems(constants, theorems)
+
+
+def _record(fields: dict[str, Any]) -> dict[str, Any]:
+    record = {name: value for name, value in fields.items() if name != "options"}
+    return record | {"schedule": fields["schedule"] and repr(fields["schedule"])}
+
+
+def _forecast_record(ahead: "Outlook") -> dict[str, Any]:
+    return {
+        "orders": {name: _record(plan._asdict()) for name, plan in ahead.orders.items()},
+        "buffers": ahead.buffers and {"epochs": ahead.buffer_epochs, **ahead.buffers._asdict()},
+        "reason": ahead.reason,
+    }
+
+
+def _show_orders(ahead: "Outlook", accuracy: float) -> None:
+    output.line(f"Epochs of SGD to F - F* <= {accuracy:g}. The forecast is an estimate, no proof.")
+    rows: list[tuple[object, ...]] = [("order", "forecast", "last error", "proven", "by")]
+    for name, plan in ahead.orders.items():
+        rows.append(
+            (name, _count(plan.epochs), plan.error, _count(plan.proven_epochs), plan.theorem)
+        )
+    output.table(rows)
+    output.line()
+    output.line(
+        "The steps for those forecasts, as (epoch, step), as compare's --schedule takes them:"
+    )
+    for name, plan in ahead.orders.items():
+        output.line(f"  {name}: {plan.reason or plan.schedule}")
+
+
+def _count(epochs: int | None) -> str | None:
+    return None if epochs is None else format(epochs, "," if epochs < 10**9 else ".3g")
+
+
+def _show_buffers(ahead: "Outlook") -> None:
+    assert ahead.buffers is not None
+    sizes, errors, least = ahead.buffers
+    full = errors[-1]
+    output.line()
+    output.line(
+        "A shuffle buffer over the file's own order: the estimated error after "
+        f"{ahead.buffer_epochs:,} epochs of the best steps for reshuffle."
+    )
+    rows: list[tuple[object, ...]] = [("buffer", "error", "times a full reshuffle's")]
+    for size, error in zip(sizes, errors, strict=True):
+        ratio = f"{error / full:.3g}" if error and full else None
+        rows.append((f"{size:,}", "diverges" if error is None else error, ratio))
+    output.table(rows)
+    output.line(
+        f"A buffer of {least:,} of the {sizes[-1]:,} rows comes within twice the error of a full "
+        "reshuffle."
+    )
+
+
+def _show_theorems(constants: "Constants", theorems: "dict[str, Plan]") -> None:
+    from reshuffle.theory.problem_constants import NAMES
+
+    output.line()
+    output.line("What the theorems prove, for batches of one:")
+    remarks = constants.missing | constants.status
+    rows = [(name, getattr(constants, name), remarks[name]) for name in NAMES]
+    output.table([("constant", "value", "status"), *rows])
+    for name, plan in theorems.items():
         output.line()
         if plan.reason:
             output.line(f"{name} does not apply: {plan.reason}")

@@ -3,6 +3,8 @@
 import inspect
 import re
 from contextlib import suppress
+from itertools import zip_longest
+from typing import Any
 
 from reshuffle import _checks, schedules
 from reshuffle.schedules import Schedule
@@ -22,6 +24,10 @@ def parse_schedule(text: str, epochs: int | None = None) -> float | Schedule:
     }
     name, *arguments = re.split(r"[:(,]", text.replace(" ", "").removesuffix(")"))
     kind = _checks.lookup("schedule", _hyphenated(name), kinds)
+    if kind is schedules.Interpolated:  # its knots are pairs, however they are bracketed
+        words = re.findall(r"[-+.\w]+", " ".join(arguments))
+        numbers: list[Any] = [_value(word) for word in words if word != "knots"]
+        return kind(list(zip_longest(numbers[::2], numbers[1::2])))
     pairs = [argument.rpartition("=") for argument in arguments if argument]
     signature = inspect.signature(kind)
     try:

@@ -66,7 +66,7 @@ def guarantee(
 
 def in_scope(problem: Problem, order: orders.Order, batch_size: int) -> bool:
     """Whether a run may have a guarantee, as far as can be told without solving for w*."""
-    return batch_size == 1 and _permutes(order) and problem.convex and bool(problem.L)
+    return batch_size == 1 and permutes(order) and problem.convex and bool(problem.L)
 
 
 def guarantee_for(
@@ -88,10 +88,10 @@ def guarantee_for(
     return min(found, key=lambda bound: bound.values[-1], default=None)
 
 
-def _permutes(order: orders.Order) -> bool:
+def permutes(order: orders.Order) -> bool:
     """Whether every epoch is known to visit each component once."""
     if type(order) in (orders.FlipFlop, orders.GraB):
-        return _permutes(order.base)  # type: ignore[attr-defined]
+        return permutes(order.base)  # type: ignore[attr-defined]
     return type(order) in _PERMUTATIONS
 
 

@@ -1,0 +1,85 @@
+"""For each order, the epochs that an accuracy takes: by the forecast, and by the theorems."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from reshuffle import orders
+from reshuffle.schedules import Interpolated
+from reshuffle.theory.forecast import Forecast
+from reshuffle.theory.forecast.buffers import Buffers
+from reshuffle.theory.forecast.forecast import in_scope
+from reshuffle.theory.guarantees import BEST, permutes
+from reshuffle.theory.planning import Plan
+from reshuffle.theory.problem_constants import Facts
+
+ORDERS = ("reshuffle", "flipflop", "once", "incremental", "replacement")
+#: The length of the run that buffers are judged on, if none reaches the accuracy.
+_FALLBACK_EPOCHS = 100
+
+
+class OrderPlan(NamedTuple):
+    """The forecast's count, schedule and last error, or else the `reason` why there are none."""
+
+    epochs: int | None = None
+    schedule: Interpolated | None = None
+    error: float | None = None
+    reason: str | None = None
+    #: The fewest epochs that any theorem proves to be enough in this order, and that theorem.
+    proven_epochs: int | None = None
+    theorem: str | None = None
+
+
+class Outlook(NamedTuple):
+    """All that the forecast says, or else the `reason` why the problem has none."""
+
+    orders: dict[str, OrderPlan]
+    #: The error against the size of a shuffle buffer, after so many epochs of the schedule that is
+    #: best under a full reshuffle.
+    buffers: Buffers | None = None
+    buffer_epochs: int | None = None
+    reason: str | None = None
+
+
+def outlook(
+    facts: Facts,
+    target: float,
+    names: Sequence[str],
+    batch_size: int,
+    theorems: Mapping[str, Plan],
+    note: Callable[[str], None],
+) -> Outlook:
+    try:
+        forecast = Forecast(in_scope(facts.problem), w_star=facts.solution().w)
+    except ValueError as error:
+        return Outlook({}, reason=str(error))
+    plans = {}
+    for name in names:
+        note(f"designing steps for {name}")
+        proven = _fewest_proven(theorems, orders.resolve(name)) if batch_size == 1 else (None, None)
+        plans[name] = OrderPlan(*_designed(forecast, target, name, batch_size)[:4], *proven)
+    note("trying shuffle buffers")
+    epochs = _designed(forecast, target, "reshuffle", batch_size).epochs or _FALLBACK_EPOCHS
+    schedule = forecast.best_schedule("reshuffle", epochs, batch_size)
+    return Outlook(plans, forecast.buffers(schedule, epochs, batch_size), epochs)
+
+
+def _designed(forecast: Forecast, target: float, order: str, batch_size: int) -> OrderPlan:
+    try:
+        epochs = forecast.epochs_for(target, order, batch_size)
+    except ValueError as error:
+        return OrderPlan(reason=str(error))
+    schedule = forecast.best_schedule(order, epochs, batch_size)
+    return OrderPlan(epochs, schedule, forecast.last_error(order, schedule, epochs, batch_size))
+
+
+def _fewest_proven(
+    theorems: Mapping[str, Plan], order: orders.Order
+) -> tuple[int | None, str | None]:
+    """Ahn and Sra need a fresh uniform permutation in each epoch; Nguyen and Tran take any."""
+    counts = [
+        (plan.epochs, name)
+        for name, plan in theorems.items()
+        if plan.epochs and plan.guaranteed
+        if order == orders.Reshuffle() or (plan.covers == BEST and permutes(order))
+    ]
+    return min(counts, default=(None, None))
