@@ -58,7 +58,7 @@ class Piecewise(NamedTuple):
         return self.softness == 0 or value / self.limit > self.limit * self.softness
 
     def smoothed(self, error: float) -> "Smoothed":
-        return Smoothed(self, error / self.limit)
+        return Smoothed(self, max(error / self.limit, math.sqrt(error * self.softness)))
 
     def value(self, z: Any, y: Any) -> Any:
         return _minorant(self, z, y, _best_dual(self, z - y, y, self.softness))

@@ -194,7 +194,11 @@ class Block:
         return used
 
     def centred_rows(self) -> Rows:
-        return self.rows if self.centres is None else rows_of(self.matrix())
+        return self.rows if self.centres is None else self._centred
+
+    @cached_property
+    def _centred(self) -> Rows:
+        return rows_of(self.matrix())
 
 
 def bend(curvature: Floats, change: Floats) -> Floats:

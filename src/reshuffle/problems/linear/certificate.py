@@ -42,7 +42,7 @@ def duality_gap(
     Each entry of `v` may be moved by up to `forgiven` towards the value that is best for the bound.
     """
     loss, penalty, n = objective.loss, objective.penalty, objective.blocks.n
-    u = objective.blocks.remember(lambda block: loss.feasible(duals(block), block.targets))
+    u = _feasible(objective, duals)
     if len(objective.free_columns):
         level = rounding_of_pull(objective, u)
         u = _balance_free_columns(objective, u, level)
@@ -52,7 +52,7 @@ def duality_gap(
         balanced = (_balance_signs if objective.outputs == 1 else _balance_classes)(objective, u)
         if balanced is None:
             return np.inf
-        u = objective.blocks.remember(balanced)
+        u = balanced
 
     def slack(block: Block, scale: float = 1.0) -> float:
         z, y, scaled = margins(block), block.targets, scale * u(block)
@@ -105,6 +105,11 @@ def _gain_of_left_out_columns(objective: Objective, u: PerRow) -> float:
     return penalty.slack(0 * worst, worst) if penalty.feasible_scale(worst) == 1 else np.inf
 
 
+def _feasible(objective: Objective, u: PerRow) -> PerRow:
+    loss = objective.loss
+    return objective.blocks.remember(lambda block: loss.feasible(u(block), block.targets))
+
+
 def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> PerRow:
     """Tilt `u` within the conjugate's domain, until its pull on free columns is within `level`.
 
@@ -142,7 +147,7 @@ def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> Per
     if not reach < 0.5:
         return u
     # Shrinking all entries undoes the growth of any, and leaves a pull of zero at zero.
-    return tilted(change, 1 / (1 + reach) if outputs == 1 else 1.0)
+    return _feasible(objective, tilted(change, 1 / (1 + reach) if outputs == 1 else 1.0))
 
 
 def _probabilities(u: PerRow, block: Block) -> Floats:
@@ -160,7 +165,7 @@ def _balance_signs(objective: Objective, u: PerRow) -> PerRow:
     above, below = objective.reduce(sides)
     heavier = np.maximum if above > below else np.minimum
     excess = abs(above - below) / max(above, below) if above != below else 0.0
-    return lambda block: (duals := u(block)) - excess * heavier(duals, 0)
+    return objective.blocks.remember(lambda block: u(block) - excess * heavier(u(block), 0))
 
 
 def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
@@ -181,4 +186,4 @@ def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
     tilt = np.linalg.lstsq(laplacian, -excess, rcond=1e-14)[0]
     if np.ptp(tilt) > 1 or np.abs(laplacian @ tilt + excess).sum() > 1e-13 * size:
         return None
-    return lambda block: u(block) + bend(_probabilities(u, block), tilt)
+    return _feasible(objective, lambda block: u(block) + bend(_probabilities(u, block), tilt))

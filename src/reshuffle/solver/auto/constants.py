@@ -77,6 +77,8 @@ USEFUL_FALL = 0.1
 IDLE_STEPS_TO_ESTIMATE, IDLE_STEPS_TO_STOP = 3, 6
 #: The run also ends after so many steps in a row that are unsolved and lower F by under this share.
 UNSOLVED_STEPS, HOPEFUL_FALL = 12, 1e-3
+#: A step that lowers F by this many decrements counts as unsolved too.
+STRAIGHT_FALL = 1.9
 #: A decrement under this share of the first F prompts a check for rows that run away.
 VANISHED = 1e-13
 #: Rounds of iterative refinement that may go into an estimate.
@@ -84,6 +86,8 @@ REFINEMENTS = 3
 
 # Smoothing
 
+#: A loss that does not count as kinked is smoothed once so many steps have been cut very short.
+SHORT_STEPS = 4
 #: The first smoothing errs by at most this many times the known gap.
 FIRST_SMOOTHING = 30
 #: It shrinks by this factor whenever the decrement is under this share of its bias.

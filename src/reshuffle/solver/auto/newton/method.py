@@ -18,8 +18,8 @@ from reshuffle.solver.auto.newton.steps import Step
 from reshuffle.solver.auto.route import point_at_w, route_of
 
 _TOO_HARD = (
-    "The problem is too wide and too ill-conditioned to reach tol: raise the penalty, scale the "
-    "rows to unit length, or loosen tol."
+    "The problem is too ill-conditioned to reach tol: raise the penalty, drop columns that are "
+    "nearly collinear, scale the rows to unit length, or loosen tol."
 )
 _STALLED = (
     "Steps gain nothing more, yet tol is not shown to be met. Rounding is the usual cause: centre "
@@ -37,10 +37,9 @@ class Newton(Method):
 
     def start(self, run: Run) -> None:
         objective, floor = objective_of(run), route_of(run).floor
-        point, smoothing = point_at_w(run, objective), 0.0
-        if objective.loss.is_kinked(point.value):
-            gap = max(point.value - floor, EPSILON * abs(point.value))
-            smoothing = min(abs(point.value), constants.FIRST_SMOOTHING * gap)
+        point = point_at_w(run, objective)
+        kinked = objective.loss.is_kinked(point.value)
+        smoothing = _first_smoothing(run, point.value) if kinked else 0.0
         run.state = NewtonState(
             last_row=point.theta[-1].copy(),
             direct=steps.starts_direct(run, objective, smoothing),
@@ -100,11 +99,35 @@ class Newton(Method):
         elif not sharp and (near or not move.size or state.idle > 1):
             point = _sharpen(run, move.point)
             found = _with_estimate(run, point, _finding(run, point, _true_value(run, point)))
+        elif state.short >= constants.SHORT_STEPS and true.loss.smoothed and not state.smoothing:
+            _begin_smoothing(run, value)
         elif state.idle:  # the Hessian may be flat along a direction in which F still falls
             _set_damping(
                 run, constants.LEAST_DAMPING * constants.DAMPING_FACTOR ** (state.idle - 1)
             )
         run.finding = found
+
+
+def _first_smoothing(run: Run, value: float) -> float:
+    gap = max(value - route_of(run).floor, EPSILON * abs(value))
+    return min(abs(value), constants.FIRST_SMOOTHING * gap)
+
+
+def _begin_smoothing(run: Run, value: float) -> None:
+    """Under a weak penalty, a jump in the curvature cuts steps short just as a kink does."""
+    state = state_of(run)
+    state.smoothing = _first_smoothing(run, value)
+    state.least_smoothing = constants.LEAST_SMOOTHING * state.smoothing
+    state.damping = 0.0
+    _forget_progress(run)
+
+
+def _forget_progress(run: Run) -> None:
+    """What was measured under another smoothing is no guide to this one."""
+    state = state_of(run)
+    state.idle = 0
+    state.least_value = state.least_errors[-1] = np.inf
+    route_of(run).discard_hessian()
 
 
 def _adapt(run: Run, base: Point, step: Step, move: Move) -> None:
@@ -114,13 +137,15 @@ def _adapt(run: Run, base: Point, step: Step, move: Move) -> None:
     if move.size != 1 or slow or state.smoothing or state.damping:
         route_of(run).discard_hessian()
     if move.size < constants.SHORT_STEP:
+        state.short += 1
         _set_damping(run, max(state.damping * constants.DAMPING_FACTOR, constants.LEAST_DAMPING))
     elif move.size == 1:
         lighter = state.damping / constants.DAMPING_FACTOR
         state.damping = lighter if lighter > constants.LEAST_DAMPING / 2 else 0.0
-    hopeful = step.solved or base.value - move.point.value > constants.HOPEFUL_FALL * abs(
-        base.value
-    )
+    fall = base.value - move.point.value
+    # A fall of twice the decrement met no curvature: rounding put the Hessian's there.
+    crawled = not state.damping and fall > constants.STRAIGHT_FALL * move.decrement > 0
+    hopeful = (step.solved and not crawled) or fall > constants.HOPEFUL_FALL * abs(base.value)
     state.unsolved = 0 if hopeful else state.unsolved + 1
     state.decrement = move.decrement
 
@@ -228,8 +253,7 @@ def _sharpen(run: Run, point: Point) -> Point:
     nudged = smoothed(true, state.smoothing * (1 - _NUDGE)).evaluate(point.theta).gradient
     ahead = point.gradient + (nudged - point.gradient) * (1 - constants.SHARPENING) / _NUDGE
     step = steps.find(run, smoothed(true, state.smoothing), replace(point, gradient=ahead))
-    route_of(run).discard_hessian()
     state.smoothing *= constants.SHARPENING
-    state.idle, state.least_value, state.least_errors[-1] = 0, np.inf, np.inf
+    _forget_progress(run)
     objective = smoothed(true, state.smoothing)
     return line_search.search(run, objective, current_point(run, objective), step.direction).point

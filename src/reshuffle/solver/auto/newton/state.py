@@ -29,6 +29,8 @@ class NewtonState:
     #: The steps in a row that gained nothing, and those whose model was left unsolved.
     idle: int = 0
     unsolved: int = 0
+    #: All steps so far that were cut very short.
+    short: int = 0
     #: The least values so far of the smoothed F, and of the gap, the estimate and the decrement.
     least_value: float = np.inf
     least_errors: list[float] = field(default_factory=lambda: [np.inf] * 3)
