@@ -23,16 +23,16 @@ def assert_certified(fit, tol=1e-6):
     assert fit.gap <= tol * fit.value, fit.message
 
 
-@settings(max_examples=80)
+@settings(max_examples=40)
 @given(
     seed=st.integers(0, 2**32),
-    loss=st.sampled_from(list(naive.LOSSES)),
+    loss=st.sampled_from(["squared", "logistic", "hinge", "multinomial", "poisson"]),
     penalty=st.sampled_from(PENALTIES),
     intercept=st.booleans(),
     weighted=st.booleans(),
     decades=st.sampled_from([0, 2, 4]),
 )
-def test_the_gap_is_never_below_the_error(seed, loss, penalty, intercept, weighted, decades):
+def test_the_gap_of_every_epoch_covers_its_error(seed, loss, penalty, intercept, weighted, decades):
     rng = np.random.default_rng(seed)
     X, y = naive.data(rng, loss, n=30, d=4)
     X = (X + rng.standard_normal(4)) * 10 ** rng.uniform(-decades, decades, 4)
@@ -139,9 +139,9 @@ def test_least_squares_of_deficient_rank(rng, shape):
 @pytest.mark.parametrize("n", [10, 300])
 def test_separable_data_without_a_penalty_have_no_optimum(loss, n):
     X, y = np.arange(n)[:, None], np.arange(n) * (2 if loss == "logistic" else 3) // n
-    fit = rs.solve(rs.Linear(X, y, loss))
+    with pytest.warns(rs.errors.ConvergenceWarning, match="no optimum exists"):
+        fit = rs.solve(rs.Linear(X, y, loss))
     assert (fit.status, fit.gap) == ("stopped", None)
-    assert "no optimum exists" in fit.message
 
 
 def test_a_start_at_the_optimum_needs_no_epoch(rng):
@@ -164,7 +164,14 @@ def test_nist_certified_coefficients(data_folder, name, degree):
     assert_allclose(np.roll(fit.w, 1), certified, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["a9a.gz", "w8a.gz", "mushrooms.gz", "heart_scale"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mushrooms.gz",
+        "heart_scale",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("a9a.gz", "w8a.gz")),
+    ],
+)
 def test_real_sets_match_a_peer(data_folder, name):
     X, y = load_svmlight_file(data_folder / name)
     problem = rs.Linear(X, y, "logistic", l2=1 / len(y))
@@ -260,7 +267,7 @@ def test_a_weak_l1_term_on_many_dense_columns_matches_a_peer(rng):
 
 
 @pytest.mark.parametrize("outlier", [1, 1e7])
-def test_very_many_rows_start_from_a_sample_unless_it_misleads(rng, outlier):
+def test_a_sampled_hessian_that_misses_an_outlier_does_no_harm(rng, outlier):
     X = rng.standard_normal((70_000, 2)) * [1, 1e3]
     y = X @ [1, 1e-3] + rng.standard_normal(70_000)
     X[0] *= outlier

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reshuffle as rs
+from reshuffle._engine.jit import kernel
 from tests import naive
 
 
@@ -152,6 +153,12 @@ def test_it_runs_where_no_cache_can_be_written():
     only_a_missing_folder = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator"}
     environment = {**os.environ, **only_a_missing_folder, "NUMBA_CACHE_DIR": ""}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"[0.75]\n"
+
+
+def test_the_switch_that_disables_compiling_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", True)
+    with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+        kernel(lambda: None)()
 
 
 @pytest.mark.parametrize(("answer", "epochs"), [((None, None), 3), (12, 3), (np.True_, 1)])
