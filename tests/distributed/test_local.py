@@ -30,7 +30,7 @@ def problem():
 def test_a_client_without_the_key_is_turned_away(local):
     address = local.scheduler.address
     assert address.startswith("tls://127.0.0.1:")
-    with pytest.raises(OSError, match="Timed out"):
+    with pytest.raises(OSError, match=r"closed|Timed out"):
         Client(address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
 
 

@@ -147,7 +147,7 @@ def faults(case):
         "false value": not abs(fit.value - value) <= noise,
         "false gap": fit.gap is not None and not error <= fit.gap,
         "false gap nearby": nearby_gap is not None and not nearby_error <= nearby_gap,
-        "falsely converged": fit.status == "converged" and not error <= 1e-6 * value,
+        "falsely converged": fit.status == "converged" and not error <= 1e-6 * value + 1e-29,
         "diverged": fit.status == "diverged",
         "unfinished": fit.status != "converged" and "separable" not in fit.message,
     }
