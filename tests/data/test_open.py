@@ -1,6 +1,8 @@
 import errno
 import os
 import resource
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
@@ -181,3 +183,15 @@ def test_temporary_blocks_last_as_long_as_something_uses_them(path, temporary):
     with rs.data.open(path) as store:
         assert store.folder.exists()
     assert not list(temporary.iterdir())
+
+
+def test_blocks_of_a_killed_run_are_cleared_and_those_of_others_are_kept(path, tmp_path):
+    ended = subprocess.Popen([sys.executable, "-S", "-c", ""])
+    ended.wait()
+    owners = f"{opening._machine()}-{ended.pid}", f"{opening._machine()}-{os.getpid()}", "far-1"
+    dead, alive, foreign = (tmp_path / "cache" / f"_reshuffle-{owner}-x" for owner in owners)
+    for folder in dead, alive, foreign:
+        folder.mkdir(parents=True)
+    (note,) = rs.data.open(path, cache=tmp_path / "cache").notes
+    assert (dead.exists(), alive.exists(), foreign.exists()) == (False, True, True)
+    assert str(foreign) in note

@@ -176,7 +176,8 @@ def _also_spaces(tabs: _Fit, aligned: _Fit) -> bool:
     if aligned.share != tabs.share:
         return aligned.share > tabs.share
     packed = sum(any(map(_PACKED.search, row)) for _, row in tabs.rows)
-    return aligned.width > tabs.width and 2 * packed > len(tabs.rows)
+    filled = max(sum(map(bool, row)) for _, row in tabs.rows)
+    return aligned.width > filled and 2 * packed > len(tabs.rows)
 
 
 def _has_row_names(rows: Rows, width: int) -> bool:

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
-from charset_normalizer import from_bytes
 
 MAX_LINE = 2**24
 """Bytes in one row."""
 _HEAD = 2**17
-_WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
+_READ_UNASKED = ("utf-8", "cp1252")
+_RECOGNISED = "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp874 koi8-r cp932 gb18030 cp949 big5"
+_FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+")
+#: A table may have only a word or two to judge by. These settle a near tie for Windows-1252.
+_WESTERN_WORDS = b"que les der och the und della".split() * 2
 _LINE_END = re.compile(rb"[\r\n]|\Z")
 
 
@@ -114,10 +117,13 @@ def _detect(path: Path) -> str:
     with open_bytes(path) as file:
         while (stretch := file.read(_HEAD) + file.readline(MAX_LINE)) and stretch.isascii():
             pass
-    words = b" ".join(dict.fromkeys(_WORD.findall(stretch)))
-    found = from_bytes(
-        words, steps=1, chunk_size=len(words), threshold=0.05, cp_isolation=["utf_8", "cp1252"]
-    ).best()
-    if found is None:
+    if not stretch:
+        return "utf-8"
+    import chardet
+
+    words = b",".join([*_WESTERN_WORDS, *dict.fromkeys(_FOREIGN_WORD.findall(stretch)), b""])
+    candidates = [*_READ_UNASKED, *_RECOGNISED.split()]
+    found = chardet.detect(words, include_encodings=candidates, compat_names=False)["encoding"]
+    if found not in _READ_UNASKED:
         raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text: pass --encoding")
-    return found.encoding
+    return found
