@@ -119,16 +119,23 @@ class Delimited(LaidOut):
         )
 
     def _are_rows(self, lines: list[bytes]) -> bool:
-        """Whether each line is as wide as the table, and those after the first hold its values."""
+        """Whether each line is as wide as the table, and holds its values within the quotes.
+
+        Cells before the opening quote and after a closing one would fit in either case.
+        """
         mark = None if self._split.aligned else self.separator
         rows = [line.decode(errors="replace").split(mark) for line in lines]
         if any(len(row) != self.width for row in rows):
             return False
+        cells = [cell.strip() for row in rows for cell in row]
+        quoted = [at for at, cell in enumerate(cells) if '"' in cell]
+        opened = next((at for at in quoted if cells[at].count('"') % 2), self.width - 1)
+        closed = quoted[-1] if len(rows) > 1 and lines[-1].count(b'"') % 2 else len(cells)
         votes = [
-            fits(cell)
-            for place, fits in self._tests.items()
-            for row in rows[1:]
-            if (cell := row[place].strip()).lower() not in MISSING and '"' not in cell
+            self._tests[at % self.width](cells[at])
+            for at in range(opened + 1, closed)
+            if at % self.width in self._tests and at not in quoted
+            if cells[at].lower() not in MISSING
         ]
         return 2 * sum(votes) > len(votes) if votes else mark == "\t"
 
