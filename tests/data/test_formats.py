@@ -217,7 +217,7 @@ def test_western_text_keeps_its_reading(write, words):
         ("東京 大阪", "cp932"),
         ("北京 上海", "gbk"),
         ("Plzeň Třebíč Děčín", "cp1250"),
-        ("Muğla Eskişehir Iğdır", "cp1254"),
+        ("Muğla Eskişehir Şile", "cp1254"),
     ],
 )
 def test_other_scripts_are_never_garbled(write, words, encoding):

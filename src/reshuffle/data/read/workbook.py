@@ -62,9 +62,9 @@ def _choose(path: Path, book: Any, wanted: str | int | None) -> Any:
         choices |= {name_key(name): name for name in names}
         if name_key(str(wanted)) not in choices:
             raise ValueError(f"{path} has no sheet {wanted!r}; it has {listed(names, 12)}")
-        return book.get_sheet_by_name(choices[name_key(str(wanted))])
+        return book.get_sheet_by_name(choices[name_key(str(wanted))], load_merged_cells=False)
     sheets = [
-        book.get_sheet_by_name(about.name)
+        book.get_sheet_by_name(about.name, load_merged_cells=False)
         for about in book.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
