@@ -1,12 +1,18 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import scale
 
+from reshuffle.errors import DivergenceWarning
 from reshuffle.sklearn import ShuffleMLPClassifier, ShuffleMLPRegressor
+from reshuffle.solver.auto.network.early_stopping import held_out_rows
 
 pytestmark = pytest.mark.filterwarnings("error:Shuffle:sklearn.exceptions.ConvergenceWarning")
 
@@ -32,15 +38,19 @@ def test_raw_data_do_as_well_as_scaled_data_in_scikit_learn(X, y):
     assert mine > theirs - 0.03  # about the noise of one split
 
 
-def test_units_and_storage_change_nothing(raw):
-    X, y = raw
-    first, *others = (
-        ShuffleMLPRegressor(max_iter=3, tol=None, random_state=0).fit(rows, y * unit).predict(rows)
-        / unit
-        for rows, unit in [(X, 1), (X * 1e30, 1e-30), (sparse.csr_array(X), 1)]
-    )
-    for other in others:
-        np.testing.assert_allclose(other, first, atol=1e-3 * y.std())
+@pytest.mark.parametrize(
+    ("form", "unit"),
+    [
+        (np.array, 1e-30),
+        (np.array, 1e60),
+        pytest.param(sparse.csr_array, 1, marks=pytest.mark.slow),
+    ],
+)
+def test_units_and_storage_change_nothing(raw, form, unit):
+    (X, y), model = raw, ShuffleMLPRegressor(max_iter=3, tol=None, random_state=0)
+    expected, rows = model.fit(X, y).predict(X), form(X / unit)
+    found = model.fit(rows, y * unit).predict(rows) / unit
+    np.testing.assert_allclose(found, expected, atol=1e-3 * y.std())
 
 
 def test_layers_are_in_the_units_of_the_data(raw):
@@ -62,13 +72,95 @@ def test_each_target_has_its_own_scale(rng):
 
 
 def test_early_stopping_keeps_the_best_network(rng):
-    X, y = rng.standard_normal((300, 30)), rng.standard_normal(300)
-    settings = {"early_stopping": True, "validation_fraction": 0.3, "random_state": 0}
-    model = ShuffleMLPRegressor(**settings).fit(X, y)
-    _, held = train_test_split(np.arange(300), test_size=0.3, random_state=0)
+    X = rng.standard_normal((300, 30))
+    y = X[:, 0] + rng.standard_normal(300)
+    model = ShuffleMLPRegressor(validation_fraction=0.3, random_state=0).fit(X, y)
+    held = held_out_rows(np.zeros(300), None, 0.3, 0)
     assert model.n_iter_ == len(model.validation_scores_) < 50
     assert model.best_validation_score_ > model.validation_scores_[-1]
     assert model.score(X[held], y[held]) == pytest.approx(model.best_validation_score_, abs=1e-4)
+
+
+def test_the_default_predicts_new_rows_and_a_number_as_tol_fits_the_old_ones(rng):
+    X = rng.standard_normal((2600, 20))
+    y = rng.random(2600) < special.expit(2 * X[:, 0])
+    old, new = (X[:600], y[:600]), (X[600:], y[600:])
+    least = log_loss(new[1], special.expit(2 * new[0][:, 0]))
+    model = ShuffleMLPClassifier(random_state=0).fit(*old)
+    assert log_loss(new[1], model.predict_proba(new[0])) < 1.25 * least
+    model.set_params(tol=1e-4).fit(*old)
+    assert model.validation_scores_ is None
+    assert log_loss(old[1], model.predict_proba(old[0])) < 0.02
+
+
+@given(
+    st.lists(st.integers(1, 60), min_size=1, max_size=8), st.floats(0.01, 0.99), st.integers(0, 9)
+)
+def test_each_class_gives_its_share_of_held_out_rows_and_keeps_some(counts, share, seed):
+    counts = np.array(counts)
+    labels = np.repeat(np.arange(len(counts)), 2 * counts)
+    weights = np.arange(len(labels)) % 2
+    held = held_out_rows(labels, weights, share, seed)
+    given_up = np.bincount(labels[held], minlength=len(counts))
+    assert weights[held].all()
+    assert (given_up < counts).all()
+    assert (abs(given_up - share * counts * (counts >= 5)) <= 1).all()
+
+
+def test_a_class_of_one_row_is_learnt(rng):
+    X = rng.standard_normal((300, 3))
+    y = np.where(X[:, 0] > 0, "high", "low")
+    X[0, 1], y[0] = 12, "odd"
+    model = ShuffleMLPClassifier(early_stopping=True, random_state=0).fit(X, y)
+    assert model.predict(X[:1]) == "odd"
+
+
+@pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+@pytest.mark.parametrize(("centre", "jitter"), [(1, 2e-16), (1, 1e-7), (50, 1e-4), (0, 1e-17)])
+def test_a_nearly_constant_column_does_not_blow_up_later(rng, learn, centre, jitter):
+    X = rng.standard_normal((3000, 4))
+    y = X[:, :3] @ [1, 2, 3] + 0.3 * rng.standard_normal(3000)
+    old, new = (X * [1, 1, 1, size] + [0, 0, 0, centre] for size in (jitter, 0.1))
+    model = getattr(ShuffleMLPRegressor(random_state=0), learn)(old, y)
+    assert model.score(new, y) > model.score(old, y) - 0.02 > 0.9
+
+
+def test_a_far_off_column_that_matters_only_with_another_is_kept(rng):
+    G = rng.standard_normal((1000, 2))
+    X, y = G + np.array([1.7e9, 0]), G[:, 0] * G[:, 1] + 1e12
+    assert ShuffleMLPRegressor(random_state=0).fit(X, y).score(X, y) > 0.98
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-9])
+def test_a_warm_start_wakes_a_column_and_a_target_that_were_constant(rng, jitter):
+    X = rng.standard_normal((500, 2)) + 3
+    Y = np.column_stack([X.sum(axis=1), X[:, 0] - X[:, 1]])
+    model = ShuffleMLPRegressor(warm_start=True, random_state=0)
+    model.fit(X * [1, jitter] + [0, 3], np.column_stack([X[:, 0] + 3, np.ones(500)]))
+    assert model.fit(X, Y).score(X, Y) > 0.99
+
+
+def test_a_network_that_has_learnt_nothing_says_so(rng):
+    X, y = rng.standard_normal((2000, 3)), rng.standard_normal(2000)
+    with pytest.warns(UserWarning, match="learnt nothing that carries over"):
+        ShuffleMLPRegressor(alpha=1e4, random_state=0).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match="learnt nothing"):
+        ShuffleMLPRegressor(alpha=1e4, tol=1e-4, random_state=0).fit(X, X[:, 0])
+
+
+def test_too_long_a_step_is_cut_unless_a_schedule_sets_it(raw):
+    model = ShuffleMLPRegressor(solver="sgd", learning_rate_init=100, random_state=0)
+    assert model.fit(*raw).score(*raw) > 0.95
+    with pytest.warns(DivergenceWarning), pytest.warns(ConvergenceWarning, match="diverged"):
+        model.set_params(schedule=100).fit(*raw)
+    assert np.isfinite(model.predict(raw[0])).all()
+
+
+def test_class_weights_count_in_a_stream_of_single_rows(stream):
+    X, y = np.ones((600, 1)), np.arange(600) % 4 == 0
+    model = ShuffleMLPClassifier((4,), class_weight={True: 9}, learning_rate_init=0.02)
+    stream(model.set_params(random_state=0), X, y, 1)
+    assert model.predict_proba(X)[0, 1] == pytest.approx(0.75, abs=0.08)
 
 
 def test_weights_of_rows_and_classes(rng):
@@ -97,5 +189,5 @@ def test_a_fitted_network_keeps_its_widths(call, rng):
 
 
 def test_auto_with_a_schedule_is_sgd_as_in_solve(rng):
-    model = ShuffleMLPRegressor((3,), schedule=0.01, max_iter=1, tol=None)
+    model = ShuffleMLPRegressor((3,), batch_size=20, schedule=0.01, max_iter=1, tol=None)
     assert model.fit(*rng.standard_normal((2, 20, 2))).solver_ == "sgd"

@@ -76,6 +76,8 @@ def _show(report: dict[str, Any], coefficients: list[tuple[object, ...]]) -> Non
     )
     if report["status"] != "converged" and report["model"] == "linear":
         output.line(f"The fit has not converged. {report['message']}")
+    elif report["status"] == "stopped":
+        output.line(report["message"])
     output.line()
     if scores := report["held_out"]:
         if report["held_out_by"]:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,7 +138,12 @@ class Run:
 
 def _takes_batch(method: Callable[..., None]) -> bool:
     """Whether a rule's `update`, or an observer's `observe`, has a fourth parameter."""
-    return len(inspect.signature(method).parameters) == 4
+    return _parameter_count(getattr(method, "__func__", method)) == 4 + inspect.ismethod(method)
+
+
+@lru_cache(maxsize=64)
+def _parameter_count(function: Callable[..., None]) -> int:
+    return len(inspect.signature(function).parameters)
 
 
 class Method:

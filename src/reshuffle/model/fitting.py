@@ -73,7 +73,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     Returns
     -------
     Model
-        Trained on all rows. Its `report` is the object that `--json` prints.
+        Trained on all rows, but for those that a network stops on. Its `report` is the object
+        that `--json` prints.
 
     Warns
     -----
@@ -101,9 +102,6 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         job.say(*describe(source, rows.encoder, rows.n), *rows.notes)
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
-        if (chosen := validation.with_epochs(rows, recipe)) != recipe:
-            job.say(f"training for {chosen.epochs} epochs: the best length in pilot runs")
-            recipe = chosen
         model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
         if job.out:
             model.save(job.out)
@@ -111,6 +109,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             _draw(result, job.plot)
         if recipe.model == "linear" and recipe.schedule is None and result.status != "converged":
             warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
+        elif result.status == "stopped":
+            warnings.warn(result.message, ConvergenceWarning, 2)
         which = "the latest" if rows.encoder.timeline else "some"
         job.say(f"fitting again without {which} rows, to score the model on them")
         held_out = validation.held_out(rows, recipe, result, progress=job.progress)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reshuffle import _files
+from reshuffle import _files, _forward
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Category, Number
 from reshuffle.data.encode.encoder import Encoder
@@ -23,7 +23,6 @@ from reshuffle.errors import DataWarning
 from reshuffle.model.coefficients import Coefficient, ranked
 
 VERSION = 2
-_SLAB = 2**21
 #: Outputs to a piece of a stream. As text they take many times their own memory.
 _CELLS = 2**17
 
@@ -124,8 +123,11 @@ class Model:
 
     def scores(self, X: MatrixLike) -> Floats:
         """The last layer's values for encoded rows, of shape (rows, outputs)."""
-        slabs = _cut(X, _SLAB // max(len(b) for _, b in self.layers))
-        return np.concatenate([self._forward(slab) for slab in slabs])
+        with np.errstate(all="ignore"):
+            scores = _forward.outputs(self.layers, X)
+        if not np.isfinite(scores).all():
+            raise ValueError("a row holds numbers too large for the model to predict from")
+        return scores
 
     def outputs(self, X: MatrixLike) -> Floats:
         """For encoded rows, a column of predictions, or the probabilities of the classes."""
@@ -155,15 +157,6 @@ class Model:
         for note in notes:
             warnings.warn(note, DataWarning, stacklevel=3)
         return chain([np.empty((0, len(self.encoder.classes) or 1))], slabs)
-
-    def _forward(self, units: MatrixLike) -> Floats:
-        with np.errstate(all="ignore"):
-            for k, (W, b) in enumerate(self.layers):
-                units = (np.maximum(units, 0) if k else units) @ W + b
-        if not np.isfinite(units).all():
-            raise ValueError("a row holds numbers too large for the model to predict from")
-        scores: Floats = units
-        return scores
 
 
 def _cut(X: MatrixLike, rows: int) -> Iterable[MatrixLike]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.errors import DivergenceWarning
+from reshuffle.model import network
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.problems import MLP, Linear
@@ -15,18 +16,22 @@ from reshuffle.solver import Result, quietly, solve
 
 
 def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
-    """The model of all these rows. `options` go to `solve`."""
-    problem = recipe.problem(data)
+    """The model of these rows. `options` go to `solve`."""
+    problem: Linear | MLP
     with quietly(), warnings.catch_warnings(action="ignore", category=DivergenceWarning):
-        result = solve(
-            problem,
-            method=recipe.method,
-            order=recipe.order,
-            schedule=recipe.schedule,
-            epochs=recipe.epochs,
-            seed=recipe.seed,
-            **options,
-        )
+        if recipe.model == "mlp":
+            problem, result = network.train(data, recipe, **options)
+        else:
+            problem = recipe.problem(data)
+            result = solve(
+                problem,
+                method=recipe.method,
+                order=recipe.order,
+                schedule=recipe.schedule,
+                epochs=recipe.epochs,
+                seed=recipe.seed,
+                **options,
+            )
     if result.status == "diverged":
         raise ValueError(f"{result.message} No model was saved.")
     if isinstance(problem, MLP):

@@ -127,6 +127,10 @@ class Problem(ABC):
         """F and its gap. A gap that takes many passes may be left out, unless `spare_no_cost`."""
         return self.unchecked_value(w), None
 
+    def objection(self, value: float) -> str:
+        """Why a run that levels off at this value has not converged. Empty if it has."""
+        return ""
+
     def unchecked_gradient(self, w: Floats) -> Floats:
         total = np.zeros(self.dim)
         for start in range(0, self.n, 1024):

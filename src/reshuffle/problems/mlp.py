@@ -1,14 +1,15 @@
 """Multilayer perceptrons."""
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike, DTypeLike
 
-from reshuffle import _checks
+from reshuffle import _checks, _forward
 from reshuffle._engine import loop
 from reshuffle._engine.networks import layers, plain, training
 from reshuffle._types import Array, Floats, Indices, MatrixLike
@@ -17,16 +18,22 @@ from reshuffle.orders.balance import PairBalance
 from reshuffle.problems import inputs
 from reshuffle.problems.base import ChunkLoop, Problem
 from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.problems.moments import Moments
+from reshuffle.problems.scaling import Scaling
 from reshuffle.problems.storage import Blocks, InMemory, Stored
 
-ACTIVATIONS: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
-    "relu": (layers.RELU, lambda z: z.clip(0, np.inf, out=z)),
-    "tanh": (layers.TANH, np.tanh),
-    "sigmoid": (layers.SIGMOID, lambda z: scipy.special.expit(z)),
-    "identity": (layers.IDENTITY, lambda z: z),
+_ACTIVATIONS = {
+    "relu": layers.RELU,
+    "tanh": layers.TANH,
+    "sigmoid": layers.SIGMOID,
+    "identity": layers.IDENTITY,
 }
 _LOSSES = {"squared": layers.SQUARED, "multinomial": layers.MULTINOMIAL}
 _SMALL_BATCH = 8
+#: A network whose F is above this share of a constant prediction's has learnt nothing.
+_NO_BETTER = 0.999
+#: An entropy so low that the rows are as good as all of one class.
+_ONE_CLASS = 1e-4
 
 
 class MLP(Problem):
@@ -51,8 +58,9 @@ class MLP(Problem):
         `norm2(out - y)^2 / 2`, or the cross-entropy of `softmax(out)`.
     l2 : float
         The strength of the penalty on the weights.
-    dtype : {"float32", "float64"}
-        The precision of `w` and of the arithmetic.
+    dtype : {"auto", "float32", "float64"}
+        The precision of `w` and of the arithmetic. "auto" is float32, unless that would lose the
+        data, as it would times of one day that are counted in seconds since 1970.
     weights : array of shape (n,), optional
         The weight `s_i` of each row.
     classes : array, optional
@@ -88,15 +96,15 @@ class MLP(Problem):
         activation: str = "relu",
         loss: str = "squared",
         l2: float = 0.0,
-        dtype: DTypeLike = "float32",
+        dtype: DTypeLike = "auto",
         *,
         weights: ArrayLike | None = None,
         classes: ArrayLike | None = None,
     ) -> None:
-        self.activation = _checks.one_of("activation", activation, ACTIVATIONS)
+        self.activation = _checks.one_of("activation", activation, _ACTIVATIONS)
         self.loss = _checks.one_of("loss", loss, _LOSSES)
         self.l2 = _checks.non_negative("l2", l2)
-        self.dtype, self._names = _precision(dtype), inputs.column_names(X)
+        self._names = inputs.column_names(X)
         self.hidden = tuple(_checks.whole("a hidden width", width) for width in np.ravel(hidden))
         classifies = loss == "multinomial"
         if isinstance(X, Stored):
@@ -111,18 +119,45 @@ class MLP(Problem):
         outputs = math.prod(targets.shape[1:]) if self.classes is None else len(self.classes)
         self.widths = (features, *self.hidden, outputs)
         self.dim = sum((m + 1) * n for m, n in pairwise(self.widths))
-        rows = [np.r_[np.full(m, self.l2), 0] for m in self.widths[:-1] if self.l2]
-        self._penalties = np.concatenate([np.empty(0), *rows], dtype=self.dtype)
         self._blocks: Blocks
         if isinstance(X, Stored):
             self._blocks = X.for_model(self.dim, max(self.widths[1:]))
         else:
             shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
             self._blocks = InMemory(X, targets, shares, max(self.widths[1:]))
+        self.dtype = self._precision(dtype)
+        none = np.empty(0)
+        self._conversion = layers.Conversion(none, none, np.zeros(outputs), np.ones(outputs), 1.0)
+        self._penalties = self._row_penalties(np.ones(features), 1.0, 1.0)
         # The weights that one sample meets: fewer than `dim` if X is sparse.
         self.work = self.dim - (features - self._blocks.entries // self.n) * self.widths[1]
         # Some tens of milliseconds of steps, and enough to outweigh copying `w` in and out.
         self.chunk = min(max(2**29, 32 * self.dim) // self.work, 2**17, self._blocks.window)
+
+    def _precision(self, dtype: DTypeLike) -> np.dtype[np.floating]:
+        if isinstance(dtype, str) and dtype == "auto":
+            return np.dtype(np.float64 if self._is_beyond_float32() else np.float32)
+        for known in np.dtype(np.float32), np.dtype(np.float64):
+            if known == dtype:
+                return known
+        raise ValueError(f"dtype must be auto, float32 or float64, not {dtype!r}")
+
+    def _is_beyond_float32(self) -> bool:
+        """Judged by a sample of the rows. A store's are standardised already."""
+        if (whole := self._blocks.whole) is None:
+            return False
+        sample = whole.take(np.arange(0, self.n, self.n // 64 + 1))
+        parts = [sample.matrix()] if self.classes is not None else [sample.matrix(), sample.targets]
+        return any(Moments.of(part).is_beyond_float32 for part in parts if part.size)
+
+    def _row_penalties(self, factor: Floats, spread: float, unit: float) -> Floats:
+        """The L2 strength of each row of `w`, in the units of a `Scaling`. Empty if none."""
+        if not self.l2:
+            return np.empty(0, self.dtype)
+        sizes = [factor, *map(np.ones, self.hidden)]
+        sizes[-1] = sizes[-1] * spread
+        rows = np.concatenate([np.append(self.l2 / unit * size**2, 0) for size in sizes])
+        return rows.astype(self.dtype)
 
     def initial(self, seed: int = 0) -> Floats:
         """Weights and biases drawn uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
@@ -147,8 +182,7 @@ class MLP(Problem):
     def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
         """The outputs of the network, of shape (rows, outputs): logits, for a classifier."""
         X, w = inputs.matrix_like(X, self.widths[0], self._names), self.checked_point(w)
-        slabs = InMemory(X, np.empty((X.shape[0], 0)), outputs=max(self.widths[1:]))
-        return np.concatenate(slabs.reduce(lambda block: [self._outputs(w, block)]))
+        return _forward.outputs(self.layer_views(w), X, self.activation, self.dtype)
 
     def predict(self, w: ArrayLike, X: MatrixLike) -> Array:
         """For each row, the likeliest label, or the outputs in the shape that `y` had."""
@@ -159,39 +193,113 @@ class MLP(Problem):
         return scores[:, 0] if self._flat else scores
 
     def layer_views(self, w: Floats) -> list[tuple[Floats, Floats]]:
-        found, start = [], 0
-        for m, n in pairwise(self.widths):
-            block = w[start : start + (m + 1) * n].reshape(m + 1, n)
-            found.append((block[:-1], block[-1]))
-            start += block.size
-        return found
-
-    def _outputs(self, w: Floats, block: Block) -> Floats:
-        activate = ACTIVATIONS[self.activation][1]
-        units: Floats = block.matrix().astype(self.dtype, copy=False)
-        for k, (W, b) in enumerate(self.layer_views(w)):
-            units = (activate(units) if k else units) @ W
-            units += b
-        return units
+        return _forward.layers_of(w, self.widths)
 
     def unchecked_value(self, w: Floats) -> float:
-        @np.errstate(all="ignore")  # divergence shows in the value itself
-        def total_loss(block: Block) -> float:
-            outputs = training.outputs(self._components(block), self.widths, w)
-            if self.classes is None:
-                outputs -= block.targets.T
-                return block.total(np.einsum("ji,ji->i", outputs, outputs)[:, None]) / 2
-            outputs -= outputs.max(axis=0)
-            truth = outputs[block.y.astype(np.intp), np.arange(len(block))]
-            return block.total((np.log(np.exp(outputs).sum(axis=0)) - truth)[:, None])
+        loss = self._blocks.reduce(lambda block: block.total(self._losses(w, block)[0])) / self.n
+        if not self.l2:
+            return loss
+        rows = (np.vstack(layer) for layer in self.layer_views(w))
+        squares = np.concatenate([np.einsum("ij,ij->i", W, W, dtype=np.float64) for W in rows])
+        return loss + float(self._penalties @ squares) / 2
 
-        matrices = [W for W, _ in self.layer_views(w) if self.l2]
-        squares = sum(float(np.einsum("ij,ij", W, W, dtype=np.float64)) for W in matrices)
-        return self._blocks.reduce(total_loss) / self.n + self.l2 / 2 * squares
+    def loss_and_score(self, w: Floats) -> tuple[float, float]:
+        """The mean loss with no L2 term, and the accuracy or R2."""
+
+        def totals(block: Block) -> tuple[float, float]:
+            losses, right = self._losses(w, block)
+            return block.total(losses), 0.0 if right is None else block.total(right)
+
+        loss, accuracy = (total / self.n for total in self._blocks.reduce(totals))
+        if self.classes is not None:
+            return loss, accuracy
+        return loss, 1 - loss / self.constant_value if self.constant_value else 0.0
+
+    @np.errstate(all="ignore")  # divergence shows in the losses themselves
+    def _losses(self, w: Floats, block: Block) -> tuple[Floats, Array | None]:
+        """Columns of each row's loss, and of whether its class is the likeliest."""
+        outputs = training.outputs(self._components(block), self.widths, w)
+        if self.classes is None:
+            _, _, level, spread, unit = self._conversion
+            errors = level - block.targets + spread * outputs.T
+            return np.einsum("ij,ij->i", errors, errors)[:, None] / (2 * unit), None
+        outputs -= outputs.max(axis=0)
+        truth = outputs[block.y.astype(np.intp), np.arange(len(block))]
+        return (np.log(np.exp(outputs).sum(axis=0)) - truth)[:, None], truth[:, None] == 0
+
+    @cached_property
+    def column_moments(self) -> Moments:
+        return self._moments_of(Block.matrix)
+
+    @cached_property
+    def _target_moments(self) -> Moments:
+        return self._moments_of(lambda block: block.targets)
+
+    def _moments_of(self, values: Callable[[Block], MatrixLike]) -> Moments:
+        def measure(block: Block) -> Moments:
+            return Moments.of(values(block), block.weights if len(block.weights) else None)
+
+        return self._blocks.reduce(measure, Moments.merge)
+
+    @cached_property
+    def constant_value(self) -> float:
+        """F of the best prediction that is the same for every row."""
+        if self.classes is None:
+            return float(self._target_moments.variance.sum()) / 2
+
+        def count(block: Block) -> Array:
+            weights = block.weighted(block.ones())[:, 0]
+            return np.bincount(block.y.astype(np.intp), weights, self.widths[-1])
+
+        shares = self._blocks.reduce(count) / self.n
+        return float(-shares[shares > 0] @ np.log(shares[shares > 0]))
+
+    def has_learnt_nothing(self, value: float) -> bool:
+        """Whether a constant does as well as this value, on data where more is conceivable."""
+        negligible = 0.0 if self.classes is None else _ONE_CLASS
+        if value < _NO_BETTER * self.constant_value or self.constant_value <= negligible:
+            return False
+        return not self.column_moments.constant.all()
+
+    def objection(self, value: float) -> str:
+        if self.dtype == np.float32 and self._is_beyond_float32():
+            return (
+                "F has levelled off, but float32 cannot hold a network for numbers of this size or "
+                "this far from zero. Pass dtype='float64', or standardise the data."
+            )
+        if self.has_learnt_nothing(value):
+            return (
+                "The network has learnt nothing: it fits the rows no better than a constant. "
+                "The step or the L2 term may be far too large, or the columns may not tell y."
+            )
+        return ""
+
+    @cached_property
+    def standardised(self) -> tuple[Scaling, "MLP"]:
+        """Standard units, and this problem in them: the same minimum, with F divided by a constant.
+
+        The rows are converted as they are read, before they are rounded to `dtype`.
+        """
+        targets = self._target_moments if self.classes is None else None
+        scaling = Scaling.keeping_objective(
+            self.column_moments, targets, self._blocks.dense, self.l2
+        )
+        standard = copy.copy(self)
+        standard._conversion = layers.Conversion(*scaling, scaling.unit)
+        standard._penalties = self._row_penalties(scaling.factor, scaling.spread[0], scaling.unit)
+        return scaling, standard
+
+    def with_importance(self, factor: float) -> "MLP":
+        """These rows, in memory, as a part of a stream in which they count for `factor` each."""
+        whole, part = self._blocks.sample(self.n), copy.copy(self)
+        weights = factor * whole.weighted(whole.ones())[:, 0]
+        part._blocks = InMemory(whole.matrix(), whole.y, weights, max(self.widths[1:]))
+        return part
 
     def _components(self, block: Block) -> layers.Components:
-        settings = ACTIVATIONS[self.activation][0], _LOSSES[self.loss], self._penalties
-        return layers.Components(block.rows, block.targets, block.weights, *settings)
+        data = block.rows, block.targets, block.weights
+        codes = _ACTIVATIONS[self.activation], _LOSSES[self.loss]
+        return layers.Components(*data, *codes, self._penalties, self._conversion)
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         block, local = self._blocks.select(indices)
@@ -244,10 +352,3 @@ def _encode(
     if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
         raise ValueError(f"y must have a row for each of X's {n}, not shape {y.shape}")
     return None, _checks.floats("y", y, np.float64)
-
-
-def _precision(dtype: DTypeLike) -> np.dtype[np.floating]:
-    for known in np.dtype(np.float32), np.dtype(np.float64):
-        if known == dtype:
-            return known
-    raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")

@@ -11,6 +11,10 @@ from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
 
 _SLAB = 2**20
+#: Float32 blurs a column by half a percent of its spread if its mean is this many times larger.
+_FAR_OFF = 1e5
+#: Sizes that leave float32 room for the weights that undo them, and for sums.
+_SIZES = 1e-25, 1e25
 
 
 class Moments(NamedTuple):
@@ -55,6 +59,21 @@ class Moments(NamedTuple):
         return _rounding.is_constant(self.mean, deviation, self.noise_level)
 
     @property
+    def is_beyond_float32(self) -> bool:
+        """Whether some column is too large, too small or too far from zero for that precision."""
+        varies, mean, spread = ~self.constant, np.abs(self.mean), self.spread
+        is_lost = (mean > _FAR_OFF * spread) | (spread < _SIZES[0]) | (spread > _SIZES[1])
+        return bool((varies & is_lost).any() or (mean > _SIZES[1]).any())
+
+    def where(self, chosen: Array, other: "Moments") -> "Moments":
+        """With the other's statistics for the chosen columns."""
+        return self._replace(
+            mean=np.where(chosen, other.mean, self.mean),
+            variance=np.where(chosen, other.variance, self.variance),
+            density=np.where(chosen, other.density, self.density),
+        )
+
+    @property
     def shift(self) -> Floats:
         """The means of mostly filled columns: removing them at most doubles the entries."""
         return np.where(self.density > 0.5, self.mean, 0.0)
@@ -76,6 +95,7 @@ class Moments(NamedTuple):
         return X.astype(np.float32)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # which shows in the variance
 def _measure(X: MatrixLike, weights: Floats) -> Moments:
     """Sums are of differences from the first row, so that a constant column has no variance."""
     (n, d), weight = X.shape, float(weights.sum())

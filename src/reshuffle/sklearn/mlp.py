@@ -1,61 +1,128 @@
 """Networks, under the names of scikit-learn's MLP estimators."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import gen_batches
 
-from reshuffle import _checks, methods, orders
-from reshuffle._types import Floats, MatrixLike
+from reshuffle import _checks, _forward, methods, orders
+from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import MLP
-from reshuffle.problems.mlp import ACTIVATIONS
 from reshuffle.problems.moments import Moments
+from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
-from reshuffle.sklearn.stopping import EarlyStopping, hold_out
 from reshuffle.solver import Result
-from reshuffle.solver.auto import network
+from reshuffle.solver.auto.network import early_stopping, faint_columns
+from reshuffle.solver.auto.network.cooling import NETWORK_TOL, Cooled
+from reshuffle.solver.auto.network.standardised import batch_size_for
 from reshuffle.solver.bookmark import Bookmark
 
 #: Adam's steps are bounded, so on standardised data no batch can make it diverge.
 _STREAM_SCHEDULE = Polynomial(0.003, power=0.5, offset=300)
-_PREDICTED_ROWS = 4096
+#: A warm start measures a column anew if its values now lie so many old spreads away.
+_OUTGROWN = 30
+#: The fewest rows of a stream that can tell whether a faint column is of use.
+_TELLING_ROWS = 100
 
 
 class _NetworkModel(Estimator):
     """An `MLP` problem on standardised data. Fitted layers are published in the data's units."""
 
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
-        stopper, held = None, None
         if warm:
             self._check_widths(data)
-        if _checks.flag("early_stopping", self.early_stopping):
-            data, held = hold_out(data, self.validation_fraction, self._seed, self._classes())
-        scales = self._scales if warm else self._measure(data)
-        problem = self._problem(data, scales)
-        bookmark = Bookmark(self._bookmark.w if warm else problem.initial(self._seed))
-        tol = network.NETWORK_TOL if self.tol == "auto" else self.tol
-        if held:
-            stopper = EarlyStopping(problem, _standardise(held, *scales), tol, self._patience())
-        options = {"tol": None if stopper else tol, "callback": stopper, "record": 1}
-        result = self._train(problem, bookmark, cools=self.solver != "sgd", **options)
-        w, bookmark = result.w, result.bookmark or bookmark
-        if stopper and stopper.best_w is not None:
-            bookmark = Bookmark(w := stopper.best_w, bookmark.epoch)
+        scales = self._measure(data)
+        if warm:
+            scales, w = self._warm_start(scales)
+        data = _standardise(data, scales)
+        held = self._held_out_rows(data)
+        seen = unseen = data
+        if held is not None:
+            seen, unseen = data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
+        problem = self._problem(seen)
+        start = Bookmark(w if warm else problem.initial(self._seed))
+        if held is None:
+            result = self._minimise(problem, start)
+            bookmark = result.bookmark or start
+        else:
+            result = self._stop_early(problem, self._problem(unseen, penalised=False), start)
+            bookmark = Bookmark(result.w, result.epochs)
+        w = self._without_faint_columns(result.w, unseen, scales.columns)
         self._keep(problem, w, result, scales, bookmark)
         self.loss_curve_ = result.history["value"][1:].tolist()
-        self.validation_scores_ = stopper and stopper.scores
-        self.best_validation_score_ = stopper and max(stopper.scores, default=None)
-        return [] if result.status in ("converged", "stopped") else [result]
+        self.validation_scores_ = None if held is None else early_stopping.scores(result)
+        self.best_validation_score_ = max(self.validation_scores_ or (), default=None)
+        if held is not None and result.status == "stopped":  # not a fault of convergence
+            warnings.warn(result.message, stacklevel=3)
+            return []
+        return [] if result.status == "converged" else [result]
+
+    def _held_out_rows(self, data: Examples) -> Array | None:
+        if self.early_stopping == "auto":
+            wanted = self.tol == "auto"
+        else:
+            wanted = _checks.flag("early_stopping", self.early_stopping)
+        if not wanted:
+            return None
+        share = _checks.positive("validation_fraction", self.validation_fraction)
+        if share >= 1:
+            raise ValueError(f"validation_fraction must be less than 1, not {share!r}")
+        labels = data.y if isinstance(self, Classifier) else np.zeros(len(data.y))
+        held = early_stopping.held_out_rows(labels, data.weights, share, self._seed)
+        if self.early_stopping == "auto" and held.sum() < early_stopping.ENOUGH_HELD_OUT:
+            return None
+        if held.sum() < 2:
+            raise ValueError("early stopping needs two held-out rows: raise validation_fraction")
+        return held
+
+    def _stop_early(self, problem: MLP, held: MLP, start: Bookmark) -> Result:
+        scheduled = self.schedule is not None
+        method = early_stopping.EarlyStopping(
+            self._method() if scheduled else early_stopping.for_new_rows(self._method()),
+            held=held,
+            scheduled=scheduled,
+            step=self._step(),
+            patience=self._patience(),
+        )
+        tol = early_stopping.HELD_OUT_TOL if self.tol == "auto" else self.tol
+        return self._solve(
+            problem, method, start, batch_size=self._batch(problem), tol=tol, record=1
+        )
+
+    def _minimise(self, problem: MLP, start: Bookmark) -> Result:
+        tol = NETWORK_TOL if self.tol == "auto" else self.tol
+        return self._train(problem, start, cools=self.solver != "sgd", tol=tol, record=1)
+
+    def _warm_start(self, now: Scales) -> tuple[Scales, Floats]:
+        """The fitted scales and weights, but for columns that have only now begun to vary."""
+        (columns, targets), w = self._scales, self._bookmark.w.copy()
+        layers = _forward.layers_of(w, self._widths)
+        outgrown = _outgrown(columns, now.columns)
+        layers[0][0][outgrown] = 0
+        columns = columns.where(outgrown, now.columns)
+        if targets and now.targets:
+            outgrown = _outgrown(targets, now.targets)
+            for part in layers[-1]:
+                part[..., outgrown] = 0
+            targets = targets.where(outgrown, now.targets)
+        return Scales(columns, targets), w
 
     def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
             self._check_widths(data)
-        scales = self._measure(data) if first else self._scales.merge(self._measure(data))
-        problem = self._problem(data, scales)
+        measured = self._measure(data)
+        scales = measured if first else self._scales.merge(measured)
+        # A problem's weights average 1, which in a single row would make them all alike.
+        importance = _mean_weight(measured.columns) / (_mean_weight(scales.columns) or 1)
+        data = data if importance else data._replace(weights=None)
+        data = _standardise(data, scales)
+        problem = self._problem(data)
+        if importance != 1:
+            problem = problem.with_importance(importance)
         bookmark = Bookmark(problem.initial(self._seed)) if first else self._bookmark
         if not first:  # the weights stay those of centred columns, whichever are stored centred
             bookmark = replace(bookmark, w=bookmark.w.copy())
@@ -63,10 +130,19 @@ class _NetworkModel(Estimator):
             b -= (_off_centre(scales.columns) - _off_centre(self._scales.columns)) @ W
         options: dict[str, Any] = {"epochs": 1, "tol": None}
         if self.solver in ("auto", "adam") and self.schedule is None:
-            options["schedule"] = self.learning_rate_init or _STREAM_SCHEDULE
+            options["schedule"] = self._step() or _STREAM_SCHEDULE
         result = self._train(problem, bookmark, cools=False, **options)
-        self._keep(problem, result.w, result, scales, result.bookmark or bookmark)
+        w = result.w
+        if problem.n >= _TELLING_ROWS:
+            w = self._without_faint_columns(w, data, scales.columns)
+        self._keep(problem, w, result, scales, result.bookmark or bookmark)
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
+
+    def _without_faint_columns(self, w: Floats, data: Examples, columns: Moments) -> Floats:
+        def network_on(X: MatrixLike) -> MLP:
+            return self._problem(data._replace(X=X))
+
+        return faint_columns.without_useless(w, network_on, data.X, columns.mean, columns.spread)
 
     def _check_widths(self, data: Examples) -> None:
         outputs = len(self.classes_) if isinstance(self, Classifier) else data.y[0].size
@@ -77,44 +153,37 @@ class _NetworkModel(Estimator):
                 f"now ask for {widths}: start anew with fit and warm_start=False"
             )
 
-    def _problem(self, data: Examples, scales: Scales) -> MLP:
-        (X, y, weights), classes = _standardise(data, *scales), self._classes()
+    def _problem(self, data: Examples, penalised: bool = True) -> MLP:
+        (X, y, weights), classes = data, self._classes()
         rows = 200 if self.batch_size == "auto" else _checks.whole("batch_size", self.batch_size)
+        l2 = _checks.non_negative("alpha", self.alpha) / min(rows, len(y))
         return MLP(
             X,
             y,
             self.hidden_layer_sizes,
             self._activation(),
             "squared" if classes is None else "multinomial",
-            l2=_checks.non_negative("alpha", self.alpha) / min(rows, len(y)),
+            l2=l2 if penalised else 0.0,
+            dtype="float32",
             weights=weights,
             classes=classes,
         )
 
     def _train(self, problem: MLP, bookmark: Bookmark, cools: bool, **options: Any) -> Result:
-        method, step = self.solver, self.learning_rate_init
-        step = None if step is None else _checks.positive("learning_rate_init", step)
-        if not isinstance(method, Method):
-            auto = methods.Adam if self.schedule is None else methods.SGD
-            method = _checks.lookup("solver", method, {"auto": auto, **methods.NAMED})()
+        method, step = self._method(), self._step()
         if options.get("schedule", self.schedule) is None:
             # Memorising noise gains a few rows' loss in each epoch; less with few columns to use.
             chance = min(problem.widths[0] / 2, 5.0) if self.tol == "auto" else 0.0
-            method = network.Cooled(method, cools, step, self._patience(), chance)
-        size = network.batch_size_for(problem) if self.batch_size == "auto" else self.batch_size
-        return self._solve(problem, method, bookmark, batch_size=size, **options)
+            method = Cooled(method, cools, step, self._patience(), chance)
+        return self._solve(problem, method, bookmark, batch_size=self._batch(problem), **options)
 
     def _keep(
         self, problem: MLP, w: Floats, result: Result, scales: Scales, bookmark: Bookmark
     ) -> None:
-        (columns, targets), layers = scales, problem.layer_views(w.astype(np.float64))
-        W, b = layers[0]
-        W /= columns.spread[:, None]
-        b -= columns.shift @ W
+        layers = problem.layer_views(w.astype(np.float64))
+        Scaling.of(*scales).to_raw(layers)
         W, b = layers[-1]
-        if targets:
-            layers[-1] = W * targets.variance**0.5, b * targets.variance**0.5 + targets.mean
-        elif len(b) == 2:  # one output, the log-odds
+        if isinstance(self, Classifier) and len(b) == 2:  # one output, the log-odds
             layers[-1] = np.diff(W), np.diff(b)
         self.coefs_, self.intercepts_ = (list(parts) for parts in zip(*layers, strict=True))
         self._widths = problem.widths
@@ -123,15 +192,21 @@ class _NetworkModel(Estimator):
         self.history_, self._scales, self._bookmark = result.history, scales, bookmark
 
     def _scores(self, X: MatrixLike) -> Floats:
-        X, activate = self._rows(X), ACTIVATIONS[self._activation()][1]
+        X = self._rows(X)
+        layers = list(zip(self.coefs_, self.intercepts_, strict=True))
+        return _forward.outputs(layers, X, self._activation())
 
-        def outputs(units: MatrixLike) -> Floats:
-            for k, (W, b) in enumerate(zip(self.coefs_, self.intercepts_, strict=True)):
-                units = (activate(units) if k else units) @ W + b
-            return np.asarray(units)
+    def _method(self) -> Method:
+        if isinstance(self.solver, Method):
+            return self.solver
+        auto = methods.Adam if self.schedule is None else methods.SGD
+        return _checks.lookup("solver", self.solver, {"auto": auto, **methods.NAMED})()
 
-        slabs = gen_batches(X.shape[0], _PREDICTED_ROWS)
-        return np.concatenate([outputs(X[rows]) for rows in slabs])
+    def _step(self) -> float | None:
+        return _checks.optional(_checks.positive)("learning_rate_init", self.learning_rate_init)
+
+    def _batch(self, problem: MLP) -> Any:
+        return batch_size_for(problem) if self.batch_size == "auto" else self.batch_size
 
     def _activation(self) -> str:
         return "sigmoid" if self.activation == "logistic" else str(self.activation)
@@ -143,12 +218,20 @@ class _NetworkModel(Estimator):
         return _checks.whole("n_iter_no_change", self.n_iter_no_change)
 
 
-def _standardise(data: Examples, columns: Moments, targets: Moments | None) -> Examples:
-    y = data.y
-    if targets:
-        y = y.reshape(len(y), -1) - targets.mean
-        y /= np.where(targets.variance > 0, targets.variance**0.5, np.inf)
-    return Examples(columns.standardise(data.X), y, data.weights)
+def _standardise(data: Examples, scales: Scales) -> Examples:
+    """A copy in float32, so that every fit shares one compilation and reads half the bytes."""
+    scaling = Scaling.of(*scales)
+    y = scaling.standard_targets(data.y) if scales.targets else data.y
+    return Examples(scales.columns.standardise(data.X), y, data.weights)
+
+
+def _outgrown(then: Moments, now: Moments) -> Array:
+    distance = np.hypot(np.where(now.constant, 0, now.spread), now.mean - then.mean)
+    return np.where(then.constant, ~now.constant, distance > _OUTGROWN * then.spread)
+
+
+def _mean_weight(columns: Moments) -> float:
+    return columns.weight / max(columns.rows, 1)
 
 
 def _off_centre(columns: Moments) -> Floats:
@@ -172,25 +255,25 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         scikit-learn. A `batch_size` of "auto" counts as `min(200, n)` here.
     batch_size : int or "auto"
     learning_rate_init : float, optional
-        The step, which is held until the loss levels off and then taken down to zero. By default
-        short trials find it.
+        The first step, which is cut when the loss levels off. By default it is chosen.
     class_weight : dict or "balanced", optional
         Multiplies the weight of each row, by its class.
     max_iter : int
         The most epochs that `fit` may take.
     tol : float, "auto" or None
-        The loss has levelled off once its relative gain in an epoch is less than this.
-        "auto" is 1e-4, and also stops where gains are no more than memorising noise would give.
-        None runs all epochs, and nothing warns.
+        The least relative gain that counts as progress. A number drives the training loss down,
+        unless `early_stopping` is True. None runs all epochs, and nothing warns.
     n_iter_no_change : int
         The least number of epochs over which gains are judged.
-    early_stopping : bool
-        In `fit`, hold rows out, stop when their score has not risen by `tol` in
-        `n_iter_no_change` epochs, and keep the best network.
+    early_stopping : bool or "auto"
+        In `fit`, hold rows out, stop when their loss no longer falls, and keep the best network.
+        Without a schedule, Adam's weights then also decay and are averaged. "auto" does so if
+        `tol` is "auto" and at least 8 rows would be held out.
     validation_fraction : float
-        The share of rows held out.
+        The share of rows held out. A class of fewer than 5 rows keeps them all for training.
     warm_start : bool
-        Start `fit` from the fitted network, and keep its scaling.
+        Start `fit` from the fitted network, and keep its scaling, except for columns that have
+        only now begun to vary.
     random_state : int or RandomState, optional
         The seed of the first weights, the orders and the held-out rows.
     verbose : int
@@ -205,9 +288,11 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         The layers, in the units of the raw data. Two classes share one output, the log-odds.
         Changing them changes predictions, but not where training goes on from.
     loss_, loss_curve_ : float, list of float
-        The objective at the end, and after each epoch.
+        The objective at the end, and after each epoch: under early stopping, of the best network
+        so far.
     validation_scores_, best_validation_score_ : list of float, float
-        None without early stopping.
+        The accuracy or R2 on the held-out rows after each epoch, and the largest of these. None
+        without early stopping.
     n_iter_, n_layers_, n_outputs_ : int
     solver_ : str
     history_ : dict
@@ -217,8 +302,8 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
     --------
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True)
-    >>> ShuffleMLPClassifier(random_state=0).fit(X, y).score(X, y)
-    1.0
+    >>> ShuffleMLPClassifier(random_state=0).fit(X, y).score(X, y) > 0.98
+    True
     """
 
     def __init__(
@@ -234,7 +319,7 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         max_iter: int = 200,
         tol: float | str | None = "auto",
         n_iter_no_change: int = 10,
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         warm_start: bool = False,
         random_state: Any = None,
@@ -280,7 +365,7 @@ class ShuffleMLPRegressor(Regressor, _NetworkModel):
         max_iter: int = 200,
         tol: float | str | None = "auto",
         n_iter_no_change: int = 10,
-        early_stopping: bool = False,
+        early_stopping: bool | str = "auto",
         validation_fraction: float = 0.1,
         warm_start: bool = False,
         random_state: Any = None,

@@ -17,7 +17,8 @@ from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.solver import stopping
 from reshuffle.solver.auto.linear import Auto
-from reshuffle.solver.auto.network import NETWORK_TOL, AutoNetwork, Cooled
+from reshuffle.solver.auto.network.cooling import NETWORK_TOL, AutoNetwork, Cooled
+from reshuffle.solver.auto.network.early_stopping import EarlyStopping
 from reshuffle.solver.auto.sums import AutoSum
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
@@ -209,7 +210,7 @@ def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Me
         if name == "auto" and not scheduled:
             return _auto(problem)
         method = methods.SGD() if name == "auto" else methods.NAMED[name]()
-    if method.autonomous and scheduled:
+    if method.autonomous and scheduled and not isinstance(method, EarlyStopping):
         raise ValueError(f"{method.name} has no step to set: leave the schedule out")
     return method if scheduled or method.autonomous else Tuned(method)
 

@@ -59,6 +59,8 @@ class Judge:
         if found.gap is None and not self.autonomous:
             estimate = self._standstill(value, allowed)
         if estimate and estimate.error <= max(allowed, estimate.negligible):
+            if objection := run.problem.objection(value):
+                return Verdict("stopped", objection)
             reference = self.reference and self.reference()
             if reference and reference.status != "converged":
                 return Verdict("stopped", reference.message)

@@ -6,17 +6,20 @@ layer wastes none. A row of ones follows it, which makes the bias one more row o
 The gradient is never stored whole. It leaves the registers a strip of tiles at a time, which stays
 in the nearest cache and is a contiguous stretch of `w`, and the rule takes it from there.
 
-If the rows are very sparse, the first layer works on their entries instead of in tiles.
+A few samples that would leave a vector nearly empty, and the gradient of a very narrow layer, go
+through products whose lanes run along another axis.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reshuffle._engine.jit import helper
 from reshuffle._engine.loop import Rule
-from reshuffle._engine.networks import tiles
+from reshuffle._engine.networks import entries, tiles
 from reshuffle._engine.networks.layers import (
     RELU,
     Components,
@@ -25,16 +28,15 @@ from reshuffle._engine.networks.layers import (
     chain,
     compare_batch,
     lay_out,
+    read,
     round_up,
 )
-from reshuffle._engine.networks.samples import combine
 from reshuffle._engine.networks.windows import update_stretch
-from reshuffle._engine.rows import Dense, Rows, entry, fetch, length
+from reshuffle._engine.rows import Rows, fetch, length
 from reshuffle._engine.vectors import (
     CACHE_LINE,
     aligned_zeros,
     lanes,
-    load_as,
     prefetch,
     registers,
     store,
@@ -47,13 +49,8 @@ _SLAB_SAMPLES = 256
 _SLAB_UNITS = 2**21
 #: The numbers to a strip of the gradient, unless the rows of one tile have more.
 _STRIP = 2048
-#: Sparse rows with at least this share of entries are written out in full, for the tiles.
-_FILLED = 0.1
 #: How many samples ahead to ask memory for a row.
 _AHEAD = 6
-
-#: An entry of a sparse batch, and the number of the one before it in its column; 0 if none.
-_LINK = np.dtype([("sample", np.int64), ("value", np.float64), ("previous", np.int64)])
 
 
 class Workspace(NamedTuple):
@@ -67,12 +64,8 @@ class Workspace(NamedTuple):
     errors: Floats
     by_sample: Floats  # a level, transposed
     strip: Floats
-    # The rest is for a first layer that works on entries, and is otherwise empty.
-    sparse: bool
-    inputs: Floats  # one row
-    columns: Array  # those that it has
-    links: Array
-    last_links: Array  # of each column
+    sparse: bool  # whether the first layer works on `entries`
+    entries: entries.Entries | None
 
 
 def largest_slab(widths: Sequence[int]) -> int:
@@ -83,36 +76,32 @@ def workspace(
     rows: Rows, indices: Indices, widths: Sequence[int], dtype: np.dtype[Any], slab: int
 ) -> Workspace:
     """Room for any `slab` of these rows at a time."""
-    vector = registers().bytes // dtype.itemsize
-    links = columns = 0
-    if not isinstance(rows, Dense):
-        lengths = (rows.starts[indices + 1] - rows.starts[indices]).astype(np.int64)
-        if lengths.mean() < _FILLED * widths[0]:
-            links = min(slab * lengths.max(), lengths.sum()) + slab + 1
-            columns = widths[0] + 1
+    scratch = entries.workspace(rows, indices, widths[0], dtype, slab)
+    sparse = scratch is not None and len(scratch.links) > 0
+    layers, pitch, ends = _plan(tuple(widths), dtype.itemsize, slab, sparse)
+    room = aligned_zeros(ends[-1], dtype)
+    units, errors, by_sample, strip = (room[start:stop] for start, stop in pairwise(ends))
+    code = tiles.routines(dtype)
+    return Workspace(code, layers, slab, pitch, units, errors, by_sample, strip, sparse, scratch)
+
+
+@lru_cache(maxsize=64)
+def _plan(
+    widths: tuple[int, ...], itemsize: int, slab: int, sparse: bool
+) -> tuple[Array, int, list[int]]:
+    """The layers, the pitch, and the edges of a workspace's four arrays within one allocation."""
+    vector = registers().bytes // itemsize
     pitch = round_up(slab, vector)
-    if pitch * dtype.itemsize % (4 * CACHE_LINE) == 0:  # or rows would crowd into few cache sets
+    if pitch * itemsize % (4 * CACHE_LINE) == 0:  # or rows would crowd into few cache sets
         pitch += vector
     heights = [round_up(width + 1, vector) for width in widths]
-    if links:
+    if sparse:
         heights[0] = 0
     rooms = [height * pitch for height in heights]
-    transposed = max((heights[0] + vector) * vector, (max(heights[1:]) + vector) * pitch)
-    return Workspace(
-        code=tiles.routines(dtype),
-        layers=lay_out(widths, widths[1:], rooms),
-        slab=slab,
-        pitch=pitch,
-        units=aligned_zeros(sum(rooms), dtype),
-        errors=aligned_zeros(sum(rooms), dtype),
-        by_sample=aligned_zeros(transposed, dtype),
-        strip=aligned_zeros(max(_STRIP, tiles.WHOLE_TILES * max(widths[1:])) + vector, dtype),
-        sparse=bool(links),
-        inputs=np.empty(columns, dtype),
-        columns=np.empty(columns, np.uint32),
-        links=np.empty(links, _LINK),
-        last_links=np.zeros(columns, np.int64),
-    )
+    by_sample = max((heights[0] + vector) * vector, (max(heights[1:]) + vector) * pitch)
+    strip = max(_STRIP, tiles.WHOLE_TILES * max(widths[1:])) + vector
+    ends = list(accumulate([0, sum(rooms), sum(rooms), by_sample, strip]))
+    return lay_out(widths, widths[1:], rooms), pitch, ends
 
 
 @helper
@@ -137,7 +126,7 @@ def learn(
         by_sample = net.by_sample, 0, _padded(net, width)
         tiles.transpose(net.code, width, len(chosen), (errors, layer.target, pitch), by_sample)
         if k == 0 and net.sparse:
-            _link_entries(components.rows, net, chosen)
+            entries.link(net.entries, components, chosen)
         height = max(_STRIP // (width * tiles.WHOLE_TILES), 1) * tiles.WHOLE_TILES
         for first in range(0, layer.inputs + 1, height):
             rows = min(height, layer.inputs + 1 - first)
@@ -168,11 +157,34 @@ def forward(
             ones = layer.source + layer.inputs * pitch
             for at in range(ones, ones + count, lanes(zeros)):
                 store(units, at, zeros + 1)
-            shape, weights = (layer.outputs, layer.inputs + 1, count), (w, layer.weights, 1)
-            inputs, outputs = (units, layer.source, pitch), (units, layer.target, pitch)
-            tiles.multiply(net.code, shape, weights, layer.outputs, inputs, outputs, rectify)
+            _apply_layer(net, layer, w, count, rectify)
         if is_hidden and not rectify:
             activate(components.activation, zeros, units, layer.target, layer.outputs * pitch)
+
+
+@helper
+def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: bool) -> None:
+    code, units, pitch = net.code, net.units, net.pitch
+    terms, width = layer.inputs + 1, layer.outputs
+    ends_w = layer.bias + width + lanes(wide(w)) > len(w)  # so no whole vector may be read there
+    most = count if ends_w else count - _stragglers(net, count)
+    inputs, outputs = (units, layer.source, pitch), (units, layer.target, pitch)
+    tiles.multiply(
+        code, (width, terms, most), (w, layer.weights, 1), width, inputs, outputs, rectify
+    )
+    if most < count:
+        shape, weights = (count - most, terms, width), (w, layer.weights, width)
+        by_sample = net.by_sample, 0, _padded(net, width)
+        inputs = units, layer.source + most, 1
+        tiles.multiply(code, shape, inputs, pitch, weights, by_sample, rectify)
+        tiles.transpose(code, count - most, width, by_sample, (units, layer.target + most, pitch))
+
+
+@helper
+def _stragglers(net: Workspace, count: int) -> Any:
+    """How many are left over after whole vectors, if that is at most a quarter of a vector."""
+    vector = lanes(wide(net.units))
+    return count % vector if 4 * (count % vector) <= vector else 0
 
 
 @helper
@@ -194,17 +206,14 @@ def _read(
         soon, later = min(position + _AHEAD, end), min(position + 2 * _AHEAD, end)
         fetch(rows, visit[soon], visit[later], None)
         prefetch(components.targets, i * components.targets.strides[0])
-        stored = length(rows, i)
         if net.sparse:
-            for place in range(stored):
-                column, x = entry(rows, i, place)
-                net.columns[place], net.inputs[column] = column, x
-            combine(w, layer, net.columns, stored, net.inputs, out, 0)
+            entries.apply_layer(net.entries, components, i, w, layer, out)
             continue
+        stored = length(rows, i)
         for j in range(0, width if stored < width else 0, lanes(zeros)):
             store(out, j, zeros)
         for place in range(stored):
-            column, x = entry(rows, i, place)
+            column, x = read(components, i, place)
             out[column] = x
     level = net.units, (layer.target if net.sparse else layer.source) + lane, net.pitch
     tiles.transpose(net.code, stop - start, width, (net.by_sample, 0, stride), level)
@@ -225,48 +234,24 @@ def _fill_strip(
     layer, units, errors, pitch = net.layers[k], net.units, net.errors, net.pitch
     width = layer.outputs
     in_w, level = layer.weights + first * width, layer.source + first * pitch
+    above, stride = (errors, layer.target, pitch), _padded(net, width)
     if k > 0:
         inputs = min(rows, layer.inputs - first)  # the bias has none
-        above, below = (errors, layer.target, pitch), (errors, level, pitch)
-        tiles.multiply(net.code, (inputs, width, count), (w, in_w, width), 1, above, below, False)
+        most, weights = count - _stragglers(net, count), (w, in_w, width)
+        below = errors, level, pitch
+        tiles.multiply(net.code, (inputs, width, most), weights, 1, above, below, False)
+        rest, below = (net.by_sample, most * stride, stride), (errors, level + most, pitch)
+        tiles.multiply_by_transposed((inputs, width, count - most), weights, rest, below)
         chain(components.activation, wide(w) + 1, units, errors, level, inputs * pitch)
+    shape, sources, strip = (rows, count, width), (units, level, pitch), (net.strip, 0, width)
     if k == 0 and net.sparse:
-        _sum_links(net, layer, first, rows)
+        entries.gradient(net.entries, first, rows, width, net.by_sample, stride, net.strip)
+    elif _stragglers(net, width) == width:
+        tiles.multiply_by_transposed(shape, sources, above, strip)
     else:
-        by_sample, strip = (net.by_sample, 0, _padded(net, width)), (net.strip, 0, width)
-        shape = rows, count, width
-        tiles.multiply(net.code, shape, (units, level, pitch), 1, by_sample, strip, False)
+        tiles.multiply(net.code, shape, sources, 1, (net.by_sample, 0, stride), strip, False)
     for row in range(rows if len(components.penalties) else 0):
         l2 = w.dtype.type(count * share * components.penalties[layer.first_row + first + row])
-        gradient, weights = net.strip[row * width :], w[in_w + row * width :]
+        gradient, own = net.strip[row * width :], w[in_w + row * width :]
         for j in range(width):
-            gradient[j] += l2 * weights[j]
-
-
-@helper
-def _link_entries(rows: Rows, net: Workspace, chosen: Indices) -> None:
-    """Chain the batch's entries by column. Each sample also has a 1 in the column of the bias."""
-    count, bias = 0, np.uint64(net.layers[0].inputs)
-    for sample in range(len(chosen)):
-        stored = length(rows, chosen[sample])
-        for place in range(stored + 1):
-            column, x = entry(rows, chosen[sample], place) if place < stored else (bias, 1.0)
-            count += 1
-            link = net.links[count]
-            link.sample, link.value, link.previous = sample, x, net.last_links[column]
-            net.last_links[column] = count
-
-
-@helper
-def _sum_links(net: Workspace, layer: Layer, first: int, rows: int) -> None:
-    width, zeros = layer.outputs, wide(net.strip)
-    stride = _padded(net, width)
-    for row in range(rows):
-        for j in range(0, width, lanes(zeros)):
-            sums, number = zeros, net.last_links[first + row]
-            while number:
-                link = net.links[number]
-                sums = sums + link.value * load_as(zeros, net.by_sample, link.sample * stride + j)
-                number = link.previous
-            store(net.strip, row * width + j, sums)
-        net.last_links[first + row] = 0
+            gradient[j] += l2 * own[j]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from reshuffle._engine.jit import helper
-from reshuffle._engine.rows import Rows
+from reshuffle._engine.rows import Rows, entry
 from reshuffle._engine.vectors import (
     Vector,
     aligned_zeros,
@@ -90,6 +90,20 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
+class Conversion(NamedTuple):
+    """How a network that works in standard units meets raw data. All of it is in float64.
+
+    A stored entry x of column j is read as `(x - shift[j]) * factor[j]`, or as it is if these are
+    empty. Output j predicts `level[j] + spread[j] * out`, and a squared error counts `1 / unit`.
+    """
+
+    shift: Floats
+    factor: Floats
+    level: Floats
+    spread: Floats
+    unit: float
+
+
 class Components(NamedTuple):
     """Some rows of data, and all else that defines their components but the widths."""
 
@@ -99,6 +113,17 @@ class Components(NamedTuple):
     activation: int
     loss: int
     penalties: Floats  # the L2 strength of each row of each layer; empty if all are 0
+    conversion: Conversion
+
+
+@helper
+def read(components: Components, i: int, place: int) -> tuple[Any, Any]:
+    """The column and the value of one of row i's stored entries."""
+    column, x = entry(components.rows, i, place)
+    conversion = components.conversion
+    if len(conversion.shift):
+        x = (x - conversion.shift[column]) * conversion.factor[column]
+    return column, x
 
 
 @helper
@@ -163,7 +188,7 @@ def compare(
     at, length = top.target, top.outputs
     if components.loss == SQUARED:
         for j in range(length):
-            errors[at + j] = share * (units[at + j] - components.targets[i, j])
+            errors[at + j] = share * _squared_slope(components, i, j, units[at + j])
         return
     largest, mass = units[at], 0.0
     for j in range(at, at + length):
@@ -193,7 +218,7 @@ def compare_batch(
             factor = _weighted(components, i, share)
             for j in range(top.outputs):
                 at = start + j * pitch + sample
-                errors[at] = factor * (units[at] - components.targets[i, j])
+                errors[at] = factor * _squared_slope(components, i, j, units[at])
         return
     zeros = wide(units)
     for sample in range(len(chosen)):
@@ -213,6 +238,12 @@ def compare_batch(
     for sample in range(len(chosen)):
         label = int(components.targets[chosen[sample], 0])
         errors[start + label * pitch + sample] -= errors[stop + sample]
+
+
+@helper
+def _squared_slope(components: Components, i: int, j: int, out: float) -> Any:
+    _, _, level, spread, unit = components.conversion
+    return (level[j] - components.targets[i, j] + spread[j] * out) * (spread[j] / unit)
 
 
 @helper

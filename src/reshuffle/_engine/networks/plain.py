@@ -22,9 +22,10 @@ from reshuffle._engine.networks.layers import (
     four,
     lay_out,
     padded,
+    read,
     round_up,
 )
-from reshuffle._engine.rows import Rows, entry, fetch, length
+from reshuffle._engine.rows import fetch, length
 from reshuffle._engine.vectors import (
     BYTES,
     aligned_zeros,
@@ -97,7 +98,7 @@ def _run(components: Components, net: _Network, l2: float, indices: Indices, ste
             for slot in range(size):
                 at, top = first + slot, net.layers[slot, depth - 1]
                 fetch(rows, visit[min(at + 2, last)], visit[min(at + 4, last)], None)
-                net.counts[slot, 0] = _read(rows, visit[at], net)
+                net.counts[slot, 0] = _read(components, visit[at], net)
                 _predict(net, slot, activation, scale)
                 compare(components, visit[at], 1 / batch, units, errors, top)
                 move = step if slot == size - 1 else 0.0
@@ -108,7 +109,7 @@ def _run(components: Components, net: _Network, l2: float, indices: Indices, ste
                         factor = splat(units, scale)
                         chain(activation, factor, units, errors, layer.source, layer.inputs)
             for slot in range(size - 1):
-                _read(rows, visit[first + slot], net)
+                _read(components, visit[first + slot], net)
                 for k in range(depth):  # upwards, as each layer overwrites the errors below it
                     _backward(net, net.layers[slot, k], net.counts[slot, k], step, shrunk)
             scale = shrunk
@@ -118,11 +119,11 @@ def _run(components: Components, net: _Network, l2: float, indices: Indices, ste
 
 
 @helper
-def _read(rows: Rows, i: int, net: _Network) -> int:
+def _read(components: Components, i: int, net: _Network) -> int:
     """Put row `i` in the level of inputs; list those that are not zero, and count them."""
     count = 0
-    for place in range(length(rows, i)):
-        column, x = entry(rows, i, place)
+    for place in range(length(components.rows, i)):
+        column, x = read(components, i, place)
         net.units[column], net.live[count] = x, column
         count += x != 0
     return count

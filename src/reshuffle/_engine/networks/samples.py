@@ -19,10 +19,11 @@ from reshuffle._engine.networks.layers import (
     compare,
     four,
     lay_out,
+    read,
     round_up,
 )
 from reshuffle._engine.networks.windows import load_some, update_vector
-from reshuffle._engine.rows import entry, length
+from reshuffle._engine.rows import length
 from reshuffle._engine.vectors import (
     Vector,
     aligned_zeros,
@@ -131,7 +132,7 @@ def _forward(components: Components, net: Workspace, w: Floats, i: int) -> None:
     for j in range(0, net.layers[0].inputs, lanes(zeros)):
         store(units, j, zeros)
     for place in range(length(rows, i)):
-        column, x = entry(rows, i, place)
+        column, x = read(components, i, place)
         units[column] = x
     for k in range(len(net.layers)):
         layer = net.layers[k]

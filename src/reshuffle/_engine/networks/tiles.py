@@ -19,6 +19,7 @@ from numba import types
 from numba.core import cgutils
 
 from reshuffle._engine.jit import helper
+from reshuffle._engine.networks.windows import load_some
 from reshuffle._engine.vectors import (
     Operand,
     broadcast,
@@ -26,8 +27,10 @@ from reshuffle._engine.vectors import (
     elementwise,
     instruction,
     lanes,
+    load_as,
     registers,
     target_machine,
+    total,
     wide,
 )
 from reshuffle._types import Array, Floats
@@ -230,6 +233,28 @@ def _tile_width(left: int, widest: int) -> int:
     if left <= widest:
         return left
     return widest - 1 if left % widest == 1 or (left % 3 == 0 and widest == 4) else widest
+
+
+@helper
+def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix) -> None:
+    """`C = A B'`, for an A of (m, k) and a B of (n, k) with few rows. Lanes run along the terms."""
+    (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
+    zeros = wide(C)
+    whole = k - k % lanes(zeros)
+    for column in range(n):
+        in_b = b_start + column * b_row
+        last_terms = load_some(B, in_b + whole, k - whole)
+        for upper in range(0, m, 2):
+            lower = min(upper + 1, m - 1)
+            in_upper, in_lower = a_start + upper * a_row, a_start + lower * a_row
+            upper_sums = last_terms * load_some(A, in_upper + whole, k - whole)
+            lower_sums = last_terms * load_some(A, in_lower + whole, k - whole)
+            for j in range(0, whole, lanes(zeros)):
+                terms = load_as(zeros, B, in_b + j)
+                upper_sums = upper_sums + terms * load_as(zeros, A, in_upper + j)
+                lower_sums = lower_sums + terms * load_as(zeros, A, in_lower + j)
+            C[c_start + upper * c_row + column] = total(upper_sums)
+            C[c_start + lower * c_row + column] = total(lower_sums)
 
 
 @helper

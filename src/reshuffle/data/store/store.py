@@ -1,5 +1,6 @@
 """The block store: rows on disk, behind the same seam as rows in memory."""
 
+import math
 import os
 import shutil
 import threading
@@ -147,6 +148,13 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         return seen.normalised(), unseen if unseen.weights is None else unseen.take(
             unseen.weights > 0
         )
+
+    def set_aside(self, share: float) -> tuple["Store", Dataset]:
+        """The other rows, and that share of them at random, or as many as the budget allows."""
+        count = min(math.ceil(share * self.n), self._excerpt_rows)
+        rows = replace(self, _rows=self._rows[:count]).excerpt()
+        rows = rows if rows.weights is None else rows.take(rows.weights > 0)
+        return replace(self, _rows=self._rows[count:]).normalised(), rows
 
     def normalised(self) -> "Store":
         """The same rows, with weights that average 1."""

@@ -1,21 +1,22 @@
-"""What "auto" does with a network: Adam in standardised coordinates, held and then cooled."""
+"""Minimising a network's training loss: the step is held, cut at plateaus, and cooled to zero."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, cast
-from weakref import WeakKeyDictionary
+from typing import cast
 
 import numpy as np
 
-from reshuffle._engine.networks.scaled import Scaled
-from reshuffle._types import Floats, Indices, MatrixLike
+from reshuffle._types import Indices
 from reshuffle.methods import Adam
 from reshuffle.methods.base import Estimate, Finding, Method, Run
 from reshuffle.problems import MLP
-from reshuffle.problems.blocks import Block
-from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
+from reshuffle.solver.auto.network.standardised import (
+    Standardised,
+    batch_size_for,
+    is_adam,
+    moved_to_the_data,
+)
 from reshuffle.solver.tuning import Tuned, Tuning, value_or_infinity
 
 #: A network's loss seldom stops falling altogether, so its `tol` is a gain for each epoch,
@@ -23,13 +24,6 @@ from reshuffle.solver.tuning import Tuned, Tuning, value_or_infinity
 NETWORK_TOL = 1e-4
 _COOLING = 0.3
 _LARGEST_ADAM_STEP = 0.01
-_scalings: WeakKeyDictionary[object, tuple[Floats, ...]] = WeakKeyDictionary()
-
-
-def batch_size_for(network: MLP) -> int:
-    """Enough updates to an epoch, yet enough rows to an update to outweigh its O(dim) cost."""
-    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network.work)
-    return min(wanted, 256, network.n)
 
 
 @dataclass
@@ -76,10 +70,10 @@ class Cooled(Tuned):
         if self.step:
             return self.step
         step = super()._first_step(run, value) / 3
-        return min(step, _LARGEST_ADAM_STEP) if isinstance(self.method, Adam) else step
+        return min(step, _LARGEST_ADAM_STEP) if is_adam(self.method) else step
 
     def _first_guess(self, run: Run, indices: Indices) -> float:
-        if isinstance(self.method, Adam):
+        if is_adam(self.method):
             return _LARGEST_ADAM_STEP
         return super()._first_guess(run, indices)
 
@@ -114,22 +108,10 @@ class Cooled(Tuned):
 
 
 @dataclass(frozen=True)
-class ScaledAdam(Adam):
-    """Adam as it would run on standardised inputs and targets. F itself stays as it is."""
-
-    name = "adam"
-
-    def rule(self, run: Run) -> Any:
-        scale, gradient_scale, shift, _ = _scaling(run)
-        width = cast(MLP, run.problem).widths[1]
-        return Scaled(super().rule(run), scale, gradient_scale, shift, width, np.empty_like(run.w))
-
-
-@dataclass(frozen=True)
 class AutoNetwork(Cooled):
     """`Cooled`, with its own batches, and an untrained network moved to where the data are."""
 
-    method: Method = field(default_factory=ScaledAdam)
+    method: Method = field(default_factory=lambda: Standardised(Adam()))
 
     def start(self, run: Run) -> None:
         network = cast(MLP, run.problem)
@@ -138,44 +120,9 @@ class AutoNetwork(Cooled):
         # `initial` fills each layer up to 1 / sqrt(fan_in). Few trained networks are like that.
         sizes = (np.abs(W).max() * len(W) ** 0.5 for W, _ in network.layer_views(run.w))
         if run.epochs and all(0.01 < size < 1.001 for size in sizes):
-            moved = _moved(run, run.w)
+            moved = moved_to_the_data(network, run.w)
             # Those few beat a constant prediction, and moving them would undo what they learnt.
             harms = value_or_infinity(network, moved) > 2 * run.first_value
-            if not (harms and run.first_value < network.unchecked_value(_moved(run, 0 * run.w))):
+            if not (harms and run.first_value < network.constant_value):
                 run.w[:] = moved
         super().start(run)
-
-
-def _moved(run: Run, w: Floats) -> Floats:
-    """The network that does to the raw data what `w` does to standardised data."""
-    scale, _, shift, level = _scaling(run)
-    layers = cast(MLP, run.problem).layer_views(w := w * scale)
-    layers[0][1][:] -= shift @ layers[0][0]
-    layers[-1][1][:] += level
-    return w
-
-
-def _scaling(run: Run) -> tuple[Floats, ...]:
-    """The arrays of `Scaled`, and the mean target."""
-    if run.problem not in _scalings:
-        _scalings[run.problem] = _measure_scaling(cast(MLP, run.problem))
-    return _scalings[run.problem]
-
-
-def _measure_scaling(network: MLP) -> tuple[Floats, ...]:
-    def measure(values: Callable[[Block], MatrixLike]) -> Moments:
-        def task(block: Block) -> Moments:
-            return Moments.of(values(block), block.weights if len(block.weights) else None)
-
-        return network._blocks.reduce(task, Moments.merge)
-
-    inputs, layers = measure(Block.matrix), network.layer_views(scale := np.ones(network.dim))
-    layers[0][0][:] /= inputs.spread[:, None]
-    unit, level = 1.0, np.zeros(1)
-    if network.classes is None:
-        targets = measure(lambda block: block.targets)
-        spread, level = np.sqrt(targets.variance), targets.mean
-        unit = float(targets.variance.mean()) or 1.0
-        for part in layers[-1]:
-            part *= spread
-    return tuple(part.astype(network.dtype) for part in (scale, scale / unit, inputs.shift, level))

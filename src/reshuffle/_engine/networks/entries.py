@@ -1,0 +1,105 @@
+"""A batch's first layer, if the rows are so sparse that tiles would mostly multiply zeros.
+
+Dense rows have None for their `Entries`, so that none of this is compiled for them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reshuffle._engine.jit import helper
+from reshuffle._engine.networks.layers import Components, Layer, read
+from reshuffle._engine.networks.samples import combine
+from reshuffle._engine.rows import Dense, Rows, length
+from reshuffle._engine.vectors import lanes, load_as, store, wide
+from reshuffle._types import Array, Floats, Indices
+
+#: Sparse rows with at least this share of entries are written out in full, for the tiles.
+_FILLED = 0.1
+#: An entry of a batch, and the number of the one before it in its column; 0 if none.
+_LINK = np.dtype([("sample", np.int64), ("value", np.float64), ("previous", np.int64)])
+
+
+class Entries(NamedTuple):
+    """Scratch space. It is empty if the rows are too full."""
+
+    inputs: Floats  # one row
+    columns: Array  # those that it has
+    links: Array
+    last_links: Array  # of each column
+
+
+def workspace(
+    rows: Rows, indices: Indices, features: int, dtype: np.dtype[Any], slab: int
+) -> Entries | None:
+    """Room for any `slab` of these rows at a time."""
+    if isinstance(rows, Dense):
+        return None
+    lengths = (rows.starts[indices + 1] - rows.starts[indices]).astype(np.int64)
+    links = columns = 0
+    if lengths.mean() < _FILLED * features:
+        links = min(slab * lengths.max(), lengths.sum()) + slab + 1
+        columns = features + 1
+    return Entries(
+        inputs=np.empty(columns, dtype),
+        columns=np.empty(columns, np.uint32),
+        links=np.empty(links, _LINK),
+        last_links=np.zeros(columns, np.int64),
+    )
+
+
+@helper
+def apply_layer(
+    entries: Entries | None, components: Components, i: int, w: Floats, layer: Layer, out: Floats
+) -> None:
+    """The first layer's values for row i, before the activation."""
+    if entries is not None:
+        stored = length(components.rows, i)
+        for place in range(stored):
+            column, x = read(components, i, place)
+            entries.columns[place] = column
+            entries.inputs[column] = x
+        combine(w, layer, entries.columns, stored, entries.inputs, out, 0)
+
+
+@helper
+def link(entries: Entries | None, components: Components, chosen: Indices) -> None:
+    """Chain the batch's entries by column. Each sample also has a 1 in the column of the bias."""
+    if entries is not None:
+        count, bias = 0, np.uint64(len(entries.last_links) - 1)
+        for sample in range(len(chosen)):
+            stored = length(components.rows, chosen[sample])
+            for place in range(stored + 1):
+                column, x = bias, 1.0
+                if place < stored:
+                    column, x = read(components, chosen[sample], place)
+                count += 1
+                new = entries.links[count]
+                new.sample = sample
+                new.value = x
+                new.previous = entries.last_links[column]
+                entries.last_links[column] = count
+
+
+@helper
+def gradient(
+    entries: Entries | None,
+    first: int,
+    rows: int,
+    width: int,
+    errors: Floats,
+    stride: int,
+    out: Floats,
+) -> None:
+    """Some rows of the gradient, which uses up their chains. `errors` has a row for each sample."""
+    if entries is not None:
+        zeros = wide(out)
+        for row in range(rows):
+            for j in range(0, width, lanes(zeros)):
+                sums, number = zeros, entries.last_links[first + row]
+                while number:
+                    found = entries.links[number]
+                    sums = sums + found.value * load_as(zeros, errors, found.sample * stride + j)
+                    number = found.previous
+                store(out, row * width + j, sums)
+            entries.last_links[first + row] = 0

@@ -1,0 +1,78 @@
+"""A network that is to predict new rows: the estimators' recipe, on encoded rows."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from reshuffle import methods
+from reshuffle._types import Floats, MatrixLike
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.columns import Number
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.store.store import Store
+from reshuffle.model.recipe import Recipe
+from reshuffle.problems import MLP
+from reshuffle.solver import Result, solve
+from reshuffle.solver.auto.network import early_stopping, faint_columns, standardised
+
+_HELD_OUT_SHARE = 0.1
+_MOST_EPOCHS = 200
+#: For rows too few to hold any out.
+_FIXED_EPOCHS = 100
+
+
+def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Result]:
+    """Stop on held-out rows, unless the recipe says how long to train. `options` go to `solve`."""
+    options |= {"order": recipe.order, "schedule": recipe.schedule, "seed": recipe.seed}
+    epochs = recipe.epochs or getattr(recipe.schedule, "length", None)
+    seen, unseen = (data, None) if epochs else _split(data, recipe.seed)
+    network = cast(MLP, recipe.problem(seen))
+    if unseen is None:
+        options["epochs"] = epochs or _FIXED_EPOCHS
+        return network, solve(network, method=recipe.method, **options)
+
+    scheduled = recipe.schedule is not None
+    if recipe.method == "auto" and not scheduled:
+        method: methods.Method = standardised.Standardised(
+            early_stopping.for_new_rows(methods.Adam())
+        )
+        options["w0"] = standardised.moved_to_the_data(network, network.initial(recipe.seed))
+        options["batch_size"] = standardised.batch_size_for(network)
+    elif isinstance(recipe.method, str):
+        method = methods.NAMED["sgd" if recipe.method == "auto" else recipe.method]()
+    else:
+        method = recipe.method
+
+    def network_on(X: MatrixLike) -> MLP:
+        rows = replace(unseen, X=X).arguments()
+        return MLP(hidden=network.hidden, loss=network.loss, dtype=network.dtype, **rows)
+
+    method = early_stopping.EarlyStopping(method, held=network_on(unseen.X), scheduled=scheduled)
+    tol = early_stopping.HELD_OUT_TOL
+    result = solve(network, method=method, epochs=_MOST_EPOCHS, tol=tol, **options)
+    w = faint_columns.without_useless(result.w, network_on, unseen.X, *_raw_moments(data.encoder))
+    return network, replace(result, w=w)
+
+
+def _split(data: TrainingSet, seed: int) -> tuple[TrainingSet, Dataset | None]:
+    """Rows to train on, and rows to stop on if there are enough. Dates play no part in it."""
+    seen: TrainingSet
+    if isinstance(data, Store):
+        seen, unseen = data.set_aside(_HELD_OUT_SHARE)
+    else:
+        rows = data.excerpt()
+        labels = rows.y if data.classes else np.zeros(rows.n)
+        held = early_stopping.held_out_rows(labels, rows.weights, _HELD_OUT_SHARE, seed)
+        seen, unseen = rows.take(~held), rows.take(held)
+    return (seen, unseen) if unseen.n >= early_stopping.ENOUGH_HELD_OUT else (data, None)
+
+
+def _raw_moments(encoder: Encoder) -> tuple[Floats, Floats]:
+    """The mean and spread that each feature had before it was standardised."""
+    mean, spread, start = np.zeros(encoder.width), np.ones(encoder.width), 0
+    for column in encoder.columns:
+        if isinstance(column, Number):
+            mean[start], spread[start] = column.mean, column.scale
+        start += column.width
+    return mean, spread

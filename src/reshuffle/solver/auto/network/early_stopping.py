@@ -1,0 +1,170 @@
+"""Training that stops on held-out rows, and keeps the network that did best on them."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reshuffle import orders
+from reshuffle._types import Array, Floats
+from reshuffle.methods import Adam
+from reshuffle.methods.base import Estimate, Finding, Method, Run
+from reshuffle.problems import MLP, Problem
+from reshuffle.solver.auto.network.averaging import AveragedAdam
+from reshuffle.solver.auto.network.standardised import is_adam
+from reshuffle.solver.result import Result
+from reshuffle.solver.tuning import Tuned, Tuning, value_or_infinity
+
+#: The least gain that counts, relative to the geometric mean of the loss and that of a constant.
+HELD_OUT_TOL = 3e-3
+#: With fewer held-out rows than this, their loss is mostly luck.
+ENOUGH_HELD_OUT = 8
+#: A class with fewer rows than this needs them all for training.
+_RARE = 5
+#: Adam's step for layers of up to so many units. Wider ones take less, in proportion.
+_ADAM_STEP, _USUAL_WIDTH = 0.01, 100
+_CUT = 3
+#: Targets count as wholly noisy if this share of their variance is left unexplained.
+_NOISY = 0.25
+#: A held-out loss of so many times the first is divergence, not overfitting.
+_BLOW_UP = 1e3
+
+
+def held_out_rows(labels: Array, weights: Floats | None, share: float, seed: int) -> Array:
+    """Which rows to hold out: that share of each class, at random. For numbers, pass one label.
+
+    Rare classes and rows that weigh nothing are never chosen, nor is the whole of any class.
+    """
+    order = np.random.default_rng(seed).permutation(len(labels))
+    if weights is not None:
+        order = order[weights[order] > 0]
+    order = order[labels[order].argsort(kind="stable")]
+    _, counts = np.unique(labels[order], return_counts=True)
+    common = np.where(counts >= _RARE, counts, 0)
+    quotas = np.diff(np.rint(share * common.cumsum()), prepend=0).clip(max=counts - 1)
+    ranks = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
+    held = np.zeros(len(labels), dtype=bool)
+    held[order[ranks < np.repeat(quotas, counts)]] = True
+    return held
+
+
+def for_new_rows(method: Method) -> Method:
+    """The form of a method that generalises best, where we choose the steps."""
+    return AveragedAdam(**vars(method)) if type(method) is Adam else method
+
+
+def scores(result: Result) -> list[float]:
+    """The accuracy or R2 on the held-out rows after each epoch, of a run from a bookmark."""
+    return list(result.bookmark.state.get("tuning.scores", [])) if result.bookmark else []
+
+
+@dataclass
+class Watch(Tuning):
+    """`values` and `record` are held-out losses. `best_value` is F at `best_w`."""
+
+    #: The accuracy or R2 on the held-out rows, after each epoch.
+    scores: list[float] = field(default_factory=list)
+    was_cut: bool = False
+    #: From 1 down to 0, for a target that is a number and is predicted exactly.
+    noise: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class EarlyStopping(Tuned):
+    """Cuts the step once when the held-out loss stalls, and stops when it stalls again.
+
+    The iterate is the network whose held-out loss has been least.
+    """
+
+    #: The same network, with no L2 term, on the held-out rows.
+    held: MLP = field(repr=False)
+    #: Whether a schedule sets the steps.
+    scheduled: bool = False
+    #: The first step; by default it is chosen here.
+    step: float | None = None
+    patience: int = 10
+    state_type = Watch
+
+    def check(self, problem: Problem, order: orders.Order, batch_size: int) -> None:
+        self.method.check(problem, order, batch_size)
+
+    def start(self, run: Run) -> None:
+        run.step = math.nan if self.scheduled else self._first_step(run, run.first_value)
+        loss, _ = self.held.loss_and_score(run.w)
+        run.tuning = Watch(
+            run.step, run.step, [loss], run.w.copy(), run.first_value, loss, run.epoch
+        )
+        self.method.start(run)
+
+    def _first_step(self, run: Run, value: float) -> float:
+        if self.step:
+            return self.step
+        if not is_adam(self.method):
+            return super()._first_step(run, value) / _CUT
+        return _ADAM_STEP * _USUAL_WIDTH / max((_USUAL_WIDTH, *self.held.hidden))
+
+    def begin_epoch(self, run: Run) -> None:
+        run.step = run.tuning.step
+        self.method.begin_epoch(run)
+
+    def end_epoch(self, run: Run) -> None:
+        self.method.end_epoch(run)
+        watch: Watch = run.tuning
+        w = self.method.iterate(run)
+        loss, score = self.held.loss_and_score(w)
+        if not loss <= _BLOW_UP * (watch.values[0] + self.held.constant_value):
+            if self.scheduled:
+                run.finding = Finding(math.inf)
+                return
+            run.w[:] = watch.best_w
+            self.method.start(run)
+            watch.step /= _CUT
+            watch.record_epoch = run.epoch
+            loss, score = self.held.loss_and_score(run.w)
+        elif loss < min(watch.values):
+            watch.best_w = w.copy()
+            watch.best_value = value_or_infinity(run.problem, w)
+            if self.held.classes is None:
+                watch.noise = math.sqrt(min((1 - score) / _NOISY, 1.0))
+        watch.values.append(loss)
+        watch.scores.append(score)
+        run.finding = self.assess(run)
+        if run.tol is not None and self._has_stalled(run, run.tol):
+            run.finding = self._conclusion(run)
+
+    def _has_stalled(self, run: Run, tol: float) -> bool:
+        watch: Watch = run.tuning
+        losses, constant = watch.values, self.held.constant_value
+        if watch.record - losses[-1] > tol * math.sqrt(losses[-1] * constant):
+            watch.record, watch.record_epoch = losses[-1], run.epoch
+        waited = run.epoch - watch.record_epoch
+        if 2 * waited >= self.patience and not (watch.was_cut or self.scheduled):
+            watch.step /= _CUT
+            watch.was_cut, watch.record_epoch = True, run.epoch
+        elif waited >= self.patience:
+            return True
+        # Should the epochs run out, a looser test tells whether more would change much.
+        gain = min(losses[: -self.patience], default=math.inf) - min(losses)
+        return run.epoch == run.epochs and gain <= 10 * tol * constant
+
+    def _conclusion(self, run: Run) -> Finding:
+        found, loss = self.assess(run), min(run.tuning.values)
+        rows = f"{self.held.n:,} held-out rows"
+        if self.held.has_learnt_nothing(loss):
+            return found._replace(
+                obstacle=f"The network has learnt nothing that carries over to {rows}: it predicts "
+                "them no better than a constant. The columns may not tell the target, or the step "
+                "or the L2 term may be far too large."
+            )
+        basis = f"The loss on {rows} stopped falling, and the best network was kept."
+        return found._replace(estimate=Estimate(0.0, basis))
+
+    def assess(self, run: Run) -> Finding:
+        return Finding(run.tuning.best_value)
+
+    def iterate(self, run: Run) -> Floats:
+        watch: Watch = run.tuning
+        return watch.best_w
+
+    def identity(self) -> object:
+        return self.method.identity(), self.step, self.patience, tuple(self.held.identity())

@@ -1,0 +1,81 @@
+"""Steps in the units of standardised data, for a network on raw data."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from reshuffle._types import Floats, Indices
+from reshuffle.methods import Adam
+from reshuffle.methods.base import Method, Run
+from reshuffle.methods.state import Saved
+from reshuffle.problems import MLP
+
+
+def batch_size_for(network: MLP) -> int:
+    """Enough updates to an epoch, yet enough rows to an update to outweigh its O(dim) cost."""
+    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network.work)
+    return min(wanted, 256, network.n)
+
+
+def is_adam(method: Method) -> bool:
+    return isinstance(method.method if isinstance(method, Standardised) else method, Adam)
+
+
+def moved_to_the_data(network: MLP, w: Floats) -> Floats:
+    """The start that an untrained `w` is on standardised data. It ignores constant columns."""
+    network.layer_views(w := w.copy())[0][0][network.column_moments.constant] = 0
+    return _to_raw(network, w)
+
+
+@dataclass(frozen=True)
+class Standardised(Method):
+    """A method as it would run on standardised data. F and `run.w` stay those of the raw data.
+
+    `run.state` is the method's own run, and `run.w` follows its iterate after each epoch.
+    """
+
+    method: Method
+
+    def start(self, run: Run) -> None:
+        run.state = _inner_run(run)
+        self.method.start(run.state)
+
+    def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
+        run.state.observer = run.observer
+        run.state.tuning = run.tuning
+        self.method.advance(run.state, indices, steps)
+
+    def end_epoch(self, run: Run) -> None:
+        self.method.end_epoch(run.state)
+        run.w[:] = _to_raw(cast(MLP, run.problem), self.method.iterate(run.state))
+
+    def save_state(self, run: Run) -> Saved:
+        return {"standard_w": run.state.w} | self.method.save_state(run.state)
+
+    def load_state(self, run: Run, saved: Saved) -> None:
+        run.state = inner = _inner_run(run)
+        inner.w = saved.get("standard_w", inner.w)  # version 1 stored only `run.w`
+        self.method.load_state(inner, saved)
+
+    def carry_over(self, run: Run) -> None:
+        run.state.w = _inner_run(run).w
+
+    def route(self, run: Run) -> str:
+        return self.method.name
+
+    def identity(self) -> object:
+        return self.method.identity()
+
+
+def _inner_run(run: Run) -> Run:
+    network = cast(MLP, run.problem)
+    scaling, standard = network.standardised
+    scaling.to_standard(network.layer_views(w := run.w.astype(np.float64)))
+    return Run(standard, w.astype(network.dtype), run.batch_size)
+
+
+def _to_raw(network: MLP, w: Floats) -> Floats:
+    scaling, _ = network.standardised
+    scaling.to_raw(network.layer_views(w := w.astype(np.float64)))
+    return w.astype(network.dtype)
