@@ -4,8 +4,7 @@ Networks: 8-300-100-1 with ReLU, in float32, on California housing with standard
 target. The goal is the training loss that scikit-learn's `MLPRegressor` has after 15 epochs of its
 default Adam. Each side is timed for the fewest epochs that reach it; peers get the better of the
 steps 0.001 and 0.003, and PyTorch its fused Adam with no data loader. `ShuffleMLPRegressor` finds
-its own step, and its time includes that search, the scaling and the loss curve. At batch 200 the
-matrix products, which all sides leave to BLAS, take most of its time.
+its own step, and its time includes that search, the scaling and the loss curve.
 """
 
 import time
@@ -94,7 +93,7 @@ def measure():
             if value <= goal
         )
         models = (
-            ShuffleMLPRegressor(HIDDEN, batch_size=batch, max_iter=epochs, random_state=0)
+            ShuffleMLPRegressor(HIDDEN, batch_size=batch, max_iter=epochs, tol=None, random_state=0)
             for epochs in count(1)
         )
         model = next(model for model in models if loss(model.fit(X, y).predict(X), y) <= goal)

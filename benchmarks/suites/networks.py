@@ -1,60 +1,23 @@
-"""Networks.
+"""Networks, a sample at a time.
 
-ReLU networks in float32 on standardised Diabetes, by plain SGD under reshuffling, from the same
-start. Ours is the whole `solve` call, recording included; JAX runs all the steps in one `jit` over
-`lax.scan`, and PyTorch is eager, with `torch.optim.SGD`. Times are for one update. The limit is the
-time to read the rows of weights that ReLU leaves live, then to read and write them, at the best
-rates that plain sweeps over that many bytes reach here.
+ReLU networks in float32 on standardised Diabetes, by plain SGD. Ours is the whole `solve` call; JAX
+runs all steps in one `jit` over `lax.scan`, and PyTorch is eager. Times are for one update. The
+limit is the time to read the weights that ReLU leaves live, then to rewrite them, at the best rates
+that plain sweeps over that many bytes reach.
 """
 
-import jax
-import jax.numpy as jnp
+from functools import partial
+
 import numba
 import numpy as np
-import torch
 from sklearn.datasets import load_diabetes
 
 import reshuffle as rs
 from benchmarks.harness import Row, best_times, duration, speedup
+from benchmarks.network_peers import jax_training, torch_descent
 from reshuffle._engine.vectors import aligned_zeros, lanes, load, splat, store, totals
 
 STEP = 0.005
-
-
-def jax_descent(layers, X, y, batches):
-    X, y = jnp.asarray(X), jnp.asarray(y)
-
-    def loss(layers, rows):
-        units = X[rows]
-        for k, (W, b) in enumerate(layers):
-            units = (jax.nn.relu(units) if k else units) @ W + b
-        return jnp.mean((units[..., 0] - y[rows]) ** 2) / 2
-
-    def update(layers, rows):
-        return jax.tree.map(lambda p, g: p - STEP * g, layers, jax.grad(loss)(layers, rows)), None
-
-    run = jax.jit(lambda layers, batches: jax.lax.scan(update, layers, batches)[0])
-    arguments = jax.device_put((layers, batches.squeeze()))
-    return lambda: jax.block_until_ready(run(*arguments))
-
-
-def torch_descent(layers, X, y, batches):
-    modules = []
-    for W, b in layers:
-        linear = torch.nn.Linear(*W.shape)
-        linear.load_state_dict({"weight": torch.tensor(W.T), "bias": torch.tensor(b)})
-        modules += [linear, torch.nn.ReLU()]
-    model = torch.nn.Sequential(*modules[:-1])
-    optimizer = torch.optim.SGD(model.parameters(), lr=STEP / 2)  # its loss lacks the half
-    ready = [(torch.tensor(X[rows]), torch.tensor(y[rows, None])) for rows in batches]
-
-    def run():
-        for inputs, targets in ready:
-            optimizer.zero_grad()
-            torch.nn.functional.mse_loss(model(inputs), targets).backward()
-            optimizer.step()
-
-    return run
 
 
 @numba.njit
@@ -87,24 +50,41 @@ def limit(work, layers, X, seconds):
     return Row(work, duration(seconds), peer, f"{least / seconds:.0%} of the limit")
 
 
-def race(X, y, hidden, batch, epochs, jax_goal=None, torch_goal=None):
+def race(X, y, hidden, epochs):
     problem = rs.MLP(X, y, hidden)
-    start, updates = problem.unpack(problem.initial(0)), epochs * -(-len(X) // batch)
+    start = problem.unpack(problem.initial(0))
     rng = np.random.default_rng(0)
-    order = np.concatenate([rng.permutation(len(X)) for _ in range(epochs)])
-    batches = order[: len(order) // batch * batch].reshape(-1, batch)
+    rows = np.concatenate([rng.permutation(len(X)) for _ in range(epochs)])[:, None]
 
     def solve():
-        return rs.solve(problem, schedule=STEP, epochs=epochs, batch_size=batch)
+        return rs.solve(problem, schedule=STEP, epochs=epochs)
 
     ours, by_jax, by_torch = best_times(
-        solve, jax_descent(start, X, y, batches), torch_descent(start, X, y, batches[:500])
-    ) / np.array([updates, len(batches), len(batches[:500])])
-    work = f"{'-'.join(map(str, problem.widths))}, batch {batch}"
-    yield speedup(work, ours, "JAX", by_jax, jax_goal)
-    yield speedup(work, ours, "PyTorch", by_torch, torch_goal)
-    if batch == 1:
-        yield limit(work, problem.unpack(solve().w), X, ours)
+        solve,
+        jax_training(start, X, y, rows[:10_000], "sgd", STEP),
+        torch_descent(start, X, y, rows[:500], STEP),
+        repeats=3,
+    ) / np.array([len(rows), 10_000, 500])
+    work = "-".join(map(str, problem.widths))
+    yield speedup(work, ours, "JAX", by_jax)
+    yield speedup(work, ours, "PyTorch", by_torch)
+    yield limit(work, problem.unpack(solve().w), X, ours)
+
+
+def extras(X, y):
+    """What momentum, GraB and Adam cost, in plain epochs."""
+    problem = rs.MLP(X, y, (300, 100))
+    runs = {
+        "Momentum": {"method": "momentum", "schedule": STEP / 10},
+        "GraB": {"order": "grab", "schedule": STEP},
+        "Adam": {"method": "adam", "schedule": STEP / 10},
+    }
+    solve = partial(rs.solve, problem, epochs=50)
+    others = (partial(solve, **options) for options in runs.values())
+    plain, *times = np.divide(best_times(partial(solve, schedule=STEP), *others), 50 * len(X))
+    for name, seconds in zip(runs, times, strict=True):
+        cost = f"{seconds / plain:.2g} plain steps"
+        yield Row(f"10-300-100-1, {name}", duration(seconds), f"Plain: {duration(plain)}", cost)
 
 
 def measure():
@@ -112,7 +92,6 @@ def measure():
         ((part - part.mean(axis=0)) / part.std(axis=0)).astype(np.float32)
         for part in load_diabetes(return_X_y=True)
     )
-    yield from race(X, y, (300, 100), batch=1, epochs=300, jax_goal=6, torch_goal=80)
-    yield from race(X, y, (900, 300, 100), batch=1, epochs=50, jax_goal=10)
-    for batch in 34, 221:  # these divide the 442 rows, as JAX needs
-        yield from race(X, y, (300, 100), batch, epochs=300)
+    yield from race(X, y, (300, 100), epochs=300)
+    yield from race(X, y, (900, 300, 100), epochs=50)
+    yield from extras(X, y)
