@@ -1,19 +1,26 @@
+import copy
 import io
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from torch.optim import lr_scheduler as lr
 
-from reshuffle.schedules import AhnSra, Cosine, NguyenTran, Schedule
+from reshuffle.schedules import AhnSra, Cosine, NguyenTran, Polynomial, Schedule
 from reshuffle.torch import ShuffleLR
 
 AHN_SRA = AhnSra(mu=1, L=2)
 
 
-def make(schedule, steps_per_epoch=4, rates=(0.5, 0.05)):
+def sgd(rates):
     groups = [{"params": [torch.zeros(1, requires_grad=True)], "lr": rate} for rate in rates]
-    return ShuffleLR(torch.optim.SGD(groups), schedule, steps_per_epoch)
+    return torch.optim.SGD(groups)
+
+
+def make(schedule, steps_per_epoch=4, rates=(0.5, 0.05)):
+    return ShuffleLR(sgd(rates), schedule, steps_per_epoch)
 
 
 def run(scheduler, updates):
@@ -53,6 +60,97 @@ def test_resumes_at_the_same_point_of_an_epoch_of_another_length():
     assert_allclose(run(resumed, 3)[:, 0], [1, 1, 0.5])
 
 
+def chain(kind, optimizer):
+    """A combination of schedulers, whose rates `EXPECTED` has."""
+    decay = partial(ShuffleLR, optimizer, Polynomial(0.5), 2)
+    warm_up = partial(lr.LinearLR, optimizer, 0.25, total_iters=3)
+    if kind == "alone":
+        return decay()
+    if kind == "after":
+        return lr.SequentialLR(optimizer, [warm_up(), decay()], [3])
+    if kind == "before":
+        return lr.SequentialLR(optimizer, [decay(), lr.ExponentialLR(optimizer, 0.5)], [3])
+    return lr.ChainedScheduler([decay(), warm_up()] if kind == "first" else [warm_up(), decay()])
+
+
+DECAY = 0.5 / (1 + np.arange(8) // 2)
+RAMP = np.array([0.25, 0.5, 0.75, 1, 1, 1, 1, 1])
+EXPECTED = {
+    "alone": DECAY,
+    "after": np.r_[0.8 * RAMP[:3], DECAY[:5]],
+    "before": np.r_[DECAY[:3], 0.8 * 0.5 ** np.arange(5)],
+    "first": RAMP * DECAY,
+    "second": RAMP * DECAY,
+}
+
+
+@pytest.mark.parametrize("kind", EXPECTED)
+@pytest.mark.parametrize("loading", ["optimizer first", "scheduler first", "scheduler made late"])
+def test_combinations_resume_at_every_update_in_any_order_of_loading(kind, loading):
+    for done in range(8):
+        scheduler = chain(kind, sgd([0.8, 0.08]))
+        head = run(scheduler, done)
+        saved = copy.deepcopy([scheduler.optimizer.state_dict(), scheduler.state_dict()])
+        tail = run(scheduler, 8 - done)
+        assert_allclose([*head, *tail], np.outer(EXPECTED[kind], [1, 0.1]))
+
+        optimizer = sgd([0.8, 0.08])
+        if loading == "scheduler made late":
+            optimizer.load_state_dict(saved[0])
+        resumed = chain(kind, optimizer)
+        if loading == "optimizer first":
+            optimizer.load_state_dict(saved[0])
+        resumed.load_state_dict(saved[1])
+        if loading == "scheduler first":
+            optimizer.load_state_dict(saved[0])
+        assert run(resumed, 8 - done).tolist() == tail.tolist()
+
+
+@pytest.mark.parametrize(("kind", "done"), [("alone", 3), ("after", 1), ("after", 4), ("first", 1)])
+def test_an_added_group_keeps_its_ratio_also_over_a_resume(kind, done):
+    scheduler, resumed = chain(kind, sgd([0.8])), chain(kind, sgd([0.8, 0.3]))
+    run(scheduler, done)
+    scheduler.optimizer.add_param_group({"params": [torch.zeros(1)], "lr": 0.01})
+    resumed.optimizer.load_state_dict(scheduler.optimizer.state_dict())
+    resumed.load_state_dict(scheduler.state_dict())
+    rates = EXPECTED[kind][done:]
+    for going_on in (scheduler, resumed):
+        assert_allclose(run(going_on, 8 - done), np.outer(rates, [1, 0.01 / rates[0]]))
+
+
+def test_a_new_scheduler_on_a_used_optimizer_starts_from_its_schedule():
+    optimizer = sgd([0.001])
+    ShuffleLR(optimizer, 0.3, 2)
+    assert run(ShuffleLR(optimizer, Cosine(0.1, 2), 1), 3).ravel() == pytest.approx([0.1, 0.05, 0])
+    assert run(ShuffleLR(optimizer, 0.2, 2), 2).ravel().tolist() == [0.2, 0.2]
+
+
+class FromZero(Schedule):
+    def size(self, epoch, update, n):
+        return update / n
+
+
+def test_a_factor_outlasts_a_step_of_zero():
+    optimizer = sgd([1.0])
+    both = [ShuffleLR(optimizer, FromZero(), 2), lr.MultiStepLR(optimizer, [1], 0.1)]
+    assert_allclose(run(lr.ChainedScheduler(both), 4).ravel(), [0, 0.05, 0, 0.05])
+
+
+@pytest.mark.parametrize(("epochs", "options"), [(1, {}), (3, {"per_update": True})])
+def test_a_cosine_that_moves_with_every_update_is_pytorchs(epochs, options):
+    ours = ShuffleLR(sgd([0.1]), Cosine(0.1, epochs), 10, **options)
+    theirs = lr.CosineAnnealingLR(sgd([0.1]), 10 * epochs)
+    assert_allclose(run(ours, 10 * epochs), run(theirs, 10 * epochs))
+
+
+def test_another_length_of_epoch_is_no_factor_when_the_optimizer_is_loaded_last():
+    scheduler, resumed = make(AHN_SRA, 4), make(AHN_SRA, 8)
+    run(scheduler, 5)
+    resumed.load_state_dict(scheduler.state_dict())
+    resumed.optimizer.load_state_dict(scheduler.optimizer.state_dict())
+    assert_allclose(run(resumed, 3)[1:, 0], AHN_SRA.steps(1, 8)[3:5])
+
+
 class Negative(Schedule):
     def size(self, epoch, update, n):
         return -1.0
@@ -62,6 +160,7 @@ class Negative(Schedule):
     ("call", "cause"),
     [
         (lambda: make(AhnSra()), "needs mu and L"),
+        (lambda: ShuffleLR(sgd([1]), AHN_SRA, 2, per_update=True), "proof"),
         (lambda: make(0.1, 0), "steps_per_epoch"),
         (lambda: make(0.1, rates=[0.0, 1.0]), "no ratio"),
         (lambda: make(Negative()), "zero or more"),

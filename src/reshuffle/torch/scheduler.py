@@ -1,20 +1,29 @@
 """Schedules as learning-rate schedulers."""
 
 from typing import Any
+from weakref import WeakSet
 
+import numpy as np
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from reshuffle import _checks, schedules
 
-_VERSION = 1
+#: Version 2 adds what other schedulers, or the user, have done to the rates.
+_KEYS = {
+    1: {"version", "last_epoch", "steps_per_epoch", "base_lrs"},
+    2: {"version", "last_epoch", "steps_per_epoch", "base_lrs", "scales", "lrs"},
+}
+_SCHEDULED: WeakSet[Optimizer] = WeakSet()
 
 
 class ShuffleLR(LRScheduler):
     """Any schedule as a scheduler. Call its `step` after every step of the optimizer.
 
     The first parameter group gets the schedule's step, and the others keep their ratios to it.
+    Whatever else changes a rate, such as another scheduler in a `ChainedScheduler`, stays in force
+    as a factor. A group that is added later follows the schedule from its own rate.
 
     Parameters
     ----------
@@ -24,6 +33,10 @@ class ShuffleLR(LRScheduler):
     steps_per_epoch : int
         Updates in a whole epoch, usually `len(loader)`. A state saved with another number, as on
         another number of ranks, resumes at the same fraction of the same epoch.
+    per_update : bool, optional
+        Read the schedule at fractions of an epoch, so that `Cosine`, `Polynomial` and `Exponential`
+        move with every update. By default only a `Cosine` of one epoch does, which would otherwise
+        never move.
 
     Examples
     --------
@@ -38,45 +51,128 @@ class ShuffleLR(LRScheduler):
     """
 
     def __init__(
-        self, optimizer: Optimizer, schedule: float | schedules.Schedule, steps_per_epoch: int
+        self,
+        optimizer: Optimizer,
+        schedule: float | schedules.Schedule,
+        steps_per_epoch: int,
+        *,
+        per_update: bool | None = None,
     ) -> None:
         self.schedule = schedules.resolve(schedule).bind(None)
         self.steps_per_epoch = _checks.whole("steps_per_epoch", steps_per_epoch)
+        if per_update is None:
+            per_update = isinstance(self.schedule, schedules.Cosine) and self.schedule.epochs == 1
+        self.per_update = _checks.flag("per_update", per_update)
+        if self.per_update and isinstance(self.schedule, schedules.AhnSra | schedules.NguyenTran):
+            raise ValueError(f"per_update would void the proof of {type(self.schedule).__name__}")
+        #: Each group's rate divided by the schedule's step.
+        self._scales: list[float] = []
+        #: Whether the optimizer's rates may be left from another schedule, and so are no factor.
+        self._outdated = not _starts_a_chain(optimizer)
         super().__init__(optimizer)
+        _SCHEDULED.add(optimizer)
 
     def get_lr(self) -> list[float | Tensor]:
         """Each group's rate for the coming update."""
-        n = self.steps_per_epoch
-        epoch, update = divmod(self.last_epoch, n)  # PyTorch's "epochs" are calls of `step`
-        size = self.schedule.grid(range(epoch, epoch + 1), range(update, update + 1), n).item()
-        step = _checks.non_negative(f"the step of {self.schedule!r} in epoch {epoch}", size)
-        rates = [float(rate) for rate in self.base_lrs]
-        if rates[0] == 0 and any(rates):
-            raise ValueError("the first group's lr is 0, so the other groups have no ratio to it")
-        return [step * (rate / rates[0]) if rates[0] else step for rate in rates]
+        if self.last_epoch <= 0:
+            self._scales = self._first_scales()
+        else:
+            self._scales = self._current_scales(self._step(self.last_epoch - 1))
+        self._outdated = False
+        return list(self._scheduled())
+
+    def _get_closed_form_lr(self) -> list[float | Tensor]:
+        """PyTorch calls this for a jump, as when a `SequentialLR` hands over."""
+        self._scales = self._ratios()
+        return list(self._scheduled())
 
     def state_dict(self) -> dict[str, Any]:
         """Plain numbers only. The schedule is left out: give it again when resuming."""
-        return {
-            "version": _VERSION,
+        ratios = self._ratios()
+        state = {
+            "version": 1,
             "last_epoch": self.last_epoch,
             "steps_per_epoch": self.steps_per_epoch,
             "base_lrs": [float(rate) for rate in self.base_lrs],
         }
+        rates = self._rates()
+        if self.last_epoch >= 0 and self._scales == ratios and rates == self._scheduled():
+            return state
+        scales = self._scales + ratios[len(self._scales) :]
+        return state | {"version": 2, "scales": scales, "lrs": rates}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on from a saved state, and set the optimizer's rates to match."""
-        if state_dict.get("version") != _VERSION or state_dict.keys() != self.state_dict().keys():
-            raise ValueError(f"not the state of a ShuffleLR, in version {_VERSION}")
-        saved, groups = list(state_dict["base_lrs"]), self.optimizer.param_groups
+        if set(state_dict) != _KEYS.get(state_dict.get("version", 0)):
+            raise ValueError("not the state of a ShuffleLR, in version 1 or 2")
+        saved = list(state_dict["base_lrs"])
+        groups = self.optimizer.param_groups
         if len(saved) != len(groups):
             raise ValueError(f"the state has {len(saved)} parameter groups, not {len(groups)}")
         self.base_lrs = saved
-        done = state_dict["last_epoch"] * self.steps_per_epoch
-        self.last_epoch = done // state_dict["steps_per_epoch"]
-        self._last_lr = self.get_lr()
-        for group, rate in zip(groups, self._last_lr, strict=True):
+        self._scales = list(state_dict.get("scales") or self._ratios())
+        done = state_dict["last_epoch"]
+        waiting = done < 0  # for its turn in a `SequentialLR`
+        saved_steps = state_dict["steps_per_epoch"]
+        self.last_epoch = done if waiting else done * self.steps_per_epoch // saved_steps
+        self._outdated = saved_steps != self.steps_per_epoch and "lrs" not in state_dict
+        self._last_lr = list(self._scheduled())
+        rates = state_dict.get("lrs", self._rates() if waiting else self._last_lr)
+        for group, rate in zip(groups, rates, strict=True):
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(rate)
             else:
                 group["lr"] = rate
+
+    def _step(self, updates: int) -> float:
+        """The schedule's step after so many updates, which PyTorch calls epochs."""
+        n = self.steps_per_epoch
+        updates = max(updates, 0)
+        epoch, update = divmod(updates, n)
+        if self.per_update:
+            time = np.full((1, 1), updates / n)
+            size = np.asarray(self.schedule.size(time, np.full_like(time, update), n))
+        else:
+            size = self.schedule.grid(range(epoch, epoch + 1), range(update, update + 1), n)
+        return _checks.non_negative(f"the step of {self.schedule!r} in epoch {epoch}", size.item())
+
+    def _rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def _scheduled(self) -> list[float]:
+        step = self._step(self.last_epoch)
+        return [step * scale for scale in self._scales]
+
+    def _ratios(self) -> list[float]:
+        """Each group's rate at the start, or when it was added, divided by the first group's."""
+        rates = self._rates()
+        for rate in rates[len(self.base_lrs) :]:
+            self.base_lrs.append(rate * float(self.base_lrs[0]) / rates[0] if rates[0] else rate)
+        bases = [float(rate) for rate in self.base_lrs]
+        if bases[0] == 0 and any(bases):
+            raise ValueError("the first group's lr is 0, so the other groups have no ratio to it")
+        return [base / bases[0] if bases[0] else 1.0 for base in bases]
+
+    def _first_scales(self) -> list[float]:
+        ratios = self._ratios()
+        first = float(self.base_lrs[0])
+        if self._outdated or first == 0:
+            return ratios
+        return [rate / first for rate in self._rates()]
+
+    def _current_scales(self, previous_step: float) -> list[float]:
+        """The scales, with whatever has changed the rates since the previous update."""
+        scales = self._scales + self._ratios()[len(self._scales) :]
+        if previous_step > 0 and not self._outdated:
+            for group, rate in enumerate(self._rates()):
+                if group >= len(self._last_lr) or rate != float(self._last_lr[group]):
+                    scales[group] = rate / previous_step
+        return scales
+
+
+def _starts_a_chain(optimizer: Optimizer) -> bool:
+    """Whether the rates were last changed by a scheduler that was made to run beside this one."""
+    scheduled = hasattr(getattr(optimizer, "step", None), "_wrapped_by_lr_sched")
+    return (
+        scheduled and not getattr(optimizer, "_opt_called", False) and optimizer not in _SCHEDULED
+    )
