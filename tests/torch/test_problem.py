@@ -115,6 +115,39 @@ def test_bad_input(changes, cause):
         ModuleProblem(**given | changes)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize(("classes", "weight"), [(2, 30.0), (2, 0.0), (10, 3.0), (300, 30.0)])
+def test_one_rare_weighted_class_is_found_even_where_all_losses_are_equal(dtype, classes, weight):
+    module = nn.Linear(4, classes).to(dtype)
+    nn.init.zeros_(module.weight), nn.init.zeros_(module.bias)
+    X, y = torch.randn(1000, 4), torch.arange(1000) % (classes - 1)
+    y[503] = classes - 1
+    weights = torch.ones(classes, dtype=dtype)
+    weights[-1] = weight
+    ModuleProblem(module, nn.CrossEntropyLoss(), X, y)
+    ModuleProblem(module, nn.CrossEntropyLoss(weights, reduction="sum"), X, y)
+    if dtype != torch.bfloat16 or classes == 2:  # its rounding hides the others
+        with pytest.raises(ValueError, match="reduction='sum'"):
+            ModuleProblem(module, lambda *pair: nn.functional.cross_entropy(*pair, weights), X, y)
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_only_fresh_batch_normalisation_takes_its_statistics_from_the_data(trained):
+    module = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 1))
+    X = 1000 + 50 * torch.randn(3000, 2).sort(dim=0).values
+    if trained:
+        module(X[:10])
+    before = copy.deepcopy(module.state_dict())
+    problem = ModuleProblem(module, nn.MSELoss(), X, torch.zeros(3000))
+    torch.testing.assert_close(module.state_dict(), before)
+    state = problem.unpack(problem.initial())
+    expected = [before["0.running_mean"], before["0.running_var"]]
+    expected = expected if trained else [X.mean(dim=0), X.var(dim=0)]
+    assert_allclose([state["0.running_mean"], state["0.running_var"]], expected, rtol=0.01)
+    module.eval().load_state_dict(state)
+    assert problem.value(problem.initial()) == pytest.approx(module(X).square().mean().item(), 1e-5)
+
+
 def test_a_checkpoint_knows_the_options_of_the_loss(rng, tmp_path):
     module, X, y = nn.Linear(2, 1), rng.standard_normal((8, 2)), rng.standard_normal(8)
     options = {"schedule": 0.1, "epochs": 1, "checkpoint": tmp_path / "run"}

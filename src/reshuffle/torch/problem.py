@@ -3,12 +3,13 @@
 import copy
 import threading
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from reshuffle import _checks
 from reshuffle._types import Array, Floats, Indices
@@ -16,6 +17,9 @@ from reshuffle.problems.base import Problem
 
 #: Rows in one forward pass while F is evaluated.
 _ROWS = 1024
+#: Into how many parts rows are split to try the loss, and the relative error put down to rounding.
+_TRIAL_PARTS = 64
+_SLACK = 1e-3
 
 
 class ModuleProblem(Problem):
@@ -24,6 +28,7 @@ class ModuleProblem(Problem):
     `w` holds the parameters that require gradients, flattened in the module's order, and starts
     at their present values whatever the seed. The work is done on a copy of the module, on its
     device and in evaluation mode: dropout and batch statistics would make F no fixed sum.
+    Batch normalisation that has never been trained gets its statistics from X, once, at the start.
 
     Parameters
     ----------
@@ -69,7 +74,11 @@ class ModuleProblem(Problem):
         self.n, self.dim = len(self._X), len(self._start)
         # The copy holds one w at a time, and comparisons share a problem between threads.
         self._lock = threading.Lock()
-        self._sums = self._loss_is_a_sum()
+        try:
+            self._estimate_batch_statistics()
+            self._sums = self._loss_is_a_sum()
+        except (AttributeError, IndexError, RuntimeError, TypeError) as error:
+            raise ValueError(f"loss(module(X), y) fails: {error}") from error
 
     def initial(self, seed: int = 0) -> Floats:
         """The parameters that the module had when the problem was made."""
@@ -102,25 +111,62 @@ class ModuleProblem(Problem):
     def _mean_loss(self, rows: Indices) -> Tensor:
         return self._batch_loss(rows) / len(rows) if self._sums else self._batch_loss(rows)
 
-    def _loss_is_a_sum(self) -> bool:
-        """Try the loss on a few rows, together and one by one."""
+    def _estimate_batch_statistics(self) -> None:
+        """Fresh batch normalisation has mean 0 and variance 1 stored, which would do nothing."""
+        fresh = {layer: layer.momentum for layer in self._module.modules() if _is_fresh(layer)}
+        if not fresh:
+            return
+        for layer in fresh:
+            layer.train().momentum = None  # an even mean over the batches
+        batches = -(-self.n // _ROWS)
+        with torch.no_grad():
+            for first in range(batches):  # each spans all the rows, which may be sorted
+                self._batch_loss(np.arange(first, self.n, batches))
+        for layer, momentum in fresh.items():
+            layer.eval().momentum = momentum
+
+    def _trial_rows(self) -> Indices:
+        """Rows from all over the data, and one of every class, however rare."""
         rows = np.linspace(0, self.n - 1, 16).astype(np.int64)
-        try:
-            with torch.no_grad():
-                together = float(self._batch_loss(rows))
-                alone = np.array([float(self._batch_loss(row)) for row in rows[:, None]])
-        except (AttributeError, IndexError, RuntimeError, TypeError) as error:
-            raise ValueError(f"loss(module(X), y) fails: {error}") from error
-        if not np.isfinite(alone).all():
+        targets = _numpy(self._y).reshape(-1)
+        if targets.dtype.kind == "f" and (targets != targets.round()).any():
+            return rows
+        firsts = np.unique(targets, return_index=True)[1] // (len(targets) // self.n)
+        firsts = np.unique(firsts)
+        return np.concatenate([rows, firsts[:: -(-len(firsts) // _ROWS)]])
+
+    def _loss_and_gradient(self, rows: Indices) -> Floats:
+        with torch.enable_grad():
+            loss = self._batch_loss(rows)
+            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        return _flat([loss, *gradients]).astype(np.float64)
+
+    def _loss_is_a_sum(self) -> bool:
+        """Try the loss on some rows, together and in parts.
+
+        Gradients are compared too: they show class weights even where all losses are equal.
+        """
+        rows = self._trial_rows()
+        together = self._loss_and_gradient(rows)
+        if not np.isfinite(together[0]):
             raise ValueError("the loss is NaN or infinite at the module's parameters")
-        slack = 0.01 * np.abs(alone).mean() + 1e-12
-        if abs(together - alone.mean()) <= slack:
+        finite = np.isfinite(together)
+        as_mean = -together[finite]
+        as_sum = -together[finite]
+        size = 0.0
+        for part in np.array_split(rows, min(len(rows), _TRIAL_PARTS)):
+            alone = self._loss_and_gradient(part)[finite]
+            as_mean += alone * (len(part) / len(rows))
+            as_sum += alone
+            size += float(np.linalg.norm(alone))
+        slack = size * max(_SLACK, 4 * torch.finfo(self._first.dtype).eps)
+        if np.linalg.norm(as_mean) <= slack / min(len(rows), _TRIAL_PARTS):
             return False
-        if abs(together / len(rows) - alone.mean()) <= slack:
+        if np.linalg.norm(as_sum) <= slack:
             return True
         raise ValueError(
             "the loss of a batch must be the mean or the sum of its samples' losses; "
-            "with class weights, use reduction='sum'"
+            "with class weights or ignored targets, use reduction='sum'"
         )
 
     def unchecked_value(self, w: Floats) -> float:
@@ -162,6 +208,13 @@ class _Terms(NamedTuple):
 
     def shrink(self, w: Floats, step: float) -> None:
         """There is no L1 term."""
+
+
+def _is_fresh(layer: nn.Module) -> TypeGuard[_BatchNorm]:
+    """Whether this is a batch normalisation whose stored statistics are still the initial ones."""
+    if not isinstance(layer, _BatchNorm) or layer.running_mean is None or layer.running_var is None:
+        return False
+    return not layer.running_mean.any() and bool((layer.running_var == 1).all())
 
 
 def _samples(name: str, values: Tensor | ArrayLike) -> Tensor:
