@@ -42,14 +42,13 @@ def train(checkpoint, crash_after):
     leader = distributed.get_rank() == 0
 
     for epoch in range(sampler.next_epoch, EPOCHS):
-        for done, (x, y) in enumerate(loader, start=1):
+        for x, y in loader:
             optimizer.zero_grad()
             nn.functional.mse_loss(parallel(x), y).backward()
             optimizer.step()
             scheduler.step()
             if leader:
                 states = {name: part.state_dict() for name, part in parts.items()}
-                states["sampler"] = sampler.state_dict(consumed=done * BATCH)  # workers read ahead
                 torch.save(states, checkpoint.with_suffix(".new"))
                 checkpoint.with_suffix(".new").replace(checkpoint)
                 if scheduler.last_epoch == crash_after:

@@ -11,12 +11,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle import orders
 from reshuffle.torch import ShuffleSampler
-
-pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
 
 sizes = st.integers(1, 60) | st.sampled_from([63, 64, 65, 8191, 8192, 8193, 2**16 + 1])
 names = st.sampled_from(["reshuffle", "once", "flipflop", "replacement", orders.Block(50, 40)])
@@ -155,7 +152,9 @@ def test_a_new_process_resumes_without_numba():
     list(islice(batches, 3))
     script = f"""if True:
         import sys
-        from reshuffle.torch import ShuffleLR, ShuffleSampler
+        from reshuffle.torch import MixtureSampler, ShardStream, ShuffleLR, ShuffleSampler
+        list(ShuffleSampler(2, weights=[1, 2])), list(MixtureSampler([2, 3], [1, 1]))
+        list(ShardStream([2, 2], lambda shard: "ab"))
         sampler = ShuffleSampler(20, num_replicas=2, rank=1)
         sampler.load_state_dict({sampler.state_dict()})
         print([list(sampler) for _ in range(3)])
@@ -169,58 +168,6 @@ def test_without_pytorch_the_import_names_the_extra():
     script = "import sys; sys.modules['torch'] = None; import reshuffle.orders, reshuffle.torch"
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "reshuffle[torch]" in error.splitlines()[-1]
-
-
-def read(loader):
-    return [batch.tolist() for batch in loader]
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"drop_last": True},
-        {"batch_size": None},
-        {"num_workers": 2},
-        {"num_workers": 1, "drop_last": True, "snapshot_every_n_steps": 2},
-        {"num_workers": 1, "persistent_workers": True},
-    ],
-    ids=str,
-)
-def test_stateful_loader_resumes_from_every_kind_of_moment(options):
-    def make():
-        sampler = world(21, 2)[1]
-        return StatefulDataLoader(torch.arange(21), sampler=sampler, **{"batch_size": 3} | options)
-
-    loader = make()
-    fresh, first = loader.state_dict(), read(loader)
-    ended, second, states = loader.state_dict(), [], []
-    for batch in loader:
-        second.append(batch.tolist())
-        states.append(loader.state_dict())
-    third = read(loader)
-    assert first != second != third
-    for state, expected in [
-        (fresh, [first, second]),
-        (ended, [second, third]),
-        (states[0], [second[1:], third]),
-        (states[-1], [[], third]),
-    ]:
-        resumed = make()
-        resumed.load_state_dict(state)
-        assert [read(resumed), read(resumed)] == expected
-
-
-def test_a_plain_loader_with_workers_resumes_from_the_batches_consumed():
-    sampler = ShuffleSampler(10)
-    loader = DataLoader(range(10), batch_size=3, sampler=sampler, num_workers=1, prefetch_factor=9)
-    resumed = []
-    for done, _ in enumerate(loader, 1):
-        other = ShuffleSampler(10)
-        other.load_state_dict(sampler.state_dict(consumed=3 * done))
-        resumed.append(list(other))
-    order = epoch_of(10, 0)
-    assert resumed == [order[3:], order[6:], order[9:], epoch_of(10, 1)]
 
 
 @pytest.mark.parametrize(
@@ -246,8 +193,10 @@ def test_bad_arguments(options, cause):
 
 def test_a_launched_process_must_know_its_rank(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(ValueError, match="init_process_group"):
-        ShuffleSampler(10)
+    sampler = ShuffleSampler(10)  # a trainer may start the group later
+    for use in (len, list):
+        with pytest.raises(ValueError, match="init_process_group"):
+            use(sampler)
     assert len(ShuffleSampler(10, num_replicas=1)) == 10
 
 

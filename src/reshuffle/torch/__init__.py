@@ -1,4 +1,4 @@
-"""PyTorch adapters: a resumable sampler, a learning-rate scheduler, and modules as problems.
+"""PyTorch adapters: resumable samplers and streams, a scheduler, and modules as problems.
 
 Examples
 --------
@@ -19,10 +19,12 @@ except ModuleNotFoundError as error:
         "reshuffle.torch needs PyTorch: pip install 'reshuffle[torch]'", name=error.name
     ) from error
 
+from reshuffle.torch.mixture import MixtureSampler
 from reshuffle.torch.sampler import ShuffleSampler
 from reshuffle.torch.scheduler import ShuffleLR
+from reshuffle.torch.stream import ShardStream
 
-__all__ = ["ModuleProblem", "ShuffleLR", "ShuffleSampler"]
+__all__ = ["MixtureSampler", "ModuleProblem", "ShardStream", "ShuffleLR", "ShuffleSampler"]
 
 if TYPE_CHECKING:
     from reshuffle.torch.problem import ModuleProblem

@@ -1,0 +1,72 @@
+"""Which source each position of a mixture draws on, computed from the position alone."""
+
+import heapq
+
+import numpy as np
+
+from reshuffle._types import Floats, Indices
+from reshuffle.orders.hashing import digest, hashes
+
+#: By how many samples a source may be off its share, in any stretch of positions.
+_TOLERANCE = 3
+#: Further apart than this, a source's turn never comes.
+_LONGEST_PERIOD = 1e30
+
+
+class Blend:
+    """Interleaves sources in proportion to their shares, without end.
+
+    The sources are the leaves of a Huffman tree. A node cuts the positions that reach it into
+    periods, sends one position of each period to its lighter child, and the rest to the other. If
+    that is the middle one, either child's count over any stretch is off by less than 1. A source
+    bears that error in proportion to its part of the child, and the parts shrink at least as the
+    reciprocals of the Fibonacci numbers do: they add up to about 2, and always to less than 3.4.
+
+    What is left of the tolerance lets the chosen position stray from the middle at random.
+    Otherwise the sources would take strict turns, and a rank could meet only one of them.
+    """
+
+    def __init__(self, shares: Floats, key: int) -> None:
+        self._sources = len(shares)
+        weights: list[float] = shares.tolist()
+        children = [(source, source) for source in range(self._sources)]
+        heap = [(weight, source) for source, weight in enumerate(weights) if weight > 0]
+        heapq.heapify(heap)
+        while len(heap) > 1:
+            light, heavy = (heapq.heappop(heap)[1] for _ in range(2))
+            weights.append(weights[light] + weights[heavy])
+            children.append((light, heavy))
+            heapq.heappush(heap, (weights[-1], len(weights) - 1))
+        self._root = heap[0][1]
+        self._light, self._heavy = np.array(children).T
+
+        periods = [1.0] * len(weights)
+        errors = [0.0] * len(weights)
+        for node in range(self._root, self._sources - 1, -1):
+            periods[node] = min(weights[node] / weights[children[node][0]], _LONGEST_PERIOD)
+            for child in children[node]:
+                errors[child] = 1 + errors[node] * weights[child] / weights[node]
+        self._periods = np.array(periods)
+        self._stray = float(np.clip(_TOLERANCE / max(1, *errors[: self._sources]) - 1, 0, 1))
+        self._keys = hashes(digest(key), range(len(weights)))[0]
+
+    def at(self, positions: Indices) -> tuple[Indices, Indices]:
+        """The source at each position, and how many earlier positions drew on that source."""
+        nodes = np.full(len(positions), self._root)
+        counts = positions.astype(np.float64)
+        while len(inner := np.flatnonzero(nodes >= self._sources)):
+            nodes[inner], counts[inner] = self._descend(nodes[inner], counts[inner])
+        return nodes, counts.astype(np.int64)
+
+    def _descend(self, nodes: Indices, counts: Floats) -> tuple[Indices, Floats]:
+        """Period k of a node starts at its position `floor(k * period)`."""
+        period = self._periods[nodes]
+        k = np.floor((counts + 1) / period)
+        k -= np.floor(k * period) > counts
+        k += np.floor((k + 1) * period) <= counts
+        words = hashes(self._keys[nodes] + k.astype(np.uint64), range(1))[:, 0]
+        phase = 0.5 + self._stray * ((words >> 11) * 2.0**-53 - 0.5)
+        chosen = np.minimum(np.floor((k + phase) * period), np.floor((k + 1) * period) - 1)
+        light = counts == chosen
+        children = np.where(light, self._light[nodes], self._heavy[nodes])
+        return children, np.where(light, k, counts - k - (counts > chosen))

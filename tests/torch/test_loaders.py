@@ -1,0 +1,190 @@
+"""States saved behind loaders that read ahead, and the loaders that save their own."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import pytest
+import torch
+from torch.utils.data import BatchSampler, DataLoader
+from torchdata import nodes
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from reshuffle.orders import Reshuffle
+from reshuffle.torch import ShuffleSampler
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
+
+
+def epoch_of(n, epoch):
+    return list(Reshuffle().indices(n, 0, epoch))
+
+
+def resumed_from(state, n=10):
+    sampler = ShuffleSampler(n)
+    sampler.load_state_dict(state)
+    return list(sampler)
+
+
+def read(loader):
+    return [batch.tolist() for batch in loader]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"drop_last": True},
+        {"batch_size": None},
+        {"num_workers": 2},
+        {"num_workers": 1, "drop_last": True, "snapshot_every_n_steps": 2},
+        {"num_workers": 1, "persistent_workers": True},
+    ],
+    ids=str,
+)
+def test_stateful_loader_resumes_from_every_kind_of_moment(options):
+    def make():
+        sampler = ShuffleSampler(21, num_replicas=2, rank=1)
+        return StatefulDataLoader(torch.arange(21), sampler=sampler, **{"batch_size": 3} | options)
+
+    loader = make()
+    fresh, first = loader.state_dict(), read(loader)
+    ended, second, states = loader.state_dict(), [], []
+    for batch in loader:
+        second.append(batch.tolist())
+        states.append(loader.state_dict())
+    third = read(loader)
+    assert first != second != third
+    for state, epoch, expected in [
+        (fresh, 0, [first, second]),
+        (ended, 1, [second, third]),
+        (states[0], 1, [second[1:], third]),
+        (states[-1], 1, [[], third]),
+    ]:
+        resumed = make()
+        resumed.load_state_dict(state)
+        assert resumed.sampler.next_epoch == epoch
+        assert [read(resumed), read(resumed)] == expected
+
+
+def test_a_plain_loader_with_workers_resumes_from_the_batches_consumed():
+    sampler = ShuffleSampler(10)
+    loader = DataLoader(range(10), batch_size=3, sampler=sampler, num_workers=1, prefetch_factor=9)
+    resumed = []
+    for done, _ in enumerate(loader, 1):
+        other = ShuffleSampler(10)
+        other.load_state_dict(sampler.state_dict(consumed=3 * done))
+        resumed.append(list(other))
+    order = epoch_of(10, 0)
+    assert resumed == [order[3:], order[6:], order[9:], epoch_of(10, 1)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (DataLoader, {"num_workers": 0}),
+        (DataLoader, {"num_workers": 2, "persistent_workers": True}),
+        (DataLoader, {"num_workers": 1, "drop_last": True}),
+        (DataLoader, {"num_workers": 1, "batch_size": None}),
+        (StatefulDataLoader, {"num_workers": 1}),
+    ],
+)
+def test_a_bare_state_counts_only_the_batches_delivered(kind, options):
+    sampler = ShuffleSampler(10)
+    loader = kind(range(10), sampler=sampler, **{"batch_size": 3} | options)
+    for epoch in range(2):
+        rest = epoch_of(10, epoch)
+        for done, batch in enumerate(loader, 1):
+            rest = rest[torch.as_tensor(batch).numel() :]
+            expected = rest if done < len(loader) else epoch_of(10, epoch + 1)
+            assert resumed_from(sampler.state_dict()) == expected
+        assert resumed_from(sampler.state_dict()) == epoch_of(10, epoch + 1)
+
+
+def test_a_bare_state_is_exact_after_a_break_and_in_a_copy():
+    sampler = ShuffleSampler(10)
+    next(iter(DataLoader(range(10), 3, sampler=sampler, num_workers=1, prefetch_factor=9)))
+    for saved in (sampler, copy.deepcopy(sampler)):
+        assert resumed_from(saved.state_dict()) == epoch_of(10, 0)[3:]
+
+
+class OwnBatches(BatchSampler):
+    """Its batches might be of any size."""
+
+
+@pytest.mark.parametrize("unknown", ["batches", "order"])
+def test_a_bare_state_is_refused_while_an_unknown_amount_is_read_ahead(unknown):
+    sampler = ShuffleSampler(10)
+    options = {"batch_sampler": OwnBatches(sampler, 3, False)}
+    if unknown == "order":
+        options = {"sampler": sampler, "batch_size": 3, "in_order": False}
+    batches = iter(DataLoader(range(10), num_workers=1, **options))
+    next(batches)
+    with pytest.raises(RuntimeError, match=r"state_dict\(consumed="):
+        sampler.state_dict()
+    assert resumed_from(sampler.state_dict(consumed=3)) == epoch_of(10, 0)[3:]
+    list(batches)
+    assert resumed_from(sampler.state_dict()) == epoch_of(10, 1)
+
+
+@pytest.mark.parametrize("prefetch", [False, True])
+def test_nodes_resume_at_every_batch_and_at_an_epochs_end(prefetch):
+    def make():
+        node = nodes.Batcher(nodes.SamplerWrapper(ShuffleSampler(6)), 2)
+        return nodes.Loader(nodes.Prefetcher(node, 2) if prefetch else node)
+
+    def following(loader, count):
+        return list(islice((batch for _ in range(4) for batch in loader), count))
+
+    loader = make()
+    states = []
+    for epoch in range(2):
+        states += [(3 * epoch + done, loader.state_dict()) for done, _ in enumerate(loader, 1)]
+        states.append((3 * epoch + 3, loader.state_dict()))
+    order = [index for epoch in range(5) for index in epoch_of(6, epoch)]
+    for done, state in states:
+        resumed = make()
+        resumed.load_state_dict(state)
+        assert sum(following(resumed, 7), []) == order[2 * done :][:14]  # noqa: RUF017
+
+
+def test_a_bare_state_is_refused_behind_a_prefetching_node():
+    sampler = ShuffleSampler(6)
+    loader = nodes.Loader(nodes.Prefetcher(nodes.SamplerWrapper(sampler), 2))
+    next(iter(loader))
+    with pytest.raises(RuntimeError, match="torchdata"):
+        sampler.state_dict()
+
+
+def test_a_bare_state_is_refused_while_another_thread_reads():
+    sampler = ShuffleSampler(10)
+    indices = iter(sampler)
+    with ThreadPoolExecutor(1) as prefetcher:
+        prefetcher.submit(next, indices).result()
+        with pytest.raises(RuntimeError, match="consumed"):
+            sampler.state_dict()
+        prefetcher.submit(list, indices).result()
+    assert resumed_from(sampler.state_dict()) == epoch_of(10, 1)
+
+
+@pytest.mark.parametrize("remedy", ["set_epoch", "state"])
+def test_a_stateful_loader_over_a_plain_batch_sampler_must_be_told_the_epoch(remedy):
+    def make(state):
+        sampler = ShuffleSampler(10)
+        loader = StatefulDataLoader(range(10), batch_sampler=BatchSampler(sampler, 3, False))
+        loader.load_state_dict(state)
+        return sampler, loader
+
+    saved, loader = make({})
+    read(loader)
+    batches = iter(loader)
+    next(batches)
+    state = loader.state_dict()
+    with pytest.raises(RuntimeError, match="set_epoch"):
+        read(make(state)[1])
+    sampler, resumed = make(state)
+    if remedy == "set_epoch":
+        sampler.set_epoch(1)
+    else:
+        sampler.load_state_dict(saved.state_dict())
+    assert read(resumed) == read(batches)

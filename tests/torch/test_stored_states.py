@@ -1,0 +1,53 @@
+"""States as they were saved, each with what its run went on to give. Never remake them."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+from reshuffle.schedules import Polynomial
+from reshuffle.torch import MixtureSampler, ShardStream, ShuffleLR, ShuffleSampler
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
+
+FILES = (Path(__file__).parents[1] / "stored").glob("torch-*.json")
+STORED = {name: saved for file in FILES for name, saved in json.loads(file.read_text()).items()}
+SOURCES = {
+    "sampler": lambda: ShuffleSampler(9, seed=3, num_replicas=2, rank=1),
+    "weights": lambda: ShuffleSampler(4, weights=[1, 2, 3, 4], num_samples=7, seed=3),
+    "num_samples": lambda: ShuffleSampler(4, num_samples=7, seed=3),
+    "mixture": lambda: MixtureSampler([3, 9000], [1, 2], 9, seed=3),
+    "stream": lambda: ShardStream(
+        [3, 2, 4], [[0, 1, 2], [3, 4], [5, 6, 7, 8]].__getitem__, 2, seed=3
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_sampler_or_stream(name):
+    source = SOURCES[name]()
+    source.load_state_dict(STORED[name]["state"])
+    assert source.state_dict() == STORED[name]["state"]
+    assert [list(source), list(source)] == STORED[name]["then"]
+
+
+@pytest.mark.parametrize(("name", "workers"), [("loader", 0), ("loader_with_worker", 1)])
+def test_a_stateful_loader(name, workers):
+    loader = StatefulDataLoader(range(9), 2, sampler=ShuffleSampler(9, seed=3), num_workers=workers)
+    loader.load_state_dict(STORED[name]["state"])
+    assert [[batch.tolist() for batch in loader] for _ in range(2)] == STORED[name]["then"]
+
+
+@pytest.mark.parametrize("name", ["scheduler", "scheduler_with_factor"])
+def test_a_scheduler(name):
+    optimizer = torch.optim.SGD([{"params": [torch.zeros(1)]} for _ in range(2)])
+    scheduler = ShuffleLR(optimizer, Polynomial(1.0), steps_per_epoch=2)
+    scheduler.load_state_dict(STORED[name]["state"])
+    assert scheduler.state_dict() == STORED[name]["state"]
+    for rates in STORED[name]["then"]:
+        assert_allclose([group["lr"] for group in optimizer.param_groups], rates)
+        optimizer.step()
+        scheduler.step()
