@@ -17,6 +17,13 @@ def fit(
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column of free text. May be repeated.")
+    ] = None,
+    max_terms: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="The most features for text, or for hashed categories."),
+    ] = None,
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that weighs the rows.")
     ] = None,

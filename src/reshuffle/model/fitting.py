@@ -22,6 +22,9 @@ from reshuffle.model.report import summary
 from reshuffle.model.training import train
 from reshuffle.solver import Result
 
+#: A network has hundreds of weights for each word.
+_NETWORK_TERMS = 10_000
+
 
 @dataclass(frozen=True)
 class Job:
@@ -90,6 +93,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     """
     hints, roles, recipe, job = _sorted_out({"target": target, **options})
     roles = roles._replace(task=recipe.task(roles.task))
+    if recipe.model == "mlp" and roles.max_terms is None:
+        roles = roles._replace(max_terms=_NETWORK_TERMS)
     inputs = [os.fspath(data)] if isinstance(data, str | os.PathLike) else []
     _files.check_outputs(inputs, out=job.out, checkpoint=job.checkpoint, plot=job.plot)
     source = Source(data, hints)
