@@ -49,6 +49,11 @@ def test_units_that_leave_the_scale_open_stop(one, other):
         as_feature(cells)
 
 
+def test_capitals_after_numbers_make_codes():
+    cells = [f"{k // 4}{['', 'A', 'B', 'K'][k % 4]}" for k in range(40, 120)] * 3
+    assert as_feature(cells).features == 81
+
+
 def test_a_suffix_is_read_alike_wherever_in_the_file_it_starts(write):
     views = np.geomspace(300, 9e5, 30_000).round().astype(int)
     cells = [str(v) if v < 1000 else f"{v / 1000}K" for v in views]
@@ -123,6 +128,7 @@ def test_a_target_that_is_plainly_unknown_is_dropped(word):
         ["EU", "AS"] * 49 + ["NA"],
         ["K", "Cl", "Mg"] * 33 + ["Na"],
         [".", "!"] * 49 + ["?"],
+        ["EMEA", "APAC", "LATAM", "EMEA", "NA"] * 20,
         ["alternative", "null"] * 50,
         ["Yes", "No", "N/A"] * 33,
     ],
@@ -136,8 +142,13 @@ def test_a_label_spelt_like_a_gap(labels):
         assert with_target(labels, missing=labels[-1]).n == len(labels) - labels.count(labels[-1])
 
 
+def test_a_kept_label_is_one_class_in_any_case():
+    data = with_target(["EU", "NA", "na", None, "NA", "None"], not_missing="NA")
+    assert [data.classes[int(k)] for k in data.y] == ["EU", "NA", "NA", "NA", "None"]
+
+
 def test_a_few_gaps_among_labels_are_gaps():
-    assert with_target(["yes", "no"] * 48 + ["NA", "?", "null", None]).n == 96
+    assert with_target(["yes", "no"] * 48 + ["NA"] * 20 + ["?", "null", None]).n == 96
 
 
 def test_a_code_spelt_like_a_gap_is_a_category():
@@ -224,11 +235,9 @@ def test_a_column_that_is_constant_but_for_rounding(rng, dtype):
     assert rs.data.read(table).feature_names == ["faint"]
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"), [("{0}.5,c{1}", "1,000 classes"), ("c{2},{0}.5", "10,000 categories")]
-)
-def test_a_limit_is_enforced_where_it_is_first_met(write, line, cause):
-    rows = [line.format(k, k // 4, k // 2) for k in range(30_000)]
+@pytest.mark.parametrize(("label", "task"), [("c{}", None), ("{}.5", "classification")])
+def test_the_limit_on_classes_is_enforced_where_it_is_first_met(write, label, task):
+    rows = [f"{k}.5,{label.format(k // 4)}" for k in range(9000)]
     source = Source(write("\n".join(["x,y", *rows, "a,ragged,row"])))
-    with pytest.raises(ValueError, match=cause):
-        infer(source, source.batches(20_000), Roles())
+    with pytest.raises(ValueError, match="1,000 classes"):
+        infer(source, source.batches(5000), Roles(task=task))

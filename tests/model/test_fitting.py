@@ -39,6 +39,11 @@ def test_dated_rows_are_scored_on_the_latest(walks, arranged, memory):
     assert report["baseline"]["r2"] == pytest.approx(r2_score(future.y, [past.y.mean()] * 100))
 
 
+def test_years_in_order_count_as_dates(walks):
+    report = rs.fit(walks.drop(columns="day").assign(year=np.arange(500) // 10 + 1970), "y").report
+    assert (report["held_out_rows"], report["held_out_from"]) == (100, "2010")
+
+
 def test_dates_in_no_order_leave_the_choice_random(walks):
     assert rs.fit(walks.sample(frac=1, random_state=0)).report["held_out_by"] is None
 
@@ -114,6 +119,14 @@ def test_a_saved_model_keeps_the_marks_of_gaps(houses, tmp_path):
     }
     marked, empty = rs.load(tmp_path / "m").predict(pl.DataFrame(rows))
     assert marked == empty
+
+
+def test_a_mark_that_training_never_showed_is_a_gap_too(houses):
+    record = {"town": "York", "sold": "2024-01-31", "garden": True}
+    with pytest.warns(rs.errors.DataWarning, match="'Area': took 9999 as missing"):
+        assert houses.predict(record | {"area": 9999}) == houses.predict(record | {"area": None})
+    kept = houses.predict(record | {"area": 9999}, not_missing=9999)
+    assert kept == pytest.approx(houses.predict(record | {"area": 10_000}), rel=1e-3)
 
 
 def test_labels_of_64_bits_come_back_whole():

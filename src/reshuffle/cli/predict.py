@@ -21,6 +21,7 @@ def predict(
     decimal: options.Decimal = None,
     date_order: options.DateOrder = None,
     missing: options.Missing = None,
+    not_missing: options.NotMissing = None,
     sheet: options.Sheet = None,
 ) -> None:
     """Predict each row of a file, as CSV. Classifiers add their probabilities."""
@@ -30,7 +31,7 @@ def predict(
 
     _files.check_outputs([model, data], out=out)
     trained = load(model)
-    hints = Hints(encoding, header, decimal, date_order, missing, sheet=sheet)
+    hints = Hints(encoding, header, decimal, date_order, missing, not_missing, sheet)
     notes, batches = trained.stream(Source(data, hints))
     for text in notes:
         output.note(text)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle.data.dataset import TrainingSet
-from reshuffle.data.read.dates import iso_text
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.scores import Score
 from reshuffle.solver import Result
@@ -38,7 +37,7 @@ def summary(
         "epochs": result.epochs,
         "held_out_rows": count,
         "held_out_by": timeline and timeline.name,
-        "held_out_from": timeline and iso_text(timeline.cutoff),
+        "held_out_from": timeline and timeline.cutoff_text,
         "held_out": {score.metric: _finite(score.model) for score in scores},
         "baseline": {score.metric: _finite(score.baseline) for score in scores},
         "notes": list(rows.notes),

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from reshuffle._types import Array, Floats
+from reshuffle.data.encode.reading import is_usual_sentinel
 from reshuffle.data.read import dates
 from reshuffle.data.read.cells import Cells, as_numbers
 from reshuffle.data.read.part import Batch
@@ -105,6 +106,8 @@ class Number(Column):
     whole: bool = False
     proven: bool = False
     """Whether the training data showed its form to be a convention, as 1,5 or 31/01/2024 do."""
+    span: list[float] | None = None
+    """The least and greatest values in training."""
 
     @property
     def dated(self) -> bool:
@@ -148,12 +151,19 @@ class Number(Column):
             value = dates.iso_day(str(cell))
         elif self.form.name == "point" and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", str(cell)):
             value = float(cell)  # type: ignore[arg-type]
-        if not math.isfinite(value) or (self.missing and value in as_numbers(self.missing)):
+        marked = self.missing and value in as_numbers(self.missing)
+        if marked or not math.isfinite(value) or (is_usual_sentinel(value) and self.is_far(value)):
             return None
         return 0, (value - self.mean) / self.scale
 
+    def is_far(self, value: float, widths: float = 2) -> bool:
+        """Whether it lies beyond the span of training by more than so many times its width."""
+        low, high = self.span or (-math.inf, math.inf)
+        return max(low - value, value - high) > widths * (high - low)
+
     def is_sound(self) -> bool:
-        return math.isfinite(self.mean) and 0 < self.scale < math.inf
+        ordered = self.span is None or (len(self.span) == 2 and self.span[0] - self.span[1] <= 0)
+        return math.isfinite(self.mean) and 0 < self.scale < math.inf and ordered
 
 
 @dataclass(frozen=True)
@@ -179,7 +189,9 @@ class Category(Column):
         """As a target: the place of each label among the levels; NaN where there is none."""
         spellings, places = cells.spellings
         texts = [key(text or "") for text in spellings.to_pylist()]
-        codes = [self._exact.get(t, -1) if t.lower() in MISSING else self._code(t) for t in texts]
+        kept = {level.lower() for level in self.levels}
+        gaps = MISSING - kept
+        codes = [-1 if text.lower() in gaps else self._code(text, gaps) for text in texts]
         return np.where(np.less(codes, 0), np.nan, codes)[places]
 
     def entries(self, cells: Cells) -> Entries:
@@ -202,8 +214,8 @@ class Category(Column):
         codes = [self._code(key(text or "")) for text in spellings.to_pylist()]
         return np.array(codes, dtype=np.int32)[places]
 
-    def _code(self, text: str) -> int:
-        if text not in self._exact and text.lower() in MISSING:
+    def _code(self, text: str, gaps: frozenset[str] = MISSING) -> int:
+        if text not in self._exact and text.lower() in gaps:
             text = MISSING_LEVEL
         if text in self._exact:
             return self._exact[text]
@@ -215,13 +227,17 @@ class Category(Column):
 
     @cached_property
     def _loose(self) -> dict[str, int]:
-        return {_likenesses(level)[0]: code for level, code in self._exact.items()}
+        found = {_likenesses(level)[0]: code for level, code in self._exact.items()}
+        for level, code in self._exact.items():
+            if MISSING_LEVEL in _likenesses(level):
+                found.setdefault(MISSING_LEVEL, code)
+        return found
 
 
 def _likenesses(text: str) -> list[str]:
     """What a spreadsheet or pandas makes of a level: 07 is 7, TRUE is true, None and NA a gap."""
     if text.lower() in MISSING or text.lower() == "none":
-        return [MISSING_LEVEL]
+        return [text.lower(), MISSING_LEVEL]
     found = []
     with suppress(ValueError):
         found.append(str(int(text)))

@@ -2,22 +2,25 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reshuffle import _rounding
 from reshuffle.data.encode.columns import MISSING_LEVEL, Category, Column, Number
 from reshuffle.data.encode.hashing import IDENTIFIER, ToHash, is_text
 from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
-from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.reading import Reading, sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey
-from reshuffle.data.read.cells import as_numbers
 from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text, listed
+from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text
 
-_IDENTIFIER = re.compile(r"\b(u?u?id|guid|identifier|code|serial|sku|isbn|ssn|(tele)?phone)\b")
+_IDENTIFIER = re.compile(
+    r"\b(u?u?id|guid|identifier|code|serial|sku|isbn|ssn|(tele)?phone|row.?names?)\b"
+    r"|^(column 1|unnamed: .*|\.\.\.1)$"
+)
+#: These may also name an amount, as in "atomic number" or "paid".
 _COUNTER = re.compile(
     r"((?<!pa)(?<!\bb)(?<!ac)(?<!gr)(?<!lip)(?<![lq]u)(?<![oa]l)id|key|index|idx|number|#"
-    r"|\b(s?l?n[or]|num|ref|record|obs(ervation)?|case|instant|row(name|num)?s?))\W*$|^\.\.\.1$"
+    r"|\b(s?l?n[or]|num|ref|record|obs(ervation)?|case|instant|row(num)?))\W*$"
 )
 
 
@@ -30,11 +33,7 @@ class Context:
     notes: list[str]
 
     def sentinels(self, reading: Reading, place: int) -> list[float]:
-        values = as_numbers(self.source.not_missing[place])
-        found = reading.sentinels() if reading.form.name in NUMBERS else []
-        return [
-            mark for mark in found if not any(math.isclose(mark, v, rel_tol=1e-6) for v in values)
-        ]
+        return unless_stated(reading.sentinels(), self.source.not_missing[place])
 
 
 def feature(survey: Survey, place: int, context: Context) -> Column | ToHash | str:
@@ -100,10 +99,7 @@ def _number(survey: Survey, reading: Reading, place: int, context: Context) -> N
     notes += survey.unread_note(reading)
     # With a flag of its own, a value that was no mark after all still gets its own effect.
     if marks := context.sentinels(reading, place):
-        notes.append(
-            f"{name!r}: took {listed([f'{mark:g}' for mark in marks])} as missing, being far from "
-            "all other values; pass --not-missing to keep it"
-        )
+        notes.append(sentinel_note(name, marks))
     flagged = reading.count < survey.rows or bool(marks)
     mean, scale = mean_and_scale(survey, reading, marks)
     if not (scale or flagged):
@@ -116,9 +112,8 @@ def _number(survey: Survey, reading: Reading, place: int, context: Context) -> N
     rivals = DATES if form.name in DATES else NUMBERS
     proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
     missing = [*context.source.missing[place], *map(as_text, marks)]
-    return Number(
-        name, place, form, mean, scale or 1.0, flagged, reading.whole, proven, missing=missing
-    )
+    column = Number(name, place, form, mean, scale or 1.0, flagged, reading.whole, proven)
+    return replace(column, missing=missing, span=reading.span(without=marks))
 
 
 def _numbers_rows(survey: Survey, reading: Reading, source: Source) -> bool:
@@ -133,5 +128,4 @@ def _numbers_rows(survey: Survey, reading: Reading, source: Source) -> bool:
         return reading.low <= 1 and span == reading.count >= 20 and len(source.names) > 2
     dense = span <= 2 * reading.count and survey.variety >= 1
     equally_long = reading.low >= 1e4 and reading.high < 10 * reading.low
-    counter = _COUNTER.search(words) or re.match(r"column 1$|unnamed: \d", words)
-    return bool(_IDENTIFIER.search(words) or (counter and (dense or equally_long)))
+    return bool(_IDENTIFIER.search(words) or (_COUNTER.search(words) and (dense or equally_long)))

@@ -107,7 +107,8 @@ class _Inference:
             if survey.holds_measurements and place not in self.text | self.categorical:
                 batch.columns[place].forget_text()
         if self.steps is None:
-            self.steps = timeline.candidates(batch)
+            self.steps = timeline.candidates(batch, self.source.names)
+            self.steps = [steps for steps in self.steps if steps.place != self.target]
         for steps in self.steps:
             steps.add(batch)
         if self.source.sparse and batch.matrix.nnz:

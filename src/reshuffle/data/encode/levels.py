@@ -22,7 +22,8 @@ def levels(survey: Survey, kept: Collection[str]) -> list[str]:
         groups[key(text).casefold()][key(text)] += count
     initials = any(groups.keys() <= letters for letters in _INITIALS)
     cased = [len(word) for word, group in groups.items() if _case_matters(group) and not initials]
-    longest = max(cased, default=0)
+    mixed = sum(len(group) > 1 for group in groups.values())
+    longest = max(cased) if cased and 3 * len(cased) >= mixed else 0
     found = {}
     for text in sorted(tally, key=lambda text: (tally[text], text.istitle(), text)):
         found[key(text) if len(key(text)) <= longest else key(text).casefold()] = text
@@ -53,7 +54,7 @@ def _case_matters(group: Counter[str]) -> bool:
         return False
     word = next(iter(group)).lower()
     irregular = group.keys() - {word, word.upper(), word.title(), word.capitalize()}
-    if len(irregular) > (len(word) > 4):
+    if len(irregular) > (len(word) > 4) and " " not in word:
         return True
     common = 10 * group.most_common(2)[1][1] >= group.total()
     symbols = word not in group and word not in ("no", "ok")

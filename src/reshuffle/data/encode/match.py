@@ -6,12 +6,12 @@ from dataclasses import replace
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
-from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.reading import Reading, is_usual_sentinel, sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey, conventions
 from reshuffle.data.read import units
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, listed, name_key
+from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text, listed, name_key
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
@@ -38,7 +38,9 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
             raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
     hints = conventions(source, surveys.values())
     columns = [
-        _respelled(c, surveys[c.place], hints, notes) if isinstance(c, Number) else c
+        _respelled(c, surveys[c.place], hints, source.not_missing[c.place], notes)
+        if isinstance(c, Number)
+        else c
         for c in columns
     ]
     notes += [
@@ -79,7 +81,9 @@ def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
     return [places[name_key(column.name)] for column in encoder.columns]
 
 
-def _respelled(column: Number, survey: Survey, hints: Conventions, notes: list[str]) -> Number:
+def _respelled(
+    column: Number, survey: Survey, hints: Conventions, not_missing: list[str], notes: list[str]
+) -> Number:
     """The column with the form that it has in this data."""
     if survey.typed and survey.readings.keys() == {DURATION} and not column.dated:
         return column
@@ -102,7 +106,11 @@ def _respelled(column: Number, survey: Survey, hints: Conventions, notes: list[s
             f"column {column.name!r} has the unit {min(unclear)!r}, unlike in training"
         )
     notes += survey.unread_note(reading)
-    return replace(column, form=reading.form)
+    marks = [value for value in reading.sentinels() if column.is_far(value, widths=0)]
+    marks += [v for v in reading.extremes.values if is_usual_sentinel(v) and column.is_far(v)]
+    if marks := unless_stated(sorted(set(marks)), not_missing):
+        notes.append(sentinel_note(column.name, marks))
+    return replace(column, form=reading.form, missing=[*column.missing, *map(as_text, marks)])
 
 
 def _resembles(column: Number, reading: Reading) -> bool:

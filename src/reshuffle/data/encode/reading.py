@@ -9,8 +9,8 @@ import numpy as np
 
 from reshuffle._types import Array, Floats
 from reshuffle.data.read import units
-from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.spellings import Form, listed
+from reshuffle.data.read.cells import Cells, as_numbers
+from reshuffle.data.read.spellings import NUMBERS, Form, listed
 
 WORDS = 20
 """So many spellings that a form cannot read are remembered."""
@@ -89,6 +89,10 @@ class Reading:
         kept = ~np.isin(self.extremes.values, without or [])
         return self._inner.including(*self.extremes.only(kept))
 
+    def span(self, without: list[float]) -> list[float]:
+        kept = np.setdiff1d(self.extremes.values, without)
+        return [float(kept[0]), float(kept[-1])]
+
     def add(self, cells: Cells, repeats: Array | None) -> Floats:
         """Take in cells that each occur once, or `repeats` times, and return their values."""
         self._add_units(cells, repeats)
@@ -108,15 +112,14 @@ class Reading:
         """Numbers such as -200 or 9999 that lie apart from all others, as marks for gaps do."""
         values, counts = self.extremes
         varied = self._inner.size > 0
-        digits = [f"{abs(value):g}".replace(".", "") for value in values]
-        typical = np.array([bool(_SENTINEL_DIGITS.fullmatch(text)) for text in digits])
-        typical &= (np.abs(values) > 90) & ((counts > 1) | (np.abs(values) > 900))
+        typical = np.array([is_usual_sentinel(value) for value in values], dtype=bool)
+        typical &= (counts > 1) | (np.abs(values) > 900)
         repeated = (counts > 2) & (values == np.rint(values))
         typical |= repeated & ((values <= -9) | (values >= 1e20))
         suspect = typical | (repeated & varied)
         suspect[3:-3] = False
         ordinary = values[~suspect]
-        if self.count < 20 or len(ordinary) < 2:
+        if self.count < 20 or len(ordinary) < 2 or self.form.name not in NUMBERS:
             return []
         distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
         apart = distance > np.where(typical, 2, 10) * (ordinary[-1] - ordinary[0])
@@ -124,13 +127,18 @@ class Reading:
             apart[0] |= typical[0] or values[1] - values[0] > self._inner.deviation
         return [*values[suspect & apart].tolist()]
 
+    def has_lettered_codes(self) -> bool:
+        """Whether capitals after numbers make codes, as in 12, 12A and 12B, and are not units."""
+        capitals = [found for found in self.carried if found.isupper() and found.isalpha()]
+        odd = [found for found in capitals if math.isnan(units.factor(found, self.form.unit))]
+        return self._are_common(odd) and max(map(len, capitals)) <= 2
+
     def doubt_about_units(self) -> str | None:
         """Why the units that only some cells carry leave their scale open."""
         unit = self.form.unit
         factors = {found: units.factor(found, unit) for found in self.carried if found}
-        # A lone letter that is no unit, as in 12A, makes a code.
         odd = [u for u, f in factors.items() if math.isnan(f) and (u[1:] or units.is_known(u))]
-        if sum(self.carried[found] for found in odd) > 2 + self.carried.total() / 100:
+        if self._are_common(odd):
             measured = not unit or units.is_known(unit)
             return f"mixes the units {listed([unit, *odd])}" if measured else None
         bare, marked = self._sizes.get(""), self._sizes.get(unit)
@@ -141,6 +149,9 @@ class Reading:
         if alike and not any(factor < 1 or factor > 1 for factor in factors.values()):
             return None
         return f"has the unit {unit!r} in only some cells, and the others may be on another scale"
+
+    def _are_common(self, found: list[str]) -> bool:
+        return sum(self.carried[unit] for unit in found) > 2 + self.carried.total() / 100
 
     def _add_units(self, cells: Cells, repeats: Array | None) -> None:
         values, found, places = cells.amounts(self.form.name)
@@ -179,3 +190,17 @@ class Reading:
         middle[_EXTREMES:-_EXTREMES] = True
         self._inner = self._inner.including(*found.only(middle))
         self.extremes = found.only(~middle)
+
+
+def is_usual_sentinel(value: float) -> bool:
+    return abs(value) > 90 and bool(_SENTINEL_DIGITS.fullmatch(f"{abs(value):g}".replace(".", "")))
+
+
+def unless_stated(marks: list[float], not_missing: list[str]) -> list[float]:
+    stated = np.array(as_numbers(not_missing))
+    return [mark for mark in marks if not np.isclose(stated, mark, rtol=1e-6, atol=0).any()]
+
+
+def sentinel_note(name: str, marks: list[float]) -> str:
+    shown = ", ".join(f"{mark:g}" for mark in marks)
+    return f"{name!r}: took {shown} as missing, being far from the rest; --not-missing keeps it"

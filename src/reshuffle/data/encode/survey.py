@@ -138,6 +138,8 @@ class Survey:
     def numbers(self, hints: Conventions) -> Reading | None:
         """The column as numbers, dates or durations, of which a few cells may be words."""
         closest = max(self._numbers, key=lambda reading: reading.carried.total())
+        if closest.has_lettered_codes():
+            return None
         mostly_amounts = 2 * closest.carried.total() > closest.count + closest.unread
         if mostly_amounts and (doubt := closest.doubt_about_units()):
             if self.has_at_most(WORDS):

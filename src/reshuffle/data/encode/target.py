@@ -96,11 +96,17 @@ def _labels(survey: Survey, place: int, task: str | None, context: Context) -> t
             )
     codes = codes_like_gaps(survey)
     gaps = {text: count for text, count in survey.gaps.items() if text.lower() not in kept}
-    # A word as common as a class may be one, such as N/A among Yes and No.
-    often = survey.filled / max(len(found), 5) / 2 + 2
-    doubtful = (text for text, count in gaps.items() if text.lower() in codes or count > often)
+    # N/A may be a class beside Yes and No, and NA beside EMEA; beside yes and no it is R's gap.
+    cases = set(map(_case, found))
+    alike = {"N/A", *(text for text in gaps if text.isalpha() and {_case(text)} == cases)}
+    often = {text: survey.rows / (8 if text in alike else 4) + 1 for text in gaps}
+    doubtful = (text for text in gaps if text.lower() in codes or gaps[text] > often[text])
     _ask_about(name, doubtful if survey.tally else (), "among its labels")
     return Category(name, place, found), survey.filled + survey.gaps.total() - sum(gaps.values())
+
+
+def _case(text: str) -> tuple[bool, bool, bool]:
+    return text.isupper(), text.islower(), text.istitle()
 
 
 def _ask_about(name: str, marks: Iterable[str], where: str) -> None:

@@ -1,16 +1,19 @@
 """Whether the rows are ordered by a date, so that a fair score must hold out the latest."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from reshuffle.data.encode.columns import Column
 from reshuffle.data.encode.reading import Histogram
+from reshuffle.data.read.dates import iso_text
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.spellings import DATES, Form
 
 HOLD_ONE_IN = 5
 _BINS = 4096
+_COUNTS_TIME = re.compile(r"(?i)year|yr|(.*[\W_])?(date|datetime|timestamp)")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Timeline(Column):
 
     form: Form
     cutoff: float
+
+    @property
+    def cutoff_text(self) -> str:
+        return iso_text(self.cutoff) if self.form.name in DATES else f"{self.cutoff:.12g}"
 
 
 class Steps:
@@ -37,6 +44,13 @@ class Steps:
         """The share of steps that go one way. It is high too if each shop's rows are in order."""
         return max(self.rises, self.falls) / max(self.rises + self.falls, 1)
 
+    @property
+    def agreement_needed(self) -> float:
+        """Dates in no order agree half of the time. Mere numbers must leave no doubt."""
+        if self.form.name not in DATES:
+            return 0.99
+        return 0.75 if self.rises + self.falls > 50 else 0.9
+
     def add(self, batch: Batch) -> None:
         if min(self.rises, self.falls) > 1000 and self.agreement < 0.6:
             return
@@ -53,10 +67,12 @@ class Steps:
             self.days = Histogram().including(values // self._bin * self._bin, counts)
 
 
-def candidates(batch: Batch) -> list[Steps]:
-    """The columns whose first filled cells are mostly dates."""
+def candidates(batch: Batch, names: list[str]) -> list[Steps]:
+    """The columns whose first filled cells are mostly dates, or are numbers named as dates."""
     found = []
     for place, cells in enumerate(batch.columns):
+        if cells.plain is not None and _COUNTS_TIME.fullmatch(names[place]):
+            found.append(Steps(place, "point"))
         if DATES[0] in cells.possible_forms():
             first = cells[~cells.missing][:64]
             forms = (form for form in DATES if np.isnan(first.read(Form(form))).sum() <= 4)
@@ -70,11 +86,11 @@ def timeline(found: list[Steps], names: list[str], rows: int) -> Timeline | None
         for steps in found
         if len(steps.days.values) > 2
         and steps.days.counts.sum() >= 0.8 * rows
-        and steps.agreement >= (0.75 if steps.rises + steps.falls > 50 else 0.9)
+        and steps.agreement >= steps.agreement_needed
     ]
     if not ordered:
         return None
-    best = max(ordered, key=lambda steps: steps.agreement * steps.days.counts.sum())
+    best = max(ordered, key=lambda s: (s.form.name in DATES, s.agreement * s.days.counts.sum()))
     days, counts = best.days
     later = counts.sum() - counts.cumsum()[:-1]
     cutoff = days[1:][np.abs(later - counts.sum() / HOLD_ONE_IN).argmin()]

@@ -25,7 +25,7 @@ _MONTH_NUMBERS = {
     for length in (3, 4, None)
 }
 _DATE_LIKE = (
-    r"^([-+]?\d{1,6}[-/. ]\w{1,9}[-/., ]+\d|([A-Za-z]{3,9}[-., ]+){1,2}\d|\d{4}-?W\d\d|\d{7,8}T"
+    r"^([-+]?\d{1,6}[-/. ]\w{1,9}[-/., ]+\d|([A-Za-z]{3,9}[-., ]+){1,2}\d|\d{4}[- ]?W\d\d|\d{7,8}T"
     r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ]))"
 )
 _DAY_AND_CLOCK = (
@@ -94,7 +94,7 @@ def _day(text: str, order: str) -> float:
 
 
 def _calendar_day(text: str, order: str) -> np.datetime64:
-    if found := re.fullmatch(r"(\d{4})-?w(\d\d)-?(\d)?", text):
+    if found := re.fullmatch(r"(\d{4})[- ]?w(\d\d)-?(\d)?", text):
         return np.datetime64(date.fromisocalendar(*map(int, found.groups("1"))))
     if found := re.fullmatch(r"([12]\d{3})-?(\d{3})", text):
         day = np.datetime64(found[1], "D") + np.timedelta64(int(found[2]) - 1, "D")
