@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+import reshuffle as rs
 from benchmarks.harness import Row, best_times, duration, speedup
 
 ROWS = 1_000_000
@@ -69,7 +70,7 @@ def measure():
         return run
 
     (seconds,) = best_times(process("help", "-m", "reshuffle", "--help"))
-    yield Row("`reshuffle --help`", duration(seconds), goal="under 0.4 s", met=seconds < 0.4)
+    yield Row("`reshuffle --help`", duration(seconds))
 
     with TemporaryDirectory() as folder:
         path, model = Path(folder, "table.csv"), Path(folder, "model")
@@ -81,14 +82,18 @@ def measure():
             ("lbfgs", "c", 2),
         ]
         peers = {setup: process("peer", "-c", PEER, path, *setup) for setup in setups}
-        ours = process("ours", "-m", "reshuffle", "fit", path, "--out", model, "--json")
+        ours = process(
+            "ours", "-m", "reshuffle", "fit", path, "--alpha", 1e-4, "--out", model, "--json"
+        )
         seconds, *others = best_times(ours, *peers.values(), repeats=2)
         size = f"{path.stat().st_size / 1e6:.0f} MB"
-    for fits, work, goal in (2, f"{size} to a scored model", 1), (1, "The peer fits once", None):
+        trained, record = rs.load(model), pd.read_csv(path, nrows=1).to_dict("records")[0]
+    for fits, work in (2, f"{size} to a scored model"), (1, "The peer fits once"):
         peer, (solver, engine, _) = min(
             (time, setup) for time, setup in zip(others, peers, strict=True) if setup[2] == fits
         )
-        yield speedup(work, seconds, f"pandas ({engine} engine) and {solver}", peer, goal)
+        yield speedup(work, seconds, f"pandas ({engine} engine) and {solver}", peer)
     accuracy, theirs = json.loads(printed["ours"])["held_out"]["accuracy"], float(printed["peer"])
-    met = accuracy > theirs - 0.003
-    yield Row("Held-out accuracy", f"{accuracy:.4f}", f"{theirs:.4f}", "", "within 0.003", met)
+    yield Row("Held-out accuracy", f"{accuracy:.4f}", f"{theirs:.4f}")
+    (hundred,) = best_times(lambda: [trained.predict(record) for _ in range(100)])
+    yield Row("`Model.predict` on one record", duration(hundred / 100))

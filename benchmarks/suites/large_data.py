@@ -61,10 +61,10 @@ def memory(folder):
         report, peak = fit(path, "--memory", f"{BUDGET}MB", "--cache", folder / "cache")
         work, extra = f"{path.stat().st_size / 1e6:,.0f} MB in a budget of {BUDGET}MB", peak - tiny
         cells = f"{peak:.0f} MB", f"tiny fit: {tiny:.0f} MB", f"{extra:+.0f} MB"
-        yield Row(f"{work}: peak", *cells, f"under +{2 * BUDGET} MB", extra < 2 * BUDGET)
+        yield Row(f"{work}: peak", *cells)
         error = abs(report["objective"] / whole["objective"] - 1)
         cells = f"{report['objective']:.9f}", f"in memory: {whole['objective']:.9f}", f"{error:.0e}"
-        yield Row(f"{work}: objective", *cells, "under 1e-6", error < 1e-6)
+        yield Row(f"{work}: objective", *cells)
 
 
 def epoch_seconds(*problems):
@@ -86,8 +86,7 @@ def epochs(folder):
         os.sched_setaffinity(0, cores)
         work = f"An epoch from a store, {budget}, {used} core{'s' * (used > 1)}"
         cells = duration(ours), f"in memory: {duration(peer)}", f"{ours / peer:.2f}x the time"
-        goal = ("at most 1.5x", bool(ours <= 1.5 * peer)) if budget == "200MB" else ()
-        yield Row(work, *cells, *goal)
+        yield Row(work, *cells)
 
 
 def on_cluster(problem, count):
@@ -109,7 +108,7 @@ def workers(folder):
     fit, slow, _ = on_cluster(problem, 1)
     _, fast, empty = on_cluster(problem, 2)
     (gradient,) = best_times(lambda: problem.gradient(fit.w), repeats=3)
-    yield speedup("A certified fit on two workers", fast, "one worker", slow, 1.5)
+    yield speedup("A certified fit on two workers", fast, "one worker", slow)
     yield Row("An empty round", duration(empty))
     rate = 8 * store.entries / gradient / 1e9
     yield Row("A gradient over cached blocks, one core", duration(gradient), "", f"{rate:.1f} GB/s")

@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Mapping
+from typing import Any
 
 MAGNITUDES = {
     "": 1.0,
@@ -13,7 +14,7 @@ MAGNITUDES = {
 }
 #: Without a currency or another magnitude beside them, these may be metres, flats or tonnes.
 UNCLEAR = {"m", "b", "B", "T"}
-_MEASURES: list[dict[str, float]] = [
+_MEASURES: list[dict[str, Any]] = [
     {"μg": 1e-6, "mg": 1e-3, "g": 1.0, "kg": 1e3, "t": 1e6, "oz": 28.349523125}
     | dict.fromkeys(["lb", "lbs"], 453.59237),
     {"mm": 1e-3, "cm": 1e-2, "m": 1, "km": 1e3, "in": 0.0254, "ft": 0.3048, "mi": 1609.344},
