@@ -27,6 +27,10 @@ def fit(
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that weighs the rows.")
     ] = None,
+    exposure: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="For counts: how long or how much each row was observed."),
+    ] = None,
     model: Annotated[str, Option(metavar="NAME", help="linear or mlp.")] = "linear",
     loss: options.Loss = None,
     alpha: options.Alpha = 1e-4,
@@ -71,10 +75,12 @@ def fit(
     if json:
         output.as_json(trained.report or {})
     else:
-        _show(trained.summary or {}, list(islice(trained.coefficients(), 10)))
+        _show(trained.summary or {}, list(islice(trained.coefficients(), 10)), trained.link)
 
 
-def _show(report: dict[str, Any], coefficients: list[tuple[object, ...]]) -> None:
+def _show(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
+    from reshuffle.model.coefficients import as_factor
+
     gap = "no certified gap" if report["gap"] is None else f"gap {report['gap']:.1e}"
     output.line(
         "{model} model, {loss} loss, {method}: {status} after {epochs} epochs, "
@@ -92,7 +98,8 @@ def _show(report: dict[str, Any], coefficients: list[tuple[object, ...]]) -> Non
                 "the rows are ordered by {held_out_by!r}, so the latest are held out: "
                 "those from {held_out_from}".format(**report)
             )
-        trivial = "commonest class" if report["classes"] else "mean"
+        constant = "mean" if report["loss"] == "squared" else "best constant"
+        trivial = "commonest class" if report["classes"] else constant
         heading = f"on {report['held_out_rows']:,} held-out rows", "model", f"baseline ({trivial})"
         output.table([heading, *((m, scores[m], report["baseline"][m]) for m in scores)])
     else:
@@ -100,7 +107,9 @@ def _show(report: dict[str, Any], coefficients: list[tuple[object, ...]]) -> Non
     if coefficients:
         output.line()
         width = 3 if report["classes"] else 2
-        rows = [("strongest features", "coefficient", "for class")]
+        rows = [("strongest features", "factor" if link == "log" else "coefficient", "for class")]
+        if link == "log":
+            coefficients = [(item.feature, as_factor(item.value)) for item in coefficients]
         output.table(row[:width] for row in [*rows, *coefficients])
     output.line()
     saved = f"saved the model of all {report['rows']:,} rows to {report['out']}"

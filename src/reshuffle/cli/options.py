@@ -64,7 +64,11 @@ Sheet = Annotated[
 ]
 Loss = Annotated[
     str | None,
-    Option(metavar="NAME", help="The loss.  [default: squared, logistic or multinomial]"),
+    Option(
+        metavar="NAME",
+        help="The loss, such as hinge, poisson, gamma, tweedie:1.5 or quantile:0.9.  "
+        "[default: squared, logistic or multinomial]",
+    ),
 ]
 Alpha = Annotated[float, Option(min=0, help="The strength of the L2 penalty.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]

@@ -45,7 +45,7 @@ def problem(
 
     usual = 0.0 if model == "mlp" else 1e-4
     recipe = Recipe(model, loss, usual if alpha is None else alpha)
-    rows = gather(source, roles._replace(task=recipe.task(roles.task)))
+    rows = gather(source, recipe.roles(roles))
     for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
         note(text)
     return recipe.problem(rows, intercept)

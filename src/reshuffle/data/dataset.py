@@ -148,6 +148,7 @@ def read(
     exposure: str | int | None = None,
     text: Columns = (),
     max_terms: int | None = None,
+    loss: str | None = None,
     **hints: Any,
 ) -> Dataset:
     """Read a file and encode it for training, as the commands do.
@@ -170,6 +171,9 @@ def read(
         Columns of free text. Those that hold varied cells of several words need not be named.
     max_terms : int, optional
         The most features for a column of text, or of over 10,000 categories. By default 2**20.
+    loss : str, optional
+        A loss with a log link, such as "poisson". The targets are then checked, and not
+        standardised.
     **hints
         `encoding`, `header` (True or False), `decimal` ("point" or "comma"), `date_order` ("day"
         or "month"), `missing`, `not_missing` and `sheet`, for what the file itself leaves open.
@@ -181,7 +185,7 @@ def read(
     >>> data.X.shape, data.task
     ((442, 10), 'regression')
     """
-    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms)
+    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss)
     return gather(Source(data, Hints(**hints)), roles)
 
 

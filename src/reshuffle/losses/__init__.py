@@ -9,6 +9,7 @@ Examples
 """
 
 from collections.abc import Callable
+from typing import cast
 
 from reshuffle import _checks
 from reshuffle.losses.base import CompleteLoss as CompleteLoss
@@ -58,6 +59,17 @@ def _named(name: str, epsilon: float) -> Loss:
         raise ValueError(
             f"the loss {name!r} needs a number after a colon, as in 'tweedie:1.5' or 'quantile:0.9'"
         ) from None
+
+
+def name_of(loss: str | Loss) -> str:
+    """The name of a built-in loss, which reports and files can hold."""
+    for family, kind in FAMILIES.items():
+        if type(loss) is kind:
+            (number,) = cast(tuple[float], loss)
+            return f"{family}:{number}"
+    if not isinstance(loss, str):
+        raise ValueError(f"loss must be a name, a Tweedie or a Quantile here, not {loss!r:.60}")
+    return loss
 
 
 def classifies(loss: str | Loss) -> bool:

@@ -97,6 +97,11 @@ class CompleteLoss:
     def takes_labels(self) -> bool:
         return self.binary or self.for_classes is not None
 
+    @property
+    def has_link(self) -> bool:
+        """Whether a margin is not itself the prediction. Targets must then keep their units."""
+        return hasattr(self.original, "inverse_link")
+
     @cached_property
     def is_steep(self) -> bool:
         """Whether its curvature grows without bound, so that it may overflow."""

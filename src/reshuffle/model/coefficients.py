@@ -1,5 +1,6 @@
 """A linear model's coefficients, by how much each moves its output."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +18,11 @@ class Coefficient(NamedTuple):
     feature: str
     value: float
     label: str | None
+
+
+def as_factor(value: float) -> float:
+    """Under a log link, what one unit of a feature multiplies the prediction by."""
+    return math.exp(min(value, 700.0))
 
 
 def spreads(X: MatrixLike) -> Floats:

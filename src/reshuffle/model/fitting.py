@@ -92,7 +92,9 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     ('converged', array([300.]))
     """
     hints, roles, recipe, job = _sorted_out({"target": target, **options})
-    roles = roles._replace(task=recipe.task(roles.task))
+    if roles.exposure is not None:
+        recipe = _for_exposures(recipe)
+    roles = recipe.roles(roles)
     if recipe.model == "mlp" and roles.max_terms is None:
         roles = roles._replace(max_terms=_NETWORK_TERMS)
     inputs = [os.fspath(data)] if isinstance(data, str | os.PathLike) else []
@@ -134,6 +136,15 @@ def _sorted_out(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:
         for kind in kinds
     )
     return hints, roles, recipe, job
+
+
+def _for_exposures(recipe: Recipe) -> Recipe:
+    recipe = replace(recipe, loss=recipe.loss or "poisson")
+    if not recipe.has_log_link:
+        raise ValueError(
+            f"--exposure needs the loss poisson, gamma or tweedie:POWER, not {recipe.loss!r}"
+        )
+    return recipe
 
 
 def _cluster(stack: ExitStack, recipe: Recipe, job: Job) -> Method:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reshuffle import _files, _forward
+from reshuffle import _checks, _files, _forward
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Category, Number
 from reshuffle.data.encode.encoder import Encoder
@@ -20,7 +20,7 @@ from reshuffle.data.encode.match import match
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.read.typed import as_record
 from reshuffle.errors import DataWarning
-from reshuffle.model.coefficients import Coefficient, ranked
+from reshuffle.model.coefficients import Coefficient, as_factor, ranked
 
 VERSION = 2
 #: Outputs to a piece of a stream. As text they take many times their own memory.
@@ -39,6 +39,8 @@ class Model:
         `W` is (in, out), and ReLU stands between layers. A linear model has one layer.
     sharpness : float
         What a classifier's outputs are multiplied by to give log-odds.
+    link : {"identity", "log"}
+        Under "log", a prediction is the exponential of the output, times any exposure.
 
     Examples
     --------
@@ -51,6 +53,7 @@ class Model:
     encoder: Encoder
     layers: Sequence[tuple[Floats, Floats]]
     sharpness: float = 1.0
+    link: str = "identity"
     summary: dict[str, Any] | None = field(default=None, repr=False)
     spreads: Floats | None = field(default=None, repr=False)
 
@@ -59,7 +62,10 @@ class Model:
         """After `reshuffle.fit`, the object that `reshuffle fit --json` prints. It is not saved."""
         if self.summary is None:
             return None
-        return {**self.summary, "coefficients": [item._asdict() for item in self.coefficients()]}
+        coefficients = [item._asdict() for item in self.coefficients()]
+        for item in coefficients if self.link == "log" else ():
+            item["factor"] = as_factor(item["value"])
+        return {**self.summary, "coefficients": coefficients}
 
     def coefficients(self) -> Iterator[Coefficient]:
         """A linear model's (feature, value, label), those that move the output most first."""
@@ -115,23 +121,24 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A file already there stays whole until the new one is complete."""
-        header = {**self.encoder.to_json(), "sharpness": self.sharpness}
+        header = {**self.encoder.to_json(), "sharpness": self.sharpness, "link": self.link}
         arrays: dict[str, Array] = {}
         for k, (W, b) in enumerate(self.layers):
             arrays |= {f"W{k}": W, f"b{k}": b}
         _files.write_archive(path, "model", VERSION, header, arrays)
 
-    def scores(self, X: MatrixLike) -> Floats:
+    def scores(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
         """The last layer's values for encoded rows, of shape (rows, outputs)."""
         with np.errstate(all="ignore"):
             scores = _forward.outputs(self.layers, X)
-        if not np.isfinite(scores).all():
-            raise ValueError("a row holds numbers too large for the model to predict from")
-        return scores
+        return _finite(scores if offsets is None else scores + offsets[:, None])
 
-    def outputs(self, X: MatrixLike) -> Floats:
+    def outputs(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
         """For encoded rows, a column of predictions, or the probabilities of the classes."""
-        scores, target = self.scores(X), self.encoder.target
+        scores, target = self.scores(X, offsets), self.encoder.target
+        if self.link == "log":
+            with np.errstate(over="ignore"):
+                return _finite(np.exp(scores))
         if isinstance(target, Number):
             return scores * target.scale + target.mean
         if scores.shape[1] == 1:
@@ -144,8 +151,8 @@ class Model:
         """Notes on the source, all of which is checked first, and its `outputs` piece by piece."""
         encoder, _, notes = match(self.encoder, source, source.batches())
         rows = _CELLS // (len(encoder.classes) + 1)
-        matrices = map(encoder.transform, source.batches())
-        return notes, (self.outputs(slab) for X in matrices for slab in _cut(X, rows))
+        encoded = ((encoder.transform(batch), encoder.offsets(batch)) for batch in source.batches())
+        return notes, (self.outputs(*slab) for batch in encoded for slab in _cut(*batch, rows))
 
     def _slabs(self, data: Any, zero_based: bool | None = None, **hints: Any) -> Iterable[Floats]:
         record = None if hints else as_record(data)
@@ -159,9 +166,20 @@ class Model:
         return chain([np.empty((0, len(self.encoder.classes) or 1))], slabs)
 
 
-def _cut(X: MatrixLike, rows: int) -> Iterable[MatrixLike]:
+def _finite(values: Floats) -> Floats:
+    if not np.isfinite(values).all():
+        raise ValueError("a row holds numbers too large for the model to predict from")
+    return values
+
+
+def _cut(X: MatrixLike, offsets: Floats | None, rows: int) -> Iterator[tuple[Any, Floats | None]]:
     rows = max(rows, 1)
-    return [X] if X.shape[0] <= rows else (X[i : i + rows] for i in range(0, X.shape[0], rows))
+    if X.shape[0] <= rows:
+        yield X, offsets
+        return
+    for start in range(0, X.shape[0], rows):
+        here = slice(start, start + rows)
+        yield X[here], None if offsets is None else offsets[here]
 
 
 def _by_index(X: MatrixLike, indices: tuple[int, int], zero_based: bool | None) -> MatrixLike:
@@ -196,7 +214,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     header, arrays = _files.read_archive(path, "model", VERSION)
     try:
         layers = [(arrays[f"W{k}"], arrays[f"b{k}"]) for k in range(len(arrays) // 2)]
-        model = Model(Encoder.from_json(header), layers, float(header["sharpness"]))
+        link = header["link"] if header["version"] > 1 else "identity"
+        link = _checks.one_of("link", link, ["identity", "log"])
+        model = Model(Encoder.from_json(header), layers, float(header["sharpness"]), link)
         _check_layers(model)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged reshuffle model ({error!r})") from None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from reshuffle import _checks, losses, methods, orders
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.infer import Roles
 from reshuffle.methods import Method
 from reshuffle.model.schedule_text import parse_schedule
 from reshuffle.orders import Order
@@ -35,7 +36,10 @@ class Recipe:
         _checks.non_negative("alpha", self.alpha)
         _checks.whole("seed", self.seed, least=0)
         _checks.optional(_checks.whole)("epochs", self.epochs)
-        known = {"loss": losses.NAMED, "method": ["auto", *methods.NAMED], "order": orders.NAMED}
+        if self.loss is not None:
+            losses.resolve(self.loss)
+            object.__setattr__(self, "loss", losses.name_of(self.loss))
+        known = {"method": ["auto", *methods.NAMED], "order": orders.NAMED}
         for option, names in known.items():
             if isinstance(name := getattr(self, option), str):
                 _checks.one_of(option, name, names)
@@ -44,14 +48,18 @@ class Recipe:
         if self.model == "mlp" and self.loss is not None:
             _checks.one_of("loss for a network", self.loss, ["squared", "logistic", "multinomial"])
 
-    def task(self, asked: str | None) -> str | None:
-        """The task that the user has asked for, outright or by naming a loss."""
+    @property
+    def has_log_link(self) -> bool:
+        return self.loss is not None and losses.resolve(self.loss).has_link
+
+    def roles(self, asked: Roles) -> Roles:
+        """With the task that the loss implies, and the loss if it needs targets in their units."""
         if self.loss is None:
             return asked
         implied = "classification" if losses.classifies(self.loss) else "regression"
-        if asked not in (None, implied):
-            raise ValueError(f"the loss {self.loss!r} is for {implied}, not {asked}")
-        return implied
+        if asked.task not in (None, implied):
+            raise ValueError(f"the loss {self.loss!r} is for {implied}, not {asked.task}")
+        return asked._replace(task=implied, loss=self.loss if self.has_log_link else None)
 
     def loss_for(self, encoder: Encoder) -> str:
         loss = self.loss or encoder.loss

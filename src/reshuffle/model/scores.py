@@ -9,10 +9,12 @@ from reshuffle._types import Array, Floats
 from reshuffle.data import Dataset
 from reshuffle.data.encode.columns import Number
 from reshuffle.model.model import Model
+from reshuffle.problems import Linear
+from reshuffle.solver import quietly, solve
 
 
 class Score(NamedTuple):
-    """A metric, beside that of always giving one answer: the mean, or the commonest class."""
+    """A metric, beside that of always giving one answer: the best under the loss."""
 
     metric: str
     model: float
@@ -30,16 +32,32 @@ def _regression(
     model: Model, name: str, seen: Dataset, unseen: Dataset, unit: float
 ) -> list[Score]:
     loss, y = losses.resolve(name), unseen.y
-    constant = loss.best_constant(_mean(seen.y, seen))
-    margins = model.scores(unseen.X)[:, 0], np.full(unseen.n, constant)
-    errors = [_mean((y - loss.inverse_link(z)) ** 2, unseen) for z in margins]
+    constant = np.full(unseen.n, _best_constant(name, seen))
+    constant += 0.0 if unseen.offsets is None else unseen.offsets
+    margins = model.scores(unseen.X, unseen.offsets)[:, 0], constant
+    with np.errstate(all="ignore"):
+        own = [_mean(loss.value(z, y), unseen) for z in margins]
+        errors = [_mean((y - loss.inverse_link(z)) ** 2, unseen) for z in margins]
+    if name.startswith("quantile:"):
+        covered = (_mean(y <= z, unseen) for z in margins)
+        return [Score("coverage", *covered), Score("pinball", *(mean * unit for mean in own))]
     spread = _mean((y - _mean(y, unseen)) ** 2, unseen) or np.nan
     scores = [
         Score("r2", *(1 - error / spread for error in errors)),
         Score("rmse", *(error**0.5 * unit for error in errors)),
     ]
-    own = Score(f"{name} loss", *(_mean(loss.value(z, y), unseen) for z in margins))
-    return scores if name == "squared" else [*scores, own]
+    if loss.has_link:
+        return [*scores, Score("deviance", *(2 * mean for mean in own))]
+    return scores if name == "squared" else [*scores, Score(f"{name} loss", *own)]
+
+
+def _best_constant(name: str, rows: Dataset) -> float:
+    """The margin of the best model with no features: a mean, a rate or a quantile."""
+    if name == "squared":
+        return _mean(rows.y, rows)
+    blank = Linear(np.zeros((rows.n, 1)), rows.y, name, weights=rows.weights, offset=rows.offsets)
+    with quietly():
+        return float(solve(blank).w[-1])
 
 
 def _classification(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]:
@@ -50,10 +68,8 @@ def _classification(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]
     choices = probabilities.argmax(axis=1), shares.argmax()
     scores = [Score("accuracy", *(_mean(labels == choice, unseen) for choice in choices))]
     if len(shares) == 2:
-        ranks = model.scores(unseen.X)
-        ranks = ranks[:, -1] - ranks[:, :-1].sum(
-            axis=1
-        )  # unlike probabilities, they never saturate
+        outputs = model.scores(unseen.X)  # unlike probabilities, they never saturate
+        ranks = outputs[:, -1] - outputs[:, :-1].sum(axis=1)
         scores.append(Score("auc", _auc(ranks, labels, unseen.weights), 0.5))
     surprises = (-np.log(np.maximum(chance, 1e-15)) for chance in chances)
     return [*scores, Score("log_loss", *(_mean(values, unseen) for values in surprises))]

@@ -37,7 +37,8 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Model, Res
     if isinstance(problem, MLP):
         return Model(data.encoder, problem.unpack(result.w)), result
     coef, intercept = problem.unpack(result.w)
-    model = Model(data.encoder, [(np.atleast_2d(coef).T, np.atleast_1d(intercept))])
+    layer = np.atleast_2d(coef).T, np.atleast_1d(intercept)
+    model = Model(data.encoder, [layer], link="log" if recipe.has_log_link else "identity")
     if data.classes and problem.loss not in ("logistic", "multinomial"):
         model = replace(model, sharpness=_sharpness(model, data.excerpt()))
     return model, result

@@ -136,6 +136,10 @@ class Stored(Blocks):
         If `signed`, the two classes are -1 and +1.
         """
 
+    @abstractmethod
+    def in_own_units(self) -> "Stored":
+        """The same rows, with targets that are not standardised."""
+
     def class_codes(self, classifies: bool, **arguments: object) -> Array | None:
         """The classes of a problem on these rows, whose other `arguments` must be left out."""
         if given := [name for name, value in arguments.items() if value is not None]:

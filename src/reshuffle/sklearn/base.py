@@ -31,14 +31,21 @@ class Examples(NamedTuple):
     X: MatrixLike
     y: Array
     weights: Floats | None
+    offset: Floats | None = None
 
     @property
     def is_weightless(self) -> bool:
         return self.weights is not None and not self.weights.any()
 
+    def with_offset(self, offset: ArrayLike | None) -> "Examples":
+        if offset is None:
+            return self
+        return self._replace(offset=_checks.vector("offset", offset, len(self.y)))
+
     def take(self, rows: Indices) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
-        return Examples(self.X[rows], self.y[rows], weights)
+        offset = None if self.offset is None else self.offset[rows]
+        return Examples(self.X[rows], self.y[rows], weights, offset)
 
 
 class Scales(NamedTuple):
@@ -71,25 +78,40 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. `sample_weight` counts as repeated rows."""
+        self._report(self._learn(X, y, sample_weight))
+        return self
+
+    def _learn(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None = None,
+    ) -> list[Result]:
+        """The fits that ended short of `tol`."""
         warm = _checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         _checks.whole("max_iter", self.max_iter)
         before = dict(vars(self))
         try:
-            data = self._examples(X, y, sample_weight, first=not warm)
+            data = self._examples(X, y, sample_weight, first=not warm).with_offset(offset)
             if data.is_weightless:
                 raise ValueError("sample_weight times class_weight must not be zero for all rows")
-            unfinished = self._fit(data, warm)
+            unfinished: list[Result] = self._fit(data, warm)
         except BaseException:  # or the old weights would predict the new data's classes
             self.__dict__ = before
             raise
-        self._report(unfinished)
-        return self
+        return unfinished
 
     def _learn_more(
-        self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None, **labels: Any
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None = None,
+        **labels: Any,
     ) -> Self:
         first = not self.__sklearn_is_fitted__()
-        data = self._examples(X, y, sample_weight, first, **labels)
+        data = self._examples(X, y, sample_weight, first, **labels).with_offset(offset)
         if first or not data.is_weightless:
             self._partial_fit(data, first)
         return self
@@ -117,7 +139,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return not hasattr(self, "feature_names_in_") and inputs.is_ready(X, self.n_features_in_)
 
     def _measure(self, data: Examples) -> Scales:
-        X, y, weights = data
+        X, y, weights, _ = data
         numbers = isinstance(self, RegressorMixin)
         targets = Moments.of(y.reshape(len(y), -1), weights) if numbers else None
         return Scales(Moments.of(X, weights), targets)
@@ -189,13 +211,14 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict(self, X: MatrixLike) -> Array:
         """The likeliest class of each row."""
-        scores = self._scores(X)
+        return self._likeliest(self._scores(X))
+
+    def _likeliest(self, scores: Floats) -> Array:
         chosen = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
         labels: Array = self.classes_[chosen]
         return labels
 
-    def _log_softmax(self, X: MatrixLike) -> Floats:
-        scores = self._scores(X)
+    def _log_softmax(self, scores: Floats) -> Floats:
         logits = scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
         return np.asarray(special.log_softmax(logits, axis=1))
 
@@ -207,7 +230,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         first: bool,
         classes: ArrayLike | None = None,
     ) -> Examples:
-        X, labels, weights = super()._examples(X, y, weights, first)
+        X, labels, weights, _ = super()._examples(X, y, weights, first)
         codes = None if first else _positions(labels, self.classes_)
         if codes is None:
             check_classification_targets(labels)

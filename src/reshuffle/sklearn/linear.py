@@ -1,12 +1,14 @@
 """Linear models, under the names of scikit-learn's SGD estimators."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
 from reshuffle import losses, orders
-from reshuffle._types import Floats, MatrixLike
+from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.schedules import Schedule
 from reshuffle.sklearn.base import Classifier, Examples, Regressor
@@ -107,9 +109,13 @@ class ShuffleClassifier(Classifier, LinearModel):
         loss = "logistic" if loss == "multinomial" else loss
         return {"y": signs, "loss": loss, "classes": [-1.0, 1.0] if for_labels else None}
 
-    def decision_function(self, X: MatrixLike) -> Floats:
+    def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> Array:
+        """The likeliest class of each row. `offset` is added to the margins, as in `fit`."""
+        return self._likeliest(self._scores(X, offset))
+
+    def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The margins: one for each row with two classes, otherwise a column for each class."""
-        scores = self._scores(X)
+        scores = self._scores(X, offset)
         return scores if scores.shape[1] > 1 else scores[:, 0]
 
     def _has_probabilities(self) -> bool:
@@ -118,22 +124,22 @@ class ShuffleClassifier(Classifier, LinearModel):
         return True
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: MatrixLike) -> Floats:
+    def predict_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The probability of each class, under "log_loss" or "modified_huber"."""
         if self.loss != "modified_huber":
-            return np.exp(self._log_softmax(X))
-        shares = (np.clip(self._scores(X), -1, 1) + 1) / 2  # Zadrozny and Elkan, KDD 2002
+            return np.exp(self._log_softmax(self._scores(X, offset)))
+        shares = (np.clip(self._scores(X, offset), -1, 1) + 1) / 2  # Zadrozny and Elkan, KDD 2002
         shares = shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
         shares[~shares.any(axis=1)] = 1.0
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: MatrixLike) -> Floats:
+    def predict_log_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The logarithm of `predict_proba`."""
         if self.loss != "modified_huber":
-            return self._log_softmax(X)
+            return self._log_softmax(self._scores(X, offset))
         with np.errstate(divide="ignore"):
-            return np.asarray(np.log(self.predict_proba(X)))
+            return np.asarray(np.log(self.predict_proba(X, offset)))
 
 
 class ShuffleRegressor(Regressor, LinearModel):
@@ -144,8 +150,9 @@ class ShuffleRegressor(Regressor, LinearModel):
     Parameters
     ----------
     loss : str or Loss
-        "squared_error" (half the squared residual), "huber", "epsilon_insensitive" or
-        "squared_epsilon_insensitive".
+        "squared_error" (half the squared residual), "huber", "epsilon_insensitive",
+        "squared_epsilon_insensitive" or "quantile:0.9". For counts and costs, "poisson", "gamma" or
+        "tweedie:1.5"; the `offset` of `fit` and `predict` is then the logarithm of the exposure.
     penalty, alpha, l1_ratio, epsilon, fit_intercept, max_iter, tol, warm_start, random_state
         As in `ShuffleClassifier`.
     verbose, solver, order, schedule
@@ -196,6 +203,23 @@ class ShuffleRegressor(Regressor, LinearModel):
             raise ValueError(f"the loss {self.loss!r} is for classes: use ShuffleClassifier")
         return {"y": data.y, "loss": loss}
 
-    def predict(self, X: MatrixLike) -> Floats:
-        """The predicted target of each row."""
-        return self._scores(X)[:, 0]
+    def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
+        """The predicted target of each row: under a log link, its mean. `offset` is as in `fit`."""
+        z = self._scores(X, offset)[:, 0]
+        return losses.resolve(self._loss()[0]).inverse_link(z)
+
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """Go on for one epoch, over these rows."""
+        return self._learn_more(X, y, sample_weight, offset)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # a bad loss is for `fit` to refuse
+            tags.target_tags.positive_only = losses.resolve(self._loss()[0]).allows is not None
+        return tags

@@ -1,12 +1,13 @@
 """How the linear estimators set up their problems, and go on from one call to the next."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reshuffle import _checks, _threads, losses
-from reshuffle._types import Floats
+from reshuffle._types import Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Linear
 from reshuffle.sklearn.base import Examples, Regressor
@@ -21,6 +22,17 @@ _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}
 
 class LinearModel(Streaming):
     """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. `sample_weight` counts as repeated rows; `offset` is added to margins."""
+        self._report(self._learn(X, y, sample_weight, offset))
+        return self
 
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         def task(k: int) -> Result:
@@ -63,13 +75,13 @@ class LinearModel(Streaming):
             if _checks.non_negative("l1_ratio", ratio) > 1:
                 raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
             settings |= {"l2": alpha * (1 - ratio), "l1": alpha * ratio}
-        return Linear(data.X, weights=data.weights, **settings, **self._targets(data, k))
+        settings |= {"weights": data.weights, "offset": data.offset}
+        return Linear(data.X, **settings, **self._targets(data, k))
 
     def _loss(self) -> tuple[Any, bool]:
         """The loss as `Linear` takes it, and whether it is one for labels."""
         if not isinstance(self.loss, str):
             return self.loss, losses.classifies(self.loss)
-        _checks.one_of("loss", self.loss, [*_RENAMED, *losses.NAMED])
         name = _RENAMED.get(self.loss, self.loss)
         return name, losses.classifies(name)
 

@@ -154,7 +154,7 @@ class _NetworkModel(Estimator):
             )
 
     def _problem(self, data: Examples, penalised: bool = True) -> MLP:
-        (X, y, weights), classes = data, self._classes()
+        (X, y, weights), classes, _ = data, self._classes()
         rows = 200 if self.batch_size == "auto" else _checks.whole("batch_size", self.batch_size)
         l2 = _checks.non_negative("alpha", self.alpha) / min(rows, len(y))
         return MLP(
@@ -331,11 +331,11 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
 
     def predict_proba(self, X: MatrixLike) -> Floats:
         """The probability of each class."""
-        return np.exp(self._log_softmax(X))
+        return np.exp(self._log_softmax(self._scores(X)))
 
     def predict_log_proba(self, X: MatrixLike) -> Floats:
         """The logarithm of `predict_proba`."""
-        return self._log_softmax(X)
+        return self._log_softmax(self._scores(X))
 
 
 class ShuffleMLPRegressor(Regressor, _NetworkModel):

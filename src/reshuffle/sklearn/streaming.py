@@ -7,13 +7,15 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from reshuffle import orders
+from reshuffle import _checks, orders
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods.online import Goal, Online, Pace, Stream
 from reshuffle.methods.state import under
-from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
+from reshuffle.problems import inputs
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block, rows_of
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 
@@ -63,11 +65,13 @@ class Streaming(Estimator):
             raise AttributeError(f"this {type(self).__name__} has no {wanted} until it is fitted")
         return self._stream
 
-    def _scores(self, X: MatrixLike) -> Floats:
+    def _scores(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         X = self._rows(X)
         if self._stream is None or "coef_" in vars(self):
-            return np.asarray(X @ np.atleast_2d(self.coef_).T + self.intercept_)
-        return np.asarray(self._stream.products(X) + self.intercept_)
+            z = np.asarray(X @ np.atleast_2d(self.coef_).T + self.intercept_)
+        else:
+            z = np.asarray(self._stream.products(X) + self.intercept_)
+        return z if offset is None else z + _checks.vector("offset", offset, len(z))[:, None]
 
     def _is_online(self) -> bool:
         named = self.solver in ("auto", "online") or isinstance(self.solver, Online)
@@ -83,7 +87,9 @@ class Streaming(Estimator):
         else:
             goal = self._goal(data)
         weights = UNWEIGHTED if data.weights is None else data.weights
-        block = Block(rows_of(data.X), self.n_features_in_, self._coded(data), weights)
+        offsets = NO_OFFSETS if data.offset is None else inputs.frozen(data.offset)
+        rows = rows_of(data.X), self.n_features_in_
+        block = Block(*rows, self._coded(data), weights, offsets=offsets)
         goal.check(block.rows.values, block.y)
         indices = self._visit(len(block), epoch)
 
@@ -171,6 +177,7 @@ class Streaming(Estimator):
         self._stream = None
         self._scales = Scales(columns, targets and targets._replace(rows=len(counted)))
         z = np.asarray(sample.X @ np.atleast_2d(self.coef_).T + self.intercept_)
+        z = z if sample.offset is None else z + sample.offset[:, None]
         self._sample = Sample(z, self._coded(sample), shares)
 
     def _note(self, data: Examples, first: bool) -> None:

@@ -13,9 +13,8 @@ from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Category, Classes, Column, Number
 from reshuffle.data.encode.hashed import Hashed
 from reshuffle.data.encode.timeline import Timeline
-from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import Batch
-from reshuffle.data.read.spellings import NUMBERS, Form, name_key
+from reshuffle.data.read.spellings import name_key
 
 Target = Number | Category | Classes
 
@@ -133,10 +132,15 @@ class Encoder:
             (values, (rows, features.astype(np.int32))), (batch.rows, self.width)
         )
 
+    def offsets(self, batch: Batch) -> Floats | None:
+        """The logarithm of each row's exposure, if there are exposures."""
+        column = self.exposure
+        return None if column is None else np.log(column.cells(batch).read(column.form))
+
     def transform_record(self, record: Mapping[Any, object]) -> Floats | None:
         """The same for one row of clean values, without the reader; None for any other."""
         cells = {name_key(str(name)): cell for name, cell in record.items()}
-        if self.indices or not self.named or len(cells) < len(record):
+        if self.indices or self.exposure or not self.named or len(cells) < len(record):
             return None
         row = np.zeros((1, self.width))
         for start, column in zip(self._starts, self.columns, strict=False):
@@ -182,13 +186,3 @@ class Encoder:
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *np.cumsum([column.width for column in self.columns]).tolist()]
-
-
-def check_exposures(name: str, cells: Cells, above: int, used: Array | bool = True) -> None:
-    """An offset is the logarithm of an exposure. `above` rows came before these."""
-    positive = np.logical_or(*(cells.read(Form(form, "")) > 0 for form in NUMBERS))
-    for row in np.flatnonzero(used & ~positive)[:1]:
-        raise ValueError(
-            f"the exposure {name!r} must be a positive number, but in row {above + row + 1:,} "
-            f"it is {cells[row : row + 1].text()[0] or 'missing'}"
-        )

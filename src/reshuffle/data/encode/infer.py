@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from reshuffle import _checks
 from reshuffle._types import Array
-from reshuffle.data.encode import features, hashing, timeline
+from reshuffle.data.encode import amounts, features, hashing, timeline
 from reshuffle.data.encode.columns import Column, Number
-from reshuffle.data.encode.encoder import Encoder, check_exposures
+from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.features import Context
 from reshuffle.data.encode.hashing import ToHash
 from reshuffle.data.encode.levels import stated_values
@@ -31,6 +31,8 @@ class Roles(NamedTuple):
     exposure: str | int | None = None
     text: Columns = ()
     max_terms: int | None = None
+    #: The loss, if it has a link and so needs the targets as they are.
+    loss: str | None = None
 
 
 class Inferred(NamedTuple):
@@ -64,6 +66,9 @@ class _Inference:
         self.source = source
         self.notes: list[str] = []
         self.task = roles.task and _checks.one_of("task", roles.task, TASKS)
+        self.amounts = amounts.Check.for_loss(roles.loss)
+        if self.amounts:
+            self.task = "regression"
         self.dropped = source.find_all(roles.drop)
         self.categorical = source.find_all(roles.categorical)
         self.text = source.find_all(roles.text)
@@ -76,7 +81,7 @@ class _Inference:
         self.exposure = (
             None if roles.exposure is None else source.find(roles.exposure, "column of exposures")
         )
-        self.guessing_target = roles.target is None and roles.task != "regression"
+        self.guessing_target = roles.target is None and self.task != "regression"
         self.surveys = {
             place: Survey(name, MAX_CATEGORIES) if place in self.categorical else Survey(name)
             for place, name in enumerate(source.names)
@@ -96,9 +101,11 @@ class _Inference:
         if survey.tally is None and (self.task == "classification" or not survey.readings):
             target(survey, self.target, self.task, self._context())  # it names the cause
         labelled = self._labelled(batch)
+        if self.amounts:
+            self.amounts.add(survey.name, labels, survey.rows - batch.rows)
         if self.exposure is not None:
             name, cells = self.source.names[self.exposure], batch.columns[self.exposure]
-            check_exposures(name, cells, survey.rows - batch.rows, labelled)
+            amounts.check_exposures(name, cells, survey.rows - batch.rows, labelled)
         batch = batch.only(labelled)
         if not batch.rows:
             return
@@ -122,6 +129,8 @@ class _Inference:
         context = self._context()
         notes = context.notes
         goal, rows = target(self.target_survey, self.target, self.task, context)
+        if self.amounts and isinstance(goal, Number):
+            goal = self.amounts.unscaled(goal)
         if rows < total:
             notes.append(f"dropped {counted(total - rows, 'row')} without a target")
         weights = self._amounts(self.weights, "weights", context)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
+from reshuffle.data.encode.amounts import check_exposures
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
@@ -22,12 +24,15 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
             f"the model was trained on {trained}; {source.name} is {source.parts[0].format}"
         )
     notes: list[str] = []
-    places = _places(encoder, source, notes)
-    columns = [replace(c, place=j) for c, j in zip(encoder.columns, places, strict=True)]
+    needed = [*encoder.columns, *([encoder.exposure] if encoder.exposure else [])]
+    places = _places(replace(encoder, columns=needed), source, notes)
+    columns = [replace(c, place=j) for c, j in zip(needed, places, strict=True)]
     surveys = {c.place: Survey(c.name, form=c.form) for c in columns if isinstance(c, Number)}
     unseen = dict.fromkeys(places, 0)
     rows = 0
     for batch in batches:
+        if encoder.exposure:
+            check_exposures(encoder.exposure.name, columns[-1].cells(batch), rows)
         rows += batch.rows
         for column in columns:
             cells = column.cells(batch)
@@ -48,7 +53,9 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
         for j, count in unseen.items()
         if count
     ]
-    return Inferred(replace(encoder, columns=columns), rows, [*source.notes, *notes])
+    exposure = cast(Number, columns.pop()) if encoder.exposure else None
+    matched = replace(encoder, columns=columns, exposure=exposure)
+    return Inferred(matched, rows, [*source.notes, *notes])
 
 
 def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:

@@ -77,6 +77,11 @@ def _numbers(
         mean, scale = mean_and_scale(survey, reading, [])
         return Number(name, place, form, mean, scale or 1.0)
     values = sorted(labels)
+    if not task and len(values) > 2 and values[0] >= 0:
+        context.notes.append(
+            f"took the {len(values)} whole numbers of {name!r} for classes: pass --loss poisson "
+            "if they are counts, or --task regression"
+        )
     shown = [labels[v] if labels[v].isdigit() else as_text(v) for v in values]
     return Classes(name, place, form, values, shown)
 

@@ -47,6 +47,7 @@ def open(
     exposure: str | int | None = None,
     text: Columns = (),
     max_terms: int | None = None,
+    loss: str | None = None,
     **hints: Any,
 ) -> Store:
     """Turn a file of any size into blocks on disk, which `Linear` and `MLP` take for `X, y`.
@@ -58,7 +59,7 @@ def open(
     ----------
     path : path
         A file, or a folder of files, in any format that `read` takes.
-    target, task, drop, categorical, weights, exposure, text, max_terms, **hints
+    target, task, drop, categorical, weights, exposure, text, max_terms, loss, **hints
         As for `read`.
     memory : str or int, optional
         The budget for reading and for each fit: a size such as "200MB", or a number of bytes.
@@ -80,7 +81,7 @@ def open(
     ('converged', 0.2412)
     """
     allowed = budget.parse(memory)
-    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms)
+    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss)
     return _open(Source(path, Hints(**hints)), roles, allowed, cache)
 
 

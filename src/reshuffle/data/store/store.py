@@ -15,6 +15,7 @@ import numpy as np
 from reshuffle import orders
 from reshuffle._types import Array, Indices
 from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoded, Encoder
 from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.data.store import budget
@@ -66,6 +67,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
     """Rows from this day on weigh nothing."""
     _width: int = 1
     _signed: bool = False
+    _own_units: bool = False
     _threads: threading.local = field(default_factory=threading.local, init=False)
 
     def __post_init__(self) -> None:
@@ -101,6 +103,9 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
     def for_model(self, dim: int, width: int, signed: bool = False) -> "Store":
         budget.require(self.memory, 8 * _COPIES * dim, f"a model of {dim:,} parameters")
         return replace(self, _width=width, _signed=signed)
+
+    def in_own_units(self) -> "Store":
+        return replace(self, _own_units=True)
 
     def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
         return reduce(combine, map(task, self._slabs(self._rows, self._slab_rows)))
@@ -214,6 +219,9 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
             raise self._files.damaged("a class is out of range")
         if self._signed:
             y += y - 1
+        if self._own_units and isinstance(target := self.encoder.target, Number):
+            y += target.mean / target.scale  # in this order, a zero comes back as exactly zero
+            y *= target.scale
         if "weights" in buffer:
             weights = buffer["weights"][here] if self.encoder.weights else 1.0
             if self._cutoff is not None:

@@ -109,6 +109,7 @@ class Linear(Problem):
         part = losses.resolve(loss, epsilon)
         classifies = part.takes_labels
         if isinstance(X, Stored):
+            X = X.in_own_units() if part.has_link else X
             self.n, self.features = X.n, X.features
             given = {"y": y, "weights": weights, "offset": offset, "classes": classes}
             self.classes = X.class_codes(classifies, **given)
@@ -191,7 +192,7 @@ class Linear(Problem):
     def scores(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The margins `x.w + b + offset` of `X`'s rows; a column for each class if multinomial."""
         X, (coef, intercept) = inputs.matrix_like(X, self.features, self._names), self.unpack(w)
-        z = np.asarray(X @ coef.T + intercept)
+        z: Floats = np.asarray(X @ coef.T + intercept)
         return z if offset is None else z + _offsets(offset, len(z), self.objective.outputs)
 
     def predict(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Array:

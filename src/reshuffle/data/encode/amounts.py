@@ -1,0 +1,66 @@
+"""Counts, costs and exposures: numbers that a log link needs positive, and in their own units."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reshuffle._types import Array
+from reshuffle.data.encode.columns import Number
+from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.spellings import DURATION, NUMBERS
+
+if TYPE_CHECKING:
+    from reshuffle.losses import CompleteLoss
+
+
+@dataclass
+class Check:
+    """Finds the first target that a loss refuses, under each way to read the column's numbers."""
+
+    name: str
+    loss: "CompleteLoss"
+    _refusals: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def for_loss(name: str | None) -> "Check | None":
+        """None for a loss that takes any number."""
+        if name is None:
+            return None
+        from reshuffle import losses  # which loads the compiler, as reading alone must not
+
+        loss = losses.resolve(name)
+        return Check(name, loss) if loss.has_link else None
+
+    def add(self, column: str, cells: Cells, above: int) -> None:
+        """`above` rows came before these."""
+        for form in {*NUMBERS, DURATION} - self._refusals.keys():
+            values = cells.amounts(form)[0]
+            for row in np.flatnonzero(~np.isnan(values) & ~self.loss.allows(values))[:1]:
+                self._refusals[form] = (
+                    f"under the loss {self.name!r} the target {column!r} must be "
+                    f"{self.loss.allowed_targets}, but {_place(cells, row, above)}"
+                )
+
+    def unscaled(self, target: Number) -> Number:
+        if refusal := self._refusals.get(target.form.name):
+            raise ValueError(refusal)
+        if not target.mean:
+            raise ValueError(
+                f"the target {target.name!r} is 0 in every row, which no model fits under the "
+                f"loss {self.name!r}"
+            )
+        return replace(target, mean=0.0, scale=1.0)
+
+
+def check_exposures(name: str, cells: Cells, above: int, used: Array | bool = True) -> None:
+    """An offset is the logarithm of an exposure. `above` rows came before these."""
+    positive = np.logical_or(*(cells.amounts(form)[0] > 0 for form in NUMBERS))
+    for row in np.flatnonzero(used & ~positive)[:1]:
+        raise ValueError(
+            f"the exposure {name!r} must be a positive number, but {_place(cells, row, above)}"
+        )
+
+
+def _place(cells: Cells, row: int, above: int) -> str:
+    return f"in row {above + row + 1:,} it is {cells[row : row + 1].text()[0] or 'missing'}"
