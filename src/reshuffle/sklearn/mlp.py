@@ -154,7 +154,8 @@ class _NetworkModel(Estimator):
             )
 
     def _problem(self, data: Examples, penalised: bool = True) -> MLP:
-        (X, y, weights), classes, _ = data, self._classes()
+        X, y, weights, _ = data
+        classes = self._classes()
         rows = 200 if self.batch_size == "auto" else _checks.whole("batch_size", self.batch_size)
         l2 = _checks.non_negative("alpha", self.alpha) / min(rows, len(y))
         return MLP(
