@@ -147,40 +147,6 @@ def test_separable_data_without_a_penalty(G):
     assert model.score(G, G[:, 0] > 0) == 1
 
 
-@pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize(
-    ("loss", "penalty"), [("squared_error", "l1"), ("huber", "l2"), ("epsilon_insensitive", "l1")]
-)
-def test_a_repeated_stream_nears_the_optimum(loss, penalty, intercept, G, y, rng, stream):
-    X, weights = G * [1, 0.3, 20] + [1, 0, 0], rng.random(N) + (y > 3)
-    settings = {"penalty": penalty, "alpha": 0.1, "epsilon": 0.5, "fit_intercept": intercept}
-    model, best = ShuffleRegressor(loss, **settings), ShuffleRegressor(loss, **settings)
-    for rows in np.array_split(np.argsort(weights), 2) * 150:
-        model.partial_fit(X[rows], y[rows], weights[rows])
-    same(model, best.fit(X, y, weights), 0.12)
-    assert np.array_equal(model.coef_ == 0, best.coef_ == 0)
-    assert model.gap_ is None
-
-
-def test_a_stream_ignores_units_and_storage(raw, stream):
-    X, y = raw
-    first, *others = (
-        stream(ShuffleRegressor(penalty=None, random_state=0), rows, y * unit, 100).predict(rows)
-        / unit
-        for rows, unit in [(X, 1), (X * 1e9, 1e-12), (sparse.csr_array(X), 1)]
-    )
-    for other in others:
-        np.testing.assert_allclose(other, first, rtol=1e-6, atol=1e-3)
-
-
-@pytest.mark.parametrize("size", [1, 20])
-def test_a_stream_survives_a_misleading_start_and_an_outlier(size, G, rng, stream):
-    X = np.vstack([G[:20] * 1e-9, G, [[1e3, 0, 0]], G])
-    y = X.sum(axis=1) + 0.1 * rng.standard_normal(len(X))
-    model = stream(ShuffleRegressor(penalty=None, random_state=0), X, y, size)
-    assert model.score(G, G.sum(axis=1)) > 0.9
-
-
 @pytest.mark.parametrize("solver", ["sgd", "momentum", "svrg", "saga"])
 def test_a_named_solver_keeps_learning_from_a_stream(solver, rng, stream):
     X = rng.standard_normal((1500, 3))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from reshuffle import _checks, orders
+from reshuffle import _checks, losses, orders
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods.online import Goal, Online, Pace, Stream
 from reshuffle.methods.state import under
@@ -32,7 +32,7 @@ class Sample(NamedTuple):
 
 
 class Streaming(Estimator):
-    """Subclasses add `_problem` and `_count`.
+    """Subclasses add `_problem`, `_loss` and `_count`.
 
     While a stream runs it is the model, and `coef_` and `history_` are views that each call of
     `partial_fit` discards. Any `coef_` in the instance wins, since the user may have changed it.
@@ -85,7 +85,7 @@ class Streaming(Estimator):
         if self._stream and same and all(map(operator.is_, settings, self._settings)):
             goal = self._stream.goal
         else:
-            goal = self._goal(data)
+            goal = self._goal()
         weights = UNWEIGHTED if data.weights is None else data.weights
         offsets = NO_OFFSETS if data.offset is None else inputs.frozen(data.offset)
         rows = rows_of(data.X), self.n_features_in_
@@ -106,8 +106,10 @@ class Streaming(Estimator):
         self.solver_ = Online.name
         self.gap_: Any = None
 
-    def _goal(self, data: Examples) -> Goal:
-        problem = self._problem(data._replace(weights=None), 0)
+    def _goal(self) -> Goal:
+        """That of a problem on one made-up row, since a batch alone need have no optimum."""
+        y = losses.resolve(self._loss()[0], self.epsilon).inverse_link(np.zeros(1))
+        problem = self._problem(Examples(np.ones((1, 1)), y, None), 0)
         return Goal.of(problem.objective, self._count() if self._count() > 1 else 0)
 
     def _coded(self, data: Examples) -> Floats:

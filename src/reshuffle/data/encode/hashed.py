@@ -53,7 +53,9 @@ class Hashed(Column):
         hashes = self.hashes
         return (
             self.hash == terms.HASH
-            and (hashes.dtype, hashes.ndim, self.terms.dtype) == (np.uint32, 1, np.uint8)
+            and hashes.dtype == np.uint32
+            and self.terms.dtype == np.uint8
+            and hashes.ndim == self.terms.ndim == 1
             and bool((hashes[1:] > hashes[:-1]).all())
             and np.count_nonzero(self.terms == ord("\n")) == len(hashes) > 0
         )
@@ -95,7 +97,8 @@ class Text(Hashed):
         return (
             super().is_sound()
             and self.tokeniser == terms.TOKENISER
-            and (weights.dtype, weights.shape) == (np.float32, self.hashes.shape)
+            and weights.dtype == np.float32
+            and weights.shape == self.hashes.shape
             and bool(np.all((weights > 0) & np.isfinite(weights)))
         )
 

@@ -2,11 +2,12 @@
 
 A column's lowest and highest cells are held apart from its moments. Any cell is clipped to the
 range that the others make plausible before it counts, so one wild cell sets no scale, not even if
-it comes first. Zeros are accounted for in bulk, when the column is next met.
+it comes first. Zeros are accounted for in bulk, when the column is next met. While all of its
+non-zeros are equal, as in hashed data, only their value and their count are kept.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,33 +19,35 @@ from reshuffle._types import Array, Floats, Indices
 #: What is kept of a column. It fills one cache line.
 MOMENTS = np.dtype(
     [
-        ("rows", "f8"),  # that these moments cover
+        ("rows", "f8"),  # that the moments cover; zero while all non-zeros are `highest`
         ("count", "f8"),  # of cells that are not zero
         ("lowest", "f8"),
         ("highest", "f8"),
         ("mean", "f8"),  # of the other cells
         ("squares", "f8"),  # their squared deviations, summed
         ("spread", "f8"),  # as last described
-        ("place", "i8"),  # among the columns of the last batch that had it
+        ("ticket", "i8"),  # the last batch's first ticket, plus its place in that batch
     ]
 )
-#: What a batch needs to know of one of its columns.
-SCALE = np.dtype(
-    [
-        ("count", "f8"),
-        ("mean", "f8"),
-        ("spread", "f8"),
-        ("earlier_spread", "f8"),
-        ("centre", "f8"),  # of the plausible range
-        ("limit", "f8"),  # the square of that range's half width
-        ("position", "i8"),  # among the columns that are centred, or -1
-    ]
-)
-
 #: The square of the number of spreads that is always plausible.
 _PLAUSIBLE = 100.0
 #: Cells by which memory is asked for in advance.
-_AHEAD = 16
+_AHEAD = 64
+
+
+class Scales(NamedTuple):
+    """What a batch needs to know of each of its columns."""
+
+    counts: Floats
+    mean: Floats
+    spread: Floats
+    #: Infinite for a column that is new.
+    earlier_spread: Floats
+    #: The middle of the plausible range, and the square of its half width.
+    centre: Floats
+    limit: Floats
+    #: Among the columns that are centred, or -1.
+    position: Array
 
 
 @kernel
@@ -54,51 +57,65 @@ def number(
     """Copy the rows' non-zeros to `out`, under their columns' slots. Returns the slots in use.
 
     `slots` has zero for a column that was never met, and else one more than its slot.
+    `out` needs room for one more entry than it is given.
     """
-    size, last = 0, len(indices) - 1
+    size, last = np.uint64(0), len(indices) - 1
     for position in range(len(indices)):
         fetch(rows, indices[min(position + 4, last)], indices[min(position + 12, last)], None)
         out.starts[position] = size
         for place in range(length(rows, indices[position])):
-            out.columns[size], out.values[size] = entry(rows, indices[position], place)
-            size += out.values[size] != 0
+            column, x = entry(rows, indices[position], place)
+            prefetch(slots, slots.itemsize * np.int64(column))
+            out.columns[size] = column
+            out.values[size] = x
+            size += np.uint64(x != 0)
     out.starts[len(indices)] = size
     for at in range(size):
-        prefetch(slots, slots.itemsize * out.columns[min(at + 2 * _AHEAD, size - 1)])
-        column = out.columns[at]
+        out.columns[at], column = slots[out.columns[at]] - 1, out.columns[at]
         if slots[column] == 0:
+            out.columns[at] = used
             columns[used] = column
             used += 1
             slots[column] = used
-        out.columns[at] = slots[column] - 1
     return used
 
 
 @kernel
 def survey(
-    cells: Sparse, table: Array, seen: float, noise: float, touched: Indices, listed: int
+    cells: Sparse,
+    table: Array,
+    seen: float,
+    noise: float,
+    first_ticket: int,
+    touched: Indices,
+    listed: int,
 ) -> int:
     """Add the cells to the moments, which cover `seen` rows. Returns the number of columns touched.
 
     Their slots are added to the `listed` ones in `touched`, and each cell's slot gives way to its
-    place in that list.
+    place in that list. `first_ticket` is above all that were given out before.
     """
     for place in range(listed):
-        table[touched[place]]["place"] = place
-    last = cells.starts[-1] - 1
+        table[touched[place]]["ticket"] = first_ticket + place
+    slots, values = cells.columns, cells.values
+    last, ahead = cells.starts[-1] - np.uint64(1), np.uint64(_AHEAD)
     for i in range(len(cells.starts) - 1):
         for at in range(cells.starts[i], cells.starts[i + 1]):
-            prefetch(table, table.itemsize * cells.columns[min(at + _AHEAD, last)])
-            slot = cells.columns[at]
+            prefetch(table, table.itemsize * slots[min(at + ahead, last)])
+            slot, x = slots[at], values[at]
             column = table[slot]
-            if column["place"] >= listed or touched[column["place"]] != slot:
-                column["place"] = listed
-                touched[listed] = slot
-                listed += 1
-            cells.columns[at] = column["place"]
-            _add_zeros(column, seen + i, noise)
-            _add(column, cells.values[at], noise)
-            column["count"] += 1
+            count, ticket = column["count"], column["ticket"]
+            if (column["rows"] == 0) & (count * (x - column["highest"]) == 0):
+                column["highest"] = x
+            else:
+                _cover(column, seen + i, noise)
+                _add(column, x, noise)
+            column["count"] = count + 1
+            is_new = ticket < first_ticket  # no branch could predict it
+            column["ticket"] = ticket = max(ticket, is_new * (first_ticket + listed))
+            slots[at] = ticket - first_ticket
+            touched[np.uint64(listed)] = slot
+            listed += is_new
     return listed
 
 
@@ -109,89 +126,96 @@ def describe(
     seen: float,
     noise: float,
     centring: bool,
-    scales: Array,
+    scales: Scales,
     centred: Indices,
 ) -> int:
     """Fill in the touched columns' `scales`. List those that are mostly filled, and count them."""
-    count = 0
+    filled = 0
     for place in range(len(touched)):
-        column, scale = table[touched[place]], scales[place]
-        _add_zeros(column, seen, noise)
-        limit = _limit(column, noise)
-        mean, squares = column["mean"], column["squares"]
-        lowest = _clipped(column["lowest"], mean, limit)
-        highest = _clipped(column["highest"], mean, limit)
-        mean, squares = _merged(mean, squares, max(seen - 2, 0.0), lowest, 1.0)
-        if seen > 1:
-            mean, squares = _merged(mean, squares, seen - 1, highest, 1.0)
+        prefetch(table, table.itemsize * touched[min(place + _AHEAD, len(touched) - 1)])
+        column = table[touched[place]]
+        count = column["count"]
+        if column["rows"] == 0:
+            limit = math.inf
+            mean = column["highest"] * (count / seen)
+            squares = count * column["highest"] * (column["highest"] - mean)
+        else:
+            _cover(column, seen, noise)
+            limit = _limit(column, noise)
+            mean, squares = _with_extremes(column, limit)
         if not centring or _is_constant(mean, squares, seen, noise):
             squares += seen * mean * mean
-        scale["count"] = column["count"]
-        scale["mean"] = mean
-        scale["earlier_spread"] = column["spread"]
-        scale["spread"] = column["spread"] = math.sqrt(squares / column["count"])
-        scale["centre"] = column["mean"]
-        scale["limit"] = limit
-        scale["position"] = -1
-        if 2 * column["count"] > seen:
-            scale["position"] = count
-            centred[count] = place
-            count += 1
-    return count
+        scales.counts[place] = count
+        scales.mean[place] = mean
+        scales.earlier_spread[place] = column["spread"] or math.inf
+        scales.spread[place] = column["spread"] = math.sqrt(squares / count)
+        scales.centre[place] = column["mean"]
+        scales.limit[place] = limit
+        scales.position[place] = -1
+        if 2 * count > seen:
+            scales.position[place] = filled
+            centred[filled] = place
+            filled += 1
+    return filled
 
 
 @kernel
 def centre(
-    cells: Sparse, scales: Array, centred: Indices, shifts: Floats, out: Sparse, trust: Floats
+    cells: Sparse, scales: Scales, centred: Indices, shifts: Floats, out: Sparse, trust: Floats
 ) -> None:
     """Write the rows to `out`, clipped, and less the `shifts` of the `centred` columns.
 
     A row's `trust` falls from 1 with the square of what had to be clipped.
     """
-    size = 0
+    size, filled = np.uint64(0), np.uint64(len(centred))
     for i in range(len(trust)):
         out.starts[i] = first = size
-        for position in range(len(centred)):
-            out.columns[size] = centred[position]
-            out.values[size] = 0.0
-            size += 1
+        size += filled
+        for position in range(filled):
+            out.columns[first + position] = centred[position]
+            out.values[first + position] = 0.0
         for at in range(cells.starts[i], cells.starts[i + 1]):
-            position = scales[cells.columns[at]]["position"]
-            to = first + position if position >= 0 else size
+            place = scales.position[cells.columns[at]]
+            to = first + np.uint64(place) if place >= 0 else size
             out.columns[to] = cells.columns[at]
             out.values[to] = cells.values[at]
-            size += position < 0
+            size += np.uint64(place < 0)
         excess = 0.0
         for at in range(first, size):
-            scale = scales[out.columns[at]]
-            square = (out.values[at] - scale["centre"]) ** 2
-            if square > scale["limit"]:
-                excess += square / scale["limit"] - 1
-                out.values[at] = _clipped(out.values[at], scale["centre"], scale["limit"])
-        for position in range(len(centred)):
+            middle, limit = scales.centre[out.columns[at]], scales.limit[out.columns[at]]
+            square = (out.values[at] - middle) ** 2
+            if square > limit:
+                excess += square / limit - 1
+                out.values[at] = _clipped(out.values[at], middle, limit)
+        for position in range(filled):
             out.values[first + position] -= shifts[position]
         trust[i] = 1 / (1 + excess / (1 + (size - first) / _PLAUSIBLE))
     out.starts[len(trust)] = size
 
 
 @helper
-def _add_zeros(column: Any, rows: float, noise: float) -> None:
+def _cover(column: Any, rows: float, noise: float) -> None:
     """Make the moments cover so many rows. A lone zero may be an outlier, like any other cell."""
-    if column["rows"] == 0 and rows > 1:
-        column["rows"] = rows
-    while column["rows"] < min(rows, 2.0) or column["rows"] + 1 == rows:
-        _add(column, 0.0, noise)
-    if column["rows"] < rows:
+    if column["rows"] == 0:
+        value, has_zero = column["highest"], column["count"] < rows
+        column["lowest"] = min(value, 0.0) if has_zero else value
+        column["highest"] = max(value, 0.0) if has_zero else value
+        others = max(column["count"] - (1 if has_zero else 2), 0.0)
+        column["mean"] = value * (others / max(rows - 2, 1.0))
+        column["squares"] = others * value * (value - column["mean"])
+    elif column["rows"] + 1 < rows:
+        if column["rows"] == 1:
+            _add(column, 0.0, noise)
         zeros = rows - column["rows"]
         merged = _merged(column["mean"], column["squares"], column["rows"] - 2, 0.0, zeros)
         column["mean"], column["squares"] = merged
-        column["rows"] = rows
+    elif column["rows"] < rows:
+        _add(column, 0.0, noise)
+    column["rows"] = rows
 
 
 @helper
 def _add(column: Any, x: float, noise: float) -> None:
-    if column["rows"] == 0:
-        column["lowest"] = column["highest"] = x
     middle = min(max(x, column["lowest"]), column["highest"])
     if column["rows"] >= 2:
         deviation = middle - column["mean"]
@@ -202,6 +226,16 @@ def _add(column: Any, x: float, noise: float) -> None:
     column["lowest"] = min(x, column["lowest"])
     column["highest"] = max(x, column["highest"])
     column["rows"] += 1
+
+
+@helper
+def _with_extremes(column: Any, limit: float) -> tuple[float, float]:
+    """The mean and squares of all cells, once the lowest and highest are clipped."""
+    rows, mean, squares = column["rows"], column["mean"], column["squares"]
+    lowest = _clipped(column["lowest"], mean, limit)
+    highest = _clipped(column["highest"], mean, limit)
+    mean, squares = _merged(mean, squares, rows - 2, lowest, 1.0)
+    return _merged(mean, squares, rows - 1, highest, 1.0)
 
 
 @helper

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from reshuffle._types import Array, Floats
+from reshuffle.methods.online.moments import Scales
 
 #: Nothing counts as more than so many times its usual size.
 SURPRISE = 10.0
+_LARGEST_SQUARE = 1e250
 #: The natural range of margins for labels, and the share of it that a new stream starts with.
 LOGIT_RANGE = 8.0
 FIRST_LOGIT_SHARE = 0.5
@@ -26,43 +28,54 @@ _FIRST_RANGE_ROWS = 1000
 #: Sparse columns are in one unit if the logarithms of their spreads deviate by less than this, as
 #: in text (0.4). Those within these multiples of the usual spread then take that spread.
 _ONE_UNIT = 1.0
+_ALIKE = 0.05  # below which there is nothing to gain
 _POOLED = 1 / 10, 4.0
 _POOLING_SAMPLE = 8, 256
 
 
 @dataclass
 class Pace:
-    #: The spread of the targets in units of the margin. Infinite before there is a starting point.
+    #: The spread of the targets in units of the margin. Infinite until a target is not zero,
+    #: and zero if the stream was given a starting point.
     natural_range: float = math.inf
     share: float = 1.0
+    #: The best constant margin, while a young stream's intercept follows it; else NaN.
+    level: float = math.nan
     #: The mean square of the slopes that rows had on arrival, and those rows' weight.
     squared_slope: float = 0.0
     weight: float = 0.0
 
     @property
-    def range(self) -> float:
-        return self.share * self.natural_range
+    def full_range(self) -> float:
+        """The natural range, or 1 while the targets have shown none."""
+        return self.natural_range if 0 < self.natural_range < math.inf else 1.0
 
-    def follow_slopes(self, square: float, weight: float) -> None:
-        """Take in the mean squared slope of new rows. One wild slope can only double the mean."""
-        if self.squared_slope:
-            square = min(self.squared_slope * (SURPRISE**2 + self.weight / weight), square)
+    def follow_slopes(self, square: float, weight: float) -> float:
+        """Take in the mean squared slope of new rows, and return the usual slope for their steps.
+
+        A wild slope shortens its own step, but for later rows it can only double the mean square.
+        """
+        earlier, part = self.squared_slope, weight / (self.weight + weight)
+        plausible = earlier * (SURPRISE**2 + self.weight / weight) or _LARGEST_SQUARE
+        square = min(plausible * SURPRISE**4, square)  # also in place of NaN
+        self.squared_slope += part * (min(plausible, square) - earlier)
         self.weight += weight
-        if math.isfinite(square):
-            self.squared_slope += weight / self.weight * (square - self.squared_slope)
+        return math.sqrt(earlier + part * (square - earlier)) or 1.0
 
     def follow_margins(self, size: float, rows: int, seen: int) -> None:
         """Take in the size of the margins of the last `rows`. Recent ones count more."""
         least, most = _SHARES
-        share = min(max(_RANGE_PER_MARGIN * size / self.natural_range, least), most)
+        share = min(max(_RANGE_PER_MARGIN * size / self.full_range, least), most)
         part = min(2 * rows / (seen + _FIRST_RANGE_ROWS), 1.0)
         self.share = math.sqrt(self.share**2 + part * (share**2 - self.share**2))
 
-    def stiffness(self, scales: Array, rows: int, cells: float) -> tuple[Floats, float]:
+    def stiffness(
+        self, scales: Scales, slope: float, rows: int, cells: float
+    ) -> tuple[Floats, float]:
         """The inverse steps, for rows of weight 1, of some columns and of the intercepts."""
-        unit = 4 * (cells / rows + 1) ** 0.25 * (math.sqrt(self.squared_slope) or 1.0) / self.range
-        stiffness = np.square(_pooled(scales["spread"], scales["position"] < 0))
-        stiffness *= np.sqrt(scales["count"])
+        unit = 4 * (cells / rows + 1) ** 0.25 * slope / (self.share * self.full_range)
+        stiffness = np.square(_pooled(scales.spread, scales.position < 0))
+        stiffness *= np.sqrt(scales.counts)
         stiffness *= unit
         return stiffness, unit * math.sqrt(rows)
 
@@ -75,7 +88,7 @@ def _pooled(spreads: Floats, sparse: Array) -> Floats:
     if len(logs) < fewest:
         return spreads
     mean = float(logs.sum()) / len(logs)
-    if logs @ logs / len(logs) - mean**2 > _ONE_UNIT**2:
+    if not _ALIKE**2 < logs @ logs / len(logs) - mean**2 < _ONE_UNIT**2:
         return spreads
     usual = math.exp(mean)
     low, high = _POOLED

@@ -1,5 +1,6 @@
 """The running location and spread of a stream's columns, kept only for those that were met."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from reshuffle.methods.online import moments
 from reshuffle.methods.state import Saved, derived, to_saved
 from reshuffle.problems.moments import Moments
 
+_RESERVED_BYTES = 2**26
+
 
 class Batch(NamedTuple):
     """Some rows, clipped and centred, with only the columns that they touch."""
@@ -20,9 +23,9 @@ class Batch(NamedTuple):
     rows: Sparse
     #: For each row, 1 unless it has an implausible cell.
     trust: Floats
-    #: For each column, its slot and a `moments.SCALE`.
+    #: For each column, its slot and its scale.
     slots: Indices
-    scales: Array
+    scales: moments.Scales
     #: The columns that are centred, and what was subtracted from them.
     centred: Indices
     shifts: Floats
@@ -38,6 +41,8 @@ class RunningScales:
     cells: float = 0.0
     noise_level: float = _rounding.noise_level()
     used: int = 0
+    #: The number of places in batches that were given out, to tell new ones from old.
+    tickets: int = 0
     #: For each slot, its column and that column's `moments.MOMENTS`.
     columns: Array = field(default_factory=lambda: np.empty(0, np.int64))
     table: Array = field(default_factory=lambda: np.empty(0, moments.MOMENTS))
@@ -55,7 +60,7 @@ class RunningScales:
         mean, density = known.mean[columns], known.density[columns]
         scales.meet(columns)
         table = scales.table[: scales.used]
-        table["rows"] = known.rows
+        table["rows"] = known.rows * (known.rows > 1)
         table["count"] = density * known.rows
         table["lowest"] = table["highest"] = table["mean"] = mean
         table["squares"] = known.variance[columns] * known.rows
@@ -93,18 +98,21 @@ class RunningScales:
         size, listed = int(cells.starts[-1]), len(self.filled)
         noise = self.noise_level = max(self.noise_level, _rounding.noise_level(rows.values.dtype))
 
-        slots = np.empty(min(listed + size, self.used), np.int64)
+        slots = np.empty(listed + size + 1, np.int64)
         slots[:listed] = self.filled
-        slots = slots[: moments.survey(cells, self.table, float(self.rows), noise, slots, listed)]
+        seen = float(self.rows)
+        count = moments.survey(cells, self.table, seen, noise, self.tickets + 1, slots, listed)
+        slots = slots[:count]
+        self.tickets += count
         self.rows += n
         self.cells += size
 
-        scales, filled = np.empty(len(slots), moments.SCALE), np.empty(len(slots), np.int64)
-        seen = float(self.rows)
-        count = moments.describe(self.table, slots, seen, noise, centring, scales, filled)
+        scales = moments.Scales._make([*np.empty((6, count)), np.empty(count, np.int32)])
+        filled = np.empty(count, np.int64)
+        count = moments.describe(self.table, slots, seen + n, noise, centring, scales, filled)
         filled = filled[:count]
         self.filled = slots[filled]
-        self.means = scales["mean"][filled]
+        self.means = scales.mean[filled]
 
         shifts = self.means * centring
         centred_rows = _empty_rows(n, size + n * len(filled))
@@ -120,8 +128,8 @@ class RunningScales:
 
     def _make_room(self, new: int) -> None:
         needed = min(self.used + new, self.features)
-        self.columns = with_room(self.columns, needed)
-        self.table = with_room(self.table, needed)
+        self.columns = with_room(self.columns, needed, self.features)
+        self.table = with_room(self.table, needed, self.features)
 
     def save(self) -> Saved:
         """The arguments that make a copy."""
@@ -129,12 +137,16 @@ class RunningScales:
         return to_saved(self) | in_use
 
 
-def with_room(array: Array, length: int) -> Array:
-    """A writable array of at least this length that starts with `array`, and goes on with zeros."""
+def with_room(array: Array, length: int, most: int) -> Array:
+    """A writable array of at least this length that starts with `array`, and goes on with zeros.
+
+    Room to spare costs no memory until it is used.
+    """
     if len(array) >= length and array.flags.writeable:
         return array
-    shape = max(2 * len(array), length), *array.shape[1:]
-    larger = aligned_zeros(int(np.prod(shape)), array.dtype).reshape(shape)
+    spare = _RESERVED_BYTES // (array.itemsize * math.prod(array.shape[1:]))
+    shape = max(min(2 * length + spare, most), len(array)), *array.shape[1:]
+    larger = aligned_zeros(math.prod(shape), array.dtype).reshape(shape)
     larger[: len(array)] = array
     return larger
 
@@ -146,4 +158,4 @@ def _entries(rows: Rows, indices: Indices) -> int:
 
 
 def _empty_rows(n: int, size: int) -> Sparse:
-    return Sparse(np.empty(size), np.empty(size, np.uint32), np.empty(n + 1, np.int64))
+    return Sparse(np.empty(size), np.empty(size, np.uint32), np.empty(n + 1, np.uint64))

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.heads import Head, ascend, improve, outputs
-from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.jit import helper, kernel, ordered
 from reshuffle._engine.rows import Sparse, collect, entry, length, soft, spread
 from reshuffle._engine.vectors import prefetch
-from reshuffle._types import Array, Floats, Indices
+from reshuffle._types import Floats, Indices
 
 #: Columns by which memory is asked for in advance.
-_AHEAD = 8
+_AHEAD = 16
+_TINY = 1e-300
 
 
 class AgainstRest(NamedTuple):
@@ -51,46 +52,30 @@ def _summed(strengths: Strengths, j: int, weight: float) -> tuple[float, float]:
 
 @kernel
 def gather(
-    theta: Floats,
-    stiffness: Floats,
-    slots: Indices,
-    strengths: Strengths,
-    weight: float,
-    w: Floats,
-    pull: Floats,
+    sums: Floats, slots: Indices, strengths: Strengths, weight: float, w: Floats, pull: Floats
 ) -> None:
-    """Write these columns' coefficients to `w`, and the penalties' share of `theta` to `pull`."""
-    for place in range(len(slots)):
-        soon = slots[min(place + _AHEAD, len(slots) - 1)]
-        prefetch(theta, theta.strides[0] * soon)
-        prefetch(stiffness, 8 * soon)
-        slot = slots[place]
-        ridge, cut = _summed(strengths, place, weight)
-        give = 1 / (stiffness[slot] + ridge) if stiffness[slot] else 0.0
-        for k in range(w.shape[1]):
-            held = min(max(theta[slot, k], -cut), cut)
-            w[place, k] = (theta[slot, k] - held) * give
-            pull[place, k] = held + ridge * w[place, k]
+    """Write these columns' coefficients to `w`, and the penalties' share of `theta` to `pull`.
 
-
-@kernel
-def tame(scales: Array, earlier_means: Floats, reach: float, w: Floats, intercepts: Floats) -> None:
-    """The first few cells understate a spread, and what they taught must shrink as it grows.
-
-    One spread of a column may move a margin by about `reach`. The first columns were centred at
-    `earlier_means`, where the margins stay as they were.
+    A row of `sums` is a column's `theta`, then its stiffness.
     """
-    for place in range(len(scales)):
-        earlier, now = scales[place]["earlier_spread"], scales[place]["spread"]
-        if 0 < earlier < now:
-            kept = earlier / now
-            plausible = reach / now * math.sqrt(kept)
-            for k in range(w.shape[1]):
-                if abs(w[place, k]) > plausible:
-                    tamed = math.copysign(max(abs(w[place, k]) * kept, plausible), w[place, k])
-                    if place < len(earlier_means):
-                        intercepts[k] += earlier_means[place] * (w[place, k] - tamed)
-                    w[place, k] = tamed
+    count = w.shape[1]
+    for place in range(len(slots)):
+        prefetch(sums, sums.strides[0] * slots[min(place + _AHEAD, len(slots) - 1)])
+        row = sums[np.uint64(slots[place])]
+        ridge, cut = _summed(strengths, place, weight)
+        give = 1 / max(row[count] + ridge, _TINY)
+        if count == 1:  # a loop that is set up for vectors costs more than this
+            w[place, 0], pull[place, 0] = _split(row[0], cut, give, ridge)
+            continue
+        for k in range(count):
+            w[place, k], pull[place, k] = _split(row[k], cut, give, ridge)
+
+
+@helper
+def _split(theta: float, cut: float, give: float, ridge: float) -> tuple[float, float]:
+    held = min(max(theta, -cut), cut)
+    w = (theta - held) * give
+    return w, held + ridge * w
 
 
 @kernel
@@ -134,19 +119,40 @@ def descend(
     count = outputs(head)
     for i in range(len(y)):
         weight += weights[i]
-        reach = intercept_step
+        reach, first_margin = intercept_step, 0.0
         for k in range(count):
             z[k] = intercepts[k] + (offsets[i] if len(offsets) else 0.0)
         for place in range(length(rows, i)):
             j, x = entry(rows, i, place)
             ridge, cut = _summed(strengths, j, weight)
             give = x / (stiffness[j] + ridge)
-            reach += x * give
-            first = j * np.uint64(count)
+            reach = _plus(reach, x * give)
+            if count == 1:
+                first_margin = _plus(first_margin, give * soft(theta[j], cut))
+                continue
             for k in range(np.uint64(count)):
-                z[k] += give * soft(theta[first + k], cut)
+                z[k] += give * soft(theta[j * np.uint64(count) + k], cut)
+        z[0] += first_margin
         improve(head, z, y[i], no_duals, 0, weights[i] * reach)
         for k in range(count):
             z[k] *= -weights[i]
             intercepts[k] += intercept_step * z[k]
         spread(rows, i, z, count, theta, None)
+
+
+@ordered
+def _plus(a: float, b: float) -> float:
+    """Keeps a loop from being vectorised: the instructions that gather are slower."""
+    return a + b
+
+
+@kernel
+def scatter(theta: Floats, stiffness: Floats, slots: Indices, sums: Floats) -> None:
+    """Put back the state of some columns."""
+    count = theta.shape[1]
+    for place in range(len(slots)):
+        row = sums[np.uint64(slots[place])]
+        row[count] = stiffness[place]
+        row[0] = theta[place, 0]
+        for k in range(np.uint64(1), np.uint64(count)):
+            row[k] = theta[place, k]

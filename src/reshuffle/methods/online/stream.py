@@ -11,6 +11,7 @@ from reshuffle._engine.rows import Dense
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods.online import steps
 from reshuffle.methods.online.goal import Goal
+from reshuffle.methods.online.moments import Scales
 from reshuffle.methods.online.pace import FIRST_LOGIT_SHARE, LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
@@ -21,9 +22,15 @@ from reshuffle.problems.moments import Moments
 _VERSION = 1
 #: A coefficient is tamed if one spread of its column moves a margin by so many natural ranges.
 _TAMED_RANGES = 2.0
+#: A spread has grown if it was less than this share of what it is.
+_GROWN = 0.99
 #: Scales and steps are set anew after about so many entries, which stay in the cache meanwhile.
 _PIECE_ENTRIES = 2**16
 _PIECE_ROWS = 64, 2048
+#: The first targets tell little. For so many rows the intercept moves with their mean, and each
+#: piece leaves only this share of their weight to the slopes before it.
+_YOUNG_ROWS = 32
+_YOUNG_MEMORY = 0.8
 _LEAST_WEIGHT = 1e-300
 _NO_OFFSETS = np.empty(0)
 
@@ -38,9 +45,8 @@ class Stream:
     targets: RunningScales
     pace: Pace
     intercepts: Floats
-    #: With the penalties, these two give the coefficients; see `steps`.
-    theta: Floats
-    stiffness: Floats = field(default_factory=lambda: np.empty(0))
+    #: `theta` for each output, then the stiffness. With the penalties they give the coefficients.
+    sums: Floats
     #: The curvature of rows that a solver has fitted, for the columns and for the intercepts.
     information: Floats = field(default_factory=lambda: np.empty(0))
     intercept_information: float = 0.0
@@ -51,7 +57,7 @@ class Stream:
     def new(cls, goal: Goal, features: int) -> "Stream":
         pace = Pace(LOGIT_RANGE, FIRST_LOGIT_SHARE) if goal.has_labels else Pace()
         scales = RunningScales(features), RunningScales(1)
-        return cls(goal, *scales, pace, np.zeros(goal.outputs), np.empty((0, goal.outputs)))
+        return cls(goal, *scales, pace, np.zeros(goal.outputs), np.empty((0, goal.outputs + 1)))
 
     def inherit(self, columns: Moments, targets: Moments | None, curvature: float) -> None:
         """Count the rows that have these moments as seen. `move_to` must follow.
@@ -82,12 +88,13 @@ class Stream:
         # Until a column is next met, its stiffness only sets how fast the penalties act.
         table = self.columns.table[: len(met)]
         stiffness = np.ones(len(met))
-        for known in table["count"] * table["spread"] ** 2, self.information, self.stiffness:
+        for known in table["count"] * table["spread"] ** 2, self.information, self.sums[:, -1]:
             known = known[: len(met)]
             np.copyto(stiffness[: len(known)], known, where=known > 0)
-        self.stiffness = stiffness
-        self.theta = stiffness[:, None] * w + self.weight * pull
+        theta = stiffness[:, None] * w + self.weight * pull
+        self.sums = np.ascontiguousarray(np.column_stack([theta, stiffness]))
         self.intercepts = np.array(intercepts, np.float64) * self.goal.intercept
+        self.pace.level = math.nan
         self.pace.natural_range = LOGIT_RANGE if self.goal.has_labels else 0.0
 
     def coefficients(self, columns: Array | None = None) -> Floats:
@@ -139,17 +146,16 @@ class Stream:
 
         w, theta = self._gather(batch.slots)
         intercepts = self.intercepts.copy()
-        reach = _TAMED_RANGES * self.pace.natural_range
-        steps.tame(batch.scales, earlier_means, reach, w, intercepts)
+        _tame(batch.scales, earlier_means, self.pace.full_range, w, intercepts)
         intercepts += batch.shifts @ w[batch.centred]
 
         z = np.empty((len(y), goal.outputs))
         margin_size = steps.products(batch.rows, w.ravel(), weights, np.empty(goal.outputs), z)
         z += intercepts + offsets[:, None] if len(offsets) else intercepts
         value, squared_slope = goal.means(z, y, weights)
-        self.pace.follow_slopes(squared_slope, added)
+        slope = self.pace.follow_slopes(squared_slope, added)
 
-        stiffness, intercept_step = self._stiffness(batch, self.weight + added)
+        stiffness, intercept_step = self._stiffness(batch, slope, self.weight + added)
         w *= stiffness[:, None]
         theta += w
         rows = goal.head, batch.rows, y, weights, offsets
@@ -160,8 +166,7 @@ class Stream:
         if self.weight:
             self.pace.follow_margins(margin_size, len(y), self.columns.rows)
         self.weight += added
-        self.theta[batch.slots] = theta
-        self.stiffness[batch.slots] = stiffness
+        steps.scatter(theta, stiffness, batch.slots, self.sums)
         if len(batch.centred):
             intercepts -= batch.shifts @ self._gather(self.columns.filled)[0]
         self.intercepts = intercepts
@@ -170,41 +175,45 @@ class Stream:
     def _follow_targets(self, y: Floats, offsets: Floats) -> Floats:
         """Set the natural range of the margins, and return how far each target can be trusted."""
         goal, pace = self.goal, self.pace
+        is_young = self.targets.rows < _YOUNG_ROWS
         batch = self.targets.absorb(Dense(frozen(y[:, None])), np.arange(len(y)), goal.intercept)
         earlier, margin_of = pace.natural_range, goal.loss.best_constant
         if not len(batch.slots):  # zeros tell nothing of the range
-            pace.natural_range = earlier if 0 < earlier < math.inf else 1.0
             return batch.trust
-        mean, spread = float(batch.scales["mean"][0]), float(batch.scales["spread"][0])
-        pace.natural_range = abs(margin_of(mean + spread) - margin_of(mean))
+        mean, spread = float(batch.scales.mean[0]), float(batch.scales.spread[0])
+        level = margin_of(mean)
+        pace.natural_range = abs(margin_of(mean + spread) - level)
         if pace.natural_range < earlier / SURPRISE:  # this is the start, or the first rows misled
-            start = margin_of(mean)
-            if len(offsets):
-                start -= margin_of(float(goal.loss.inverse_link(offsets).mean()))
-            self.intercepts = np.full(goal.outputs, start * goal.intercept)
-            self.theta = np.zeros_like(self.theta)
-            self.pace = Pace(pace.natural_range)
+            offset = margin_of(float(goal.loss.inverse_link(offsets).mean())) if len(offsets) else 0
+            self.intercepts = np.full(goal.outputs, (level - offset) * goal.intercept)
+            self.sums = np.empty((0, goal.outputs + 1))
+            self.pace = Pace(pace.natural_range, level=level)
+        elif is_young and math.isfinite(pace.level):
+            self.intercepts = self.intercepts + (level - pace.level) * goal.intercept
+            pace.level = level
+            pace.weight *= _YOUNG_MEMORY
         return batch.trust
 
-    def _stiffness(self, batch: Batch, weight: float) -> tuple[Floats, float]:
+    def _stiffness(self, batch: Batch, slope: float, weight: float) -> tuple[Floats, float]:
         """The inverse steps of the batch's columns, and the step of the intercepts."""
         columns = self.columns
-        stiffness, of_intercepts = self.pace.stiffness(batch.scales, columns.rows, columns.cells)
+        stiffness, of_intercepts = self.pace.stiffness(
+            batch.scales, slope, columns.rows, columns.cells
+        )
         mean_weight = weight / columns.rows
         stiffness *= mean_weight
         if self.intercept_information:
-            self.information = with_room(self.information, columns.used)
+            self.information = with_room(self.information, columns.used, columns.features)
             stiffness += self.information[batch.slots]
         of_intercepts = of_intercepts * mean_weight + self.intercept_information
         return stiffness, self.goal.intercept / of_intercepts
 
     def _gather(self, slots: Indices) -> tuple[Floats, Floats]:
         """These columns' coefficients, and the penalties' share of their `theta`."""
-        self.theta = with_room(self.theta, self.columns.used)
-        self.stiffness = with_room(self.stiffness, self.columns.used)
+        self.sums = with_room(self.sums, self.columns.used, self.columns.features)
         strengths = self.goal.strengths(self.columns.columns, slots)
         w, pull = np.empty((2, len(slots), self.goal.outputs))
-        steps.gather(self.theta, self.stiffness, slots, strengths, self.weight, w, pull)
+        steps.gather(self.sums, slots, strengths, self.weight, w, pull)
         return w, pull
 
     def save(self) -> Saved:
@@ -216,8 +225,7 @@ class Stream:
             **prefixed("targets", self.targets.save()),
             **prefixed("pace", to_saved(self.pace)),
             "own.intercepts": self.intercepts,
-            "own.theta": self.theta[:used],
-            "own.stiffness": self.stiffness[:used],
+            "own.sums": self.sums[:used],
             "own.information": self.information[:used],
             "own.intercept_information": self.intercept_information,
             "own.weight": self.weight,
@@ -233,3 +241,22 @@ class Stream:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream.load, (self.goal, self.save())
+
+
+def _tame(
+    scales: Scales, earlier_means: Floats, natural_range: float, w: Floats, intercepts: Floats
+) -> None:
+    """The first few cells understate a spread, and what they taught must shrink as it grows.
+
+    The first columns were centred at `earlier_means`, where the margins stay as they were.
+    """
+    grown = np.flatnonzero(scales.earlier_spread < _GROWN * scales.spread)
+    if not len(grown):
+        return
+    spread, learnt = scales.spread[grown, None], w[grown]
+    kept = scales.earlier_spread[grown, None] / spread
+    plausible = _TAMED_RANGES * natural_range / spread * kept**2
+    limit = np.maximum(np.abs(learnt) * kept, plausible)
+    w[grown] = tamed = np.clip(learnt, -limit, limit)
+    centred = grown < len(earlier_means)
+    intercepts += earlier_means[grown[centred]] @ (learnt[centred] - tamed[centred])
