@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import psutil
 import pytest
 from pytest import approx
 from scipy import sparse
@@ -109,7 +110,7 @@ def network(loss, **options):
 @pytest.mark.parametrize(
     "make",
     [
-        linear("poisson", offset=X[:, 0], penalty_weights=[0, 1, 2]),
+        linear("squared", offset=X[:, 0]),
         lambda: python_problem(value=squared_error),
         *(
             pytest.param(make, marks=slow)
@@ -118,6 +119,7 @@ def network(loss, **options):
                 linear("logistic", COUNTS > 0),
                 linear("multinomial"),
                 linear("huber"),
+                linear("poisson", penalty_weights=[0, 1, 2]),
                 linear("gamma", COUNTS + 1),
                 linear("quantile:0.8"),
                 network("squared"),
@@ -181,3 +183,22 @@ def test_an_array_of_another_length_is_refused_before_it_is_read():
 def test_a_loss_that_the_problem_cannot_give_is_refused(make):
     with pytest.raises(ValueError, match="needs a value function"):
         rs.solve(make(), method=Fixed(Log(np.zeros(N))), schedule=0.1)
+
+
+@slow
+def test_a_rule_that_makes_arrays_frees_them():
+    class Copying(NamedTuple):
+        def update(self, w, g, step):
+            direction = g.flatten()
+            for j in coordinates(w):
+                w[j] -= step * direction[j]
+
+    # Numba keeps the code of this method, and would reuse it in a loop that frees nothing.
+    numba.njit(lambda g: g.flatten(), error_model="numpy")(np.ones(2))
+    problem = rs.Linear(RNG.normal(size=(50, 500)), np.ones(50))
+    options = {"schedule": 1e-3, "epochs": 400, "record": ()}
+    rs.solve(problem, method=Fixed(Copying()), schedule=1e-3, epochs=1)
+    before = psutil.Process().memory_info().rss
+    run = rs.solve(problem, method=Fixed(Copying()), **options)
+    assert psutil.Process().memory_info().rss - before < 400 * 50 * 500 * 8 / 4
+    assert run.w == approx(rs.solve(problem, **options).w)

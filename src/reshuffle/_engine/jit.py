@@ -6,10 +6,11 @@ a method through a one-line `generic` function, which Python and mypy read as or
 """
 
 import gc
+import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from hashlib import sha256
 from pathlib import Path
@@ -34,6 +35,7 @@ OPTIONS: dict[str, Any] = {
 }
 # Nothing calls a helper from Python or C, and the two wrappers are a third of its compile time.
 _HELPER_OPTIONS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_ALLOCATION = re.compile(r"@NRT_(MemInfo_alloc|MemInfo_new|Allocate)")
 _lock = threading.RLock()
 
 
@@ -117,14 +119,17 @@ def _in_package(kind: type) -> bool:
     return kind.__module__.startswith("reshuffle.")
 
 
-def _up_to_date(value: Any) -> Any:
-    """`value`, with each of the users' parts as an instance of a current copy of its class."""
+def _up_to_date(value: Any, allocates: bool) -> Any:
+    """`value`, with each of the users' parts as an instance of a current copy of its class.
+
+    Code that counts references must never call code that does not, so each has its own copies.
+    """
     if not isinstance(value, tuple):
         return value
     kind = type(value)
     if kind is not tuple and not _is_ours(kind):
-        kind = frozen.copy_of(kind, frozen.constants_of(kind))
-    return tuple.__new__(kind, map(_up_to_date, value))
+        kind = frozen.copy_of(kind, (frozen.constants_of(kind), allocates))
+    return tuple.__new__(kind, (_up_to_date(item, allocates) for item in value))
 
 
 def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
@@ -133,7 +138,20 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
             "NUMBA_DISABLE_JIT is set, but reshuffle's loops use vector instructions that exist "
             "only in compiled code: unset it. Only a Custom problem runs without compiling."
         )
-    types = tuple(map(numba.typeof, _up_to_date(args)))
+    # The engine allocates nothing, and counting references to arrays would multiply a step's cost.
+    if all(map(_in_package, _parts(args))):
+        return _compile(function, args, allocates=False).entry_point
+    # Most of users' parts need no arrays of their own either. Only compiling them can tell.
+    with suppress(Exception):
+        lean = _compile(function, args, allocates=False)
+        if not _ALLOCATION.search(lean.library.get_llvm_str()):  # in code that Numba had at hand
+            return lean.entry_point
+    return _compile(function, args, allocates=True).entry_point
+
+
+def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: bool) -> Any:
+    """The result's entry point skips Numba's own dispatch, which is slow on nested tuples."""
+    types = tuple(map(numba.typeof, _up_to_date(args, allocates)))
     kinds = list(_parts(args))
     # Users' parts stay off the disk, since no digest covers their source.
     on_disk = all(map(_is_ours, kinds))
@@ -142,16 +160,14 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     # A name for each combination: Numba numbers one function's cache files without a lock.
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
-    # The engine allocates nothing, and counting references to arrays would double a step's cost.
-    allocates = not all(map(_in_package, kinds))
     options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
     try:
         dispatcher = numba.njit(twin, cache=on_disk, **options)
     except RuntimeError:  # nowhere to write a cache
         dispatcher = numba.njit(twin, **options)
     with numba.core.event.install_listener("numba:compile", _Notice()):
-        # The entry point skips Numba's own dispatch, which is slow on nested tuples.
-        return dispatcher.compile(types)
+        dispatcher.compile(types)
+    return dispatcher.overloads[types]
 
 
 @cache
