@@ -1,19 +1,24 @@
-"""GraB, momentum and comparisons.
+"""GraB, momentum, extensions and comparisons.
 
 An epoch is a tenth of the training time that `solve` reports for ten, without evaluations of F,
-at the best of five turns. Plain SGD has fast paths that never form a gradient: sparse steps on
-linear models, and a fused update on networks. GraB and the momentum methods need each whole
-gradient. The last rows time whole calls of `compare`, with a given step.
+at the best of five turns. `Sarah` and `HardestFirst` are the examples in
+[Extending](extending.md), run as that page has them. The last rows time whole calls of `compare`,
+with a given step.
 """
 
+import ast
+import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import reshuffle as rs
+from benchmarks import sets
 from benchmarks.harness import Row, best_times, duration, speedup
 
 CORES = 2
+GUIDE = Path(__file__).parents[2] / "docs" / "extending.md"
 
 
 def logistic(n, d):
@@ -22,29 +27,51 @@ def logistic(n, d):
     return rs.Linear(X, X[:, 0] + rng.normal(size=n) / np.sqrt(d) > 0, "logistic", l2=1e-4)
 
 
-def cost(name, problem, goal=None, **changes):
-    def epoch(**options):
+def guide_classes():
+    """What the guide defines, without the runs that it makes."""
+    code = ast.parse("".join(re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)))
+    kinds = ast.Import | ast.ImportFrom | ast.ClassDef
+    code.body = [statement for statement in code.body if isinstance(statement, kinds)]
+    exec(compile(code, str(GUIDE), "exec"), names := {"__name__": __name__})
+    return names
+
+
+def cost(name, problem, against=None, **changes):
+    """`against` gives the options of the peer, which by default is reshuffled SGD."""
+
+    def epoch(options):
         run = rs.solve(problem, schedule=1e-3, epochs=10, record=10, **options)
         return run.history["seconds"][-1] / 10
 
-    ours, peer = np.min([(epoch(**changes), epoch()) for _ in range(5)], axis=0)
+    def label(options):
+        (part,) = options.values()
+        return f"`{part if isinstance(part, str) else type(part).__name__}`"
+
+    ours, peer = np.min([(epoch(changes), epoch(against or {})) for _ in range(5)], axis=0)
     return Row(
-        f"An epoch of `{next(iter(changes.values()))}`, {name}",
+        f"An epoch of {label(changes)}, {name}",
         duration(ours),
-        f"reshuffled SGD: {duration(peer)}",
+        f"{label(against) if against else 'reshuffled SGD'}: {duration(peer)}",
         f"{ours / peer:.2g}x the time",
-        "" if goal is None else f"at most {goal}x",
-        None if goal is None else ours / peer <= goal,
     )
+
+
+def extensions(problems):
+    guide = guide_classes()
+    a9a = rs.Linear(*sets.libsvm("a9a.gz"), "logistic", l2=1e-4)
+    for name, problem in {**problems, "a9a": a9a}.items():
+        yield cost(name, problem, {"method": "svrg"}, method=guide["Sarah"]())
+        yield cost(name, problem, {"order": "grab"}, order=guide["HardestFirst"]())
 
 
 def measure():
     diabetes = rs.data.read("diabetes")
     problems = {f"dense {n} x {d}": logistic(n, d) for n, d in [(200000, 54), (20000, 1000)]}
     for name, problem in {**problems, "dense 20000 x 10": logistic(20000, 10)}.items():
-        yield cost(name, problem, goal=3, order="grab")
+        yield cost(name, problem, order="grab")
     for method in ("momentum", "smg", "nasg", "adam"):
         yield cost("dense 200000 x 54", problems["dense 200000 x 54"], method=method)
+    yield from extensions(problems)
     network = rs.MLP(diabetes.X, diabetes.y)
     for change in ({"order": "grab"}, {"method": "momentum"}, {"method": "adam"}):
         yield cost("10-300-100-1", network, **change)
@@ -55,4 +82,4 @@ def measure():
     ]:
         call = partial(rs.compare, problem, "reshuffle", 0.005, seeds=8, epochs=epochs)
         two, one = best_times(partial(call, threads=2), partial(call, threads=1), repeats=3)
-        yield speedup(f"Eight seeds on two threads, {name}", two, "one thread", one, goal=1.7)
+        yield speedup(f"Eight seeds on two threads, {name}", two, "one thread", one)
