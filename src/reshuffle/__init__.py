@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from reshuffle.model import fit, load
     from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
     from reshuffle.solver import Result, solve
+    from reshuffle.solver.path import Path, path
 
 __version__ = "0.1.0"
 __all__ = [
     "MLP",
     "Custom",
     "Linear",
+    "Path",
     "Problem",
     "Quadratic",
     "Result",
@@ -36,6 +38,7 @@ __all__ = [
     "losses",
     "methods",
     "orders",
+    "path",
     "penalties",
     "schedules",
     "solve",
@@ -45,6 +48,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["MLP", "Custom", "Linear", "Problem", "Quadratic"], "problems"),
     **dict.fromkeys(["Result", "solve"], "solver"),
+    **dict.fromkeys(["Path", "path"], "solver.path"),
     "compare": "lab",
     **dict.fromkeys(["fit", "load"], "model"),
 }

@@ -147,7 +147,9 @@ class Regulariser:
             raise ValueError(f"penalty_weights must not be negative, but one is {least:g}")
         if (factors == 1).all():
             return self
-        return replace(self, factors=factors[:, None].copy()) if factors.any() else Regulariser()
+        if not factors.any():
+            return Regulariser(factors=0.0)
+        return replace(self, factors=factors[:, None].copy())
 
     def on_rows(self, rows: Array, features: int, outputs: int) -> "Regulariser":
         """For these rows of a matrix of coefficients, whose rows past `features` are intercepts."""

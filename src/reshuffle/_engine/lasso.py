@@ -1,21 +1,34 @@
-"""Coordinate descent on a quadratic model plus a penalty, which each entry has a factor of."""
+"""Coordinate descent on a quadratic model plus a penalty, which each entry has a factor of.
 
-from typing import Any
+An entry's violation is how far its slope is from one that the penalty balances, over its factor.
+"""
 
-from reshuffle._engine.jit import helper, kernel
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from reshuffle._engine.jit import generic, helper, kernel
 from reshuffle._engine.linear import prox
-from reshuffle._engine.rows import Rows, entry, length
+from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length
 from reshuffle._types import Floats, Indices
 
 #: Stands in for a curvature of zero.
 _FLAT = 1e-100
+#: Below this share of a column's curvature, what the intercept leaves of it is mere rounding.
+_CANCELLED = 1e-10
 
 
 @helper
 def _minimiser(penalty: Any, factor: float, x: float, slope: float, height: float) -> Any:
     """Of the penalty plus the parabola that has this slope at `x`, and this second derivative."""
-    goal = x - slope / height
-    return prox(penalty, goal, factor / height) if factor > 0 else goal
+    reach = 1 / height
+    goal = x - slope * reach
+    return prox(penalty, goal, factor * reach) if factor > 0 else goal
+
+
+@helper
+def _violation(change: float, height: float, factor: float) -> float:
+    return abs(change) * height / (factor if factor > 0 else 1.0)
 
 
 @kernel
@@ -27,55 +40,307 @@ def sweep_matrix(
     theta: Floats,
     step: Floats,
     sweeps: int,
-) -> None:
-    """Cycle over the `step` from `theta`, keeping `slope`, the model's gradient, up to date."""
+    enough: float,
+) -> bool:
+    """Cycle over the `step` from `theta`, keeping `slope`, the model's gradient, up to date.
+
+    True as soon as a sweep meets no violation as large as `enough`.
+    """
     for _ in range(sweeps):
+        worst = 0.0
         for j in range(len(step)):
             height, x = hessian[j, j], theta[j] + step[j]
             new = _minimiser(penalty, factors[j], x, slope[j], max(height, _FLAT))
             if new != x and (height > 0 or abs(new) < abs(x)):
                 step[j] = new - theta[j]
+                worst = max(worst, _violation(new - x, height, factors[j]))
                 for other in range(len(step)):
                     slope[other] += (new - x) * hessian[j, other]
+        if worst < enough:
+            return True
+    return False
+
+
+class Residual(NamedTuple):
+    """The model's slope in each margin, for one output. The intercept follows each move exactly."""
+
+    #: After those of the rows comes the slope in the intercept.
+    values: Floats
+    #: Each row's curvature, times its share of the weight. One number stands for all.
+    bends: Floats
+    #: Each column's product with `bends`, as `height` finds it.
+    sums: Floats
+    #: The inverse of the model's curvature in the intercept, or zero if there is none.
+    softness: float
+
+    def column(self, j: int) -> int:
+        return j
+
+    def height(self, columns: Rows, j: int) -> float:
+        total = square = 0.0
+        pace = np.uint64(len(self.bends) > 1)
+        for place in range(length(columns, j)):
+            i, x = entry(columns, j, place)
+            total += self.bends[i * pace] * x
+            square += self.bends[i * pace] * x * x
+        self.sums[j] = total
+        return float(max(square - total * total * self.softness, _CANCELLED * square))
+
+    def pull(self, columns: Rows, j: int) -> Any:
+        product = dot(columns, j, self.values, 0, None, None)[0]
+        return product - self.sums[j] * self.softness * self.values[-1]
+
+    def push(self, columns: Rows, j: int, change: float) -> None:
+        if len(self.bends) == 1:
+            add_row(columns, j, change * self.bends[0], self.values, 0, None)
+        else:
+            for place in range(length(columns, j)):
+                i, x = entry(columns, j, place)
+                self.values[i] += change * x * self.bends[i]
+        self.values[-1] += change * self.sums[j]
+
+
+class ClassResidual(NamedTuple):
+    """The same for a softmax. Entries are numbered as in the flat `theta`."""
+
+    #: The change of the margins, class by class, and then its mean under the `probabilities`.
+    values: Floats
+    #: These have a row for each class.
+    bends: Floats
+    probabilities: Floats
+
+    def column(self, flat: int) -> int:
+        return flat // len(self.bends)
+
+    def height(self, columns: Rows, flat: int) -> float:
+        j, k = divmod(flat, len(self.bends))
+        square = 0.0
+        for place in range(length(columns, j)):
+            i, x = entry(columns, j, place)
+            square += self.bends[k, i] * (1 - self.probabilities[k, i]) * x * x
+        return square
+
+    def pull(self, columns: Rows, flat: int) -> Any:
+        j, k = divmod(flat, len(self.bends))
+        own, mean = np.uint64(k * self.bends.shape[1]), np.uint64(self.bends.size)
+        total = 0.0
+        for place in range(length(columns, j)):
+            i, x = entry(columns, j, place)
+            total += x * self.bends[k, i] * (self.values[own + i] - self.values[mean + i])
+        return total
+
+    def push(self, columns: Rows, flat: int, change: float) -> None:
+        j, k = divmod(flat, len(self.bends))
+        own, mean = np.uint64(k * self.bends.shape[1]), np.uint64(self.bends.size)
+        for place in range(length(columns, j)):
+            i, x = entry(columns, j, place)
+            self.values[own + i] += change * x
+            self.values[mean + i] += change * x * self.probabilities[k, i]
+
+
+AnyResidual: TypeAlias = Residual | ClassResidual
+
+
+@generic
+def column(residual: AnyResidual, j: int) -> int:
+    """The column of an entry."""
+    return residual.column(j)
+
+
+@generic
+def height(residual: AnyResidual, columns: Rows, j: int) -> float:
+    """The model's second derivative in an entry."""
+    return residual.height(columns, j)
+
+
+@generic
+def pull(residual: AnyResidual, columns: Rows, j: int) -> Any:
+    """The residual's part of the model's slope in an entry."""
+    return residual.pull(columns, j)
+
+
+@generic
+def push(residual: AnyResidual, columns: Rows, j: int, change: float) -> None:
+    """Bring the residual up to date after an entry has changed."""
+    residual.push(columns, j, change)
+
+
+class Entries(NamedTuple):
+    """The entries that may move. The model's slope in one is `linear + ridge x + pull`."""
+
+    numbers: Indices
+    x: Floats
+    linear: Floats
+    ridge: Floats
+    factors: Floats
+    heights: Floats
+
+
+class Momentum(NamedTuple):
+    """What one call of `descend` hands to the next."""
+
+    #: The entries and the residual after the last sweep but one.
+    x: Floats
+    values: Floats
+    #: The order of the visits, with the entries that are at rest at its end.
+    order: Indices
+    #: The number of all sweeps so far, and the number that the momentum goes by.
+    counts: Indices
 
 
 @kernel
-def sweep_columns(
-    columns: Rows,
-    visit: Indices,
-    c: Floats,
-    weighted_c: Floats,
-    diagonal: Floats,
-    gradient: Floats,
-    theta: Floats,
-    x: Floats,
-    dz: Floats,
-    mean_dz: Floats | None,
-    l2: Floats,
-    penalty: Any,
-    factors: Floats,
-) -> float:
-    """Visit some entries of `x`, a matrix like `theta`, given as flat indices.
+def find_heights(columns: Rows, residual: AnyResidual, numbers: Indices, out: Floats) -> None:
+    for e in range(len(numbers)):
+        out[e] = height(residual, columns, numbers[e])
 
-    The Hessian is never formed: `dz`, a row for each output, holds the change of the margins, and
-    `mean_dz` its mean under the probabilities `c` if there are several outputs. Returns twice the
-    decrease of the model, or less.
+
+@helper
+def _shuffle(order: Indices, count: int, seed: int) -> None:
+    """Fisher and Yates's shuffle of the first entries, by Knuth's congruential generator."""
+    state, half = np.uint64(seed), np.uint64(32)
+    for place in range(count):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = (state >> half) * np.uint64(place + 1) >> half
+        order[place], order[other] = order[other], order[place]
+
+
+@helper
+def _coast(now: Floats, before: Floats, share: float) -> None:
+    for i in range(len(now)):
+        now[i], before[i] = now[i] + share * (now[i] - before[i]), now[i]
+
+
+@kernel
+def descend(
+    columns: Rows,
+    residual: AnyResidual,
+    entries: Entries,
+    penalty: Any,
+    momentum: Momentum,
+    sweeps: int,
+    enough: float,
+) -> tuple[float, float]:
+    """Reshuffled sweeps with Nesterov's momentum, which is cut back when it leads uphill.
+
+    They end once one meets no violation as large as `enough`. Entries at rest at zero are visited
+    only by the first and the last. Returns the last one's worst violation, and its least gain.
     """
-    gain = 0.0
-    for flat in visit:
-        j, k = divmod(flat, x.shape[1])
-        slope = gradient[j, k] + l2[j, k] * (x[j, k] - theta[j, k])
-        for place in range(length(columns, j)):
-            i, value = entry(columns, j, place)
-            moved = dz[k, i] if mean_dz is None else dz[k, i] - mean_dz[i]
-            slope += value * weighted_c[k, i] * moved
-        new = _minimiser(penalty, factors[j, k], x[j, k], slope, diagonal[j, k])
-        change, x[j, k] = new - x[j, k], new
-        if change != 0:
-            gain += diagonal[j, k] * change * change
-            for place in range(length(columns, j)):
-                i, value = entry(columns, j, place)
-                dz[k, i] += change * value
-                if mean_dz is not None:
-                    mean_dz[i] += change * value * c[k, i]
-    return gain
+    order, counts, numbers = momentum.order, momentum.counts, entries.numbers
+    moving, worst, gain = len(order), 0.0, 0.0
+    for sweep in range(sweeps):
+        share = max(counts[1] - 1, 0) / (counts[1] + 2)
+        _coast(entries.x, momentum.x, share)
+        _coast(residual.values, momentum.values, share)
+        counts[0] += 1
+        _shuffle(order, moving, counts[0])
+        worst = gain = uphill = 0.0
+        kept = 0
+        for place in range(len(order)):
+            if place == moving and not (worst < enough or sweep == sweeps - 1):
+                break
+            if place + 2 < len(order):
+                fetch(columns, column(residual, numbers[order[place + 2]]), 0, None)
+            e = order[place]
+            x, factor, curvature = entries.x[e], entries.factors[e], entries.heights[e]
+            slope = pull(residual, columns, numbers[e]) + entries.linear[e] + entries.ridge[e] * x
+            new = _minimiser(penalty, factor, x, slope, curvature)
+            if new != x:
+                push(residual, columns, numbers[e], new - x)
+                entries.x[e] = new
+                gain += curvature * (new - x) ** 2 / 2
+                uphill += curvature * (x - new) * (new - momentum.x[e])
+                worst = max(worst, _violation(new - x, curvature, factor))
+            if new != 0 or momentum.x[e] != 0:
+                order[place], order[kept] = order[kept], e
+                kept += 1
+        counts[1] = counts[1] // 2 if uphill > 0 else counts[1] + 1
+        moving = kept
+        if worst < enough:
+            break
+    return worst, gain
+
+
+@kernel
+def combine(columns: Rows, numbers: Indices, w: Floats, out: Floats) -> None:
+    """Add to `out` some columns, each times its entry of `w`."""
+    for e in range(len(numbers)):
+        if w[e] != 0:
+            add_row(columns, numbers[e], w[e], out, 0, None)
+
+
+class Bounds(NamedTuple):
+    """How hard each column can pull, over its factor: at most `base + rate * distance`.
+
+    Since a pull was last found it has changed by at most the column's deviation times the distance
+    that the slopes have travelled (Cauchy-Schwarz). So most need not be found again.
+    """
+
+    bases: Floats
+    rates: Floats
+    means: Floats
+    factors: Floats
+
+
+@kernel
+def screen(
+    columns: Rows,
+    bounds: Bounds,
+    slopes: Floats,
+    w: Floats,
+    distance: float,
+    doubt: float,
+    limits: tuple[float, float],
+    found: Indices,
+    pulls: Floats,
+) -> int:
+    """List the columns that are in use or pull harder than the first limit, with their pulls.
+
+    One is passed over if its bound is under the second. Both allow for slopes that are off by a
+    distance of `doubt`. Returns how many there are.
+    """
+    near, safe = limits
+    due, count, total = 0, 0, 0.0
+    for j in range(len(w)):
+        found[due] = j
+        due += not bounds.bases[j] + bounds.rates[j] * (distance + doubt) <= safe
+    for i in range(len(slopes)):
+        total += slopes[i]
+    for place in range(due):
+        j = found[place]
+        fetch(columns, found[min(place + 4, due - 1)], found[min(place + 8, due - 1)], None)
+        product = dot(columns, j, slopes, 0, None, None)[0] - bounds.means[j] * total
+        strength = abs(product) / bounds.factors[j]
+        if w[j] == 0 and strength + bounds.rates[j] * doubt <= near:
+            bounds.bases[j] = strength - bounds.rates[j] * distance
+        else:
+            bounds.bases[j], found[count], pulls[count] = np.inf, j, product
+            count += 1
+    return count
+
+
+@kernel
+def elastic_slacks(
+    w: Floats, gradient: Floats, doubt: Floats, factors: Floats, l1: float, l2: float
+) -> tuple[float, float, float]:
+    """An elastic net's part of the gap, for any `v` within `doubt` of `-gradient`.
+
+    Returns the scale that brings `v` within the L1 term's reach, `R(w) + R*(v) - v.w` at that
+    scale, and the same with no scaling. Entries with a factor of zero are left out.
+    """
+    strongest = l1
+    for j in range(len(w)):
+        if factors[j] > 0:
+            strongest = max(strongest, (abs(gradient[j]) + doubt[j]) / factors[j])
+    scale = l1 / strongest if strongest > l1 else 1.0
+    scaled = plain = 0.0
+    for j in range(len(w)):
+        if factors[j] > 0:
+            own = factors[j] * (l1 * abs(w[j]) + l2 / 2 * w[j] * w[j])
+            scaled += own + scale * (gradient[j] * w[j] + doubt[j] * abs(w[j]))
+            worst = 0.0
+            for side in range(-1, 2, 2):  # it is convex in `v`
+                v = side * doubt[j] - gradient[j]
+                excess = max(abs(v) - l1 * factors[j], 0.0)
+                worst = max(worst, own - v * w[j] + excess * excess / (2 * l2 * factors[j]))
+            plain += worst
+    return scale, scaled, plain if l2 > 0 else np.inf

@@ -219,6 +219,11 @@ class InMemory(Blocks):
     def narrowed(self, columns: Indices) -> Blocks:
         return self._holding(self.whole.columns(columns))
 
+    def reweighted(self, weights: Floats) -> "InMemory":
+        """The same rows, not a copy, with other weights."""
+        whole = self.whole
+        return InMemory(whole.matrix(), whole.y, weights, self._outputs, whole.offsets)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Arrays may arrive in another process out of alignment, which changes BLAS's rounding."""
         whole = self.whole

@@ -175,7 +175,7 @@ def solve(
     if result.status == "diverged":
         if not _threads.in_job():
             warnings.warn(result.message, DivergenceWarning, stacklevel=2)
-    elif short and not (_quiet.get() or _threads.in_job()):
+    elif short and not is_quiet():
         warnings.warn(f"The run has not converged. {result.message}", ConvergenceWarning, 2)
     return result
 
@@ -188,6 +188,10 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         _quiet.reset(token)
+
+
+def is_quiet() -> bool:
+    return _quiet.get() or _threads.in_job()
 
 
 def _reference(problem: Problem, method: Method, tol: float | None) -> Callable[[], Result] | None:

@@ -10,8 +10,8 @@ _WIDTH = 20
 class Progress:
     """One line on standard error: redrawn on a terminal, and seldom repeated in a log."""
 
-    def __init__(self, epochs: int | None) -> None:
-        self._epochs, self._live = epochs, sys.stderr.isatty()
+    def __init__(self, epochs: int | None, unit: str = "epoch") -> None:
+        self._epochs, self._unit, self._live = epochs, unit, sys.stderr.isatty()
         self._shown = time.monotonic()
 
     def show(
@@ -20,7 +20,7 @@ class Progress:
         if not last and time.monotonic() - self._shown < (0.1 if self._live else 10):
             return
         self._shown = time.monotonic()
-        line = f"epoch {int(epoch)}"
+        line = f"{self._unit} {int(epoch)}"
         if self._epochs:
             done = round(_WIDTH * epoch / self._epochs)
             line = f"[{'#' * done:<{_WIDTH}}] {line}/{self._epochs}"

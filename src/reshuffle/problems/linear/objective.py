@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -124,7 +124,21 @@ class Objective:
         return centred[constant], deviations[constant]
 
     def with_loss(self, loss: CompleteLoss) -> "Objective":
-        twin = replace(self, loss=loss)
+        return self.altered(loss=loss)
+
+    def with_confirmed_centres(self) -> "Objective":
+        """Centred only where all rows bear out the sample. It takes a pass, and may speed many."""
+        if self.centres is None:
+            return self
+        squares = self.column_squares(Block.ones)[:-1, 0]
+        centres = self.centres * (np.abs(self.centres) > _HUGE_OFFSET * np.sqrt(squares))
+        twin = self.altered()
+        vars(twin)["centres"] = centres if centres.any() else None
+        return twin
+
+    def altered(self, **parts: Any) -> "Objective":
+        """With some parts replaced, but the same centres, so that `theta` means the same."""
+        twin = replace(self, **parts)
         vars(twin).update(centres=self.centres, sample=self.sample)
         return twin
 

@@ -115,10 +115,12 @@ NEARLY_MOVING = 0.05
 WORKING_SET_GROWTH = 100
 #: Steps are exact from this epoch on.
 EXACT_FROM_EPOCH = 40
-#: A larger model gets so many rounds, until one gains this share of all: usually, and if exact.
-MODEL_ROUNDS, LOOSE_ROUND, TIGHT_ROUND = 10, 0.1, 1e-2
-#: In a round: sweeps, products for one set of signs (at first), and the most sets of signs.
-ROUND_SWEEPS, ROUND_PRODUCTS, ROUND_FACES = 5, 20, 8
+#: A larger model gets up to so many rounds of so many sweeps. Each round looks at all entries.
+MODEL_ROUNDS, ROUND_SWEEPS = 200, 8
+#: Unless the step is to be exact, they end when a sweep gains this share of what the first did.
+LOOSE_SWEEPS = 1e-4
+#: On a written-out model, this many sweeps cost about as much as solving for one set of signs.
+SWEEPS_BEFORE_A_FACE = 100
 #: How far a step in one entry may move a margin, under a loss whose curvature dies away.
 TRUSTED_MARGIN = 300
 

@@ -28,18 +28,26 @@ class Face(NamedTuple):
 
 
 def minimise(
-    matrix: Floats, gradient: Floats, penalty: Regulariser, theta: Floats
+    matrix: Floats,
+    gradient: Floats,
+    penalty: Regulariser,
+    theta: Floats,
+    guess: Floats | None = None,
+    enough: float = 0.0,
 ) -> tuple[Floats, bool]:
     """Coordinate descent proposes a face; on that face, the model is a linear system.
 
-    The step is carried, not `theta + step`: the certificate needs all of its digits.
+    The step is carried, not `theta + step`: the certificate needs all of its digits. Short of the
+    exact minimum, violations under `enough` will do.
     """
-    step, slope = np.zeros_like(theta), gradient.copy()
+    step = np.zeros_like(theta) if guess is None else guess - theta
+    slope = gradient + matrix @ step
+    sweeps = constants.SWEEPS_BEFORE_A_FACE if enough else constants.ROUND_SWEEPS
     slow_rounds = 2 + 10**9 // len(step) ** 3  # each may factorise the matrix hundreds of times
     for _ in range(50 + len(step)):
-        lasso.sweep_matrix(
-            matrix, slope, penalty.term, penalty.factors, theta, step, constants.ROUND_SWEEPS
-        )
+        model = matrix, slope, penalty.term, penalty.factors, theta
+        if lasso.sweep_matrix(*model, step, sweeps, enough):
+            return step, True
         if not _drop_together(matrix, slope, penalty, theta, step):
             slow_rounds -= 1
             if slow_rounds < 0:

@@ -1,22 +1,28 @@
 """Newton steps under a penalty with kinks: the quadratic model is minimised over a working set."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
+from scipy import sparse
 
+from reshuffle._engine.lasso import AnyResidual, ClassResidual, Entries, Residual
 from reshuffle._types import EPSILON, Array, Floats, Indices
 from reshuffle.penalties import Regulariser
+from reshuffle.problems.blocks import Block
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto import constants
-from reshuffle.solver.auto.newton import active_set
-from reshuffle.solver.auto.newton.columns import ColumnModel
+from reshuffle.solver.auto.newton import active_set, columns
 
 
 def proximal_step(
-    objective: Objective, point: Point, curvatures: PerRow, exact: bool
+    objective: Objective, point: Point, curvatures: PerRow, exact: bool, allowed: float
 ) -> tuple[Floats, bool]:
-    """The step, and whether it truly minimises the model. `exact` asks for that at any cost."""
+    """The step, and whether it truly minimises the model. `exact` asks for that at any cost.
+
+    Otherwise there is no point in a step that would leave far less than the `allowed` gap.
+    """
     small, outputs = constants.SMALL_MODEL, objective.outputs
     free, complete = _working_set(objective, point)
     rows = np.flatnonzero(free.any(axis=1))
@@ -37,11 +43,58 @@ def proximal_step(
         found, solved = active_set.minimise(matrix, gradient, flat, theta)
         step[rows] = found.reshape(len(rows), -1)
     else:
-        rounds = constants.MODEL_ROUNDS if complete else 1  # the working set is about to change
-        negligible = constants.TIGHT_ROUND if exact else constants.LOOSE_ROUND
-        model = ColumnModel(objective, point, curvatures, rows, penalty)
-        step[rows], solved = model.minimise(free[rows], rounds, negligible)
+        rounds = constants.MODEL_ROUNDS if complete else 2  # the working set is about to change
+        reduction = constants.TIGHT_SOLVE if exact else constants.LOOSE_SWEEPS
+        strength = _strength(Regulariser(term=penalty.term), point.theta[rows]).min()
+        enough = 0.0 if exact else strength * allowed / (4 * abs(point.value) or np.inf)
+        goal = columns.Goal(rounds, enough, reduction)
+        step[rows], solved = _through_columns(objective, point, curvatures, rows, free[rows], goal)
     return step, solved and complete
+
+
+def _through_columns(
+    objective: Objective,
+    point: Point,
+    curvatures: PerRow,
+    rows: Indices,
+    free: Array,
+    goal: columns.Goal,
+) -> tuple[Floats, bool]:
+    """The step in the `free` entries of these `rows` of `theta`, by coordinate descent."""
+    n, features = objective.blocks.n, rows[rows < objective.features]
+    X = replace(cast(Block, objective.blocks.whole), centres=objective.centres).columns(features)
+    X, ones = X.matrix(), np.ones((n, len(rows) - len(features)))
+    X = sparse.hstack([X.tocsc(), sparse.csc_array(ones)]) if sparse.issparse(X) else np.c_[X, ones]
+    c = np.vstack(objective.reduce(lambda block: [curvatures(block)]))
+    bends = cast(Block, objective.blocks.whole).weighted(c).T.copy() / n
+    theta, gradient = point.theta[rows], point.gradient[rows]
+    penalty = objective.penalty.on_rows(rows, objective.features, objective.outputs)
+    damping = np.zeros_like(theta)
+    if objective.loss.lead is not None:
+        # Its curvature dies away, which leaves the model flat where F is not. This damping bounds
+        # the step of each entry, and vanishes at the optimum.
+        largest = abs(X).max(axis=0).reshape(-1, 1)
+        largest = largest.toarray() if sparse.issparse(largest) else largest
+        damping = np.maximum(penalty.violation(theta, gradient), 0) * largest
+        damping /= constants.TRUSTED_MARGIN
+    residual: AnyResidual
+    softness = 0.0
+    if objective.outputs > 1:
+        residual = ClassResidual(np.zeros(bends.size + n), bends, c.T.copy())
+    else:
+        values = np.zeros(n + 1)
+        if objective.intercept and (stiffness := float(bends.sum() + damping[-1, 0])) > 0:
+            values[-1], softness, free[-1] = gradient[-1, 0], 1 / stiffness, False
+        residual = Residual(values, bends[0], np.zeros(len(rows)), softness)
+    stored, numbers = columns.columns_of(X), np.flatnonzero(free)
+    x, ridge = theta[free], (penalty.ridge + damping)[free]
+    heights = columns.heights_of(stored, residual, numbers, ridge)
+    entries = Entries(numbers, x, gradient[free] - ridge * x, ridge, penalty.factors[free], heights)
+    solved = columns.minimise(stored, residual, entries, penalty.term, goal)
+    step = np.zeros_like(theta)
+    step[free] = x - theta[free]
+    step[-1] -= softness * residual.values[-1]
+    return step, solved
 
 
 def _aimed_inside(

@@ -41,7 +41,8 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
     curvatures = objective.curvatures(point.margins, state.damping)
     if not objective.penalty.is_smooth:
         exact = bool(state.smoothing or state.idle) or run.epoch > constants.EXACT_FROM_EPOCH
-        direction, solved = proximal_step(objective, point, curvatures, exact)
+        allowed = run.allowed_gap(point.value)
+        direction, solved = proximal_step(objective, point, curvatures, exact, allowed)
         return Step(direction, curvatures, solved)
     if not state.direct:
         # Once the products have cost as much as an exact step would, take exact steps.

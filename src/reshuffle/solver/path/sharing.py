@@ -1,0 +1,140 @@
+"""Views of a problem's rows that copy none of them, and passes that several fits share."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from reshuffle._types import Indices
+from reshuffle.methods.base import Run
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.storage import Blocks, add
+from reshuffle.solver.auto.linear import Auto
+
+T = TypeVar("T")
+
+#: How long a fit waits for the others to ask for a pass too.
+_PATIENCE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class ByNewton(Auto):
+    """`auto` without the stages that visit single rows, which a `View` does not hand out."""
+
+    def first_stage(self, run: Run) -> str:
+        return "newton"
+
+
+class View(Blocks):
+    """Stands in for other rows in whole passes. Subclasses change what a pass does."""
+
+    def __init__(self, source: Blocks) -> None:
+        self.source = source
+        self.n, self.features, self.entries = source.n, source.features, source.entries
+        self.dense, self.memory = source.dense, source.memory
+
+    def select(self, indices: Indices) -> tuple[Block, Indices]:
+        raise TypeError("a view of rows serves whole passes only")
+
+    def split(self, count: int) -> list[Blocks]:
+        raise TypeError("a view of rows serves whole passes only")
+
+    def sample(self, count: int) -> Block:
+        return self.source.sample(count)
+
+    def identity(self) -> Iterable[object]:
+        return self.source.identity()
+
+
+class Altered(View):
+    """Each block is changed as it is read."""
+
+    def __init__(
+        self, source: Blocks, change: Callable[[Block], Block], features: int | None = None
+    ) -> None:
+        super().__init__(source)
+        self._change = change
+        if features is not None:
+            self.features, self.entries, self.dense = features, self.n * features, True
+
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        change = self._change
+        return self.source.reduce(lambda block: task(change(block)), combine)
+
+    def sample(self, count: int) -> Block:
+        return self._change(self.source.sample(count))
+
+
+class SharedReads(View):
+    """Rows on disk or on a cluster, for fits that run side by side, each on a thread.
+
+    A fit that asks for a pass waits until all the others have, and one read then serves them all.
+    Each sum is added up as it would be alone.
+    """
+
+    def __init__(self, source: Blocks, threads: int) -> None:
+        super().__init__(source)
+        self.threads = threads
+        self._lock, self._readers = threading.Lock(), 0
+        self._waiting: list[tuple[Callable[[Block], Any], Callable[..., Any], Future[Any]]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A task that is sent to a cluster may refer to this object, but only for its sizes."""
+        return {name: item for name, item in vars(self).items() if not name.startswith("_")}
+
+    def expect(self, readers: int) -> None:
+        """Wait for so many fits from now on. Each must run inside `reading`."""
+        self._readers = readers
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._readers -= 1
+                self._serve()
+
+    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+        result: Future[T] = Future()
+        with self._lock:
+            self._waiting.append((task, combine, result))
+            self._serve()
+        # Another fit may be held up by this one, as by the lock that `cached_property` takes.
+        if not wait([result], _PATIENCE_SECONDS).done:
+            with self._lock:
+                if not result.done():
+                    self._read()
+        return result.result()
+
+    def _serve(self) -> None:
+        if self._waiting and len(self._waiting) >= self._readers:
+            self._read()
+
+    def _read(self) -> None:
+        tasks, combines, results = zip(*self._waiting, strict=True)
+        self._waiting.clear()
+        try:
+            sums = self.source.reduce(
+                partial(_each, tasks, self.threads), partial(_combine_each, combines)
+            )
+        except BaseException as error:
+            for result in results:
+                result.set_exception(error)
+        else:
+            for result, total in zip(results, sums, strict=True):
+                result.set_result(total)
+
+
+def _each(tasks: tuple[Callable[[Block], Any], ...], threads: int, block: Block) -> list[Any]:
+    if min(threads, len(tasks)) == 1:
+        return [task(block) for task in tasks]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(lambda task: task(block), tasks))
+
+
+def _combine_each(combines: tuple[Any, ...], left: list[Any], right: list[Any]) -> list[Any]:
+    return [combine(a, b) for combine, a, b in zip(combines, left, right, strict=True)]

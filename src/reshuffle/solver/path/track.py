@@ -1,0 +1,171 @@
+"""One fit's way down the path: that of all rows, or of a fold."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, cast
+
+from reshuffle import _threads
+from reshuffle._engine.rows import Rows
+from reshuffle._types import Floats
+from reshuffle.methods.base import Finding, Run
+from reshuffle.problems import Linear
+from reshuffle.problems.blocks import Block
+from reshuffle.problems.linear.objective import Objective
+from reshuffle.solver import stopping
+from reshuffle.solver.auto import costs
+from reshuffle.solver.auto.newton.columns import columns_of
+from reshuffle.solver.call import quietly, solve
+from reshuffle.solver.path.by_columns import ByColumns
+from reshuffle.solver.path.by_hessian import ByHessian
+from reshuffle.solver.path.folds import Fold
+from reshuffle.solver.path.follower import Follower, Net, extrapolated
+from reshuffle.solver.path.result import Points
+from reshuffle.solver.path.sharing import ByNewton
+from reshuffle.solver.path.spreads import Spreads
+from reshuffle.solver.result import Status
+
+#: In passes over the data: the dearest Hessian that a path in memory writes out.
+_AFFORDABLE_HESSIAN = 100
+#: A start goes on from the last point by at most this many times the last move.
+_FARTHEST_GUESS = 2.0
+
+
+@dataclass
+class Course:
+    """What all tracks of a path share."""
+
+    #: Without the columns that cannot matter, and with a stand-in for the penalty.
+    problem: Linear
+    #: The same problem, whose `expand` puts those columns back.
+    narrowed: Linear
+    null: Floats
+    spreads: Spreads
+    l1_ratio: float
+    tol: float
+    seed: int
+
+    @cached_property
+    def judge(self) -> stopping.Judge:
+        problem = self.problem
+        zero = problem.initial()
+        run = Run(problem, zero, tol=self.tol, usual_value=problem.value_scale)
+        run.first_value = problem.unchecked_value(zero)
+        return stopping.Judge(run, autonomous=True)
+
+    @cached_property
+    def route(self) -> type[ByHessian | ByColumns] | None:
+        """None if each point is left to `solve`."""
+        objective = self.problem.objective
+        if not Follower.applies(objective, objective.value(self.null)):
+            return None
+        if objective.blocks.whole is None:
+            return ByHessian if objective.fits_square else None
+        affordable = costs.hessian(objective) <= _AFFORDABLE_HESSIAN
+        if self.l1_ratio and objective.outputs == 1:
+            return (
+                ByHessian if affordable and objective.blocks.n > objective.features else ByColumns
+            )
+        return ByHessian if affordable else None
+
+    @cached_property
+    def columns(self) -> Rows:
+        objective = self.problem.objective
+        whole = replace(cast(Block, objective.blocks.whole), centres=objective.centres)
+        return columns_of(whole.matrix())
+
+
+@dataclass
+class Record:
+    """What a track has found so far, an item for each penalty."""
+
+    values: list[float] = field(default_factory=list)
+    gaps: list[float] = field(default_factory=list)
+    statuses: list[Status] = field(default_factory=list)
+    #: On a fold's held-out rows.
+    losses: list[float] = field(default_factory=list)
+    #: Why the first point that did not converge ended.
+    trouble: str = ""
+
+
+class Track:
+    """A follower gets each point, or as near as it can; `solve` does whatever is left."""
+
+    def __init__(self, course: Course, objective: Objective, fold: Fold | None, keep: bool) -> None:
+        """`objective` has all rows. Unless `keep` is set, the points themselves are dropped."""
+        self.course, self.all_rows, self.fold = course, objective, fold
+        self.record, self.points = Record(), Points() if keep else None
+        self.theta = self._before = course.null
+        self._alphas: list[float] = []
+        self.objective = objective
+        self.follower: Follower[Any] | None = None
+
+    def _begin(self) -> None:
+        course, objective, spreads = self.course, self.all_rows, self.course.spreads
+        if self.fold is not None:
+            self.objective = objective.altered(blocks=self.fold.training_rows(objective.blocks))
+            spreads = Spreads.of(self.objective) if course.route else spreads
+        if course.route is ByHessian:
+            self.follower = ByHessian(self.objective, spreads, self.theta)
+        elif course.route is ByColumns:
+            self.follower = ByColumns(self.objective, spreads, course.columns, self.theta)
+
+    def advance(self, alphas: Floats) -> None:
+        record, thetas = self.record, []
+        if not self._alphas:
+            self._begin()
+        for alpha in alphas.tolist():
+            _threads.stop_if_cancelled()
+            start = self.theta
+            found, verdict = self._fit(alpha)
+            self._before, self._alphas = start, [*self._alphas[-1:], alpha]
+            record.values.append(cast(float, found.value))
+            record.gaps.append(math.nan if found.gap is None else found.gap)
+            record.statuses.append(verdict.status)
+            if verdict.status != "converged" and not record.trouble:
+                record.trouble = f"At alpha = {alpha:.3g}: {verdict.message}"
+            if self.points is not None:
+                self.points.append(self.course.narrowed.expand(self.objective.to_w(self.theta)))
+            if self.fold is not None:
+                thetas.append(self.theta)
+        if self.fold is not None:
+            record.losses += self.fold.losses(self.all_rows, thetas).tolist()
+
+    def finish(self) -> None:
+        """Let go of what is large."""
+        self.objective, self.follower = self.all_rows, None
+
+    def _fit(self, alpha: float) -> tuple[Finding, stopping.Verdict]:
+        course, follower, onward = self.course, self.follower, self._onward(alpha)
+        net = Net(alpha * course.l1_ratio, alpha * (1 - course.l1_ratio))
+        if follower is not None and alpha:
+            found = follower.follow(net, onward, course.judge.run.allowed_gap)
+            self.theta = guess = follower.at.theta
+            verdict = course.judge.verdict(found)
+            if verdict and verdict.status == "converged":
+                return found, verdict
+        else:
+            stopped = self.objective.features if net.l1 else 0
+            guess = extrapolated(self.theta, self._before, onward, stopped)
+        objective = net.on(self.objective)
+        with quietly():
+            fit = solve(
+                course.problem.with_objective(objective),
+                method=ByNewton() if objective.blocks.whole is None else "auto",
+                w0=objective.to_w(guess),
+                tol=course.tol,
+                seed=course.seed,
+            )
+        self.theta = objective.to_theta(fit.w)
+        if follower is not None:
+            follower.restart(self.theta, net)
+        return Finding(fit.value, fit.gap), stopping.Verdict(fit.status, fit.message)
+
+    def _onward(self, alpha: float) -> float:
+        """The next move, as a multiple of the last. A lasso's path is made of straight lines."""
+        if len(self._alphas) < 2 or not 0 < alpha < self._alphas[1] < self._alphas[0]:
+            return 0.0
+        older, last = self._alphas
+        if self.objective.loss.is_quadratic and self.course.l1_ratio == 1:
+            return min((last - alpha) / (older - last), _FARTHEST_GUESS)
+        return min(math.log(last / alpha) / math.log(older / last), _FARTHEST_GUESS)
