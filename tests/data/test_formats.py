@@ -58,6 +58,13 @@ def test_types_and_names_are_kept(tmp_path, holder):
         assert store.excerpt().X[:, :3].sum(axis=0).tolist() == [2, 1, 1]
 
 
+def test_bins_and_mixed_dates_from_pandas():
+    bins = pd.cut([1, 3], [0, 2, 4])
+    moments = [date(2024, 1, 31), datetime(2024, 1, 31, 12)]
+    for data in {"bin": bins, "when": moments}, pd.DataFrame({"bin": bins, "when": moments}):
+        assert lists(data) == {"bin": ["(0, 2]", "(2, 4]"], "when": [45322, 45322.5]}
+
+
 def test_declared_categories_are_classes_however_many():
     data = rs.data.read({"x": np.arange(60) / 2, "y": pd.Categorical(np.arange(60) % 30)})
     assert data.classes == [str(k) for k in range(30)]

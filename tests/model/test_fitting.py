@@ -104,9 +104,9 @@ def test_a_record_predicts_as_a_row_of_a_table(houses, changed):
     record = {"area": 100, "town": "York", "sold": "2024-01-31", "garden": True} | changed
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always")
-        one, two = houses.predict(record), houses.predict([record, record])
-    np.testing.assert_allclose([*one, *one], two, rtol=1e-7)
-    assert len(notes) == 2 * (record["town"] == "Leeds")
+        alone, framed, two = map(houses.predict, [record, pd.DataFrame([record]), [record] * 2])
+    np.testing.assert_allclose([*alone, *framed], two, rtol=1e-7)
+    assert len(notes) == 3 * (record["town"] == "Leeds")
 
 
 def test_a_saved_model_keeps_the_marks_of_gaps(houses, tmp_path):

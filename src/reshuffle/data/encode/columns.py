@@ -17,9 +17,20 @@ from reshuffle.data.encode.reading import is_usual_sentinel
 from reshuffle.data.read import dates
 from reshuffle.data.read.cells import Cells, as_numbers
 from reshuffle.data.read.part import Batch
-from reshuffle.data.read.spellings import DATES, DURATION, FORMS, MISSING, Form, as_text, bare, key
+from reshuffle.data.read.spellings import (
+    DATES,
+    DURATION,
+    FORMS,
+    MISSING,
+    NUMBERS,
+    Form,
+    as_text,
+    bare,
+    key,
+)
 
 MISSING_LEVEL = ""
+_PLAIN = {"point": r"-?[0-9]+(\.[0-9]+)?", "comma": r"-?[0-9]+"}
 
 
 class Entries(NamedTuple):
@@ -149,7 +160,9 @@ class Number(Column):
         value = math.nan
         if self.dated and isinstance(cell, str | date):
             value = dates.iso_day(str(cell))
-        elif self.form.name == "point" and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", str(cell)):
+        elif self.form.name in NUMBERS and isinstance(cell, float):
+            value = cell
+        elif self.form.name in NUMBERS and re.fullmatch(_PLAIN[self.form.name], str(cell)):
             value = float(cell)  # type: ignore[arg-type]
         marked = self.missing and value in as_numbers(self.missing)
         if marked or not math.isfinite(value) or (is_usual_sentinel(value) and self.is_far(value)):

@@ -75,7 +75,7 @@ def category(survey: Survey, place: int, context: Context) -> Category | ToHash 
 def are_codes(survey: Survey, reading: Reading) -> bool:
     """A few times of day, or repeated whole numbers too long for a float to tell apart."""
     if reading.form.name == DURATION:
-        clocks = all(re.fullmatch(r"[\d:]+", text) for text in survey.examples)
+        clocks = all(re.fullmatch(r"[\d:.]+", text) for text in survey.examples)
         return clocks and survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
     digits = all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
     return digits and max(reading.high, -reading.low) > 2**53 and not survey.hardly_repeats

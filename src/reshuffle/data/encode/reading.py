@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,9 +34,12 @@ class Moments(NamedTuple):
             return self
         added = len(values) if repeats is None else float(repeats.sum())
         with np.errstate(all="ignore"):  # overflow is reported when the scale is needed
-            mean = float(np.average(values, weights=repeats))
-            mean += float(np.average(values - mean, weights=repeats))
-            squares = added * float(np.average(np.square(values - mean), weights=repeats))
+            # About one of the values, so that those of a constant column cancel exactly.
+            deviations = values - values[0]
+            offset = _total(deviations, repeats) / added
+            deviations -= offset
+            squares = _total(np.square(deviations, out=deviations), repeats)
+        mean = float(values[0]) + offset
         shift = mean - self.mean
         share = added / (self.size + added)
         squares += self.squares + shift * self.size * share * shift
@@ -57,6 +61,9 @@ class Histogram(NamedTuple):
     def only(self, chosen: Array | slice) -> "Histogram":
         return Histogram(self.values[chosen], self.counts[chosen])
 
+    def without(self, values: Sequence[float]) -> "Histogram":
+        return self.only(~np.isin(self.values, values)) if values else self
+
 
 class Reading:
     """The least and greatest values are kept apart from the moments, as some may mark gaps.
@@ -74,7 +81,7 @@ class Reading:
         self.carried: Counter[str] = Counter()
         self.extremes = Histogram()
         self._inner = Moments()
-        self._sizes: dict[str, Moments] = {}
+        self._sizes: dict[str, float] = defaultdict(float)
         self._fixed = fixed
 
     @property
@@ -85,12 +92,11 @@ class Reading:
     def high(self) -> float:
         return float(self.extremes.values[-1])
 
-    def moments(self, without: list[float] | None = None) -> Moments:
-        kept = ~np.isin(self.extremes.values, without or [])
-        return self._inner.including(*self.extremes.only(kept))
+    def moments(self, without: Sequence[float] = ()) -> Moments:
+        return self._inner.including(*self.extremes.without(without))
 
     def span(self, without: list[float]) -> list[float]:
-        kept = np.setdiff1d(self.extremes.values, without)
+        kept = self.extremes.without(without).values
         return [float(kept[0]), float(kept[-1])]
 
     def add(self, cells: Cells, repeats: Array | None) -> Floats:
@@ -110,6 +116,8 @@ class Reading:
 
     def sentinels(self) -> list[float]:
         """Numbers such as -200 or 9999 that lie apart from all others, as marks for gaps do."""
+        if self.count < 20 or self.form.name not in NUMBERS:
+            return []
         values, counts = self.extremes
         varied = self._inner.size > 0
         typical = np.array([is_usual_sentinel(value) for value in values], dtype=bool)
@@ -119,7 +127,7 @@ class Reading:
         suspect = typical | (repeated & varied)
         suspect[3:-3] = False
         ordinary = values[~suspect]
-        if self.count < 20 or len(ordinary) < 2 or self.form.name not in NUMBERS:
+        if len(ordinary) < 2:
             return []
         distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
         apart = distance > np.where(typical, 2, 10) * (ordinary[-1] - ordinary[0])
@@ -141,11 +149,12 @@ class Reading:
         if self._are_common(odd):
             measured = not unit or units.is_known(unit)
             return f"mixes the units {listed([unit, *odd])}" if measured else None
-        bare, marked = self._sizes.get(""), self._sizes.get(unit)
-        if not (units.suffix(unit) and bare and marked and bare.size and marked.size):
+        fewest = min(self.carried[""], self.carried[unit])
+        if not (units.suffix(unit) and fewest):
             return None
-        usual = 10 if min(bare.size, marked.size) > 2 else 1000
-        alike = marked.mean / usual < bare.mean < marked.mean * usual
+        bare, marked = (self._sizes[found] / self.carried[found] for found in ("", unit))
+        usual = 10 if fewest > 2 else 1000
+        alike = marked / usual < bare < marked * usual
         if alike and not any(factor < 1 or factor > 1 for factor in factors.values()):
             return None
         return f"has the unit {unit!r} in only some cells, and the others may be on another scale"
@@ -155,17 +164,15 @@ class Reading:
 
     def _add_units(self, cells: Cells, repeats: Array | None) -> None:
         values, found, places = cells.amounts(self.form.name)
-        if places is None and self.count and not self.form.unit and self._sizes[""].size > 1000:
-            self.carried[""] += len(values)
-            return
+        sizes = np.abs(values)
         for place, unit in enumerate(found[:WORDS]):
-            chosen = (np.abs(values) > 0) & (places is None or places == place)
-            before = self._sizes.setdefault(unit, Moments())
+            chosen = sizes > 0 if places is None else (sizes > 0) & (places == place)
             weights = None if repeats is None else repeats[chosen]
-            self._sizes[unit] = before.including(np.abs(values[chosen]), weights)
-            self.carried += Counter({unit: int(self._sizes[unit].size - before.size)})
-        self._sizes.setdefault("", Moments())
-        if self._fixed or not self.carried:
+            with np.errstate(over="ignore"):
+                self._sizes[unit] += _total(sizes[chosen], weights)
+            if count := int(np.count_nonzero(chosen) if weights is None else weights.sum()):
+                self.carried[unit] += count
+        if self._fixed or not (self.form.unit or any(self.carried)):
             return
         old, new = self.form.unit, units.common(self.carried)
         # Cells with no suffix show that K, which all had so far, is not the column's unit.
@@ -192,13 +199,17 @@ class Reading:
         self.extremes = found.only(~middle)
 
 
+def _total(values: Floats, repeats: Array | None) -> float:
+    return float(values.sum() if repeats is None else values @ repeats)
+
+
 def is_usual_sentinel(value: float) -> bool:
     return abs(value) > 90 and bool(_SENTINEL_DIGITS.fullmatch(f"{abs(value):g}".replace(".", "")))
 
 
 def unless_stated(marks: list[float], not_missing: list[str]) -> list[float]:
-    stated = np.array(as_numbers(not_missing))
-    return [mark for mark in marks if not np.isclose(stated, mark, rtol=1e-6, atol=0).any()]
+    stated = as_numbers(not_missing)
+    return [mark for mark in marks if not any(math.isclose(mark, x, rel_tol=1e-6) for x in stated)]
 
 
 def sentinel_note(name: str, marks: list[float]) -> str:

@@ -93,7 +93,7 @@ class Survey:
             return
         if self.tally is None:
             self.finish()
-        if not self.examples:
+        if not self.examples and cells.plain is None:
             self._read(cells[:256])  # enough to give up most forms, at little cost
             cells = cells[256:]
         self._read(cells)
@@ -182,12 +182,13 @@ class Survey:
         """Add the spellings to the tally and return them, or give the tally up."""
         if cells.plain is None or (np.abs(cells.plain) > 2**53).any():
             self._limit = self._most
-        spellings, places = cells.spellings
-        counts: Counter[str] = Counter()
-        if len(spellings) > 4 * self._limit + len(MISSING):
-            self.variety = len(spellings) / int((~cells.missing).sum())
+        distinct = len(cells.spellings[0] if cells.plain is None else cells.array.unique())
+        if distinct > self._limit * (4 if cells.plain is None else 1) + len(MISSING):
+            self.variety = distinct / int((~cells.missing).sum())
             self.tally = None
             return None
+        spellings, places = cells.spellings
+        counts: Counter[str] = Counter()
         for text, count in zip(spellings.to_pylist(), np.bincount(places).tolist(), strict=True):
             if text:
                 (self.gaps if text.lower() in MISSING else counts)[text] += count
@@ -203,7 +204,7 @@ class Survey:
         if not self.readings or cells.missing.all():
             return
         if not self.examples:
-            self.examples = cells[:5000].distinct[0].drop_null()[:50].to_pylist()
+            self.examples = cells.first(50)
             forms = cells.possible_forms()
             self.readings = {form: self.readings[form] for form in FORMS if form in forms}
         values = {form: reading.add(cells, repeats) for form, reading in self.readings.items()}

@@ -1,7 +1,9 @@
 """One column of a batch."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -21,8 +23,12 @@ from reshuffle.data.read.spellings import (
     Form,
     all_bare,
     among,
+    bare,
     parse_numbers,
 )
+
+#: Unlike that of 1.234, such a point cannot part thousands.
+_DECIMAL_POINT = re.compile(r"\d\.(\d\d?|\d{4,})(?!\d)|(?<!\d)0\.\d")
 
 
 class Amounts(NamedTuple):
@@ -93,6 +99,11 @@ class Cells:
         spellings, places = self.spellings
         return _blanked(spellings), places
 
+    def first(self, count: int) -> list[str]:
+        """Some spellings of the filled cells."""
+        filled = self.array.filter(~self.missing)[: 20 * count].unique()[:count]
+        return [bare(text) for text in filled.cast(pa.string()).to_pylist()]
+
     @cached_property
     def plain(self) -> Floats | None:
         """The values, NaN where missing, if all are finite numbers as a program writes them."""
@@ -120,7 +131,10 @@ class Cells:
         """Those that are worth trying. Plain numbers are dates only as in 20240131."""
         if self.plain is None:
             return self.forms or FORMS
-        return (DATES if (self.plain > 1900_01_01).any() else ()) + (self.forms or NUMBERS)
+        pointed = self.forms or any(
+            map(_DECIMAL_POINT.search, self.array[:32].drop_null().to_pylist())
+        )
+        return (DATES if (self.plain > 1900_01_01).any() else ()) + NUMBERS[: 1 if pointed else 2]
 
     def spelled(self, text: str) -> Array:
         """Which cells hold just this text. With '', those that do not even say NA."""
@@ -189,9 +203,12 @@ class Cells:
 def from_values(column: Any) -> Any:
     """A series, an array or a list, as Arrow holds it."""
     try:
-        return pa.array(column, from_pandas=True)
+        array = pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):  # numbers mixed with text
         return _spelled(column)
+    # Among dates, Arrow would cut the times off.
+    timed = types.is_date(array.type) and any(isinstance(cell, datetime) for cell in column)
+    return _spelled(cell if cell == cell else None for cell in column) if timed else array
 
 
 def as_numbers(marks: Collection[str]) -> list[float]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -118,12 +119,17 @@ class Source:
 
     def find(self, column: str | int, role: str = "column") -> int:
         """The place of a column, given its name or its position from 1."""
+        if not isinstance(column, str | Integral):
+            kind = type(column).__name__
+            raise ValueError(f"give the {role} by its name or position, not as {kind}")
         keys = [name_key(name) for name in self.names]
         wanted = name_key(str(column))
         if isinstance(column, str) and wanted in keys:
             return keys.index(wanted)
         if re.fullmatch("[0-9]{1,9}", wanted) and 1 <= int(wanted) <= len(keys):
             return int(wanted) - 1
+        if wanted in keys:
+            return keys.index(wanted)
         raise ValueError(f"{self.name} has no {role} {column!r}; {self.suggest(wanted)}")
 
     def find_all(self, columns: Columns) -> set[int]:

@@ -118,9 +118,14 @@ class HeldMatrix(Part):
 
 
 def as_record(data: Any) -> dict[Any, Any] | None:
-    """The cells by name, if this is one row: a mapping to cells, or to lists of one cell each."""
-    if not hasattr(data, "items") or hasattr(data, "columns"):
+    """The cells by name, if this is one row, alone or in a list, lists or a frame."""
+    if isinstance(data, list) and len(data) == 1:
+        (data,) = data
+    if not hasattr(data, "items"):
         return None
+    if hasattr(data, "columns"):
+        single = len(data) == 1 and data.columns.is_unique
+        return dict(zip(data.columns, data.to_numpy(object)[0], strict=True)) if single else None
     record = dict(data.items())
     if all(isinstance(cells, list) and len(cells) == 1 for cells in record.values()):
         return {name: cells[0] for name, cells in record.items()}
@@ -132,7 +137,7 @@ def _is_column(cells: object) -> bool:
 
 
 def _named_columns(data: Any) -> tuple[list[Any], list[Any]]:
-    if record := as_record(data):
+    if not hasattr(data, "columns") and (record := as_record(data)):
         data = [record]
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         names = list(dict.fromkeys(name for row in data for name in row))
@@ -160,5 +165,5 @@ def _arrow(column: Any) -> Any:
         return column.to_arrow()
     kind = getattr(column, "dtype", None)
     if hasattr(getattr(kind, "categories", None), "closed"):  # Arrow would spell bins as records
-        column = type(column)(column.array.rename_categories(str))
+        column = getattr(column, "array", column).rename_categories(str)
     return from_values(column)
