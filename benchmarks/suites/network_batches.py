@@ -1,6 +1,6 @@
 """Networks in batches.
 
-ReLU networks in float32, for 20 epochs on Gaussian rows. Ours is the whole `solve` call; JAX runs
+ReLU networks in float32, for 60 epochs on Gaussian rows. Ours is the whole `solve` call; JAX runs
 all updates in one `jit` over `lax.scan`. Times are for one update. The peak is the rate of a loop
 of nothing but fused multiply-adds, and the share counts those of the matrix products. For AVX2, set
 `NUMBA_CPU_NAME=haswell` and `XLA_FLAGS=--xla_cpu_max_isa=AVX2`.
@@ -17,7 +17,7 @@ from benchmarks.harness import Row, best_times, speedup
 from benchmarks.network_peers import jax_training
 from reshuffle._engine.vectors import lanes, total, wide
 
-EPOCHS = 20
+EPOCHS = 60
 #: The rows times the weights: an epoch takes some milliseconds.
 WORK = 2**28
 STEPS = {"sgd": 0.005, "adam": 0.001}
@@ -62,6 +62,7 @@ def race(widths, batch, method, peak):
         best_times(
             lambda: rs.solve(problem, method=method, **settings),
             jax_training(start, X, y, batches, method, STEPS[method]),
+            repeats=3,
         ),
         len(batches),
     )

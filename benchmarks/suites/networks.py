@@ -15,27 +15,27 @@ from sklearn.datasets import load_diabetes
 import reshuffle as rs
 from benchmarks.harness import Row, best_times, duration, speedup
 from benchmarks.network_peers import jax_training, torch_descent
-from reshuffle._engine.vectors import aligned_zeros, lanes, load, splat, store, totals
+from reshuffle._engine.vectors import aligned_zeros, lanes, load_wide, store, totals, wide
 
 STEP = 0.005
 
 
 @numba.njit
 def read(array, sweeps):
-    n = lanes(array)
-    a = b = c = d = splat(array, 0)
+    n = lanes(wide(array))
+    a = b = c = d = wide(array)
     for _ in range(sweeps):
         for j in range(0, len(array), 4 * n):
-            a, b = a + load(array, j), b + load(array, j + n)
-            c, d = c + load(array, j + 2 * n), d + load(array, j + 3 * n)
+            a, b = a + load_wide(array, j), b + load_wide(array, j + n)
+            c, d = c + load_wide(array, j + 2 * n), d + load_wide(array, j + 3 * n)
     return totals(a, b, c, d)
 
 
 @numba.njit
 def rewrite(array, sweeps):
     for _ in range(sweeps):
-        for j in range(0, len(array), lanes(array)):
-            store(array, j, load(array, j) + 1)
+        for j in range(0, len(array), lanes(wide(array))):
+            store(array, j, load_wide(array, j) + 1)
 
 
 def limit(work, layers, X, seconds):

@@ -35,7 +35,7 @@ def test_tanh_is_correct_to_a_few_units_in_the_last_place(dtype):
     sizes = np.r_[np.linspace(0, 25, 5000), np.geomspace(1e-30, 1e30, 998), np.inf, np.nan]
     x = np.r_[sizes, -sizes].astype(dtype)
     truth = np.tanh(x.astype(np.longdouble))
-    numba.njit(lambda x: layers.activate(layers.TANH, load(x, 0), x, 0, len(x)))(x)
+    numba.njit(lambda x: layers.activate(layers.TANH, x, 0, len(x)))(x)
     np.testing.assert_allclose(x, truth, rtol=6 * np.finfo(dtype).eps)
 
 

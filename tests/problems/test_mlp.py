@@ -103,8 +103,18 @@ networks = given(
         }
     ),
 )
-kinds = pytest.mark.parametrize(("form", "tolerance"), [("sparse", 1e-12), ("dense", 2e-5)])
+slow = pytest.mark.slow
 few = settings(max_examples=15)
+
+
+def cases(batches, quick_if_sparse=()):
+    """Each loop is compiled anew for sparse rows, so most of those cases are slow."""
+    in_float32 = [("dense", 2e-5, batch) for batch in batches]
+    in_float64 = [
+        pytest.param("sparse", 1e-12, batch, marks=() if batch in quick_if_sparse else slow)
+        for batch in batches
+    ]
+    return pytest.mark.parametrize(("form", "tolerance", "batch"), in_float32 + in_float64)
 
 
 def follow(problem, method, w, indices, steps, batch):
@@ -113,8 +123,7 @@ def follow(problem, method, w, indices, steps, batch):
     method.advance(run, indices, steps)
 
 
-@kinds
-@pytest.mark.parametrize("batch", [1, 4, 17, 50])
+@cases([1, 4, 17, 50])
 @few
 @networks
 def test_iterates_equal_pytorch(form, tolerance, batch, seed, widths, options):
@@ -125,8 +134,7 @@ def test_iterates_equal_pytorch(form, tolerance, batch, seed, widths, options):
     np.testing.assert_allclose(w, twin.descend(*updates), rtol=0, atol=tolerance)
 
 
-@kinds
-@pytest.mark.parametrize("batch", [1, 3, 35])
+@cases([1, 3, 35, 46], quick_if_sparse=[3, 35, 46])
 @few
 @networks
 def test_adams_iterates_equal_pytorch(form, tolerance, batch, seed, widths, options):
@@ -138,7 +146,7 @@ def test_adams_iterates_equal_pytorch(form, tolerance, batch, seed, widths, opti
     np.testing.assert_allclose(w, expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize("batch", [199, 256, 300])
+@pytest.mark.parametrize("batch", [199, 256, pytest.param(300, marks=slow)])
 def test_deep_products_and_batches_of_several_slabs_equal_pytorch(rng, batch):
     problem, w, twin = pair(rng, [331, 176, 170, 2], n=601, form="dense", l2=0.01)
     updates = course(rng, problem.n, batch, epochs=1, step=0.1)
@@ -192,7 +200,7 @@ def flushes_denormals():
     return np.float64(1e-308) / 4 == 0
 
 
-@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.slow), 17])
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=slow), 17])
 def test_a_users_rule_is_fused_and_may_raise(rng, batch):
     problem, w, twin = pair(rng, [5, 21, 3], form="dense")
     rule, (indices, steps, _) = AdaGradRule(np.full_like(w, 0.1)), course(rng, problem.n, batch)
@@ -225,16 +233,20 @@ def test_the_callers_floating_point_flags_are_kept(rng, flushing):
         torch.set_flush_denormal(False)
 
 
+@pytest.mark.parametrize(
+    ("form", "tolerance"), [("dense", 1e-5), pytest.param("sparse", 1e-13, marks=slow)]
+)
 @few
 @networks
-def test_values_and_gradients_equal_pytorch(seed, widths, options):
-    problem, w, twin = pair(np.random.default_rng(seed), widths, n=300, **options)
+def test_values_and_gradients_equal_pytorch(form, tolerance, seed, widths, options):
+    problem, w, twin = pair(np.random.default_rng(seed), widths, n=300, form=form, **options)
     every = slice(None)
-    assert problem.value(w) == pytest.approx(twin.value(every).item(), rel=1e-12)
-    np.testing.assert_allclose(problem.gradient(w), twin.gradient(every), atol=1e-13)
-    np.testing.assert_allclose(problem.gradient(w, 5), twin.gradient([5]), atol=1e-13)
+    assert problem.value(w) == pytest.approx(twin.value(every).item(), rel=10 * tolerance)
+    np.testing.assert_allclose(problem.gradient(w), twin.gradient(every), atol=tolerance)
+    np.testing.assert_allclose(problem.gradient(w, 5), twin.gradient([5]), atol=tolerance)
 
 
+@slow
 @pytest.mark.parametrize("decay", [0.5, 1.0, 1.5])
 def test_a_penalty_may_take_most_or_all_of_the_weights_in_a_step(rng, decay):
     problem, w, twin = pair(rng, [3, 9, 2], n=40, l2=decay * 16)
@@ -278,7 +290,7 @@ def test_nan_spreads_to_the_last_bias(rng, activation, batch):
     assert np.isnan(w[-1])
 
 
-@pytest.mark.slow
+@slow
 def test_the_papers_network_reaches_a_global_minimum_on_diabetes():
     X, y = ((a - a.mean(axis=0)) / a.std(axis=0) for a in load_diabetes(return_X_y=True))
     network = MLP(X.astype(np.float32), y, hidden=(300, 100))
@@ -296,6 +308,7 @@ def test_too_long_a_step_is_reported_as_divergence(rng, batch):
     assert np.isfinite(run.w).all()
 
 
+@slow
 def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
     X = sparse.random_array((50, 2000), density=0.001, format="csr", rng=rng)
     y = rng.normal(size=(50, 1))

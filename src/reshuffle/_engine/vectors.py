@@ -1,7 +1,7 @@
 """Explicit vectors for compiled code. One source serves every CPU.
 
-A vector has 32 bytes, which LLVM splits to fit the registers at hand: where the cache sets the
-pace, more would only add padding. A `wide` one fills a register, for work that arithmetic bounds.
+A vector has 32 bytes, which LLVM splits to fit the registers at hand: where memory sets the pace,
+more would gain nothing. A `wide` one fills a register, for networks, whose weights are in cache.
 Vectors take `+ - * /`, and `< > !=` for `where`, with each other or with numbers. Positions in
 arrays count elements. The instructions exist only in compiled code.
 """
@@ -236,10 +236,11 @@ def load(builder: Any, array: Operand, at: Operand) -> Any:
     return builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
 
 
-@instruction(lambda like, array, at: like)
-def load_as(builder: Any, like: Operand, array: Operand, at: Operand) -> Any:
-    """The vector that starts at `array[at]`, with as many lanes as another."""
-    return builder.load(builder.bitcast(array.address(at), like.value.type.as_pointer()), align=1)
+@instruction(lambda array, at: VectorType.wide(array.dtype))
+def load_wide(builder: Any, array: Operand, at: Operand) -> Any:
+    """The wide vector that starts at `array[at]`."""
+    kind = array.context.get_value_type(VectorType.wide(array.kind.dtype))
+    return builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
 
 
 @instruction(lambda array, at: VectorType(types.float64))
@@ -302,6 +303,8 @@ def totals(builder: Any, *vectors: Operand) -> Any:
 
     a, b, c, d = (vector.value for vector in vectors)
     n = a.type.count
+    if n < 4:
+        return cgutils.pack_array(builder, [total(builder, vector) for vector in vectors])
     weave = [group + pick for group in range(0, n, 4) for pick in (0, n, 1, n + 1)]
     join = [group + pick for group in range(0, n, 4) for pick in (0, 1, n, n + 1)]
     sums = fold(fold(a, b, weave, 2), fold(c, d, weave, 2), join, 2)  # a b c d a b c d ...

@@ -159,7 +159,7 @@ def forward(
                 store(units, at, zeros + 1)
             _apply_layer(net, layer, w, count, rectify)
         if is_hidden and not rectify:
-            activate(components.activation, zeros, units, layer.target, layer.outputs * pitch)
+            activate(components.activation, units, layer.target, layer.outputs * pitch)
 
 
 @helper
@@ -242,7 +242,7 @@ def _fill_strip(
         tiles.multiply(net.code, (inputs, width, most), weights, 1, above, below, False)
         rest, below = (net.by_sample, most * stride, stride), (errors, level + most, pitch)
         tiles.multiply_by_transposed((inputs, width, count - most), weights, rest, below)
-        chain(components.activation, wide(w) + 1, units, errors, level, inputs * pitch)
+        chain(components.activation, 1.0, units, errors, level, inputs * pitch)
     shape, sources, strip = (rows, count, width), (units, level, pitch), (net.strip, 0, width)
     if k == 0 and net.sparse:
         entries.gradient(net.entries, first, rows, width, net.by_sample, stride, net.strip)

@@ -11,7 +11,7 @@ from reshuffle._engine.jit import helper
 from reshuffle._engine.networks.layers import Components, Layer, read
 from reshuffle._engine.networks.samples import combine
 from reshuffle._engine.rows import Dense, Rows, length
-from reshuffle._engine.vectors import lanes, load_as, store, wide
+from reshuffle._engine.vectors import lanes, load_wide, store, wide
 from reshuffle._types import Array, Floats, Indices
 
 #: Sparse rows with at least this share of entries are written out in full, for the tiles.
@@ -99,7 +99,7 @@ def gradient(
                 sums, number = zeros, entries.last_links[first + row]
                 while number:
                     found = entries.links[number]
-                    sums = sums + found.value * load_as(zeros, errors, found.sample * stride + j)
+                    sums = sums + found.value * load_wide(errors, found.sample * stride + j)
                     number = found.previous
                 store(out, row * width + j, sums)
             entries.last_links[first + row] = 0

@@ -14,7 +14,7 @@ from reshuffle._engine.vectors import (
     aligned_zeros,
     bits,
     lanes,
-    load_as,
+    load_wide,
     nearest_whole,
     power_of_two,
     splat,
@@ -134,10 +134,10 @@ def four(live: Array, place: int) -> tuple[int, int, int, int]:
 
 
 @helper
-def activate(activation: int, like: Vector, units: Floats, start: int, length: int) -> None:
-    """Apply the activation in place, in whole vectors like the one given. NaN stays NaN."""
-    for at in range(start, start + length, lanes(like)):
-        z = load_as(like, units, at)
+def activate(activation: int, units: Floats, start: int, length: int) -> None:
+    """Apply the activation in place, in whole vectors. NaN stays NaN."""
+    for at in range(start, start + length, lanes(wide(units))):
+        z = load_wide(units, at)
         if activation == RELU:
             z = where(z < 0, 0, z)
         elif activation != IDENTITY:
@@ -164,12 +164,12 @@ def _tanh(x: Vector) -> Vector:
 
 @helper
 def chain(
-    activation: int, scale: Vector, units: Floats, errors: Floats, start: int, length: int
+    activation: int, scale: float, units: Floats, errors: Floats, start: int, length: int
 ) -> None:
     """Multiply the errors by `scale` and by the activation's slope at `units`, in whole vectors."""
-    for at in range(start, start + length, lanes(scale)):
-        unit = load_as(scale, units, at)
-        error = load_as(scale, errors, at) * scale
+    for at in range(start, start + length, lanes(wide(units))):
+        unit = load_wide(units, at)
+        error = load_wide(errors, at) * scale
         if activation == RELU:
             error = where(unit != 0, error, 0)
         elif activation == TANH:
@@ -224,17 +224,17 @@ def compare_batch(
     for sample in range(len(chosen)):
         errors[stop + sample] = _weighted(components, chosen[sample], share)  # in a spare row
     for sample in range(0, len(chosen), lanes(zeros)):
-        largest, mass = load_as(zeros, units, start + sample), zeros
+        largest, mass = load_wide(units, start + sample), zeros
         for at in range(start + sample, stop, pitch):
-            logits = load_as(zeros, units, at)
+            logits = load_wide(units, at)
             largest = where(logits > largest, logits, largest)
         for at in range(start + sample, stop, pitch):
-            odds = exponential(load_as(zeros, units, at) - largest)
+            odds = exponential(load_wide(units, at) - largest)
             store(errors, at, odds)
             mass = mass + odds
-        factors = load_as(zeros, errors, stop + sample) / mass
+        factors = load_wide(errors, stop + sample) / mass
         for at in range(start + sample, stop, pitch):
-            store(errors, at, load_as(zeros, errors, at) * factors)
+            store(errors, at, load_wide(errors, at) * factors)
     for sample in range(len(chosen)):
         label = int(components.targets[chosen[sample], 0])
         errors[start + label * pitch + sample] -= errors[stop + sample]

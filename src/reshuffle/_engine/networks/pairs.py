@@ -8,7 +8,7 @@ from typing import Any
 
 from reshuffle._engine.jit import helper
 from reshuffle._engine.networks.samples import Workspace
-from reshuffle._engine.vectors import lanes, load_as, store, total, wide
+from reshuffle._engine.vectors import lanes, load_wide, store, total, wide
 from reshuffle._types import Floats
 
 
@@ -66,13 +66,13 @@ def _inner(net: Workspace, other: Floats) -> Any:
         inputs, errors = net.units[layer.source :], net.errors[layer.target :]
         if layer.stride == 1:
             for j in range(0, layer.inputs + 1, lanes(zeros)):
-                g = load_as(zeros, inputs, j) * errors[0]
-                sums = sums + g * load_as(zeros, other, layer.weights + j)
+                g = load_wide(inputs, j) * errors[0]
+                sums = sums + g * load_wide(other, layer.weights + j)
             continue
         for row in net.live[layer.source : layer.source + net.counts[k] + 1]:
             start, products = layer.weights + row * layer.stride, zeros
             for j in range(0, layer.stride, lanes(zeros)):
-                products = products + load_as(zeros, errors, j) * load_as(zeros, other, start + j)
+                products = products + load_wide(errors, j) * load_wide(other, start + j)
             sums = sums + inputs[row] * products
     return total(sums)
 
@@ -95,4 +95,4 @@ def _add(net: Workspace, factor: float, out: Floats) -> None:
 def _add_vectors(factor: float, source: Floats, count: int, out: Floats, at: int) -> None:
     zeros = wide(out)
     for j in range(0, count, lanes(zeros)):
-        store(out, at + j, load_as(zeros, out, at + j) + factor * load_as(zeros, source, j))
+        store(out, at + j, load_wide(out, at + j) + factor * load_wide(source, j))

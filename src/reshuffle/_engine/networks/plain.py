@@ -27,15 +27,16 @@ from reshuffle._engine.networks.layers import (
 )
 from reshuffle._engine.rows import fetch, length
 from reshuffle._engine.vectors import (
-    BYTES,
     aligned_zeros,
     lanes,
-    load,
+    load_wide,
+    registers,
     splat,
     store,
     store_lanes,
     total,
     totals,
+    wide,
 )
 from reshuffle._types import Array, Floats, Indices
 
@@ -65,7 +66,7 @@ def descend(
     batch: int,
 ) -> None:
     """Plain SGD on `w`, in place: `indices` is (epochs, samples) and `steps` (epochs, updates)."""
-    vector = BYTES // w.itemsize
+    vector = registers().bytes // w.itemsize
     strides = [round_up(width, vector) for width in widths[1:]]
     if len(widths) > 2 and widths[-1] == 1:
         strides[-1] = 1
@@ -106,8 +107,7 @@ def _run(components: Components, net: _Network, l2: float, indices: Indices, ste
                     layer = net.layers[slot, k]
                     _backward(net, layer, net.counts[slot, k], move, shrunk)
                     if k > 0:
-                        factor = splat(units, scale)
-                        chain(activation, factor, units, errors, layer.source, layer.inputs)
+                        chain(activation, scale, units, errors, layer.source, layer.inputs)
             for slot in range(size - 1):
                 _read(components, visit[first + slot], net)
                 for k in range(depth):  # upwards, as each layer overwrites the errors below it
@@ -134,8 +134,9 @@ def _predict(net: _Network, slot: int, activation: int, scale: float) -> None:
     for k in range(net.layers.shape[1]):
         layer = net.layers[slot, k]
         if k > 0:
-            activate(activation, splat(net.units, 0), net.units, layer.source, layer.inputs)
-            store(net.units, layer.source + layer.inputs, 0)  # the padding is never live
+            activate(activation, net.units, layer.source, layer.inputs)
+            padding = layer.source + layer.inputs
+            store(net.units, padding, wide(net.units))  # which is never live
         if layer.stride == 1:
             _forward_narrow(net, layer, scale)
         else:
@@ -157,32 +158,32 @@ def _backward(net: _Network, layer: Layer, count: int, step: float, scale: float
 def _list_live(net: _Network, layer: Layer) -> int:
     """List the layer's inputs that are not zero, and count them."""
     source, count = layer.source, 0
-    for j in range(0, layer.inputs, lanes(net.units)):
-        count += store_lanes(net.live, source + count, load(net.units, source + j) != 0, j)
+    for j in range(0, layer.inputs, lanes(wide(net.units))):
+        count += store_lanes(net.live, source + count, load_wide(net.units, source + j) != 0, j)
     return count
 
 
 @helper
 def _forward_wide(net: _Network, layer: Layer, count: int, scale: float) -> None:
-    weights, units, vector = net.weights, net.units, lanes(net.units)
+    weights, units, zeros = net.weights, net.units, wide(net.units)
     target, stride, bias = layer.target, layer.stride, layer.bias
     live, x, W = net.live[layer.source :], units[layer.source :], weights[layer.weights :]
     _fill_up(live, count, layer)
-    for j in range(0, stride, vector):
-        store(units, target + j, load(weights, bias + j))
+    for j in range(0, stride, lanes(zeros)):
+        store(units, target + j, load_wide(weights, bias + j))
     for place in range(0, count, 4):
         a, b, c, d = four(live, place)
-        xa, xb = splat(x, x[a]) * scale, splat(x, x[b]) * scale
-        xc, xd = splat(x, x[c]) * scale, splat(x, x[d]) * scale
-        for j in range(0, stride, vector):
-            z = xa * load(W, a * stride + j) + xb * load(W, b * stride + j)
-            z = z + xc * load(W, c * stride + j) + xd * load(W, d * stride + j)
-            store(units, target + j, load(units, target + j) + z)
+        xa, xb = splat(zeros, x[a]) * scale, splat(zeros, x[b]) * scale
+        xc, xd = splat(zeros, x[c]) * scale, splat(zeros, x[d]) * scale
+        for j in range(0, stride, lanes(zeros)):
+            z = xa * load_wide(W, a * stride + j) + xb * load_wide(W, b * stride + j)
+            z = z + xc * load_wide(W, c * stride + j) + xd * load_wide(W, d * stride + j)
+            store(units, target + j, load_wide(units, target + j) + z)
 
 
 @helper
 def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: float) -> None:
-    weights, errors, vector = net.weights, net.errors, lanes(net.units)
+    weights, errors, zeros = net.weights, net.errors, wide(net.units)
     source, target, stride, bias = layer.source, layer.target, layer.stride, layer.bias
     live, x, W = net.live[source:], net.units[source:], weights[layer.weights :]
     below = errors[source:]
@@ -190,13 +191,13 @@ def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: f
     # Last rows first: the forward pass has left them in the nearest cache.
     for place in range((count - 1) // 4 * 4, -1, -4):
         a, b, c, d = four(live, place)
-        xa, xb = splat(x, x[a]) * rate, splat(x, x[b]) * rate
-        xc, xd = splat(x, x[c]) * rate, splat(x, x[d]) * rate
-        ea = eb = ec = ed = splat(errors, 0)
-        for j in range(0, stride, vector):
-            error = load(errors, target + j)
-            wa, wb = load(W, a * stride + j), load(W, b * stride + j)
-            wc, wd = load(W, c * stride + j), load(W, d * stride + j)
+        xa, xb = splat(zeros, x[a]) * rate, splat(zeros, x[b]) * rate
+        xc, xd = splat(zeros, x[c]) * rate, splat(zeros, x[d]) * rate
+        ea = eb = ec = ed = zeros
+        for j in range(0, stride, lanes(zeros)):
+            error = load_wide(errors, target + j)
+            wa, wb = load_wide(W, a * stride + j), load_wide(W, b * stride + j)
+            wc, wd = load_wide(W, c * stride + j), load_wide(W, d * stride + j)
             ea, eb, ec, ed = ea + wa * error, eb + wb * error, ec + wc * error, ed + wd * error
             store(W, a * stride + j, wa - xa * error)
             store(W, b * stride + j, wb - xb * error)
@@ -204,8 +205,9 @@ def _backward_wide(net: _Network, layer: Layer, count: int, rate: float, step: f
             store(W, d * stride + j, wd - xd * error)
         if source > 0:
             below[a], below[b], below[c], below[d] = totals(ea, eb, ec, ed)
-    for j in range(0, stride, vector):
-        store(weights, bias + j, load(weights, bias + j) - step * load(errors, target + j))
+    for j in range(0, stride, lanes(zeros)):
+        change = step * load_wide(errors, target + j)
+        store(weights, bias + j, load_wide(weights, bias + j) - change)
 
 
 @helper
@@ -216,20 +218,20 @@ def _fill_up(live: Array, count: int, layer: Layer) -> None:
 @helper
 def _forward_narrow(net: _Network, layer: Layer, scale: float) -> None:
     """The weights of a single output lie side by side, not in padded rows."""
-    z = splat(net.units, 0)
-    for j in range(0, layer.inputs, lanes(net.units)):
-        z = z + load(net.units, layer.source + j) * load(net.weights, layer.weights + j)
+    z = wide(net.units)
+    for j in range(0, layer.inputs, lanes(wide(net.units))):
+        z = z + load_wide(net.units, layer.source + j) * load_wide(net.weights, layer.weights + j)
     net.units[layer.target] = scale * total(z) + net.weights[layer.bias]
 
 
 @helper
 def _backward_narrow(net: _Network, layer: Layer, rate: float, step: float) -> None:
     source, start, error = layer.source, layer.weights, net.errors[layer.target]
-    for j in range(0, layer.inputs, lanes(net.units)):
-        weights = load(net.weights, start + j)
+    for j in range(0, layer.inputs, lanes(wide(net.units))):
+        weights = load_wide(net.weights, start + j)
         store(net.errors, source + j, weights * error)
-        store(net.weights, start + j, weights - load(net.units, source + j) * (rate * error))
-    store(net.errors, source + layer.inputs, 0)  # the last vector took in the bias
+        store(net.weights, start + j, weights - load_wide(net.units, source + j) * (rate * error))
+    store(net.errors, source + layer.inputs, wide(net.errors))  # the last vector took in the bias
     net.weights[layer.bias] -= step * error
 
 

@@ -28,8 +28,7 @@ from reshuffle._engine.vectors import (
     Vector,
     aligned_zeros,
     lanes,
-    load,
-    load_as,
+    load_wide,
     registers,
     splat,
     store,
@@ -72,8 +71,7 @@ def learn(
     for k in range(len(net.layers) - 1, -1, -1):
         layer = net.layers[k]
         if k < len(net.layers) - 1:
-            ones = zeros + 1
-            chain(components.activation, ones, net.units, net.errors, layer.target, layer.outputs)
+            chain(components.activation, 1.0, net.units, net.errors, layer.target, layer.outputs)
         store(net.errors, layer.target + layer.outputs, zeros)
         penalties = components.penalties[layer.first_row :]
         if layer.stride == 1:
@@ -97,12 +95,12 @@ def _learn_rows(
         x, l2 = splat(zeros, inputs[row]), penalties[row] if len(penalties) else w.dtype.type(0)
         sums, j = zeros, width - rest
         if rest:
-            weights, error = load_some(w, start + j, rest), load_as(zeros, above, j)
+            weights, error = load_some(w, start + j, rest), load_wide(above, j)
             sums = weights * error
             update_vector(rule, w, start + j, rest, x * error + l2 * weights, step)
         while j:
             j -= vector
-            weights, error = load_as(zeros, w, start + j), load_as(zeros, above, j)
+            weights, error = load_wide(w, start + j), load_wide(above, j)
             sums = sums + weights * error
             g = x * error + l2 * weights if len(penalties) else x * error
             update_vector(rule, w, start + j, vector, g, step)
@@ -137,19 +135,19 @@ def _forward(components: Components, net: Workspace, w: Floats, i: int) -> None:
     for k in range(len(net.layers)):
         layer = net.layers[k]
         if k > 0:
-            activate(components.activation, zeros, units, layer.source, layer.inputs)
+            activate(components.activation, units, layer.source, layer.inputs)
         store(units, layer.source + layer.inputs, zeros)
         if layer.stride == 1:
             units[layer.source + layer.inputs] = 1
             sums = zeros
             for j in range(0, layer.inputs + 1, lanes(zeros)):
                 weights = load_some(w, layer.weights + j, min(layer.inputs + 1 - j, lanes(zeros)))
-                sums = sums + load_as(zeros, units, layer.source + j) * weights
+                sums = sums + load_wide(units, layer.source + j) * weights
             units[layer.target] = total(sums)
             continue
         live, count = net.live[layer.source :], 0
-        for j in range(0, layer.inputs, lanes(units)):
-            count += store_lanes(live, count, load(units, layer.source + j) != 0, j)
+        for j in range(0, layer.inputs, lanes(zeros)):
+            count += store_lanes(live, count, load_wide(units, layer.source + j) != 0, j)
         units[layer.source + layer.inputs] = 1
         live[count], net.counts[k] = layer.inputs, count
         combine(w, layer, live, count, units[layer.source :], units, layer.target)
@@ -172,19 +170,19 @@ def combine(
         a, b, c, d = four(live, first)
         xa, xb, xc, xd = inputs[a], inputs[b], inputs[c], inputs[d]
         for j in range(0, width, vector):
-            z = load_as(zeros, out, at + j)
-            z = z + xa * load_as(zeros, w, start + a * stride + j)
-            z = z + xb * load_as(zeros, w, start + b * stride + j)
-            z = z + xc * load_as(zeros, w, start + c * stride + j)
-            store(out, at + j, z + xd * load_as(zeros, w, start + d * stride + j))
+            z = load_wide(out, at + j)
+            z = z + xa * load_wide(w, start + a * stride + j)
+            z = z + xb * load_wide(w, start + b * stride + j)
+            z = z + xc * load_wide(w, start + c * stride + j)
+            store(out, at + j, z + xd * load_wide(w, start + d * stride + j))
     for row in live[fours:count]:
         for j in range(0, width, vector):
             z = inputs[row] * _weights(w, layer.weights + row * stride + j)
-            store(out, at + j, load_as(zeros, out, at + j) + z)
+            store(out, at + j, load_wide(out, at + j) + z)
 
 
 @helper
 def _weights(w: Floats, at: int) -> Vector:
     """A vector of weights. It may run into the next row, but not past the end of `w`."""
     zeros = wide(w)
-    return load_as(zeros, w, at) if at + lanes(zeros) <= len(w) else load_some(w, at, len(w) - at)
+    return load_wide(w, at) if at + lanes(zeros) <= len(w) else load_some(w, at, len(w) - at)

@@ -27,7 +27,7 @@ from reshuffle._engine.vectors import (
     elementwise,
     instruction,
     lanes,
-    load_as,
+    load_wide,
     registers,
     target_machine,
     total,
@@ -250,9 +250,9 @@ def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c:
             upper_sums = last_terms * load_some(A, in_upper + whole, k - whole)
             lower_sums = last_terms * load_some(A, in_lower + whole, k - whole)
             for j in range(0, whole, lanes(zeros)):
-                terms = load_as(zeros, B, in_b + j)
-                upper_sums = upper_sums + terms * load_as(zeros, A, in_upper + j)
-                lower_sums = lower_sums + terms * load_as(zeros, A, in_lower + j)
+                terms = load_wide(B, in_b + j)
+                upper_sums = upper_sums + terms * load_wide(A, in_upper + j)
+                lower_sums = lower_sums + terms * load_wide(A, in_lower + j)
             C[c_start + upper * c_row + column] = total(upper_sums)
             C[c_start + lower * c_row + column] = total(lower_sums)
 

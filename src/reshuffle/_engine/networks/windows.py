@@ -37,7 +37,7 @@ from reshuffle._engine.vectors import (
     elementwise,
     instruction,
     lanes,
-    load_as,
+    load_wide,
     wide,
 )
 from reshuffle._types import Array, Floats
@@ -220,10 +220,10 @@ def update_vector(rule: Rule, w: Floats, at: int, count: int, g: Vector, step: f
 @helper
 def update_stretch(rule: Rule, w: Floats, start: int, g: Floats, size: int, step: float) -> None:
     """Update `size` coordinates from `start` on, whose gradient is the beginning of `g`."""
-    zeros = wide(w)
-    whole = size - size % lanes(zeros)
-    for j in range(0, whole, lanes(zeros)):
-        update_vector(rule, w, start + j, lanes(zeros), load_as(zeros, g, j), step)
+    vector = lanes(wide(w))
+    whole = size - size % vector
+    for j in range(0, whole, vector):
+        update_vector(rule, w, start + j, vector, load_wide(g, j), step)
     if whole < size:
         update_vector(rule, w, start + whole, size - whole, load_some(g, whole, size - whole), step)
 
