@@ -92,9 +92,11 @@ def check(kind, method, order, batch):
     [
         *(("plain", method) for method in ("momentum", "smg", "nasg", "adam")),
         *(("dense", method) for method in ("momentum", "smg", "nasg", "adam")),
-        *(("network", method) for method in ("momentum", "adam")),
         ("jitted", "smg"),
-        *(pytest.param("network", method, marks=pytest.mark.slow) for method in ("smg", "nasg")),
+        *(
+            pytest.param("network", method, marks=pytest.mark.slow)
+            for method in ("momentum", "smg", "nasg", "adam")
+        ),
     ],
 )
 def test_a_method_follows_its_rule(kind, method):
@@ -102,7 +104,9 @@ def test_a_method_follows_its_rule(kind, method):
         check(kind, method, "reshuffle", batch)
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse", "network", "jitted", "plain"])
+@pytest.mark.parametrize(
+    "kind", ["dense", "sparse", pytest.param("network", marks=pytest.mark.slow), "jitted", "plain"]
+)
 def test_grab_follows_its_rule(kind):
     for batch in (1, 3, 4):  # odd batches split pairs
         check(kind, "sgd", "grab", batch)
@@ -155,7 +159,7 @@ def test_an_l1_term_is_refused_where_a_proximal_step_would_miss_the_optimum(meth
     ],
 )
 def test_options_mean_what_they_do_in_pytorch_in_single_precision(method, optimiser):
-    problem = rs.MLP(X, Y, hidden=(4,), activation="tanh")
+    problem = rs.MLP(X.astype(np.float32), Y, hidden=(4,), activation="tanh")
     w = torch.tensor(problem.initial(0), dtype=torch.float64)
     peer = optimiser([w])
     for i in [*range(N)] * 3:

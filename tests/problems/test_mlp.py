@@ -154,6 +154,17 @@ def test_deep_products_and_batches_of_several_slabs_equal_pytorch(rng, batch):
     np.testing.assert_allclose(w, twin.descend(*updates), rtol=0, atol=2e-5)
 
 
+@pytest.mark.parametrize("batch", [5, 64, 131])
+@pytest.mark.parametrize("width", [84, 128, 300])
+def test_gradients_that_skip_zeros_equal_pytorch(rng, width, batch):
+    settings = {"form": "dense", "loss": "multinomial", "filled": 0.15}
+    problem, w, twin = pair(rng, [30, width, width, 84], n=2 * batch + 1, **settings)
+    updates = course(rng, problem.n, batch, epochs=1, step=0.1)
+    follow(problem, rs.methods.Adam(epsilon=0.01), w, *updates)
+    expected = twin.descend(*updates, partial(torch.optim.Adam, eps=0.01))
+    np.testing.assert_allclose(w, expected, rtol=0, atol=2e-5)
+
+
 @pytest.mark.parametrize("hidden", [(), (20, 1, 7)])
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_grab_balances_the_true_gradients_wherever_calls_end(rng, hidden, outputs):

@@ -22,6 +22,10 @@ from reshuffle.sklearn import (
 
 KINDS = ShuffleClassifier, ShuffleRegressor, ShuffleMLPClassifier, ShuffleMLPRegressor
 each_kind = pytest.mark.parametrize("kind", KINDS)
+#: For tests with sparse rows, for which a network is compiled anew.
+networks_slowly = pytest.mark.parametrize(
+    "kind", [*KINDS[:2], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[2:])]
+)
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
 
@@ -35,7 +39,7 @@ def outputs(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
 
 
-@each_kind
+@networks_slowly
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks(kind):
     if kind in KINDS[:2]:
@@ -66,8 +70,17 @@ def test_five_partial_fits_equal_five_epochs(kind, settings, rng, stream):
 
 
 @each_kind
-@pytest.mark.parametrize(("form", "size"), [(np.array, 1), (sparse.csr_array, 7), (np.array, 50)])
-def test_a_raw_stream_is_learnt(kind, form, size, raw, stream):
+@pytest.mark.parametrize("size", [1, 50])
+def test_a_raw_stream_is_learnt(kind, size, raw, stream):
+    check_stream(kind, np.array, size, raw, stream)
+
+
+@networks_slowly
+def test_a_sparse_stream_is_learnt(kind, raw, stream):
+    check_stream(kind, sparse.csr_array, 7, raw, stream)
+
+
+def check_stream(kind, form, size, raw, stream):
     X, y = raw
     y = y > np.median(y) if is_classifier(kind()) else y
     seen = min(400 * size, len(y))

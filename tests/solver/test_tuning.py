@@ -83,7 +83,8 @@ def test_named_methods_find_their_steps(method, unit, data):
 
 
 @pytest.mark.parametrize(
-    ("form", "x_unit", "y_unit"), [(np.array, 1e9, 1e-9), (sparse.csr_array, 1e-9, 1e9)]
+    ("form", "x_unit", "y_unit"),
+    [(np.array, 1e9, 1e-9), pytest.param(sparse.csr_array, 1e-9, 1e9, marks=pytest.mark.slow)],
 )
 def test_auto_trains_a_network_on_raw_data(form, x_unit, y_unit, rng):
     G = rng.uniform(-2, 2, (300, 2))

@@ -7,7 +7,8 @@ The gradient is never stored whole. It leaves the registers a strip of tiles at 
 in the nearest cache and is a contiguous stretch of `w`, and the rule takes it from there.
 
 A few samples that would leave a vector nearly empty, and the gradient of a very narrow layer, go
-through products whose lanes run along another axis.
+through products whose lanes run along another axis. Where most units are zero, as after ReLU or in
+one-hot columns, the gradient skips them.
 """
 
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ import numpy as np
 
 from reshuffle._engine.jit import helper
 from reshuffle._engine.loop import Rule
-from reshuffle._engine.networks import entries, tiles
+from reshuffle._engine.networks import entries, products, tiles
 from reshuffle._engine.networks.layers import (
     RELU,
     Components,
@@ -124,7 +125,7 @@ def learn(
         layer = net.layers[k]
         width = layer.outputs
         by_sample = net.by_sample, 0, _padded(net, width)
-        tiles.transpose(net.code, width, len(chosen), (errors, layer.target, pitch), by_sample)
+        products.transpose(net.code, width, len(chosen), (errors, layer.target, pitch), by_sample)
         if k == 0 and net.sparse:
             entries.link(net.entries, components, chosen)
         height = max(_STRIP // (width * tiles.WHOLE_TILES), 1) * tiles.WHOLE_TILES
@@ -169,15 +170,16 @@ def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: b
     ends_w = layer.bias + width + lanes(wide(w)) > len(w)  # so no whole vector may be read there
     most = count if ends_w else count - _stragglers(net, count)
     inputs, outputs = (units, layer.source, pitch), (units, layer.target, pitch)
-    tiles.multiply(
+    products.multiply(
         code, (width, terms, most), (w, layer.weights, 1), width, inputs, outputs, rectify
     )
     if most < count:
         shape, weights = (count - most, terms, width), (w, layer.weights, width)
         by_sample = net.by_sample, 0, _padded(net, width)
         inputs = units, layer.source + most, 1
-        tiles.multiply(code, shape, inputs, pitch, weights, by_sample, rectify)
-        tiles.transpose(code, count - most, width, by_sample, (units, layer.target + most, pitch))
+        products.multiply(code, shape, inputs, pitch, weights, by_sample, rectify)
+        outputs = units, layer.target + most, pitch
+        products.transpose(code, count - most, width, by_sample, outputs)
 
 
 @helper
@@ -216,7 +218,7 @@ def _read(
             column, x = read(components, i, place)
             out[column] = x
     level = net.units, (layer.target if net.sparse else layer.source) + lane, net.pitch
-    tiles.transpose(net.code, stop - start, width, (net.by_sample, 0, stride), level)
+    products.transpose(net.code, stop - start, width, (net.by_sample, 0, stride), level)
 
 
 @helper
@@ -239,17 +241,20 @@ def _fill_strip(
         inputs = min(rows, layer.inputs - first)  # the bias has none
         most, weights = count - _stragglers(net, count), (w, in_w, width)
         below = errors, level, pitch
-        tiles.multiply(net.code, (inputs, width, most), weights, 1, above, below, False)
+        products.multiply(net.code, (inputs, width, most), weights, 1, above, below, False)
         rest, below = (net.by_sample, most * stride, stride), (errors, level + most, pitch)
-        tiles.multiply_by_transposed((inputs, width, count - most), weights, rest, below)
+        products.multiply_by_transposed((inputs, width, count - most), weights, rest, below)
         chain(components.activation, 1.0, units, errors, level, inputs * pitch)
     shape, sources, strip = (rows, count, width), (units, level, pitch), (net.strip, 0, width)
+    by_sample = net.by_sample, 0, stride
     if k == 0 and net.sparse:
         entries.gradient(net.entries, first, rows, width, net.by_sample, stride, net.strip)
     elif _stragglers(net, width) == width:
-        tiles.multiply_by_transposed(shape, sources, above, strip)
+        products.multiply_by_transposed(shape, sources, above, strip)
+    elif products.is_worth_skipping(shape, sources):
+        products.multiply_skipping_zeros(net.code, shape, sources, by_sample, strip)
     else:
-        tiles.multiply(net.code, shape, sources, 1, (net.by_sample, 0, stride), strip, False)
+        products.multiply(net.code, shape, sources, 1, by_sample, strip, False)
     for row in range(rows if len(components.penalties) else 0):
         l2 = w.dtype.type(count * share * components.penalties[layer.first_row + first + row])
         gradient, own = net.strip[row * width :], w[in_w + row * width :]

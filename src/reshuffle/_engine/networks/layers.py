@@ -238,6 +238,7 @@ def compare_batch(
     for sample in range(len(chosen)):
         label = int(components.targets[chosen[sample], 0])
         errors[start + label * pitch + sample] -= errors[stop + sample]
+        errors[stop + sample] = 0  # the spare row is the gradient's padding
 
 
 @helper

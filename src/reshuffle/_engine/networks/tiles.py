@@ -1,4 +1,4 @@
-"""Matrix products in tiles that fill the vector registers, and transposes.
+"""The innermost loops of `products`: tiles that fill the vector registers, and a transpose.
 
 A tile of `C = A B` keeps its sums in registers. For each term it loads a few vectors from a row of
 B and broadcasts single numbers from a column of A, so A may have any strides and is never packed.
@@ -11,51 +11,43 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from reshuffle._engine.jit import helper
-from reshuffle._engine.networks.windows import load_some
 from reshuffle._engine.vectors import (
     Operand,
     broadcast,
     call,
     elementwise,
     instruction,
-    lanes,
-    load_wide,
     registers,
     target_machine,
-    total,
-    wide,
 )
-from reshuffle._types import Array, Floats
-
-Matrix: TypeAlias = tuple[Floats, int, int]
-"""An array, the position of the first entry, and the distance between rows."""
+from reshuffle._types import Array
 
 #: For each number of registers, the most rows that a tile of so many vectors has. Its sums, one row
 #: of B and one number of A must all fit.
 _HEIGHTS = {32: {1: 8, 2: 8, 3: 8, 4: 6}, 16: {1: 8, 2: 6, 3: 4}}
 #: So many rows are whole tiles of any of these heights.
 WHOLE_TILES = 24
-#: Terms to a pass, so that the rows of B stay in the nearest cache while A goes by.
-_DEPTH = 160
 #: How many terms ahead to ask for A, whose columns may be far apart.
 _AHEAD = 12
+#: The most vectors and terms to a row that skips zeros. B then fits in the nearest cache, and the
+#: terms in the bits of one word.
+ROW_VECTORS, ROW_TERMS = 8, 64
 _SIZE = cgutils.intp_t
 _lock = threading.Lock()
 
 
 def routines(dtype: np.dtype[Any]) -> Array:
-    """The addresses of the compiled code, for `multiply` and `transpose`.
+    """The addresses of the compiled code, for `invoke`.
 
-    Entry `[rows, vectors]` is the tile of that size, or 0 if there is none, and
-    entry `[0, 0]` transposes a square.
+    Entry `[rows, vectors]` is the tile of that size, or 0 if there is none. Entry `[0, vectors]`
+    skips the zeros of A, and entry `[0, 0]` transposes a square.
     """
     with _lock:
         return _compile(dtype.itemsize)[0]
@@ -69,13 +61,15 @@ def _compile(itemsize: int) -> tuple[Array, object]:
     module = ir.Module()
     heights = _HEIGHTS[registers().number]
     functions = {(0, 0): _write_transpose(module, vector)}
+    for vectors in range(1, ROW_VECTORS + 1):
+        functions[0, vectors] = _write_skipping(module, vector, vectors)
     for vectors, height in heights.items():
         for rows in {1, 2, 4, height}:
             functions[rows, vectors] = _write_tile(module, vector, rows, vectors)
     binding.initialize_native_asmparser()
     engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), target_machine())
     engine.finalize_object()
-    addresses = np.zeros((max(heights.values()) + 1, max(heights) + 1), np.uintp)
+    addresses = np.zeros((max(heights.values()) + 1, ROW_VECTORS + 1), np.uintp)
     for place, function in functions.items():
         addresses[place] = engine.get_function_address(function.name)
     return addresses, engine
@@ -151,6 +145,57 @@ def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
     return function
 
 
+def _write_skipping(module: Any, vector: Any, vectors: int) -> Any:
+    """Rows of C, one at a time, each from the terms whose number in A is not zero."""
+    pointer = vector.element.as_pointer()
+    arguments = [pointer, _SIZE, pointer, _SIZE, pointer, _SIZE, _SIZE, _SIZE, _SIZE]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), f"skip_{vectors}")
+    A, a_row, B, b_row, C, c_row, rows, depth, adds = function.args
+    builder = ir.IRBuilder(function.append_basic_block())
+    offsets = [_SIZE(k * vector.count) for k in range(vectors)]
+    terms = ir.VectorType(vector.element, ROW_TERMS)
+    in_depth = builder.lshr(_SIZE(-1), builder.sub(_SIZE(ROW_TERMS), depth))
+
+    with cgutils.for_range(builder, rows) as row:
+        a = builder.gep(A, [builder.mul(row.index, a_row)])
+        c = builder.gep(C, [builder.mul(row.index, c_row)])
+        numbers = builder.load(builder.bitcast(a, terms.as_pointer()), align=1)
+        is_live = builder.fcmp_unordered("!=", numbers, terms(None))
+        live = builder.and_(builder.bitcast(is_live, _SIZE), in_depth)
+        entry, loop, done = builder.block, *(function.append_basic_block() for _ in range(2))
+        builder.cbranch(builder.icmp_unsigned("!=", live, _SIZE(0)), loop, done)
+
+        builder.position_at_end(loop)
+        left, *before = map(builder.phi, [_SIZE] + [vector] * vectors)
+        term = builder.cttz(left, cgutils.true_bit)
+        factor = broadcast(builder, builder.load(builder.gep(a, [term])), vector.count)
+        b = builder.gep(B, [builder.mul(term, b_row)])
+        sums = []
+        for offset, earlier in zip(offsets, before, strict=True):
+            values = builder.load(_vector_at(builder, vector, b, offset), align=1)
+            sums.append(elementwise(builder, "fmuladd", factor, values, earlier))
+        fewer = builder.and_(left, builder.sub(left, _SIZE(1)))
+        left.add_incoming(live, entry)
+        left.add_incoming(fewer, loop)
+        builder.cbranch(builder.icmp_unsigned("!=", fewer, _SIZE(0)), loop, done)
+
+        builder.position_at_end(done)
+        finals = [builder.phi(vector) for _ in sums]
+        for node, later in zip(before + finals, sums + sums, strict=True):
+            node.add_incoming(vector(None), entry)
+            node.add_incoming(later, loop)
+        places = [_vector_at(builder, vector, c, offset) for offset in offsets]
+        with builder.if_else(builder.icmp_signed("!=", adds, _SIZE(0))) as (adding, setting):
+            with adding:
+                for final, place in zip(finals, places, strict=True):
+                    builder.store(builder.fadd(final, builder.load(place, align=1)), place, align=1)
+            with setting:
+                for final, place in zip(finals, places, strict=True):
+                    builder.store(final, place, align=1)
+    builder.ret_void()
+    return function
+
+
 def _write_transpose(module: Any, vector: Any) -> Any:
     """Interleaving the upper rows with the lower ones, log2(lanes) times, transposes a square."""
     pointer, count, half = vector.element.as_pointer(), vector.count, vector.count // 2
@@ -178,7 +223,7 @@ def _write_transpose(module: Any, vector: Any) -> Any:
 
 
 @instruction(lambda address, arguments: types.none)
-def _invoke(builder: Any, address: Operand, arguments: Operand) -> None:
+def invoke(builder: Any, address: Operand, arguments: Operand) -> None:
     """Call a routine. An array and the position that follows it become one pointer."""
     items, values = iter(arguments.items()), []
     for item in items:
@@ -186,83 +231,3 @@ def _invoke(builder: Any, address: Operand, arguments: Operand) -> None:
         values.append(item.address(next(items)) if is_array else item.cast(types.intp))
     kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
     builder.call(builder.inttoptr(address.value, kind.as_pointer()), values)
-
-
-@helper
-def multiply(
-    code: Array,
-    shape: tuple[int, int, int],
-    a: Matrix,
-    a_column: int,
-    b: Matrix,
-    c: Matrix,
-    rectify: bool,
-) -> None:
-    """`C = A B`, or its ReLU, where `shape` is (m, k, n) for an A of (m, k) and a B of (k, n).
-
-    A's columns are `a_column` apart. Rows of B and C are read and written in whole vectors. A row
-    of C may thus run into the next one, which is written later: only the last needs room for that.
-    """
-    (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
-    length = lanes(wide(C))
-    depth = k
-    while depth > _DEPTH and c_row % length == 0:  # rows that overlap cannot be added to
-        depth = (depth + 1) >> 1
-    for term in range(0, k, depth):
-        terms = min(depth, k - term)
-        finish = term > 0, rectify and term + terms == k
-        left = (n + length - 1) // length
-        while left:
-            vectors = _tile_width(left, code.shape[1] - 1)
-            left -= vectors
-            row, rows = 0, len(code) - 1
-            while row < m:
-                while row + rows > m or not code[rows, vectors]:
-                    rows -= 1
-                in_a = a_start + row * a_row + term * a_column
-                in_b = b_start + term * b_row + left * length
-                in_c = c_start + row * c_row + left * length
-                matrices = A, in_a, a_row, a_column, B, in_b, b_row, C, in_c, c_row
-                _invoke(code[rows, vectors], (*matrices, terms, *finish))
-                row += rows
-
-
-@helper
-def _tile_width(left: int, widest: int) -> int:
-    """Narrow tiles load too much for their arithmetic, so leave as few of them as can be."""
-    if left <= widest:
-        return left
-    return widest - 1 if left % widest == 1 or (left % 3 == 0 and widest == 4) else widest
-
-
-@helper
-def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix) -> None:
-    """`C = A B'`, for an A of (m, k) and a B of (n, k) with few rows. Lanes run along the terms."""
-    (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
-    zeros = wide(C)
-    whole = k - k % lanes(zeros)
-    for column in range(n):
-        in_b = b_start + column * b_row
-        last_terms = load_some(B, in_b + whole, k - whole)
-        for upper in range(0, m, 2):
-            lower = min(upper + 1, m - 1)
-            in_upper, in_lower = a_start + upper * a_row, a_start + lower * a_row
-            upper_sums = last_terms * load_some(A, in_upper + whole, k - whole)
-            lower_sums = last_terms * load_some(A, in_lower + whole, k - whole)
-            for j in range(0, whole, lanes(zeros)):
-                terms = load_wide(B, in_b + j)
-                upper_sums = upper_sums + terms * load_wide(A, in_upper + j)
-                lower_sums = lower_sums + terms * load_wide(A, in_lower + j)
-            C[c_start + upper * c_row + column] = total(upper_sums)
-            C[c_start + lower * c_row + column] = total(lower_sums)
-
-
-@helper
-def transpose(code: Array, rows: int, columns: int, source: Matrix, target: Matrix) -> None:
-    """Both matrices must have room for whole squares of vectors."""
-    (S, s_start, s_row), (T, t_start, t_row) = source, target
-    length = lanes(wide(T))
-    for row in range(0, rows, length):
-        for column in range(0, columns, length):
-            in_s, in_t = s_start + row * s_row + column, t_start + column * t_row + row
-            _invoke(code[0, 0], (S, in_s, s_row, T, in_t, t_row))

@@ -1,0 +1,138 @@
+"""Matrix products and transposes, on parts of flat arrays. `code` is `tiles.routines`."""
+
+from typing import TypeAlias
+
+from reshuffle._engine.jit import helper
+from reshuffle._engine.networks.tiles import ROW_TERMS, ROW_VECTORS, invoke
+from reshuffle._engine.networks.windows import load_some
+from reshuffle._engine.vectors import (
+    lanes,
+    load_wide,
+    total,
+    where,
+    wide,
+)
+from reshuffle._types import Array, Floats
+
+Matrix: TypeAlias = tuple[Floats, int, int]
+"""An array, the position of the first entry, and the distance between rows."""
+
+#: Terms to a pass, so that the rows of B stay in the nearest cache while A goes by.
+_DEPTH = 160
+#: What a term costs in such a row, against one in a tile.
+_SKIPPING_COST = 1.3
+
+
+@helper
+def multiply(
+    code: Array,
+    shape: tuple[int, int, int],
+    a: Matrix,
+    a_column: int,
+    b: Matrix,
+    c: Matrix,
+    rectify: bool,
+) -> None:
+    """`C = A B`, or its ReLU, where `shape` is (m, k, n) for an A of (m, k) and a B of (k, n).
+
+    A's columns are `a_column` apart. Rows of B and C are read and written in whole vectors. A row
+    of C may thus run into the next one, which is written later: only the last needs room for that.
+    """
+    (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
+    length = lanes(wide(C))
+    depth = k
+    while depth > _DEPTH and c_row % length == 0:  # rows that overlap cannot be added to
+        depth = (depth + 1) >> 1
+    for term in range(0, k, depth):
+        terms = min(depth, k - term)
+        finish = term > 0, rectify and term + terms == k
+        left = (n + length - 1) // length
+        while left:
+            vectors = _tile_width(left, 4 if code[1, 4] else 3)
+            left -= vectors
+            row, rows = 0, len(code) - 1
+            while row < m:
+                while row + rows > m or not code[rows, vectors]:
+                    rows -= 1
+                in_a = a_start + row * a_row + term * a_column
+                in_b = b_start + term * b_row + left * length
+                in_c = c_start + row * c_row + left * length
+                matrices = A, in_a, a_row, a_column, B, in_b, b_row, C, in_c, c_row
+                invoke(code[rows, vectors], (*matrices, terms, *finish))
+                row += rows
+
+
+@helper
+def _tile_width(left: int, widest: int) -> int:
+    """Narrow tiles load too much for their arithmetic, so leave as few of them as can be."""
+    if left <= widest:
+        return left
+    return widest - 1 if left % widest == 1 or (left % 3 == 0 and widest == 4) else widest
+
+
+@helper
+def is_worth_skipping(shape: tuple[int, int, int], a: Matrix) -> bool:
+    """Whether `multiply_skipping_zeros` would beat `multiply`, judged by the first terms."""
+    (m, k, n), (A, a_start, a_row) = shape, a
+    zeros = live = wide(A)
+    vectors, terms = (n + lanes(zeros) - 1) // lanes(zeros), min(k, lanes(zeros))
+    for row in range(m):
+        live = live + where(load_some(A, a_start + row * a_row, terms) != 0, zeros + 1, 0)
+    # A short row waits for its sums, and so takes as long as a full one.
+    return bool(_SKIPPING_COST * total(live) * max(vectors, ROW_VECTORS) < m * terms * vectors)
+
+
+@helper
+def multiply_skipping_zeros(
+    code: Array, shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix
+) -> None:
+    """`multiply` for an A with contiguous rows, and room to read `ROW_TERMS` past the last.
+
+    Rows of B must be filled up with zeros to whole vectors, as those of C may overlap.
+    """
+    (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
+    length = lanes(wide(C))
+    left = (n + length - 1) // length
+    for groups in range((left + ROW_VECTORS - 1) // ROW_VECTORS, 0, -1):
+        vectors = left // groups
+        left -= vectors
+        term = 0
+        for passes in range((k + ROW_TERMS - 1) // ROW_TERMS, 0, -1):
+            terms = (k - term) // passes
+            in_b, in_c = b_start + term * b_row + left * length, c_start + left * length
+            matrices = A, a_start + term, a_row, B, in_b, b_row, C, in_c, c_row
+            invoke(code[0, vectors], (*matrices, m, terms, term))
+            term += terms
+
+
+@helper
+def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix) -> None:
+    """`C = A B'`, for an A of (m, k) and a B of (n, k) with few rows. Lanes run along the terms."""
+    (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
+    zeros = wide(C)
+    whole = k - k % lanes(zeros)
+    for column in range(n):
+        in_b = b_start + column * b_row
+        last_terms = load_some(B, in_b + whole, k - whole)
+        for upper in range(0, m, 2):
+            lower = min(upper + 1, m - 1)
+            in_upper, in_lower = a_start + upper * a_row, a_start + lower * a_row
+            upper_sums = last_terms * load_some(A, in_upper + whole, k - whole)
+            lower_sums = last_terms * load_some(A, in_lower + whole, k - whole)
+            for j in range(0, whole, lanes(zeros)):
+                terms = load_wide(B, in_b + j)
+                upper_sums = upper_sums + terms * load_wide(A, in_upper + j)
+                lower_sums = lower_sums + terms * load_wide(A, in_lower + j)
+            C[c_start + upper * c_row + column] = total(upper_sums)
+            C[c_start + lower * c_row + column] = total(lower_sums)
+
+
+@helper
+def transpose(code: Array, rows: int, columns: int, source: Matrix, target: Matrix) -> None:
+    """Both matrices must have room for whole squares of vectors."""
+    (S, s_start, s_row), (T, t_start, t_row) = source, target
+    length = lanes(wide(T))
+    for row in range(0, rows, length):
+        for column in range(0, columns, length):
+            in_s, in_t = s_start + row * s_row + column, t_start + column * t_row + row
+            invoke(code[0, 0], (S, in_s, s_row, T, in_t, t_row))
