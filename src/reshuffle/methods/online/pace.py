@@ -10,26 +10,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reshuffle._types import Array, Floats
+from reshuffle._types import Floats
 from reshuffle.methods.online.moments import Scales
 
 #: Nothing counts as more than so many times its usual size.
 SURPRISE = 10.0
 _LARGEST_SQUARE = 1e250
-#: The natural range of margins for labels, and the share of it that a new stream starts with.
+#: The natural range of margins for labels.
 LOGIT_RANGE = 8.0
-FIRST_LOGIT_SHARE = 0.5
 #: The range follows this multiple of the margins' size, within these shares of the natural range.
 #: Noisy targets give small margins, and so short steps. Clean ones give long steps.
 _RANGE_PER_MARGIN = 0.8
 _SHARES = 1 / 8, 2.0
+_LEAST_FIRST_SHARE = 1 / 4
 #: The first range counts as much as the margins of so many rows.
 _FIRST_RANGE_ROWS = 1000
 #: Sparse columns are in one unit if the logarithms of their spreads deviate by less than this, as
-#: in text (0.4). Those within these multiples of the usual spread then take that spread.
+#: in text (0.4). Below the second figure there is nothing to gain.
 _ONE_UNIT = 1.0
-_ALIKE = 0.05  # below which there is nothing to gain
-_POOLED = 1 / 10, 4.0
+_ALIKE = 0.05
+#: A column is rare if at most this share of the rows has it.
+_RARE = 0.1
 _POOLING_SAMPLE = 8, 256
 
 
@@ -49,6 +50,13 @@ class Pace:
     def full_range(self) -> float:
         """The natural range, or 1 while the targets have shown none."""
         return self.natural_range if 0 < self.natural_range < math.inf else 1.0
+
+    def start(self, density: float) -> None:
+        """Until margins tell more, go by the share of cells that are filled.
+
+        Where it is small, most steps are the first and longest of a rare column, and mostly noise.
+        """
+        self.share = max(math.sqrt(density), _LEAST_FIRST_SHARE)
 
     def follow_slopes(self, square: float, weight: float) -> float:
         """Take in the mean squared slope of new rows, and return the usual slope for their steps.
@@ -74,14 +82,19 @@ class Pace:
     ) -> tuple[Floats, float]:
         """The inverse steps, for rows of weight 1, of some columns and of the intercepts."""
         unit = 4 * (cells / rows + 1) ** 0.25 * slope / (self.share * self.full_range)
-        stiffness = np.square(_pooled(scales.spread, scales.position < 0))
+        stiffness = np.square(_pooled(scales, rows))
         stiffness *= np.sqrt(scales.counts)
         stiffness *= unit
         return stiffness, unit * math.sqrt(rows)
 
 
-def _pooled(spreads: Floats, sparse: Array) -> Floats:
-    """Where columns share a unit, their sizes mean something, as tf-idf's do. Keep them."""
+def _pooled(scales: Scales, rows: int) -> Floats:
+    """Where columns share a unit, their sizes mean something, as tf-idf's do. Keep them.
+
+    Such columns all take the usual spread. One that is far from it, or common and larger, is more
+    likely an amount in a unit of its own.
+    """
+    spreads, sparse = scales.spread, scales.position < 0
     fewest, most = _POOLING_SAMPLE
     stride = len(spreads) // most + 1
     logs = np.log(spreads[::stride][sparse[::stride]])
@@ -91,5 +104,5 @@ def _pooled(spreads: Floats, sparse: Array) -> Floats:
     if not _ALIKE**2 < logs @ logs / len(logs) - mean**2 < _ONE_UNIT**2:
         return spreads
     usual = math.exp(mean)
-    low, high = _POOLED
-    return np.where(sparse & (spreads > low * usual) & (spreads < high * usual), usual, spreads)
+    largest = np.where(scales.counts > max(_RARE * rows, SURPRISE), usual, usual * SURPRISE)
+    return np.where(sparse & (spreads > usual / SURPRISE) & (spreads < largest), usual, spreads)

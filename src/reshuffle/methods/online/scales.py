@@ -75,6 +75,11 @@ class RunningScales:
         """The column of each slot in use."""
         return self.columns[: self.used]
 
+    @property
+    def density(self) -> float:
+        """The share of all cells that were not zero."""
+        return self.cells / (self.rows * self.features)
+
     def slots_of(self, columns: Array) -> Indices:
         """-1 for a column that was never met."""
         slots: Indices = self._lookup()[columns].astype(np.int64) - 1

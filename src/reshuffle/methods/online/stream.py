@@ -12,7 +12,7 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods.online import steps
 from reshuffle.methods.online.goal import Goal
 from reshuffle.methods.online.moments import Scales
-from reshuffle.methods.online.pace import FIRST_LOGIT_SHARE, LOGIT_RANGE, SURPRISE, Pace
+from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems.blocks import Block
@@ -55,7 +55,7 @@ class Stream:
 
     @classmethod
     def new(cls, goal: Goal, features: int) -> "Stream":
-        pace = Pace(LOGIT_RANGE, FIRST_LOGIT_SHARE) if goal.has_labels else Pace()
+        pace = Pace(LOGIT_RANGE) if goal.has_labels else Pace()
         scales = RunningScales(features), RunningScales(1)
         return cls(goal, *scales, pace, np.zeros(goal.outputs), np.empty((0, goal.outputs + 1)))
 
@@ -136,6 +136,8 @@ class Stream:
         offsets = block.offsets[indices] if len(block.offsets) else _NO_OFFSETS
         earlier_means = self.columns.means * goal.intercept
         batch = self.columns.absorb(block.rows, indices, goal.intercept)
+        if not self.weight:
+            self.pace.start(self.columns.density)
         weights = batch.trust
         if not goal.has_labels:
             weights *= self._follow_targets(y, offsets)
@@ -187,7 +189,7 @@ class Stream:
             offset = margin_of(float(goal.loss.inverse_link(offsets).mean())) if len(offsets) else 0
             self.intercepts = np.full(goal.outputs, (level - offset) * goal.intercept)
             self.sums = np.empty((0, goal.outputs + 1))
-            self.pace = Pace(pace.natural_range, level=level)
+            self.pace = Pace(pace.natural_range, pace.share, level)
         elif is_young and math.isfinite(pace.level):
             self.intercepts = self.intercepts + (level - pace.level) * goal.intercept
             pace.level = level
