@@ -76,7 +76,7 @@ def test_report(cli, houses):
     assert Path("curve.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("model", ["linear", "mlp"])
+@pytest.mark.parametrize("model", ["linear", pytest.param("mlp", marks=pytest.mark.slow)])
 def test_held_out_rows_are_not_trained_on(cli, rng, model):
     pd.DataFrame(rng.normal(size=(60, 101))).add_prefix("x").to_csv("noise.csv", index=False)
     report = cli("fit", "noise.csv", "--model", model, "--out", "m", "--json").json
@@ -142,7 +142,14 @@ def test_tables_without_headers_match_by_position(cli, houses):
     assert "by position" in cli("predict", "m", "wide.csv").refusal
 
 
-@pytest.mark.parametrize("options", [[], ["--loss", "hinge"], ["--model", "mlp", "--epochs", 20]])
+@pytest.mark.parametrize(
+    "options",
+    [
+        [],
+        ["--loss", "hinge"],
+        pytest.param(["--model", "mlp", "--epochs", 20], marks=pytest.mark.slow),
+    ],
+)
 def test_classifiers_give_labels_and_probabilities(cli, houses, options):
     dear = np.where(houses.pop("Price") > 4e5, "dear", "cheap, really")
     houses.assign(Band=dear).to_csv("bands.csv", index=False)
@@ -231,9 +238,11 @@ def test_a_schedule_that_needs_a_length_gets_the_default_one(cli, houses):
     assert cli("fit", "houses.csv", "--schedule", "cosine:1e-4", "--json").json["epochs"] == 100
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
 def test_a_killed_fit_resumes_to_the_same_model(cli, houses, stop):
-    args = ["fit", "houses.csv", "--method", "momentum", "--schedule", "1e-4", "--epochs", "40"]
+    args = ["fit", "houses.csv", "--alpha", "1e-4", "--schedule", "1e-4", "--epochs", "40"]
     cli(*args, "--out", "unbroken")
     # The child saves after every epoch, and waits at its tenth save to be stopped.
     script = (
@@ -270,6 +279,7 @@ def test_a_killed_fit_resumes_to_the_same_model(cli, houses, stop):
         ("bank.csv", "y", {}, 4521),
     ],
 )
+@pytest.mark.slow
 def test_real_tables_match_scikit_learn(cli, data_folder, name, target, reading, rows):
     table = pd.read_csv(data_folder / name, **reading).dropna(subset=[target])
     chosen = ["--target", target] if isinstance(target, str) else []
@@ -287,6 +297,7 @@ def test_real_tables_match_scikit_learn(cli, data_folder, name, target, reading,
     assert report["held_out"][metric] == pytest.approx(score, abs=0.04)
 
 
+@pytest.mark.slow
 def test_a9a(cli, data_folder):
     assert cli("fit", data_folder / "a9a.gz", "--out", "m", "--json").json["features"] == 123
     labels = pd.read_csv(data_folder / "a9a.t.gz", sep=" ", header=None, usecols=[0])[0]

@@ -40,7 +40,7 @@ def test_held_out_rows_are_not_among_those_trained_on(path):
     assert weights.mean() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("sparse", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_file_that_would_not_fit_takes_the_store_by_itself(cli, path, monkeypatch, sparse):
     path = write_libsvm(path, 3000, 30) if sparse else path
     assert "from blocks" not in cli("fit", path).err
@@ -50,6 +50,7 @@ def test_a_file_that_would_not_fit_takes_the_store_by_itself(cli, path, monkeypa
     assert outcome.json["status"] == "converged"
 
 
+@pytest.mark.slow
 def test_a_network_trains_from_a_store(cli, tmp_path):
     table(60).to_csv("small.csv", index=False)
     report = cli("fit", "small.csv", "--model", "mlp", "--memory", "10MB", "--json").json
@@ -69,6 +70,7 @@ def test_refusals(cli, path, options, cause):
     assert cause in cli("fit", path, *options).refusal
 
 
+@pytest.mark.slow
 def test_local_workers_stay_on_loopback_and_ctrl_c_leaves_only_a_checkpoint(path, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     arguments = "fit", path, "--workers", "1", "--checkpoint", tmp_path / "saved", "--json"

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_read_and_open_stay_functions_whatever_is_imported_first():
     script = """
 import importlib, inspect, pkgutil

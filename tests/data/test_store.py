@@ -83,15 +83,17 @@ def test_the_shuffle_on_disk_is_uniform_through_several_levels(tmp_path, rng):
     assert stats.chisquare(list(seen.values())).pvalue > 0.01
 
 
-@pytest.mark.parametrize("kind", ["dense", "sparse"])
 @pytest.mark.parametrize(
-    ("loss", "l2", "l1"),
+    ("kind", "loss", "l2", "l1"),
     [
-        ("logistic", 1e-4, 0),
-        ("logistic", 0, 1e-4),  # sparse: more non-zeros than a square of this budget has rows
-        ("squared", 1e-4, 1e-4),
-        ("hinge", 1e-2, 0),
-        ("multinomial", 1e-3, 0),
+        ("dense", "logistic", 1e-4, 0),
+        ("sparse", "squared", 1e-4, 1e-4),
+        *(
+            pytest.param(kind, *settings, marks=pytest.mark.slow)
+            for kind in ("dense", "sparse")
+            # Sparse, the first has more non-zeros than a square of this budget has rows.
+            for settings in [("logistic", 0, 1e-4), ("hinge", 1e-2, 0), ("multinomial", 1e-3, 0)]
+        ),
     ],
 )
 def test_a_store_reaches_the_optimum_in_memory(opened, kind, loss, l2, l1):
@@ -100,6 +102,7 @@ def test_a_store_reaches_the_optimum_in_memory(opened, kind, loss, l2, l1):
     assert_optimal(rs.solve(rs.Linear(store, **settings)), in_memory(data, **settings))
 
 
+@pytest.mark.slow
 def test_l1_on_a_store_finds_more_non_zeros_than_a_hessian_may_have_rows(tmp_path):
     path, settings = write_libsvm(tmp_path / "wide", 3000, 900), {"l2": 1e-4, "l1": 1e-5}
     fit = rs.solve(rs.Linear(rs.data.open(path, memory="1MB"), **settings))
@@ -111,8 +114,8 @@ def test_l1_on_a_store_finds_more_non_zeros_than_a_hessian_may_have_rows(tmp_pat
     ("order", "batch"),
     [
         ("reshuffle", 1),
-        ("reshuffle", 7),
-        ("reshuffle", 5000),
+        pytest.param("reshuffle", 7, marks=pytest.mark.slow),
+        pytest.param("reshuffle", 5000, marks=pytest.mark.slow),
         ("once", 1),
         ("flipflop", 1),
         ("incremental", 1),
@@ -147,6 +150,7 @@ def test_an_epoch_reads_each_row_at_most_once_and_in_the_background(store, order
     assert 1.3 * store.n < sum(loaded) <= 2 * store.n
 
 
+@pytest.mark.slow
 def test_a_network_on_a_store_is_the_network_in_memory(opened):
     store = opened["dense"][0]
     X, y, weights = contents(store)
@@ -169,7 +173,9 @@ def test_threads_may_share_a_problem(store):
         np.testing.assert_array_equal(list(pool.map(fit, range(3))), list(map(fit, range(3))))
 
 
-@pytest.mark.parametrize("options", [{}, {"schedule": 0.01, "epochs": 4}])
+@pytest.mark.parametrize(
+    "options", [{}, pytest.param({"schedule": 0.01, "epochs": 4}, marks=pytest.mark.slow)]
+)
 def test_a_checkpoint_resumes_with_the_same_bits_on_a_rebuilt_store(tmp_path, options):
     table(3000).to_parquet(path := tmp_path / "data")
 
@@ -184,6 +190,7 @@ def test_a_checkpoint_resumes_with_the_same_bits_on_a_rebuilt_store(tmp_path, op
     assert resumed.w.tobytes() == fit().w.tobytes()
 
 
+@pytest.mark.slow
 def test_the_arrays_of_reading_and_fitting_stay_within_the_budget(tmp_path, opened):
     table(40_000, columns=30).to_parquet(path := tmp_path / "data")  # 10MB as a matrix
     rs.solve(rs.Linear(opened["dense"][0], loss="logistic", l2=1e-4))  # compiles

@@ -27,7 +27,8 @@ def path(tmp_path):
 def test_predictions_follow_the_documented_formula(path):
     frame = pd.DataFrame({"X": [4, None, 2, 2], "kind": ["07", "None", "new", None]})
     expected = 20.5 + 10 * (0.125 + np.array([2 + 0.25, 0.5, 0, 0.5]))
-    np.testing.assert_allclose(rs.load(path).predict(frame), expected)
+    with pytest.warns(rs.errors.DataWarning, match="1 of 4 cells hold categories not seen"):
+        np.testing.assert_allclose(rs.load(path).predict(frame), expected)
 
 
 def test_columns_that_pandas_has_retyped(path):
