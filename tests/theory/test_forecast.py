@@ -151,6 +151,20 @@ def test_on_nearly_separable_rows_the_design_keeps_to_steps_that_the_model_can_f
     assert_within(2, found, measured(problem, "reshuffle", designed, 40))
 
 
+def test_large_batches_rise_to_the_steps_that_a_flat_optimum_allows():
+    X, y = load_breast_cancer(return_X_y=True)
+    problem = rs.Linear((X - X.mean(axis=0)) / X.std(axis=0), y, "logistic", l2=1e-3)
+    forecast = Forecast(problem)
+    first = forecast.largest_step("reshuffle", 64)
+    designed = forecast.best_schedule("reshuffle", 30, 64)
+    peak = max(step for _, step in designed.knots)
+    assert designed.knots[0][1] < first < peak / 3
+    truth = measured(problem, "reshuffle", designed, 30, seeds=8, batch_size=64)
+    assert_within(1.5, forecast.last_error("reshuffle", designed, 30, 64), truth)
+    with pytest.raises(ValueError, match="in epoch 0 is too large"):
+        forecast.errors("reshuffle", peak, 30, 64)
+
+
 def test_far_from_the_optimum_it_follows_the_true_loss():
     problem, w0 = linear("logistic"), np.full(13, 1.5)
     run = rs.solve(problem, schedule=5e-4, epochs=40, w0=w0, record=1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from reshuffle._types import Floats
+from reshuffle._types import Floats, Indices
 from reshuffle.schedules import Interpolated
 from reshuffle.theory.forecast.model import Model
 from reshuffle.theory.forecast.stretches import crowding_both_ends, representatives
@@ -17,6 +17,9 @@ _KNOTS = 9
 _SEARCH_PAIRS = 16
 #: A design keeps to this share of the model's limit, where a real run is safely stable.
 _CAUTION = 0.9
+#: The epochs through which a rise to that limit is followed, and the pairs that are checked.
+_LONGEST_RISE = 10_000
+_CHECKED_PAIRS = 256
 #: Of a step's logarithm, for the gradient.
 _NUDGE = 1e-4
 _MOST_EPOCHS = 10**7
@@ -71,20 +74,44 @@ def _search(model: Model, epochs: int) -> Interpolated:
         values = log_errors(np.vstack([point, point - _NUDGE * np.eye(len(point))]))
         return float(values[0]), (values[0] - values[1:]) / _NUDGE
 
-    highest = math.log(_CAUTION * model.limit)
+    highest = np.log(_fastest_rise(model, places))
     # Below this, the whole run would move not even the steepest direction.
-    lowest = min(math.log(1e-2 / (epochs * model.parts.total * model.curvatures[-1])), highest)
-    guesses = _guesses(places / max(places[-1], 1), lowest, highest)
+    lowest = min(math.log(1e-2 / (epochs * model.parts.total * model.curvatures[-1])), highest[0])
+    guesses = np.minimum(_guesses(places / max(places[-1], 1), lowest, highest[-1]), highest)
     found = minimize(
         with_gradient,
         guesses[log_errors(guesses).argmin()],
         jac=True,
         method="L-BFGS-B",
-        bounds=[(lowest, highest)] * len(places),
+        bounds=[(lowest, high) for high in highest],
         options={"maxfun": 40, "ftol": 2e-5, "gtol": 5e-3},
     )
-    steps = [float(f"{step:.3g}") for step in np.exp(found.x)]
+    steps = [float(f"{step:.3g}") for step in np.exp(_within_limits(model, places, found.x))]
     return Interpolated(list(zip(places.tolist(), steps, strict=True)))
+
+
+def _fastest_rise(model: Model, places: Indices) -> Floats:
+    """The steps in these epochs, if every epoch took the largest that it may."""
+    steps: list[float] = []
+    time = 0.0
+    while len(steps) <= min(places[-1], _LONGEST_RISE):
+        steps.append(_CAUTION * float(model.limit_at(time)))
+        time += steps[-1] * model.parts.n / model.parts.batch
+        if steps[-1] == _CAUTION * model.limit:
+            break
+    return np.array(steps)[np.minimum(places, len(steps) - 1)]
+
+
+def _within_limits(model: Model, places: Indices, logs: Floats) -> Floats:
+    """A schedule that lags behind the fastest rise meets lower limits: lower its knots to them."""
+    numbers = np.union1d(places, representatives(places[-1] + 1, _CHECKED_PAIRS)[0])
+    logs = logs.copy()
+    while True:
+        steps = np.exp(np.interp(numbers, places, logs))
+        over = steps > (1 + _CAUTION) / 2 * model.limits(numbers, steps)
+        if not over.any():
+            return logs
+        logs[np.searchsorted(places, numbers[over.argmax()])] += math.log(_CAUTION)
 
 
 def _fewest(error: Callable[[int], float], target: float, most: int) -> int | None:

@@ -1,5 +1,7 @@
 """The gradient flow `w' = -grad F(w)`: the path of every order, as its steps become small."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.integrate import BDF
 from scipy.interpolate import CubicSpline
@@ -17,6 +19,11 @@ _NEGLIGIBLE = 1e-10
 _MOST_STEPS = 1000
 
 
+class Waypoint(NamedTuple):
+    time: float
+    w: Floats
+
+
 class Flow:
     """The flow's offset from the optimum in the Hessian's basis, by the sum of the steps so far.
 
@@ -31,7 +38,10 @@ class Flow:
         self._optimum = optimum
         self._basis = local.basis
         self._curvatures = local.curvatures
+        #: The points that it was integrated through, and then the optimum.
+        self.path = [Waypoint(0.0, start)]
         times, offsets = self._integrate((start - optimum.w) @ local.basis)
+        self.path.append(Waypoint(2 * times[-1] + 1 / self._curvatures[-1], optimum.w))
         self._end = times[-1]
         self._last = offsets[-1]
         self._spline = CubicSpline(times, offsets) if len(times) > 1 else None
@@ -51,7 +61,7 @@ class Flow:
             return [0.0], [offset if error <= floor else self._scaled(offset, error)]
         times = [0.0]
         offsets = [self._scaled(offset, error)]
-        path = BDF(
+        solver = BDF(
             lambda _, offset: -self._gradient(offset),
             0.0,
             offset,
@@ -60,14 +70,15 @@ class Flow:
             rtol=_TOLERANCE,
             atol=_TOLERANCE * np.sqrt(1e4 * floor / self._curvatures),
         )
-        while path.status == "running" and len(times) < _MOST_STEPS:
-            path.step()
-            error = self._error(path.y)
-            if path.status == "failed" or error <= floor:
+        while solver.status == "running" and len(times) < _MOST_STEPS:
+            solver.step()
+            error = self._error(solver.y)
+            if solver.status == "failed" or error <= floor:
                 break
-            times.append(path.t)
-            offsets.append(self._scaled(path.y, error))
-            if self._is_quadratic(path.y):
+            times.append(solver.t)
+            self.path.append(Waypoint(solver.t, self._point(solver.y)))
+            offsets.append(self._scaled(solver.y, error))
+            if self._is_quadratic(solver.y):
                 break
         return times, offsets
 

@@ -6,11 +6,12 @@ from reshuffle import _checks, orders, schedules
 from reshuffle._types import Floats
 from reshuffle.problems import Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
-from reshuffle.theory.forecast import moments, overshoot
+from reshuffle.theory.forecast import moments
 from reshuffle.theory.forecast.buffers import Buffers, survey
 from reshuffle.theory.forecast.design import Designer
 from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.model import Model
+from reshuffle.theory.forecast.overshoot import Overshoot
 from reshuffle.theory.optimum import Solution, nearest, solution
 from reshuffle.theory.structure import has_kink
 
@@ -65,7 +66,7 @@ class Forecast:
         self._local = moments.measure(problem, optimum)
         least = Solution(optimum, problem.unchecked_value(optimum))
         self._flow = Flow(problem, start, least, self._local)
-        self._away = overshoot.curvatures(problem, start, optimum)
+        self._overshoot = Overshoot(problem, self._flow)
         self._kept: list[tuple[orders.Order, int, Designer]] = []
 
     def errors(
@@ -77,7 +78,7 @@ class Forecast:
     ) -> Floats:
         """The expected `F - F*` after each of up to a million epochs.
 
-        The arguments are those of `solve`. Steps above `largest_step` raise a `ValueError`.
+        The arguments are those of `solve`. Steps too large for the model raise a `ValueError`.
         """
         epochs = _checks.whole("epochs", epochs)
         schedule = schedules.resolve(schedule).bind(self._problem, epochs)
@@ -96,8 +97,11 @@ class Forecast:
         return self._designer(order, batch_size).model.last_error(schedule, epochs)
 
     def largest_step(self, order: orders.OrderLike, batch_size: int = 1) -> float:
-        """The step up to which the forecast holds. Beyond it, noise may grow unchecked."""
-        return self._designer(order, batch_size).model.limit
+        """The step up to which the forecast always holds. Beyond it, noise may grow unchecked.
+
+        Where F flattens towards its optimum, later epochs may take larger ones.
+        """
+        return float(self._designer(order, batch_size).model.limit_at(0.0))
 
     def best_schedule(
         self, order: orders.OrderLike, epochs: int, batch_size: int = 1
@@ -145,7 +149,7 @@ class Forecast:
         for known, known_batch, designer in self._kept:
             if known == order and known_batch == batch:
                 return designer
-        study = self._problem, self._optimum, self._local, self._flow, self._away
+        study = self._problem, self._optimum, self._local, self._flow, self._overshoot
         designer = Designer(Model(*study, order, batch))
         if _is_frozen(order):
             self._kept = [(order, batch, designer), *self._kept][:_KEPT]

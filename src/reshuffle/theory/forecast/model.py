@@ -12,7 +12,7 @@ from reshuffle.theory.forecast.epoch import Parts, weigh
 from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.moments import Moments
 from reshuffle.theory.forecast.noise import UNIFORM, Formula, Noise, Sampling
-from reshuffle.theory.forecast.overshoot import Curvatures
+from reshuffle.theory.forecast.overshoot import Overshoot
 from reshuffle.theory.forecast.probes import Probe
 from reshuffle.theory.forecast.recursion import Epoch, Recursion
 from reshuffle.theory.forecast.stretches import representatives
@@ -33,7 +33,7 @@ _LEAST_PROGRESS = 1e-7
 
 
 class Model:
-    """`limit` is the largest step for which it holds, as the mean over an epoch."""
+    """`limit` is the largest step for which it holds near the optimum, as an epoch's mean."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Model:
         optimum: Floats,
         local: Moments,
         flow: Flow,
-        away: Curvatures,
+        overshoot: Overshoot,
         order: orders.Order,
         batch: int,
     ) -> None:
@@ -63,9 +63,23 @@ class Model:
         left_out = (n - batch) / max(n - 1, 1) if sampling.permutes else 1.0
         nearly_unstable = local.stable_step(left_out / batch / _MOST_FEEDBACK)
         self._unstable = min(nearly_unstable / _MOST_FEEDBACK, 2 / self.curvatures[-1])
-        self.limit = min(0.995 * nearly_unstable, away.largest_step(left_out / batch))
+        self._times = overshoot.times
+        self._limits = np.minimum(
+            0.995 * nearly_unstable, overshoot.largest_steps(left_out / batch)
+        )
+        self.limit = float(self._limits[-1])
         least = _LEAST_PROGRESS / (self.parts.total * self.curvatures[-1])
         self._table = Table(self._source, self.parts, least, self.limit, self._unstable)
+
+    def limit_at(self, time: Floats | float) -> Floats:
+        """The largest step once the earlier ones add up to `time`. It never falls."""
+        return np.asarray(np.interp(time, self._times, self._limits))
+
+    def limits(self, numbers: Indices, means: Floats) -> Floats:
+        """The same in some epochs of a run, given their mean steps, which stand for the rest."""
+        epochs = np.diff(numbers, prepend=0)
+        sums = np.cumsum(epochs * np.append(means[0], means[:-1]))
+        return self.limit_at(sums * self.parts.n / self.parts.batch)
 
     def errors(self, schedule: Schedule, epochs: int) -> Floats:
         if epochs > _MOST_EPOCHS:
@@ -114,12 +128,13 @@ class Model:
         return self._recursion.error(state)
 
     def _check(self, numbers: Indices, largest: Floats, means: Floats) -> None:
-        holds = (largest < self._unstable) & (means <= self.limit * (1 + 1e-12))
+        limits = self.limits(numbers, means)
+        holds = (largest < self._unstable) & (means <= limits * (1 + 1e-12))
         if not holds.all():
             first = holds.argmin()
             raise ValueError(
                 f"the step {largest[first]:.3g} in epoch {numbers[first]} is too large for a "
-                f"forecast: at this batch size, the model holds up to {self.limit:.3g}"
+                f"forecast: at this batch size, the model holds up to {limits[first]:.3g} there"
             )
 
     def _epochs(self, steps: Floats, means: Floats) -> Iterator[Epoch]:

@@ -4,9 +4,8 @@ Near the optimum most rows of a well-fitted model are flat, so far longer steps 
 are. One update on a row that is not flat then throws the other rows' margins, and those throw more.
 """
 
-import math
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -14,33 +13,54 @@ from reshuffle._types import Floats
 from reshuffle.problems import Linear, Quadratic
 from reshuffle.problems.blocks import Block
 from reshuffle.theory.forecast import moments
+from reshuffle.theory.forecast.flow import Flow
 
-#: The most that a step times a row's curvature may be. Above 2 an update overshoots that row's own
-#: minimum; on nearly separable data, runs kept to the forecast up to about 3, and left it by 5.
+#: The most that a step times a typical row's curvature may be. Above 2 an update overshoots that
+#: row's minimum; on nearly separable data, runs kept to the forecast up to 3, and had left it by 5.
 _MOST_OVERSHOOT = 3.0
+#: The same for the steepest row under a log link. At 3, some runs on real counts diverged.
+_MOST_STEEP_OVERSHOOT = 1.5
+#: At so many points of the flow, curvatures are measured.
+_POINTS = 12
 
 
-class Curvatures(NamedTuple):
-    """What an update may meet away from the optimum: on one row, and on all of them together."""
+class Overshoot:
+    """The curvatures that updates meet on the way to the optimum, which mostly fall on that way."""
 
-    row: float = 0.0
-    whole: float = 0.0
+    def __init__(self, problem: Linear | Quadratic, flow: Flow) -> None:
+        self._problem = problem
+        chosen = np.unique(np.linspace(0, len(flow.path) - 1, _POINTS).round().astype(int))
+        #: The sums of the steps at which the flow reaches the points.
+        self.times = np.array([flow.path[k].time for k in chosen])
+        self._points = [flow.path[k].w for k in chosen]
 
-    def largest_step(self, share: float) -> float:
-        """`share` is the variance of a batch's mean, over that of a single row."""
-        inverse = share * self.row / _MOST_OVERSHOOT + (1 - share) * self.whole / 2
-        return 1 / inverse if inverse else math.inf
+    def largest_steps(self, share: float) -> Floats:
+        """From each of the `times` on. `share` is a batch's variance, over that of a single row."""
+        problem = self._problem
+        if isinstance(problem, Quadratic) or problem.objective.loss.is_quadratic:
+            return np.full(len(self.times), np.inf)
+        inverses = share * self._of_rows
+        if share < 1:
+            inverses = inverses + (1 - share) * self._of_all
+        return np.asarray(1 / np.maximum.accumulate(inverses[::-1])[::-1])
 
+    @cached_property
+    def _of_rows(self) -> Floats:
+        """The inverse of the largest step on one row."""
+        problem = self._problem
+        assert isinstance(problem, Linear)
+        smoothness = problem.objective.loss.smoothness
+        if smoothness is None:
+            steepest = [_steepest_row(problem, w) for w in self._points]
+            return np.array(steepest) / _MOST_STEEP_OVERSHOOT
+        typical = problem.objective.mean(lambda block: _squared_norms(problem, block))
+        return np.full(len(self.times), smoothness * typical / _MOST_OVERSHOOT)
 
-def curvatures(problem: Linear | Quadratic, start: Floats, optimum: Floats) -> Curvatures:
-    if isinstance(problem, Quadratic) or problem.objective.loss.is_quadratic:
-        return Curvatures()
-    whole = moments.largest_eigenvalue(moments.hessian(problem, start))
-    smoothness = problem.objective.loss.smoothness
-    if smoothness is None:
-        return Curvatures(max(_steepest_row(problem, w) for w in (start, optimum)), whole)
-    typical = problem.objective.mean(lambda block: _squared_norms(problem, block))
-    return Curvatures(smoothness * typical, whole)
+    @cached_property
+    def _of_all(self) -> Floats:
+        """The same on all rows at once."""
+        hessians = (moments.hessian(self._problem, w) for w in self._points)
+        return np.array([moments.largest_eigenvalue(hessian) / 2 for hessian in hessians])
 
 
 def _steepest_row(problem: Linear, w: Floats) -> float:
