@@ -23,12 +23,6 @@ else:
         [40, 160, 640],
     )
 
-errors = {order: [] for order in ORDERS}
-for epochs in budgets:
-    for standing in rs.compare(problem, ORDERS, epochs=epochs).ranking:
-        errors[standing.order].append(standing.error)
-
-print(f"{'epochs':12}", *(f"{epochs:8}" for epochs in budgets), "  rate")
-for order, row in errors.items():
-    rate = np.polyfit(np.log(budgets), np.log(row), 1)[0]
-    print(f"{order:12}", *(f"{error:8.1e}" for error in row), f"{rate:6.1f}")
+found = rs.compare(problem, ORDERS, epochs=budgets, forecast=False)
+print(found)
+found.plot("rates.pdf")

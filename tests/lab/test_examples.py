@@ -14,7 +14,8 @@ def example(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_rates_of_orders(example):
-    last = {order: row[-1] for order, row in example("rates_of_orders.py")["errors"].items()}
+    ranking = example("rates_of_orders.py")["found"].ranking
+    last = {standing.order: standing.error for standing in ranking if standing.epochs == 640}
     assert max(last["flipflop"], last["grab"]) < last["reshuffle"] / 5 < last["replacement"] / 100
 
 

@@ -78,6 +78,9 @@ class AhnSraBounds:
         """`xi` after one update, in an epoch whose steps are all equal.
 
         `(1 - h mu / 2) xi + 3 h^2 G^2 + 4 h^3 kappa L G^2`
+
+        With unequal steps it is false. For `x^2 + x` and `-x` from -1.5, the steps 1 and 0.01 give
+        0.25505, where this gives 0.250144.
         """
         h = self._checked(xi, step)
         return (1 - h * self.mu / 2) * xi + (h * self.G) ** 2 * (3 + 4 * h * self.kappa * self.L)
@@ -86,6 +89,11 @@ class AhnSraBounds:
         """`xi` after one update, if the `earlier` steps of its epoch add up to H. This is ours.
 
         `max(0, 1 - h mu) xi + h G^2 (h + 4 H / n)`
+
+        To prove it, swap a uniformly drawn index into the next slot. With probability `1 / n` each,
+        that alters an earlier step `h_j`, and moves the iterate by at most `2 h_j G`; later steps
+        do not expand distances. So the next component's expected value is at least
+        `E F - 2 G^2 H / n`. Expand the square; use convexity and `F - F* >= mu/2 ||w - w*||^2`.
         """
         h, H = self._checked(xi, step), non_negative("earlier", earlier)
         return max(0, 1 - h * self.mu) * xi + h * self.G**2 * (h + 4 * H / self.n)

@@ -90,6 +90,10 @@ def constants(
     Those of `Linear` and `Quadratic` are computed, with no dense d x d matrix for wide data. Those
     of other problems are observed on a run of `diagnose`.
 
+    Least squares gets safe values in place of exact ones for `mu_pl`, `r0` and `s2` above 1000
+    dimensions, and for `mu` above 3000. With no `mu` and no direct solve, the distance to w* cannot
+    be bounded, so `r0` and `s2` count as observed.
+
     Parameters
     ----------
     problem : Problem

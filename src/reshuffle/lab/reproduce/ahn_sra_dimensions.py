@@ -61,6 +61,7 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> list[Rec
             label = f"{name}: slope {slope:.2f}, theory {expected:.2f}"
             style.curve(axes, study.x, errors, label, series)
         style.finish(axes, study.against, "mean squared distance", study.title)
+        axes.set_xticks(study.x, [f"{x:.4g}" if x > 1 else f"1/{1 / x:g}" for x in study.x])
         axes.set_ylim(bottom=axes.get_ylim()[0] / 10)  # room for the legend
     style.save(canvas, folder / "dimensions.png")
     output.write_csv(folder / "dimensions.csv", rows)

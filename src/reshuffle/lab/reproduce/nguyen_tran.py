@@ -1,4 +1,11 @@
-"""Nguyen and Tran's section 4: networks that can interpolate, trained by random reshuffling."""
+"""Nguyen and Tran's section 4: networks that can interpolate, trained by random reshuffling.
+
+A network is pre-trained, and its outputs become the labels. A coarse and a fine grid then choose
+the step, and five seeds run at it. The paper leaves open the step of pre-training, and how often it
+looks at the loss. A quick run on California stops pre-training short of its goal, so its labels are
+smoother and easier to fit. Diabetes takes 90 minutes of processor time at full length; one seed on
+the other sets would take half a day or more.
+"""
 
 import shutil
 import time
