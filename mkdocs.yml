@@ -42,6 +42,7 @@ nav:
       - pytorch.md
   - Study:
       - compare.md
+      - forecast.md
       - theory.md
       - nguyen-tran.md
       - ahn-sra.md
