@@ -1,9 +1,9 @@
 """Compiled loops that keep robust running moments of columns, and touch only a batch's own.
 
-A column's lowest and highest cells are held apart from its moments. Any cell is clipped to the
-range that the others make plausible before it counts, so one wild cell sets no scale, not even if
-it comes first. Zeros are accounted for in bulk, when the column is next met. While all of its
-non-zeros are equal, as in hashed data, only their value and their count are kept.
+A column's lowest and highest cells are held apart, and count only if the others make them
+plausible. Those others are clipped as they come. So one wild cell sets no scale, not even if it
+comes first. Zeros are accounted for in bulk, when the column is next met. While all of its non-
+zeros are equal, as in hashed data, only their value and their count are kept.
 """
 
 import math
@@ -230,10 +230,10 @@ def _add(column: Any, x: float, noise: float) -> None:
 
 @helper
 def _with_extremes(column: Any, limit: float) -> tuple[float, float]:
-    """The mean and squares of all cells, once the lowest and highest are clipped."""
+    """The mean and squares of all cells, with the mean in place of an implausible extreme."""
     rows, mean, squares = column["rows"], column["mean"], column["squares"]
-    lowest = _clipped(column["lowest"], mean, limit)
-    highest = _clipped(column["highest"], mean, limit)
+    lowest = column["lowest"] if (column["lowest"] - mean) ** 2 <= limit else mean
+    highest = column["highest"] if (column["highest"] - mean) ** 2 <= limit else mean
     mean, squares = _merged(mean, squares, rows - 2, lowest, 1.0)
     return _merged(mean, squares, rows - 1, highest, 1.0)
 
