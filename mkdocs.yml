@@ -36,6 +36,7 @@ nav:
       - extending.md
   - Apply:
       - sklearn.md
+      - streams.md
       - files.md
       - model-file.md
       - large-data.md
