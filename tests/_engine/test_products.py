@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import reshuffle as rs
+from reshuffle._engine import panels
 from reshuffle.problems.blocks import Block, rows_of
 from reshuffle.problems.inputs import frozen
 from tests import naive
@@ -44,3 +45,11 @@ def test_dual_steps_with_a_threshold(rng, loss, classes):
     assert 0 < np.count_nonzero(coef) < coef.size
     assert_allclose(pull[coef != 0], -0.05 * np.sign(coef[coef != 0]), atol=1e-6)
     assert np.abs(pull[coef == 0]).max() <= 0.05
+
+
+@pytest.mark.parametrize("features", [1, 15, 16, 37])
+def test_the_gram_matrix_of_short_dense_rows(rng, features):
+    X, roots = rng.standard_normal((1001, features)), rng.random(1001) * (rng.random(1001) < 0.7)
+    scaled = np.column_stack([X, np.ones(1001)]) * roots[:, None]
+    found = panels.gram(frozen(X), roots)
+    np.testing.assert_allclose(np.tril(found), np.tril(scaled.T @ scaled), atol=1e-10)

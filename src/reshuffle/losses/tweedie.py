@@ -68,14 +68,22 @@ class Tweedie(NamedTuple):
 
     def value(self, z: Any, y: Any) -> Any:
         rise, fall = 2 - self.power, self.power - 1
-        residual = z - _log(y)
-        deviance = y**rise * (_growth(rise, residual) + _growth(fall, -residual))
-        return np.where(y > 0, deviance, np.exp(rise * z) / (rise or 1.0))
+        if not fall:
+            return _poisson(z, y)
+        log_y = _log(y)
+        residual = z - log_y
+        if not rise:
+            return np.expm1(-residual) + residual
+        deviance = np.expm1(rise * residual) / rise + np.expm1(-fall * residual) / fall
+        deviance *= np.exp(rise * log_y)
+        return _where(y > 0, deviance, np.exp(rise * z) / rise)
 
     def slope(self, z: Any, y: Any) -> Any:
         return _rising(self, z) - _falling(self, z, y)
 
     def curvature(self, z: Any, y: Any) -> Any:
+        if self.power == 1:
+            return np.exp(z)
         return (2 - self.power) * _rising(self, z) + (self.power - 1) * _falling(self, z, y)
 
     def slack(self, z: Any, y: Any, u: Any) -> Any:
@@ -142,11 +150,16 @@ def _log(y: Any) -> Any:
 
 
 @helper
-def _growth(rate: float, x: Any) -> Any:
-    """`(exp(rate x) - 1) / rate`, or its limit."""
-    return np.expm1(rate * x) / rate if rate else x
+def _where(condition: Any, then: Any, otherwise: Any) -> Any:
+    """`np.where`, but on numbers it gives a number."""
+    return np.where(condition, then, otherwise)[()]
 
 
+@helper
 def _poisson(z: Any, y: Any) -> Any:
     """`exp(z) - y z`, less its least value. Unlike that difference, it keeps its digits."""
-    return Tweedie(1.0).value(z, y)
+    residual = z - _log(y)
+    deviance = np.expm1(residual)
+    deviance -= residual
+    deviance *= y
+    return _where(y > 0, deviance, np.exp(z))

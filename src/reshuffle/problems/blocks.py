@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from reshuffle._engine import products
+from reshuffle._engine import panels, products
 from reshuffle._engine.rows import Dense, Rows, Sparse
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.problems.inputs import frozen
 
 UNWEIGHTED = NO_OFFSETS = frozen(np.empty(0))
+#: On fewer dense rows BLAS is quick enough, and a small fit need not wait for the compiler.
+_WORTH_COMPILING = 2000
 
 
 def rows_of(X: MatrixLike) -> Rows:
@@ -115,14 +117,17 @@ class Block:
         """`[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
         rows, c = self.centred_rows(), self.weighted(c)
         out = np.zeros((self.features + 1,) * 2)
-        if isinstance(rows, Dense):
+        if isinstance(rows, Sparse):
+            products.gram(rows, c.ravel(), out)
+        elif self.features <= panels.LONGEST_ROW and len(self) >= _WORTH_COMPILING:
+            out = np.tril(panels.gram(rows.values, np.sqrt(c.ravel())))
+        else:
             root = np.sqrt(c)
             scaled = np.asarray(rows.values, c.dtype) if (c == 1).all() else rows.values * root
             out[:-1, :-1] = scaled.T @ scaled
             out[-1, :-1] = out[:-1, -1] = root[:, 0] @ scaled
             out[-1, -1] = c.sum()
             return out
-        products.gram(rows, c.ravel(), out)
         return out + np.tril(out, -1).T
 
     def gram_diagonal(self, c: Floats) -> Floats:

@@ -247,7 +247,7 @@ class Linear(Problem):
             return np.inf
         level = loss.best_constant(objective.mean(lambda block: block.targets))
         curvature = objective.mean(
-            lambda block: loss.curvature(level * block.ones(), block.targets)
+            lambda block: loss.curvature(np.full(block.targets.shape, level), block.targets)
         )
         return curvature * (1 + level**2) if curvature > 0 else np.inf
 

@@ -12,6 +12,8 @@ BLAS_SPEED = 40
 ROW_OVERHEAD = 10
 #: A Hessian that costs less makes SVRG and Newton faster than SDCA: ijcnn1's costs 4, w8a's 12.
 CHEAP_HESSIAN = 6
+#: Dense rows with fewer entries stay in the cache, where passes are too cheap for SVRG to pay.
+CACHED_ENTRIES = 2**21
 #: Up to this cost a Hessian is written out from the start; beyond it, conjugate gradients go first.
 AFFORDABLE_HESSIAN = 30
 #: So is a Hessian of at most this many rows, whatever it costs.

@@ -54,7 +54,9 @@ class Auto(Method):
         smooth = not (problem.composite or objective.loss.is_kinked(route_of(run).start_value))
         tall = problem.n >= constants.SVRG_ROWS_EACH * problem.dim
         if smooth and tall and cost < constants.CHEAP_HESSIAN:
-            return "svrg"
+            blocks = objective.blocks
+            in_cache = blocks.whole is not None and blocks.entries < constants.CACHED_ENTRIES
+            return "newton" if blocks.dense and in_cache else "svrg"
         ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
         if ascends and not objective.loss.is_steep:  # F may overflow at a dual method's iterates
             return "sdca"
@@ -74,13 +76,14 @@ class Auto(Method):
 
     def _plan(self, run: Run, value: float) -> None:
         """Start from `w` or a constant model: a bad `w` may lie where there is no curvature."""
-        objective, start = objective_of(run), run.w.copy()
-        for constant in np.zeros_like(start), objective.flatten(objective.constant_model()):
-            other = linear_of(run).unchecked_value(constant) if (constant != start).any() else value
-            if other < value:
-                start, value = constant, other
+        objective = objective_of(run)
         run.state = {}
-        run.tuning = route = Route(start, value, objective.loss.least_value)
+        run.tuning = route = Route(run.w.copy(), value, objective.loss.least_value)
+        for theta in np.zeros(objective.shape), objective.constant_model():
+            constant = objective.flatten(theta)
+            if (constant != route.start).any() and (other := objective.value(theta)) < value:
+                route.start = constant
+                route.start_value = value = other
         route.upcoming = self.first_stage(run)
 
     def begin_epoch(self, run: Run) -> None:
