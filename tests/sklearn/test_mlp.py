@@ -144,8 +144,18 @@ def test_a_network_that_has_learnt_nothing_says_so(rng):
     X, y = rng.standard_normal((2000, 3)), rng.standard_normal(2000)
     with pytest.warns(UserWarning, match="learnt nothing that carries over"):
         ShuffleMLPRegressor(alpha=1e4, random_state=0).fit(X, y)
+    for step in 1e-9, 1e3:
+        with pytest.warns(UserWarning, match="learnt nothing that carries over"):
+            ShuffleMLPRegressor(learning_rate_init=step, random_state=0).fit(X, X[:, 0])
     with pytest.warns(ConvergenceWarning, match="learnt nothing"):
         ShuffleMLPRegressor(alpha=1e4, tol=1e-4, random_state=0).fit(X, X[:, 0])
+
+
+@pytest.mark.filterwarnings("ignore:Shuffle:sklearn.exceptions.ConvergenceWarning")
+def test_the_decay_gives_way_to_a_target_that_needs_large_weights(rng):
+    X = rng.uniform(-1, 1, (1000, 1))
+    y = np.sin(10 * X[:, 0])
+    assert ShuffleMLPRegressor(random_state=0).fit(X, y).score(X, y) > 0.85
 
 
 def test_too_long_a_step_is_cut_unless_a_schedule_sets_it(raw):

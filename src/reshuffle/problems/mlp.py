@@ -254,12 +254,14 @@ class MLP(Problem):
         shares = self._blocks.reduce(count) / self.n
         return float(-shares[shares > 0] @ np.log(shares[shares > 0]))
 
-    def has_learnt_nothing(self, value: float) -> bool:
-        """Whether a constant does as well as this value, on data where more is conceivable."""
+    @property
+    def is_learnable(self) -> bool:
+        """Whether the targets and some column vary, so that a constant might be beaten."""
         negligible = 0.0 if self.classes is None else _ONE_CLASS
-        if value < _NO_BETTER * self.constant_value or self.constant_value <= negligible:
-            return False
-        return not self.column_moments.constant.all()
+        return self.constant_value > negligible and not self.column_moments.constant.all()
+
+    def has_learnt_nothing(self, value: float) -> bool:
+        return value >= _NO_BETTER * self.constant_value and self.is_learnable
 
     def objection(self, value: float) -> str:
         if self.dtype == np.float32 and self._is_beyond_float32():

@@ -49,7 +49,7 @@ class _NetworkModel(Estimator):
             result = self._minimise(problem, start)
             bookmark = result.bookmark or start
         else:
-            result = self._stop_early(problem, self._problem(unseen, penalised=False), start)
+            result = self._stop_early(problem, self._problem(unseen, penalised=False), start, warm)
             bookmark = Bookmark(result.w, result.epochs)
         w = self._without_faint_columns(result.w, unseen, scales.columns)
         self._keep(problem, w, result, scales, bookmark)
@@ -57,7 +57,7 @@ class _NetworkModel(Estimator):
         self.validation_scores_ = None if held is None else early_stopping.scores(result)
         self.best_validation_score_ = max(self.validation_scores_ or (), default=None)
         if held is not None and result.status == "stopped":  # not a fault of convergence
-            warnings.warn(result.message, stacklevel=3)
+            warnings.warn(result.message, stacklevel=4)
             return []
         return [] if result.status == "converged" else [result]
 
@@ -79,7 +79,7 @@ class _NetworkModel(Estimator):
             raise ValueError("early stopping needs two held-out rows: raise validation_fraction")
         return held
 
-    def _stop_early(self, problem: MLP, held: MLP, start: Bookmark) -> Result:
+    def _stop_early(self, problem: MLP, held: MLP, start: Bookmark, warm: bool) -> Result:
         scheduled = self.schedule is not None
         method = early_stopping.EarlyStopping(
             self._method() if scheduled else early_stopping.for_new_rows(self._method()),
@@ -87,6 +87,7 @@ class _NetworkModel(Estimator):
             scheduled=scheduled,
             step=self._step(),
             patience=self._patience(),
+            warm=warm,
         )
         tol = early_stopping.HELD_OUT_TOL if self.tol == "auto" else self.tol
         return self._solve(

@@ -43,7 +43,7 @@ class AveragedAdam(Adam):
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         network, batch = cast(MLP, run.problem), run.batch_size
         state: AveragedState = run.state
-        decay = _DECAY * run.tuning.noise / math.sqrt(network.n)
+        decay = _DECAY * run.tuning.decay / math.sqrt(network.n)
         period = min(max(network.n // (4 * batch), _PERIODS[0]), _PERIODS[1])
         count = max(round(len(steps) / period), 1)
         for part in range(count):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -24,10 +25,15 @@ _RARE = 5
 #: Adam's step for layers of up to so many units. Wider ones take less, in proportion.
 _ADAM_STEP, _USUAL_WIDTH = 0.01, 100
 _CUT = 3
+#: A loss within this factor of the best stands still. The decay then drops to a share of itself.
+_STILL, _RELAXED = 1.01, 0.1
+#: Above this share of a constant's loss, a standstill may last so many times the patience. Deep or
+#: saturating networks often begin with one.
+_BARELY_STARTED, _SLOW_START = 0.95, 5
 #: Targets count as wholly noisy if this share of their variance is left unexplained.
 _NOISY = 0.25
 #: A held-out loss of so many times the first is divergence, not overfitting.
-_BLOW_UP = 1e3
+_BLOW_UP = 30
 
 
 def held_out_rows(labels: Array, weights: Floats | None, share: float, seed: int) -> Array:
@@ -65,8 +71,14 @@ class Watch(Tuning):
     #: The accuracy or R2 on the held-out rows, after each epoch.
     scores: list[float] = field(default_factory=list)
     was_cut: bool = False
+    was_relaxed: bool = False
     #: From 1 down to 0, for a target that is a number and is predicted exactly.
     noise: float = 1.0
+
+    @property
+    def decay(self) -> float:
+        """The share of the usual weight decay to apply."""
+        return self.noise * (_RELAXED if self.was_relaxed else 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +95,8 @@ class EarlyStopping(Tuned):
     #: The first step; by default it is chosen here.
     step: float | None = None
     patience: int = 10
+    #: Whether the start has been trained, so that it is no failure to gain nothing on it.
+    warm: bool = False
     state_type = Watch
 
     def check(self, problem: Problem, order: orders.Order, batch_size: int) -> None:
@@ -90,11 +104,15 @@ class EarlyStopping(Tuned):
 
     def start(self, run: Run) -> None:
         run.step = math.nan if self.scheduled else self._first_step(run, run.first_value)
-        loss, _ = self.held.loss_and_score(run.w)
+        loss, score = self.held.loss_and_score(run.w)
         run.tuning = Watch(
             run.step, run.step, [loss], run.w.copy(), run.first_value, loss, run.epoch
         )
+        run.tuning.noise = self._noise(score)
         self.method.start(run)
+
+    def _noise(self, score: float) -> float:
+        return math.sqrt(min((1 - score) / _NOISY, 1.0)) if self.held.classes is None else 1.0
 
     def _first_step(self, run: Run, value: float) -> float:
         if self.step:
@@ -124,8 +142,7 @@ class EarlyStopping(Tuned):
         elif loss < min(watch.values):
             watch.best_w = w.copy()
             watch.best_value = value_or_infinity(run.problem, w)
-            if self.held.classes is None:
-                watch.noise = math.sqrt(min((1 - score) / _NOISY, 1.0))
+            watch.noise = self._noise(score)
         watch.values.append(loss)
         watch.scores.append(score)
         run.finding = self.assess(run)
@@ -138,23 +155,42 @@ class EarlyStopping(Tuned):
         if watch.record - losses[-1] > tol * math.sqrt(losses[-1] * constant):
             watch.record, watch.record_epoch = losses[-1], run.epoch
         waited = run.epoch - watch.record_epoch
-        if 2 * waited >= self.patience and not (watch.was_cut or self.scheduled):
-            watch.step /= _CUT
-            watch.was_cut, watch.record_epoch = True, run.epoch
-        elif waited >= self.patience:
-            return True
+        if self.scheduled or watch.was_cut:
+            if waited >= self.patience:
+                return True
+        elif 2 * waited >= self.patience:
+            self._change_course(run, waited)
         # Should the epochs run out, a looser test tells whether more would change much.
         gain = min(losses[: -self.patience], default=math.inf) - min(losses)
         return run.epoch == run.epochs and gain <= 10 * tol * constant
 
+    def _change_course(self, run: Run, waited: int) -> None:
+        """A loss that rises is overfitting. One that stands still may be held back by the decay."""
+        watch: Watch = run.tuning
+        is_starting = self._has_barely_started(run)
+        stands_still = is_starting or watch.values[-1] < _STILL * min(watch.values)
+        if stands_still and not watch.was_relaxed:
+            watch.was_relaxed, watch.record_epoch = True, run.epoch
+        elif not is_starting or waited >= _SLOW_START * self.patience:
+            watch.step /= _CUT
+            watch.was_cut, watch.record_epoch = True, run.epoch
+
+    def _has_barely_started(self, run: Run) -> bool:
+        """Whether a constant does about as well, on the held-out rows and on the others."""
+        network = cast(MLP, run.problem)
+        if min(run.tuning.values) < _BARELY_STARTED * self.held.constant_value:
+            return False
+        value = value_or_infinity(network, self.method.iterate(run))
+        return value > _BARELY_STARTED * network.constant_value
+
     def _conclusion(self, run: Run) -> Finding:
         found, loss = self.assess(run), min(run.tuning.values)
         rows = f"{self.held.n:,} held-out rows"
-        if self.held.has_learnt_nothing(loss):
+        is_untrained = not self.warm and loss > run.tuning.values[0] / _STILL
+        if self.held.has_learnt_nothing(loss) or (is_untrained and self.held.is_learnable):
             return found._replace(
-                obstacle=f"The network has learnt nothing that carries over to {rows}: it predicts "
-                "them no better than a constant. The columns may not tell the target, or the step "
-                "or the L2 term may be far too large."
+                obstacle=f"The network has learnt nothing that carries over to {rows}. The "
+                "columns may not tell the target, or the step or the L2 term may be far off."
             )
         basis = f"The loss on {rows} stopped falling, and the best network was kept."
         return found._replace(estimate=Estimate(0.0, basis))

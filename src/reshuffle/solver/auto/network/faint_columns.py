@@ -16,7 +16,7 @@ from reshuffle.problems import MLP
 _OF_MEAN, _OF_OTHERS = 1e-4, 1e-9
 #: Shuffling noise seldom costs more than the loss of this many rows: about 3 standard errors.
 _CHANCE = 10
-_MOST_COST = 0.1
+_MOST_COST = 0.25
 #: Each trial takes a pass over the rows. More faint columns than this are the table's nature.
 _MOST_TRIALS = 32
 
@@ -24,7 +24,7 @@ _MOST_TRIALS = 32
 def without_useless(
     w: Floats, network_on: Callable[[MatrixLike], MLP], X: MatrixLike, mean: Floats, spread: Floats
 ) -> Floats:
-    """`w`, less the weights of the faint columns that can be shuffled at no cost.
+    """`w`, less the weights of faint columns that can be dropped or shuffled at no cost.
 
     `X` is standardised. `mean` and `spread` are of the raw columns; a constant one's is infinite.
     """
@@ -37,9 +37,17 @@ def without_useless(
         return w
     network = network_on(X)
     allowed = network.loss_and_score(w)[0] * (1 + min(_CHANCE / network.n, _MOST_COST))
-    useless = [j for j in faint if network_on(_shuffled(X, j)).loss_and_score(w)[0] <= allowed]
-    network.layer_views(w := w.copy())[0][0][useless] = 0
-    return w
+
+    def without(columns: list[int]) -> Floats:
+        network.layer_views(pruned := w.copy())[0][0][columns] = 0
+        return pruned
+
+    def is_useless(column: int) -> bool:
+        # Dropping noise may upset units that are used to it, and shuffling it may be unlucky.
+        trials = (network, without([column])), (network_on(_shuffled(X, column)), w)
+        return any(rows.loss_and_score(point)[0] <= allowed for rows, point in trials)
+
+    return without([column for column in faint if is_useless(column)])
 
 
 def _shuffled(X: MatrixLike, column: int) -> MatrixLike:
