@@ -1,11 +1,12 @@
-"""The forward pass behind every network's predictions. It needs nothing but NumPy."""
+"""The forward pass behind every network's predictions. Nothing in it is compiled."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from reshuffle._types import Floats, MatrixLike
 
@@ -19,6 +20,36 @@ ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {
     "identity": lambda z: z,
 }
 _UNITS_AT_ONCE = 2**19
+#: How far beyond its span a column may go, in widths of that span.
+_REACH = 2
+
+
+class Span(NamedTuple):
+    """The least and the greatest value that each column had in training.
+
+    Far beyond them a network's output is arbitrary, and one mistyped number would swamp a score.
+    """
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, X: MatrixLike) -> "Span":
+        ends = X.min(axis=0), X.max(axis=0)
+        return cls(
+            *(np.ravel(e.toarray() if sparse.issparse(e) else e).astype(float) for e in ends)
+        )
+
+    def merge(self, other: "Span") -> "Span":
+        return Span(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def clip(self, X: MatrixLike) -> MatrixLike:
+        """A copy of an array or a CSR matrix, with far values brought within reach."""
+        columns = X.indices if sparse.issparse(X) else slice(None)
+        low, high = self.low[columns], self.high[columns]
+        reach = _REACH * (high - low)
+        values = np.clip(X.data if sparse.issparse(X) else X, low - reach, high + reach)
+        return type(X)((values, X.indices, X.indptr), X.shape) if sparse.issparse(X) else values
 
 
 def layers_of(w: Floats, widths: Sequence[int]) -> list[tuple[Floats, Floats]]:
@@ -32,13 +63,22 @@ def layers_of(w: Floats, widths: Sequence[int]) -> list[tuple[Floats, Floats]]:
 
 
 def outputs(
-    layers: Layers, X: MatrixLike, activation: str = "relu", dtype: DTypeLike = np.float64
+    layers: Layers,
+    X: MatrixLike,
+    activation: str = "relu",
+    dtype: DTypeLike = np.float64,
+    span: Span | None = None,
 ) -> Floats:
-    """The last layer's values, of shape (rows, outputs). The rows are first cast to `dtype`."""
+    """The last layer's values, of shape (rows, outputs). The rows are first cast to `dtype`.
+
+    Given a `span`, far values are clipped, unless the network is linear and so can extrapolate.
+    """
     activate = ACTIVATIONS[activation]
 
     def through_layers(rows: MatrixLike) -> Floats:
         units: Floats = rows.astype(dtype, copy=False)
+        if span and len(layers) > 1 and activation != "identity":
+            units = span.clip(units)
         for k, (W, b) in enumerate(layers):
             units = (activate(units) if k else units) @ W
             units += b

@@ -125,6 +125,16 @@ def test_a_nearly_constant_column_does_not_blow_up_later(rng, learn, centre, jit
     assert model.score(new, y) > model.score(old, y) - 0.02 > 0.9
 
 
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array, sparse.csr_matrix])
+def test_only_a_linear_network_follows_a_column_far_beyond_its_span(form):
+    X, new = np.linspace(0, 1, 200)[:, None], form([[1.5], [3.0], [100.0]])
+    curved, straight = (ShuffleMLPRegressor(h, random_state=0).fit(X, X[:, 0]) for h in (100, ()))
+    near, edge, far = curved.predict(new)
+    assert 1.3 < near < edge == far
+    np.testing.assert_allclose(straight.predict(new), [1.5, 3, 100], rtol=0.02)
+    assert curved.partial_fit([[100.0]], [100.0]).predict(new)[2] > curved.predict(new)[1]
+
+
 def test_a_far_off_column_that_matters_only_with_another_is_kept(rng):
     G = rng.standard_normal((1000, 2))
     X, y = G + np.array([1.7e9, 0]), G[:, 0] * G[:, 1] + 1e12

@@ -130,8 +130,19 @@ class Model:
     def scores(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
         """The last layer's values for encoded rows, of shape (rows, outputs)."""
         with np.errstate(all="ignore"):
-            scores = _forward.outputs(self.layers, X)
+            scores = _forward.outputs(self.layers, X, span=self._span)
         return _finite(scores if offsets is None else scores + offsets[:, None])
+
+    @cached_property
+    def _span(self) -> _forward.Span | None:
+        """Of a network's encoded columns."""
+        if len(self.layers) == 1:
+            return None
+        low, high = np.outer([-np.inf, np.inf], np.ones(self.encoder.width))
+        for feature, column in self.encoder.numbers.items():
+            if column.span:
+                low[feature], high[feature] = np.subtract(column.span, column.mean) / column.scale
+        return _forward.Span(low, high)
 
     def outputs(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
         """For encoded rows, a column of predictions, or the probabilities of the classes."""

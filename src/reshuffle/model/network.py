@@ -8,7 +8,6 @@ import numpy as np
 from reshuffle import methods
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.data.dataset import Dataset, TrainingSet
-from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.store.store import Store
 from reshuffle.model.recipe import Recipe
@@ -70,9 +69,7 @@ def _split(data: TrainingSet, seed: int) -> tuple[TrainingSet, Dataset | None]:
 
 def _raw_moments(encoder: Encoder) -> tuple[Floats, Floats]:
     """The mean and spread that each feature had before it was standardised."""
-    mean, spread, start = np.zeros(encoder.width), np.ones(encoder.width), 0
-    for column in encoder.columns:
-        if isinstance(column, Number):
-            mean[start], spread[start] = column.mean, column.scale
-        start += column.width
+    mean, spread = np.zeros(encoder.width), np.ones(encoder.width)
+    for feature, column in encoder.numbers.items():
+        mean[feature], spread[feature] = column.mean, column.scale
     return mean, spread

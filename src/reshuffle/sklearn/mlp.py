@@ -32,10 +32,12 @@ _TELLING_ROWS = 100
 class _NetworkModel(Estimator):
     """An `MLP` problem on standardised data. Fitted layers are published in the data's units."""
 
+    _span: _forward.Span | None = None  # which a pickle of version 0.1 lacks
+
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         if warm:
             self._check_widths(data)
-        scales = self._measure(data)
+        scales, span = self._measure(data), self._widened_span(data, first=not warm)
         if warm:
             scales, w = self._warm_start(scales)
         data = _standardise(data, scales)
@@ -53,6 +55,7 @@ class _NetworkModel(Estimator):
             bookmark = Bookmark(result.w, result.epochs)
         w = self._without_faint_columns(result.w, unseen, scales.columns)
         self._keep(problem, w, result, scales, bookmark)
+        self._span = span
         self.loss_curve_ = result.history["value"][1:].tolist()
         self.validation_scores_ = None if held is None else early_stopping.scores(result)
         self.best_validation_score_ = max(self.validation_scores_ or (), default=None)
@@ -115,7 +118,7 @@ class _NetworkModel(Estimator):
     def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
             self._check_widths(data)
-        measured = self._measure(data)
+        measured, span = self._measure(data), self._widened_span(data, first)
         scales = measured if first else self._scales.merge(measured)
         # A problem's weights average 1, which in a single row would make them all alike.
         importance = _mean_weight(measured.columns) / (_mean_weight(scales.columns) or 1)
@@ -137,7 +140,12 @@ class _NetworkModel(Estimator):
         if problem.n >= _TELLING_ROWS:
             w = self._without_faint_columns(w, data, scales.columns)
         self._keep(problem, w, result, scales, result.bookmark or bookmark)
+        self._span = span
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
+
+    def _widened_span(self, data: Examples, first: bool) -> _forward.Span | None:
+        span = _forward.Span.of(data.X)
+        return span if first else self._span and self._span.merge(span)
 
     def _without_faint_columns(self, w: Floats, data: Examples, columns: Moments) -> Floats:
         def network_on(X: MatrixLike) -> MLP:
@@ -196,7 +204,7 @@ class _NetworkModel(Estimator):
     def _scores(self, X: MatrixLike) -> Floats:
         X = self._rows(X)
         layers = list(zip(self.coefs_, self.intercepts_, strict=True))
-        return _forward.outputs(layers, X, self._activation())
+        return _forward.outputs(layers, X, self._activation(), span=self._span)
 
     def _method(self) -> Method:
         if isinstance(self.solver, Method):
@@ -288,7 +296,8 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
     classes_ : array
     coefs_, intercepts_ : list of arrays
         The layers, in the units of the raw data. Two classes share one output, the log-odds.
-        Changing them changes predictions, but not where training goes on from.
+        Changing them changes predictions, but not where training goes on from. A value more than
+        two widths beyond its column's span in training is first clipped to there.
     loss_, loss_curve_ : float, list of float
         The objective at the end, and after each epoch: under early stopping, of the best network
         so far.

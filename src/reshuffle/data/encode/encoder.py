@@ -99,6 +99,12 @@ class Encoder:
         return self.columns[at].feature_names[feature - self._starts[at]]
 
     @property
+    def numbers(self) -> dict[int, Number]:
+        """The columns of numbers, by the feature that holds their values."""
+        placed = zip(self._starts, self.columns, strict=False)
+        return {start: column for start, column in placed if isinstance(column, Number)}
+
+    @property
     def hashed(self) -> Array:
         """For each feature, whether it stands for a hash."""
         kinds = [isinstance(column, Hashed) for column in self.columns]

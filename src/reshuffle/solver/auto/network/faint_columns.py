@@ -17,6 +17,8 @@ _OF_MEAN, _OF_OTHERS = 1e-4, 1e-9
 #: Shuffling noise seldom costs more than the loss of this many rows: about 3 standard errors.
 _CHANCE = 10
 _MOST_COST = 0.25
+#: A cost that is of no account, as a share of a constant prediction's loss.
+_NEGLIGIBLE = 1e-3
 #: Each trial takes a pass over the rows. More faint columns than this are the table's nature.
 _MOST_TRIALS = 32
 
@@ -37,6 +39,7 @@ def without_useless(
         return w
     network = network_on(X)
     allowed = network.loss_and_score(w)[0] * (1 + min(_CHANCE / network.n, _MOST_COST))
+    allowed += _NEGLIGIBLE * network.constant_value
 
     def without(columns: list[int]) -> Floats:
         network.layer_views(pruned := w.copy())[0][0][columns] = 0
