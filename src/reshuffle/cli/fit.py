@@ -33,7 +33,12 @@ def fit(
     ] = None,
     model: Annotated[str, Option(metavar="NAME", help="linear or mlp.")] = "linear",
     loss: options.Loss = None,
-    alpha: options.Alpha = 1e-4,
+    alpha: Annotated[
+        str, Option(metavar="NUMBER", help="The strength of the penalty; auto cross-validates it.")
+    ] = "auto",
+    l1_ratio: Annotated[
+        float, Option(metavar="SHARE", help="The penalty's share of L1, from 0 to 1 (the lasso).")
+    ] = 0.0,
     method: Annotated[str, Option(metavar="NAME", help="How an epoch updates.")] = "auto",
     order: Annotated[str, Option(metavar="NAME", help="The order of the rows.")] = "reshuffle",
     schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
@@ -43,7 +48,11 @@ def fit(
         Path | None, Option(help="Save progress here; the same command resumes from it.")
     ] = None,
     plot: Annotated[
-        Path | None, Option(metavar="IMAGE", help="Draw the training curve: PNG, SVG or PDF.")
+        Path | None,
+        Option(
+            metavar="IMAGE",
+            help="Draw the choice of alpha, or else the training curve: PNG, SVG or PDF.",
+        ),
     ] = None,
     memory: Annotated[
         str | None,
@@ -87,6 +96,8 @@ def _show(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
         "objective {objective:.6g}, ".format(**report)
         + gap
     )
+    if report["alpha_chosen"]:
+        output.line("penalty: alpha = {alpha:g}, chosen by cross-validation".format(**report))
     if report["status"] != "converged" and report["model"] == "linear":
         output.line(f"The fit has not converged. {report['message']}")
     elif report["status"] == "stopped":

@@ -70,7 +70,6 @@ Loss = Annotated[
         "[default: squared, logistic or multinomial]",
     ),
 ]
-Alpha = Annotated[float, Option(min=0, help="The strength of the L2 penalty.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 

@@ -15,7 +15,7 @@ from reshuffle.data.store.opening import training_rows
 from reshuffle.data.store.store import Store
 from reshuffle.errors import ConvergenceWarning
 from reshuffle.methods import Method
-from reshuffle.model import coefficients, validation
+from reshuffle.model import coefficients, penalty, validation
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.report import summary
@@ -62,6 +62,8 @@ class Job:
 def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     """Train a model on a file or a frame, and score it on held-out rows.
 
+    Unless `alpha` is given, a linear model's penalty is chosen by cross-validation on the others.
+
     Parameters
     ----------
     data : path, "diabetes", data frame or mapping of columns
@@ -69,7 +71,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     target : str or int, optional
         The column to predict: a name, or a position from 1. The last column by default.
     **options
-        The options of `reshuffle fit`, with underscores for hyphens: `alpha=0.01`,
+        The options of `reshuffle fit`, with underscores for hyphens: `l1_ratio=1`,
         `drop=["id"]`, `date_order="day"`, `out="houses.model"`. With `progress=True`, the
         command's notes and progress go to standard error.
 
@@ -109,10 +111,17 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         job.say(*describe(source, rows.encoder, rows.n), *rows.notes)
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
+        path = None
+        if recipe.alpha == "auto" and recipe.model == "linear":
+            job.say("choosing the penalty by cross-validation")
+            path = penalty.choose(rows, recipe, job.checkpoint, job.progress, bool(job.plot))
+            recipe = replace(recipe, alpha=penalty.alpha_of(path))
         model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
         if job.out:
             model.save(job.out)
-        if job.plot:
+        if job.plot and path:
+            path.plot(job.plot)
+        elif job.plot:
             _draw(result, job.plot)
         if recipe.model == "linear" and recipe.schedule is None and result.status != "converged":
             warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
@@ -122,7 +131,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         job.say(f"fitting again without {which} rows, to score the model on them")
         held_out = validation.held_out(rows, recipe, result, progress=job.progress)
         spreads = coefficients.spreads(rows.excerpt().X)
-    return replace(model, summary=summary(rows, recipe, result, held_out, job.out), spreads=spreads)
+    report = summary(rows, recipe, path is not None, result, held_out, job.out)
+    return replace(model, summary=report, spreads=spreads)
 
 
 def _sorted_out(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:

@@ -11,9 +11,12 @@ from reshuffle.model.schedule_text import parse_schedule
 from reshuffle.orders import Order
 from reshuffle.problems import MLP, Linear
 from reshuffle.schedules import Schedule
+from reshuffle.solver.path.walk import check_l1_ratio
 
 MODELS = ("linear", "mlp")
 MAX_PARAMETERS = 100_000_000
+#: The penalty of a network, and of a linear model with too few rows to choose one by.
+USUAL_ALPHA = 1e-4
 _HIDDEN = (300, 100)
 
 
@@ -23,17 +26,21 @@ class Recipe:
 
     model: str = "linear"
     loss: str | None = None
-    alpha: float = 1e-4
+    alpha: float | str = "auto"
+    """A number, also as text; or "auto", which `fit` replaces by the one that it chooses."""
     method: str | Method = "auto"
     order: str | Order = "reshuffle"
     schedule: float | Schedule | None = None
     """Text, as the command takes it, is parsed."""
     epochs: int | None = None
     seed: int = 0
+    l1_ratio: float = 0.0
 
     def __post_init__(self) -> None:
         _checks.one_of("model", self.model, MODELS)
-        _checks.non_negative("alpha", self.alpha)
+        _checks.fields(self, alpha=_alpha, l1_ratio=check_l1_ratio)
+        if self.model == "mlp" and self.l1_ratio:
+            raise ValueError("a network takes no L1 term: leave out --l1-ratio")
         _checks.whole("seed", self.seed, least=0)
         _checks.optional(_checks.whole)("epochs", self.epochs)
         if self.loss is not None:
@@ -47,6 +54,10 @@ class Recipe:
             object.__setattr__(self, "schedule", parse_schedule(self.schedule, self.epochs or 100))
         if self.model == "mlp" and self.loss is not None:
             _checks.one_of("loss for a network", self.loss, ["squared", "logistic", "multinomial"])
+
+    @property
+    def strength(self) -> float:
+        return USUAL_ALPHA if isinstance(self.alpha, str) else self.alpha
 
     @property
     def has_log_link(self) -> bool:
@@ -74,7 +85,19 @@ class Recipe:
                 f"the model would have {parameters:,} parameters, "
                 f"over the limit of {MAX_PARAMETERS:,}"
             )
-        shared = {**data.arguments(), "loss": self.loss_for(encoder), "l2": self.alpha}
+        l1, l2 = self.strength * self.l1_ratio, self.strength * (1 - self.l1_ratio)
+        shared = {**data.arguments(), "loss": self.loss_for(encoder), "l2": l2}
         if self.model == "mlp":
             return MLP(hidden=_HIDDEN, **shared)
-        return Linear(intercept=intercept, **shared)
+        return Linear(intercept=intercept, l1=l1, **shared)
+
+
+def _alpha(name: str, value: object) -> float | str:
+    if not isinstance(value, str):
+        return _checks.non_negative(name, value)
+    try:
+        return value if value == "auto" else _checks.non_negative(name, float(value))
+    except ValueError:
+        raise ValueError(
+            f"{name} must be auto or a finite number, zero or more, not {value!r}"
+        ) from None

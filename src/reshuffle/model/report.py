@@ -13,6 +13,7 @@ from reshuffle.solver import Result
 def summary(
     rows: TrainingSet,
     recipe: Recipe,
+    chosen: bool,
     result: Result,
     held_out: tuple[int, list[Score]],
     out: Path | None,
@@ -29,6 +30,9 @@ def summary(
         "classes": list(encoder.classes) or None,
         "model": recipe.model,
         "loss": recipe.loss_for(encoder),
+        "alpha": recipe.strength,
+        "alpha_chosen": chosen,
+        "l1_ratio": recipe.l1_ratio,
         "method": result.method,
         "status": result.status,
         "message": result.message,

@@ -16,7 +16,7 @@ def held_out(
     # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
     # Nor need its rows be copied: it is enough that the others weigh nothing.
     certain = full.status == "converged" and full.gap is not None
-    certain = certain and recipe.alpha > 0 and not recipe.epochs
+    certain = certain and recipe.strength > 0 and not recipe.epochs
     seen, unseen = data.hold_out(recipe.seed, by_weight=certain)
     sample = seen.excerpt()
     if unseen.n < 2 or not (sample.n if sample.weights is None else sample.weights.any()):

@@ -7,7 +7,15 @@ Examples
 array([7.])
 """
 
+from reshuffle.sklearn.cv import ShuffleClassifierCV, ShuffleRegressorCV
 from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
 from reshuffle.sklearn.mlp import ShuffleMLPClassifier, ShuffleMLPRegressor
 
-__all__ = ["ShuffleClassifier", "ShuffleMLPClassifier", "ShuffleMLPRegressor", "ShuffleRegressor"]
+__all__ = [
+    "ShuffleClassifier",
+    "ShuffleClassifierCV",
+    "ShuffleMLPClassifier",
+    "ShuffleMLPRegressor",
+    "ShuffleRegressor",
+    "ShuffleRegressorCV",
+]

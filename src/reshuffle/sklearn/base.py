@@ -1,7 +1,8 @@
-"""What the four estimators share: checks of data, the call of `solve`, and its report."""
+"""What the estimators share: checks of data, the call of `solve`, and its report."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -91,16 +92,34 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """The fits that ended short of `tol`."""
         warm = _checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         _checks.whole("max_iter", self.max_iter)
+        with self._unchanged_on_failure():
+            data = self._weighed_examples(X, y, sample_weight, offset, first=not warm)
+            unfinished: list[Result] = self._fit(data, warm)
+        return unfinished
+
+    @contextmanager
+    def _unchanged_on_failure(self) -> Iterator[None]:
+        """Or the old weights would predict the new data's classes."""
         before = dict(vars(self))
         try:
-            data = self._examples(X, y, sample_weight, first=not warm).with_offset(offset)
-            if data.is_weightless:
-                raise ValueError("sample_weight times class_weight must not be zero for all rows")
-            unfinished: list[Result] = self._fit(data, warm)
-        except BaseException:  # or the old weights would predict the new data's classes
+            yield
+        except BaseException:
             self.__dict__ = before
             raise
-        return unfinished
+
+    def _weighed_examples(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None,
+        first: bool,
+    ) -> Examples:
+        """The rows for `fit`, of which some must have weight."""
+        data = self._examples(X, y, sample_weight, first).with_offset(offset)
+        if data.is_weightless:
+            raise ValueError("sample_weight times class_weight must not be zero for all rows")
+        return data
 
     def _learn_more(
         self,

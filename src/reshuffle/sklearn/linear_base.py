@@ -66,7 +66,7 @@ class LinearModel(Streaming):
 
     def _problem(self, data: Examples, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)
-        settings = {"intercept": self.fit_intercept, "epsilon": self.epsilon}
+        settings: dict[str, Any] = {}
         if isinstance(self.penalty, tuple):
             settings |= {"l2": alpha, "penalty": self.penalty}
         elif self.penalty is not None:
@@ -75,6 +75,11 @@ class LinearModel(Streaming):
             if _checks.non_negative("l1_ratio", ratio) > 1:
                 raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
             settings |= {"l2": alpha * (1 - ratio), "l1": alpha * ratio}
+        return self._linear(data, k, **settings)
+
+    def _linear(self, data: Examples, k: int, **settings: Any) -> Linear:
+        """Problem k, with no penalty but those in `settings`."""
+        settings |= {"intercept": self.fit_intercept, "epsilon": self.epsilon}
         settings |= {"weights": data.weights, "offset": data.offset}
         return Linear(data.X, **settings, **self._targets(data, k))
 
@@ -105,13 +110,17 @@ class LinearModel(Streaming):
             return cast(Bookmark, self._ends[k][1])
         return Bookmark(w, max(self.n_iter_, 1))
 
-    def _keep(self, results: list[Result], certified: bool) -> None:
-        self._ends = [(result.w, result.bookmark) for result in results]
-        w, features = np.array([result.w for result in results]), self.n_features_in_
+    def _set_coefficients(self, points: list[Floats]) -> None:
+        """The inverse of `_point`."""
+        w, features = np.array(points), self.n_features_in_
         size = w.shape[1] // (features + bool(self.fit_intercept)) * features
         coef = w[:, :size].reshape(-1, features).copy()
         self.coef_ = coef[0] if isinstance(self, Regressor) else coef
         self.intercept_ = w[:, size:].flatten() if self.fit_intercept else np.zeros(len(coef))
+
+    def _keep(self, results: list[Result], certified: bool) -> None:
+        self._ends = [(result.w, result.bookmark) for result in results]
+        self._set_coefficients([result.w for result in results])
         self.n_iter_ = max(result.epochs for result in results)
         self.solver_ = ", ".join(dict.fromkeys(result.method for result in results))
         gaps, histories = [result.gap for result in results], [result.history for result in results]

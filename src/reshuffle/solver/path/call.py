@@ -22,6 +22,7 @@ from reshuffle.solver.path.walk import Walk, check_l1_ratio, check_problem, loss
 #: The range is widened by this factor, at most so many times, while the held-out loss ends on a
 #: fall of this share in its last decade.
 _WIDENING, _MOST_WIDENINGS, _STILL_FALLING = 100, 3, 2e-3
+DEEPEST = _WIDENING**_MOST_WIDENINGS
 
 
 def path(
@@ -126,12 +127,12 @@ def follow_all(
             continue
         found = [walk.follow(grid, keep=keep) for walk in walks]
         losses = losses_of([track for tracks in found for track in tracks])
-        if not (len(losses) and _still_falls(grid, losses)):
+        if not (len(losses) and still_falls(grid, losses)):
             break
     return grid, found
 
 
-def _still_falls(alphas: Floats, losses: Floats) -> bool:
+def still_falls(alphas: Floats, losses: Floats) -> bool:
     mean = losses.mean(axis=0)
     if best_of(losses) < len(mean) - 1:
         return False

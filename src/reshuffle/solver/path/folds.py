@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,18 +74,24 @@ class Fold:
         return totals / weight
 
 
+def deal_folds(problem: Linear, count: int, seed: int) -> tuple[list[Fold], int]:
+    """Random folds, stratified for classes, and the number of rows that they hold out in all."""
+    first, strata = _strata(problem)
+    count = min(count, problem.n + 1)
+    codes = deal(strata, count, seed, keep_lone_rows=problem.classes is not None)
+    parts = [[Selection(codes, k, others, first) for others in (True, False)] for k in range(count)]
+    return [Fold(*pair) for pair in parts], int(np.count_nonzero(codes < count))
+
+
 def make_folds(problem: Linear, folds: FoldsLike, seed: int) -> list[Fold]:
     """Checked folds, from a count or from pairs of indices."""
-    first, strata = _strata(problem)
-    if isinstance(folds, Integral) or not isinstance(folds, Iterable):
+    if not isinstance(folds, Iterable):
         count = _checks.whole("folds", folds, least=2)
-        codes = deal(strata, count, seed, keep_lone_rows=problem.classes is not None)
-        if (usable := int(np.count_nonzero(codes < count))) < count:
-            raise ValueError(f"folds is {count}, but only {usable} rows can be held out")
-        return [
-            Fold(Selection(codes, k, True, first), Selection(codes, k, False, first))
-            for k in range(count)
-        ]
+        dealt, usable = deal_folds(problem, count, seed)
+        if usable < count:
+            raise ValueError(f"there are {count} folds, but only {usable} rows can be held out")
+        return dealt
+    first, strata = _strata(problem)
     made = []
     for number, pair in enumerate(folds):
         if not (isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2):
@@ -110,14 +115,14 @@ def deal(strata: Array, count: int, seed: int, keep_lone_rows: bool) -> Array:
     sizes = sum(np.bincount(strata[at : at + _DEALT_AT_ONCE], minlength=kinds) for at in starts)
     sizes = np.where((np.arange(kinds) > 0) & (sizes > np.int64(keep_lone_rows)), sizes, 0)
     dealt = np.cumsum(sizes) - sizes  # a stratum goes on where the last one ends
-    codes = np.empty(len(strata), np.min_scalar_type(min(count, len(strata))))
+    codes = np.empty(len(strata), np.min_scalar_type(count))
     for start in starts:
         part = strata[start : start + _DEALT_AT_ONCE]
         order = rng.permutation(len(part))
         order = order[part[order].argsort(kind="stable")]
         here, ordered = np.bincount(part, minlength=kinds), part[order]
         ranks = np.arange(len(part)) + (dealt + here - np.cumsum(here))[ordered]
-        codes[start + order] = np.where(sizes[ordered], ranks % count, min(count, len(strata)))
+        codes[start + order] = np.where(sizes[ordered], ranks % count, count)
         dealt += here
     return codes
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -179,14 +179,16 @@ class Walk:
 
     def _restore(self, tracks: list[Track]) -> None:
         saved, self._saved = self._saved, {}
-        for number, track in enumerate(tracks if saved else []):
+        if not saved or (tracks[0].points is not None and "0.starts" not in saved):
+            return
+        for number, track in enumerate(tracks):
             own = under(str(number), saved)
             try:
                 track.theta, track.record = own["theta"], Record(**own["record"])
-                if track.points is not None and "starts" in own:
+                if track.points is not None:
                     track.points = Points.from_saved(own)
             except KeyError as error:
-                raise self._checkpoint.damaged(error) from None  # type: ignore[union-attr]
+                raise cast(Checkpoint, self._checkpoint).damaged(error) from None
 
 
 def losses_of(tracks: list[Track]) -> Floats:

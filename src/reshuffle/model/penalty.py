@@ -1,0 +1,91 @@
+"""How `alpha="auto"` chooses the penalty, on rows that the reported score does not use."""
+
+import math
+from dataclasses import replace
+from pathlib import Path as FilePath
+from typing import cast
+
+import numpy as np
+
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.model.recipe import USUAL_ALPHA, Recipe
+from reshuffle.problems import Linear
+from reshuffle.solver.auto.linear import Auto
+from reshuffle.solver.path import Path
+from reshuffle.solver.path.folds import Fold, Selection, deal_folds
+from reshuffle.solver.path.search import search
+from reshuffle.solver.path.walk import Walk
+
+_FOLDS = 5
+#: Fewer rows say nothing about the penalty.
+_FEWEST_ROWS = 10
+#: Folds are fitted until they have held out this many rows; or this many, if fits are costly.
+_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 2000, 200
+#: A fit is costly if a pass takes this many multiplications.
+_COSTLY = 2_000_000
+#: With this many rows for each parameter, and this many in all, a sample will do: any weak
+#: penalty then comes within a fraction of a percent of the best.
+_SAMPLED_EACH, _LEAST_SAMPLE = 200, 20_000
+
+
+def choose(
+    rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | None, progress: bool, plot: bool
+) -> Path | None:
+    """The held-out losses along a path, or None if there are too few rows to hold any out."""
+    seen = rows.hold_out(recipe.seed, by_weight=True)[0]
+    unpenalised = replace(recipe, alpha=0.0)
+    problem = cast(Linear, unpenalised.problem(seen))
+    share, wanted = 1.0, max(_SAMPLED_EACH * problem.dim, _LEAST_SAMPLE)
+    if seen.n > 2 * wanted and (sample := seen.excerpt()).n > wanted / 2:
+        chosen = np.random.default_rng(recipe.seed).permutation(sample.n)[:wanted]
+        share, seen = len(chosen) / seen.n, sample.take(np.sort(chosen))
+        problem = cast(Linear, unpenalised.problem(seen))
+    folds, usable = deal_folds(problem, _FOLDS, recipe.seed)
+    if usable < _FEWEST_ROWS:
+        return None
+    costly = problem.n * problem.work > _COSTLY
+    folds = _in_time(seen) or folds
+    folds = folds[: math.ceil(_FOLDS * (_LEAST_HELD_OUT if costly else _ENOUGH_HELD_OUT) / usable)]
+    loss = problem.objective.loss
+    coarse = costly or loss.smoothed is not None
+    placing = recipe.method if isinstance(recipe.method, Auto) and share == 1 else Auto()
+    tol = 1e-3 if coarse else 1e-4
+    walk = Walk(problem, folds, recipe.l1_ratio, tol, recipe.seed, placing, progress)
+    if checkpoint:
+        walk.resume(_beside(checkpoint), "auto")
+    found = search(walk, per_decade=2 if coarse and recipe.l1_ratio == 0 else 3, with_points=plot)
+    # The best L2 term falls as 1 / n, and the best L1 term as the square root of that.
+    return replace(found, alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
+
+
+def alpha_of(found: Path | None) -> float:
+    """Rounded, so that the printed number gives the same model again."""
+    return USUAL_ALPHA if found is None else float(f"{found.alphas[found.best]:.2g}")
+
+
+def _in_time(rows: TrainingSet) -> list[Fold]:
+    """If dates order the rows, folds that predict a tenth from those before, latest first."""
+    if not isinstance(rows, Dataset) or rows.dates is None:
+        return []
+    usable = np.isfinite(rows.dates) & (True if rows.weights is None else rows.weights > 0)
+    if not usable.any():
+        return []
+    edges = np.quantile(rows.dates[usable], np.linspace(0.5, 0.9, _FOLDS))
+    periods, folds = np.searchsorted(edges, rows.dates, side="left"), []
+    for period in range(_FOLDS, 0, -1):
+        train, test = usable & (periods < period), usable & (periods == period)
+        has_all_classes = not rows.classes or set(rows.y[usable]) == set(rows.y[train])
+        if train.any() and test.any() and has_all_classes:
+            folds.append(Fold(Selection(train), Selection(test)))
+    return folds
+
+
+def _beside(checkpoint: FilePath) -> FilePath:
+    """Where the search is saved. The checkpoint itself belongs to the fit that follows."""
+    file = checkpoint.with_name(f"{checkpoint.name}.alpha")
+    if checkpoint.exists() and not file.exists():
+        raise ValueError(
+            f"the checkpoint {checkpoint} is not from a run that chose its own penalty: to resume "
+            "it, pass its alpha (--alpha 1e-4 was the default), or else delete it"
+        )
+    return file

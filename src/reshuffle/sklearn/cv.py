@@ -1,0 +1,234 @@
+"""Linear models that choose their own penalty by cross-validation."""
+
+import warnings
+from numbers import Integral
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.utils.metaestimators import available_if
+
+from reshuffle import _checks, losses
+from reshuffle._types import Floats, MatrixLike
+from reshuffle.problems import Linear
+from reshuffle.sklearn.base import Classifier, Examples
+from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
+from reshuffle.sklearn.linear_base import LinearModel
+from reshuffle.solver.path import call
+from reshuffle.solver.path.folds import Fold, make_folds
+from reshuffle.solver.path.result import Points
+from reshuffle.solver.path.track import Track
+from reshuffle.solver.path.walk import Walk, check_l1_ratio, losses_of
+
+
+class _CrossValidated(LinearModel):
+    """Follows the path of each of a linear estimator's problems, on the same folds."""
+
+    #: The estimator of one penalty, which scorers are shown.
+    _single: type[LinearModel]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "alpha_")
+
+    @available_if(lambda _: False)  # type: ignore[untyped-decorator]
+    def partial_fit(self, *arguments: Any, **keywords: Any) -> None:
+        """There is none: the penalty is chosen from all rows at once."""
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Choose `alpha_`, and fit all rows with it. `groups` is for a splitter that needs them."""
+        with self._unchanged_on_failure():
+            data = self._weighed_examples(X, y, sample_weight, offset, first=True)
+            weights = (
+                None if sample_weight is None else np.full(len(data.y), np.asarray(sample_weight))
+            )
+            trouble = self._cross_validate(data, weights, groups)
+        if trouble:
+            warnings.warn(f"{type(self).__name__}: {trouble}", ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _cross_validate(self, data: Examples, weights: Floats | None, groups: Any) -> str:
+        """Returns what to warn of."""
+        alphas, tol = call.check_alphas(self.alphas), _checks.non_negative("tol", self.tol)
+        l1_ratio = check_l1_ratio("l1_ratio", self.l1_ratio)
+        scorer = None if self.scoring is None else self._scorer()
+        seed = 0 if self.random_state is None else self._seed
+        problems = [self._linear(data, k) for k in range(self._count())]
+        y = self.classes_[data.y] if isinstance(self, Classifier) else data.y
+        folds = self._folds(problems[0], data._replace(y=y), groups, seed)
+        walks = [Walk(p, folds, l1_ratio, tol, seed, progress=bool(self.verbose)) for p in problems]
+        self.alphas_, found = call.follow_all(walks, alphas, keep=1 + len(folds) * bool(scorer))
+        if scorer is None:
+            self.scores_ = -sum(map(losses_of, found)) / len(found)
+        else:
+            rows = Examples(data.X, y, weights, data.offset)
+            by_fold = list(zip(*found, strict=True))[1:]
+            self.scores_ = np.array([self._scored(scorer, rows, tracks) for tracks in by_fold])
+            if np.isnan(self.scores_.mean(axis=0)).all():
+                raise ValueError(f"the scoring {self.scoring!r} gives NaN on some fold: use fewer")
+        best = call.best_of(-self.scores_)
+        paths = [call.result(p, self.alphas_, t) for p, t in zip(problems, found, strict=True)]
+        self._set_coefficients([path.w(best) for path in paths])
+        gaps = np.array([path.gaps[best] for path in paths])
+        self.path_, self.gap_ = (paths, gaps) if len(paths) > 1 else (paths[0], float(gaps[0]))
+        self.alpha_ = float(self.alphas_[best])
+        return call.trouble([track for tracks in found for track in tracks])
+
+    def _scorer(self) -> Any:
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be one name or one scorer, not {self.scoring!r}")
+        return check_scoring(self, self.scoring)
+
+    def _folds(self, problem: Linear, data: Examples, groups: Any, seed: int) -> list[Fold]:
+        classifies = isinstance(self, Classifier)
+        if classifies:  # whatever the loss, folds go by all classes
+            problem = Linear(data.X, data.y, "multinomial", weights=data.weights)
+        if self.cv is not None and not isinstance(self.cv, Integral):
+            splitter = check_cv(self.cv, data.y, classifier=classifies)
+            return make_folds(problem, splitter.split(data.X, data.y, groups), seed)
+        if groups is not None:
+            raise ValueError("groups need a splitter that uses them, such as cv=GroupKFold()")
+        count = 5 if self.cv is None else _checks.whole("cv", self.cv, least=2)
+        if count > problem.n:
+            raise ValueError(f"cv is {count}, which is more than n_samples={problem.n}")
+        return make_folds(problem, count, seed)
+
+    def _scored(self, scorer: Any, data: Examples, tracks: tuple[Track, ...]) -> list[float]:
+        """A fold's score at each penalty."""
+        counts = cast(Fold, tracks[0].fold).test.counts()
+        X, y, weights, offset = data.take(np.repeat(np.arange(len(counts)), counts))
+        keywords = {} if weights is None else {"sample_weight": weights}
+        model = self._single(self.loss, fit_intercept=self.fit_intercept)
+        model.n_iter_, model.n_features_in_ = 1, self.n_features_in_
+        if isinstance(self, Classifier):
+            model.classes_ = self.classes_
+        if offset is not None:  # scorers pass none on, so it becomes a column
+            X = (
+                sparse.hstack([X, offset[:, None]], "csr")
+                if sparse.issparse(X)
+                else np.c_[X, offset]
+            )
+            model.n_features_in_ += 1
+        scores = []
+        for k in range(len(self.alphas_)):
+            points = [cast(Points, track.points)[k] for track in tracks]
+            if offset is not None:
+                points = [np.insert(w, self.n_features_in_, 1.0) for w in points]
+            model._set_coefficients(points)
+            scores.append(float(scorer(model, X, y, **keywords)))
+        return scores
+
+
+class ShuffleClassifierCV(_CrossValidated, ShuffleClassifier):
+    """A `ShuffleClassifier` that chooses its own penalty, by cross-validation along a path.
+
+    Parameters
+    ----------
+    loss, epsilon, fit_intercept, class_weight, tol, verbose
+        As in `ShuffleClassifier`.
+    l1_ratio : float
+        The share of L1 in the penalty: 0 is ridge, and 1 is the lasso.
+    alphas : int or array
+        The strengths to try, or how many to take from a range that suits the data.
+    cv : int, splitter or iterable of (train, test)
+        A number gives shuffled folds, stratified for classes.
+    scoring : str or callable, optional
+        One of scikit-learn's scorers. By default, the least held-out `loss` wins.
+    random_state : int or RandomState, optional
+        The seed of the folds. Without one they are the same each time.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The chosen strength.
+    alphas_ : array
+        All that were tried, in decreasing order.
+    scores_ : array of shape (folds, alphas)
+        The held-out scores; by default, the negated losses.
+    path_ : Path, or a list with one for each class against the rest
+        The fits to all rows.
+    classes_, coef_, intercept_, gap_
+        As in `ShuffleClassifier`, at `alpha_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ShuffleClassifierCV(alphas=[1, 0.001]).fit(X, y)
+    >>> model.alpha_, model.score(X, y) > 0.95
+    (0.001, True)
+    """
+
+    _single = ShuffleClassifier
+
+    def __init__(
+        self,
+        loss: str | losses.Loss = "log_loss",
+        *,
+        l1_ratio: float = 0.0,
+        alphas: int | ArrayLike = 30,
+        cv: Any = 5,
+        scoring: Any = None,
+        epsilon: float = 0.1,
+        fit_intercept: bool = True,
+        class_weight: dict[Any, float] | str | None = None,
+        tol: float = 1e-6,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._set_parameters(locals())
+
+
+class ShuffleRegressorCV(_CrossValidated, ShuffleRegressor):
+    """A `ShuffleRegressor` that chooses its own penalty, by cross-validation along a path.
+
+    Parameters
+    ----------
+    loss, epsilon, fit_intercept, tol, verbose
+        As in `ShuffleRegressor`.
+    l1_ratio, alphas, cv, scoring, random_state
+        As in `ShuffleClassifierCV`.
+
+    Attributes
+    ----------
+    alpha_, alphas_, scores_, path_
+        As in `ShuffleClassifierCV`.
+    coef_, intercept_, gap_
+        As in `ShuffleRegressor`, at `alpha_`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = ShuffleRegressorCV(l1_ratio=1).fit(X, y)
+    >>> model.scores_.shape, model.score(X, y) > 0.5
+    ((5, 30), True)
+    """
+
+    _single = ShuffleRegressor
+
+    def __init__(
+        self,
+        loss: str | losses.Loss = "squared_error",
+        *,
+        l1_ratio: float = 0.0,
+        alphas: int | ArrayLike = 30,
+        cv: Any = 5,
+        scoring: Any = None,
+        epsilon: float = 0.1,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._set_parameters(locals())

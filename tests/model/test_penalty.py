@@ -1,0 +1,87 @@
+"""`fit` chooses a penalty that suits the table, without a look at the rows that score it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import reshuffle as rs
+from reshuffle.model import penalty
+
+
+def short_and_wide(rng, n=300, d=90):
+    X = rng.standard_normal((n, d))
+    y = np.where(X[:, :5].sum(axis=1) + rng.logistic(size=n) > 0, "yes", "no")
+    return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+
+def test_the_chosen_penalty_beats_a_fixed_one_and_can_be_given_again(rng):
+    table = short_and_wide(rng)
+    chosen, fixed = rs.fit(table).report, rs.fit(table, alpha=1e-4).report
+    assert (chosen["alpha_chosen"], fixed["alpha_chosen"], fixed["alpha"]) == (True, False, 1e-4)
+    losses = chosen["held_out"]["log_loss"], chosen["baseline"]["log_loss"]
+    assert losses[0] < losses[1] < fixed["held_out"]["log_loss"]
+    assert rs.fit(table, alpha=str(chosen["alpha"])).report == chosen | {"alpha_chosen": False}
+
+
+def test_an_l1_ratio_of_one_finds_the_few_columns_that_matter(rng):
+    weights = rs.fit(short_and_wide(rng), l1_ratio=1).layers[0][0][:, 0]
+    assert weights[:5].all() and np.count_nonzero(weights) < 40
+
+
+def test_the_rows_that_score_have_no_part_in_the_choice(rng):
+    X = rng.standard_normal((100, 40))
+    table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.standard_normal(100))
+    rows, recipe = rs.data.read(table), penalty.Recipe()
+    held = rows.hold_out(0, by_weight=True)[0].weights == 0
+    before = penalty.choose(rows, recipe, None, False, False)
+    rows.y[held] = 1e3 * rng.standard_normal(held.sum())
+    after = penalty.choose(rows, recipe, None, False, False)
+    assert held.sum() == 20 and np.allclose(before.losses, after.losses, rtol=1e-9)
+
+
+def test_dated_rows_are_predicted_from_earlier_ones(rng):
+    days = pd.date_range("2020-01-01", periods=200)
+    rows = rs.data.read({"day": days, "x": rng.random(200), "y": rng.random(200)})
+    folds = penalty._in_time(rows)
+    assert len(folds) == 5
+    for fold in folds:
+        assert rows.dates[fold.train.counts()].max() < rows.dates[fold.test.counts()].min()
+
+
+def test_blocks_on_disk_and_a_sample_choose_as_well_as_all_rows(rng, tmp_path, monkeypatch):
+    short_and_wide(rng, 3000, 12).round(3).to_csv(tmp_path / "t.csv", index=False)
+    fits = [rs.fit(tmp_path / "t.csv"), rs.fit(tmp_path / "t.csv", memory="1MB")]
+    monkeypatch.setattr(penalty, "_SAMPLED_EACH", 1)
+    monkeypatch.setattr(penalty, "_LEAST_SAMPLE", 1000)
+    fits.append(rs.fit(tmp_path / "t.csv"))
+    fresh = short_and_wide(rng, 3000, 12)
+    truth = (fresh["y"] == "yes").to_numpy(int)
+    losses = [-np.log(fit.predict_proba(fresh)[np.arange(3000), truth]).mean() for fit in fits]
+    assert all(fit.report["alpha_chosen"] for fit in fits) and max(losses) < 1.01 * min(losses)
+
+
+def test_a_checkpoint_resumes_the_choice_and_one_of_a_given_alpha_is_kept(rng, tmp_path):
+    table = short_and_wide(rng, 60, 6)
+    first, again = (
+        rs.fit(table, checkpoint=tmp_path / "a", plot=tmp_path / p) for p in ("1.svg", "2.svg")
+    )
+    assert first.report == again.report and "held-out loss" in (tmp_path / "2.svg").read_text()
+    rs.fit(table, alpha=1e-4, checkpoint=tmp_path / "b")
+    saved = (tmp_path / "b").read_bytes()
+    with pytest.raises(ValueError, match="--alpha 1e-4"):
+        rs.fit(table, checkpoint=tmp_path / "b")
+    assert (tmp_path / "b").read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"alpha": "best"}, "auto or a finite number"),
+        ({"alpha": "nan"}, "auto or a finite number"),
+        ({"l1_ratio": 2}, "between 0 and 1"),
+        ({"l1_ratio": 1, "model": "mlp"}, "no L1 term"),
+    ],
+)
+def test_bad_penalties_name_their_cause(options, message):
+    with pytest.raises(ValueError, match=message):
+        rs.fit("diabetes", **options)
