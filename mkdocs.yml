@@ -29,6 +29,7 @@ nav:
   - Solve:
       - solving.md
       - auto.md
+      - paths.md
       - orders.md
       - schedules.md
       - methods.md

@@ -66,6 +66,9 @@ def test_a_checkpoint_resumes_the_choice_and_one_of_a_given_alpha_is_kept(rng, t
         rs.fit(table, checkpoint=tmp_path / "a", plot=tmp_path / p) for p in ("1.svg", "2.svg")
     )
     assert first.report == again.report and "held-out loss" in (tmp_path / "2.svg").read_text()
+    assert {file.name for file in tmp_path.iterdir()} == {"a", "1.svg", "2.svg"}
+    with pytest.raises(ValueError, match="different: data"):
+        rs.fit(table[1:], checkpoint=tmp_path / "a")
     rs.fit(table, alpha=1e-4, checkpoint=tmp_path / "b")
     saved = (tmp_path / "b").read_bytes()
     with pytest.raises(ValueError, match="--alpha 1e-4"):

@@ -112,7 +112,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
         path = None
-        if recipe.alpha == "auto" and recipe.model == "linear":
+        if recipe.chooses_alpha:
             job.say("choosing the penalty by cross-validation")
             path = penalty.choose(rows, recipe, job.checkpoint, job.progress, bool(job.plot))
             recipe = replace(recipe, alpha=penalty.alpha_of(path))

@@ -11,6 +11,7 @@ from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.model.recipe import USUAL_ALPHA, Recipe
 from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
+from reshuffle.solver.checkpoint import SearchCheckpoint
 from reshuffle.solver.path import Path
 from reshuffle.solver.path.folds import Fold, Selection, deal_folds
 from reshuffle.solver.path.search import search
@@ -52,7 +53,7 @@ def choose(
     tol = 1e-3 if coarse else 1e-4
     walk = Walk(problem, folds, recipe.l1_ratio, tol, recipe.seed, placing, progress)
     if checkpoint:
-        walk.resume(_beside(checkpoint), "auto")
+        walk.resume(checkpoint, "auto", SearchCheckpoint)
     found = search(walk, per_decade=2 if coarse and recipe.l1_ratio == 0 else 3, with_points=plot)
     # The best L2 term falls as 1 / n, and the best L1 term as the square root of that.
     return replace(found, alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
@@ -78,14 +79,3 @@ def _in_time(rows: TrainingSet) -> list[Fold]:
         if train.any() and test.any() and has_all_classes:
             folds.append(Fold(Selection(train), Selection(test)))
     return folds
-
-
-def _beside(checkpoint: FilePath) -> FilePath:
-    """Where the search is saved. The checkpoint itself belongs to the fit that follows."""
-    file = checkpoint.with_name(f"{checkpoint.name}.alpha")
-    if checkpoint.exists() and not file.exists():
-        raise ValueError(
-            f"the checkpoint {checkpoint} is not from a run that chose its own penalty: to resume "
-            "it, pass its alpha (--alpha 1e-4 was the default), or else delete it"
-        )
-    return file

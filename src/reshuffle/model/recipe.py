@@ -15,7 +15,7 @@ from reshuffle.solver.path.walk import check_l1_ratio
 
 MODELS = ("linear", "mlp")
 MAX_PARAMETERS = 100_000_000
-#: The penalty of a network, and of a linear model with too few rows to choose one by.
+#: What "auto" stands for where no penalty is chosen.
 USUAL_ALPHA = 1e-4
 _HIDDEN = (300, 100)
 
@@ -54,6 +54,11 @@ class Recipe:
             object.__setattr__(self, "schedule", parse_schedule(self.schedule, self.epochs or 100))
         if self.model == "mlp" and self.loss is not None:
             _checks.one_of("loss for a network", self.loss, ["squared", "logistic", "multinomial"])
+
+    @property
+    def chooses_alpha(self) -> bool:
+        """A given step may suit one penalty and diverge under another, so it gets the usual."""
+        return self.alpha == "auto" and self.model == "linear" and self.schedule is None
 
     @property
     def strength(self) -> float:

@@ -69,7 +69,7 @@ class _CrossValidated(LinearModel):
         walks = [Walk(p, folds, l1_ratio, tol, seed, progress=bool(self.verbose)) for p in problems]
         self.alphas_, found = call.follow_all(walks, alphas, keep=1 + len(folds) * bool(scorer))
         if scorer is None:
-            self.scores_ = -sum(map(losses_of, found)) / len(found)
+            self.scores_ = -np.mean([losses_of(tracks) for tracks in found], axis=0)
         else:
             rows = Examples(data.X, y, weights, data.offset)
             by_fold = list(zip(*found, strict=True))[1:]
@@ -80,7 +80,8 @@ class _CrossValidated(LinearModel):
         paths = [call.result(p, self.alphas_, t) for p, t in zip(problems, found, strict=True)]
         self._set_coefficients([path.w(best) for path in paths])
         gaps = np.array([path.gaps[best] for path in paths])
-        self.path_, self.gap_ = (paths, gaps) if len(paths) > 1 else (paths[0], float(gaps[0]))
+        self.path_: Any = paths if len(paths) > 1 else paths[0]
+        self.gap_ = gaps if len(paths) > 1 else float(gaps[0])
         self.alpha_ = float(self.alphas_[best])
         return call.trouble([track for tracks in found for track in tracks])
 

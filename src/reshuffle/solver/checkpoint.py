@@ -51,11 +51,17 @@ class Checkpoint:
         self._saved_at = time.monotonic()
         self._pending: int | None = None
         self._handlers: dict[int, Any] = {}
+        #: What a `SearchCheckpoint` left in the file, to be written back with each save.
+        self._search: dict[str, Any] = {}
 
     def load(self) -> dict[str, Any] | None:
         if not self._path.exists():
             return None
         header, arrays = _files.read_archive(self._path, "checkpoint", _VERSION)
+        if "search" in header:
+            self._search = {"search": header["search"]}
+            if "settings" not in header:
+                return None
         try:
             settings, saved = header["settings"], {**header["values"], **arrays}
             if header["version"] == 1:
@@ -64,11 +70,14 @@ class Checkpoint:
                 raise KeyError(min(missing))
         except KeyError as error:
             raise self.damaged(error) from None
+        self._check(settings)
+        return saved
+
+    def _check(self, settings: Mapping[str, str]) -> None:
         # A setting that the file lacks is one that its version did not know of.
         ours = self._settings.items()
         if other := [name for name, digest in ours if settings.get(name, digest) != digest]:
             raise self.mismatch(other)
-        return saved
 
     def damaged(self, missing: KeyError) -> ValueError:
         return ValueError(f"the checkpoint {self._path} is damaged: it lacks {missing}")
@@ -87,7 +96,7 @@ class Checkpoint:
             if name not in arrays
         }
         header = {"settings": self._settings, "values": values, "arrays": list(arrays)}
-        _files.write_archive(self._path, "checkpoint", _VERSION, header, arrays)
+        _files.write_archive(self._path, "checkpoint", _VERSION, header | self._search, arrays)
         self._saved_at = time.monotonic()
 
     def offer(self, snapshot: Callable[[], Mapping[str, Any]]) -> None:
@@ -122,3 +131,32 @@ class Checkpoint:
     def _install(self, held: bool) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, self._hold if held else handler)
+
+
+class SearchCheckpoint(Checkpoint):
+    """For the search that chooses a fit's penalty. That fit then saves to the same file."""
+
+    _has_fit = False
+
+    def load(self) -> dict[str, Any] | None:
+        if not self._path.exists():
+            return None
+        header = _files.read_archive(self._path, "checkpoint", _VERSION)[0]
+        if "search" not in header:
+            raise ValueError(
+                f"the checkpoint {self._path} belongs to a run with other settings, whose alpha "
+                "was given: pass that to resume it (--alpha 1e-4 was the default), or delete it"
+            )
+        try:
+            self._check(header["search"]["settings"])
+            saved: dict[str, Any] = header["search"]["values"]
+        except KeyError as error:
+            raise self.damaged(error) from None
+        self._has_fit = "settings" in header
+        return saved
+
+    def save(self, snapshot: Mapping[str, Any]) -> None:
+        if not self._has_fit:
+            header = {"search": {"settings": self._settings, "values": snapshot}}
+            _files.write_archive(self._path, "checkpoint", _VERSION, header, {})
+        self._saved_at = time.monotonic()

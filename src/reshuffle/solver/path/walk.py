@@ -90,10 +90,12 @@ class Walk:
         course = self.course
         return find_range(course.problem.objective, course.null, course.spreads, self.l1_ratio)
 
-    def resume(self, file: str | os.PathLike[str], alphas: object) -> None:
+    def resume(
+        self, file: str | os.PathLike[str], alphas: object, kind: type[Checkpoint] = Checkpoint
+    ) -> None:
         """Go on from `file` if it exists, and save to it from now on."""
         settings = {
-            "problem": (*self.problem.identity(), *self.problem.fuller_identity()),
+            "data or problem": (*self.problem.identity(), *self.problem.fuller_identity()),
             "method": "path",
             "alphas": alphas,
             "folds": self.folds,
@@ -101,7 +103,7 @@ class Walk:
             "tol": self.tol,
             "seed": self.seed,
         }
-        self._checkpoint = Checkpoint(file, settings)
+        self._checkpoint = kind(file, settings)
         self._saved = self._checkpoint.load() or {}
 
     def has_passed(self, alphas: Floats) -> bool:
