@@ -65,6 +65,31 @@ def test_a_checkpoint(name, tmp_path):
     assert resumed.value == pytest.approx(rs.solve(problem, **options).value, rel=1e-4)
 
 
+def write_sales(path):
+    lines = ["size,rooms,town,sold,price"]
+    for k in range(3000):
+        size = "" if k % 41 == 0 else k * k % 997 / 7
+        sold = np.datetime64("2020-01-01") + k // 9
+        lines.append(f"{size},{k % 7 / 3},t{k % 5},{sold},{k * k % 997 / 3 + k % 11}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+@pytest.mark.parametrize("name", ["table", "blocks"])
+def test_a_checkpoint_of_a_file(name, tmp_path):
+    """It holds a digest of the encoded rows, so every bit of them must stay, and their order."""
+    path = write_sales(tmp_path / "sales.csv")
+    if name == "blocks":
+        problem = rs.Linear(rs.data.open(path, memory="1MB"))
+    else:
+        data = rs.data.read(path)
+        problem = rs.Linear(data.X, data.y)
+    saved, seen = shutil.copy(STORED / f"{name}.checkpoint", tmp_path), []
+    resumed = rs.solve(problem, schedule=0.01, epochs=3, checkpoint=saved, callback=seen.append)
+    assert seen[0].epoch == 2
+    assert_allclose(resumed.w, rs.solve(problem, schedule=0.01, epochs=3).w, atol=1e-12)
+
+
 THREE = np.digitize(X[:, 0] + X[:, 1] / 2, [-0.5, 0.5])
 NUMBERS = X @ [1, 2, 3] + np.arange(120) % 5
 PICKLES = {

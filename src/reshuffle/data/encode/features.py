@@ -91,7 +91,7 @@ def mean_and_scale(survey: Survey, reading: Reading, marks: list[float]) -> tupl
         )
     level = _rounding.noise_level(survey.precision)
     constant = _rounding.is_constant(moments.mean, moments.deviation, level)
-    return moments.mean, 0.0 if constant else moments.deviation
+    return (reading.span(marks)[0], 0.0) if constant else (moments.mean, moments.deviation)
 
 
 def _number(survey: Survey, reading: Reading, place: int, context: Context) -> Number | str:

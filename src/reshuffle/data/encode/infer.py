@@ -97,8 +97,11 @@ class _Inference:
         if self.guessing_target and not self.target_survey.rows:
             self._look_past_text(batch)
         labels, survey = batch.columns[self.target], self.target_survey
-        survey.add(labels)
-        if survey.tally is None and (self.task == "classification" or not survey.readings):
+        survey.add(labels.only(~labels.missing))
+        survey.add(labels.only(labels.missing))
+        if not survey.has_at_most(MAX_CLASSES) and (
+            self.task == "classification" or not survey.looks_numeric
+        ):
             target(survey, self.target, self.task, self._context())  # it names the cause
         labelled = self._labelled(batch)
         if self.amounts:
@@ -174,7 +177,7 @@ class _Inference:
 
     def _set_target(self, place: int) -> None:
         self.target = place
-        self.target_survey = Survey(self.surveys.pop(place).name, MAX_CLASSES, MAX_CLASSES)
+        self.target_survey = Survey(self.surveys.pop(place).name, MAX_CLASSES)
 
     def _look_past_text(self, batch: Batch) -> None:
         """Labelled messages usually come with the label first."""

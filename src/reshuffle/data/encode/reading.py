@@ -20,6 +20,8 @@ _SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535")
 
 
 class Moments(NamedTuple):
+    """A checkpoint holds a digest of the encoded rows, so these sums must keep their order."""
+
     size: float = 0
     mean: float = 0.0
     squares: float = 0.0
@@ -34,16 +36,15 @@ class Moments(NamedTuple):
             return self
         added = len(values) if repeats is None else float(repeats.sum())
         with np.errstate(all="ignore"):  # overflow is reported when the scale is needed
-            # About one of the values, so that those of a constant column cancel exactly.
-            deviations = values - values[0]
-            offset = _total(deviations, repeats) / added
-            deviations -= offset
-            squares = _total(np.square(deviations, out=deviations), repeats)
-        mean = float(values[0]) + offset
+            mean = _total(values, repeats) / added
+            squares = added * (_total(np.square(values - mean), repeats) / added)
         shift = mean - self.mean
         share = added / (self.size + added)
-        squares += self.squares + shift * self.size * share * shift
+        squares = self.squares + (squares + shift * self.size * share * shift)
         return Moments(self.size + added, self.mean + shift * share, squares)
+
+    def times(self, factor: float) -> "Moments":
+        return Moments(self.size, self.mean * factor, self.squares * factor**2)
 
 
 class Histogram(NamedTuple):
@@ -66,7 +67,7 @@ class Histogram(NamedTuple):
 
 
 class Reading:
-    """The least and greatest values are kept apart from the moments, as some may mark gaps.
+    """The `extremes` are also kept apart from the inner values, as some may mark gaps.
 
     `unread` counts the cells that are neither missing nor of the form, and `words` has their first
     spellings. `carried` counts the cells of each unit. The form's unit is chosen from those,
@@ -80,7 +81,7 @@ class Reading:
         self.words: dict[str, None] = {}
         self.carried: Counter[str] = Counter()
         self.extremes = Histogram()
-        self._inner = Moments()
+        self._all = self._inner = Moments()
         self._sizes: dict[str, float] = defaultdict(float)
         self._fixed = fixed
 
@@ -93,7 +94,7 @@ class Reading:
         return float(self.extremes.values[-1])
 
     def moments(self, without: Sequence[float] = ()) -> Moments:
-        return self._inner.including(*self.extremes.without(without))
+        return self._inner.including(*self.extremes.without(without)) if without else self._all
 
     def span(self, without: list[float]) -> list[float]:
         kept = self.extremes.without(without).values
@@ -126,11 +127,9 @@ class Reading:
         typical |= repeated & ((values <= -9) | (values >= 1e20))
         suspect = typical | (repeated & varied)
         suspect[3:-3] = False
-        ordinary = values[~suspect]
-        if len(ordinary) < 2:
-            return []
-        distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
-        apart = distance > np.where(typical, 2, 10) * (ordinary[-1] - ordinary[0])
+        typical &= suspect
+        apart = typical & _beyond(values, values[~typical], widths=2)
+        apart |= _beyond(values, values[~suspect], widths=10)
         if varied and values[0] < 0 <= values[1]:
             apart[0] |= typical[0] or values[1] - values[0] > self._inner.deviation
         return [*values[suspect & apart].tolist()]
@@ -179,13 +178,14 @@ class Reading:
         rescaled = units.suffix(old) in units.MAGNITUDES and not units.suffix(new)
         if not old or rescaled:
             factor = units.factor(old, new) if old and self.count else 1.0
-            size, mean, squares = self._inner
-            self._inner = Moments(size, mean * factor, squares * factor**2)
+            self._all = self._all.times(factor)
+            self._inner = self._inner.times(factor)
             self.extremes = self.extremes._replace(values=self.extremes.values * factor)
             self.form = self.form._replace(unit=new)
 
     def _add_values(self, values: Floats, repeats: Array | None) -> None:
         self.count += len(values) if repeats is None else int(repeats.sum())
+        self._all = self._all.including(values, repeats)
         self.whole = self.whole and bool((values == np.rint(values)).all())
         if repeats is None and len(self.extremes.values) == 2 * _EXTREMES:
             low, high = self.extremes.values[_EXTREMES - 1 : _EXTREMES + 1]
@@ -199,8 +199,16 @@ class Reading:
         self.extremes = found.only(~middle)
 
 
+def _beyond(values: Floats, ordinary: Floats, widths: float) -> Array:
+    """Which lie outside the range of the `ordinary` ones by more than so many times its width."""
+    if len(ordinary) < 2:
+        return np.zeros(len(values), dtype=bool)
+    distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
+    return np.asarray(distance > widths * (ordinary[-1] - ordinary[0]))
+
+
 def _total(values: Floats, repeats: Array | None) -> float:
-    return float(values.sum() if repeats is None else values @ repeats)
+    return float((values if repeats is None else values * repeats).sum())
 
 
 def is_usual_sentinel(value: float) -> bool:

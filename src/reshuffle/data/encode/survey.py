@@ -43,7 +43,7 @@ class Conventions(NamedTuple):
 
 
 class Survey:
-    """One column. Its spellings are counted while they are few: `most` words, or `few` numbers.
+    """One column. Its spellings are counted up to `MAX_CATEGORIES` words, or `few` numbers.
 
     Attributes
     ----------
@@ -59,9 +59,7 @@ class Survey:
         For each form that may still fit the column, what it then holds.
     """
 
-    def __init__(
-        self, name: str, few: int = 100, most: int = MAX_CATEGORIES, form: Form | None = None
-    ) -> None:
+    def __init__(self, name: str, few: int = 100, form: Form | None = None) -> None:
         self.name = name
         self.rows = self.filled = 0
         self.tally: Counter[str] | None = Counter()
@@ -77,7 +75,6 @@ class Survey:
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
         self._limit = few
-        self._most = most
 
     def add(self, cells: Cells) -> None:
         self.rows += len(cells)
@@ -87,16 +84,20 @@ class Survey:
         self.precision = cells.precision
         if self.first is None and not cells.forms and cells.plain is None and self.filled:
             self.first = pc.utf8_slice_codeunits(cells.array.drop_null()[:256], 0, 200)
-        counts = None if self.tally is None else self._count(cells, self.tally)
-        if counts is not None and cells.plain is None and not cells.forms:
+        if cells.forms and not cells.missing.all():
+            self._keep(cells.possible_forms())
+        if self.tally is None:
+            self._read(cells)
+        elif (counts := self._count(cells, self.tally)) is None:
+            self.finish()
+            self._read(cells[:256])  # enough to give up most forms, at little cost
+            self._read(cells[256:])
+        elif cells.forms and cells.forms[0] not in NUMBERS:
+            self._read(cells)
+        else:
             self._unparsed += counts  # a spelling is parsed once, not in every batch
-            return
         if self.tally is None:
             self.finish()
-        if not self.examples and cells.plain is None:
-            self._read(cells[:256])  # enough to give up most forms, at little cost
-            cells = cells[256:]
-        self._read(cells)
 
     def finish(self) -> None:
         """Read the spellings that have only been counted so far."""
@@ -179,11 +180,11 @@ class Survey:
         return [f"{note} ({listed(list(reading.words))})"] if reading.unread else []
 
     def _count(self, cells: Cells, tally: Counter[str]) -> Counter[str] | None:
-        """Add the spellings to the tally and return them, or give the tally up."""
+        """Add the spellings to the tally and return them, unless they alone are too many."""
         if cells.plain is None or (np.abs(cells.plain) > 2**53).any():
-            self._limit = self._most
-        distinct = len(cells.spellings[0] if cells.plain is None else cells.array.unique())
-        if distinct > self._limit * (4 if cells.plain is None else 1) + len(MISSING):
+            self._limit = MAX_CATEGORIES
+        distinct = cells.variety()
+        if distinct > self._limit:
             self.variety = distinct / int((~cells.missing).sum())
             self.tally = None
             return None
@@ -194,19 +195,19 @@ class Survey:
                 (self.gaps if text.lower() in MISSING else counts)[text] += count
         tally += counts
         self.variety = len(tally) / max(self.filled, 1)
-        many = len(tally) > self._limit and len(set(map(str.casefold, tally))) > self._limit
-        if many or sum(map(len, tally)) > _MAX_TALLIED_CHARACTERS:
+        if len(tally) > self._limit or sum(map(len, tally)) > _MAX_TALLIED_CHARACTERS:
             self.tally = None
-            return None
         return counts
+
+    def _keep(self, forms: Sequence[str]) -> None:
+        self.readings = {form: found for form, found in self.readings.items() if form in forms}
 
     def _read(self, cells: Cells, repeats: Array | None = None) -> None:
         if not self.readings or cells.missing.all():
             return
         if not self.examples:
             self.examples = cells.first(50)
-            forms = cells.possible_forms()
-            self.readings = {form: self.readings[form] for form in FORMS if form in forms}
+            self._keep(cells.possible_forms())
         values = {form: reading.add(cells, repeats) for form, reading in self.readings.items()}
         for pair in {NUMBERS, DATES} - self.doubts.keys():
             if values.keys() >= set(pair):

@@ -64,7 +64,18 @@ class Cells:
         return len(self.array)
 
     def __getitem__(self, rows: slice | Array) -> "Cells":
-        return Cells(self.original[rows] if isinstance(rows, slice) else self.original.filter(rows))
+        part = Cells(self.original[rows] if isinstance(rows, slice) else self.original.filter(rows))
+        if (parsed := vars(self).get("plain")) is not None:
+            part.plain = parsed[rows]
+        return part
+
+    def only(self, kept: Array) -> "Cells":
+        return self if kept.all() else self[kept]
+
+    def variety(self) -> int:
+        """How many different things the filled cells hold."""
+        filled = self.distinct[0] if self.plain is None else self.array.filter(~self.missing)
+        return int(pc.count_distinct(filled).as_py())
 
     def among(self, words: Collection[str]) -> Array:
         """Which cells hold one of these words, in any case."""

@@ -63,7 +63,9 @@ def parse_dates(text: Any, order: str) -> Floats:
             text[:8].cast(pa.timestamp("us", zone))
             return typed_days(text.cast(pa.timestamp("us", zone)))
     days, clocks = pc.extract_regex(text, _DAY_AND_CLOCK).flatten()
-    return _each(days, partial(_day, order=order)) + _each(clocks, _seconds) / 86400
+    since_1970 = _each(days, partial(_day, order=order)) - _UNIX_DAY
+    seconds: Floats = since_1970 * 86400 + _each(clocks, _seconds)
+    return seconds / 86400 + _UNIX_DAY
 
 
 def parse_durations(text: Any) -> Floats:

@@ -23,7 +23,7 @@ from reshuffle.data.read.typed import HeldMatrix, HeldTable, Parquet
 
 __all__ = ["Columns", "Hints", "Source"]
 
-_BATCH_BYTES = 2**22
+_BATCH_BYTES = 2**23
 #: Each column of each batch has a fixed cost, so that a wide table needs larger batches.
 _COLUMN_BYTES = 2**13
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterator
@@ -9,17 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import pyarrow as pa
-
 MAX_LINE = 2**24
-"""Bytes in one row."""
+"""Characters in one row."""
 _HEAD = 2**17
 _READ_UNASKED = ("utf-8", "cp1252")
 _RECOGNISED = "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp874 koi8-r cp932 gb18030 cp949 big5"
 _FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+")
 #: A table may have only a word or two to judge by. These settle a near tie for Windows-1252.
 _WESTERN_WORDS = b"que les der och the und della".split() * 2
-_LINE_END = re.compile(rb"[\r\n]|\Z")
 
 
 @contextmanager
@@ -75,37 +73,21 @@ class Text:
         self.lines = self.size * count_lines(head) / len(head)
 
     def blocks(self, size: int) -> Iterator[bytes]:
-        """Whole lines, about `size` bytes at a time."""
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise ValueError(f"unknown encoding {self.encoding!r}") from None
-        try:
-            with open_bytes(self.path) as file:
-                source = pa.PythonFile(file, "r")
-                stream = pa.transcoding_input_stream(source, self.encoding, "utf-8")
-                for block in self._whole_lines(stream, min(size, MAX_LINE)):
-                    if not block.isascii():
-                        block.decode()  # UTF-8 passes through the stream unchecked
-                    yield block.removeprefix(b"\xef\xbb\xbf")
-        except UnicodeError as error:
-            raise ValueError(
-                f"{self.path} is truncated or is not all {self.encoding} text "
-                f"({getattr(error, 'reason', error)}): pass --encoding"
-            ) from None
-
-    def _whole_lines(self, stream: IO[bytes], size: int) -> Iterator[bytes]:
-        rest = b""
-        while piece := stream.read(min(max(size, len(rest)), MAX_LINE)):
-            first_end = _LINE_END.search(piece)
-            if first_end and len(rest) + first_end.start() > MAX_LINE:
-                raise ValueError(f"{self.path} has a line of more than {MAX_LINE:,} bytes")
-            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
-            if end:
-                yield b"".join([rest, memoryview(piece)[:end]])
-            rest = piece[end:] if end else rest + piece
-        if rest:
-            yield rest
+        """Whole lines, about `size` characters at a time."""
+        with open_bytes(self.path) as file:
+            try:
+                text = io.TextIOWrapper(file, self.encoding, newline="")
+                while block := text.read(size):
+                    if len(rest := text.readline(MAX_LINE)) == MAX_LINE:
+                        raise ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters")
+                    yield (block + rest).removeprefix("\ufeff").encode()
+            except LookupError:
+                raise ValueError(f"unknown encoding {self.encoding!r}") from None
+            except UnicodeError as error:
+                raise ValueError(
+                    f"{self.path} is truncated or is not all {self.encoding} text "
+                    f"({getattr(error, 'reason', error)}): pass --encoding"
+                ) from None
 
 
 def count_lines(text: bytes | bytearray) -> int:

@@ -94,12 +94,10 @@ class HeldTable(Part):
             columns = kept + columns
         self.width = check_width("the data", len(columns))
         self.rows = len(columns[0])
-        self._columns = [_arrow(column) for column in columns]
+        self._batch = Batch([Cells(_arrow(column)) for column in columns])
 
     def batches(self, size: int) -> Iterator[Batch]:
-        length = self.rows_in(size)
-        for start in range(0, int(self.rows), length):
-            yield Batch([Cells(column[start : start + length]) for column in self._columns])
+        yield self._batch
 
 
 class HeldMatrix(Part):

@@ -39,7 +39,8 @@ class RowFiles:
 
     @property
     def nbytes(self) -> int:
-        per_row = 8 * (len(self.vectors) + (not self.dense))
+        """Of what training reads, which leaves out the dates."""
+        per_row = 8 * (len({*self.vectors} - {"dates"}) + (not self.dense))
         return self.n * per_row + self.entries * (8 if self.dense else 12)
 
     def beneath(self, name: str) -> "RowFiles":

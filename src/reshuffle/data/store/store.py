@@ -117,7 +117,10 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         return next(self._slabs(self._rows, min(count, self.window)))
 
     def identity(self) -> Iterable[object]:
-        return self._checksums, self.features, self._rows.start, self.n, self.memory
+        used = {name: found for name, found in self._checksums.items() if name != "dates"}
+        if self._cutoff is not None:
+            used["cutoff"] = hash(self._cutoff)
+        return used, self.features, self._rows.start, self.n, self.memory
 
     def split(self, count: int) -> list[Blocks]:
         edges = (self.n * k // count for k in range(count + 1))
