@@ -36,6 +36,7 @@ nav:
       - networks.md
       - extending.md
   - Apply:
+      - counts.md
       - sklearn.md
       - streams.md
       - files.md
