@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-all lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/reshuffle compare diabetes --model mlp
 
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.test $(VENV)/.trainers
+	$(PYTEST)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -30,6 +34,6 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 # One dependency group of pyproject.toml.
-$(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.installed
+$(addprefix $(VENV)/.,test trainers lint docs bench): $(VENV)/.installed
 	$(PIP) --group $(subst .,,$(@F))
 	touch $@
