@@ -51,6 +51,7 @@ def test_files_that_are_not_ours_are_kept(cli):
     assert "an input" in cli("compare", "runs.csv", "--out", ".", "--overwrite").refusal
 
 
+@pytest.mark.slow
 def test_the_papers_schedules_apply_to_the_default_problem(cli):
     options = "--order", "reshuffle,grab", "--method", "sgd,saga", "--schedule", "ahn-sra"
     ranking = cli("compare", "diabetes", *options, "--epochs", 4, "--json").json["ranking"]

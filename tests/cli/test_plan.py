@@ -3,6 +3,7 @@ import pytest
 from pytest import approx
 
 import reshuffle as rs
+from reshuffle.model.schedule_text import parse_schedule
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 
@@ -19,6 +20,7 @@ def test_the_command_reports_the_librarys_plans(cli):
         assert report["plans"][name]["schedule"] == repr(plan.schedule)
 
 
+@pytest.mark.slow
 def test_the_forecasts_steps_reach_the_accuracy_in_a_comparison(cli):
     problem = "diabetes", "--intercept", "--batch-size", 2, "--order", "reshuffle", "--json"
     planned = cli("plan", *problem, "--accuracy", 1e-3).json["forecast"]["orders"]["reshuffle"]
@@ -36,6 +38,7 @@ def test_forecasts_come_first_beside_the_theorems_that_cover_each_order(cli):
     assert any("grab" in line and "follows the gradients" in line for line in lines)
 
 
+@pytest.mark.slow
 def test_a_file_sorted_by_its_target_needs_a_larger_buffer_than_a_shuffled_one(cli, rng):
     X = rng.normal(size=(300, 8))
     rows = np.c_[X, X[:, 0] + rng.normal(size=300)]
@@ -73,3 +76,10 @@ def test_the_option_that_a_refusal_asks_for_exists(cli, tmp_path, command):
     assert "--date-order" in cli(*command, "dates.csv").refusal
     outcome = cli(*command, "dates.csv", "--date-order", "day", "--drop", "size", "--alpha", 1)
     assert outcome.code == 0 and "9 rows, 1 feature" in outcome.err
+
+
+def test_a_designed_schedule_can_be_typed_as_it_is_printed():
+    schedule = rs.schedules.Interpolated([(0, 0.5), (3, 2e-05)])
+    assert parse_schedule(repr(schedule)) == parse_schedule("interpolated:0,0.5,3,2e-5") == schedule
+    with pytest.raises(ValueError, match="a knot's step"):
+        parse_schedule("interpolated:0,0.5,3")

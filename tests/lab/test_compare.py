@@ -51,6 +51,7 @@ def test_threads_change_nothing_but_the_seconds():
     )
 
 
+@pytest.mark.slow
 def test_flipflop_and_grab_end_clearly_below_reshuffling_on_a_quadratic():
     orders = ["replacement", "reshuffle", "flipflop", "grab"]
     found = by_name(rs.compare(quadratic(200, 5), orders, seeds=8, epochs=100))
@@ -155,6 +156,7 @@ def test_every_entry_has_a_label_of_its_own():
     assert {row["schedule"] for row in found} == {"small"} and len(by_name(found)) == 6
 
 
+@pytest.mark.slow
 def test_a_method_with_no_step_meets_each_order_once(rng):
     problem = rs.Linear(rng.normal(size=(60, 3)), rng.normal(size=60), l2=1.0, intercept=False)
     found = rs.compare(problem, "reshuffle", [0.01, 0.02], ["sgd", "sdca", "auto"], 2, epochs=60)

@@ -44,6 +44,7 @@ def test_random_access_in_a_huge_epoch():
     np.testing.assert_array_equal(visit[-1000::7], tail[::7])
 
 
+@pytest.mark.slow
 def test_sorted_classes_are_learnt_as_well_as_under_full_reshuffling(rng):
     y = np.repeat(np.arange(10), 1000)
     centres = 1 + 0.6 * rng.normal(size=(10, 20))

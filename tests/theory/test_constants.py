@@ -120,6 +120,7 @@ def test_a_network_has_theorem_1_and_otherwise_observations(rng):
     assert not found.guaranteed(["L", "mu_pl"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("intercept", [False, True])
 def test_wide_sparse_data_needs_no_square_matrix(rng, intercept):
     X = sparse.random_array((200, 20_000), density=5e-4, rng=rng, format="csr")
@@ -158,6 +159,7 @@ def test_even_a_greedy_adversary_keeps_gradients_under_g(schedule, intercept):
         w = max(w - step * gradients, key=lambda moved: np.linalg.norm(moved - star))
 
 
+@pytest.mark.slow
 def test_weights_scale_theorem_1():
     network = rs.MLP(X, Y, hidden=(8,), weights=[0, 1, 5])
     assert constants(network, schedule=0.01, epochs=1).mu_pl == approx(0.5)

@@ -128,7 +128,8 @@ def test_it_is_close_to_real_runs(loss, order, batch, options):
     assert_within(1.5, found, measured(problem, order, schedule, 20, batch_size=batch))
 
 
-@pytest.mark.parametrize("loss", ["poisson", pytest.param("gamma", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
 def test_it_takes_a_log_link_an_offset_and_penalty_weights(loss, rng):
     X, offset = rng.normal(size=(300, 8)), rng.normal(size=300) / 2
     mean = np.exp(X @ rng.normal(size=8) / 5 + offset)

@@ -121,6 +121,7 @@ def test_plans_do_not_depend_on_the_units_of_f():
     assert [p.epochs for p in one.values()] == [p.epochs for p in other.values()]
 
 
+@pytest.mark.slow
 def test_a_theorem_that_does_not_apply_says_why(rng):
     X, y = rng.normal(size=(20, 2)), rng.integers(2, size=20)
     plans = plan(rs.Linear(X, y, loss="logistic", l2=0.1, intercept=False), 1e-9)

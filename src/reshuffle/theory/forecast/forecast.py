@@ -41,6 +41,7 @@ class Forecast:
 
     Examples
     --------
+    >>> import numpy as np
     >>> import reshuffle as rs
     >>> problem = rs.Quadratic(np.ones((100, 1, 1)), np.linspace(0, 2, 100)[:, None])
     >>> forecast = Forecast(problem)
