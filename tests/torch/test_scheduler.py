@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 from torch.optim import lr_scheduler as lr
 
-from reshuffle.schedules import AhnSra, Cosine, NguyenTran, Polynomial, Schedule
+from reshuffle.schedules import AhnSra, Cosine, Exponential, NguyenTran, Polynomial, Schedule
 from reshuffle.torch import ShuffleLR
 
 AHN_SRA = AhnSra(mu=1, L=2)
@@ -123,6 +123,28 @@ def test_a_new_scheduler_on_a_used_optimizer_starts_from_its_schedule():
     ShuffleLR(optimizer, 0.3, 2)
     assert run(ShuffleLR(optimizer, Cosine(0.1, 2), 1), 3).ravel() == pytest.approx([0.1, 0.05, 0])
     assert run(ShuffleLR(optimizer, 0.2, 2), 2).ravel().tolist() == [0.2, 0.2]
+
+
+@pytest.mark.parametrize("kind", ["first", "second", "after"])
+@pytest.mark.parametrize("earlier", [0.3, Cosine(1, 1)])
+def test_a_second_phase_warms_up_as_a_first_would(kind, earlier):
+    optimizer = sgd([0.8, 0.08])
+    run(ShuffleLR(optimizer, earlier, 2), 2)
+    assert_allclose(run(chain(kind, optimizer), 8), np.outer(EXPECTED[kind], [1, 0.1]))
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda o, decay: lr.SequentialLR(o, [decay(o), lr.ConstantLR(o), decay(o)], [3, 6]),
+        lambda o, decay: lr.ChainedScheduler([lr.ConstantLR(o), decay(o), lr.StepLR(o, 2)]),
+        lambda o, decay: lr.ChainedScheduler([decay(o), decay(o)]),
+    ],
+)
+def test_an_exponential_can_take_the_place_of_pytorchs(combine):
+    ours = combine(sgd([0.5, 0.05]), lambda o: ShuffleLR(o, Exponential(0.5, 0.8), 1))
+    theirs = combine(sgd([0.5, 0.05]), lambda o: lr.ExponentialLR(o, 0.8))
+    assert_allclose(run(ours, 10), run(theirs, 10))
 
 
 class FromZero(Schedule):

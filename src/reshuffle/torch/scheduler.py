@@ -1,7 +1,9 @@
 """Schedules as learning-rate schedulers."""
 
+import gc
+import warnings
+from collections.abc import Iterable
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 from torch import Tensor
@@ -15,7 +17,6 @@ _KEYS = {
     1: {"version", "last_epoch", "steps_per_epoch", "base_lrs"},
     2: {"version", "last_epoch", "steps_per_epoch", "base_lrs", "scales", "lrs"},
 }
-_SCHEDULED: WeakSet[Optimizer] = WeakSet()
 
 
 class ShuffleLR(LRScheduler):
@@ -67,10 +68,10 @@ class ShuffleLR(LRScheduler):
             raise ValueError(f"per_update would void the proof of {type(self.schedule).__name__}")
         #: Each group's rate divided by the schedule's step.
         self._scales: list[float] = []
-        #: Whether the optimizer's rates may be left from another schedule, and so are no factor.
-        self._outdated = not _starts_a_chain(optimizer)
+        #: Whether the optimizer's rates may be from another length of epoch, and so are no factor.
+        self._outdated = False
+        _undo_earlier_schedules(optimizer)
         super().__init__(optimizer)
-        _SCHEDULED.add(optimizer)
 
     def get_lr(self) -> list[float | Tensor]:
         """Each group's rate for the coming update."""
@@ -117,12 +118,8 @@ class ShuffleLR(LRScheduler):
         self.last_epoch = done if waiting else done * self.steps_per_epoch // saved_steps
         self._outdated = saved_steps != self.steps_per_epoch and "lrs" not in state_dict
         self._last_lr = list(self._scheduled())
-        rates = state_dict.get("lrs", self._rates() if waiting else self._last_lr)
-        for group, rate in zip(groups, rates, strict=True):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(rate)
-            else:
-                group["lr"] = rate
+        if "lrs" in state_dict or not waiting:
+            _set_rates(self.optimizer, state_dict.get("lrs", self._last_lr))
 
     def _step(self, updates: int) -> float:
         """The schedule's step after so many updates, which PyTorch calls epochs."""
@@ -156,9 +153,7 @@ class ShuffleLR(LRScheduler):
     def _first_scales(self) -> list[float]:
         ratios = self._ratios()
         first = float(self.base_lrs[0])
-        if self._outdated or first == 0:
-            return ratios
-        return [rate / first for rate in self._rates()]
+        return [rate / first for rate in self._rates()] if first else ratios
 
     def _current_scales(self, previous_step: float) -> list[float]:
         """The scales, with whatever has changed the rates since the previous update."""
@@ -170,9 +165,27 @@ class ShuffleLR(LRScheduler):
         return scales
 
 
-def _starts_a_chain(optimizer: Optimizer) -> bool:
-    """Whether the rates were last changed by a scheduler that was made to run beside this one."""
-    scheduled = hasattr(getattr(optimizer, "step", None), "_wrapped_by_lr_sched")
-    return (
-        scheduled and not getattr(optimizer, "_opt_called", False) and optimizer not in _SCHEDULED
-    )
+def _set_rates(optimizer: Optimizer, rates: Iterable[float | Tensor]) -> None:
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate
+
+
+def _undo_earlier_schedules(optimizer: Optimizer) -> None:
+    """Go back to the initial rates, times the factors of schedulers that have yet to step.
+
+    Those were made for the same chain. An optimizer does not know its schedulers, hence the search.
+    """
+    groups = getattr(optimizer, "param_groups", [])
+    initial = [float(group.get("initial_lr", group["lr"])) for group in groups]
+    if initial == [float(group["lr"]) for group in groups]:
+        return
+    _set_rates(optimizer, initial)
+    for other in gc.get_objects():
+        if LRScheduler in type(other).__mro__ and not isinstance(other, ShuffleLR):
+            attributes = vars(other)
+            if attributes.get("optimizer") is optimizer and attributes.get("_step_count") == 1:
+                with warnings.catch_warnings(action="ignore"):  # of `get_lr` outside a step
+                    _set_rates(optimizer, other.get_lr())
