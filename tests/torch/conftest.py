@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -8,6 +9,14 @@ from pathlib import Path
 import pytest
 
 collect_ignore = ["scripts"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Forked workers, and searches for an object's holders, need not walk all that was imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

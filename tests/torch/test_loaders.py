@@ -64,6 +64,10 @@ def test_stateful_loader_resumes_from_every_kind_of_moment(options):
         resumed = make()
         resumed.load_state_dict(state)
         assert resumed.sampler.next_epoch == epoch
+        if not options.get("num_workers") or state is fresh:
+            resumed.load_state_dict(resumed.state_dict())  # resumed twice in a row
+            resumed.state_dict()
+            assert resumed.sampler.next_epoch == epoch
         assert [read(resumed), read(resumed)] == expected
 
 

@@ -152,6 +152,12 @@ def test_a_state_leaves_out_the_batch_that_accelerate_holds_and_survives_its_cou
     assert [list(loader), list(loader)] == [batches_of(1)[2::2], batches_of(2)[::2]]
 
 
+def test_going_back_to_an_earlier_state_leaves_accelerates_count_behind():
+    loader = prepared(loaded(1, 4), iteration=7)
+    assert [list(loader), list(loader)] == [batches_of(1)[2::2], batches_of(2)[::2]]
+    assert list(prepared(ShuffleSampler(12), skip=1, iteration=7)) == batches_of(7)[2::2]
+
+
 def test_batches_are_not_skipped_twice():
     assert list(prepared(loaded(1, 4), skip=1)) == batches_of(1)[2::2]
     with pytest.raises(ValueError, match=r"skips 8 samples.* finished 4"):
@@ -183,14 +189,15 @@ def test_lightning_finds_a_distributed_sampler_and_names_the_epoch():
     sampler = ShuffleSampler(12)
     assert isinstance(sampler, DistributedSampler)
     next(iter(sampler))
-    assert fit(sampler, epoch=0, num_workers=1) == [batches_of(0), batches_of(1)]
+    assert fit(sampler, epoch=0, epochs=1, num_workers=1) == [batches_of(0)]
+    assert fit(sampler, epoch=0) == [batches_of(0), batches_of(1)]
 
 
 @pytest.mark.parametrize(
     ("state", "counts", "first"),
     [
         ((1, 4), (1, 2), (1, 2)),  # killed in mid-epoch
-        ((0, 0), (0, 0), (0, 0)),
+        ((1, 12), (1, 6), (1, 6)),  # it enters the finished epoch again
         ((1, 12), (2, 0), (2, 0)),  # killed at an epoch's end
         ((1, 8), (2, 0), (2, 0)),  # the epoch was cut short
         ((1, 4), (2, 2), (1, 2)),  # `max_steps` counted the epoch as finished

@@ -197,8 +197,10 @@ def test_a_stream_that_a_loader_cannot_reach_asks_for_set_epoch():
 
     stream = make()
     loader = DataLoader(Hidden(), 4, num_workers=1)
+    failing = iter(loader)
     with pytest.raises(RuntimeError, match="set_epoch"):
-        batches(loader)
+        next(failing)
+    assert not list(failing)  # which stops its worker
     stream.set_epoch(1)
     assert flat(batches(loader)) == list(stream)
 

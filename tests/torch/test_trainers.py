@@ -1,7 +1,6 @@
 """The docs' recipes under the real trainers, on two ranks unless a variant says otherwise."""
 
 import json
-from functools import cache
 from importlib.util import find_spec
 
 import pytest
@@ -57,16 +56,22 @@ EPOCHS = {"three": (4, 44), "one": (11, 44), "split": (11, 44), "drop_last": (5,
 EPOCHS["limited"] = (4, 32)
 
 
-@pytest.fixture(scope="module")
-def runs(run_script):
-    return cache(lambda package: run_script("trainers.py", package, json.dumps(PLANS[package]))[1])
+def fixture_of(package):
+    @pytest.fixture(scope="module")
+    def runs(run_script):
+        if not find_spec(package):
+            pytest.skip(f"{package} is in the dependency group `trainers`")
+        return run_script("trainers.py", package, json.dumps(PLANS[package]))[1]
+
+    return runs
+
+
+lightning, accelerate, transformers = map(fixture_of, PLANS)
 
 
 @pytest.mark.parametrize(("package", "variant"), [(p, v) for p in PLANS for v in PLANS[p]])
-def test_an_epoch_visits_every_sample_and_a_killed_run_resumes(package, variant, runs):
-    if not find_spec(package):
-        pytest.skip(f"{package} is in the dependency group `trainers`")
-    unbroken, resumed = runs(package)[variant]
+def test_an_epoch_visits_every_sample_and_a_killed_run_resumes(package, variant, request):
+    unbroken, resumed = request.getfixturevalue(package)[variant]
     steps, distinct = next((EPOCHS[word] for word in variant.split() if word in EPOCHS), (6, 44))
     assert {len(batches) for batches in unbroken} == {3 * steps}
     epochs = [

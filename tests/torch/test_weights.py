@@ -1,4 +1,6 @@
+import runpy
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,3 +97,14 @@ def test_a_state_from_other_settings_is_refused_both_ways(other, cause):
     for saved, loading in (samplers, samplers[::-1]):
         with pytest.raises(ValueError, match=cause):
             loading.load_state_dict(saved.state_dict())
+
+
+@pytest.mark.slow
+def test_the_example_finds_exact_counts_closer_to_the_optimum():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "weighted_epochs.py"))
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 5)).astype(np.float32)
+    y = (X[:, 0] + 2 * rng.normal(size=5000) > 3).astype(int)
+    found = np.mean([example["scores"](X, y, seed) for seed in range(3)], axis=0)
+    exact, replaced = found[:, :, 0].min(axis=1)
+    assert 0 < exact < replaced

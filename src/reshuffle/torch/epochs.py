@@ -202,7 +202,9 @@ class Epochs(ABC, Generic[T]):
                 "the loader's state has no record of the epoch, as its batch sampler saves none: "
                 "save and load the sampler's state as well, or call set_epoch with the saved epoch"
             )
-        return max(self._upcoming(), Cursor(counted))
+        if counted and self._latest.start is None:  # `set_epoch` cannot pass a loader that skips
+            return Cursor(counted)
+        return self._upcoming()
 
     def _before_skipping(self, loaded: Cursor, reader: Reader, ranks: int) -> Cursor:
         """A loader that skips the finished batches itself must be given the whole epoch."""
@@ -226,8 +228,11 @@ class Epochs(ABC, Generic[T]):
             self._lead = start.epoch - count.epoch
             return start
         latest = self._latest
-        if latest.start and latest.reader.trainer and latest.reader.trainer.epoch == count.epoch:
-            return latest.start if count.opening else self._next
+        earlier = latest.reader.trainer
+        if latest.start and earlier == count and latest.start.position < self._length:
+            return latest.start  # that pass was thrown away
+        if earlier and earlier.epoch == count.epoch and count.batches and latest.exhausted:
+            return self._next  # it goes round a short loader again
         finished = count.batches * reader.batch * ranks if reader.direct else 0
         return Cursor(max(count.epoch + self._lead, 0), min(finished, self._length))
 
@@ -237,6 +242,8 @@ class Epochs(ABC, Generic[T]):
         start = self._first_cursor(reader, place.ranks)
         start = self._laid_out(start, place.ranks, reader.workers, reader.batch)
         together = (reader.processes or 1) > 1 or (place.ranks > 1 and place == running())
+        if reader.trainer:
+            self._epoch_check.set_epoch(reader.trainer.epoch)
         if together and not (reader.dispatched or self._repeats):
             self._epoch_check.begin(start.epoch)
         progress.start = start

@@ -24,6 +24,7 @@ _PREFETCH_THREAD = "torchdata.nodes._populate_queue"
 _ACCELERATE = "accelerate.data_loader"
 _TRANSFORMERS = "transformers.trainer"
 _FIT_LOOP = "lightning.pytorch.loops.fit_loop"
+_EPOCH_LOOP = "lightning.pytorch.loops.training_epoch_loop"
 _EVALUATION_LOOP = "lightning.pytorch.loops.evaluation_loop"
 _FETCHERS = "lightning.pytorch.loops.fetchers"
 _FABRIC = "lightning.fabric.wrappers"
@@ -52,7 +53,8 @@ def find_reader(source: object) -> Reader:
     if _TRANSFORMERS in outermost and reader.prepared is not None:
         reader.trainer = TrainerCount(passes_counted(reader))
     elif {_FIT_LOOP, _FETCHERS} <= outermost.keys() and _EVALUATION_LOOP not in outermost:
-        reader.trainer = _lightning_count(outermost[_FIT_LOOP], outermost[_FETCHERS])
+        loop = outermost[_FIT_LOOP].f_locals["self"]
+        reader.trainer = _lightning_count(loop, _EPOCH_LOOP in outermost)
     return reader
 
 
@@ -61,16 +63,15 @@ def passes_counted(reader: Reader) -> int:
     return int(getattr(reader.prepared, "__dict__", {}).get("iteration", 0))
 
 
-def _lightning_count(fit_frame: FrameType, fetcher_frame: FrameType) -> TrainerCount:
-    loop = fit_frame.f_locals["self"]
+def _lightning_count(loop: Any, in_epoch: bool) -> TrainerCount:
     epochs = loop.epoch_progress.current
     batches = loop.epoch_loop.batch_progress
-    opening = fetcher_frame.f_code.co_name == "__iter__"
     # Restarted after the last batch was counted, Lightning enters that finished epoch again.
     reenters = loop.restarting and batches.total.completed == batches.total.processed
     if batches.is_last_batch and not reenters:
-        return TrainerCount(max(epochs.processed, epochs.started), 0, opening)
-    return TrainerCount(epochs.processed, batches.current.processed, opening)
+        return TrainerCount(max(epochs.processed, epochs.started))
+    goes_on = in_epoch or loop.restarting  # otherwise the count of batches is about to be reset
+    return TrainerCount(epochs.processed, batches.current.processed if goes_on else 0)
 
 
 def _note_accelerate(reader: Reader, caller: Any) -> None:
@@ -154,7 +155,7 @@ def called_by_torchdata() -> bool:
 
 
 def pending_state(source: object) -> tuple[list[Mapping[str, Any]], bool]:
-    """What a `StatefulDataLoader` over `source` has loaded, and applies only in its next `iter`.
+    """What a `StatefulDataLoader` over `source` will go on from in its next `iter`.
 
     Returns the states that it saved from passes, and whether its loop had ended.
     """
@@ -162,7 +163,10 @@ def pending_state(source: object) -> tuple[list[Mapping[str, Any]], bool]:
         return [], False
     for holder in gc.get_referrers(source):
         attributes = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
-        if state := attributes.get("next_iter_state"):
+        state = attributes.get("next_iter_state")
+        if attributes.get("_initial_iter_for_state_dict"):  # it was asked for a state before `iter`
+            state = attributes["_iterator"].state_dict()
+        if state:
             return list(_pass_states(state)), bool(state.get("_iterator_finished"))
     return [], False
 

@@ -14,8 +14,6 @@ class TrainerCount(NamedTuple):
     epoch: int
     #: The batches of this epoch that Lightning had finished, and will not ask for.
     batches: int = 0
-    #: Whether the trainer is opening its epoch, and not going round a short loader again.
-    opening: bool = True
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Real ranks. Forking from one interpreter pays for the imports once, not for every rank."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ def _rank(function, arguments, folder, ranks, rank):
 
 def launch(function, *arguments, ranks=2, dies=False):
     """What `function` returns on each rank. It runs in a process group."""
+    gc.freeze()  # or every rank would copy the heap at its first collection
     fork = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory(dir=".") as name:
         shared = function, arguments, Path(name), ranks

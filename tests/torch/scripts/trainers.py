@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import re
 import sys
+import tempfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,7 @@ def stream():
     return ShardStream([4] * 11, lambda k: range(4 * k, 4 * k + 4), buffer_shards=2)
 
 
-#: How the words of a variant change a recipe. Other words are options of the trainer.
+#: How the words of a variant change a recipe, in this order. Other words are options of the trainer.
 CHANGES = {
     "workers": {"batch_size=4,": "batch_size=4, num_workers=2,"},
     "persistent": {"batch_size=4,": "batch_size=4, num_workers=1, persistent_workers=True,"},
@@ -62,8 +63,8 @@ CHANGES = {
 
 def run_recipe(heading, words, **names):
     code = re.search(rf"### {heading}\n.*?```py\n(.*?)```", PAGE, re.DOTALL)[1]
-    for word in words:
-        for old, new in CHANGES.get(word, {}).items():
+    for word in filter(words.__contains__, CHANGES):
+        for old, new in CHANGES[word].items():
             code = re.sub(old, new, code)
     exec(code, globals() | names)
 
@@ -78,8 +79,8 @@ class Log:
         self.last = last
 
     def __call__(self, batch):
+        distributed.barrier()  # as the gradients' all-reduce would
         if self.done == self.last:
-            distributed.barrier()
             for worker in multiprocessing.active_children():
                 worker.kill()
             os._exit(1)
@@ -189,8 +190,7 @@ def batches(function, variant, stops):
     """Each rank's batches, over a run that is killed after each of these steps and resumed."""
     words = variant.split()
     ranks = 3 if "three" in words else 1 if "one" in words else 2
-    folder = Path(f"{variant} {stops}").absolute()
-    folder.mkdir()
+    folder = Path(tempfile.mkdtemp(prefix=f"{variant} {stops} ", dir=Path.cwd()))
     with suppress(AssertionError):  # the logs show it, and the other variants still run
         for stop in stops:
             launch(function, folder, stop, words, ranks=ranks, dies=True)
