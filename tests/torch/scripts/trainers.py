@@ -28,7 +28,7 @@ def stream():
     return ShardStream([4] * 11, lambda k: range(4 * k, 4 * k + 4), buffer_shards=2)
 
 
-#: How the words of a variant change a recipe, in this order. Other words are options of the trainer.
+#: How the words of a variant change a recipe, in this order. Others set the trainer's options.
 CHANGES = {
     "workers": {"batch_size=4,": "batch_size=4, num_workers=2,"},
     "persistent": {"batch_size=4,": "batch_size=4, num_workers=1, persistent_workers=True,"},
