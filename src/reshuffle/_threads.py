@@ -39,7 +39,7 @@ def _blas() -> Any:
 
 
 @contextmanager
-def _single_blas_thread() -> Iterator[None]:
+def single_blas_thread() -> Iterator[None]:
     """The limit belongs to the whole process, so only the last caller to leave restores it."""
     global _borrowers
     with _borrowing:
@@ -69,7 +69,7 @@ def on_threads(job: Callable[[T], R], items: Sequence[T], threads: int) -> list[
         results[place] = job(items[place])
 
     # Unlike an executor's, this pool's threads do not hold up the exit while one is compiling.
-    with _single_blas_thread(), ThreadPool(max(min(threads, len(items)), 1)) as pool:
+    with single_blas_thread(), ThreadPool(max(min(threads, len(items)), 1)) as pool:
         try:
             finished = pool.imap_unordered(work, range(len(items)))
             while len(results) < len(items):

@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.dataset import HOLD_ONE_IN, Dataset, TrainingSet
 from reshuffle.model.recipe import USUAL_ALPHA, Recipe
 from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
@@ -18,12 +18,14 @@ from reshuffle.solver.path.search import search
 from reshuffle.solver.path.walk import Walk
 
 _FOLDS = 5
+#: The held-out loss of such a fit is right to far less than its noise.
+_TOL = 1e-3
 #: Fewer rows say nothing about the penalty.
 _FEWEST_ROWS = 10
 #: Folds are fitted until they have held out this many rows; or this many, if fits are costly.
-_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 2000, 200
+_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 1000, 400
 #: A fit is costly if a pass takes this many multiplications.
-_COSTLY = 2_000_000
+_COSTLY = 500_000
 #: With this many rows for each parameter, and this many in all, a sample will do: any weak
 #: penalty then comes within a fraction of a percent of the best.
 _SAMPLED_EACH, _LEAST_SAMPLE = 200, 20_000
@@ -36,26 +38,23 @@ def choose(
     seen = rows.hold_out(recipe.seed, by_weight=True)[0]
     unpenalised = replace(recipe, alpha=0.0)
     problem = cast(Linear, unpenalised.problem(seen))
-    share, wanted = 1.0, max(_SAMPLED_EACH * problem.dim, _LEAST_SAMPLE)
+    placing = recipe.method if isinstance(recipe.method, Auto) else Auto()
+    wanted = max(_SAMPLED_EACH * problem.dim, _LEAST_SAMPLE)
     if seen.n > 2 * wanted and (sample := seen.excerpt()).n > wanted / 2:
         chosen = np.random.default_rng(recipe.seed).permutation(sample.n)[:wanted]
-        share, seen = len(chosen) / seen.n, sample.take(np.sort(chosen))
+        seen, placing = sample.take(np.sort(chosen)), Auto()
         problem = cast(Linear, unpenalised.problem(seen))
     folds, usable = deal_folds(problem, _FOLDS, recipe.seed)
     if usable < _FEWEST_ROWS:
         return None
-    costly = problem.n * problem.work > _COSTLY
-    folds = _in_time(seen) or folds
-    folds = folds[: math.ceil(_FOLDS * (_LEAST_HELD_OUT if costly else _ENOUGH_HELD_OUT) / usable)]
-    loss = problem.objective.loss
-    coarse = costly or loss.smoothed is not None
-    placing = recipe.method if isinstance(recipe.method, Auto) and share == 1 else Auto()
-    tol = 1e-3 if coarse else 1e-4
-    walk = Walk(problem, folds, recipe.l1_ratio, tol, recipe.seed, placing, progress)
+    enough = _LEAST_HELD_OUT if problem.n * problem.work > _COSTLY else _ENOUGH_HELD_OUT
+    folds = (_in_time(seen) or folds)[: math.ceil(_FOLDS * enough / usable)]
+    walk = Walk(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, placing, progress)
     if checkpoint:
         walk.resume(checkpoint, "auto", SearchCheckpoint)
-    found = search(walk, per_decade=2 if coarse and recipe.l1_ratio == 0 else 3, with_points=plot)
-    # The best L2 term falls as 1 / n, and the best L1 term as the square root of that.
+    found = search(walk, with_points=plot)
+    # The model has more rows than a fold. The best L2 term falls as 1 / n, and L1 as its root.
+    share = (1 - 1 / _FOLDS) * min(seen.n / rows.n, 1 - 1 / HOLD_ONE_IN)
     return replace(found, alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
 
 

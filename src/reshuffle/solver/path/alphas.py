@@ -21,7 +21,7 @@ from reshuffle.solver.path.spreads import Spreads
 #: columns than rows, weaker ones only fit noise.
 _DEPTH_IF_WIDE, _DEPTH_IF_TALL = 1e-2, 1e-4
 #: An L2 term never gives zeros, so its range goes on by this factor at both ends.
-_RIDGE_MARGIN = 100
+RIDGE_MARGIN = 100
 #: A kink is smoothed by this share of the mean loss, which shares the slope among tied rows.
 _SMOOTHING = 1e-4
 
@@ -92,7 +92,7 @@ def find_range(objective: Objective, null: Floats, spreads: Spreads, l1_ratio: f
     l2_ends = curvature * np.sum(spreads.deviations[counted] ** 2 / factors)
     weakest_l2 = depth * curvature * float(small(units**2 / factors))
     if not l1_ratio:
-        return Range(float(_RIDGE_MARGIN * l2_ends), weakest_l2 / _RIDGE_MARGIN)
+        return Range(float(RIDGE_MARGIN * l2_ends), weakest_l2 / RIDGE_MARGIN)
 
     gradient = objective.gather(slopes)
     if objective.intercept:

@@ -40,7 +40,10 @@ class _SummedTrial(Trial):
 class ByHessian(Follower[_SummedTrial]):
     """Its model is in the coordinates of centred columns, where coordinate descent is quick."""
 
-    def __init__(self, objective: Objective, spreads: Spreads, start: Floats) -> None:
+    def __init__(
+        self, objective: Objective, spreads: Spreads, start: Floats, gram: Floats | None
+    ) -> None:
+        """Under least squares, `gram` may give the Hessian."""
         super().__init__(objective, spreads)
         self.all_factors = np.append(
             self.factors, np.zeros(objective.outputs * objective.intercept)
@@ -50,7 +53,7 @@ class ByHessian(Follower[_SummedTrial]):
         self.at = self.before = self.anchor = self._read(start)
         self.gain, self.must_read = math.inf, False
         self.slow_steps = self.failures = 0
-        self._renew()
+        self._renew(gram)
 
     def measure(self, theta: Floats) -> _SummedTrial:
         if not self.objective.loss.is_quadratic:
@@ -148,10 +151,10 @@ class ByHessian(Follower[_SummedTrial]):
             theta, self._norms(theta), value, excess, size, square, gradient, margins
         )
 
-    def _renew(self) -> None:
+    def _renew(self, known: Floats | None = None) -> None:
         objective = self.objective
-        margins = self.at.margins or objective.margins(self.at.theta)
-        matrix = hessian.hessian(objective, objective.curvatures(margins))
+        curvatures = objective.curvatures(self.at.margins or objective.margins(self.at.theta))
+        matrix = hessian.hessian(objective, curvatures) if known is None else known.copy()
         if objective.intercept:
             rows, outputs = objective.shape
             for _ in range(2):

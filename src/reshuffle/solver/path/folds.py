@@ -12,6 +12,7 @@ from reshuffle._types import Array, Floats
 from reshuffle.problems import Linear
 from reshuffle.problems.blocks import Block
 from reshuffle.problems.inputs import frozen
+from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import Blocks, InMemory
 from reshuffle.solver.path.sharing import Altered
@@ -57,6 +58,19 @@ class Fold:
         if isinstance(blocks, InMemory):
             return blocks.reweighted(reweighted(blocks.whole).weights)
         return Altered(blocks, reweighted)
+
+    def gram(self, objective: Objective, of_all_rows: Floats) -> Floats | None:
+        """The training rows' Gram matrix as the whole less the rest, unless that saves nothing."""
+        train = self.train
+        if (counts := train.counts()).max() > 1 or counts.mean() <= 0.5:
+            return None
+
+        def rest(block: Block) -> Block:
+            return block.take(np.flatnonzero(train.weights(block) == 0))
+
+        others = objective.altered(blocks=Altered(objective.blocks, rest))
+        share = 1 - others.mean(Block.ones)
+        return (of_all_rows - hessian(others, Block.ones)) / share if share > 0.5 else None
 
     def losses(self, objective: Objective, thetas: list[Floats]) -> Floats:
         """The mean loss of each model on the held-out rows, from one pass."""

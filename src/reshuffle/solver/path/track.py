@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, cast
 
 from reshuffle import _threads
@@ -11,11 +10,13 @@ from reshuffle._types import Floats
 from reshuffle.methods.base import Finding, Run
 from reshuffle.problems import Linear
 from reshuffle.problems.blocks import Block
+from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver import stopping
 from reshuffle.solver.auto import costs
 from reshuffle.solver.auto.newton.columns import columns_of
 from reshuffle.solver.call import quietly, solve
+from reshuffle.solver.path.alphas import null_model
 from reshuffle.solver.path.by_columns import ByColumns
 from reshuffle.solver.path.by_hessian import ByHessian
 from reshuffle.solver.path.folds import Fold
@@ -31,30 +32,30 @@ _AFFORDABLE_HESSIAN = 100
 _FARTHEST_GUESS = 2.0
 
 
-@dataclass
 class Course:
-    """What all tracks of a path share."""
+    """What all tracks of a path share. None of them changes it."""
 
-    #: Without the columns that cannot matter, and with a stand-in for the penalty.
-    problem: Linear
-    #: The same problem, whose `expand` puts those columns back.
-    narrowed: Linear
-    null: Floats
-    spreads: Spreads
-    l1_ratio: float
-    tol: float
-    seed: int
-
-    @cached_property
-    def judge(self) -> stopping.Judge:
-        problem = self.problem
-        zero = problem.initial()
-        run = Run(problem, zero, tol=self.tol, usual_value=problem.value_scale)
+    def __init__(
+        self, problem: Linear, narrowed: Linear, l1_ratio: float, tol: float, seed: int
+    ) -> None:
+        """`problem` has a stand-in for the penalty, and lacks the columns that `narrowed` adds."""
+        self.problem, self.narrowed = problem, narrowed
+        self.l1_ratio, self.tol, self.seed = l1_ratio, tol, seed
+        objective, zero = problem.objective, problem.initial()
+        self.null, self.spreads = null_model(problem), Spreads.of(objective)
+        run = Run(problem, zero, tol=tol, usual_value=problem.value_scale)
         run.first_value = problem.unchecked_value(zero)
-        return stopping.Judge(run, autonomous=True)
+        self.judge = stopping.Judge(run, autonomous=True)
+        self.route = self._route()
+        self._columns: Rows | None = None
+        self._gram: Floats | None = None
+        if self.route is ByColumns:
+            whole = replace(cast(Block, objective.blocks.whole), centres=objective.centres)
+            self._columns = columns_of(whole.matrix())
+        elif self.route is ByHessian and objective.loss.is_quadratic:
+            self._gram = hessian(objective, Block.ones)
 
-    @cached_property
-    def route(self) -> type[ByHessian | ByColumns] | None:
+    def _route(self) -> type[ByHessian | ByColumns] | None:
         """None if each point is left to `solve`."""
         objective = self.problem.objective
         if not Follower.applies(objective, objective.value(self.null)):
@@ -63,16 +64,24 @@ class Course:
             return ByHessian if objective.fits_square else None
         affordable = costs.hessian(objective) <= _AFFORDABLE_HESSIAN
         if self.l1_ratio and objective.outputs == 1:
-            return (
-                ByHessian if affordable and objective.blocks.n > objective.features else ByColumns
-            )
+            tall = objective.blocks.n > objective.features
+            return ByHessian if affordable and tall else ByColumns
         return ByHessian if affordable else None
 
-    @cached_property
-    def columns(self) -> Rows:
-        objective = self.problem.objective
-        whole = replace(cast(Block, objective.blocks.whole), centres=objective.centres)
-        return columns_of(whole.matrix())
+    def follower(
+        self, all_rows: Objective, own_rows: Objective, fold: Fold | None, start: Floats
+    ) -> Follower[Any] | None:
+        if self.route is None:
+            return None
+        spreads = self.spreads if fold is None else Spreads.of(own_rows)
+        if self._columns is not None:
+            return ByColumns(own_rows, spreads, self._columns, start)
+        gram = self._gram
+        if gram is not None and fold is not None:
+            # A difference would lose the digits of a column that is large only on the other rows.
+            kept = (self.spreads.sizes <= 2 * spreads.sizes) | (spreads.sizes == 0)
+            gram = fold.gram(all_rows, gram) if kept.all() else None
+        return ByHessian(own_rows, spreads, start, gram)
 
 
 @dataclass
@@ -101,14 +110,10 @@ class Track:
         self.follower: Follower[Any] | None = None
 
     def _begin(self) -> None:
-        course, objective, spreads = self.course, self.all_rows, self.course.spreads
-        if self.fold is not None:
-            self.objective = objective.altered(blocks=self.fold.training_rows(objective.blocks))
-            spreads = Spreads.of(self.objective) if course.route else spreads
-        if course.route is ByHessian:
-            self.follower = ByHessian(self.objective, spreads, self.theta)
-        elif course.route is ByColumns:
-            self.follower = ByColumns(self.objective, spreads, course.columns, self.theta)
+        all_rows, fold = self.all_rows, self.fold
+        if fold is not None:
+            self.objective = all_rows.altered(blocks=fold.training_rows(all_rows.blocks))
+        self.follower = self.course.follower(all_rows, self.objective, fold, self.theta)
 
     def advance(self, alphas: Floats) -> None:
         record, thetas = self.record, []

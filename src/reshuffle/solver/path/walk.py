@@ -17,12 +17,10 @@ from reshuffle.penalties import L1
 from reshuffle.problems import Linear, Problem
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import Checkpoint
-from reshuffle.solver.path.alphas import Range, find_range, null_model
-from reshuffle.solver.path.by_columns import ByColumns
+from reshuffle.solver.path.alphas import Range, find_range
 from reshuffle.solver.path.folds import Fold
 from reshuffle.solver.path.result import Points
 from reshuffle.solver.path.sharing import SharedReads
-from reshuffle.solver.path.spreads import Spreads
 from reshuffle.solver.path.track import Course, Record, Track
 from reshuffle.solver.progress import Progress
 
@@ -72,8 +70,8 @@ class Walk:
         stand_in = replace(objective, penalty=replace(objective.penalty, term=L1(1.0)))
         placed: Any = self.method.place(self.problem.with_objective(stand_in), self.seed)
         problem = self.problem.with_objective(placed.objective.with_confirmed_centres())
-        null, spreads = null_model(problem), Spreads.of(problem.objective)
-        self.course = Course(problem, placed, null, spreads, self.l1_ratio, self.tol, self.seed)
+        with _threads.single_blas_thread() if self.folds else nullcontext():
+            self.course = Course(problem, placed, self.l1_ratio, self.tol, self.seed)
         self._of_folds = problem.objective
         if (
             self.folds
@@ -164,7 +162,6 @@ class Walk:
         return max(int(min(fitting, numbers / self.course.problem.dim)), 1)
 
     def _advance(self, tracks: list[Track], alphas: Floats, shared: SharedReads | None) -> None:
-        course = self.course
         if not self.folds:
             return tracks[0].advance(alphas)
 
@@ -172,12 +169,15 @@ class Walk:
             with shared.reading() if shared else nullcontext():
                 track.advance(alphas)
 
-        # What threads would otherwise each work out.
-        _ = course.judge, course.route is ByColumns and course.columns
         threads = _threads.allowed() if self._of_folds.blocks.entries >= _ENTRIES_FOR_THREADS else 1
         if shared:
             shared.expect(threads := len(tracks))
-        _threads.on_threads(advance, tracks, threads)
+        if threads > 1:
+            _threads.on_threads(advance, tracks, threads)
+            return
+        with _threads.single_blas_thread():  # as on threads, or the bits would differ
+            for track in tracks:
+                advance(track)
 
     def _restore(self, tracks: list[Track]) -> None:
         saved, self._saved = self._saved, {}
