@@ -98,7 +98,7 @@ class ByColumns(Follower[_RowTrial]):
         bends = np.array([1 / len(y)]) if even else self._shared(loss.curvature(z, y))
         stiffness = self.objective.intercept * (1.0 if even else float(bends.sum()))
         values = np.append(slopes, slopes.sum())
-        residual = lasso.Residual(values, bends, self.sums, stiffness and 1 / stiffness)
+        residual = lasso.Residual(values, bends, self.sums, 1 / stiffness if stiffness else 0.0)
         near, factors = self.near, self.factors[self.near]
         w, ridge = theta[near, 0], net.l2 * factors
         if loss.is_quadratic:
@@ -107,7 +107,7 @@ class ByColumns(Follower[_RowTrial]):
             heights = columns.heights_of(self.columns, residual, near, ridge)
         enough = min(enough, net.l1 * _THRIFT * max(self.shares_of_x[near].sum(), 0.01))
         entries = lasso.Entries(near, w, np.zeros(len(w)), ridge, factors, heights)
-        goal = columns.Goal(constants.MODEL_ROUNDS, enough)
+        goal = columns.Goal(constants.MODEL_ROUNDS, float(enough))
         columns.minimise(self.columns, residual, entries, L1(net.l1), goal)
         theta[near, 0] = w
         theta[-1] -= residual.softness * values[-1]

@@ -153,7 +153,9 @@ class Follower(ABC, Generic[T]):
             gap = self._gap(net, value, allowed)
             if not step:
                 self.first_violation = self.violation
-            if gap <= allowed:
+            # The first step off the null model has no line to go by, and errs most.
+            blind = not step and not start.norms[0] and trial.norms[0] > 0
+            if gap <= allowed and not (blind and not objective.loss.is_quadratic):
                 break
             caution *= 0.7
         self.before = start
