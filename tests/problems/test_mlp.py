@@ -1,3 +1,7 @@
+import os
+import platform
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -299,6 +303,18 @@ def test_nan_spreads_to_the_last_bias(rng, activation, batch):
     assert np.isnan(problem.unchecked_value(w))
     problem.descend(w, *course(rng, problem.n, batch))
     assert np.isnan(w[-1])
+
+
+@slow
+@pytest.mark.timeout(600)
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are processors of x86")
+@pytest.mark.parametrize("processor", ["haswell", "x86-64"])
+def test_narrower_registers_give_the_same_iterates(processor, tmp_path):
+    """AVX2, and the 16 bytes that SSE shares with NEON."""
+    chosen = "(iterates_equal_pytorch and sparse) or skip_zeros"
+    environment = {**os.environ, "NUMBA_CPU_NAME": processor, "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen]
+    subprocess.run(command, env=environment, check=True)
 
 
 @slow

@@ -70,7 +70,7 @@ def descend(
     strides = [round_up(width, vector) for width in widths[1:]]
     if len(widths) > 2 and widths[-1] == 1:
         strides[-1] = 1
-    rooms = [round_up(width, vector) + vector for width in widths]
+    rooms = [round_up(width, vector) + max(vector, 4) for width in widths]  # 4 for `_fill_up`
     layers = np.tile(lay_out(widths, strides, rooms, blank_rows=1), (batch, 1))
     layers["target"] += np.arange(batch)[:, None] * sum(rooms[1:])
     layers["source"][:, 1:] = layers["target"][:, :-1]
