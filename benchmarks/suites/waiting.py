@@ -3,13 +3,17 @@
 Whole processes, on two cores. A cold one starts with an empty compile cache, as after installing.
 """
 
+import compileall
 import os
 import subprocess
 import sys
 import time
+from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import Row, duration
+import reshuffle
+from benchmarks.harness import Row, best_times, duration
 
 CORES = 2
 DATA = "import numpy as np, reshuffle as rs; X = np.random.default_rng(0).normal(size=(1000, 5)); "
@@ -17,6 +21,20 @@ FIRST_FITS = {
     "a linear model": DATA + "rs.solve(rs.Linear(X, X[:, 0] > X[:, 1], 'logistic', l2=1e-3))",
     "a network": DATA + "rs.solve(rs.MLP(X, X[:, 0]), schedule=0.005, epochs=10)",
 }
+ESTIMATORS = (
+    "from reshuffle.sklearn import ShuffleClassifier as Model",
+    "from sklearn.linear_model import LogisticRegression as Model",
+)
+SMALL_FIT = "; import sklearn.datasets as d; Model().fit(*d.make_classification(random_state=0))"
+
+
+def small_fit():
+    """Both packages' bytecode is compiled, as pip leaves it."""
+    compileall.compile_dir(Path(reshuffle.__file__).parent, quiet=1)
+    commands = ([sys.executable, "-c", estimator + SMALL_FIT] for estimator in ESTIMATORS)
+    ours, peer = best_times(*(partial(subprocess.run, line, check=True) for line in commands))
+    cells = duration(ours), f"scikit-learn: {duration(peer)}", f"{ours / peer:.2f}x the time"
+    return Row("One small fit of an estimator, warm", *cells)
 
 
 def wait(work, goal, cache, *arguments):
@@ -29,6 +47,7 @@ def wait(work, goal, cache, *arguments):
 
 
 def measure():
+    yield small_fit()
     for name, script in FIRST_FITS.items():
         with TemporaryDirectory() as cache:
             yield wait(f"First fit of {name}, cold", 10, cache, "-c", script)

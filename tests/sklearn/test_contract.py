@@ -1,6 +1,7 @@
 """What all four estimators promise."""
 
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
 
 import reshuffle as rs
 from reshuffle.sklearn import (
@@ -39,7 +40,15 @@ def outputs(model, X):
     return getattr(model, "predict_proba", model.predict)(X)
 
 
-@networks_slowly
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_those_of_scikit_learns_checks_that_compile_nothing_more(kind):
+    for estimator, check in estimator_checks_generator(kind(tol=1e-14)):
+        if not re.search("sparse|dtype|array_api", repr(check)):
+            check(estimator)
+
+
+@each_kind
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learns_checks(kind):
     if kind in KINDS[:2]:

@@ -1,4 +1,5 @@
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from reshuffle.sklearn import ShuffleClassifier, ShuffleRegressor
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 N = 200
+slowly = partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture
@@ -48,7 +50,7 @@ def test_the_unit_of_y_changes_nothing(G, y):
     assert large.score(G, y) == pytest.approx(small.score(G, y / 1000), abs=1e-9)
 
 
-@pytest.mark.parametrize("kind", [ShuffleRegressor, ShuffleClassifier])
+@pytest.mark.parametrize("kind", [ShuffleRegressor, slowly(ShuffleClassifier)])
 def test_storage_and_repeats_change_nothing(kind, G, y):
     y = y if kind is ShuffleRegressor else y > 3
     wide = sparse.csr_array(G)
@@ -147,7 +149,7 @@ def test_separable_data_without_a_penalty(G):
     assert model.score(G, G[:, 0] > 0) == 1
 
 
-@pytest.mark.parametrize("solver", ["sgd", "momentum", "svrg", "saga"])
+@pytest.mark.parametrize("solver", ["sgd", slowly("momentum"), slowly("svrg"), "saga"])
 def test_a_named_solver_keeps_learning_from_a_stream(solver, rng, stream):
     X = rng.standard_normal((1500, 3))
     y = X.sum(axis=1) + 0.1 * rng.standard_normal(1500)
