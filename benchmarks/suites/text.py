@@ -24,6 +24,7 @@ from benchmarks.harness import Row, duration
 from benchmarks.suites.large_data import fit
 
 ROWS, BUDGET = 30_000, 30
+LETTERS = str.maketrans("0123456789", "etaoinshrd")
 GRID = {
     "tfidfvectorizer__ngram_range": [(1, 1), (1, 2)],
     "logisticregression__C": [0.3, 1, 3, 10, 30, 100],
@@ -66,13 +67,15 @@ def write_messages(path, rows):
             words = (1e6 ** rng.random((1000, 20))).astype(int)
             labels = effects[words].sum(axis=1) + rng.logistic(size=1000) > 0
             for some, label in zip(words.tolist(), labels, strict=True):
-                print(" ".join(map("w{}".format, some)), label, sep=",", file=file)
+                print(" ".join(map(str, some)).translate(LETTERS), label, sep=",", file=file)
 
 
 def memory(folder):
     budget = "--memory", f"{BUDGET}MB"
     write_messages(folder / "tiny.csv", 1000)
-    fit(folder / "tiny.csv", *budget)  # compiles
+    write_messages(folder / "small.csv", 10_000)
+    for name in "tiny.csv", "small.csv":
+        fit(folder / name, *budget)  # compiles
     _, tiny = fit(folder / "tiny.csv", *budget)
     for rows in ROWS, 10 * ROWS:
         write_messages(path := folder / "messages.csv", rows)

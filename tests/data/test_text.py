@@ -51,7 +51,7 @@ def test_features_are_tf_idf_of_words_and_pairs_in_rows_of_unit_length(messages)
     counts = [Counter([*words, *map(" ".join, pairwise(words))]) for words in split]
     rows_with = Counter(term for row in counts for term in row)
     kept = sorted((t for t in rows_with if rows_with[t] > 1), key=lambda t: zlib.crc32(t.encode()))
-    weights = [(1 + math.log(301 / (1 + rows_with[t]))) / (1 + (" " in t)) for t in kept]
+    weights = [(1 + math.log(301 / (1 + rows_with[t]))) * 0.6 ** (" " in t) for t in kept]
     X = np.array([[row[t] and 1 + math.log(row[t]) for t in kept] for row in counts]) * weights
     data = rs.data.read(messages)
     assert data.feature_names == [f"message has '{term}'" for term in kept]

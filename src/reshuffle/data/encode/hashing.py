@@ -25,10 +25,10 @@ _PARAMETER_BYTES = 256
 #: Words in a cell: of a name or title, and of a sentence.
 _PHRASE = 2.5
 _SENTENCE = 5.0
-#: A term of one row teaches next to nothing, and may be private. It stays only in tiny tables.
-_TINY = 100
-#: With pairs at half the weight of words, small data sets did as well as with words alone.
-_PAIR_WEIGHT = 0.5
+#: A pair or a number that only one row has teaches next to nothing, and may be private.
+_MUST_REPEAT = r"[ \d]"
+#: On five sets of 3,000 to 10,000 messages, this did as well as the better of 0 and 1.
+_PAIR_WEIGHT = 0.6
 #: Categories are identifiers unless this share of the rows has one that repeats.
 _REPEATING = 0.2
 
@@ -112,12 +112,11 @@ def _usable(column: ToHash, vocabulary: Vocabulary) -> Counts | str:
     counts, survey = vocabulary.counts(), column.survey
     repeated = counts.rows > 1
     if column.is_text:
-        if survey.filled >= _TINY:
-            counts = counts.take(np.flatnonzero(repeated))
+        counts = counts.take(np.flatnonzero(repeated | ~_matching(counts, _MUST_REPEAT)))
         if not len(counts.hashes) or not (column.named or repeated.any()):
             return "text in which no word repeats"
         return counts
-    filled = pc.not_equal(counts.terms, "").to_numpy(zero_copy_only=False)
+    filled = _matching(counts, ".")
     if not column.named and counts.rows[repeated & filled].sum() < _REPEATING * survey.filled:
         return IDENTIFIER
     return counts
@@ -128,9 +127,14 @@ def _column(column: ToHash, counts: Counts) -> Hashed:
     if not column.is_text:
         return Hashed(*shared, missing=column.missing)
     weights = 1 + np.log((1 + column.survey.filled) / (1.0 + counts.rows))
-    weights[pc.match_substring(counts.terms, " ").to_numpy(zero_copy_only=False)] *= _PAIR_WEIGHT
+    weights[_matching(counts, " ")] *= _PAIR_WEIGHT
     weights = np.maximum(weights, _PAIR_WEIGHT).astype(np.float32)
     return Text(*shared, weights, terms.TOKENISER, missing=column.missing)
+
+
+def _matching(counts: Counts, pattern: str) -> Array:
+    found: Array = pc.match_substring_regex(counts.terms, pattern).to_numpy(zero_copy_only=False)
+    return found
 
 
 def _lines(strings: Any) -> Array:

@@ -40,6 +40,7 @@ def scatter(
     _shuffle(
         _encoded(spool, encoder, limit), _BUCKETS, files, files, limit, np.random.default_rng(0)
     )
+    pa.default_memory_pool().release_unused()
     return files, encoder, notes
 
 
