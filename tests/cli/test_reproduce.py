@@ -59,7 +59,7 @@ def test_a_broken_run_resumes_with_the_same_bits_and_a_finished_one_only_redraws
 
     def save_then_die(self, snapshot):
         save(self, snapshot)
-        if self._path.name.startswith("seed") and snapshot["run.epoch"] >= 20:
+        if self._path.name.startswith("seed") and snapshot["epoch"] >= 20:
             raise OSError("killed")
 
     assert cli("reproduce", "nguyen-tran", *SHORT, "--out", "whole").code == 0

@@ -52,7 +52,7 @@ class Overshoot:
         smoothness = problem.objective.loss.smoothness
         if smoothness is None:
             steepest = [_steepest_row(problem, w) for w in self._points]
-            return np.array(steepest) / _MOST_STEEP_OVERSHOOT
+            return np.array([row / _MOST_STEEP_OVERSHOOT for row in steepest])
         typical = problem.objective.mean(lambda block: _squared_norms(problem, block))
         return np.full(len(self.times), smoothness * typical / _MOST_OVERSHOOT)
 
