@@ -26,6 +26,13 @@ def test_a_hinge_model_of_libsvm_text():
     assert_allclose(model.predict_proba(rows)[:, 1], [0.875569, 0.202848], atol=1e-6)
 
 
+def test_a_model_of_text():
+    """Of version 2. Its spam was "win £100, café now!", and its ham "see you 明天"."""
+    rows = {"message": ["Win £100!", "CAFÉ", "明天 you"]}
+    chances = rs.load(STORED / "text.model").predict_proba(rows)[:, 1]
+    assert_allclose(chances, [0.911046, 0.727174, 0.0733], atol=1e-6)
+
+
 def test_a_network():
     """Its classes were parted at x = -1 and 1."""
     model, rows = rs.load(STORED / "network.model"), {"x": [-2, 0.8, 1.2]}
@@ -95,6 +102,7 @@ NUMBERS = X @ [1, 2, 3] + np.arange(120) % 5
 PICKLES = {
     "classifier": (y, [0.887221, 0.458248], [0.933309, 0.548124]),
     "stream": (THREE, [0.970204, 0.044436], [0.976846, 0.034054]),
+    "online": (NUMBERS, [-5.913199, 6.332172], [-6.398596, 6.539552]),
     "regressor": (NUMBERS, [-6.774166, 6.102552], [-6.774333, 6.169986]),
     "tuned": (NUMBERS, [-6.518686, 6.329567], [-6.734694, 6.681869]),
     "network_classifier": (THREE, [0.763547, 0.366076], [0.77192, 0.344916]),

@@ -141,6 +141,7 @@ ROWS = np.arange(200)
     ("cells", "kind"),
     [
         ([f"the {k % 7} of clubs beats card{k}" for k in ROWS], "Text"),
+        (["ok"] * 90 + [f"the {k % 7} of clubs beats card{k}" for k in range(110)], "Text"),
         ([f"第{k}个免费奖品在这里" for k in ROWS], "Text"),
         ([f"not at all likely to come {k % 5}" for k in ROWS], "Category"),
         ([f"{k:08x}-e29b-41d4-a716" for k in ROWS], None),

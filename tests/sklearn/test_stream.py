@@ -111,6 +111,15 @@ def test_one_wild_cell_does_no_lasting_harm(kind, size, rng, stream):
         assert model.score(X, y) > clean - 0.04, (row, column, value)
 
 
+@pytest.mark.parametrize("tiny", [1e-12, 1e-200])
+def test_a_tiny_first_cell_leaves_no_huge_coefficient(tiny, rng, stream):
+    X, y = table(ShuffleRegressor, rng, 40)
+    X[:, 2] = 0
+    X[[20, 30], 2] = tiny, 1
+    model = stream(ShuffleRegressor(penalty=None, random_state=0), X, y, 1)
+    assert abs(model.coef_[2]) < y.std()
+
+
 def test_rare_large_values_are_believed_in_the_end(rng, stream):
     X = rng.standard_normal((60_000, 1))
     y = 1 + 0.1 * X[:, 0] + 100 * (rng.random(len(X)) < 0.01)
@@ -156,7 +165,7 @@ def test_reading_copying_and_refused_batches_change_nothing(kind, rng, stream, t
     unbroken = stream(kind(random_state=0), X, y, 50)
     model = stream(kind(random_state=0), X[:50], y[:50], 50)
     assert model.coef_.any()
-    model = copy.deepcopy(model.partial_fit(X[50:100], y[50:100]))
+    copy.copy(model.partial_fit(X[50:100], y[50:100])).partial_fit(X, y)
     beyond = X[:5].copy()
     beyond.indices[0] = 1000
     refused = {

@@ -3,8 +3,9 @@
 import math
 import operator
 import time
+from copy import deepcopy
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -59,6 +60,12 @@ class Streaming(Estimator):
         record = {"epoch": self.n_iter_, "value": value, "step": math.nan, "seconds": seconds}
         history = {name: np.array([item]) for name, item in record.items()}
         return [history] * self._count() if self._count() > 1 else history
+
+    def __copy__(self) -> Self:
+        """A stream changes in place, so a copy gets its own."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self) | {"_stream": deepcopy(self._stream)}
+        return twin
 
     def _running_stream(self, wanted: str) -> Stream:
         if self._stream is None:

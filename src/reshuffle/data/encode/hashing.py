@@ -58,7 +58,9 @@ def is_text(survey: Survey) -> bool:
     varied = survey.variety > 0.5
     if survey.declared or survey.first is None or (survey.has_at_most(100) and not varied):
         return False
-    words = terms.words_per_cell(survey.first)
+    spellings = sorted(survey.tally or ())
+    sample = pa.array(spellings[:: len(spellings) // 256 + 1]) if spellings else survey.first
+    words = terms.words_per_cell(sample)
     many = survey.tally is None or (varied and survey.filled >= 10)
     return words >= _SENTENCE or (words >= _PHRASE and many)
 

@@ -54,7 +54,7 @@ class Survey:
     variety : float
         Distinct spellings over filled cells, in the rows seen while counting.
     first : Arrow array or None
-        The beginnings of the first cells that are not plain numbers.
+        The beginnings of the first spellings that are not plain numbers.
     readings : dict
         For each form that may still fit the column, what it then holds.
     """
@@ -82,8 +82,13 @@ class Survey:
         self.declared |= cells.declared
         self.typed |= bool(cells.forms)
         self.precision = cells.precision
-        if self.first is None and not cells.forms and cells.plain is None and self.filled:
-            self.first = pc.utf8_slice_codeunits(cells.array.drop_null()[:256], 0, 200)
+        if (
+            self.first is None
+            and not cells.forms
+            and cells.plain is None
+            and not cells.missing.all()
+        ):
+            self.first = pc.utf8_slice_codeunits(cells.distinct[0].drop_null()[:256], 0, 200)
         if cells.forms and not cells.missing.all():
             self._keep(cells.possible_forms())
         if self.tally is None:

@@ -31,6 +31,8 @@ MOMENTS = np.dtype(
 )
 #: The square of the number of spreads that is always plausible.
 _PLAUSIBLE = 100.0
+#: Smaller cells teach next to nothing, since their squares could underflow.
+_LEAST_SQUARE = 1e-200
 #: Cells by which memory is asked for in advance.
 _AHEAD = 64
 
@@ -148,7 +150,7 @@ def describe(
         scales.counts[place] = count
         scales.mean[place] = mean
         scales.earlier_spread[place] = column["spread"] or math.inf
-        scales.spread[place] = column["spread"] = math.sqrt(squares / count)
+        scales.spread[place] = column["spread"] = math.sqrt(max(squares / count, _LEAST_SQUARE))
         scales.centre[place] = column["mean"]
         scales.limit[place] = limit
         scales.position[place] = -1
@@ -249,7 +251,7 @@ def _limit(column: Any, noise: float) -> float:
     mean, squares = column["mean"], column["squares"]
     if _is_constant(mean, squares, column["rows"], noise):
         squares = count * mean * mean
-    if count < 1 or squares == 0:
+    if count < 2 or squares == 0:
         return math.inf
     return float(squares / count * (_PLAUSIBLE + 4 * math.sqrt(count) + 900 / count))
 
