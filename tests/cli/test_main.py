@@ -1,5 +1,6 @@
 """What all commands share."""
 
+import errno
 import json
 import subprocess
 import sys
@@ -64,6 +65,16 @@ def test_schedules_by_name(text, expected):
 )
 def test_unknown_values_name_the_valid_ones(cli, option, value, named):
     assert named in cli("fit", "diabetes", option, value).refusal
+
+
+def test_a_failed_write_to_standard_output_names_it(cli, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stdout, "write", full)
+        outcome = cli("fit", "diabetes", "--alpha", 1e-4, "--json")
+    assert outcome.refusal == "error: standard output: No space left on device"
 
 
 def test_json_is_strict(capsys):

@@ -2,17 +2,29 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from reshuffle._inert import note, printable
 
-__all__ = ["as_json", "line", "note", "printable", "table"]
+__all__ = ["as_json", "line", "note", "printable", "standard_output", "table"]
+
+
+@contextmanager
+def standard_output() -> Iterator[None]:
+    """A write that fails names it, as it would a file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or "standard output"
+        raise
 
 
 def line(text: str = "") -> None:
     """One line of the result, on standard output."""
-    print(printable(text))
+    with standard_output():
+        print(printable(text), flush=True)
 
 
 def table(rows: Iterable[Sequence[object]]) -> None:
@@ -20,12 +32,13 @@ def table(rows: Iterable[Sequence[object]]) -> None:
     cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        line("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def as_json(record: Mapping[str, Any]) -> None:
     """One strict JSON object, on standard output: NaN and infinity become null."""
-    print(json.dumps(_plain(record), indent=2))
+    with standard_output():
+        print(json.dumps(_plain(record), indent=2), flush=True)
 
 
 def _cell(value: object) -> str:

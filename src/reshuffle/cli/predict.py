@@ -37,7 +37,8 @@ def predict(
         output.note(text)
     classes = trained.encoder.classes
     labels = [_inert.cell(label) for label in classes]
-    with _files.atomic(out) if out else nullcontext(sys.stdout.buffer) as file:
+    destination = _files.atomic(out) if out else nullcontext(sys.stdout.buffer)
+    with output.standard_output(), destination as file:
         heading = ["prediction", *(_inert.cell(f"probability_{label}") for label in classes)]
         file.write(_inert.csv_lines([heading]))
         for outputs in batches:

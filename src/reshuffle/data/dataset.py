@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from reshuffle._types import Array, Floats, MatrixLike
@@ -210,6 +211,7 @@ def gather(source: Source, roles: Roles) -> Dataset:
             X.append(part.X)
         else:
             X[here] = part.X
+        pa.default_memory_pool().release_unused()  # or the cells would stay beside the matrix
     return Dataset(encoder, notes, sparse.vstack(X, "csr") if encoder.sparse else X, **vectors)
 
 
