@@ -65,7 +65,7 @@ def test_the_report_has_every_coefficient(rng, classes):
 
 
 def test_a_fit_without_an_optimum_warns():
-    with pytest.warns(rs.errors.ConvergenceWarning, match="has not converged"):
+    with pytest.warns(rs.errors.ConvergenceWarning, match=r"no optimum exists.*--alpha"):
         model = rs.fit({"x": np.arange(20) / 2, "y": [0] * 10 + [1] * 10}, alpha=0)
     assert model.report["status"] != "converged"
 

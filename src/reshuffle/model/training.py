@@ -32,6 +32,7 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Model, Res
                 seed=recipe.seed,
                 **options,
             )
+    result = replace(result, message=result.message.replace("l2=", "--alpha "))
     if result.status == "diverged":
         raise ValueError(f"{result.message} No model was saved.")
     if isinstance(problem, MLP):
