@@ -3,6 +3,7 @@ import weakref
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -236,6 +237,13 @@ def test_other_readers_are_refused_in_mid_epoch_only(options, workers, batch_siz
     assert len(flat(batches(loader))) == len(stream)
 
 
+def test_a_shard_that_is_too_long_is_not_read_to_its_end():
+    samples = iter(range(1000))
+    with pytest.raises(ValueError, match="declared size"):
+        list(ShardStream([3], lambda shard: samples))
+    assert next(samples) == 4
+
+
 def test_a_stateful_loader_is_refused_on_other_ranks():
     loader = StatefulDataLoader(make(), 4, num_workers=1)
     next(iter(loader))
@@ -251,7 +259,9 @@ def test_a_stateful_loader_is_refused_on_other_ranks():
         (lambda: make([3, 0, 3], num_replicas=3, rank=0), "fewer shards than readers"),
         (lambda: list(DataLoader(make([9]), num_workers=2)), "fewer shards than readers"),
         (lambda: list(ShardStream([3], lambda shard: "ab")), "shard 0 has 2 samples.* 3"),
-        (lambda: list(ShardStream([3], lambda shard: "abcd")), "shard 0 has 4 samples"),
+        (lambda: list(ShardStream([3], lambda shard: "abcd")), "shard 0 has more samples.* 3"),
+        (lambda: list(ShardStream([2], lambda shard: {"x": [1, 2], "y": [3, 4]})), "columns"),
+        (lambda: list(ShardStream([1], lambda shard: pd.DataFrame({"x": [1]}))), "columns"),
         (lambda: list(ShardStream([3], lambda shard: None)), "NoneType"),
         (lambda: ShardStream([3], ["a.npy"]), "read must be"),
         (lambda: ShardStream(["a.npy"], len), r"sizes\[0\]"),

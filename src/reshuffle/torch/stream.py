@@ -1,6 +1,7 @@
 """Shards that are read whole, shuffled a few at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -141,17 +142,24 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
 
     def _shard(self, number: int) -> list[T]:
         returned = self.read(number)
+        if isinstance(returned, Mapping) or hasattr(returned, "columns"):
+            raise ValueError(
+                f"read({number}) must return the shard's samples one by one, but a "
+                f"{type(returned).__name__} gives its keys or columns: return a list of its rows"
+            )
         try:
             iterator = iter(returned)
         except TypeError:
             raise ValueError(
                 f"read({number}) must return the shard's samples, not {type(returned).__name__}"
             ) from None
-        samples = list(iterator)
-        if len(samples) != self._sizes[number]:
+        size = int(self._sizes[number])
+        samples = list(islice(iterator, size + 1))  # it may never end
+        if len(samples) > size:
+            raise ValueError(f"shard {number} has more samples than its declared size of {size}")
+        if len(samples) < size:
             raise ValueError(
-                f"shard {number} has {len(samples)} samples, but its declared size is "
-                f"{self._sizes[number]}"
+                f"shard {number} has {len(samples)} samples, but its declared size is {size}"
             )
         return samples
 
