@@ -52,6 +52,19 @@ def test_a_huge_epoch_starts_at_once(n, weights):
     assert np.mean(head) / (n - 1) == pytest.approx(0.75 if weights else 0.5, abs=0.03)
 
 
+@pytest.mark.parametrize("weights", [[1, 1, 1], None])
+def test_the_order_arranges_an_epoch_of_any_length(weights):
+    def two_epochs(order):
+        sampler = ShuffleSampler(3, order, weights=weights, num_samples=6)
+        return list(sampler), list(sampler)
+
+    assert two_epochs("incremental") == ([0, 0, 1, 1, 2, 2],) * 2
+    first, second = two_epochs("once")
+    assert second == first
+    first, second = two_epochs("flipflop")
+    assert second == first[::-1]
+
+
 def test_ranks_follow_one_order_and_resume_on_any_number():
     def world(ranks):
         options = {"weights": np.arange(9), "num_samples": 30, "num_replicas": ranks}

@@ -4,6 +4,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sized
 
+import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import DistributedSampler
 
@@ -69,7 +70,8 @@ class ShuffleSampler(OrderedSampler):
         Sample i is due `num_samples * weights[i] / sum(weights)` times in an epoch. It comes that
         often, rounded up or down at random, and exactly that often on average.
     num_samples : int, optional
-        The length of an epoch, over all ranks. By default it is the length of the data.
+        The length of an epoch, over all ranks. By default it is the length of the data. `order`
+        then arranges that many entries: the samples in stored order, each repeated by its count.
 
     Examples
     --------
@@ -110,7 +112,10 @@ class ShuffleSampler(OrderedSampler):
             self.num_samples = arguments.sample_count(num_samples, self.n)
         if self.num_samples != self.n:
             settings["num_samples"] = self.num_samples
-            self._counts = EqualCounts(self.n)
+            if isinstance(self.order, orders.Reshuffle):
+                self._counts = EqualCounts(self.n)
+            elif weights is None:
+                self._counts = WeightedCounts(np.ones(self.n), self.num_samples)
         if weights is not None:
             weights = arguments.proportions("weights", weights, self.n)
             settings["weights"] = arguments.checksum(weights)

@@ -16,7 +16,10 @@ Filling = Callable[[Indices], Indices]
 
 
 class EqualCounts:
-    """Every sample is due equally often. It takes constant memory."""
+    """Every sample is due equally often. It takes constant memory.
+
+    It fills the slots in a new random order each epoch, which would undo any order but `Reshuffle`.
+    """
 
     def __init__(self, n: int) -> None:
         self._n = n
