@@ -173,6 +173,27 @@ def test_another_length_of_epoch_is_no_factor_when_the_optimizer_is_loaded_last(
     assert_allclose(run(resumed, 3)[1:, 0], AHN_SRA.steps(1, 8)[3:5])
 
 
+@pytest.mark.parametrize("steps_per_epoch", [2, 6])
+@pytest.mark.parametrize("optimizer_last", [False, True])
+def test_another_length_of_epoch_leaves_a_chains_factor_as_it_was(steps_per_epoch, optimizer_last):
+    def halved(steps):
+        optimizer = sgd([1.0])
+        decay = ShuffleLR(optimizer, Cosine(1, 3), steps, per_update=True)
+        return lr.ChainedScheduler([decay, lr.ConstantLR(optimizer, 0.5, 100)])
+
+    scheduler, resumed = halved(4), halved(steps_per_epoch)
+    run(scheduler, 5)
+    resumed.load_state_dict(scheduler.state_dict())
+    if optimizer_last:
+        resumed.optimizer.load_state_dict(scheduler.optimizer.state_dict())
+    epochs = (5 * steps_per_epoch // 4 + np.arange(1, 4)) / steps_per_epoch
+    assert_allclose(run(resumed, 4)[1:, 0], (1 + np.cos(np.pi * epochs / 3)) / 4)
+
+
+def load_changed(**changes):
+    make(0.1).load_state_dict(make(0.1).state_dict() | changes)
+
+
 class Negative(Schedule):
     def size(self, epoch, update, n):
         return -1.0
@@ -187,6 +208,8 @@ class Negative(Schedule):
         (lambda: make(0.1, rates=[0.0, 1.0]), "no ratio"),
         (lambda: make(Negative()), "zero or more"),
         (lambda: make(0.1).load_state_dict({}), "not the state"),
+        (lambda: make(0.1).load_state_dict(None), "not the state"),
+        (lambda: load_changed(steps_per_epoch=0), "steps_per_epoch"),
         (lambda: make(0.1).load_state_dict(make(0.1, rates=[1]).state_dict()), "groups"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import gc
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,8 @@ class ShuffleLR(LRScheduler):
             raise ValueError(f"per_update would void the proof of {type(self.schedule).__name__}")
         #: Each group's rate divided by the schedule's step.
         self._scales: list[float] = []
-        #: Whether the optimizer's rates may be from another length of epoch, and so are no factor.
-        self._outdated = False
+        #: The step behind rates that were just loaded from another length of epoch; 0 if unknown.
+        self._loaded_step: float | None = None
         _undo_earlier_schedules(optimizer)
         super().__init__(optimizer)
 
@@ -77,14 +77,18 @@ class ShuffleLR(LRScheduler):
         """Each group's rate for the coming update."""
         if self.last_epoch <= 0:
             self._scales = self._first_scales()
+        elif self._loaded_step is None:
+            previous_step = self._step(self.last_epoch - 1, self.steps_per_epoch)
+            self._scales = self._current_scales(previous_step)
         else:
-            self._scales = self._current_scales(self._step(self.last_epoch - 1))
-        self._outdated = False
+            self._scales = self._current_scales(self._loaded_step)
+        self._loaded_step = None
         return list(self._scheduled())
 
     def _get_closed_form_lr(self) -> list[float | Tensor]:
         """PyTorch calls this for a jump, as when a `SequentialLR` hands over."""
         self._scales = self._ratios()
+        self._loaded_step = None
         return list(self._scheduled())
 
     def state_dict(self) -> dict[str, Any]:
@@ -104,26 +108,29 @@ class ShuffleLR(LRScheduler):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on from a saved state, and set the optimizer's rates to match."""
-        if set(state_dict) != _KEYS.get(state_dict.get("version", 0)):
+        version = state_dict.get("version", 0) if isinstance(state_dict, Mapping) else 0
+        if version not in _KEYS or set(state_dict) != _KEYS[version]:
             raise ValueError("not the state of a ShuffleLR, in version 1 or 2")
+        done = state_dict["last_epoch"]
+        saved_steps = _checks.whole("the state's steps_per_epoch", state_dict["steps_per_epoch"])
         saved = list(state_dict["base_lrs"])
         groups = self.optimizer.param_groups
         if len(saved) != len(groups):
             raise ValueError(f"the state has {len(saved)} parameter groups, not {len(groups)}")
         self.base_lrs = saved
         self._scales = list(state_dict.get("scales") or self._ratios())
-        done = state_dict["last_epoch"]
         waiting = done < 0  # for its turn in a `SequentialLR`
-        saved_steps = state_dict["steps_per_epoch"]
         self.last_epoch = done if waiting else done * self.steps_per_epoch // saved_steps
-        self._outdated = saved_steps != self.steps_per_epoch and "lrs" not in state_dict
+        self._loaded_step = None
+        if saved_steps != self.steps_per_epoch:
+            # Without "lrs" the rates are set anew, and the optimizer's state may yet undo that.
+            self._loaded_step = self._step(done, saved_steps) if "lrs" in state_dict else 0.0
         self._last_lr = list(self._scheduled())
         if "lrs" in state_dict or not waiting:
             _set_rates(self.optimizer, state_dict.get("lrs", self._last_lr))
 
-    def _step(self, updates: int) -> float:
-        """The schedule's step after so many updates, which PyTorch calls epochs."""
-        n = self.steps_per_epoch
+    def _step(self, updates: int, n: int) -> float:
+        """The schedule's step after so many updates, with n of them to an epoch."""
         updates = max(updates, 0)
         epoch, update = divmod(updates, n)
         if self.per_update:
@@ -137,7 +144,7 @@ class ShuffleLR(LRScheduler):
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def _scheduled(self) -> list[float]:
-        step = self._step(self.last_epoch)
+        step = self._step(self.last_epoch, self.steps_per_epoch)
         return [step * scale for scale in self._scales]
 
     def _ratios(self) -> list[float]:
@@ -158,7 +165,7 @@ class ShuffleLR(LRScheduler):
     def _current_scales(self, previous_step: float) -> list[float]:
         """The scales, with whatever has changed the rates since the previous update."""
         scales = self._scales + self._ratios()[len(self._scales) :]
-        if previous_step > 0 and not self._outdated:
+        if previous_step > 0:
             for group, rate in enumerate(self._rates()):
                 if group >= len(self._last_lr) or rate != float(self._last_lr[group]):
                     scales[group] = rate / previous_step
