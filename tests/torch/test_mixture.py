@@ -126,7 +126,7 @@ def test_bad_arguments(options, cause):
         (MixtureSampler([3, 4], [1, 2]), "shares"),
         (MixtureSampler([3, 4], [1, 1], 8), "num_samples"),
         (MixtureSampler([3, 4], [1, 1], seed=1), "seed"),
-        (ShuffleSampler(7), "shares"),
+        (ShuffleSampler(7), "from a ShuffleSampler, not a MixtureSampler"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -191,6 +191,17 @@ def test_bad_arguments(options, cause):
         ShuffleSampler(**{"data": 10} | options)
 
 
+def test_more_consumed_than_drawn_is_refused_rather_than_skipped():
+    sampler = ShuffleSampler(10)
+    sampler.load_state_dict(sampler.state_dict() | {"position": 3})
+    indices = iter(sampler)
+    list(islice(indices, 3))
+    with pytest.raises(ValueError, match=r"consumed=6.* only 3"):
+        sampler.state_dict(consumed=6)
+    list(islice(indices, 4))
+    assert sampler.state_dict(consumed=9)["position"] == 10  # a short last batch
+
+
 def test_a_launched_process_must_know_its_rank(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     sampler = ShuffleSampler(10)  # a trainer may start the group later

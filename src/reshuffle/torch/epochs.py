@@ -21,6 +21,8 @@ _CHECKSUMS = {
     "shares": "set of shares",
     "shards": "list of shard sizes",
 }
+#: The class that saved a state, by a setting that no other has.
+_KINDS = {"order": "ShuffleSampler", "shares": "MixtureSampler", "shards": "ShardStream"}
 
 
 class Epochs(ABC, Generic[T]):
@@ -138,8 +140,9 @@ class Epochs(ABC, Generic[T]):
                 "be saved in mid-epoch: pass use_distributed_sampler=False"
             )
         if consumed is not None:
-            consumed = _checks.whole("consumed", consumed, 0) * (latest.reader.processes or 1)
-            return self._write(self._reached(latest, consumed))
+            consumed = _checks.whole("consumed", consumed, 0)
+            self._check_consumed(latest, consumed)
+            return self._write(self._reached(latest, consumed * (latest.reader.processes or 1)))
         if delivered is None:
             raise RuntimeError(
                 "the loader has read ahead by an unknown number of samples, which a resumed run "
@@ -284,6 +287,17 @@ class Epochs(ABC, Generic[T]):
             return Cursor(start.epoch, self._length)
         return start._replace(position=position) if position else Cursor(start.epoch)
 
+    def _check_consumed(self, progress: Progress, consumed: int) -> None:
+        """Refuse a count that would skip samples. A short last batch may be counted as whole."""
+        if progress.start is None or progress.remote or progress.reader.opaque:
+            return
+        share = len(self._share(progress.start.position, progress.place))
+        if progress.drawn < min(consumed, share):
+            raise ValueError(
+                f"consumed={consumed}, but this pass has given only {progress.drawn} samples: "
+                "count this rank's alone, from the start of the epoch or from the resume"
+            )
+
     def _drawn_state(self, progress: Progress) -> dict[str, int]:
         drawn = EVERYTHING if progress.exhausted else progress.drawn
         return self._write(self._reached(progress, drawn, progress.reader.smallest_batch))
@@ -308,6 +322,9 @@ class Epochs(ABC, Generic[T]):
         if not isinstance(state, Mapping) or "version" not in state:
             expected = ", ".join(self._write(Cursor(0)))
             raise ValueError(f"not the state of a {kind}, which has {expected}")
+        for key, other in _KINDS.items():
+            if key in state and key not in self._settings:
+                raise ValueError(f"the state is from a {other}, not a {kind}")
         if differences := self._differences(state):
             raise ValueError(
                 f"the state is from another {' and another '.join(differences)} than this {kind}'s"
