@@ -2,8 +2,8 @@
 
 ReLU networks in float32, for 60 epochs on Gaussian rows. Ours is the whole `solve` call; JAX runs
 all updates in one `jit` over `lax.scan`. Times are for one update. The peak is the rate of a loop
-of nothing but fused multiply-adds, and the share counts those of the matrix products. For AVX2, set
-`NUMBA_CPU_NAME=haswell` and `XLA_FLAGS=--xla_cpu_max_isa=AVX2`.
+of nothing but fused multiply-adds, and the share counts those of the matrix products.
+`NUMBA_CPU_NAME=haswell` holds our side and the peak to AVX2, but not JAX.
 """
 
 from itertools import pairwise
