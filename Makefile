@@ -25,6 +25,7 @@ docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.test $(VENV)/.bench
+	$(PIP) --no-deps adelie  # it pins NumPy 1, but runs on 2
 	$(BIN)/python -m benchmarks
 
 $(VENV)/.installed: pyproject.toml

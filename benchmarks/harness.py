@@ -30,6 +30,17 @@ def best_times(*contenders, repeats=5):
     return best
 
 
+def cpu_times(*contenders, repeats=2):
+    """The least CPU seconds of each callable, in alternating turns. They must be warm already."""
+    best = [float("inf")] * len(contenders)
+    for _ in range(repeats):
+        for place, contender in enumerate(contenders):
+            start = time.process_time()
+            contender()
+            best[place] = min(best[place], time.process_time() - start)
+    return best
+
+
 def duration(seconds):
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= size:

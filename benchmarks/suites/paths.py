@@ -5,30 +5,28 @@ ones). Each side runs at the loosest of its tolerances, in steps of about 3, at 
 relative error exceeds 1e-5; ours starts at 1e-2. Our time includes every gap and the copy of the
 data into columns, which the peers are handed. Times are CPU seconds. Cross-validation fits five
 folds and all rows, which for adelie means six paths with weights. In the dense set all columns have
-correlation 0.5. The weak L1 term is a single fit, which we prove to 1e-6. For `rs.fit`, a quarter
-of each table is set aside for the loss; the pipeline imputes, scales and encodes the columns, then
-runs `LogisticRegressionCV` or `RidgeCV`.
+correlation 0.5. The weak L1 term is a single fit, which we prove to 1e-6.
 """
 
+import signal
 import statistics
 import time
 import warnings
 
 import adelie
 import numpy as np
-import pandas as pd
 from scipy import sparse
-from sklearn import compose, impute, linear_model, metrics, pipeline, preprocessing
+from sklearn import linear_model, preprocessing
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import KFold
 
 import reshuffle as rs
 from benchmarks import sets
-from benchmarks.harness import Row, data_folder, duration, speedup
+from benchmarks.harness import Row, cpu_times, speedup
 
 ERROR = 1e-5
-#: A peer that has taken this many times as long as we do, and is not there yet, is given up on.
-PATIENCE = 15
+#: A run of `lasso_path`, or one with a weak L1 term, is given up at this many times our time.
+PATIENCE = 10
 
 
 def tf_idf(X, y):
@@ -56,14 +54,22 @@ SETS = {
 }
 
 
-def timed(run):
+def timed(run, limit=0):
+    """The CPU seconds and the result; or the `limit`, if there is one and it runs out, and None."""
+
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGPROF, give_up)
     start = time.process_time()
-    found = run()
+    signal.setitimer(signal.ITIMER_PROF, limit)
+    try:
+        found = run()
+    except TimeoutError:
+        return limit, None
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
     return time.process_time() - start, found
-
-
-def in_turns(*contenders, repeats=3):
-    return np.min([[timed(run)[0] for run in contenders] for _ in range(repeats)], axis=0)
 
 
 class Race:
@@ -105,15 +111,15 @@ class Race:
         w = linear_model.lasso_path(X, self.y - level, **settings)[1].T
         return lambda: np.column_stack([w, level - w @ means])
 
-    def loosest(self, run, first, least, limit=np.inf, checked=slice(None)):
-        """The tolerance that gets there, or None if time ran out first; and the last time."""
+    def loosest(self, run, first, least, limit=0, checked=slice(None)):
+        """The tolerance that gets there and its time, or None and the `limit` on a run's time."""
         for tol in first / 10 ** np.arange(0, 12, 0.5):
-            seconds, points = timed(lambda tol=tol: run(tol))
-            if (self.values(points()) <= least * (1 + ERROR))[checked].all():
-                return tol, seconds
-            if seconds > limit:
+            seconds, points = timed(lambda tol=tol: run(tol), limit)
+            if points is None or len(found := points()) < len(self.alphas):
                 break
-        return None, seconds
+            if (self.values(found) <= least * (1 + ERROR))[checked].all():
+                return tol, seconds
+        return None, limit
 
 
 def paths():
@@ -122,15 +128,15 @@ def paths():
         X, y = load()
         for loss, work in ("squared", "lasso"), ("logistic", "logistic"):
             race = Race(X, y, loss, 1e-2 if X.shape[1] > len(y) else 1e-3)
-            least = race.values(race.ours(1e-7)())
+            least = race.values(race.ours(1e-6)())
             tol, peer = race.loosest(race.ours, 1e-2, least), race.loosest(race.adelie, 1e-5, least)
             tol, peer = tol[0], peer[0]
-            ours, theirs = in_turns(lambda: race.ours(tol), lambda: race.adelie(peer))  # noqa: B023
+            ours, theirs = cpu_times(lambda: race.ours(tol), lambda: race.adelie(peer))  # noqa: B023
             ratios.append(theirs / ours)
             yield speedup(f"{work}, {name}, tol {tol:.0e}", ours, "adelie", theirs, goal=1)
             folds = list(KFold(5, shuffle=True, random_state=0).split(X))
             both = lambda: race.ours(tol, folds), lambda: race.adelie_folds(peer, folds)  # noqa: B023
-            of_folds.append(np.divide(*in_turns(*both, repeats=1)[::-1]))
+            of_folds.append(np.divide(*cpu_times(*both, repeats=1)[::-1]))
             if loss == "squared":
                 seconds = race.loosest(race.lasso_path, 1e-2, least, PATIENCE * ours)[1]
                 of_lasso_path.append(seconds / ours)
@@ -155,60 +161,12 @@ def weak_l1():
             (timed(lambda p=problem: rs.solve(p)) for _ in range(2)), key=lambda t: t[0]
         )
         assert fit.status == "converged"
-        tol, theirs = race.loosest(race.adelie, 1e-7, fit.value, 5 * ours, checked=-1)
-        peer = "adelie" if tol else "adelie, still short of 1e-5"
+        tol, theirs = race.loosest(race.adelie, 1e-7, fit.value, PATIENCE * ours, checked=-1)
+        peer = "adelie" if tol else "adelie, given up"
         yield speedup(f"{work} at l1 max / 1000, raw counts of news20", ours, peer, theirs)
-
-
-TABLES = {
-    "bank": ("bank.csv", {}, "y", True),
-    "adult": ("adult.gz", {"sep": " ", "names": list("abcdefghijklmny")}, "y", True),
-    "red wine": ("winequality-red.csv", {"sep": ";"}, "quality", True),
-    "housing": ("housing.csv.gz", {}, "median_house_value", False),
-    "life expectancy": ("life_expectancy.csv", {}, "Life expectancy ", False),
-}
-
-
-def tuned_pipeline(X, classes):
-    numbers = X.select_dtypes("number").columns
-    filled = impute.SimpleImputer(add_indicator=True), preprocessing.StandardScaler()
-    columns = compose.make_column_transformer(
-        (pipeline.make_pipeline(*filled), numbers),
-        (preprocessing.OneHotEncoder(handle_unknown="ignore"), X.columns.difference(numbers)),
-    )
-    if classes:
-        return pipeline.make_pipeline(
-            columns, linear_model.LogisticRegressionCV(scoring="neg_log_loss")
-        )
-    return pipeline.make_pipeline(columns, linear_model.RidgeCV(np.geomspace(1e-3, 1e5, 17)))
-
-
-def chosen_penalty(name, file, reading, target, classes):
-    table = pd.read_csv(data_folder() / file, **reading).dropna(subset=target)
-    table = table.sample(frac=1, random_state=0)
-    train, test = table[: len(table) * 3 // 4], table[len(table) * 3 // 4 :]
-    X, task = train.drop(columns=target), "classification" if classes else "regression"
-    fits = (
-        lambda: rs.fit(train, target, task=task),
-        lambda: tuned_pipeline(X, classes).fit(X, train[target]),
-    )
-
-    def loss(model):
-        rows, y = test.drop(columns=target), test[target]
-        if classes:
-            return metrics.log_loss(y, model.predict_proba(rows), labels=np.unique(train[target]))
-        return metrics.mean_squared_error(y, model.predict(rows))
-
-    excess = loss(fits[0]()) / loss(fits[1]()) - 1
-    ours, theirs = in_turns(*fits, repeats=2)
-    result, met = f"{theirs / ours:.3g}x, loss {excess:+.1%}", bool(ours < theirs and excess < 0.05)
-    peer = f"scikit-learn: {duration(theirs)}"
-    return Row(f"`rs.fit`, {name}", duration(ours), peer, result, "1x, +5%", met)
 
 
 def measure():
     warnings.simplefilter("ignore")
     yield from paths()
     yield from weak_l1()
-    for name, table in TABLES.items():
-        yield chosen_penalty(name, *table)

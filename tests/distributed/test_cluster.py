@@ -163,3 +163,17 @@ def test_losing_the_cluster_is_an_error_not_a_hang(
         rs.solve(
             problem, method=Cluster(client), callback=lambda _: processes.started[victim].kill()
         )
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_path_with_folds_equals_the_local_one(client, rng, tmp_path, stored):
+    X = rng.standard_normal((600, 4)).round(3)
+    y = X.sum(axis=1) + rng.logistic(size=600) > 0
+    np.savetxt(tmp_path / "t.csv", np.c_[X, y], "%g", ",")
+    with rs.data.open(tmp_path / "t.csv", cache=tmp_path / "blocks") as store:
+        problem = rs.Linear(*([store, None] if stored else [X, y]), "logistic")
+        methods = "auto", rs.distributed.Cluster(client)
+        local, spread = (rs.path(problem, 3, folds=2, method=method) for method in methods)
+    assert set(spread.statuses) == {"converged"}
+    np.testing.assert_allclose(spread.values, local.values, rtol=2e-6)
+    np.testing.assert_allclose(spread.losses, local.losses, rtol=1e-4)

@@ -33,6 +33,7 @@ class _SummedTrial(Trial):
     gradient: Floats
     #: None if the sums were not read from the rows, but found from the Hessian.
     margins: PerRow | None
+    slopes: PerRow | None
     #: The size of the numbers, in units of a margin, whose rounding is in such sums.
     reach: float = 0.0
 
@@ -68,7 +69,7 @@ class ByHessian(Follower[_SummedTrial]):
         reach = float(np.abs(step[:features]) @ self.spreads.sizes + np.abs(step[features:]).sum())
         reach += math.sqrt(anchor.square)
         return _SummedTrial(
-            theta, self._norms(theta), max(loss, 0.0), 0, 0, 0, gradient, None, reach
+            theta, self._norms(theta), max(loss, 0.0), 0, 0, 0, gradient, None, None, reach
         )
 
     def propose(self, net: Net, onward: float | None, enough: float) -> Floats:
@@ -116,10 +117,9 @@ class ByHessian(Follower[_SummedTrial]):
         return at.theta.ravel()[:count], at.gradient[:count], doubt, self.factors
 
     def slack(self, scale: float) -> float:
-        loss, margins = self.objective.loss, self.at.margins
-        if margins is None:
+        loss, margins, slopes = self.objective.loss, self.at.margins, self.at.slopes
+        if margins is None or slopes is None:
             return (1 - scale) ** 2 * self.at.loss
-        slopes = self.objective.slopes(margins)
         return self.objective.mean(
             lambda block: loss.slack(margins(block), block.targets, scale * slopes(block))
         )
@@ -135,10 +135,10 @@ class ByHessian(Follower[_SummedTrial]):
     def _read(self, theta: Floats) -> _SummedTrial:
         objective = self.objective
         loss, margins = objective.loss, objective.margins(theta)
+        slopes = objective.blocks.remember(objective.slopes(margins))
 
         def task(block: Block) -> tuple[Floats, Floats]:
-            z, y = margins(block), block.targets
-            u = loss.slope(z, y)
+            z, y, u = margins(block), block.targets, slopes(block)
             sums = [block.total(part) for part in (loss.value(z, y), np.abs(u), u * u)]
             return np.array(sums), block.gather(u)
 
@@ -148,7 +148,7 @@ class ByHessian(Follower[_SummedTrial]):
         gradient[:-1] -= self.spreads.means[:, None] * gradient[-1]
         gradient = gradient[: len(theta)].ravel()
         return _SummedTrial(
-            theta, self._norms(theta), value, excess, size, square, gradient, margins
+            theta, self._norms(theta), value, excess, size, square, gradient, margins, slopes
         )
 
     def _renew(self, known: Floats | None = None) -> None:

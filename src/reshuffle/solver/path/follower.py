@@ -27,6 +27,8 @@ from reshuffle.solver.path.spreads import Spreads
 _MOST_STEPS, _MOST_HALVINGS = 30, 10
 #: A step's model is solved until violations are this share of those that it is likely to leave.
 _FORCING = 0.03
+#: A step that multiplies the size of the coefficients by this much began at about the null model.
+_OFF_NULL = 4
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ class Follower(ABC, Generic[T]):
             if not step:
                 self.first_violation = self.violation
             # The first step off the null model has no line to go by, and errs most.
-            blind = not step and not start.norms[0] and trial.norms[0] > 0
+            blind = not step and trial.norms[0] > _OFF_NULL * start.norms[0]
             if gap <= allowed and not (blind and not objective.loss.is_quadratic):
                 break
             caution *= 0.7
