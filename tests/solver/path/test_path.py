@@ -236,3 +236,12 @@ def test_the_plot_has_the_held_out_loss_and_each_coefficient(rng, tmp_path):
     ends = sorted(line.get_ydata()[-1] for line in coefficients.lines[:-1])
     assert_allclose(ends, sorted(found.w(4)[:-1]))
     assert "<svg" in (tmp_path / "path.svg").read_text()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_free_column_does_not_drift_where_the_softmax_is_flat(rng, intercept):
+    X, y = naive.data(rng, "multinomial", 30, 4, density=1)
+    options = {"penalty_weights": [0, 1, 2, 1], "intercept": intercept}
+    found = rs.path(rs.Linear(X, y, "multinomial", **options), 4)
+    single = rs.solve(rs.Linear(X, y, "multinomial", l1=found.alphas[1], **options))
+    assert max(np.abs(w).max() for w in (single.w, *map(found.w, range(4)))) < 1e3

@@ -50,10 +50,13 @@ def hessian(
     penalised = np.arange(count * outputs)
     ridge = np.broadcast_to(objective.penalty.ridge, (objective.features, outputs))
     total[penalised, penalised] += (ridge if features is None else ridge[features]).ravel()
-    if outputs > 1 and objective.intercept:
-        # A shift of all intercepts changes nothing. Any curvature along it keeps steps off it.
-        corner = total[-outputs:, -outputs:]
-        corner += np.trace(corner) / outputs**2
+    if outputs > 1:
+        # A shift of all intercepts changes nothing, nor does one of a free column's coefficients.
+        # Any curvature along such a shift keeps steps off it.
+        columns = np.arange(count) if features is None else features
+        for row in *np.flatnonzero(np.isin(columns, objective.free_columns)), *range(count, rows):
+            own = slice(row * outputs, (row + 1) * outputs)
+            total[own, own] += np.trace(total[own, own]) / outputs**2
     return total
 
 
