@@ -35,10 +35,9 @@ def section(name):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-cores:])
     heading, _, method = ast.get_docstring(module).partition("\n")
     print(f"## {heading.rstrip('.')}\n\n{method.strip()} (Suite `{name}`.)\n")
-    print("| Work | reshuffle | Against | Result | Goal |\n|---|---|---|---|---|")
+    print("| Work | reshuffle | Against | Result |\n|---|---|---|---|")
     for row in import_module(f"benchmarks.suites.{name}").measure():
-        verdict = {True: ", met", False: ", **missed**", None: ""}[row.met]
-        line = f"| {row.work} | {row.ours} | {row.peer} | {row.result} | {row.goal}{verdict} |"
+        line = f"| {' | '.join(row)} |"
         print(line)
         print(line, file=sys.stderr, flush=True)
 

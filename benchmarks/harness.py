@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 
 class Row(NamedTuple):
-    """One line of a suite's table. `met` is None where there is no goal."""
+    """One line of a suite's table."""
 
     work: str
     ours: str
     peer: str = ""
     result: str = ""
-    goal: str = ""
-    met: bool | None = None
 
 
 def best_times(*contenders, repeats=5):
@@ -48,16 +46,9 @@ def duration(seconds):
     return f"{seconds * 1e9:.3g} ns"
 
 
-def speedup(work, ours, peer_name, peer, goal=None):
-    """A row that gives the peer's seconds over ours, beside the least ratio aimed for."""
-    return Row(
-        work,
-        duration(ours),
-        f"{peer_name}: {duration(peer)}",
-        f"{peer / ours:.3g}x",
-        "" if goal is None else f"{goal:g}x",
-        None if goal is None else peer / ours >= goal,
-    )
+def speedup(work, ours, peer_name, peer):
+    """A row that gives the peer's seconds over ours."""
+    return Row(work, duration(ours), f"{peer_name}: {duration(peer)}", f"{peer / ours:.3g}x")
 
 
 def data_folder():

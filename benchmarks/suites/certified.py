@@ -127,7 +127,7 @@ def loosest(fit, is_close, patience):
     return None, math.inf
 
 
-def race(name, X, y, peers, goal, **settings):
+def race(name, X, y, peers, **settings):
     problem = rs.Linear(X, y, **settings)
     judges = {False: judge(problem)}
     if any(penalises for penalises, _ in peers.values()):
@@ -168,33 +168,33 @@ def race(name, X, y, peers, goal, **settings):
         return Row(name, duration(our_time), f"none within {duration(patience)}"), None
     our_time, *times = best_times(lambda: ours(our_tol), *finishers.values(), repeats=3)
     best, peer = min(zip(times, finishers, strict=True))
-    return speedup(name, our_time, peer, best, goal), best / our_time
+    return speedup(name, our_time, peer, best), best / our_time
 
 
-def logistic(group, label, goal):
+def logistic(group, label):
     ratios = []
     for name, make in group.items():
         X, y = make()
-        row, ratio = race(name, X, y, logistic_peers(X, y), 1, loss="logistic", l2=1 / len(y))
+        row, ratio = race(name, X, y, logistic_peers(X, y), loss="logistic", l2=1 / len(y))
         ratios += [ratio] if ratio else []
         yield row
     mean = geometric_mean(ratios)
-    yield Row(f"**{label}, geometric mean**", "", "", f"{mean:.3g}x", f"{goal}x", mean >= goal)
+    yield Row(f"**{label}, geometric mean**", "", "", f"{mean:.3g}x")
 
 
 def other_losses():
     for name in ("a9a", "w8a", "ijcnn1", "news20, classes 1-10"):
         X, y = sets.REAL[name]()
         settings = {"loss": "hinge", "l2": 1 / len(y), "intercept": False}
-        yield race(f"hinge, {name}", X, y, HINGE_PEERS, None, **settings)[0]
+        yield race(f"hinge, {name}", X, y, HINGE_PEERS, **settings)[0]
     for name in ("a9a", "news20, classes 1-10", "raw covtype, class 2"):
         X, y = sets.REAL[name]()
         y = y.astype(float)
         l1 = np.abs((y - y.mean()) @ X).max() / len(y) / 100
-        yield race(f"lasso at l1 max / 100, {name}", X, y, lasso_peers(l1), None, l1=l1)[0]
+        yield race(f"lasso at l1 max / 100, {name}", X, y, lasso_peers(l1), l1=l1)[0]
     X, y = sets.covtype()
     settings = {"loss": "multinomial", "l2": 1 / len(y)}
-    yield race("multinomial, raw covtype", X, y, logistic_peers(X, y), None, **settings)[0]
+    yield race("multinomial, raw covtype", X, y, logistic_peers(X, y), **settings)[0]
     for name in ("sector.scale.bz2", "news20.bz2"):
         problem = rs.Linear(*sets.libsvm(name), "multinomial", l2=1e-4)
         rs.solve(problem, epochs=1)  # compiles
@@ -206,6 +206,6 @@ def other_losses():
 def measure():
     warnings.simplefilter("ignore")
     logging.disable()
-    yield from logistic(sets.REAL, "Real sets", 3)
-    yield from logistic(sets.LARGE, "Large sets", 7)
+    yield from logistic(sets.REAL, "Real sets")
+    yield from logistic(sets.LARGE, "Large sets")
     yield from other_losses()

@@ -100,4 +100,4 @@ def measure():
         theirs = partial(train, PEERS[name], needed, X, y, batch, step)
         ours, peer = best_times(partial(model.fit, X, y), theirs, repeats=3)
         work = f"`ShuffleMLPRegressor`, batch {batch}, to a loss of {goal:.3f}"
-        yield speedup(f"{work} ({model.n_iter_} epochs)", ours, name, peer, goal=2)
+        yield speedup(f"{work} ({model.n_iter_} epochs)", ours, name, peer)

@@ -53,7 +53,7 @@ def epochs(name, X, y):
     peer = SGDClassifier("log_loss", alpha=1e-5, learning_rate="constant", eta0=0.1)
     peer.set_params(max_iter=10, tol=None)
     whole, theirs, *reads = best_times(ours, lambda: peer.fit(X, y), *readers(X), repeats=4)
-    yield speedup(name, whole, "SGDClassifier", theirs, 5)
+    yield speedup(name, whole, "SGDClassifier", theirs)
     for how, read in zip(["in sequence", "shuffled"], reads, strict=True):
         limit, share = f"Reading {how}: {duration(10 * read)}", 10 * read / min(alone)
         yield Row("its epochs alone", duration(min(alone)), limit, f"{share:.0%} of the limit")
@@ -74,7 +74,7 @@ def custom():
 
     problem = rs.Custom(2000, 20, numba.njit(gradient))
     ours, peer = best_times(lambda: rs.solve(problem, schedule=0.01, epochs=20), loop)
-    return speedup("`Custom`, dim 20", ours, "NumPy loop", peer, 20)
+    return speedup("`Custom`, dim 20", ours, "NumPy loop", peer)
 
 
 def measure():

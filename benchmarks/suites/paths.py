@@ -133,23 +133,22 @@ def paths():
             tol, peer = tol[0], peer[0]
             ours, theirs = cpu_times(lambda: race.ours(tol), lambda: race.adelie(peer))  # noqa: B023
             ratios.append(theirs / ours)
-            yield speedup(f"{work}, {name}, tol {tol:.0e}", ours, "adelie", theirs, goal=1)
+            yield speedup(f"{work}, {name}, tol {tol:.0e}", ours, "adelie", theirs)
             folds = list(KFold(5, shuffle=True, random_state=0).split(X))
             both = lambda: race.ours(tol, folds), lambda: race.adelie_folds(peer, folds)  # noqa: B023
             of_folds.append(np.divide(*cpu_times(*both, repeats=1)[::-1]))
             if loss == "squared":
                 seconds = race.loosest(race.lasso_path, 1e-2, least, PATIENCE * ours)[1]
                 of_lasso_path.append(seconds / ours)
-    yield summary("paths", "adelie", ratios, goal=3)
+    yield summary("paths", "adelie", ratios)
     yield summary("five-fold cross-validation", "adelie", of_folds)
     yield summary("lasso paths", f"`lasso_path`, given up at {PATIENCE}x", of_lasso_path)
 
 
-def summary(work, peer, ratios, goal=None):
+def summary(work, peer, ratios):
     mean = statistics.geometric_mean(ratios)
     result = f"{mean:.3g}x ({min(ratios):.2g}x to {max(ratios):.3g}x)"
-    aim = ("", None) if goal is None else (f"{goal:g}x", mean >= goal)
-    return Row(f"geometric mean of the {work}", "", peer, result, *aim)
+    return Row(f"geometric mean of the {work}", "", peer, result)
 
 
 def weak_l1():

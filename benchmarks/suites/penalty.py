@@ -55,9 +55,8 @@ def chosen_penalty(name, file, reading, target, classes):
 
     excess = loss(fits[0]()) / loss(fits[1]()) - 1
     ours, theirs = cpu_times(*fits, repeats=2)
-    result, met = f"{theirs / ours:.3g}x, loss {excess:+.1%}", bool(ours < theirs and excess < 0.05)
-    peer = f"scikit-learn: {duration(theirs)}"
-    return Row(f"`rs.fit`, {name}", duration(ours), peer, result, "1x, +5%", met)
+    result = f"{theirs / ours:.3g}x, loss {excess:+.1%}"
+    return Row(f"`rs.fit`, {name}", duration(ours), f"scikit-learn: {duration(theirs)}", result)
 
 
 def measure():

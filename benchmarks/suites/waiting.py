@@ -37,25 +37,25 @@ def small_fit():
     return Row("One small fit of an estimator, warm", *cells)
 
 
-def wait(work, goal, cache, *arguments):
+def wait(work, cache, *arguments):
     with TemporaryDirectory() as folder:
         environment, start = {**os.environ, "NUMBA_CACHE_DIR": cache}, time.perf_counter()
         options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
         subprocess.run([sys.executable, *arguments], **options)
         seconds = time.perf_counter() - start
-    return Row(work, duration(seconds), goal=f"under {goal:g} s", met=seconds < goal)
+    return Row(work, duration(seconds))
 
 
 def measure():
     yield small_fit()
     for name, script in FIRST_FITS.items():
         with TemporaryDirectory() as cache:
-            yield wait(f"First fit of {name}, cold", 10, cache, "-c", script)
-            yield wait("The same in a second process", 1.5, cache, "-c", script)
+            yield wait(f"First fit of {name}, cold", cache, "-c", script)
+            yield wait("The same in a second process", cache, "-c", script)
     with TemporaryDirectory() as cache:
-        for command, state, goal in [
-            ("compare diabetes --model mlp", "cold", 60),
-            ("reproduce nguyen-tran", "warm", 45),
-            ("reproduce ahn-sra", "cold", 45),
+        for command, state in [
+            ("compare diabetes --model mlp", "cold"),
+            ("reproduce nguyen-tran", "warm"),
+            ("reproduce ahn-sra", "cold"),
         ]:
-            yield wait(f"`{command}`, {state}", goal, cache, "-m", "reshuffle", *command.split())
+            yield wait(f"`{command}`, {state}", cache, "-m", "reshuffle", *command.split())

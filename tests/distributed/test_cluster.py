@@ -92,7 +92,7 @@ def test_a_checkpoint_resumes_with_the_same_bits(client, problem, tmp_path):
 
 
 def test_fit_joins_a_scheduler(client, processes, files, reference, capsys):
-    arguments = ["fit", str(files["dense"]), "--weights", "weight", "--json"]
+    arguments = ["fit", str(files["dense"]), "--weights", "weight", "--alpha", "1e-4", "--json"]
     with pytest.raises(SystemExit, match="0"):
         main([*arguments, "--scheduler", processes.address])
     report = json.loads(capsys.readouterr().out)
@@ -134,6 +134,20 @@ def test_an_unreachable_scheduler(monkeypatch):
         pass
 
 
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_path_with_folds_equals_the_local_one(client, rng, tmp_path, stored):
+    X = rng.standard_normal((600, 4)).round(3)
+    y = X.sum(axis=1) + rng.logistic(size=600) > 0
+    np.savetxt(tmp_path / "t.csv", np.c_[X, y], "%g", ",")
+    with rs.data.open(tmp_path / "t.csv", cache=tmp_path / "blocks") as store:
+        problem = rs.Linear(*([store, None] if stored else [X, y]), "logistic")
+        methods = "auto", rs.distributed.Cluster(client)
+        local, spread = (rs.path(problem, 3, folds=2, method=method) for method in methods)
+    assert set(spread.statuses) == {"converged"}
+    np.testing.assert_allclose(spread.values, local.values, rtol=2e-6)
+    np.testing.assert_allclose(spread.losses, local.losses, rtol=1e-4)
+
+
 def test_a_worker_killed_in_the_middle_of_a_pass(client, processes, problem, monkeypatch):
     expected = rs.solve(problem, method=Cluster(client))
     victim, local_pass = processes.started[1], method._local_pass
@@ -163,17 +177,3 @@ def test_losing_the_cluster_is_an_error_not_a_hang(
         rs.solve(
             problem, method=Cluster(client), callback=lambda _: processes.started[victim].kill()
         )
-
-
-@pytest.mark.parametrize("stored", [False, True])
-def test_a_path_with_folds_equals_the_local_one(client, rng, tmp_path, stored):
-    X = rng.standard_normal((600, 4)).round(3)
-    y = X.sum(axis=1) + rng.logistic(size=600) > 0
-    np.savetxt(tmp_path / "t.csv", np.c_[X, y], "%g", ",")
-    with rs.data.open(tmp_path / "t.csv", cache=tmp_path / "blocks") as store:
-        problem = rs.Linear(*([store, None] if stored else [X, y]), "logistic")
-        methods = "auto", rs.distributed.Cluster(client)
-        local, spread = (rs.path(problem, 3, folds=2, method=method) for method in methods)
-    assert set(spread.statuses) == {"converged"}
-    np.testing.assert_allclose(spread.values, local.values, rtol=2e-6)
-    np.testing.assert_allclose(spread.losses, local.losses, rtol=1e-4)

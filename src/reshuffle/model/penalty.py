@@ -7,7 +7,8 @@ from typing import cast
 
 import numpy as np
 
-from reshuffle.data.dataset import HOLD_ONE_IN, Dataset, TrainingSet
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.model.recipe import USUAL_ALPHA, Recipe
 from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto

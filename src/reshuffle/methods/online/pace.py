@@ -36,12 +36,12 @@ _POOLING_SAMPLE = 8, 256
 
 @dataclass
 class Pace:
-    #: The spread of the targets in units of the margin. Infinite until a target is not zero,
-    #: and zero if the stream was given a starting point.
+    #: The spread of the targets in units of the margin. Infinite until a target is not zero.
     natural_range: float = math.inf
     share: float = 1.0
-    #: The best constant margin, while a young stream's intercept follows it; else NaN.
-    level: float = math.nan
+    #: The best constant margin, which a young stream's intercept follows. None if the stream was
+    #: given a starting point.
+    level: float | None = 0.0
     #: The mean square of the slopes that rows had on arrival, and those rows' weight.
     squared_slope: float = 0.0
     weight: float = 0.0

@@ -94,8 +94,9 @@ class Stream:
         theta = stiffness[:, None] * w + self.weight * pull
         self.sums = np.ascontiguousarray(np.column_stack([theta, stiffness]))
         self.intercepts = np.array(intercepts, np.float64) * self.goal.intercept
-        self.pace.level = math.nan
-        self.pace.natural_range = LOGIT_RANGE if self.goal.has_labels else 0.0
+        self.pace.level = None
+        if self.goal.has_labels:
+            self.pace.natural_range = LOGIT_RANGE
 
     def coefficients(self, columns: Array | None = None) -> Floats:
         """A row for each of these columns; by default for all."""
@@ -185,12 +186,14 @@ class Stream:
         mean, spread = float(batch.scales.mean[0]), float(batch.scales.spread[0])
         level = margin_of(mean)
         pace.natural_range = abs(margin_of(mean + spread) - level)
+        if pace.level is None:
+            return batch.trust
         if pace.natural_range < earlier / SURPRISE:  # this is the start, or the first rows misled
             offset = margin_of(float(goal.loss.inverse_link(offsets).mean())) if len(offsets) else 0
             self.intercepts = np.full(goal.outputs, (level - offset) * goal.intercept)
             self.sums = np.empty((0, goal.outputs + 1))
             self.pace = Pace(pace.natural_range, pace.share, level)
-        elif is_young and math.isfinite(pace.level):
+        elif is_young:
             self.intercepts = self.intercepts + (level - pace.level) * goal.intercept
             pace.level = level
             pace.weight *= _YOUNG_MEMORY

@@ -199,7 +199,7 @@ class Linear(Problem):
         """For each row of `X`, its predicted target or label. Under a log link that is the mean."""
         z = self.scores(w, X, offset)
         if self.classes is None:
-            return self.objective.loss.inverse_link(z)
+            return np.asarray(self.objective.loss.inverse_link(z))
         return self.classes.take(z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int))
 
     @cached_property

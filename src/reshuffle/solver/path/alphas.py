@@ -41,7 +41,7 @@ def null_model(problem: Linear) -> Floats:
         if objective.outputs > 1:
             classes = np.arange(objective.outputs)
             counts = objective.reduce(lambda block: block.weighted(block.targets == classes).sum(0))
-            theta[-1] = np.log(counts / counts.max()) if counts.all() else 0.0
+            theta[-1] = np.log(counts) - np.log(counts).mean() if counts.all() else 0.0
         slopes = objective.slopes(objective.margins(theta))
         excess, size = objective.reduce(
             lambda block: ((u := block.weighted(slopes(block))).sum(axis=0), np.abs(u).sum())
