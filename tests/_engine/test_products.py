@@ -7,7 +7,7 @@ from scipy import sparse
 
 import reshuffle as rs
 from reshuffle._engine import panels
-from reshuffle.problems.blocks import Block, rows_of
+from reshuffle.problems.blocks import RowBlock, rows_of
 from reshuffle.problems.inputs import frozen
 from tests import naive
 
@@ -16,7 +16,7 @@ from tests import naive
 def test_sparse_products(rng, outputs):
     X = rng.standard_normal((12, 12)) * np.tri(12, k=-1)
     s, c = rng.random(12), rng.dirichlet(np.ones(outputs), 12) * (np.arange(12) != 5)[:, None]
-    block = Block(rows_of(sparse.csr_array(X)), 12, np.zeros(12), frozen(s))
+    block = RowBlock(rows_of(sparse.csr_array(X)), 12, np.zeros(12), frozen(s))
     X, v = np.column_stack([X, np.ones(12)]), rng.standard_normal((13, outputs))
     each = [np.diag(p) - (outputs > 1) * np.outer(p, p) for p in c]
     assert_allclose(block.times(v), X @ v)

@@ -19,7 +19,7 @@ def path(tmp_path):
 
 
 def test_a_budget_gives_the_model_of_the_fit_in_memory(cli, path):
-    arguments = "fit", path, "--weights", "weight", "--json"
+    arguments = "fit", path, "--weights", "weight", "--alpha", "1e-4", "--json"
     whole = cli(*arguments, "--out", "whole").json
     blocks = cli(*arguments, "--out", "blocks", "--memory", "1MB").json
     assert (blocks["rows"], blocks["status"]) == (3000, "converged")

@@ -8,7 +8,7 @@ from sklearn import linear_model
 
 import reshuffle as rs
 from reshuffle.errors import ConvergenceWarning, DivergenceWarning
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from tests import naive
 
 
@@ -62,9 +62,9 @@ def test_one_hot_columns_with_no_penalty_stay_sparse(rng, monkeypatch, loss):
     y = X @ rng.standard_normal(65) / 2 + rng.logistic(size=6000)
     peers = linear_model.LinearRegression(), linear_model.LogisticRegression(C=1e12, tol=1e-10)
     y, peer = (y, peers[0]) if loss == "squared" else (y > 0, peers[1])
-    write_out = Block.array
+    write_out = RowBlock.array
     monkeypatch.setattr(
-        Block, "array", lambda block: write_out(block) if len(block) < 99 else 1 / 0
+        RowBlock, "array", lambda block: write_out(block) if len(block) < 99 else 1 / 0
     )
     problem, peer = rs.Linear(X, y, loss), peer.fit(X, y)
     fit = rs.solve(problem)

@@ -13,7 +13,7 @@ from distributed.client import ClosedClientError
 from distributed.comm.core import CommClosedError
 
 from reshuffle._types import Indices
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import Blocks, add
 
 T = TypeVar("T")
@@ -85,13 +85,13 @@ class Shards(Blocks):
             ]
         return parts
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         return self.each(lambda shard: shard.reduce(task, combine), combine)
 
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self._source.select(indices)
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         return self._source.sample(count)
 
     def identity(self) -> Iterable[object]:

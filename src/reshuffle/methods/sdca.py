@@ -10,7 +10,7 @@ from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.linear import check_rows_in_memory, has_ascent, linear_of, objective_of
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.certificate import bounded, duality_gap
 
 #: The square of the intercept's column, as a share of a typical row's squared norm.
@@ -168,5 +168,5 @@ def _state(run: Run) -> SDCAState:
     return state
 
 
-def _rows(duals: Floats, block: Block) -> Floats:
+def _rows(duals: Floats, block: RowBlock) -> Floats:
     return duals[block.start : block.start + len(block)]

@@ -26,7 +26,7 @@ def rows_of(X: MatrixLike) -> Rows:
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """Some rows, with their targets, and the products that sums over them are made of.
 
     Products are with `[X 1]`: matrices of coefficients have a row for each feature, then one for
@@ -162,7 +162,7 @@ class Block:
         X = self.matrix()
         return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
-    def part(self, start: int, stop: int) -> "Block":
+    def part(self, start: int, stop: int) -> "RowBlock":
         rows, y, weights = self.rows, self.y[start:stop], self.weights[start:stop]
         if isinstance(rows, Dense):
             rows = Dense(rows.values[start:stop])
@@ -171,7 +171,7 @@ class Block:
         per_row: Any = {"y": y, "weights": weights, "offsets": self.offsets[start:stop]}
         return replace(self, rows=rows, start=self.start + start, **per_row)
 
-    def take(self, chosen: Indices) -> "Block":
+    def take(self, chosen: Indices) -> "RowBlock":
         """A copy of some rows."""
         weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
         offsets = frozen(self.offsets[chosen]) if len(self.offsets) else NO_OFFSETS
@@ -181,9 +181,9 @@ class Block:
         else:
             rows = _some_rows(rows, chosen)
         y = frozen(self.y[chosen])
-        return Block(rows, self.features, y, weights, self.start, offsets=offsets)
+        return RowBlock(rows, self.features, y, weights, self.start, offsets=offsets)
 
-    def columns(self, chosen: Indices) -> "Block":
+    def columns(self, chosen: Indices) -> "RowBlock":
         """A copy of some columns, in ascending order."""
         X = self.matrix()
         X = X[:, chosen] if sparse.issparse(X) else X.take(chosen, axis=1)

@@ -17,7 +17,7 @@ from reshuffle.orders import Order
 from reshuffle.orders.balance import PairBalance
 from reshuffle.problems import inputs
 from reshuffle.problems.base import ChunkLoop, Problem
-from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
 from reshuffle.problems.moments import Moments
 from reshuffle.problems.scaling import Scaling
 from reshuffle.problems.storage import Blocks, InMemory, Stored
@@ -206,7 +206,7 @@ class MLP(Problem):
     def loss_and_score(self, w: Floats) -> tuple[float, float]:
         """The mean loss with no L2 term, and the accuracy or R2."""
 
-        def totals(block: Block) -> tuple[float, float]:
+        def totals(block: RowBlock) -> tuple[float, float]:
             losses, right = self._losses(w, block)
             return block.total(losses), 0.0 if right is None else block.total(right)
 
@@ -216,7 +216,7 @@ class MLP(Problem):
         return loss, 1 - loss / self.constant_value if self.constant_value else 0.0
 
     @np.errstate(all="ignore")  # divergence shows in the losses themselves
-    def _losses(self, w: Floats, block: Block) -> tuple[Floats, Array | None]:
+    def _losses(self, w: Floats, block: RowBlock) -> tuple[Floats, Array | None]:
         """Columns of each row's loss, and of whether its class is the likeliest."""
         outputs = training.outputs(self._components(block), self.widths, w)
         if self.classes is None:
@@ -229,14 +229,14 @@ class MLP(Problem):
 
     @cached_property
     def column_moments(self) -> Moments:
-        return self._moments_of(Block.matrix)
+        return self._moments_of(RowBlock.matrix)
 
     @cached_property
     def _target_moments(self) -> Moments:
         return self._moments_of(lambda block: block.targets)
 
-    def _moments_of(self, values: Callable[[Block], MatrixLike]) -> Moments:
-        def measure(block: Block) -> Moments:
+    def _moments_of(self, values: Callable[[RowBlock], MatrixLike]) -> Moments:
+        def measure(block: RowBlock) -> Moments:
             return Moments.of(values(block), block.weights if len(block.weights) else None)
 
         return self._blocks.reduce(measure, Moments.merge)
@@ -247,7 +247,7 @@ class MLP(Problem):
         if self.classes is None:
             return float(self._target_moments.variance.sum()) / 2
 
-        def count(block: Block) -> Array:
+        def count(block: RowBlock) -> Array:
             weights = block.weighted(block.ones())[:, 0]
             return np.bincount(block.y.astype(np.intp), weights, self.widths[-1])
 
@@ -298,7 +298,7 @@ class MLP(Problem):
         part._blocks = InMemory(whole.matrix(), whole.y, weights, max(self.widths[1:]))
         return part
 
-    def _components(self, block: Block) -> layers.Components:
+    def _components(self, block: RowBlock) -> layers.Components:
         data = block.rows, block.targets, block.weights
         codes = _ACTIVATIONS[self.activation], _LOSSES[self.loss]
         return layers.Components(*data, *codes, self._penalties, self._conversion)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from reshuffle import _rounding
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.problems.blocks import UNWEIGHTED, Block, rows_of
+from reshuffle.problems.blocks import UNWEIGHTED, RowBlock, rows_of
 
 _SLAB = 2**20
 #: Float32 blurs a column by half a percent of its spread if its mean is this many times larger.
@@ -89,7 +89,9 @@ class Moments(NamedTuple):
 
     def standardise(self, X: MatrixLike) -> MatrixLike:
         """`(X - shift) / spread` in float32. Sparse stays sparse."""
-        X = Block(rows_of(X), X.shape[1], np.empty(X.shape[0]), UNWEIGHTED, 0, self.shift).matrix()
+        X = RowBlock(
+            rows_of(X), X.shape[1], np.empty(X.shape[0]), UNWEIGHTED, 0, self.shift
+        ).matrix()
         values, columns = (X.data, X.indices) if sparse.issparse(X) else (X, slice(None))
         values /= self.spread[columns]
         return X.astype(np.float32)

@@ -15,7 +15,7 @@ from scipy import sparse
 from reshuffle import _threads
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.orders import Order
-from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block, rows_of
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.inputs import frozen
 
 T = TypeVar("T")
@@ -41,25 +41,25 @@ class Blocks(ABC):
     entries: int
     dense: bool
     #: All rows as one block, if they are in memory. Only then may a method keep state for each row.
-    whole: Block | None = None
+    whole: RowBlock | None = None
     #: The bytes that a fit may use.
     memory: float = math.inf
     #: The most rows to `select` at once.
     window = sys.maxsize
 
     @abstractmethod
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         """Combine the task's results over all blocks, always in the same order.
 
         A block may be overwritten once its task has ended, so a result must not be a view of it.
         """
 
     @abstractmethod
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         """A block that holds these rows, and the indices that they have there."""
 
     @abstractmethod
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         """Up to `count` rows that stand for all; the same ones each time."""
 
     @abstractmethod
@@ -78,12 +78,12 @@ class Blocks(ABC):
         """The same rows, with only these columns, in ascending order."""
         return _Narrowed(self, columns)
 
-    def remember(self, compute: Callable[[Block], Array]) -> Callable[[Block], Array]:
+    def remember(self, compute: Callable[[RowBlock], Array]) -> Callable[[RowBlock], Array]:
         """`compute`, with its results kept: all if the rows are in memory, else the latest."""
         kept: dict[int, Array] = {}
         everything = self.whole is not None
 
-        def recall(block: Block) -> Array:
+        def recall(block: RowBlock) -> Array:
             if (found := kept.get(block.start)) is None:
                 if not everything:
                     kept.clear()
@@ -102,15 +102,15 @@ class _Narrowed(Blocks):
         self.entries = source.n * len(columns) if source.dense else source.entries
         self.memory, self.window = source.memory, source.window
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         return self._source.reduce(lambda block: task(block.columns(self._columns)), combine)
 
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         block, local = self._source.select(indices)
         chosen = block.take(local.ravel()).columns(self._columns)
         return chosen, np.arange(local.size).reshape(local.shape)
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         return self._source.sample(count).columns(self._columns)
 
     def identity(self) -> Iterable[object]:
@@ -162,7 +162,7 @@ class Stored(Blocks):
 class InMemory(Blocks):
     """Checked arrays, swept in slabs so that temporaries stay small."""
 
-    whole: Block
+    whole: RowBlock
 
     def __init__(
         self,
@@ -174,12 +174,12 @@ class InMemory(Blocks):
     ) -> None:
         self.n, self.features = X.shape
         per_row = frozen(y), frozen(weights)
-        self.whole = Block(rows_of(X), self.features, *per_row, offsets=frozen(offsets))
+        self.whole = RowBlock(rows_of(X), self.features, *per_row, offsets=frozen(offsets))
         self.entries, self.dense = self.whole.entries, not sparse.issparse(X)
         self._outputs = outputs
 
     @cached_property
-    def _slabs(self) -> list[Block]:
+    def _slabs(self) -> list[RowBlock]:
         # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
         if self.dense:
             count = min(self.entries // _SLAB, self.n // (1024 if self.features < 4096 else 64))
@@ -190,7 +190,7 @@ class InMemory(Blocks):
         edges = np.linspace(0, self.n, count + 1).astype(int).tolist()
         return [self.whole.part(start, stop) for start, stop in pairwise(edges)]
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         slabs = self._slabs
         threads = 1 if self.dense or len(slabs) == 1 else _threads.allowed()  # BLAS has its own
         if threads == 1:
@@ -199,10 +199,10 @@ class InMemory(Blocks):
             rounds = (slabs[start : start + threads] for start in range(0, len(slabs), threads))
             return reduce(combine, chain.from_iterable(pool.map(task, some) for some in rounds))
 
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self.whole, indices
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         if count >= self.n:
             return self.whole
         return self.whole.take(np.random.default_rng(0).choice(self.n, count, replace=False))
@@ -229,7 +229,7 @@ class InMemory(Blocks):
         whole = self.whole
         return _aligned_copy, (whole.matrix(), whole.y, whole.weights, self._outputs, whole.offsets)
 
-    def _holding(self, block: Block) -> "InMemory":
+    def _holding(self, block: RowBlock) -> "InMemory":
         return InMemory(block.matrix(), block.y, block.weights, self._outputs, block.offsets)
 
 

@@ -16,7 +16,7 @@ from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods.online import Goal, Online, Pace, Stream
 from reshuffle.methods.state import under
 from reshuffle.problems import inputs
-from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block, rows_of
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 
@@ -96,7 +96,7 @@ class Streaming(Estimator):
         weights = UNWEIGHTED if data.weights is None else data.weights
         offsets = NO_OFFSETS if data.offset is None else inputs.frozen(data.offset)
         rows = rows_of(data.X), self.n_features_in_
-        block = Block(*rows, self._coded(data), weights, offsets=offsets)
+        block = RowBlock(*rows, self._coded(data), weights, offsets=offsets)
         goal.check(block.rows.values, block.y)
         indices = self._visit(len(block), epoch)
 

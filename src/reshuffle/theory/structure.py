@@ -10,7 +10,7 @@ from reshuffle._types import EPSILON, Floats
 from reshuffle.losses import Logistic
 from reshuffle.problems import MLP, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.problem import LARGEST_SQUARE
 from reshuffle.theory.nguyen_tran import network_pl
@@ -74,7 +74,7 @@ def proven_pl(problem: Problem) -> float | None:
     if not isinstance(problem, MLP) or problem.loss != "squared" or problem.l2:
         return None
 
-    def lightest(block: Block) -> float:
+    def lightest(block: RowBlock) -> float:
         weights = block.weighted(block.ones())
         return float(weights[weights > 0].min(initial=math.inf))
 
@@ -143,7 +143,7 @@ class _LinearStructure(Structure):
     def minimiser(self) -> Floats:
         objective, n, dim = self.objective, self._problem.n, self._problem.dim
         cutoff = 8 * EPSILON * (1 + max(n, dim) ** 0.5)
-        root = hessian.orthogonal_root(objective, Block.ones, cutoff)
+        root = hessian.orthogonal_root(objective, RowBlock.ones, cutoff)
         theta = np.zeros(objective.shape)
         for _ in range(3):  # Newton's step is exact; two more remove its rounding
             theta = theta - root @ (root.T @ objective.evaluate(theta).gradient)
@@ -153,7 +153,7 @@ class _LinearStructure(Structure):
         theta = self.objective.arrange(w)
         decay = self._ridge * theta[: self._problem.features]
 
-        def task(block: Block) -> tuple[float, float]:
+        def task(block: RowBlock) -> tuple[float, float]:
             z = block.with_offsets(block.times(theta))
             u = block.weighted(self._loss.slope(z, block.targets))
             squares = (u * (u * self._row_norms(block) + 2 * block.times(decay))).sum(axis=1)
@@ -170,7 +170,7 @@ class _LinearStructure(Structure):
         if not (self.quadratic and self.uniform):
             return None
 
-        def task(block: Block) -> float:
+        def task(block: RowBlock) -> float:
             curvature = block.weighted(block.squared_norms()) + self._l2
             left = np.divide(self._l2, curvature, out=block.ones(), where=curvature > 0)
             return block.total(left * _residuals_at_zero(block) ** 2) / 2
@@ -183,7 +183,7 @@ class _LinearStructure(Structure):
         if self._loss.takes_labels:
             return False
 
-        def falls_for_ever(block: Block) -> bool:
+        def falls_for_ever(block: RowBlock) -> bool:
             leads = (self._loss.lead(z * block.ones(), block.targets) for z in (-1.0, 1.0))
             return any((block.weighted(lead) > 0).any() for lead in leads)
 
@@ -207,15 +207,15 @@ class _LinearStructure(Structure):
 
     @cached_property
     def _longest_row(self) -> float:
-        def longest(block: Block) -> float:
+        def longest(block: RowBlock) -> float:
             return float(block.weighted(np.sqrt(self._row_norms(block))).max())
 
         return self._blocks.reduce(longest, max)
 
-    def _row_norms(self, block: Block) -> Floats:
+    def _row_norms(self, block: RowBlock) -> Floats:
         return block.squared_norms() + self._problem.intercept
 
-    def _weakest_curvature(self, block: Block) -> float:
+    def _weakest_curvature(self, block: RowBlock) -> float:
         """At most the least eigenvalue, other than zero, of any component's Hessian."""
         l2, c = self._l2, block.weighted(block.ones())
         curvature = c * self._row_norms(block)
@@ -229,14 +229,14 @@ class _LinearStructure(Structure):
         """The means of `|grad f_i|^2` and of `2 (f_i - f_i*)`, as quadratic forms in (w, 1)."""
         problem, dim = self._problem, self._problem.dim
 
-        def form(block: Block, scale: Floats) -> Floats:
+        def form(block: RowBlock, scale: Floats) -> Floats:
             """The sum of `c scale (a.w - y)^2`."""
             residuals = _residuals_at_zero(block)
             cross = block.gather(scale * residuals)[:dim]
             corner = block.total(scale * residuals**2)
             return np.block([[block.gram(scale)[:dim, :dim], cross], [cross.T, corner]])
 
-        def task(block: Block) -> tuple[Floats, Floats]:
+        def task(block: RowBlock) -> tuple[Floats, Floats]:
             return form(block, block.weighted(self._row_norms(block))), form(block, block.ones())
 
         squares, values = (total / problem.n for total in self._blocks.reduce(task))
@@ -247,7 +247,7 @@ class _LinearStructure(Structure):
         return squares, values
 
 
-def _residuals_at_zero(block: Block) -> Floats:
+def _residuals_at_zero(block: RowBlock) -> Floats:
     return block.with_offsets(-block.targets)
 
 

@@ -11,7 +11,7 @@ from reshuffle import orders
 from reshuffle._types import Indices
 from reshuffle.data.store.files import Buffer, RowFiles, runs
 from reshuffle.orders.base import Lazy, read
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import InMemory
 
 BUFFER_BLOCKS = 8
@@ -52,7 +52,7 @@ class Buffers:
         if len(numbers := self._touched(indices // self._size)) <= self._slots:
             self._request(numbers)
 
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         """A block that holds these rows until the next call, and their indices there."""
         homes = indices // self._size
         if len(numbers := self._touched(homes)) > self._slots:
@@ -84,7 +84,7 @@ class Buffers:
         for number in numbers:
             self._held[number][1].result()
 
-    def _gather(self, indices: Indices) -> tuple[Block, Indices]:
+    def _gather(self, indices: Indices) -> tuple[RowBlock, Indices]:
         """Copy rows out of more blocks than there are slots. It takes up to a pass over all."""
         wanted, local = np.unique(indices, return_inverse=True)
         numbers, firsts = np.unique(wanted // self._size, return_index=True)

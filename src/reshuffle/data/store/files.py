@@ -13,7 +13,7 @@ import numpy as np
 from reshuffle._engine.rows import Dense, Sparse
 from reshuffle._types import Array
 from reshuffle.data.encode.encoder import Encoded
-from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock
 from reshuffle.problems.inputs import frozen
 
 #: Writable arrays, by the name of their file, that rows are read into.
@@ -87,12 +87,12 @@ class RowFiles:
             buffer |= {"columns": np.empty(entries, "u4"), "starts": np.empty(rows + 1, "u4")}
         return buffer
 
-    def view(self, buffer: Buffer, start: int = 0) -> Block:
+    def view(self, buffer: Buffer, start: int = 0) -> RowBlock:
         matrix = (frozen(buffer[name]) for name in Sparse._fields if name in buffer)
         rows = Dense(*matrix) if self.dense else Sparse(*matrix)
         weights = frozen(buffer.get("weights", UNWEIGHTED))
         offsets = frozen(buffer.get("offsets", NO_OFFSETS))
-        return Block(rows, self.features, frozen(buffer["y"]), weights, start, offsets=offsets)
+        return RowBlock(rows, self.features, frozen(buffer["y"]), weights, start, offsets=offsets)
 
     def load(self, rows: range, buffer: Buffer, row: int = 0, entry: int = 0) -> None:
         """Read `rows` into `buffer`, from its place `row` and its stored `entry` onwards."""

@@ -21,7 +21,7 @@ from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.data.store import budget
 from reshuffle.data.store.buffers import BUFFER_BLOCKS, BUFFERS, Buffers, ReadAhead, by_blocks
 from reshuffle.data.store.files import Buffer, RowFiles, runs
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import Blocks, Stored, add
 
 T = TypeVar("T")
@@ -107,13 +107,13 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
     def in_own_units(self) -> "Store":
         return replace(self, _own_units=True)
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         return reduce(combine, map(task, self._slabs(self._rows, self._slab_rows)))
 
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self._buffers.select(indices)
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         return next(self._slabs(self._rows, min(count, self.window)))
 
     def identity(self) -> Iterable[object]:
@@ -200,7 +200,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
             mine[process] = Buffers(self._files, self._rows, size, twin._allocate, twin._load)
         return mine[process]
 
-    def _slabs(self, rows: range, length: int) -> Iterator[Block]:
+    def _slabs(self, rows: range, length: int) -> Iterator[RowBlock]:
         """Each takes the place of the last. Fresh pages would make a Dask worker thrice as slow."""
         capacity = -1
         for run in runs(rows, length):

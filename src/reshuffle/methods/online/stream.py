@@ -15,7 +15,7 @@ from reshuffle.methods.online.moments import Scales
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.moments import Moments
 
@@ -118,7 +118,7 @@ class Stream:
         return np.asarray(narrow @ self.coefficients(columns))
 
     @np.errstate(all="ignore")
-    def learn(self, block: Block, indices: Indices) -> float:
+    def learn(self, block: RowBlock, indices: Indices) -> float:
         """Take a step on each of these rows. Returns their mean loss on arrival."""
         if len(block.weights):
             indices = indices[block.weights[indices] > 0]
@@ -131,7 +131,7 @@ class Stream:
             weight += added
         return total / weight if weight else math.nan
 
-    def _learn_piece(self, block: Block, indices: Indices) -> tuple[float, float]:
+    def _learn_piece(self, block: RowBlock, indices: Indices) -> tuple[float, float]:
         """Work on a copy of the touched columns' state, with the intercepts of centred rows."""
         goal, y = self.goal, block.y[indices]
         offsets = block.offsets[indices] if len(block.offsets) else _NO_OFFSETS

@@ -17,7 +17,7 @@ from dataclasses import replace
 import numpy as np
 
 from reshuffle._types import EPSILON, Floats
-from reshuffle.problems.blocks import Block, bend
+from reshuffle.problems.blocks import RowBlock, bend
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
 
@@ -54,7 +54,7 @@ def duality_gap(
             return np.inf
         u = balanced
 
-    def slack(block: Block, scale: float = 1.0) -> float:
+    def slack(block: RowBlock, scale: float = 1.0) -> float:
         z, y, scaled = margins(block), block.targets, scale * u(block)
         # Shrinking keeps `u` feasible only if zero is, which takes a loss with a least value.
         if loss.least_value == -np.inf and not np.allclose(
@@ -87,7 +87,7 @@ def duality_gap(
 def rounding_of_pull(objective: Objective, slopes: PerRow) -> Floats:
     """For each entry of `theta`, how much of the mean of `slopes` times a column rounding hides."""
     size = np.sqrt(objective.mean(lambda block: slopes(block) ** 2))
-    hidden: Floats = objective.resolution * size * np.sqrt(objective.column_squares(Block.ones))
+    hidden: Floats = objective.resolution * size * np.sqrt(objective.column_squares(RowBlock.ones))
     return hidden
 
 
@@ -121,7 +121,7 @@ def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> Per
     if len(rows) * outputs > objective.largest_square:
         return u
 
-    def metric(block: Block) -> Floats:
+    def metric(block: RowBlock) -> Floats:
         return np.abs(u(block)) if outputs == 1 else _probabilities(u, block)
 
     def tilted(change: PerRow, scale: float = 1.0) -> PerRow:
@@ -139,7 +139,7 @@ def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> Per
         tilt[rows] -= solve(pull.reshape(-1, 1)).reshape(pull.shape)
         change = objective.changes(tilt.copy())
 
-    def largest(block: Block) -> float:
+    def largest(block: RowBlock) -> float:
         counted = block.weighted(np.abs(u(block))).any(axis=1)
         return float(np.abs(change(block)[counted]).max(initial=0))
 
@@ -150,7 +150,7 @@ def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> Per
     return _feasible(objective, tilted(change, 1 / (1 + reach) if outputs == 1 else 1.0))
 
 
-def _probabilities(u: PerRow, block: Block) -> Floats:
+def _probabilities(u: PerRow, block: RowBlock) -> Floats:
     duals = u(block)
     p: Floats = duals + (block.targets == np.arange(duals.shape[1]))
     return p
@@ -159,7 +159,7 @@ def _probabilities(u: PerRow, block: Block) -> Floats:
 def _balance_signs(objective: Objective, u: PerRow) -> PerRow:
     """Shrink the entries of the heavier sign. That moves them towards zero, which is feasible."""
 
-    def sides(block: Block) -> tuple[float, float]:
+    def sides(block: RowBlock) -> tuple[float, float]:
         return block.total(np.maximum(u(block), 0)), -block.total(np.minimum(u(block), 0))
 
     above, below = objective.reduce(sides)
@@ -174,7 +174,7 @@ def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
     None if no small tilt does that: the point is then far from the optimum.
     """
 
-    def moments(block: Block) -> tuple[Floats, Floats, float]:
+    def moments(block: RowBlock) -> tuple[Floats, Floats, float]:
         p, weighted = _probabilities(u, block), block.weighted(u(block))
         return weighted.sum(axis=0), block.weighted(p).T @ p, float(np.abs(weighted).sum())
 

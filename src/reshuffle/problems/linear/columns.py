@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reshuffle._types import Floats, Indices
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
 
 
@@ -46,7 +46,7 @@ def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
     used = np.ones(objective.features, dtype=bool)
     # It takes a look at all rows to find empty columns, which only matter if the model outweighs X.
     if not blocks.dense and 8 * objective.features * objective.outputs > blocks.entries:
-        stored = blocks.reduce(Block.used_columns, operator.or_)
+        stored = blocks.reduce(RowBlock.used_columns, operator.or_)
         if stored.mean() < 0.75:
             used = stored
     constant, deviations = objective.constant_columns

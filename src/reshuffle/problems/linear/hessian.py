@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from reshuffle._types import EPSILON, Floats, Indices
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow
 
 
@@ -21,7 +21,7 @@ def hessian(
     count = objective.features if features is None else len(features)
     outputs = objective.outputs
 
-    def task(block: Block) -> Floats:
+    def task(block: RowBlock) -> Floats:
         c = curvatures(block)
         if fraction < 1:  # one row from each stretch of 1 / fraction
             jitter = np.random.default_rng(block.start).random(int(len(block) * fraction) + 1)
@@ -103,9 +103,9 @@ def least_squares_root(objective: Objective) -> Floats:
         and not objective.blocks.dense
         and not objective.constant_columns[1].any()
     ):
-        matrix = hessian(objective, Block.ones)
-        root = _pivoted_root(objective, Block.ones, matrix, least_pivot=1e-6, cutoff=cutoff)
-    return orthogonal_root(objective, Block.ones, cutoff) if root is None else root
+        matrix = hessian(objective, RowBlock.ones)
+        root = _pivoted_root(objective, RowBlock.ones, matrix, least_pivot=1e-6, cutoff=cutoff)
+    return orthogonal_root(objective, RowBlock.ones, cutoff) if root is None else root
 
 
 def equalised(sizes: Floats) -> Floats:
@@ -165,7 +165,7 @@ def orthogonal_root(objective: Objective, curvatures: PerRow, cutoff: float) -> 
     def stack(top: Floats, bottom: Floats) -> Floats:
         return np.asarray(np.linalg.qr(np.vstack([top, bottom]), mode="r"))
 
-    def triangle(block: Block) -> Floats:
+    def triangle(block: RowBlock) -> Floats:
         root = np.sqrt(block.weighted(curvatures(block)) / objective.blocks.n)
         upper, height = np.empty((0, features + intercept)), max(4 * features, 2**16 // features)
         for start in range(0, len(block), height):

@@ -12,12 +12,12 @@ from reshuffle import _rounding
 from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.losses import CompleteLoss
 from reshuffle.penalties import Regulariser
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import Blocks, add
 
 T = TypeVar("T")
 #: A (rows, outputs) array for any block: margins, curvatures, dual variables.
-PerRow: TypeAlias = Callable[[Block], Floats]
+PerRow: TypeAlias = Callable[[RowBlock], Floats]
 
 #: A column is centred if its mean is this many times its spread: products would lose 4 digits.
 _HUGE_OFFSET = 1e4
@@ -84,7 +84,7 @@ class Objective:
         return np.flatnonzero(self.penalty.factors[:, 0] == 0)
 
     @cached_property
-    def sample(self) -> Block:
+    def sample(self) -> RowBlock:
         return self.blocks.sample(64)
 
     @cached_property
@@ -112,7 +112,7 @@ class Objective:
             return np.empty(0, np.int64), np.empty(0)
         centred = np.flatnonzero(self.centres)
 
-        def moments(block: Block) -> tuple[int, Floats, Floats]:
+        def moments(block: RowBlock) -> tuple[int, Floats, Floats]:
             values = block.columns(centred).array()
             values = values[block.weights > 0] if len(block.weights) else values
             return len(values), values.sum(axis=0), np.square(values).sum(axis=0)
@@ -130,7 +130,7 @@ class Objective:
         """Centred only where all rows bear out the sample. It takes a pass, and may speed many."""
         if self.centres is None:
             return self
-        squares = self.column_squares(Block.ones)[:-1, 0]
+        squares = self.column_squares(RowBlock.ones)[:-1, 0]
         centres = self.centres * (np.abs(self.centres) > _HUGE_OFFSET * np.sqrt(squares))
         twin = self.altered()
         vars(twin)["centres"] = centres if centres.any() else None
@@ -163,11 +163,11 @@ class Objective:
             w[-self.outputs :] -= self.centres @ theta[:-1]
         return w
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         """`Blocks.reduce`, over centred blocks. Overflow shows in the result, not as a warning."""
         centres = self.centres
 
-        def centred(block: Block) -> T:
+        def centred(block: RowBlock) -> T:
             with np.errstate(all="ignore"):
                 return task(block if centres is None else replace(block, centres=centres))
 
@@ -233,7 +233,7 @@ class Objective:
     def evaluate(self, theta: Floats) -> Point:
         loss, margins = self.loss, self.margins(theta)
 
-        def task(block: Block) -> tuple[float, Floats]:
+        def task(block: RowBlock) -> tuple[float, Floats]:
             z, y = margins(block), block.targets
             return block.total(loss.value(z, y)), block.gather(loss.slope(z, y))
 

@@ -16,7 +16,7 @@ from reshuffle.orders import Order
 from reshuffle.penalties import Penalty, Regulariser
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, Block
+from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock
 from reshuffle.problems.linear import certificate, hessian
 from reshuffle.problems.linear.columns import ColumnsInUse, narrow
 from reshuffle.problems.linear.objective import Objective
@@ -199,8 +199,9 @@ class Linear(Problem):
         """For each row of `X`, its predicted target or label. Under a log link that is the mean."""
         z = self.scores(w, X, offset)
         if self.classes is None:
-            return np.asarray(self.objective.loss.inverse_link(z))
-        return self.classes.take(z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int))
+            return self.objective.loss.inverse_link(z)
+        codes = z.argmax(axis=1) if z.ndim == 2 else (z > 0).astype(int)
+        return np.asarray(self.classes[codes])
 
     @cached_property
     def L(self) -> float | None:
@@ -209,7 +210,7 @@ class Linear(Problem):
             return None
         l2 = float(np.max(self.objective.penalty.ridge))
 
-        def largest(block: Block) -> float:
+        def largest(block: RowBlock) -> float:
             c = block.weighted(np.full((len(block), 1), smoothness))
             along = c * block.squared_norms()
             if not self.intercept:
@@ -402,7 +403,7 @@ def _check_targets(name: object, loss: CompleteLoss, blocks: Blocks) -> None:
     if loss.allows is None:
         return
 
-    def survey(block: Block) -> tuple[list[tuple[int, float]], float]:
+    def survey(block: RowBlock) -> tuple[list[tuple[int, float]], float]:
         refused = np.flatnonzero(~loss.allows(block.y))[:1]
         first = [(block.start + int(row), float(block.y[row])) for row in refused]
         return first, block.total(block.targets)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from reshuffle._types import Floats
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 
 _ADVICE = "Add a penalty, such as l2=1e-4."
@@ -18,7 +18,7 @@ def complete(objective: Objective, point: Point) -> str:
     if objective.loss.lead is None or not objective.penalty.is_zero:
         return ""
 
-    def least(block: Block) -> float:
+    def least(block: RowBlock) -> float:
         return float(_leads(objective, block, point.margins).min(initial=np.inf))
 
     if not objective.reduce(least, min) > 0:
@@ -36,7 +36,7 @@ def partial(objective: Objective, point: Point, direction: Floats) -> str:
         direction[: objective.features] *= penalty.factors == 0
     change = objective.changes(direction)
 
-    def extremes(block: Block) -> tuple[float, float]:
+    def extremes(block: RowBlock) -> tuple[float, float]:
         moves, leads = _leads(objective, block, change), _leads(objective, block, point.margins)
         return moves[leads < _SAFE_LEAD].min(initial=0), moves.max(initial=0)
 
@@ -49,6 +49,6 @@ def partial(objective: Objective, point: Point, direction: Floats) -> str:
     )
 
 
-def _leads(objective: Objective, block: Block, margins: PerRow) -> np.ndarray:
+def _leads(objective: Objective, block: RowBlock, margins: PerRow) -> np.ndarray:
     leads: np.ndarray = objective.loss.lead(margins(block), block.targets)
     return leads[block.weights > 0] if len(block.weights) else leads

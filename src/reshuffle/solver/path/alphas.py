@@ -10,7 +10,7 @@ from reshuffle._types import Floats
 from reshuffle.losses import CompleteLoss
 from reshuffle.penalties import Regulariser
 from reshuffle.problems import Linear
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.call import quietly, solve
@@ -63,7 +63,7 @@ def null_model(problem: Linear) -> Floats:
     return objective.to_theta(objective.flatten(theta))
 
 
-def _without_columns(block: Block) -> Block:
+def _without_columns(block: RowBlock) -> RowBlock:
     return replace(block, rows=Dense(frozen(np.zeros((len(block), 1)))), features=1)
 
 

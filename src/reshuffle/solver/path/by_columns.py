@@ -12,7 +12,7 @@ from reshuffle._engine.rows import Dense, Rows
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Finding
 from reshuffle.penalties import L1
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.newton import columns
@@ -43,7 +43,7 @@ class ByColumns(Follower[_RowTrial]):
 
     def __init__(self, objective: Objective, spreads: Spreads, stored: Rows, start: Floats):
         super().__init__(objective, spreads)
-        self.columns, self.rows = stored, cast(Block, objective.blocks.whole)
+        self.columns, self.rows = stored, cast(RowBlock, objective.blocks.whole)
         features, factors = objective.features, self.factors
         self.divisors = np.where(factors, factors, np.inf)
         rates = spreads.deviations / self.divisors

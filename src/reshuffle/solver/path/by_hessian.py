@@ -11,7 +11,7 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.penalties import L1, Regulariser
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.auto import costs
@@ -137,7 +137,7 @@ class ByHessian(Follower[_SummedTrial]):
         loss, margins = objective.loss, objective.margins(theta)
         slopes = objective.blocks.remember(objective.slopes(margins))
 
-        def task(block: Block) -> tuple[Floats, Floats]:
+        def task(block: RowBlock) -> tuple[Floats, Floats]:
             z, y, u = margins(block), block.targets, slopes(block)
             sums = [block.total(part) for part in (loss.value(z, y), np.abs(u), u * u)]
             return np.array(sums), block.gather(u)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks
 from reshuffle._types import Array, Floats
 from reshuffle.problems import Linear
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
@@ -37,7 +37,7 @@ class Selection:
         codes = self.codes[start:stop]
         return codes if self.code is None else np.not_equal(codes == self.code, self.others)
 
-    def weights(self, block: Block) -> Floats:
+    def weights(self, block: RowBlock) -> Floats:
         start = block.start - self.first
         return block.weighted(self.counts(start, start + len(block))[:, None] * 1.0)[:, 0]
 
@@ -52,7 +52,7 @@ class Fold:
         train = self.train
         scale = blocks.n / blocks.reduce(lambda block: float(train.weights(block).sum()))
 
-        def reweighted(block: Block) -> Block:
+        def reweighted(block: RowBlock) -> RowBlock:
             return replace(block, weights=frozen(scale * train.weights(block)))
 
         if isinstance(blocks, InMemory):
@@ -65,18 +65,18 @@ class Fold:
         if (counts := train.counts()).max() > 1 or counts.mean() <= 0.5:
             return None
 
-        def rest(block: Block) -> Block:
+        def rest(block: RowBlock) -> RowBlock:
             return block.take(np.flatnonzero(train.weights(block) == 0))
 
         others = objective.altered(blocks=Altered(objective.blocks, rest))
-        share = 1 - others.mean(Block.ones)
-        return (of_all_rows - hessian(others, Block.ones)) / share if share > 0.5 else None
+        share = 1 - others.mean(RowBlock.ones)
+        return (of_all_rows - hessian(others, RowBlock.ones)) / share if share > 0.5 else None
 
     def losses(self, objective: Objective, thetas: list[Floats]) -> Floats:
         """The mean loss of each model on the held-out rows, from one pass."""
         test, loss = self.test, objective.loss
 
-        def task(block: Block) -> tuple[Floats, float]:
+        def task(block: RowBlock) -> tuple[Floats, float]:
             weights = test.weights(block)
             rows = np.flatnonzero(weights)
             held = replace(block.take(rows), weights=weights[rows])
@@ -146,7 +146,7 @@ def _strata(problem: Linear) -> tuple[int, Array]:
     classes = 0 if problem.classes is None else len(problem.classes)
     kind = np.min_scalar_type(classes + 1)
 
-    def task(block: Block) -> list[tuple[int, Array]]:
+    def task(block: RowBlock) -> list[tuple[int, Array]]:
         labels = np.maximum(block.y, 0) + 1 if classes else np.ones(len(block))
         return [(block.start, (block.weighted(labels[:, None])[:, 0] > 0) * labels.astype(kind))]
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from reshuffle._types import Indices
 from reshuffle.methods.base import Run
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import Blocks, add
 from reshuffle.solver.auto.linear import Auto
 
@@ -36,13 +36,13 @@ class View(Blocks):
         self.n, self.features, self.entries = source.n, source.features, source.entries
         self.dense, self.memory = source.dense, source.memory
 
-    def select(self, indices: Indices) -> tuple[Block, Indices]:
+    def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         raise TypeError("a view of rows serves whole passes only")
 
     def split(self, count: int) -> list[Blocks]:
         raise TypeError("a view of rows serves whole passes only")
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         return self.source.sample(count)
 
     def identity(self) -> Iterable[object]:
@@ -53,18 +53,18 @@ class Altered(View):
     """Each block is changed as it is read."""
 
     def __init__(
-        self, source: Blocks, change: Callable[[Block], Block], features: int | None = None
+        self, source: Blocks, change: Callable[[RowBlock], RowBlock], features: int | None = None
     ) -> None:
         super().__init__(source)
         self._change = change
         if features is not None:
             self.features, self.entries, self.dense = features, self.n * features, True
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         change = self._change
         return self.source.reduce(lambda block: task(change(block)), combine)
 
-    def sample(self, count: int) -> Block:
+    def sample(self, count: int) -> RowBlock:
         return self._change(self.source.sample(count))
 
 
@@ -79,7 +79,7 @@ class SharedReads(View):
         super().__init__(source)
         self.threads = threads
         self._lock, self._readers = threading.Lock(), 0
-        self._waiting: list[tuple[Callable[[Block], Any], Callable[..., Any], Future[Any]]] = []
+        self._waiting: list[tuple[Callable[[RowBlock], Any], Callable[..., Any], Future[Any]]] = []
 
     def __getstate__(self) -> dict[str, Any]:
         """A task that is sent to a cluster may refer to this object, but only for its sizes."""
@@ -98,7 +98,7 @@ class SharedReads(View):
                 self._readers -= 1
                 self._serve()
 
-    def reduce(self, task: Callable[[Block], T], combine: Callable[[T, T], T] = add) -> T:
+    def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         result: Future[T] = Future()
         with self._lock:
             self._waiting.append((task, combine, result))
@@ -129,7 +129,7 @@ class SharedReads(View):
                 result.set_result(total)
 
 
-def _each(tasks: tuple[Callable[[Block], Any], ...], threads: int, block: Block) -> list[Any]:
+def _each(tasks: tuple[Callable[[RowBlock], Any], ...], threads: int, block: RowBlock) -> list[Any]:
     if min(threads, len(tasks)) == 1:
         return [task(block) for task in tasks]
     with ThreadPoolExecutor(threads) as pool:

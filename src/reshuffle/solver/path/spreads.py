@@ -6,7 +6,7 @@ import numpy as np
 
 from reshuffle._engine import products
 from reshuffle._types import Floats
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
 
 
@@ -23,7 +23,7 @@ class Spreads(NamedTuple):
 
     @classmethod
     def of(cls, objective: Objective) -> "Spreads":
-        def moments(block: Block) -> Floats:
+        def moments(block: RowBlock) -> Floats:
             out = np.zeros((3, block.features))
             weights = block.weighted(block.ones()).ravel() / n
             products.column_moments(block.centred_rows(), weights, out)

@@ -9,7 +9,7 @@ from reshuffle._engine.rows import Rows
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding, Run
 from reshuffle.problems import Linear
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver import stopping
@@ -50,10 +50,10 @@ class Course:
         self._columns: Rows | None = None
         self._gram: Floats | None = None
         if self.route is ByColumns:
-            whole = replace(cast(Block, objective.blocks.whole), centres=objective.centres)
+            whole = replace(cast(RowBlock, objective.blocks.whole), centres=objective.centres)
             self._columns = columns_of(whole.matrix())
         elif self.route is ByHessian and objective.loss.is_quadratic:
-            self._gram = hessian(objective, Block.ones)
+            self._gram = hessian(objective, RowBlock.ones)
 
     def _route(self) -> type[ByHessian | ByColumns] | None:
         """None if each point is left to `solve`."""

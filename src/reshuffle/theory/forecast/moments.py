@@ -7,7 +7,7 @@ from scipy import linalg, sparse
 
 from reshuffle._types import EPSILON, Floats
 from reshuffle.problems import Linear, Quadratic
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import hessian as linear_hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
 
@@ -102,7 +102,7 @@ def _of_rows(problem: Linear, optimum: Floats, basis: Floats) -> tuple[Floats, .
     directions = _to_theta(problem, basis).reshape(objective.shape[0], -1)
     count = max(_ROTATED // directions.shape[1], 1)
 
-    def task(block: Block) -> tuple[Floats, ...]:
+    def task(block: RowBlock) -> tuple[Floats, ...]:
         sums = _RowSums(objective, width, np.random.default_rng(block.start))
         for start in range(0, len(block), count):
             part = block.part(start, start + count)
@@ -147,7 +147,7 @@ class _RowSums:
         self.squares = np.zeros(dim)
         self.matrices = np.zeros((5, dim, dim))
 
-    def add(self, block: Block, rotated: Floats, margins: Floats, curvatures: Floats) -> None:
+    def add(self, block: RowBlock, rotated: Floats, margins: Floats, curvatures: Floats) -> None:
         """`rotated[i, k]` is the gradient of row i's margin k."""
         weights = block.weighted(block.ones())
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.problems import Linear, Quadratic
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.theory.forecast import moments
 from reshuffle.theory.forecast.flow import Flow
 
@@ -73,13 +73,13 @@ def _steepest_row(problem: Linear, w: Floats) -> float:
     slopes = objective.slopes(margins)
     second = objective.curvatures(margins)
 
-    def steepest(block: Block) -> float:
+    def steepest(block: RowBlock) -> float:
         sizes = np.maximum(np.abs(slopes(block)), second(block))
         return float(block.weighted(sizes * _squared_norms(problem, block)).max())
 
     return objective.reduce(steepest, max)
 
 
-def _squared_norms(problem: Linear, block: Block) -> Floats:
+def _squared_norms(problem: Linear, block: RowBlock) -> Floats:
     """Of the rows as SGD sees them: not centred, and with a 1 for any intercept."""
     return replace(block, centres=None).squared_norms() + problem.intercept

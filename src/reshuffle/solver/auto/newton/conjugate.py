@@ -6,7 +6,7 @@ import numpy as np
 
 from reshuffle._engine import krylov
 from reshuffle._types import Floats
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.hessian import equalised
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.auto import constants
@@ -22,7 +22,7 @@ def significant(objective: Objective, curvatures: PerRow) -> PerRow:
         return curvatures
     least = constants.NEGLIGIBLE_BESIDE_L2 * convexity * objective.blocks.n
 
-    def kept(block: Block) -> Floats:
+    def kept(block: RowBlock) -> Floats:
         c = curvatures(block)
         size = block.weighted(c if c.shape[1] == 1 else 1 - c.max(axis=1, keepdims=True))
         small = size * (block.squared_norms() + 1) < least

@@ -8,7 +8,7 @@ predicts, which the rows themselves must then bear out.
 import numpy as np
 
 from reshuffle._types import EPSILON, Floats
-from reshuffle.problems.blocks import Block, bend
+from reshuffle.problems.blocks import RowBlock, bend
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto import constants
@@ -62,7 +62,7 @@ def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Fl
     convexity = np.zeros_like(pull)
     convexity[:features] = true.penalty.ridge
 
-    def slack(block: Block) -> Floats:
+    def slack(block: RowBlock) -> Floats:
         z, y = point.margins(block), block.targets
         return _parabola(duals(block) - loss.slope(z, y), loss.curvature(z, y))
 
@@ -79,7 +79,7 @@ def rounding_of_value(true: Objective, point: Point) -> float:
     if true.centres is not None:
         squares += true.mean(curvatures) * float(np.sum((np.abs(true.centres) @ sizes[:-1]) ** 2))
     if true.loss.is_kinked(point.value):  # a row at its kink has the whole slope on one side
-        terms = np.sqrt(np.sum(true.column_squares(Block.ones) * sizes**2))
+        terms = np.sqrt(np.sum(true.column_squares(RowBlock.ones) * sizes**2))
         first_order += min(true.loss.largest_slope, 1.0) * float(terms)
     return EPSILON * first_order + (4 * EPSILON) ** 2 * squares
 
@@ -88,7 +88,7 @@ def _feasible(true: Objective, duals: PerRow, base: Point) -> PerRow:
     """Where a loss with no conjugate is straight, only its own slope is known to be feasible."""
     loss = true.loss
 
-    def nearest(block: Block) -> Floats:
+    def nearest(block: RowBlock) -> Floats:
         z, y = base.margins, block.targets
         if loss.feasible is not None:
             return np.asarray(loss.feasible(duals(block), y))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Floats
-from reshuffle.problems.blocks import UNWEIGHTED, Block
+from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
 from reshuffle.problems.linear.hessian import solver
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto.newton.state import NewtonState
@@ -29,7 +29,7 @@ def newton_step(
     It takes a difference that cancels on a huge column. The result is then None.
     """
     if state.row_products is None:
-        whole = replace(cast(Block, objective.blocks.whole), centres=objective.centres)
+        whole = replace(cast(RowBlock, objective.blocks.whole), centres=objective.centres)
         X = whole.matrix().astype(np.float64, copy=False)
         state.row_products = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
     c = np.vstack(objective.reduce(lambda block: [block.weighted(curvatures(block))]))
@@ -43,7 +43,7 @@ def newton_step(
         pull -= l2 * step[-1] * level
     u = root * pull
 
-    def gather(block: Block) -> Floats:  # the weights are in `root` already
+    def gather(block: RowBlock) -> Floats:  # the weights are in `root` already
         return replace(block, weights=UNWEIGHTED).gather(u[block.start :][: len(block)])
 
     step[:features] = (objective.reduce(gather)[:features] - gradient) / l2

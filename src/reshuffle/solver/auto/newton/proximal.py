@@ -9,7 +9,7 @@ from scipy import sparse
 from reshuffle._engine.lasso import AnyResidual, ClassResidual, Entries, Residual
 from reshuffle._types import EPSILON, Array, Floats, Indices
 from reshuffle.penalties import Regulariser
-from reshuffle.problems.blocks import Block
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto import constants
@@ -62,11 +62,11 @@ def _through_columns(
 ) -> tuple[Floats, bool]:
     """The step in the `free` entries of these `rows` of `theta`, by coordinate descent."""
     n, features = objective.blocks.n, rows[rows < objective.features]
-    X = replace(cast(Block, objective.blocks.whole), centres=objective.centres).columns(features)
+    X = replace(cast(RowBlock, objective.blocks.whole), centres=objective.centres).columns(features)
     X, ones = X.matrix(), np.ones((n, len(rows) - len(features)))
     X = sparse.hstack([X.tocsc(), sparse.csc_array(ones)]) if sparse.issparse(X) else np.c_[X, ones]
     c = np.vstack(objective.reduce(lambda block: [curvatures(block)]))
-    bends = cast(Block, objective.blocks.whole).weighted(c).T.copy() / n
+    bends = cast(RowBlock, objective.blocks.whole).weighted(c).T.copy() / n
     theta, gradient = point.theta[rows], point.gradient[rows]
     penalty = objective.penalty.on_rows(rows, objective.features, objective.outputs)
     damping = np.zeros_like(theta)
