@@ -147,6 +147,15 @@ def test_a_few_rows_after_a_fit_move_it_no_more_than_fitting_again(kind, wide, r
     assert 0 < np.linalg.norm(streamed) < 2 * np.linalg.norm(fitted)
 
 
+def test_a_fit_outlasts_a_wild_first_target(rng, stream):
+    """Every fifth target is zero, so evenly spaced rows would tell nothing of their size."""
+    X = rng.standard_normal((1024, 1))
+    model = ShuffleRegressor().fit(X, X[:, 0] * (np.arange(1024) % 5 > 0))
+    before = model.coef_.copy()
+    stream(model, np.zeros((6, 1)), np.array([1e3, 1, 1.1, 0.9, 1, 1]), 1)
+    assert_allclose(model.coef_, before, atol=0.05)
+
+
 @each_kind
 def test_rows_of_no_weight_count_for_nothing(kind, rng):
     X, y = table(kind, rng, 100)

@@ -176,15 +176,17 @@ class Streaming(Estimator):
         """After `fit`, keep what `partial_fit` needs to give its rows their due."""
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
         counted = np.flatnonzero(weights)
-        rows = counted[:: len(counted) // _SAMPLED_ROWS + 1]
+        size = min(len(counted), _SAMPLED_ROWS)
+        rows = np.sort(np.random.default_rng(0).choice(counted, size, replace=False))
         shares = weights[rows] * (weights.sum() / weights[rows].sum())
         sample = data.take(rows)._replace(weights=shares)
-        columns, targets = self._measure(sample)
+        columns = Moments.of(sample.X, shares)
         if len(rows) < len(counted):
             X = data.X if len(counted) == len(weights) else data.X[counted]
             columns = _with_rare_columns(columns, X)
+        targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
         self._stream = None
-        self._scales = Scales(columns, targets and targets._replace(rows=len(counted)))
+        self._scales = Scales(columns, targets)
         z = np.asarray(sample.X @ np.atleast_2d(self.coef_).T + self.intercept_)
         z = z if sample.offset is None else z + sample.offset[:, None]
         self._sample = Sample(z, self._coded(sample), shares)
