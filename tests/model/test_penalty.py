@@ -42,10 +42,20 @@ def test_the_rows_that_score_have_no_part_in_the_choice(rng):
 def test_dated_rows_are_predicted_from_earlier_ones(rng):
     days = pd.date_range("2020-01-01", periods=200)
     rows = rs.data.read({"day": days, "x": rng.random(200), "y": rng.random(200)})
-    folds = penalty._in_time(rows)
+    folds = penalty._in_time(rows, penalty.Strata.of(rs.Linear(rows.X, rows.y)))
     assert len(folds) == 5
     for fold in folds:
         assert rows.dates[fold.train.counts()].max() < rows.dates[fold.test.counts()].min()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("first_claim", "scored"), [(70, True), (95, False)])
+def test_counts_that_are_zero_in_all_earlier_rows_are_fitted(rng, first_claim, scored):
+    claims = (np.arange(100) >= first_claim) * rng.integers(1, 4, 100)
+    table = {"day": pd.date_range("2020-01-01", periods=100), "claims": claims}
+    report = rs.fit(table, loss="poisson").report
+    assert report["status"] == "converged"
+    assert report["alpha_chosen"] == bool(report["held_out"]) == scored
 
 
 def test_blocks_on_disk_and_a_sample_choose_as_well_as_all_rows(rng, tmp_path, monkeypatch):

@@ -68,6 +68,15 @@ def test_a_scorer_sees_offsets_and_weights(rng):
     )
 
 
+def test_a_penalty_whose_predictions_the_scorer_refuses_is_passed_over(rng):
+    X = np.append(rng.standard_normal(59), 1e5)[:, None]
+    y = rng.poisson(np.exp(X[:, 0].clip(max=1)))
+    model = ShuffleRegressorCV("poisson", alphas=[1e9, 0.1], scoring="neg_mean_poisson_deviance")
+    assert model.fit(X, y).alpha_ == 1e9 and np.isnan(model.scores_[:, 1]).sum() == 1
+    with pytest.raises(ValueError, match="strictly positive"):
+        model.set_params(scoring="neg_mean_gamma_deviance").fit(X, y)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -14,7 +14,7 @@ from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
 from reshuffle.solver.path import Path
-from reshuffle.solver.path.folds import Fold, Selection, deal_folds
+from reshuffle.solver.path.folds import Fold, Selection, Strata
 from reshuffle.solver.path.search import search
 from reshuffle.solver.path.walk import Walk
 
@@ -37,19 +37,23 @@ def choose(
 ) -> Path | None:
     """The held-out losses along a path, or None if there are too few rows to hold any out."""
     seen = rows.hold_out(recipe.seed, by_weight=True)[0]
+    if not recipe.can_fit(seen):
+        return None
     unpenalised = replace(recipe, alpha=0.0)
     problem = cast(Linear, unpenalised.problem(seen))
     placing = recipe.method if isinstance(recipe.method, Auto) else Auto()
     wanted = max(_SAMPLED_EACH * problem.dim, _LEAST_SAMPLE)
     if seen.n > 2 * wanted and (sample := seen.excerpt()).n > wanted / 2:
         chosen = np.random.default_rng(recipe.seed).permutation(sample.n)[:wanted]
-        seen, placing = sample.take(np.sort(chosen)), Auto()
-        problem = cast(Linear, unpenalised.problem(seen))
-    folds, usable = deal_folds(problem, _FOLDS, recipe.seed)
+        if recipe.can_fit(sample := sample.take(np.sort(chosen))):
+            seen, placing = sample, Auto()
+            problem = cast(Linear, unpenalised.problem(seen))
+    strata = Strata.of(problem)
+    folds, usable = strata.random_folds(_FOLDS, recipe.seed)
     if usable < _FEWEST_ROWS:
         return None
     enough = _LEAST_HELD_OUT if problem.n * problem.work > _COSTLY else _ENOUGH_HELD_OUT
-    folds = (_in_time(seen) or folds)[: math.ceil(_FOLDS * enough / usable)]
+    folds = (_in_time(seen, strata) or folds)[: math.ceil(_FOLDS * enough / usable)]
     walk = Walk(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, placing, progress)
     if checkpoint:
         walk.resume(checkpoint, "auto", SearchCheckpoint)
@@ -64,7 +68,7 @@ def alpha_of(found: Path | None) -> float:
     return USUAL_ALPHA if found is None else float(f"{found.alphas[found.best]:.2g}")
 
 
-def _in_time(rows: TrainingSet) -> list[Fold]:
+def _in_time(rows: TrainingSet, strata: Strata) -> list[Fold]:
     """If dates order the rows, folds that predict a tenth from those before, latest first."""
     if not isinstance(rows, Dataset) or rows.dates is None:
         return []
@@ -75,7 +79,6 @@ def _in_time(rows: TrainingSet) -> list[Fold]:
     periods, folds = np.searchsorted(edges, rows.dates, side="left"), []
     for period in range(_FOLDS, 0, -1):
         train, test = usable & (periods < period), usable & (periods == period)
-        has_all_classes = not rows.classes or set(rows.y[usable]) == set(rows.y[train])
-        if train.any() and test.any() and has_all_classes:
+        if train.any() and test.any() and not strata.lacking(train):
             folds.append(Fold(Selection(train), Selection(test)))
     return folds

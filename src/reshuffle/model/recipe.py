@@ -68,6 +68,13 @@ class Recipe:
     def has_log_link(self) -> bool:
         return self.loss is not None and losses.resolve(self.loss).has_link
 
+    def can_fit(self, data: TrainingSet) -> bool:
+        """Under a log link, a part of the rows may have only zeros, which no model fits."""
+        if not self.has_log_link:
+            return True
+        rows = data.excerpt()
+        return bool((rows.y if rows.weights is None else rows.y * rows.weights).any())
+
     def roles(self, asked: Roles) -> Roles:
         """With the task that the loss implies, and the loss if it needs targets in their units."""
         if self.loss is None:

@@ -21,5 +21,7 @@ def held_out(
     sample = seen.excerpt()
     if unseen.n < 2 or not (sample.n if sample.weights is None else sample.weights.any()):
         return 0, []
+    if not recipe.can_fit(sample):
+        return 0, []
     model, _ = train(seen, recipe, w0=full.w if certain else None, **options)
     return unseen.n, score(model, recipe.loss_for(data.encoder), sample, unseen)

@@ -126,7 +126,13 @@ class _CrossValidated(LinearModel):
             if offset is not None:
                 points = [np.insert(w, self.n_features_in_, 1.0) for w in points]
             model._set_coefficients(points)
-            scores.append(float(scorer(model, X, y, **keywords)))
+            try:
+                with np.errstate(over="ignore"):
+                    scores.append(float(scorer(model, X, y, **keywords)))
+            except ValueError:
+                if not scores:
+                    raise
+                scores.append(np.nan)  # a weak penalty led to a prediction that the scorer refuses
         return scores
 
 

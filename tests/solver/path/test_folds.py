@@ -54,17 +54,27 @@ def test_more_folds_than_go_abreast(rng):
 def test_each_class_is_dealt_evenly(rng, monkeypatch, at_once):
     monkeypatch.setattr(folds, "_DEALT_AT_ONCE", at_once)
     strata = rng.permutation(np.repeat([0, 1, 2, 3, 4], [4, 53, 3, 1, 22]))
-    codes = folds.deal(strata, 5, seed=0, keep_lone_rows=True)
+    codes = folds.deal(strata, 5, seed=0, essential=[1, 2, 3, 4])
     table = np.array([np.bincount(codes[strata == kind], minlength=6) for kind in range(5)])
     assert table[:, 5].tolist() == [4, 0, 0, 1, 0]
     assert np.ptp(table[:, :5], axis=1).max() == np.ptp(table[:, :5].sum(axis=0)) == 1
-    assert (codes != folds.deal(strata, 5, seed=1, keep_lone_rows=True)).any()
+    assert (codes != folds.deal(strata, 5, seed=1, essential=[1, 2, 3, 4])).any()
 
 
 def test_classes_with_fewer_rows_than_folds(rng):
     y = np.repeat(["a", "b", "c", "d"], [20, 17, 2, 1])
     found = rs.path(rs.Linear(rng.standard_normal((40, 3)), y, "multinomial"), 4, folds=5)
     assert set(found.statuses) == {"converged"} and found.losses[:, 0].max() < 1.2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("claims", [1, 2])
+def test_every_fold_trains_on_a_count_above_zero(rng, claims):
+    problem = rs.Linear(rng.standard_normal((40, 2)), np.arange(40) < claims, "poisson")
+    for seed in range(4):
+        assert rs.path(problem, [10.0], folds=2, seed=seed).losses.max() < 0.3
+    with pytest.raises(ValueError, match="fold 0 has no target above zero"):
+        rs.path(problem, folds=model_selection.KFold(2).split(range(40)))
 
 
 @pytest.mark.parametrize(
@@ -75,6 +85,7 @@ def test_classes_with_fewer_rows_than_folds(rng):
         (9, "only 6 rows"),
         ([], "read only once"),
         ([0, 1, 2], "pairs"),
+        (model_selection.KFold(2), r"splitter.split\(X, y\)"),
         ([([0, 1, 2], [3])], "no row of the class 'yes'"),
         ([([0, 5], [])], "no rows to score"),
         ([([0, 5], [6])], "lists row 6"),

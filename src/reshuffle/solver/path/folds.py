@@ -1,8 +1,8 @@
 """Which rows each fold trains on, and which it is scored on. A fold is a set of weights."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,8 @@ FoldsLike: TypeAlias = int | Iterable[tuple[Any, Any]]
 
 #: Rows are dealt to folds this many at a time, which bounds the memory that it takes.
 _DEALT_AT_ONCE = 2**18
+#: Up to this many entries in X, held-out rows are picked out once, and not for each penalty.
+_ENTRIES_TO_COPY = 2**19
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,20 @@ class Selection:
     codes: Array
     code: int | None = None
     others: bool = False
-    #: The number that the first row's block starts at.
+    #: The `start` of the first block.
     first: int = 0
 
     def counts(self, start: int = 0, stop: int | None = None) -> Array:
+        """How often each row is selected."""
         codes = self.codes[start:stop]
-        return codes if self.code is None else np.not_equal(codes == self.code, self.others)
+        if self.code is None:
+            return codes
+        return np.asarray(codes != self.code if self.others else codes == self.code)
 
     def weights(self, block: RowBlock) -> Floats:
         start = block.start - self.first
-        return block.weighted(self.counts(start, start + len(block))[:, None] * 1.0)[:, 0]
+        counts = self.counts(start, start + len(block)).astype(np.float64)
+        return block.weighted(counts[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -59,99 +65,153 @@ class Fold:
             return blocks.reweighted(reweighted(blocks.whole).weights)
         return Altered(blocks, reweighted)
 
+    def held_out_rows(self, blocks: Blocks) -> Blocks:
+        test = self.test
+
+        def held_out(block: RowBlock) -> RowBlock:
+            weights = test.weights(block)
+            rows = np.flatnonzero(weights)
+            return replace(block.take(rows), weights=frozen(weights[rows]))
+
+        if blocks.whole is None or blocks.entries > _ENTRIES_TO_COPY:
+            return Altered(blocks, held_out)
+        block = held_out(blocks.whole)
+        return InMemory(block.matrix(), block.y, block.weights, offsets=block.offsets)
+
     def gram(self, objective: Objective, of_all_rows: Floats) -> Floats | None:
         """The training rows' Gram matrix as the whole less the rest, unless that saves nothing."""
         train = self.train
-        if (counts := train.counts()).max() > 1 or counts.mean() <= 0.5:
+        counts = train.counts()
+        if counts.max() > 1 or counts.mean() <= 0.5:
             return None
 
-        def rest(block: RowBlock) -> RowBlock:
+        def untrained(block: RowBlock) -> RowBlock:
             return block.take(np.flatnonzero(train.weights(block) == 0))
 
-        others = objective.altered(blocks=Altered(objective.blocks, rest))
-        share = 1 - others.mean(RowBlock.ones)
-        return (of_all_rows - hessian(others, RowBlock.ones)) / share if share > 0.5 else None
-
-    def losses(self, objective: Objective, thetas: list[Floats]) -> Floats:
-        """The mean loss of each model on the held-out rows, from one pass."""
-        test, loss = self.test, objective.loss
-
-        def task(block: RowBlock) -> tuple[Floats, float]:
-            weights = test.weights(block)
-            rows = np.flatnonzero(weights)
-            held = replace(block.take(rows), weights=weights[rows])
-            margins = (held.with_offsets(held.times(theta)) for theta in thetas)
-            totals = [held.total(loss.value(z, held.targets)) for z in margins]
-            return np.array(totals), float(weights.sum())
-
-        totals, weight = objective.reduce(task)
-        return totals / weight
+        rest = objective.altered(blocks=Altered(objective.blocks, untrained))
+        share = 1 - rest.mean(RowBlock.ones)
+        return (of_all_rows - hessian(rest, RowBlock.ones)) / share if share > 0.5 else None
 
 
-def deal_folds(problem: Linear, count: int, seed: int) -> tuple[list[Fold], int]:
-    """Random folds, stratified for classes, and the number of rows that they hold out in all."""
-    first, strata = _strata(problem)
-    count = min(count, problem.n + 1)
-    codes = deal(strata, count, seed, keep_lone_rows=problem.classes is not None)
-    parts = [[Selection(codes, k, others, first) for others in (True, False)] for k in range(count)]
-    return [Fold(*pair) for pair in parts], int(np.count_nonzero(codes < count))
+def mean_losses(objective: Objective, thetas: list[Floats]) -> Floats:
+    """The weighted mean loss of each model, from one pass."""
+    loss = objective.loss
+
+    def task(block: RowBlock) -> tuple[Floats, float]:
+        margins = (block.with_offsets(block.times(theta)) for theta in thetas)
+        totals = [block.total(loss.value(z, block.targets)) for z in margins]
+        return np.array(totals), float(block.weights.sum())
+
+    totals, weight = objective.reduce(task)
+    return totals / weight
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Groups of rows that folds share evenly: the classes, or zero and positive counts."""
+
+    #: Each row's stratum, from 1. A row that weighs nothing has 0.
+    codes: Array
+    #: The strata without which a fit has no optimum, with words for a row of each.
+    essential: dict[int, str]
+    #: The `start` of the first block.
+    first: int
+
+    @classmethod
+    def of(cls, problem: Linear) -> Self:
+        labels = [] if problem.classes is None else problem.classes.tolist()
+        names = {k: f"row of the class {label!r}" for k, label in enumerate(labels, start=1)}
+        if np.isinf(problem.objective.loss.best_constant(0.0)) and not labels:
+            names = {2: "target above zero"}
+        dtype = np.min_scalar_type(len(labels) + 1)
+
+        def task(block: RowBlock) -> list[tuple[int, Array]]:
+            codes = np.ones(len(block), dtype)
+            if labels:
+                codes += np.maximum(block.y, 0).astype(dtype)  # two classes are -1 and +1
+            elif names:
+                codes += block.y > 0
+            if len(block.weights):
+                codes *= block.weights > 0
+            return [(block.start, codes)]
+
+        starts, parts = zip(*problem.objective.blocks.reduce(task), strict=True)
+        codes = np.concatenate(parts)
+        present = {code: names[code] for code in np.unique(codes).tolist() if code in names}
+        return cls(codes, present, starts[0])
+
+    def lacking(self, train: Array) -> list[str]:
+        """What a fit needs, and these counts of the rows leave out."""
+        seen = set(np.unique(self.codes[train > 0]).tolist())
+        return [name for code, name in self.essential.items() if code not in seen]
+
+    def random_folds(self, count: int, seed: int) -> tuple[list[Fold], int]:
+        """The folds, and the number of rows that they hold out in all."""
+        count = min(count, len(self.codes) + 1)
+        codes = deal(self.codes, count, seed, self.essential)
+        folds = []
+        for code in range(count):
+            test = Selection(codes, code, first=self.first)
+            folds.append(Fold(replace(test, others=True), test))
+        return folds, int(np.count_nonzero(codes < count))
+
+
+def deal(strata: Array, count: int, seed: int, essential: Collection[int]) -> Array:
+    """Each row's fold, at random and in equal shares of each stratum.
+
+    Rows in stratum 0, and the only row of an essential one, get `count`: they are never held out.
+    """
+    rng = np.random.default_rng(seed)
+    kinds = int(strata.max()) + 1
+    chunks = [slice(at, at + _DEALT_AT_ONCE) for at in range(0, len(strata), _DEALT_AT_ONCE)]
+    sizes = np.sum([np.bincount(strata[chunk], minlength=kinds) for chunk in chunks], axis=0)
+    sizes[0] = 0
+    sizes[[kind for kind in essential if sizes[kind] == 1]] = 0
+    next_rank = np.cumsum(sizes) - sizes  # a stratum goes on where the last one ends
+    codes = np.empty(len(strata), np.min_scalar_type(count))
+    for chunk in chunks:
+        part = strata[chunk]
+        order = rng.permutation(len(part))
+        order = order[part[order].argsort(kind="stable")]
+        ordered = part[order]
+        sizes_here = np.bincount(part, minlength=kinds)
+        starts_here = np.cumsum(sizes_here) - sizes_here
+        ranks = np.arange(len(part)) + (next_rank - starts_here)[ordered]
+        codes[chunk][order] = np.where(sizes[ordered], ranks % count, count)
+        next_rank += sizes_here
+    return codes
 
 
 def make_folds(problem: Linear, folds: FoldsLike, seed: int) -> list[Fold]:
     """Checked folds, from a count or from pairs of indices."""
-    if not isinstance(folds, Iterable):
-        count = _checks.whole("folds", folds, least=2)
-        dealt, usable = deal_folds(problem, count, seed)
-        if usable < count:
-            raise ValueError(f"there are {count} folds, but only {usable} rows can be held out")
-        return dealt
-    first, strata = _strata(problem)
-    made = []
-    for number, pair in enumerate(folds):
-        if not (isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2):
-            raise ValueError(f"folds must be a count or (train, test) pairs, not {pair!r:.60}")
-        train, test = (_counts(rows, problem.n, number) for rows in pair)
-        _check_fold(problem, number, strata, train, test)
-        made.append(Fold(Selection(train, first=first), Selection(test, first=first)))
-    if not made:
-        raise ValueError("folds is empty: a splitter's `split` can be read only once")
+    if hasattr(folds, "get_n_splits"):
+        raise ValueError("folds must be a count or (train, test) pairs: pass splitter.split(X, y)")
+    strata = Strata.of(problem)
+    if isinstance(folds, Iterable):
+        made = [_given_fold(pair, number, strata) for number, pair in enumerate(folds)]
+        if not made:
+            raise ValueError("folds is empty: a splitter's `split` can be read only once")
+        return made
+    count = _checks.whole("folds", folds, least=2)
+    made, usable = strata.random_folds(count, seed)
+    if usable < count:
+        raise ValueError(f"there are {count} folds, but only {usable} rows can be held out")
     return made
 
 
-def deal(strata: Array, count: int, seed: int, keep_lone_rows: bool) -> Array:
-    """Each row's fold, at random and in equal shares of each stratum. `count` stands for none.
-
-    That is the lot of rows in stratum 0, and of any that training could not do without.
-    """
-    rng = np.random.default_rng(seed)
-    starts = range(0, len(strata), _DEALT_AT_ONCE)
-    kinds = int(strata.max()) + 1
-    sizes = sum(np.bincount(strata[at : at + _DEALT_AT_ONCE], minlength=kinds) for at in starts)
-    sizes = np.where((np.arange(kinds) > 0) & (sizes > np.int64(keep_lone_rows)), sizes, 0)
-    dealt = np.cumsum(sizes) - sizes  # a stratum goes on where the last one ends
-    codes = np.empty(len(strata), np.min_scalar_type(count))
-    for start in starts:
-        part = strata[start : start + _DEALT_AT_ONCE]
-        order = rng.permutation(len(part))
-        order = order[part[order].argsort(kind="stable")]
-        here, ordered = np.bincount(part, minlength=kinds), part[order]
-        ranks = np.arange(len(part)) + (dealt + here - np.cumsum(here))[ordered]
-        codes[start + order] = np.where(sizes[ordered], ranks % count, count)
-        dealt += here
-    return codes
-
-
-def _strata(problem: Linear) -> tuple[int, Array]:
-    """The first block's start, and each row's class from 1. A row that weighs nothing has 0."""
-    classes = 0 if problem.classes is None else len(problem.classes)
-    kind = np.min_scalar_type(classes + 1)
-
-    def task(block: RowBlock) -> list[tuple[int, Array]]:
-        labels = np.maximum(block.y, 0) + 1 if classes else np.ones(len(block))
-        return [(block.start, (block.weighted(labels[:, None])[:, 0] > 0) * labels.astype(kind))]
-
-    starts, parts = zip(*problem.objective.blocks.reduce(task), strict=True)
-    return starts[0], np.concatenate(parts)
+def _given_fold(pair: object, number: int, strata: Strata) -> Fold:
+    if not (isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2):
+        raise ValueError(f"folds must be a count or (train, test) pairs, not {pair!r:.60}")
+    train, test = (_counts(rows, len(strata.codes), number) for rows in pair)
+    for counts, purpose in (train, "train on"), (test, "score"):
+        if not strata.codes[counts > 0].any():
+            raise ValueError(f"fold {number} has no rows to {purpose}, or none with any weight")
+    if lacking := strata.lacking(train):
+        raise ValueError(
+            f"fold {number} has no {lacking[0]} to train on: "
+            "give a number of folds, which are then stratified"
+        )
+    return Fold(Selection(train, first=strata.first), Selection(test, first=strata.first))
 
 
 def _counts(listed: ArrayLike, n: int, number: int) -> Array:
@@ -165,17 +225,3 @@ def _counts(listed: ArrayLike, n: int, number: int) -> Array:
         raise ValueError(f"fold {number} lists row {outside[0]}, but rows go from 0 to {n - 1}")
     counts = np.bincount(rows.astype(np.intp), minlength=n)
     return counts.astype(np.min_scalar_type(counts.max()))
-
-
-def _check_fold(problem: Linear, number: int, strata: Array, train: Array, test: Array) -> None:
-    for counts, purpose in (train, "train on"), (test, "score"):
-        if not strata[counts > 0].any():
-            raise ValueError(f"fold {number} has no rows to {purpose}, or none with any weight")
-    if problem.classes is not None:
-        kinds = len(problem.classes) + 1
-        anywhere, seen = (np.bincount(s, minlength=kinds)[1:] for s in (strata, strata[train > 0]))
-        if lacking := problem.classes[(anywhere > 0) & (seen == 0)].tolist():
-            raise ValueError(
-                f"fold {number} has no row of the class {lacking[0]!r} to train on: "
-                "give a number of folds, which are then stratified"
-            )

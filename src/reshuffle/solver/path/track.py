@@ -19,7 +19,7 @@ from reshuffle.solver.call import quietly, solve
 from reshuffle.solver.path.alphas import null_model
 from reshuffle.solver.path.by_columns import ByColumns
 from reshuffle.solver.path.by_hessian import ByHessian
-from reshuffle.solver.path.folds import Fold
+from reshuffle.solver.path.folds import Fold, mean_losses
 from reshuffle.solver.path.follower import Follower, Net, extrapolated
 from reshuffle.solver.path.result import Points
 from reshuffle.solver.path.sharing import ByNewton
@@ -106,13 +106,14 @@ class Track:
         self.record, self.points = Record(), Points() if keep else None
         self.theta = self._before = course.null
         self._alphas: list[float] = []
-        self.objective = objective
+        self.objective = self._held_out = objective
         self.follower: Follower[Any] | None = None
 
     def _begin(self) -> None:
         all_rows, fold = self.all_rows, self.fold
         if fold is not None:
             self.objective = all_rows.altered(blocks=fold.training_rows(all_rows.blocks))
+            self._held_out = all_rows.altered(blocks=fold.held_out_rows(all_rows.blocks))
         self.follower = self.course.follower(all_rows, self.objective, fold, self.theta)
 
     def advance(self, alphas: Floats) -> None:
@@ -134,11 +135,12 @@ class Track:
             if self.fold is not None:
                 thetas.append(self.theta)
         if self.fold is not None:
-            record.losses += self.fold.losses(self.all_rows, thetas).tolist()
+            record.losses += mean_losses(self._held_out, thetas).tolist()
 
     def finish(self) -> None:
         """Let go of what is large."""
-        self.objective, self.follower = self.all_rows, None
+        self.objective = self._held_out = self.all_rows
+        self.follower = None
 
     def _fit(self, alpha: float) -> tuple[Finding, stopping.Verdict]:
         course, follower, onward = self.course, self.follower, self._onward(alpha)
