@@ -4,7 +4,7 @@ import math
 import operator
 import time
 from copy import deepcopy
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,6 +22,9 @@ from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 
 _SAMPLED_ROWS = 256
 _SLAB = 2**18
+#: The orders of several batches are drawn together, up to so many indices. That costs little more
+#: than drawing one.
+_DRAWN_AT_ONCE = 2**13
 
 
 class Sample(NamedTuple):
@@ -97,7 +100,7 @@ class Streaming(Estimator):
         offsets = NO_OFFSETS if data.offset is None else inputs.frozen(data.offset)
         rows = rows_of(data.X), self.n_features_in_
         block = RowBlock(*rows, self._coded(data), weights, offsets=offsets)
-        goal.check(block.rows.values, block.y)
+        goal.check(block)
         indices = self._visit(len(block), epoch)
 
         stream = Stream.new(goal, block.features) if first else self._resumed(goal)
@@ -126,8 +129,11 @@ class Streaming(Estimator):
         return 2.0 * data.y - 1.0
 
     def _visit(self, n: int, epoch: int) -> Indices:
-        if n == 1 and isinstance(self.order, str) and self.order == "reshuffle":
-            return np.zeros(1, np.int64)
+        if n <= _DRAWN_AT_ONCE and isinstance(self.order, str) and self.order == "reshuffle":
+            count = _DRAWN_AT_ONCE // n
+            place = epoch % count
+            visit: Indices = _reshuffles(n, self._seed, epoch - place, count)[place]
+            return visit
         order = orders.resolve(self.order)
         Online.check_order(order)
         return orders.checked(order, n, self._seed, epoch)[:]
@@ -197,6 +203,11 @@ class Streaming(Estimator):
             self._scales = self._measure(data)
         elif self._scales is not None:
             self._scales = self._scales.merge(self._measure(data))
+
+
+@lru_cache(maxsize=32)
+def _reshuffles(n: int, seed: int, first_epoch: int, count: int) -> Indices:
+    return orders.Reshuffle().stack(n, seed, range(first_epoch, first_epoch + count))
 
 
 @cache

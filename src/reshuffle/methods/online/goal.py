@@ -9,6 +9,7 @@ from reshuffle._types import Array, Floats
 from reshuffle.losses import CompleteLoss, Loss
 from reshuffle.methods.online import steps
 from reshuffle.penalties import Regulariser
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
 
 #: The squares of larger numbers could overflow in a sum.
@@ -70,11 +71,12 @@ class Goal:
         squared_slope = shares @ np.square(self.loss.slope(z, y))
         return float(value.sum()), float(squared_slope.sum())
 
-    def check(self, cells: Floats, y: Floats) -> None:
+    def check(self, block: RowBlock) -> None:
         """Refuse finite rows that cannot be learnt."""
-        for name, values in ("X", cells), ("y", y):
-            size = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-            if size > _LARGEST:
+        y = block.y
+        parts = {"X": block.rows.values, "y": y, "weight": block.weights, "offset": block.offsets}
+        for name, values in parts.items():
+            if values.size and (size := max(values.max(), -values.min()).item()) > _LARGEST:
                 raise ValueError(
                     f"{name} has a value of size {size:.3g}, but a stream takes none above "
                     f"{_LARGEST:g}"

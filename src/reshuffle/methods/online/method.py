@@ -61,9 +61,7 @@ class Online(Method):
     def start(self, run: Run) -> None:
         objective = objective_of(run)
         goal = Goal.of(objective)
-        objective.blocks.reduce(
-            lambda block: goal.check(block.rows.values, block.y), lambda *_: None
-        )
+        objective.blocks.reduce(goal.check, lambda *_: None)
         run.state = Stream.new(goal, objective.features)
         if run.w.any():
             w = objective.arrange(run.w)
@@ -74,8 +72,8 @@ class Online(Method):
         run.state.learn(*objective_of(run).blocks.select(indices))
 
     def end_epoch(self, run: Run) -> None:
-        objective, stream = objective_of(run), run.state
-        w = np.vstack([stream.coefficients(), stream.intercepts])
+        objective = objective_of(run)
+        w = np.vstack([run.state.coefficients(), run.state.intercepts])
         run.w[:] = objective.flatten(w[: objective.shape[0]])
         if run.tol is not None:
             run.finding = self.assess(run)

@@ -2,8 +2,8 @@
 
 A column's lowest and highest cells are held apart, and count only if the others make them
 plausible. Those others are clipped as they come. So one wild cell sets no scale, not even if it
-comes first. Zeros are accounted for in bulk, when the column is next met. While all of its non-
-zeros are equal, as in hashed data, only their value and their count are kept.
+comes first. Zeros are accounted for in bulk, when the column is next met. While all of its
+non-zeros are equal, as in hashed data, only their value and their count are kept.
 """
 
 import math
@@ -34,7 +34,7 @@ _PLAUSIBLE = 100.0
 #: Smaller cells teach next to nothing, since their squares could underflow.
 _LEAST_SQUARE = 1e-200
 #: Cells by which memory is asked for in advance.
-_AHEAD = 64
+_AHEAD = 128
 
 
 class Scales(NamedTuple):
@@ -43,7 +43,7 @@ class Scales(NamedTuple):
     counts: Floats
     mean: Floats
     spread: Floats
-    #: Infinite for a column that is new.
+    #: Zero for a column that is new.
     earlier_spread: Floats
     #: The middle of the plausible range, and the square of its half width.
     centre: Floats
@@ -53,7 +53,7 @@ class Scales(NamedTuple):
 
 
 @kernel
-def number(
+def assign_slots(
     rows: Rows, indices: Indices, slots: Array, columns: Array, used: int, out: Sparse
 ) -> int:
     """Copy the rows' non-zeros to `out`, under their columns' slots. Returns the slots in use.
@@ -61,29 +61,31 @@ def number(
     `slots` has zero for a column that was never met, and else one more than its slot.
     `out` needs room for one more entry than it is given.
     """
-    size, last = np.uint64(0), len(indices) - 1
+    size = np.uint64(0)
+    last = len(indices) - 1
     for position in range(len(indices)):
-        fetch(rows, indices[min(position + 4, last)], indices[min(position + 12, last)], None)
+        fetch(rows, indices[min(position + 8, last)], indices[min(position + 16, last)], None)
+        soon = indices[min(position + 4, last)]
+        for place in range(length(rows, soon)):
+            prefetch(slots, slots.itemsize * np.int64(entry(rows, soon, place)[0]))
+
+        i = indices[position]
         out.starts[position] = size
-        for place in range(length(rows, indices[position])):
-            column, x = entry(rows, indices[position], place)
-            prefetch(slots, slots.itemsize * np.int64(column))
-            out.columns[size] = column
+        for place in range(length(rows, i)):
+            column, x = entry(rows, i, place)
+            if slots[column] == 0 and x != 0:
+                columns[used] = column
+                used += 1
+                slots[column] = used
+            out.columns[size] = slots[column] - 1
             out.values[size] = x
             size += np.uint64(x != 0)
     out.starts[len(indices)] = size
-    for at in range(size):
-        out.columns[at], column = slots[out.columns[at]] - 1, out.columns[at]
-        if slots[column] == 0:
-            out.columns[at] = used
-            columns[used] = column
-            used += 1
-            slots[column] = used
     return used
 
 
 @kernel
-def survey(
+def add_cells(
     cells: Sparse,
     table: Array,
     seen: float,
@@ -99,22 +101,25 @@ def survey(
     """
     for place in range(listed):
         table[touched[place]]["ticket"] = first_ticket + place
-    slots, values = cells.columns, cells.values
-    last, ahead = cells.starts[-1] - np.uint64(1), np.uint64(_AHEAD)
+    slots = cells.columns
+    last = cells.starts[-1] - np.uint64(1)
     for i in range(len(cells.starts) - 1):
         for at in range(cells.starts[i], cells.starts[i + 1]):
-            prefetch(table, table.itemsize * slots[min(at + ahead, last)])
-            slot, x = slots[at], values[at]
+            prefetch(table, table.itemsize * slots[min(at + np.uint64(_AHEAD), last)])
+            slot = slots[at]
+            x = cells.values[at]
             column = table[slot]
-            count, ticket = column["count"], column["ticket"]
+            count = column["count"]
             if (column["rows"] == 0) & (count * (x - column["highest"]) == 0):
                 column["highest"] = x
             else:
                 _cover(column, seen + i, noise)
                 _add(column, x, noise)
             column["count"] = count + 1
-            is_new = ticket < first_ticket  # no branch could predict it
-            column["ticket"] = ticket = max(ticket, is_new * (first_ticket + listed))
+
+            is_new = column["ticket"] < first_ticket  # no branch could predict it
+            ticket = max(column["ticket"], is_new * (first_ticket + listed))
+            column["ticket"] = ticket
             slots[at] = ticket - first_ticket
             touched[np.uint64(listed)] = slot
             listed += is_new
@@ -140,17 +145,19 @@ def describe(
         if column["rows"] == 0:
             limit = math.inf
             mean = column["highest"] * (count / seen)
-            squares = count * column["highest"] * (column["highest"] - mean)
+            square = column["highest"] * (column["highest"] - mean)
         else:
             _cover(column, seen, noise)
             limit = _limit(column, noise)
             mean, squares = _with_extremes(column, limit)
-        if not centring or _is_constant(mean, squares, seen, noise):
-            squares += seen * mean * mean
+            square = squares / count
+        if not centring or _is_constant(mean, square * count, seen, noise):
+            square += seen * mean * mean / count
         scales.counts[place] = count
         scales.mean[place] = mean
-        scales.earlier_spread[place] = column["spread"] or math.inf
-        scales.spread[place] = column["spread"] = math.sqrt(max(squares / count, _LEAST_SQUARE))
+        scales.earlier_spread[place] = column["spread"]
+        column["spread"] = math.sqrt(max(square, _LEAST_SQUARE))
+        scales.spread[place] = column["spread"]
         scales.centre[place] = column["mean"]
         scales.limit[place] = limit
         scales.position[place] = -1
@@ -162,44 +169,55 @@ def describe(
 
 
 @kernel
-def centre(
-    cells: Sparse, scales: Scales, centred: Indices, shifts: Floats, out: Sparse, trust: Floats
-) -> None:
-    """Write the rows to `out`, clipped, and less the `shifts` of the `centred` columns.
-
-    A row's `trust` falls from 1 with the square of what had to be clipped.
-    """
-    size, filled = np.uint64(0), np.uint64(len(centred))
-    for i in range(len(trust)):
-        out.starts[i] = first = size
+def fill(cells: Sparse, positions: Array, centred: Indices, out: Sparse) -> None:
+    """Copy the rows to `out`. Each starts with all the `centred` columns, even where it has 0."""
+    size = np.uint64(0)
+    filled = np.uint64(len(centred))
+    for i in range(len(cells.starts) - 1):
+        first = size
         size += filled
+        out.starts[i] = first
         for position in range(filled):
             out.columns[first + position] = centred[position]
             out.values[first + position] = 0.0
         for at in range(cells.starts[i], cells.starts[i + 1]):
-            place = scales.position[cells.columns[at]]
+            place = positions[cells.columns[at]]
             to = first + np.uint64(place) if place >= 0 else size
             out.columns[to] = cells.columns[at]
             out.values[to] = cells.values[at]
             size += np.uint64(place < 0)
+    out.starts[-1] = size
+
+
+@kernel
+def clip_and_centre(
+    rows: Sparse, centres: Floats, limits: Floats, shifts: Floats, trust: Floats
+) -> None:
+    """Clip the cells in place, and subtract the `shifts` from the first ones of each row.
+
+    A row's `trust` falls from 1 with the square of what had to be clipped.
+    """
+    for i in range(len(trust)):
+        start, stop = rows.starts[i], rows.starts[i + 1]
         excess = 0.0
-        for at in range(first, size):
-            middle, limit = scales.centre[out.columns[at]], scales.limit[out.columns[at]]
-            square = (out.values[at] - middle) ** 2
+        for at in range(start, stop):
+            centre = centres[rows.columns[at]]
+            limit = limits[rows.columns[at]]
+            square = (rows.values[at] - centre) ** 2
             if square > limit:
                 excess += square / limit - 1
-                out.values[at] = _clipped(out.values[at], middle, limit)
-        for position in range(filled):
-            out.values[first + position] -= shifts[position]
-        trust[i] = 1 / (1 + excess / (1 + (size - first) / _PLAUSIBLE))
-    out.starts[len(trust)] = size
+                rows.values[at] = _clipped(rows.values[at], centre, limit)
+        for position in range(np.uint64(len(shifts))):
+            rows.values[start + position] -= shifts[position]
+        trust[i] = 1 / (1 + excess / (1 + (stop - start) / _PLAUSIBLE))
 
 
 @helper
 def _cover(column: Any, rows: float, noise: float) -> None:
     """Make the moments cover so many rows. A lone zero may be an outlier, like any other cell."""
     if column["rows"] == 0:
-        value, has_zero = column["highest"], column["count"] < rows
+        value = column["highest"]
+        has_zero = column["count"] < rows
         column["lowest"] = min(value, 0.0) if has_zero else value
         column["highest"] = max(value, 0.0) if has_zero else value
         others = max(column["count"] - (1 if has_zero else 2), 0.0)
@@ -218,6 +236,7 @@ def _cover(column: Any, rows: float, noise: float) -> None:
 
 @helper
 def _add(column: Any, x: float, noise: float) -> None:
+    """If `x` is a new extreme, the moments take the old extreme in its place."""
     middle = min(max(x, column["lowest"]), column["highest"])
     if column["rows"] >= 2:
         deviation = middle - column["mean"]
@@ -233,11 +252,11 @@ def _add(column: Any, x: float, noise: float) -> None:
 @helper
 def _with_extremes(column: Any, limit: float) -> tuple[float, float]:
     """The mean and squares of all cells, with the mean in place of an implausible extreme."""
-    rows, mean, squares = column["rows"], column["mean"], column["squares"]
+    mean = column["mean"]
     lowest = column["lowest"] if (column["lowest"] - mean) ** 2 <= limit else mean
     highest = column["highest"] if (column["highest"] - mean) ** 2 <= limit else mean
-    mean, squares = _merged(mean, squares, rows - 2, lowest, 1.0)
-    return _merged(mean, squares, rows - 1, highest, 1.0)
+    mean, squares = _merged(mean, column["squares"], column["rows"] - 2, lowest, 1.0)
+    return _merged(mean, squares, column["rows"] - 1, highest, 1.0)
 
 
 @helper
@@ -248,7 +267,8 @@ def _limit(column: Any, noise: float) -> float:
     believed in the end.
     """
     count = column["count"] - (column["lowest"] != 0) - (column["highest"] != 0)
-    mean, squares = column["mean"], column["squares"]
+    mean = column["mean"]
+    squares = column["squares"]
     if _is_constant(mean, squares, column["rows"], noise):
         squares = count * mean * mean
     if count < 2 or squares == 0:

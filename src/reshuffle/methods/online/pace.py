@@ -21,7 +21,8 @@ LOGIT_RANGE = 8.0
 #: The range follows this multiple of the margins' size, within these shares of the natural range.
 #: Noisy targets give small margins, and so short steps. Clean ones give long steps.
 _RANGE_PER_MARGIN = 0.8
-_SHARES = 1 / 8, 2.0
+_LEAST_SHARE = 1 / 8
+_MOST_SHARE = 2.0
 _LEAST_FIRST_SHARE = 1 / 4
 #: The first range counts as much as the margins of so many rows.
 _FIRST_RANGE_ROWS = 1000
@@ -31,15 +32,20 @@ _ONE_UNIT = 1.0
 _ALIKE = 0.05
 #: A column is rare if at most this share of the rows has it.
 _RARE = 0.1
-_POOLING_SAMPLE = 8, 256
+#: The numbers of columns from which that deviation is judged.
+_FEWEST_SAMPLED = 8
+_MOST_SAMPLED = 256
 
 
 @dataclass
 class Pace:
+    """The parts of that formula that all columns share."""
+
     #: The spread of the targets in units of the margin. Infinite until a target is not zero.
     natural_range: float = math.inf
+    #: The range that sets the steps, as a share of the natural one.
     share: float = 1.0
-    #: The best constant margin, which a young stream's intercept follows. None if the stream was
+    #: The best constant margin, which the intercept follows at first. None if the stream was
     #: given a starting point.
     level: float | None = 0.0
     #: The mean square of the slopes that rows had on arrival, and those rows' weight.
@@ -63,7 +69,8 @@ class Pace:
 
         A wild slope shortens its own step, but for later rows it can only double the mean square.
         """
-        earlier, part = self.squared_slope, weight / (self.weight + weight)
+        earlier = self.squared_slope
+        part = weight / (self.weight + weight)
         plausible = earlier * (SURPRISE**2 + self.weight / weight) or _LARGEST_SQUARE
         square = min(plausible * SURPRISE**4, square)  # also in place of NaN
         self.squared_slope += part * (min(plausible, square) - earlier)
@@ -72,20 +79,19 @@ class Pace:
 
     def follow_margins(self, size: float, rows: int, seen: int) -> None:
         """Take in the size of the margins of the last `rows`. Recent ones count more."""
-        least, most = _SHARES
-        share = min(max(_RANGE_PER_MARGIN * size / self.full_range, least), most)
+        share = min(max(_RANGE_PER_MARGIN * size / self.full_range, _LEAST_SHARE), _MOST_SHARE)
         part = min(2 * rows / (seen + _FIRST_RANGE_ROWS), 1.0)
         self.share = math.sqrt(self.share**2 + part * (share**2 - self.share**2))
 
-    def stiffness(
+    def inverse_steps(
         self, scales: Scales, slope: float, rows: int, cells: float
     ) -> tuple[Floats, float]:
-        """The inverse steps, for rows of weight 1, of some columns and of the intercepts."""
+        """Of some columns and of the intercepts. `slope` includes the rows' mean weight."""
         unit = 4 * (cells / rows + 1) ** 0.25 * slope / (self.share * self.full_range)
-        stiffness = np.square(_pooled(scales, rows))
-        stiffness *= np.sqrt(scales.counts)
-        stiffness *= unit
-        return stiffness, unit * math.sqrt(rows)
+        of_columns = np.square(_pooled(scales, rows))
+        of_columns *= np.sqrt(scales.counts)
+        of_columns *= unit
+        return of_columns, unit * math.sqrt(rows)
 
 
 def _pooled(scales: Scales, rows: int) -> Floats:
@@ -94,15 +100,16 @@ def _pooled(scales: Scales, rows: int) -> Floats:
     Such columns all take the usual spread. One that is far from it, or common and larger, is more
     likely an amount in a unit of its own.
     """
-    spreads, sparse = scales.spread, scales.position < 0
-    fewest, most = _POOLING_SAMPLE
-    stride = len(spreads) // most + 1
-    logs = np.log(spreads[::stride][sparse[::stride]])
-    if len(logs) < fewest:
+    spreads = scales.spread
+    stride = len(spreads) // _MOST_SAMPLED + 1
+    logs = np.log(spreads[::stride][scales.position[::stride] < 0])
+    if len(logs) < _FEWEST_SAMPLED:
         return spreads
     mean = float(logs.sum()) / len(logs)
-    if not _ALIKE**2 < logs @ logs / len(logs) - mean**2 < _ONE_UNIT**2:
+    variance = logs @ logs / len(logs) - mean**2
+    if not _ALIKE**2 < variance < _ONE_UNIT**2:
         return spreads
     usual = math.exp(mean)
     largest = np.where(scales.counts > max(_RARE * rows, SURPRISE), usual, usual * SURPRISE)
-    return np.where(sparse & (spreads > usual / SURPRISE) & (spreads < largest), usual, spreads)
+    is_near = (spreads > usual / SURPRISE) & (spreads < largest)
+    return np.where(is_near & (scales.position < 0), usual, spreads)

@@ -57,7 +57,8 @@ class RunningScales:
         """As if the rows that have these moments had come in the stream."""
         scales = cls(len(known.mean), known.rows, noise_level=known.noise_level)
         columns = np.flatnonzero(known.density)
-        mean, density = known.mean[columns], known.density[columns]
+        mean = known.mean[columns]
+        density = known.density[columns]
         scales.meet(columns)
         table = scales.table[: scales.used]
         table["rows"] = known.rows * (known.rows > 1)
@@ -96,34 +97,54 @@ class RunningScales:
 
     def absorb(self, rows: Rows, indices: Indices, centring: bool) -> Batch:
         """Add some rows to the moments, and return them as a method should see them."""
-        n, size = len(indices), _entries(rows, indices)
-        self._make_room(size)
-        cells = _empty_rows(n, size + 1)
-        self.used = moments.number(rows, indices, self._lookup(), self.columns, self.used, cells)
-        size, listed = int(cells.starts[-1]), len(self.filled)
-        noise = self.noise_level = max(self.noise_level, _rounding.noise_level(rows.values.dtype))
+        self.noise_level = max(self.noise_level, _rounding.noise_level(rows.values.dtype))
+        cells = self._under_slots(rows, indices)
+        slots = self._add(cells)
+        scales, centred = self._describe(slots, centring)
+        self.filled = slots[centred]
+        self.means = scales.mean[centred]
 
+        n = len(indices)
+        if len(centred):
+            padded = _empty_rows(n, int(cells.starts[-1]) + n * len(centred))
+            moments.fill(cells, scales.position, centred, padded)
+            cells = padded
+        shifts = self.means * centring
+        trust = np.empty(n)
+        moments.clip_and_centre(cells, scales.centre, scales.limit, shifts, trust)
+        return Batch(cells, trust, slots, scales, centred, shifts)
+
+    def _under_slots(self, rows: Rows, indices: Indices) -> Sparse:
+        """The rows' non-zeros, with slots in place of columns."""
+        size = _entries(rows, indices)
+        self._make_room(size)
+        cells = _empty_rows(len(indices), size + 1)
+        lookup = self._lookup()
+        self.used = moments.assign_slots(rows, indices, lookup, self.columns, self.used, cells)
+        return cells
+
+    def _add(self, cells: Sparse) -> Indices:
+        """Returns the filled slots, then the cells' other ones. `cells` now index that list."""
+        size = int(cells.starts[-1])
+        listed = len(self.filled)
         slots = np.empty(listed + size + 1, np.int64)
         slots[:listed] = self.filled
-        seen = float(self.rows)
-        count = moments.survey(cells, self.table, seen, noise, self.tickets + 1, slots, listed)
-        slots = slots[:count]
-        self.tickets += count
-        self.rows += n
+        listed = moments.add_cells(
+            cells, self.table, float(self.rows), self.noise_level, self.tickets + 1, slots, listed
+        )
+        self.tickets += listed
+        self.rows += len(cells.starts) - 1
         self.cells += size
+        return slots[:listed]
 
-        scales = moments.Scales._make([*np.empty((6, count)), np.empty(count, np.int32)])
-        filled = np.empty(count, np.int64)
-        count = moments.describe(self.table, slots, seen + n, noise, centring, scales, filled)
-        filled = filled[:count]
-        self.filled = slots[filled]
-        self.means = scales.mean[filled]
-
-        shifts = self.means * centring
-        centred_rows = _empty_rows(n, size + n * len(filled))
-        batch = Batch(centred_rows, np.empty(n), slots, scales, filled, shifts)
-        moments.centre(cells, scales, filled, shifts, batch.rows, batch.trust)
-        return batch
+    def _describe(self, slots: Indices, centring: bool) -> tuple[moments.Scales, Indices]:
+        """Also the places among `slots` of the columns that are mostly filled."""
+        scales = moments.Scales._make([*np.empty((6, len(slots))), np.empty(len(slots), np.int32)])
+        filled = np.empty(len(slots), np.int64)
+        count = moments.describe(
+            self.table, slots, float(self.rows), self.noise_level, centring, scales, filled
+        )
+        return scales, filled[:count]
 
     def _lookup(self) -> Array:
         if self._slots is None:

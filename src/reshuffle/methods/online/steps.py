@@ -1,7 +1,7 @@
 """Compiled loops of dual averaging with implicit steps.
 
 After rows that weigh `W` in all, a column's coefficients are
-`soft(theta, W l1) / (stiffness + W l2)`. So the penalties act on a column without touching it.
+`soft(theta, W l1) / (inverse step + W l2)`. So the penalties act on a column without touching it.
 """
 
 import math
@@ -16,7 +16,7 @@ from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
 
 #: Columns by which memory is asked for in advance.
-_AHEAD = 16
+_AHEAD = 96
 _TINY = 1e-300
 
 
@@ -52,30 +52,30 @@ def _summed(strengths: Strengths, j: int, weight: float) -> tuple[float, float]:
 
 @kernel
 def gather(
-    sums: Floats, slots: Indices, strengths: Strengths, weight: float, w: Floats, pull: Floats
+    sums: Floats, slots: Indices, strengths: Strengths, weight: float, w: Floats, rest: Floats
 ) -> None:
-    """Write these columns' coefficients to `w`, and the penalties' share of `theta` to `pull`.
+    """Write these columns' coefficients to `w`, and what the penalties take of `theta` to `rest`.
 
-    A row of `sums` is a column's `theta`, then its stiffness.
+    A row of `sums` is a column's `theta`, then its inverse step.
     """
     count = w.shape[1]
     for place in range(len(slots)):
         prefetch(sums, sums.strides[0] * slots[min(place + _AHEAD, len(slots) - 1)])
         row = sums[np.uint64(slots[place])]
         ridge, cut = _summed(strengths, place, weight)
-        give = 1 / max(row[count] + ridge, _TINY)
+        step = 1 / max(row[count] + ridge, _TINY)
         if count == 1:  # a loop that is set up for vectors costs more than this
-            w[place, 0], pull[place, 0] = _split(row[0], cut, give, ridge)
+            w[place, 0], rest[place, 0] = _split(row[0], cut, step, ridge)
             continue
         for k in range(count):
-            w[place, k], pull[place, k] = _split(row[k], cut, give, ridge)
+            w[place, k], rest[place, k] = _split(row[k], cut, step, ridge)
 
 
 @helper
-def _split(theta: float, cut: float, give: float, ridge: float) -> tuple[float, float]:
-    held = min(max(theta, -cut), cut)
-    w = (theta - held) * give
-    return w, held + ridge * w
+def _split(theta: float, cut: float, step: float, ridge: float) -> tuple[float, float]:
+    thresholded = min(max(theta, -cut), cut)
+    w = (theta - thresholded) * step
+    return w, thresholded + ridge * w
 
 
 @kernel
@@ -104,7 +104,7 @@ def descend(
     weights: Floats,
     offsets: Floats,
     theta: Floats,
-    stiffness: Floats,
+    inverse_steps: Floats,
     strengths: Strengths,
     intercepts: Floats,
     intercept_step: float,
@@ -119,19 +119,20 @@ def descend(
     count = outputs(head)
     for i in range(len(y)):
         weight += weights[i]
-        reach, first_margin = intercept_step, 0.0
+        reach = intercept_step  # how far a slope of 1 moves the margin
+        first_margin = 0.0
         for k in range(count):
             z[k] = intercepts[k] + (offsets[i] if len(offsets) else 0.0)
         for place in range(length(rows, i)):
             j, x = entry(rows, i, place)
             ridge, cut = _summed(strengths, j, weight)
-            give = x / (stiffness[j] + ridge)
-            reach = _plus(reach, x * give)
+            step = x / (inverse_steps[j] + ridge)
+            reach = _plus(reach, x * step)
             if count == 1:
-                first_margin = _plus(first_margin, give * soft(theta[j], cut))
+                first_margin = _plus(first_margin, step * soft(theta[j], cut))
                 continue
             for k in range(np.uint64(count)):
-                z[k] += give * soft(theta[j * np.uint64(count) + k], cut)
+                z[k] += step * soft(theta[j * np.uint64(count) + k], cut)
         z[0] += first_margin
         improve(head, z, y[i], no_duals, 0, weights[i] * reach)
         for k in range(count):
@@ -147,12 +148,13 @@ def _plus(a: float, b: float) -> float:
 
 
 @kernel
-def scatter(theta: Floats, stiffness: Floats, slots: Indices, sums: Floats) -> None:
+def scatter(theta: Floats, inverse_steps: Floats, slots: Indices, sums: Floats) -> None:
     """Put back the state of some columns."""
     count = theta.shape[1]
     for place in range(len(slots)):
+        prefetch(sums, sums.strides[0] * slots[min(place + _AHEAD, len(slots) - 1)])
         row = sums[np.uint64(slots[place])]
-        row[count] = stiffness[place]
+        row[count] = inverse_steps[place]
         row[0] = theta[place, 0]
         for k in range(np.uint64(1), np.uint64(count)):
             row[k] = theta[place, k]

@@ -15,24 +15,24 @@ from reshuffle.methods.online.moments import Scales
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
-from reshuffle.problems.blocks import RowBlock
+from reshuffle.problems.blocks import NO_OFFSETS, RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.moments import Moments
 
 _VERSION = 1
-#: A coefficient is tamed if one spread of its column moves a margin by so many natural ranges.
-_TAMED_RANGES = 2.0
+#: A coefficient is too large if one spread of its column moves a margin by so many natural ranges.
+_PLAUSIBLE_RANGES = 2.0
 #: A spread has grown if it was less than this share of what it is.
 _GROWN = 0.99
 #: Scales and steps are set anew after about so many entries, which stay in the cache meanwhile.
 _PIECE_ENTRIES = 2**16
-_PIECE_ROWS = 64, 2048
+_FEWEST_PIECE_ROWS = 64
+_MOST_PIECE_ROWS = 2048
 #: The first targets tell little. For so many rows the intercept moves with their mean, and each
 #: piece leaves only this share of their weight to the slopes before it.
-_YOUNG_ROWS = 32
-_YOUNG_MEMORY = 0.8
+_EARLY_ROWS = 32
+_EARLY_MEMORY = 0.8
 _LEAST_WEIGHT = 1e-300
-_NO_OFFSETS = np.empty(0)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Stream:
     targets: RunningScales
     pace: Pace
     intercepts: Floats
-    #: `theta` for each output, then the stiffness. With the penalties they give the coefficients.
+    #: `theta` for each output, then the inverse step. See `steps`.
     sums: Floats
     #: The curvature of rows that a solver has fitted, for the columns and for the intercepts.
     information: Floats = field(default_factory=lambda: np.empty(0))
@@ -55,9 +55,14 @@ class Stream:
 
     @classmethod
     def new(cls, goal: Goal, features: int) -> "Stream":
-        pace = Pace(LOGIT_RANGE) if goal.has_labels else Pace()
-        scales = RunningScales(features), RunningScales(1)
-        return cls(goal, *scales, pace, np.zeros(goal.outputs), np.empty((0, goal.outputs + 1)))
+        return cls(
+            goal,
+            columns=RunningScales(features),
+            targets=RunningScales(1),
+            pace=Pace(LOGIT_RANGE) if goal.has_labels else Pace(),
+            intercepts=np.zeros(goal.outputs),
+            sums=np.empty((0, goal.outputs + 1)),
+        )
 
     def inherit(self, columns: Moments, targets: Moments | None, curvature: float) -> None:
         """Count the rows that have these moments as seen. `move_to` must follow.
@@ -72,27 +77,28 @@ class Stream:
         squares = columns.variance + (columns.mean - columns.shift * self.goal.intercept) ** 2
         self.information = self.intercept_information * squares[self.columns.met]
 
-    def move_to(self, w: Floats, intercepts: Floats, pull: Floats | None = None) -> None:
+    def move_to(self, w: Floats, intercepts: Floats, descent: Floats | None = None) -> None:
         """Go on from the (features, outputs) coefficients `w`.
 
-        `pull` is minus the mean gradient of the losses; by default what it is at an optimum.
+        `descent` is minus the mean gradient of the losses; by default what it is at an optimum.
         """
         self.columns.meet(np.flatnonzero(w.any(axis=1)))
         met = self.columns.met
         w = w[met]
-        if pull is None:
+        if descent is None:
             l2, l1, factors = self.goal.strengths(met, np.arange(len(met)))
-            pull = (l2 * w + l1 * np.sign(w)) * (factors[:, None] if len(factors) else 1.0)
+            descent = l2 * w + l1 * np.sign(w)
+            descent *= factors[:, None] if len(factors) else 1.0
         else:
-            pull = pull[met]
-        # Until a column is next met, its stiffness only sets how fast the penalties act.
+            descent = descent[met]
+        # Until a column is next met, its step only sets how fast the penalties act.
         table = self.columns.table[: len(met)]
-        stiffness = np.ones(len(met))
+        inverse_steps = np.ones(len(met))
         for known in table["count"] * table["spread"] ** 2, self.information, self.sums[:, -1]:
             known = known[: len(met)]
-            np.copyto(stiffness[: len(known)], known, where=known > 0)
-        theta = stiffness[:, None] * w + self.weight * pull
-        self.sums = np.ascontiguousarray(np.column_stack([theta, stiffness]))
+            np.copyto(inverse_steps[: len(known)], known, where=known > 0)
+        theta = inverse_steps[:, None] * w + self.weight * descent
+        self.sums = np.ascontiguousarray(np.column_stack([theta, inverse_steps]))
         self.intercepts = np.array(intercepts, np.float64) * self.goal.intercept
         self.pace.level = None
         if self.goal.has_labels:
@@ -122,8 +128,8 @@ class Stream:
         """Take a step on each of these rows. Returns their mean loss on arrival."""
         if len(block.weights):
             indices = indices[block.weights[indices] > 0]
-        fewest, most = _PIECE_ROWS
-        size = min(max(_PIECE_ENTRIES * len(block) // (block.entries + 1), fewest), most)
+        size = _PIECE_ENTRIES * len(block) // (block.entries + 1)
+        size = min(max(size, _FEWEST_PIECE_ROWS), _MOST_PIECE_ROWS)
         total = weight = 0.0
         for start in range(0, len(indices), size):
             value, added = self._learn_piece(block, indices[start : start + size])
@@ -132,9 +138,13 @@ class Stream:
         return total / weight if weight else math.nan
 
     def _learn_piece(self, block: RowBlock, indices: Indices) -> tuple[float, float]:
-        """Work on a copy of the touched columns' state, with the intercepts of centred rows."""
-        goal, y = self.goal, block.y[indices]
-        offsets = block.offsets[indices] if len(block.offsets) else _NO_OFFSETS
+        """Returns the rows' mean loss on arrival, and their weight.
+
+        It works on a copy of the touched columns' state, with the intercepts of centred rows.
+        """
+        goal = self.goal
+        y = block.y[indices]
+        offsets = frozen(block.offsets[indices]) if len(block.offsets) else NO_OFFSETS
         earlier_means = self.columns.means * goal.intercept
         batch = self.columns.absorb(block.rows, indices, goal.intercept)
         if not self.weight:
@@ -149,27 +159,39 @@ class Stream:
 
         w, theta = self._gather(batch.slots)
         intercepts = self.intercepts.copy()
-        _tame(batch.scales, earlier_means, self.pace.full_range, w, intercepts)
+        _shrink_as_spreads_grow(batch.scales, earlier_means, self.pace.full_range, w, intercepts)
         intercepts += batch.shifts @ w[batch.centred]
 
         z = np.empty((len(y), goal.outputs))
-        margin_size = steps.products(batch.rows, w.ravel(), weights, np.empty(goal.outputs), z)
+        scratch = np.empty(2 * goal.outputs)
+        margin_size = steps.products(batch.rows, w.ravel(), weights, scratch[: goal.outputs], z)
         z += intercepts + offsets[:, None] if len(offsets) else intercepts
         value, squared_slope = goal.means(z, y, weights)
         slope = self.pace.follow_slopes(squared_slope, added)
 
-        stiffness, intercept_step = self._stiffness(batch, slope, self.weight + added)
-        w *= stiffness[:, None]
-        theta += w
-        rows = goal.head, batch.rows, y, weights, offsets
-        state = theta.ravel(), stiffness, goal.strengths(self.columns.columns, batch.slots)
-        scratch = np.empty(2 * goal.outputs), np.zeros((1, goal.outputs))
-        steps.descend(*rows, *state, intercepts, intercept_step, self.weight, *scratch)
+        inverse_steps, intercept_step = self._steps(batch, slope, self.weight + added)
+        w *= inverse_steps[:, None]
+        theta += w  # under the new steps, this stands for the same coefficients
+        steps.descend(
+            goal.head,
+            batch.rows,
+            y,
+            weights,
+            offsets,
+            theta.ravel(),
+            inverse_steps,
+            goal.strengths(self.columns.columns, batch.slots),
+            intercepts,
+            intercept_step,
+            self.weight,
+            scratch,
+            np.zeros((1, goal.outputs)),
+        )
 
         if self.weight:
             self.pace.follow_margins(margin_size, len(y), self.columns.rows)
         self.weight += added
-        steps.scatter(theta, stiffness, batch.slots, self.sums)
+        steps.scatter(theta, inverse_steps, batch.slots, self.sums)
         if len(batch.centred):
             intercepts -= batch.shifts @ self._gather(self.columns.filled)[0]
         self.intercepts = intercepts
@@ -178,12 +200,14 @@ class Stream:
     def _follow_targets(self, y: Floats, offsets: Floats) -> Floats:
         """Set the natural range of the margins, and return how far each target can be trusted."""
         goal, pace = self.goal, self.pace
-        is_young = self.targets.rows < _YOUNG_ROWS
+        is_early = self.targets.rows < _EARLY_ROWS
         batch = self.targets.absorb(Dense(frozen(y[:, None])), np.arange(len(y)), goal.intercept)
-        earlier, margin_of = pace.natural_range, goal.loss.best_constant
         if not len(batch.slots):  # zeros tell nothing of the range
             return batch.trust
-        mean, spread = float(batch.scales.mean[0]), float(batch.scales.spread[0])
+        earlier = pace.natural_range
+        margin_of = goal.loss.best_constant
+        mean = float(batch.scales.mean[0])
+        spread = float(batch.scales.spread[0])
         level = margin_of(mean)
         pace.natural_range = abs(margin_of(mean + spread) - level)
         if pace.level is None:
@@ -193,33 +217,32 @@ class Stream:
             self.intercepts = np.full(goal.outputs, (level - offset) * goal.intercept)
             self.sums = np.empty((0, goal.outputs + 1))
             self.pace = Pace(pace.natural_range, pace.share, level)
-        elif is_young:
+        elif is_early:
             self.intercepts = self.intercepts + (level - pace.level) * goal.intercept
             pace.level = level
-            pace.weight *= _YOUNG_MEMORY
+            pace.weight *= _EARLY_MEMORY
         return batch.trust
 
-    def _stiffness(self, batch: Batch, slope: float, weight: float) -> tuple[Floats, float]:
+    def _steps(self, batch: Batch, slope: float, weight: float) -> tuple[Floats, float]:
         """The inverse steps of the batch's columns, and the step of the intercepts."""
         columns = self.columns
-        stiffness, of_intercepts = self.pace.stiffness(
-            batch.scales, slope, columns.rows, columns.cells
+        weighted_slope = slope * weight / columns.rows
+        inverse_steps, of_intercepts = self.pace.inverse_steps(
+            batch.scales, weighted_slope, columns.rows, columns.cells
         )
-        mean_weight = weight / columns.rows
-        stiffness *= mean_weight
         if self.intercept_information:
             self.information = with_room(self.information, columns.used, columns.features)
-            stiffness += self.information[batch.slots]
-        of_intercepts = of_intercepts * mean_weight + self.intercept_information
-        return stiffness, self.goal.intercept / of_intercepts
+            inverse_steps += self.information[batch.slots]
+        of_intercepts += self.intercept_information
+        return inverse_steps, self.goal.intercept / of_intercepts
 
     def _gather(self, slots: Indices) -> tuple[Floats, Floats]:
-        """These columns' coefficients, and the penalties' share of their `theta`."""
+        """These columns' coefficients, and what the penalties take of their `theta`."""
         self.sums = with_room(self.sums, self.columns.used, self.columns.features)
         strengths = self.goal.strengths(self.columns.columns, slots)
-        w, pull = np.empty((2, len(slots), self.goal.outputs))
-        steps.gather(self.sums, slots, strengths, self.weight, w, pull)
-        return w, pull
+        w, rest = np.empty((2, len(slots), self.goal.outputs))
+        steps.gather(self.sums, slots, strengths, self.weight, w, rest)
+        return w, rest
 
     def save(self) -> Saved:
         """All but the goal, as arrays and numbers."""
@@ -248,20 +271,23 @@ class Stream:
         return Stream.load, (self.goal, self.save())
 
 
-def _tame(
+def _shrink_as_spreads_grow(
     scales: Scales, earlier_means: Floats, natural_range: float, w: Floats, intercepts: Floats
 ) -> None:
     """The first few cells understate a spread, and what they taught must shrink as it grows.
 
     The first columns were centred at `earlier_means`, where the margins stay as they were.
     """
-    grown = np.flatnonzero(scales.earlier_spread < _GROWN * scales.spread)
+    earlier = scales.earlier_spread
+    grown = np.flatnonzero((earlier > 0) & (earlier < _GROWN * scales.spread))
     if not len(grown):
         return
-    spread, learnt = scales.spread[grown, None], w[grown]
-    kept = scales.earlier_spread[grown, None] / spread
-    plausible = _TAMED_RANGES * natural_range / spread * kept**2
+    learnt = w[grown]
+    spread = scales.spread[grown, None]
+    kept = earlier[grown, None] / spread
+    plausible = _PLAUSIBLE_RANGES * natural_range / spread * kept**2
     limit = np.maximum(np.abs(learnt) * kept, plausible)
-    w[grown] = tamed = np.clip(learnt, -limit, limit)
+    shrunk = np.clip(learnt, -limit, limit)
+    w[grown] = shrunk
     centred = grown < len(earlier_means)
-    intercepts += earlier_means[grown[centred]] @ (learnt[centred] - tamed[centred])
+    intercepts += earlier_means[grown[centred]] @ (learnt[centred] - shrunk[centred])
