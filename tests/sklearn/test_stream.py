@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics import log_loss
 
+from reshuffle.orders import Reshuffle
 from reshuffle.sklearn import ShuffleClassifier, ShuffleRegressor
 
 KINDS = ShuffleClassifier, ShuffleRegressor
@@ -184,14 +185,33 @@ def test_reading_copying_and_refused_batches_change_nothing(kind, rng, stream, t
         r"size \de\+200": (X[:5] * 1e200, y[:5]),
         "inconsistent": (X[:5], y[:4]),
     }
-    refused |= {"label 2": (X[:5], np.arange(5))} if kind is ShuffleClassifier else {}
+    if kind is ShuffleClassifier:
+        refused |= {"label 2": (X[:5], np.arange(5)), "missing label": (X[:2], ["a", None])}
     for cause, batch in refused.items():
         with pytest.raises(ValueError, match=cause):
             model.partial_fit(*batch)
+    with pytest.raises(ValueError, match=r"weight.*size 1e\+308"):
+        model.partial_fit(X[:5], y[:5], sample_weight=1e308)
     joblib.dump(model.partial_fit(X[100:150], y[100:150]), tmp_path / "model")
     model = joblib.load(tmp_path / "model", mmap_mode="r").partial_fit(X[150:], y[150:])
     assert_array_equal(model.coef_, unbroken.coef_)
     assert model.history_["value"] == unbroken.history_["value"] > 0
+
+
+def test_a_refused_first_batch_leaves_no_trace():
+    model = ShuffleClassifier()
+    with pytest.raises(ValueError, match="size"):
+        model.partial_fit([[1e200]], [0], classes=[0, 1])
+    assert vars(model) == vars(ShuffleClassifier())
+
+
+def test_batches_are_visited_as_the_epochs_of_their_order(rng, stream):
+    X, y = table(ShuffleRegressor, rng, 9500)
+    named, given = (
+        stream(ShuffleRegressor(order=order, random_state=3), X, y, 1000)
+        for order in ("reshuffle", Reshuffle())
+    )
+    assert_array_equal(named.coef_, given.coef_)
 
 
 def test_targets_that_the_loss_does_not_allow_are_refused():

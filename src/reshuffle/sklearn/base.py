@@ -130,9 +130,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         **labels: Any,
     ) -> Self:
         first = not self.__sklearn_is_fitted__()
-        data = self._examples(X, y, sample_weight, first, **labels).with_offset(offset)
-        if first or not data.is_weightless:
-            self._partial_fit(data, first)
+        with self._unchanged_on_failure():
+            data = self._examples(X, y, sample_weight, first, **labels).with_offset(offset)
+            if first or not data.is_weightless:
+                self._partial_fit(data, first)
         return self
 
     def _examples(
@@ -217,8 +218,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ) -> Self:
         """Go on for one epoch, over these rows. The first call needs all `classes`."""
         if self.__sklearn_is_fitted__():
-            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-                raise ValueError(f"classes {classes} differ from the earlier ones, {self.classes_}")
+            given = self.classes_ if classes is None else np.asarray(classes)
+            is_same = np.array_equal(given, self.classes_)  # which spares a sort
+            if not (is_same or np.array_equal(np.unique(given), self.classes_)):
+                raise ValueError(f"classes {given} differ from the earlier ones, {self.classes_}")
         elif classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
         if isinstance(self.class_weight, str):
@@ -252,6 +255,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         X, labels, weights, _ = super()._examples(X, y, weights, first)
         codes = None if first else _positions(labels, self.classes_)
         if codes is None:
+            if labels.dtype == object and any(label is None for label in labels.flat):
+                raise ValueError("y has a missing label, None")
             check_classification_targets(labels)
             self.classes_ = inputs.find_classes(labels, classes if first else self.classes_)
             codes = np.searchsorted(self.classes_, labels)
