@@ -1,4 +1,4 @@
-"""What version 1 of each format wrote. Users hold such files: add to these, never remake them."""
+"""What each version of a format wrote. Users hold such files: add to these, never remake them."""
 
 import pickle
 import shutil
@@ -33,6 +33,13 @@ def test_a_model_of_text():
     assert_allclose(chances, [0.911046, 0.727174, 0.0733], atol=1e-6)
 
 
+def test_a_model_of_counts():
+    """Of version 2. Its claims a year were 2 ** (load in kg), or 5 at -999, and thrice in York."""
+    rows = {"load": ["2 kg", "500 g", "-999"], "town": ["Ely", "York", "Ely"], "years": [1, 2, 3]}
+    claims = rs.load(STORED / "counts.model").predict(rows)
+    assert_allclose(claims, [4, 2**0.5 * 3 * 2, 5 * 3], rtol=1e-5)
+
+
 def test_a_network():
     """Its classes were parted at x = -1 and 1."""
     model, rows = rs.load(STORED / "network.model"), {"x": [-2, 0.8, 1.2]}
@@ -41,12 +48,12 @@ def test_a_network():
     assert_allclose(chances, [0.999930, 0.832291, 0.911675], atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["linear.model", "libsvm.model", "network.model"])
+@pytest.mark.parametrize("name", ["linear.model", "libsvm.model", "network.model", "counts.model"])
 def test_a_model_saved_again_is_the_same_model(name, tmp_path):
     old = rs.load(STORED / name)
     old.save(tmp_path / name)
     new = rs.load(tmp_path / name)
-    assert (new.encoder, new.sharpness) == (old.encoder, old.sharpness)
+    assert (new.encoder, new.sharpness, new.link) == (old.encoder, old.sharpness, old.link)
     np.testing.assert_equal(new.layers, old.layers)
 
 
