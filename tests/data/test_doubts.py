@@ -30,6 +30,7 @@ def as_feature(x, name="x", **options):
         (["1,5 Mio", "900", "2,25 Mio"], [1.5e6, 900, 2.25e6]),
         (["500 g", "1.5 kg", "250 g"], [500, 1500, 250]),
         (["90 min", "2 h", "45 min"], [90, 120, 45]),
+        (["3 days", "2 weeks", "1 day"], [3, 14, 1]),
         (["512 MB", "2 GB", "64 MB"], [512, 2000, 64]),
         (["293 K", "301 K"], [293, 301]),
         (["12 m", "7 m", "9"], [12, 7, 9]),
@@ -41,12 +42,26 @@ def test_a_suffix_that_some_cells_carry_changes_their_scale(cells, values):
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [("{}%", "0.{}"), ("${}", "€{}"), ("{} kg", "{} l"), ("{}00", "{} lakh"), ("1.{}m", "{}000")],
+    [
+        ("{}%", "0.{}"),
+        ("${}", "€{}"),
+        ("{} kg", "{} l"),
+        ("{}00", "{} lakh"),
+        ("1.{}m", "{}000"),
+        ("{} kW", "{} MW"),
+        ("{} kW", "{} W"),
+        ("{} sqft", "{} acres"),
+        ("${}/yr", "${}/hr"),
+    ],
 )
 def test_units_that_leave_the_scale_open_stop(one, other):
     cells = [(other if k % 3 else one).format(k) for k in range(10, 99)]
     with pytest.raises(ValueError, match=r"'x' .*unit.*--categorical or --drop"):
         as_feature(cells)
+
+
+def test_hours_of_the_day_are_no_units():
+    assert as_feature([f"{k % 12 + 1}{'ap'[k // 12 % 2]}m" for k in range(96)]).features == 25
 
 
 def test_capitals_after_numbers_make_codes():
@@ -70,6 +85,8 @@ def test_a_suffix_is_read_alike_wherever_in_the_file_it_starts(write):
         (600, 2000, [-200]),
         (-5, 40, [-99.9]),
         (18, 90, [999]),
+        (18, 65, [99]),
+        (0, 5000, [9999]),
         (18, 90, [998, 999]),
         (0, 300, [-9999, 9999]),
         (0.5, 1, [-1]),
@@ -92,6 +109,11 @@ def test_numbers_that_mark_gaps(rng, low, high, marks):
     assert with_target(values, not_missing=marks).n == 300
 
 
+@pytest.mark.parametrize("mark", [-200, -99, 9_999_999, 2**31 - 1])
+def test_a_mark_that_occurs_once(rng, mark):
+    assert f"took {mark} as missing" in as_feature([mark, *rng.uniform(1, 9, 99)]).notes[0]
+
+
 def test_ordinary_numbers_are_never_marks(rng):
     n = 500
     table = {
@@ -108,7 +130,7 @@ def test_ordinary_numbers_are_never_marks(rng):
     assert all(with_target(values, task="regression").n == n for values in table.values())
 
 
-@pytest.mark.parametrize("word", [">100", "<0.5", "100+", "ND", "trace", "10-20"])
+@pytest.mark.parametrize("word", [">100", "<0.5", "100+", "ND", "trace", "none", "10-20"])
 def test_a_censored_target_stops(word):
     y = [word if k % 25 == 0 else f"{k}.5" for k in range(100)]
     with pytest.raises(ValueError, match=f"has '{word[:2]}.*--missing"):
@@ -197,6 +219,13 @@ def test_a_moment_keeps_its_whole_meaning(spelling):
     assert read([spelling]) == pytest.approx([45322 + 15.5 / 24], abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    "period", ["2024-04", "2024 Apr", "04/2024", "2024Q2", "2024-Q2", "Q2 2024"]
+)
+def test_a_month_or_a_quarter_is_its_first_day(period):
+    assert read([period]) == read(["2024-04-01"])
+
+
 def test_midnight_and_noon():
     cells = ["2024-01-31 12:00 AM", "2024-01-31 12:00 PM", "2024-01-31T24:00"]
     assert read(cells) == [45322, 45322.5, 45323]
@@ -211,6 +240,8 @@ def test_midnight_and_noon():
         ("Invoice No.", range(500_000, 507_000, 70), True),
         ("S.No", range(1, 101), True),
         ("rownames", range(1, 101), True),
+        ("Patient", range(1, 101), True),
+        ("lines of code", range(7, 7000, 70), False),
         ("paid", range(10_007, 17_000, 70), False),
         ("number of visits", range(100), False),
         ("year", range(1900, 2000), False),

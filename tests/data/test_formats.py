@@ -58,6 +58,11 @@ def test_types_and_names_are_kept(tmp_path, holder):
         assert store.excerpt().X[:, :3].sum(axis=0).tolist() == [2, 1, 1]
 
 
+def test_polars_text_beside_a_target_with_gaps():
+    data = rs.data.read(pl.DataFrame({"town": ["Ely", "York", "Ely"], "y": ["yes", "no", None]}))
+    assert (data.X.tolist(), data.y.tolist()) == ([[1, 0], [0, 1]], [1, 0])
+
+
 def test_bins_and_mixed_dates_from_pandas():
     bins = pd.cut([1, 3], [0, 2, 4])
     moments = [date(2024, 1, 31), datetime(2024, 1, 31, 12)]
@@ -70,7 +75,9 @@ def test_declared_categories_are_classes_however_many():
     assert data.classes == [str(k) for k in range(30)]
 
 
-@pytest.mark.parametrize("cells", [["0 days 00:30:00", "1 days 00:00:01"], ["PT30M", "P1DT1S"]])
+@pytest.mark.parametrize(
+    "cells", [["0 days 00:30:00", "1 days 00:00:01"], ["PT30M", "P1DT1S"], ["PT0.5H", "P1DT1S"]]
+)
 def test_durations_in_text(cells):
     assert lists({"x": cells})["x"] == [1800, 86401]
 
@@ -130,6 +137,11 @@ def test_a_workbook_with_a_title_and_totals(tmp_path):
     )
 
 
+def test_an_empty_first_row_of_a_sheet_is_a_row(tmp_path):
+    path = workbook(tmp_path / "b.xlsx", One=[["a", "b"], [], [1, 2], [], [3, 4]])
+    np.testing.assert_equal(lists(path)["a"], [np.nan, 1, np.nan, 3])
+
+
 def test_the_user_chooses_among_sheets(tmp_path):
     path = workbook(tmp_path / "b.xlsx", One=[["a", "b"], [1, 2]], Two=[["c", "d"], [3, 4]])
     with pytest.raises(ValueError, match=r"'One', 'Two': choose one with --sheet"):
@@ -179,6 +191,13 @@ def test_r_leaves_the_row_names_out_of_the_header(write, separator, names):
     assert (data.feature_names, data.encoder.target.name, data.n) == (["dose"], "effect", 3)
 
 
+def test_r_with_a_gap_in_the_first_row_and_a_comma_in_each(write):
+    rows = [f'"{k}" "Ely, UK" {"NA" if k == 1 else k / 2}' for k in range(1, 40)]
+    found = lists(write("\n".join(['"town" "dose"', *rows])))
+    assert found["town"] == ["Ely, UK"] * 39
+    np.testing.assert_equal(found["dose"], [np.nan, *np.arange(2, 40) / 2])
+
+
 @pytest.mark.parametrize("line", ["{}   {}\t{}", "  {}\t{} \t {}", "{}\t{}  {}", "{} {}\t{}\t"])
 def test_any_mix_of_spaces_and_tabs(write, rng, line):
     table = rng.uniform(0, 99, (30, 3)).round(1)
@@ -221,6 +240,8 @@ def test_western_text_keeps_its_reading(write, words):
     [
         ("Москва Казань", "koi8-r"),
         ("Αθήνα Πάτρα", "cp1253"),
+        ("Москва Казань", "cp866"),
+        ("Köln Zürich café", "mac-roman"),
         ("東京 大阪", "cp932"),
         ("北京 上海", "gbk"),
         ("Plzeň Třebíč Děčín", "cp1250"),

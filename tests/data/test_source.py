@@ -7,6 +7,7 @@ import io
 import json
 import pickle
 import re
+import sys
 
 import numpy as np
 import pandas as pd
@@ -110,7 +111,8 @@ def test_skipped_rows_are_reported(write):
         ("land,1/22/20,1/23/20\nx,3,9\ny,4,1\n", ["land", "1/22/20", "1/23/20"], 2),
         ("0-9,10-19\n3,9\n4,1\n", ["0-9", "10-19"], 2),
         ("Jan 2024;Feb 2024\n3,5;9\n4;1\n", ["Jan 2024", "Feb 2024"], 2),
-        ("a,A, a\n1,2,3\n", ["a", "A.1", "a.2"], 1),
+        ("a,A, a\n1,2,3\n", ["a", "A", "a.2"], 1),
+        ('size\n""\n1.5\n\n2\n', ["size"], 4),
         ("town\nNew York\nSan Jose\nLos Gatos\n", ["town"], 3),
         ("home town\nEly\nYork\nSan Jose\n", ["home town"], 3),
         ("when\n2024-01-01 10:00\n2024-01-02 11:00\n", ["when"], 2),
@@ -235,6 +237,8 @@ PARQUET = pd.DataFrame({"a": range(50), "b": range(50)}).to_parquet()
 BAD = {
     "is empty": b"",
     "csv is empty": b" \n\n",
+    "is JSON": '{"a":1,"b":2}\n{"a":3,"b":4}\n',
+    "another encoding, pass --encoding": TABLE.encode("utf-32"),
     "binary": bytes(range(256)) * 20,
     "is a binary": b"PK\x03\x04\x14\0\0\0\x08\0" + bytes(100),
     "truncated": gzip.compress(LONG.encode())[:-20],
@@ -258,6 +262,16 @@ BAD = {
 def test_bad_files_name_the_cause(write, cause):
     with pytest.raises(ValueError, match=cause):
         rows_of(Source(write(BAD[cause])), size=50_000)
+
+
+def test_the_limit_on_a_line_holds_across_blocks(write, monkeypatch):
+    source = Source(write("a,b\n" + "1,2\n" * 50 + "3," + "4" * 98 + "\n"))
+    text_module = sys.modules["reshuffle.data.read.text"]
+    monkeypatch.setattr(text_module, "MAX_LINE", 100)
+    assert len(rows_of(source, size=70)) == 51
+    monkeypatch.setattr(text_module, "MAX_LINE", 99)
+    with pytest.raises(ValueError, match="a line of over 99 characters"):
+        rows_of(source, size=70)
 
 
 def test_columns_are_found_by_name_or_position(write):

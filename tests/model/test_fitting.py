@@ -44,6 +44,18 @@ def test_years_in_order_count_as_dates(walks):
     assert (report["held_out_rows"], report["held_out_from"]) == (100, "2010")
 
 
+def test_the_rows_are_held_out_by_the_dates_as_they_are_read(walks):
+    months = pd.date_range("1980-01", periods=500, freq="MS").strftime("%m/%d/%Y")
+    report = rs.fit(walks.assign(day=months), date_order="month", alpha=1).report
+    assert report["held_out_from"] == "2013-05-01"
+
+
+def test_an_index_of_periods_orders_the_rows(walks):
+    months = pd.period_range("1980-01", periods=500, freq="M")
+    report = rs.fit(walks.drop(columns="day").set_axis(months), alpha=1).report
+    assert (report["held_out_rows"], report["held_out_from"]) == (100, "2013-05-01")
+
+
 def test_dates_in_no_order_leave_the_choice_random(walks):
     assert rs.fit(walks.sample(frac=1, random_state=0)).report["held_out_by"] is None
 
@@ -96,6 +108,7 @@ def houses():
         *({"town": cell} for cell in (None, " ELY", "NA", np.nan, "Leeds")),
         *({"sold": cell} for cell in (date(2024, 2, 1), "31 Jan 2024", "2024-01-31T23:00+02:00")),
         *({"sold": cell} for cell in (pd.Timestamp("2024-02-01 09:00", tz="Asia/Tokyo"), pd.NaT)),
+        *({"sold": cell} for cell in (np.datetime64("2024-02-01T09:30:00.5"), "2024-02-01T09.5")),
         *({"garden": cell} for cell in (np.False_, "TRUE")),
     ],
     ids=str,
@@ -127,6 +140,15 @@ def test_a_mark_that_training_never_showed_is_a_gap_too(houses):
         assert houses.predict(record | {"area": 9999}) == houses.predict(record | {"area": None})
     kept = houses.predict(record | {"area": 9999}, not_missing=9999)
     assert kept == pytest.approx(houses.predict(record | {"area": 10_000}), rel=1e-3)
+
+
+def test_columns_that_differ_only_in_case_keep_apart(rng):
+    frame = pd.DataFrame(rng.normal(size=(30, 2)), columns=["T", "t"])
+    assert rs.data.read(frame, "t").feature_names == ["T"]
+    model = rs.fit(frame.assign(y=frame["T"] - 2 * frame["t"]), alpha=1e-9)
+    assert model.predict({"t": 1, "T": 5}) == pytest.approx(3, rel=1e-4)
+    with pytest.raises(ValueError, match="has no column 'T'"):
+        model.predict({"t": 1})
 
 
 def test_labels_of_64_bits_come_back_whole():

@@ -167,11 +167,14 @@ class Model:
 
     def _slabs(self, data: Any, zero_based: bool | None = None, **hints: Any) -> Iterable[Floats]:
         record = None if hints else as_record(data)
-        if record and (row := self.encoder.transform_record(record)) is not None:
-            return [self.outputs(row)]
-        if self.encoder.indices and np.ndim(data) == 2:
-            data = _by_index(data, self.encoder.indices, zero_based)
-        notes, slabs = self.stream(Source(data, Hints(**hints)))
+        slabs: Iterable[Floats]
+        if record and (encoded := self.encoder.transform_record(record)):
+            row, notes = encoded
+            slabs = [self.outputs(row)]
+        else:
+            if self.encoder.indices and np.ndim(data) == 2:
+                data = _by_index(data, self.encoder.indices, zero_based)
+            notes, slabs = self.stream(Source(data, Hints(**hints)))
         for note in notes:
             warnings.warn(note, DataWarning, stacklevel=3)
         return chain([np.empty((0, len(self.encoder.classes) or 1))], slabs)

@@ -73,7 +73,7 @@ class Column:
     def entries(self, cells: Cells) -> Entries:
         raise NotImplementedError
 
-    def entry(self, cell: object) -> tuple[int, float] | None:
+    def entry(self, cell: object, notes: list[str]) -> tuple[int, float] | None:
         """The feature and value of one clean Python value, at little cost; else None."""
         return None
 
@@ -154,11 +154,11 @@ class Number(Column):
         values[absent] = self.flagged
         return Entries(np.arange(len(values)), absent * self.flagged, values)
 
-    def entry(self, cell: object) -> tuple[int, float] | None:
+    def entry(self, cell: object, notes: list[str]) -> tuple[int, float] | None:
         if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return int(self.flagged), float(self.flagged)
         value = math.nan
-        if self.dated and isinstance(cell, str | date):
+        if self.dated and isinstance(cell, str | date | np.datetime64):
             value = dates.iso_day(str(cell))
         elif self.form.name in NUMBERS and isinstance(cell, float):
             value = cell
@@ -212,12 +212,16 @@ class Category(Column):
         rows = np.flatnonzero(codes >= 0)
         return Entries(rows, codes[rows], 1.0)
 
-    def entry(self, cell: object) -> tuple[int, float] | None:
-        if not isinstance(cell, str | int | float | None):
+    def entry(self, cell: object, notes: list[str]) -> tuple[int, float] | None:
+        if self.missing or not isinstance(cell, str | int | float | None):
             return None
         text = "" if cell is None else key(bare(str(cell)))
         code = self._code(text.lower() if isinstance(cell, bool) else text)
-        return None if code < 0 or self.missing else (code, 1.0)
+        if code >= 0:
+            return code, 1.0
+        if text.lower() not in MISSING:
+            notes.append(unseen_note(self.name, 1, 1))
+        return 0, 0.0
 
     def unseen(self, cells: Cells) -> int:
         return int(((self._codes(cells) < 0) & ~cells.missing).sum())
@@ -245,6 +249,10 @@ class Category(Column):
             if MISSING_LEVEL in _likenesses(level):
                 found.setdefault(MISSING_LEVEL, code)
         return found
+
+
+def unseen_note(name: str, count: int, rows: int) -> str:
+    return f"{name!r}: {count:,} of {rows:,} cells hold categories not seen in training"
 
 
 def _likenesses(text: str) -> list[str]:

@@ -143,18 +143,24 @@ class Encoder:
         column = self.exposure
         return None if column is None else np.log(column.cells(batch).read(column.form))
 
-    def transform_record(self, record: Mapping[Any, object]) -> Floats | None:
-        """The same for one row of clean values, without the reader; None for any other."""
+    def transform_record(self, record: Mapping[Any, object]) -> tuple[Floats, list[str]] | None:
+        """One row of clean values and the notes on it, without the reader; None for any other."""
         cells = {name_key(str(name)): cell for name, cell in record.items()}
         if self.indices or self.exposure or not self.named or len(cells) < len(record):
             return None
         row = np.zeros((1, self.width))
+        notes: list[str] = []
         for start, column in zip(self._starts, self.columns, strict=False):
-            name = name_key(column.name)
-            if name not in cells or (entry := column.entry(cells[name])) is None:
+            if name_key(column.name) not in cells:
                 return None
-            row[0, start + entry[0]] = entry[1]
-        return row
+            cell = cells.pop(name_key(column.name))
+            if isinstance(cell, np.integer | np.floating | np.bool_):
+                cell = cell.item()
+            if (entry := column.entry(cell, notes)) is None:
+                return None
+            feature, value = entry
+            row[0, start + feature] = value
+        return row, notes
 
     def encode(self, batch: Batch) -> Encoded:
         """The rows that have a target. It is standardised, or counts the classes from 0."""

@@ -14,13 +14,14 @@ from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text
 
 _IDENTIFIER = re.compile(
-    r"\b(u?u?id|guid|identifier|code|serial|sku|isbn|ssn|(tele)?phone|row.?names?)\b"
+    r"\b(u?u?id|guid|identifier|(?<!of )code|serial|sku|isbn|ssn|(tele)?phone|row.?names?)\b"
     r"|^(column 1|unnamed: .*|\.\.\.1)$"
 )
 #: These may also name an amount, as in "atomic number" or "paid".
 _COUNTER = re.compile(
-    r"((?<!pa)(?<!\bb)(?<!ac)(?<!gr)(?<!lip)(?<![lq]u)(?<![oa]l)id|key|index|idx|number|#"
-    r"|\b(s?l?n[or]|num|ref|record|obs(ervation)?|case|instant|row(num)?))\W*$"
+    r"((?<!pa)(?<!\bb)(?<!ac)(?<!gr)(?<!lip)(?<![lq]u)(?<![oa]l)id|key|index|idx|number|nummer|#"
+    r"|\b(s?l?n[or]|num|ref|record|obs(ervation)?|case|instant|row(num)?)"
+    r"|^(account|customer|invoice|participant|patient|respondent|subject|ticket|user))\W*$"
 )
 
 

@@ -150,9 +150,14 @@ class _Inference:
             : max(source.filled, *(c.place + 1 for c in [goal, exposure, *columns] if c))
         ]
         indices = (self.first_index, self.end_index) if source.sparse else None
-        order = timeline.timeline(self.steps or [], names, rows)
+        order = timeline.timeline(self._steps_as_read(columns), names, rows)
         encoder = Encoder(columns, goal, names, source.named, indices, weights, exposure, order)
         return Inferred(encoder, rows, notes)
+
+    def _steps_as_read(self, columns: list[Column]) -> list[timeline.Steps]:
+        """01/02/2024 may be in order under both readings, of which only one was chosen."""
+        chosen = {c.place: c.form.name for c in columns if isinstance(c, Number) and c.dated}
+        return [s for s in self.steps or () if chosen.get(s.place) in (None, s.form.name)]
 
     def _find_target(self, named: str | int | None) -> int:
         source, taken = self.source, {*self.dropped, self.weights, self.exposure}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from reshuffle.data.encode.amounts import check_exposures
-from reshuffle.data.encode.columns import Number
+from reshuffle.data.encode.columns import Number, unseen_note
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
 from reshuffle.data.encode.reading import Reading, is_usual_sentinel, sentinel_note, unless_stated
@@ -48,11 +48,7 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
         else c
         for c in columns
     ]
-    notes += [
-        f"{source.names[j]!r}: {count:,} of {rows:,} cells hold categories not seen in training"
-        for j, count in unseen.items()
-        if count
-    ]
+    notes += [unseen_note(source.names[j], count, rows) for j, count in unseen.items() if count]
     exposure = cast(Number, columns.pop()) if encoder.exposure else None
     matched = replace(encoder, columns=columns, exposure=exposure)
     return Inferred(matched, rows, [*source.notes, *notes])
@@ -79,13 +75,13 @@ def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
         if encoder.named or source.named:
             notes.append("matched columns by position, since one of the tables has no header")
         return [c.place - spare * (c.place > target) for c in encoder.columns]
-    places = {name_key(name): j for j, name in enumerate(source.names)}
-    if absent := [c.name for c in encoder.columns if name_key(c.name) not in places]:
+    places = source.names.places([column.name for column in encoder.columns])
+    if absent := [column.name for column in encoder.columns if column.name not in places]:
         raise ValueError(
             f"{source.name} has no column {listed(absent, 5)}, which the model needs; "
             f"its columns are {listed(source.names, 12)}"
         )
-    return [places[name_key(column.name)] for column in encoder.columns]
+    return [places[column.name] for column in encoder.columns]
 
 
 def _respelled(

@@ -16,7 +16,7 @@ from reshuffle.data.read.spellings import NUMBERS, Form, listed
 WORDS = 20
 """So many spellings that a form cannot read are remembered."""
 _EXTREMES = 8
-_SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535")
+_SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535|214748364[78]")
 
 
 class Moments(NamedTuple):
@@ -121,32 +121,41 @@ class Reading:
             return []
         values, counts = self.extremes
         varied = self._inner.size > 0
-        typical = np.array([is_usual_sentinel(value) for value in values], dtype=bool)
-        typical &= (counts > 1) | (np.abs(values) > 900)
         repeated = (counts > 2) & (values == np.rint(values))
-        typical |= repeated & ((values <= -9) | (values >= 1e20))
-        suspect = typical | (repeated & varied)
+        usual = np.array([is_usual_sentinel(value) for value in values], dtype=bool)
+        nines = usual & (counts > 2)
+        usual &= (counts > 1) | (values > 900) | (values < 0)
+        usual |= (values < 0) & (values % 100 == 0)
+        usual |= repeated & ((values <= -9) | (values >= 1e20))
+        suspect = usual | (repeated & varied)
         suspect[3:-3] = False
-        typical &= suspect
-        apart = typical & _beyond(values, values[~typical], widths=2)
-        apart |= _beyond(values, values[~suspect], widths=10)
-        if varied and values[0] < 0 <= values[1]:
-            apart[0] |= typical[0] or values[1] - values[0] > self._inner.deviation
+        usual &= suspect
+        # The more a value looks like a mark, the less far from the others it has to be.
+        apart = _beyond(values, values[~suspect], widths=10)
+        apart |= usual & _beyond(values, values[~usual], widths=2)
+        apart |= nines & varied & _beyond(values, values[~usual], widths=0.5)
+        if varied and values[0] < 0 <= values[1]:  # the only negative value
+            apart[0] |= usual[0] or values[1] - values[0] > self._inner.deviation
         return [*values[suspect & apart].tolist()]
 
     def has_lettered_codes(self) -> bool:
         """Whether capitals after numbers make codes, as in 12, 12A and 12B, and are not units."""
         capitals = [found for found in self.carried if found.isupper() and found.isalpha()]
         odd = [found for found in capitals if math.isnan(units.factor(found, self.form.unit))]
-        return self._are_common(odd) and max(map(len, capitals)) <= 2
+        others = [found for found in self.carried if found and found not in capitals]
+        short = all(len(found) <= 2 for found in capitals)
+        return short and self._are_common(odd) and not self._are_common(others)
 
     def doubt_about_units(self) -> str | None:
         """Why the units that only some cells carry leave their scale open."""
         unit = self.form.unit
         factors = {found: units.factor(found, unit) for found in self.carried if found}
-        odd = [u for u, f in factors.items() if math.isnan(f) and (u[1:] or units.is_known(u))]
+        unconverted = [found for found, factor in factors.items() if math.isnan(factor)]
+        odd = [u for u in unconverted if max(len(u), len(unit)) > 1 or units.is_known(u)]
         if self._are_common(odd):
-            measured = not unit or units.is_known(unit)
+            # Many suffixes, as in 1st to 4th, or few numbers, as in 9am, make names, not amounts.
+            like_units = len(factors) <= 3 and self._inner.size > 0
+            measured = not unit or units.is_known(unit) or like_units
             return f"mixes the units {listed([unit, *odd])}" if measured else None
         fewest = min(self.carried[""], self.carried[unit])
         if not (units.suffix(unit) and fewest):
@@ -212,7 +221,13 @@ def _total(values: Floats, repeats: Array | None) -> float:
 
 
 def is_usual_sentinel(value: float) -> bool:
-    return abs(value) > 90 and bool(_SENTINEL_DIGITS.fullmatch(f"{abs(value):g}".replace(".", "")))
+    digits = _shown(abs(value)).replace(".", "")
+    return abs(value) > 90 and bool(_SENTINEL_DIGITS.fullmatch(digits))
+
+
+def _shown(value: float) -> str:
+    """Without the stray digits that a float32 gives to 99.99."""
+    return f"{value:.12g}" if value % 1 == 0 else f"{value:g}"
 
 
 def unless_stated(marks: list[float], not_missing: list[str]) -> list[float]:
@@ -221,5 +236,5 @@ def unless_stated(marks: list[float], not_missing: list[str]) -> list[float]:
 
 
 def sentinel_note(name: str, marks: list[float]) -> str:
-    shown = ", ".join(f"{mark:g}" for mark in marks)
+    shown = ", ".join(map(_shown, marks))
     return f"{name!r}: took {shown} as missing, being far from the rest; --not-missing keeps it"

@@ -18,7 +18,7 @@ from reshuffle.data.read.spellings import DATES, DURATION, as_text, listed
 MAX_CLASSES = 1000
 _WHOLE_CLASSES = 20
 #: Among numbers, these say that a value is unknown, and not that it is large or small.
-_UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|none")
+_UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|(?-i:None)")
 
 
 def target(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Target, int]:

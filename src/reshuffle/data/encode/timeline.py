@@ -13,7 +13,7 @@ from reshuffle.data.read.spellings import DATES, Form
 
 HOLD_ONE_IN = 5
 _BINS = 4096
-_COUNTS_TIME = re.compile(r"(?i)year|yr|(.*[\W_])?(date|datetime|timestamp)")
+_COUNTS_TIME = re.compile(r"(?i)year|yr|quarter|month|week|(.*[\W_])?(date|datetime|timestamp)")
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ class Cells:
         if types.is_floating(array.type):
             array = array.cast(pa.float64())
         self.array: Any = array if self.forms else _text(array)
+        if not (self.declared or self.forms):
+            self.original = self.array  # Arrow cannot filter the string views that Polars gives
         self._amounts: dict[str, Amounts] = {}
 
     def __len__(self) -> int:
@@ -95,8 +97,7 @@ class Cells:
                 marked |= np.isin(self.amounts(form).values, numbers)
         if not marked.any():
             return self
-        cells = self.original if self.declared or self.forms else self.array
-        return Cells(cells.take(pa.array(np.arange(len(self)), mask=marked)))
+        return Cells(self.original.take(pa.array(np.arange(len(self)), mask=marked)))
 
     @cached_property
     def spellings(self) -> tuple[Any, Array]:

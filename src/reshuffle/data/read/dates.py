@@ -26,19 +26,21 @@ _MONTH_NUMBERS = {
 }
 _DATE_LIKE = (
     r"^([-+]?\d{1,6}[-/. ]\w{1,9}[-/., ]+\d|([A-Za-z]{3,9}[-., ]+){1,2}\d|\d{4}[- ]?W\d\d|\d{7,8}T"
-    r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ]))"
+    r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ])|\d{4}[- ]?(Q\d|[A-Za-z]{3,9})$|(Q\d[- ]|\d\d?/)\d{4}$)"
 )
 _DAY_AND_CLOCK = (
-    r"(?is)^(?P<day>.*?\d)(?P<clock>T\d.*|[, ]+\d\d?(?::\d\d|\.\d\d\b| ?[ap]\.?m\b).*|)$"
+    r"(?is)^(?P<day>\d{4}[- ][a-z]+|.*?\d)"
+    r"(?P<clock>T\d.*|[, ]+\d\d?(?::\d\d|\.\d\d\b| ?[ap]\.?m\b).*|)$"
 )
 _CLOCK = re.compile(
     r"[T, ]+(\d\d?)(?::?(\d\d)(?::?(\d\d))?)?([.,]\d+)? ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)? ?"
     r"(?:([-+\u2212])(\d\d?)(?::?(\d\d))?)?(?: ?UTC| ?\[.*\])?",
     re.IGNORECASE,
 )
+_SIZE = r"\d+(?:\.\d+)?"
 _DURATIONS = (
     r"^(?:(?P<d>-?\d+) days?,? ?)?(?:\+?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?))?$",
-    r"^P(?:(?P<d>\d+)D)?T(?:(?P<h>\d+)H)?(?:(?P<m>\d+)M)?(?:(?P<s>\d+(?:\.\d+)?)S)?$",
+    rf"^P(?:(?P<d>{_SIZE})D)?(?:T(?:(?P<h>{_SIZE})H)?(?:(?P<m>{_SIZE})M)?(?:(?P<s>{_SIZE})S)?)?$",
 )
 
 
@@ -76,7 +78,8 @@ def parse_durations(text: Any) -> Floats:
         numbers = [pc.utf8_lpad(part, 1, "0").cast(pa.float64()) for part in parts]
         columns = [part.to_numpy(zero_copy_only=False) for part in numbers]
         seconds = np.fmax(seconds, np.column_stack(columns) @ [86400, 3600, 60, 1])
-    return seconds
+    has_digits = pc.match_substring_regex(text, r"\d").fill_null(False)  # unlike P and PT
+    return np.where(has_digits, seconds, np.nan)
 
 
 def _each(text: Any, parse: Callable[[str], float]) -> Floats:
@@ -98,6 +101,8 @@ def _day(text: str, order: str) -> float:
 def _calendar_day(text: str, order: str) -> np.datetime64:
     if found := re.fullmatch(r"(\d{4})[- ]?w(\d\d)-?(\d)?", text):
         return np.datetime64(date.fromisocalendar(*map(int, found.groups("1"))))
+    if found := re.fullmatch(r"([12]\d{3})[- ]?q([1-4])", re.sub(r"^(q.).(.*)", r"\2\1", text)):
+        return np.datetime64(f"{found[1]}-{3 * int(found[2]) - 2:02}-01")
     if found := re.fullmatch(r"([12]\d{3})-?(\d{3})", text):
         day = np.datetime64(found[1], "D") + np.timedelta64(int(found[2]) - 1, "D")
         if str(day).startswith(found[1]):
@@ -105,7 +110,7 @@ def _calendar_day(text: str, order: str) -> np.datetime64:
         raise ValueError(text)
     found = (
         re.fullmatch(r"([12]\d{3})(\d\d)(\d\d)", text)
-        or re.fullmatch(r"([12]\d{3})-(\d\d)()", text)
+        or re.fullmatch(r"([12]\d{3})[- ](\d\d|[a-z]+)()", text)
         or re.fullmatch(r"(\d{4}|[-+]\d{4,6})[-/. ](\d\d?|[a-z]+)[-/. ](\d\d?)", text)
     )
     year, month, day_of_month = found.groups() if found else _year_last(text, order)
@@ -118,7 +123,7 @@ def _year_last(text: str, order: str) -> tuple[str, str, str]:
     *words, year = re.split(r"[-/., ]+", text)
     if not re.fullmatch(r"\d\d(\d\d)?", year):
         raise ValueError(text)
-    if len(words) == 1 and words[0].isalpha() and len(year) == 4:
+    if len(words) == 1 and len(year) == 4 and re.fullmatch(r"[a-z].*|\d\d?/[12].*", text):
         return year, words[0], "1"
     day, month = words
     if day.isalpha() or (order == "month" and not month.isalpha()):
@@ -151,7 +156,8 @@ def _seconds(clock: str) -> float:
 def iso_day(text: str) -> float:
     """One date as Python writes it, at little cost; NaN for any other text."""
     with suppress(ValueError):
-        if text[4:5] == "-" and "." not in text and "," not in text:
+        # Python would take the fraction in 15.5 or 15:30.5 for one of a second.
+        if text[4:5] == "-" and not re.search("[.,]", text[:19]):
             moment = datetime.fromisoformat(text)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400 + _UNIX_DAY
     return math.nan

@@ -21,6 +21,8 @@ _COMPARED = 100
 """So many columns are enough to tell numbers that are names from data."""
 _LONE_COLUMN = r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*"
 """A name over numbers such as 1,5, whose commas are no separators."""
+_QUOTED_NAMES = r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]'
+"""R's header, which shows that spaces part the cells, even if each row has a comma."""
 _PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _PERIOD = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d{4}|[A-Za-z]{3}\W\d")
 """Found in a date, a time or a range, which may name a column of plain numbers."""
@@ -69,7 +71,7 @@ class LaidOut(Part):
         The first rows of data.
     """
 
-    for_people = True
+    has_layout = True
 
     def __init__(self, name: object, width: int, rows: Rows, header: bool | None) -> None:
         self.width = check_width(name, width)
@@ -105,6 +107,8 @@ class LaidOut(Part):
         self.notes = [f"skipped {title[:60]!r} above the data" for title in titles if title]
         self.header = None if top is None else table[top]
         self.skip = rows[end][0] if end < len(rows) else sys.maxsize
+        if width == 1 and self.header:  # an empty line is then an empty cell
+            self.skip = lines[first - 1] + 1 + table[first - 1][0].count("\n")
         self.sample = table[first:]
         names = self.header or [""] * width
         columns = enumerate(zip(*self.sample, strict=True))
@@ -141,6 +145,8 @@ def split(name: object, head: str) -> tuple[Separator, int, Rows]:
     # Single spaces leave room for empty cells; they lose unless that makes more rows fit.
     padded = re.search(r"(?m)  |\t|^ ", head)
     spaces = _ALIGNED if padded and aligned.share >= fits[_SPACE].share else _SPACE
+    if re.match(_QUOTED_NAMES, head) and fits[spaces].share > 0.5:
+        return spaces, fits[spaces].width, fits[spaces].rows
     best, most = None, 0.0
     for separator in *_SEPARATORS[:-2], spaces:
         share, width, rows = fits[separator]
@@ -187,11 +193,12 @@ def _has_row_names(rows: Rows, width: int) -> bool:
     named = all(header) and not any(map(_PLAIN.fullmatch, header)) and header[0][:1] != "#"
     if len(header) != width - 1 or not named or len(set(labels)) < len(labels):
         return False
-    columns = zip(*(row for row in body if len(row) == width), strict=True)
-    if any(_numbers(column) and not number_like(column[0]) for column in columns):
-        return False  # a title, over a header that is whole
     if all(label.isdecimal() for label in labels):
         return len(labels) >= 10 or labels == [str(k + 1) for k in range(len(labels))]
+    columns = zip(*(row for row in body if len(row) == width), strict=True)
+    tops = (column[0] for column in columns if _numbers(column))
+    if any(cell.lower() not in MISSING and not number_like(cell) for cell in tops):
+        return False  # a title, over a header that is whole
     return len(labels) >= 3 and not any(map(_PLAIN.fullmatch, labels))
 
 

@@ -54,7 +54,7 @@ class Part:
     """An estimate, made before parsing."""
     text_bytes = 0.0
     separator = ""
-    for_people = False
+    has_layout = False
     """Whether it may hold rows that are not data: totals, repeated headers, empty ones below."""
     notes: Sequence[str] = ()
     top: Sequence[str] = ()

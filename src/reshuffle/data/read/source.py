@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle import _checks
-from reshuffle._types import Array
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.delimited import Delimited
 from reshuffle.data.read.libsvm import Libsvm, is_libsvm
+from reshuffle.data.read.names import Names
 from reshuffle.data.read.part import Batch, Hints, Marks, Part
-from reshuffle.data.read.spellings import DATES, NUMBERS, PADDING, bare, counted, listed, name_key
+from reshuffle.data.read.rows import data_rows
+from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
 from reshuffle.data.read.text import Text, open_bytes
 from reshuffle.data.read.typed import HeldMatrix, HeldTable, Parquet
 
@@ -26,7 +27,6 @@ __all__ = ["Columns", "Hints", "Source"]
 _BATCH_BYTES = 2**23
 #: Each column of each batch has a fixed cost, so that a wide table needs larger batches.
 _COLUMN_BYTES = 2**13
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 Columns = str | int | Sequence[str | int]
 
@@ -38,8 +38,8 @@ class Source:
 
     Attributes
     ----------
-    names : list of str
-        The columns, unpadded and distinct. One without a name is `column 3`.
+    names : Names
+        The columns. One without a name is `column 3`.
     filled : int
         Their number, less those that separators at the end of each line make.
     batch_bytes : int
@@ -55,7 +55,8 @@ class Source:
     """
 
     def __init__(self, data: Any, hints: Hints | None = None) -> None:
-        self.hints = hints = hints or Hints()
+        hints = hints or Hints()
+        self.hints = hints
         if hints.decimal is not None:
             _checks.one_of("decimal mark", hints.decimal, NUMBERS)
         if hints.date_order is not None:
@@ -64,9 +65,11 @@ class Source:
         self.stamps: list[list[object]] = []
         self.parts: list[Part]
         if isinstance(data, str) and data == "diabetes" and not Path(data).is_file():
-            self.name, self.parts = data, [_diabetes()]
+            self.name = data
+            self.parts = [_diabetes()]
         elif isinstance(data, str | os.PathLike):
-            self.name, self.paths = os.fspath(data), _files(Path(data))
+            self.name = os.fspath(data)
+            self.paths = _files(Path(data))
             self.stamps = _stamps(self.paths)
             self.parts = [_open(path, hints) for path in self.paths]
         else:
@@ -89,21 +92,13 @@ class Source:
         self.notes = dict.fromkeys(first.notes)
         self.missing = self._by_column(hints.missing)
         self.not_missing = self._by_column(hints.not_missing)
-        self._orders = [self._order(place) for place in range(len(self.parts))]
+        self._orders = [self._order(index) for index in range(len(self.parts))]
 
     def batches(self, size: int | None = None) -> Iterator[Batch]:
         """The rows in order, about `size` bytes of text at a time."""
         try:
-            for part, partition, order in zip(
-                self.parts, self._partitions, self._orders, strict=True
-            ):
-                batches = part.batches(size or self.batch_bytes)
-                for batch in self._data_rows(part, batches) if part.for_people else batches:
-                    if batch.rows:
-                        added = [Cells(pa.repeat(cell, batch.rows)) for cell in partition.values()]
-                        columns = added + batch.columns
-                        marked = map(Cells.without, (columns[at] for at in order), self.missing)
-                        yield Batch(list(marked), batch.matrix)
+            for index in range(len(self.parts)):
+                yield from self._batches_of(index, size or self.batch_bytes)
         except ValueError:
             self.check_unchanged()  # a change explains any fault that the reader met
             raise
@@ -122,18 +117,18 @@ class Source:
         if not isinstance(column, str | Integral):
             kind = type(column).__name__
             raise ValueError(f"give the {role} by its name or position, not as {kind}")
-        keys = [name_key(name) for name in self.names]
-        wanted = name_key(str(column))
-        if isinstance(column, str) and wanted in keys:
-            return keys.index(wanted)
-        if re.fullmatch("[0-9]{1,9}", wanted) and 1 <= int(wanted) <= len(keys):
-            return int(wanted) - 1
-        if wanted in keys:
-            return keys.index(wanted)
-        raise ValueError(f"{self.name} has no {role} {column!r}; {self.suggest(wanted)}")
+        by_name = self.names.place(str(column))
+        digits = str(column).strip()
+        is_position = re.fullmatch("[0-9]{1,9}", digits) and 1 <= int(digits) <= len(self.names)
+        if by_name is not None and (isinstance(column, str) or not is_position):
+            return by_name
+        if is_position:
+            return int(digits) - 1
+        raise ValueError(f"{self.name} has no {role} {column!r}; {self.suggest(str(column))}")
 
     def find_all(self, columns: Columns) -> set[int]:
-        return set(map(self.find, [columns] if isinstance(columns, str | int) else columns))
+        several: Any = [columns] if np.isscalar(columns) else columns
+        return set(map(self.find, several))
 
     def suggest(self, name: str) -> str:
         from difflib import get_close_matches
@@ -145,20 +140,34 @@ class Source:
             return f"did you mean {names[nearest[0]]!r}?"
         return f"its {len(names)} columns are {listed(self.names, 12)}"
 
-    def _order(self, place: int) -> list[int]:
+    def _batches_of(self, index: int, size: int) -> Iterator[Batch]:
+        """Of one file, with the columns of its folders, in the order of the first file."""
+        part = self.parts[index]
+        partition = self._partitions[index].values()
+        note = self.notes.setdefault
+        for batch in data_rows(part, size, note) if part.has_layout else part.batches(size):
+            if batch.rows:
+                columns = [Cells(pa.repeat(cell, batch.rows)) for cell in partition] + batch.columns
+                ordered = (columns[place] for place in self._orders[index])
+                yield Batch(list(map(Cells.without, ordered, self.missing)), batch.matrix)
+
+    def _order(self, index: int) -> list[int]:
         """Where each column stands in one file of a folder."""
-        found = {name_key(name): j for j, name in enumerate(self._names(place))}
-        wanted = [name_key(name) for name in self.names]
-        if odd := sorted(found.keys() ^ set(wanted)):
+        names = self._names(index)
+        places = names.places(self.names)
+        taken = set(places.values())
+        odd = [name for name in self.names if name not in places]
+        odd += [name for place, name in enumerate(names) if place not in taken]
+        if odd:
             raise ValueError(
-                f"{self.paths[place]} and {self.paths[0]} do not have the same columns: "
+                f"{self.paths[index]} and {self.paths[0]} do not have the same columns: "
                 f"only one has {listed(odd)}"
             )
-        return [found[name] for name in wanted]
+        return [places[name] for name in self.names]
 
-    def _names(self, place: int) -> list[str]:
-        part = self.parts[place]
-        return _distinct([*self._partitions[place], *(part.header or [""] * part.width)])
+    def _names(self, index: int) -> Names:
+        part = self.parts[index]
+        return Names([*self._partitions[index], *(part.header or [""] * part.width)])
 
     def _partition(self, path: Path, part: Part) -> dict[str, Any]:
         """The columns that Spark, Hive and pandas keep in the names of folders: `town=Ely`."""
@@ -181,49 +190,6 @@ class Source:
                     column_marks.append(mark.strip())
         return found
 
-    def _data_rows(self, part: Part, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Without repeated headers, or totals and empty rows at the end. Those within count."""
-        before = held = None
-        empty = 0
-        for batch in batches:
-            batch = batch.only(~self._headers(part, batch))
-            filled = np.flatnonzero(~_spelled(batch, [""] * part.width))
-            if len(filled):
-                if held:
-                    yield held
-                if empty:
-                    yield Batch([Cells(pa.nulls(empty, pa.string()))] * part.width)
-                end = int(filled[-1]) + 1
-                before, held = held, batch if end == batch.rows else batch.take(slice(end))
-                empty = -end
-            empty += batch.rows
-        if empty:
-            self.notes[f"skipped {counted(empty, 'empty row')} below the data"] = None
-        if held:
-            yield self._without_totals(held, before)
-
-    def _headers(self, part: Part, batch: Batch) -> Array:
-        """Where joining files has left the header among the rows."""
-        if not part.header:
-            return np.zeros(batch.rows, dtype=bool)
-        found = _spelled(batch, part.header) & any(part.header)
-        if found.any():
-            self.notes["skipped rows that repeat the header"] = None
-        return found
-
-    def _without_totals(self, batch: Batch, before: Batch | None) -> Batch:
-        if not (before or batch.rows > 1):
-            return batch
-        for j, cells in enumerate(batch.columns[:3]):
-            word = "" if cells.forms else bare(str(cells.array[-1].as_py()))
-            marks = (part.columns[j].spelled(word).sum() for part in (before, batch) if part)
-            if _TOTAL.fullmatch(word) and sum(marks) == 1:
-                self.notes[f"skipped the last row, which is marked {word!r}"] = None
-                batch = batch.take(slice(batch.rows - 1))
-                filled = np.flatnonzero(~_spelled(batch, [""] * len(batch.columns)))
-                return batch.take(slice(filled.max(initial=-1) + 1))
-        return batch
-
 
 def _open(path: Path, hints: Hints) -> Part:
     """The reader that the content of a file calls for, whatever its name."""
@@ -240,6 +206,8 @@ def _open(path: Path, hints: Hints) -> Part:
         from reshuffle.data.read.weka import Arff
 
         return Arff(text)
+    if re.match(r'\s*(\[\s*)?\{\s*"', text.head):
+        raise ValueError(f"{path} is JSON, which is not read: save it as CSV or Parquet")
     return Libsvm(text) if is_libsvm(text.head) else Delimited(text, hints.header)
 
 
@@ -260,29 +228,6 @@ def _files(path: Path) -> list[Path]:
     ]
     if not found:
         raise ValueError(f"the folder {path} is empty")
-    return found
-
-
-def _distinct(headings: list[str]) -> list[str]:
-    """Distinct names, which pandas' own for blank and repeated headings also map to."""
-    names: dict[str, str] = {}
-    for place, heading in enumerate(headings):
-        name = stem = re.sub(r"^Unnamed: \d+$", "", heading.strip(PADDING)) or f"column {place + 1}"
-        repeats = 0
-        while name_key(name) in names:
-            repeats += 1
-            name = f"{stem}.{repeats}"
-        names[name_key(name)] = name
-    return list(names.values())
-
-
-def _spelled(batch: Batch, row: Sequence[str]) -> Array:
-    """Which rows hold just these cells."""
-    found = np.ones(batch.rows, dtype=bool)
-    for cells, text in zip(batch.columns, row, strict=True):
-        found &= cells.spelled(text)
-        if not found.any():
-            break
     return found
 
 

@@ -23,7 +23,7 @@ _FORMULA = r'^="([^"]*)"$'
 _WITH_UNIT = (
     r"^(?P<before>[-+(]*)(?P<currency>\p{Sc}?) ?"
     r"(?P<number>[-+(]*[\d.,][\d.,' ]*?(?:[eE][-+]?\d+)?[-)]?) ?"
-    r"(?P<unit>(?:[\p{L}\p{Sc}%°][^\d\s()]*[23]?)?)(?P<after>\)?)$"
+    r"(?P<unit>(?:/?[\p{L}\p{Sc}%°][^\d\s()]*[23]?)?)(?P<after>\)?)$"
 )
 _NUMBER_LIKE = re.compile(
     r"[^\w<>=]{0,3}\d[\d\W]*([eETW][\d\W]+){0,2}( ?[^\W\d]{1,3}[23]?)?\W*"

@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_LE
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,11 @@ MAX_LINE = 2**24
 """Characters in one row."""
 _HEAD = 2**17
 _READ_UNASKED = ("utf-8", "cp1252")
-_RECOGNISED = "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp874 koi8-r cp932 gb18030 cp949 big5"
+#: Encodings that are told from those, so that they are not garbled, but are read only when named.
+_RECOGNISED = (
+    "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 iso8859-5 koi8-r mac-roman "
+    "cp932 gb18030 cp949 big5"
+)
 _FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+")
 #: A table may have only a word or two to judge by. These settle a near tie for Windows-1252.
 _WESTERN_WORDS = b"que les der och the und della".split() * 2
@@ -52,14 +57,16 @@ class Text:
         with open_bytes(path) as file:
             start = file.read(4096)
         controls = len(re.findall(b"[\0-\x08\x0e-\x19]", start))
-        encoding = encoding or ("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else None)
+        if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and not start.startswith(BOM_UTF32_LE):
+            encoding = encoding or "utf-16"
         if controls > 0.05 * len(start) + 1 and not encoding:
             raise ValueError(
                 f"{path} is a binary file, not a table in text, Parquet or a workbook, nor ARFF "
                 "or LIBSVM text (for text in another encoding, pass --encoding)"
             )
         self.encoding = encoding or _detect(path)
-        self.notes = ["read as Windows-1252 text"] * (self.encoding == "cp1252" and not encoding)
+        assumed = self.encoding == "cp1252" and not encoding
+        self.notes = ["read as Windows-1252 text"] if assumed else []
         head = bytearray()
         for block in self.blocks(_HEAD):
             head += block
@@ -78,7 +85,9 @@ class Text:
             try:
                 text = io.TextIOWrapper(file, self.encoding, newline="")
                 while block := text.read(size):
-                    if len(rest := text.readline(MAX_LINE)) == MAX_LINE:
+                    begun = len(block) - 1 - max(block.rfind("\n"), block.rfind("\r"))
+                    rest = text.readline(MAX_LINE + 1)
+                    if begun + len(rest.rstrip("\r\n")) > MAX_LINE:
                         raise ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters")
                     yield (block + rest).removeprefix("\ufeff").encode()
             except LookupError:

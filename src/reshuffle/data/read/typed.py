@@ -86,7 +86,8 @@ class HeldTable(Part):
             raise ValueError("data must have columns, all of the same length")
         self.header = None if names == list(range(len(names))) else list(map(str, names))
         if self.header and hasattr(data, "columns") and hasattr(data, "index"):
-            levels = map(data.index.get_level_values, range(data.index.nlevels))
+            levels: Any = map(data.index.get_level_values, range(data.index.nlevels))
+            levels = (getattr(index, "start_time", index) for index in levels)  # of periods
             kept = [index for index in levels if index.name is not None or index.dtype.kind == "M"]
             kept = [index for index in kept if index.name not in names]
             self.row_labels = {j for j, index in enumerate(kept) if index.name is None}

@@ -7,9 +7,9 @@ from typing import Any
 
 MAGNITUDES = {
     "": 1.0,
-    **dict.fromkeys(["k", "K"], 1e3),
-    **dict.fromkeys(["m", "M", "mn", "Mn", "Mio", "million"], 1e6),
-    **dict.fromkeys(["b", "B", "bn", "Bn", "Mrd", "billion"], 1e9),
+    **dict.fromkeys(["k", "K", "thousand"], 1e3),
+    **dict.fromkeys(["m", "M", "mn", "Mn", "Mio", "million", "Million"], 1e6),
+    **dict.fromkeys(["b", "B", "bn", "Bn", "Mrd", "billion", "Billion"], 1e9),
     **dict.fromkeys(["T", "tn"], 1e12),
 }
 #: Without a currency or another magnitude beside them, these may be metres, flats or tonnes.
@@ -21,8 +21,9 @@ _MEASURES: list[dict[str, Any]] = [
     {"ml": 1e-3, "cl": 1e-2, "dl": 0.1, "l": 1},
     {"ns": 1e-9, "μs": 1e-6, "us": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1, "min": 60, "mins": 60}
     | dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600)
-    | dict.fromkeys(["d", "day", "days"], 86400),
-    {"month": 1, "months": 1, "year": 12, "years": 12},
+    | dict.fromkeys(["d", "day", "days"], 86400)
+    | dict.fromkeys(["week", "weeks"], 7 * 86400),
+    {"month": 1, "months": 1, "year": 12, "years": 12, "yr": 12, "yrs": 12},
     {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 2**10, "mib": 2**20, "gib": 2**30},
     {"%": 1},
     {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9},

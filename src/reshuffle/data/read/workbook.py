@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,8 @@ class Workbook(LaidOut):
                 f"{path} is a binary file, and no workbook that can be read ({error})"
             ) from None
         self.rows = self._sheet.height
-        filled = ((line, row) for line, row in enumerate(self._cells()) if set(row) != {None})
-        top = [(line, list(map(_spelled, row))) for line, row in islice(filled, SAMPLE_ROWS)]
+        rows = dropwhile(lambda numbered: set(numbered[1]) == {None}, enumerate(self._cells()))
+        top = [(line, list(map(_spelled, row))) for line, row in islice(rows, SAMPLE_ROWS)]
         if not top:
             raise ValueError(f"the sheet {self._sheet.name!r} of {path} is empty")
         super().__init__(path, len(top[0][1]), top, hints.header)
