@@ -14,9 +14,9 @@ from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
 from reshuffle.solver.path import Path
+from reshuffle.solver.path.driver import PathDriver
 from reshuffle.solver.path.folds import Fold, Selection, Strata
 from reshuffle.solver.path.search import search
-from reshuffle.solver.path.walk import Walk
 
 _FOLDS = 5
 #: The held-out loss of such a fit is right to far less than its noise.
@@ -24,29 +24,33 @@ _TOL = 1e-3
 #: Fewer rows say nothing about the penalty.
 _FEWEST_ROWS = 10
 #: Folds are fitted until they have held out this many rows; or this many, if fits are costly.
-_ENOUGH_HELD_OUT, _LEAST_HELD_OUT = 1000, 400
+_ENOUGH_HELD_OUT = 1000
+_LEAST_HELD_OUT = 400
 #: A fit is costly if a pass takes this many multiplications.
 _COSTLY = 500_000
 #: With this many rows for each parameter, and this many in all, a sample will do: any weak
 #: penalty then comes within a fraction of a percent of the best.
-_SAMPLED_EACH, _LEAST_SAMPLE = 200, 20_000
+_SAMPLED_EACH = 200
+_LEAST_SAMPLE = 20_000
 
 
 def choose(
     rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | None, progress: bool, plot: bool
 ) -> Path | None:
     """The held-out losses along a path, or None if there are too few rows to hold any out."""
-    seen = rows.hold_out(recipe.seed, by_weight=True)[0]
+    seen, _ = rows.hold_out(recipe.seed, by_weight=True)
     if not recipe.can_fit(seen):
         return None
     unpenalised = replace(recipe, alpha=0.0)
     problem = cast(Linear, unpenalised.problem(seen))
-    placing = recipe.method if isinstance(recipe.method, Auto) else Auto()
+    method = recipe.method if isinstance(recipe.method, Auto) else Auto()
     wanted = max(_SAMPLED_EACH * problem.dim, _LEAST_SAMPLE)
-    if seen.n > 2 * wanted and (sample := seen.excerpt()).n > wanted / 2:
-        chosen = np.random.default_rng(recipe.seed).permutation(sample.n)[:wanted]
-        if recipe.can_fit(sample := sample.take(np.sort(chosen))):
-            seen, placing = sample, Auto()
+    if seen.n > 2 * wanted and (excerpt := seen.excerpt()).n > wanted / 2:
+        chosen = np.random.default_rng(recipe.seed).permutation(excerpt.n)[:wanted]
+        sample = excerpt.take(np.sort(chosen))
+        if recipe.can_fit(sample):
+            seen = sample
+            method = Auto()
             problem = cast(Linear, unpenalised.problem(seen))
     strata = Strata.of(problem)
     folds, usable = strata.random_folds(_FOLDS, recipe.seed)
@@ -54,10 +58,10 @@ def choose(
         return None
     enough = _LEAST_HELD_OUT if problem.n * problem.work > _COSTLY else _ENOUGH_HELD_OUT
     folds = (_in_time(seen, strata) or folds)[: math.ceil(_FOLDS * enough / usable)]
-    walk = Walk(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, placing, progress)
+    driver = PathDriver(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, method, progress)
     if checkpoint:
-        walk.resume(checkpoint, "auto", SearchCheckpoint)
-    found = search(walk, with_points=plot)
+        driver.resume(checkpoint, "auto", SearchCheckpoint)
+    found = search(driver, with_points=plot)
     # The model has more rows than a fold. The best L2 term falls as 1 / n, and L1 as its root.
     share = (1 - 1 / _FOLDS) * min(seen.n / rows.n, 1 - 1 / HOLD_ONE_IN)
     return replace(found, alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
@@ -76,9 +80,11 @@ def _in_time(rows: TrainingSet, strata: Strata) -> list[Fold]:
     if not usable.any():
         return []
     edges = np.quantile(rows.dates[usable], np.linspace(0.5, 0.9, _FOLDS))
-    periods, folds = np.searchsorted(edges, rows.dates, side="left"), []
+    periods = np.searchsorted(edges, rows.dates, side="left")
+    folds = []
     for period in range(_FOLDS, 0, -1):
-        train, test = usable & (periods < period), usable & (periods == period)
+        train = usable & (periods < period)
+        test = usable & (periods == period)
         if train.any() and test.any() and not strata.lacking(train):
             folds.append(Fold(Selection(train), Selection(test)))
     return folds

@@ -11,7 +11,7 @@ from reshuffle.model.schedule_text import parse_schedule
 from reshuffle.orders import Order
 from reshuffle.problems import MLP, Linear
 from reshuffle.schedules import Schedule
-from reshuffle.solver.path.walk import check_l1_ratio
+from reshuffle.solver.path.call import check_l1_ratio
 
 MODELS = ("linear", "mlp")
 MAX_PARAMETERS = 100_000_000

@@ -13,20 +13,21 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metaestimators import available_if
 
 from reshuffle import _checks, losses
-from reshuffle._types import Floats, MatrixLike
+from reshuffle._types import MatrixLike
 from reshuffle.problems import Linear
 from reshuffle.sklearn.base import Classifier, Examples
 from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
 from reshuffle.sklearn.linear_base import LinearModel
-from reshuffle.solver.path import call
+from reshuffle.solver.path.call import check_alphas, check_l1_ratio
+from reshuffle.solver.path.driver import PathDriver
+from reshuffle.solver.path.fits import PathFit, losses_of, warning_for
 from reshuffle.solver.path.folds import Fold, make_folds
-from reshuffle.solver.path.result import Points
-from reshuffle.solver.path.track import Track
-from reshuffle.solver.path.walk import Walk, check_l1_ratio, losses_of
+from reshuffle.solver.path.result import Points, best_of
+from reshuffle.solver.path.search import fit_grid
 
 
 class _CrossValidated(LinearModel):
-    """Follows the path of each of a linear estimator's problems, on the same folds."""
+    """Fits the path of each of a linear estimator's problems, on the same folds."""
 
     #: The estimator of one penalty, which scorers are shown.
     _single: type[LinearModel]
@@ -49,41 +50,44 @@ class _CrossValidated(LinearModel):
         """Choose `alpha_`, and fit all rows with it. `groups` is for a splitter that needs them."""
         with self._unchanged_on_failure():
             data = self._weighed_examples(X, y, sample_weight, offset, first=True)
-            weights = (
-                None if sample_weight is None else np.full(len(data.y), np.asarray(sample_weight))
-            )
-            trouble = self._cross_validate(data, weights, groups)
-        if trouble:
-            warnings.warn(f"{type(self).__name__}: {trouble}", ConvergenceWarning, stacklevel=2)
+            warning = self._cross_validate(data, sample_weight, groups)
+        if warning:
+            warnings.warn(f"{type(self).__name__}: {warning}", ConvergenceWarning, stacklevel=2)
         return self
 
-    def _cross_validate(self, data: Examples, weights: Floats | None, groups: Any) -> str:
+    def _cross_validate(self, data: Examples, sample_weight: ArrayLike | None, groups: Any) -> str:
         """Returns what to warn of."""
-        alphas, tol = call.check_alphas(self.alphas), _checks.non_negative("tol", self.tol)
+        alphas = check_alphas(self.alphas)
+        tol = _checks.non_negative("tol", self.tol)
         l1_ratio = check_l1_ratio("l1_ratio", self.l1_ratio)
         scorer = None if self.scoring is None else self._scorer()
         seed = 0 if self.random_state is None else self._seed
         problems = [self._linear(data, k) for k in range(self._count())]
         y = self.classes_[data.y] if isinstance(self, Classifier) else data.y
         folds = self._folds(problems[0], data._replace(y=y), groups, seed)
-        walks = [Walk(p, folds, l1_ratio, tol, seed, progress=bool(self.verbose)) for p in problems]
-        self.alphas_, found = call.follow_all(walks, alphas, keep=1 + len(folds) * bool(scorer))
+        drivers = [
+            PathDriver(problem, folds, l1_ratio, tol, seed, progress=bool(self.verbose))
+            for problem in problems
+        ]
+        keep = 1 if scorer is None else 1 + len(folds)
+        self.alphas_, found = fit_grid(drivers, alphas, keep)
         if scorer is None:
-            self.scores_ = -np.mean([losses_of(tracks) for tracks in found], axis=0)
-        else:
+            self.scores_ = -np.mean([losses_of(fits) for fits in found], axis=0)
+        else:  # which, as in a grid search, is not shown the weights of the classes
+            weights = None if sample_weight is None else np.full(len(y), np.asarray(sample_weight))
             rows = Examples(data.X, y, weights, data.offset)
-            by_fold = list(zip(*found, strict=True))[1:]
-            self.scores_ = np.array([self._scored(scorer, rows, tracks) for tracks in by_fold])
+            _, *by_fold = zip(*found, strict=True)
+            self.scores_ = np.array([self._score_fold(scorer, rows, each) for each in by_fold])
             if np.isnan(self.scores_.mean(axis=0)).all():
                 raise ValueError(f"the scoring {self.scoring!r} gives NaN on some fold: use fewer")
-        best = call.best_of(-self.scores_)
-        paths = [call.result(p, self.alphas_, t) for p, t in zip(problems, found, strict=True)]
+        best = best_of(-self.scores_)
+        paths = [drivers[k].result(self.alphas_, fits) for k, fits in enumerate(found)]
         self._set_coefficients([path.w(best) for path in paths])
         gaps = np.array([path.gaps[best] for path in paths])
         self.path_: Any = paths if len(paths) > 1 else paths[0]
         self.gap_ = gaps if len(paths) > 1 else float(gaps[0])
         self.alpha_ = float(self.alphas_[best])
-        return call.trouble([track for tracks in found for track in tracks])
+        return warning_for([fit for fits in found for fit in fits])
 
     def _scorer(self) -> Any:
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
@@ -104,25 +108,23 @@ class _CrossValidated(LinearModel):
             raise ValueError(f"cv is {count}, which is more than n_samples={problem.n}")
         return make_folds(problem, count, seed)
 
-    def _scored(self, scorer: Any, data: Examples, tracks: tuple[Track, ...]) -> list[float]:
+    def _score_fold(self, scorer: Any, data: Examples, fits: tuple[PathFit, ...]) -> list[float]:
         """A fold's score at each penalty."""
-        counts = cast(Fold, tracks[0].fold).test.counts()
+        counts = cast(Fold, fits[0].fold).test.counts()
         X, y, weights, offset = data.take(np.repeat(np.arange(len(counts)), counts))
         keywords = {} if weights is None else {"sample_weight": weights}
         model = self._single(self.loss, fit_intercept=self.fit_intercept)
-        model.n_iter_, model.n_features_in_ = 1, self.n_features_in_
+        model.n_iter_ = 1
+        model.n_features_in_ = self.n_features_in_
         if isinstance(self, Classifier):
             model.classes_ = self.classes_
         if offset is not None:  # scorers pass none on, so it becomes a column
-            X = (
-                sparse.hstack([X, offset[:, None]], "csr")
-                if sparse.issparse(X)
-                else np.c_[X, offset]
-            )
+            parts = [X, offset[:, None]]
+            X = sparse.hstack(parts, "csr") if sparse.issparse(X) else np.hstack(parts)
             model.n_features_in_ += 1
         scores = []
         for k in range(len(self.alphas_)):
-            points = [cast(Points, track.points)[k] for track in tracks]
+            points = [cast(Points, fit.points)[k] for fit in fits]
             if offset is not None:
                 points = [np.insert(w, self.n_features_in_, 1.0) for w in points]
             model._set_coefficients(points)

@@ -9,7 +9,7 @@ from sklearn import linear_model, model_selection
 import reshuffle as rs
 from reshuffle import _threads
 from reshuffle.data.store.store import Store
-from reshuffle.solver.path import folds, walk
+from reshuffle.solver.path import driver, folds
 from tests import naive
 
 
@@ -43,7 +43,7 @@ def test_any_pairs_of_indices_equal_fits_to_copies(rng, loss):
         assert held_out == pytest.approx(naive.Model(**on(test), loss=loss).value(w), rel=1e-4)
 
 
-def test_more_folds_than_go_abreast(rng):
+def test_more_folds_than_are_fitted_at_once(rng):
     X, y = naive.data(rng, "squared", 15, 3)
     found = rs.path(rs.Linear(X, y), [0.5], l1_ratio=0, folds=15, tol=1e-12)
     peer = linear_model.RidgeCV([0.5 * 14], store_cv_results=True).fit(X, y)
@@ -101,7 +101,7 @@ def test_bad_folds_name_their_cause(given, message):
 @pytest.mark.parametrize("d", [8, 150])
 def test_threads_change_no_bit(rng, monkeypatch, d):
     problem = rs.Linear(*naive.data(rng, "logistic", 100, d), "logistic")
-    monkeypatch.setattr(walk, "_ENTRIES_FOR_THREADS", 0)
+    monkeypatch.setattr(driver, "_ENTRIES_FOR_THREADS", 0)
     found = []
     for threads in 1, 3:
         monkeypatch.setattr(_threads, "allowed", lambda threads=threads: threads)

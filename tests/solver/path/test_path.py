@@ -10,7 +10,7 @@ from sklearn import linear_model
 
 import reshuffle as rs
 from reshuffle.solver import checkpoint
-from reshuffle.solver.path import track
+from reshuffle.solver.path import fits
 from tests import naive
 
 SLOW = pytest.mark.slow
@@ -36,7 +36,7 @@ def assert_true_gaps(found, X, y, loss, l1_ratio, **options):
 @pytest.fixture
 def unaided(monkeypatch):
     """No point may be left to `solve`."""
-    monkeypatch.delattr(track, "solve")
+    monkeypatch.delattr(fits, "solve")
 
 
 @pytest.mark.parametrize(
@@ -207,20 +207,20 @@ def test_only_linear_problems_have_paths():
 def test_a_checkpoint_resumes_without_repeating_a_fit(rng, tmp_path, monkeypatch, capsys, d):
     problem = rs.Linear(*naive.data(rng, "logistic", 60, d), "logistic")
     call = {"alphas": 12, "folds": 2, "tol": 1e-9}
-    unbroken, fits, fit = rs.path(problem, **call), [], track.Track._fit
+    unbroken, tried, fit = rs.path(problem, **call), [], fits.PathFit._fit
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
 
     def failing(self, alpha):
-        fits.append(alpha)
-        if len(fits) == 20:
+        tried.append(alpha)
+        if len(tried) == 20:
             raise OSError("the power went")
         return fit(self, alpha)
 
-    monkeypatch.setattr(track.Track, "_fit", failing)
+    monkeypatch.setattr(fits.PathFit, "_fit", failing)
     with pytest.raises(OSError, match="power"):
         rs.path(problem, **call, checkpoint=tmp_path / "path")
     resumed = rs.path(problem, **call, checkpoint=tmp_path / "path", progress=True)
-    assert fits.count(unbroken.alphas[0]) == 3
+    assert tried.count(unbroken.alphas[0]) == 3
     assert "fit 36/36" in capsys.readouterr().err
     assert_array_equal(resumed.alphas, unbroken.alphas)
     assert_allclose(resumed.losses, unbroken.losses, rtol=1e-4)

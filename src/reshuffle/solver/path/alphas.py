@@ -14,12 +14,13 @@ from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.call import quietly, solve
-from reshuffle.solver.path.sharing import Altered, ByNewton
-from reshuffle.solver.path.spreads import Spreads
+from reshuffle.solver.path.moments import ColumnMoments
+from reshuffle.solver.path.views import MappedBlocks, NewtonOnly
 
-#: Where the range ends, beside the penalty at which a small column starts to count. With more
+#: The weakest penalty, as a share of that at which a small column starts to count. With more
 #: columns than rows, weaker ones only fit noise.
-_DEPTH_IF_WIDE, _DEPTH_IF_TALL = 1e-2, 1e-4
+_RATIO_IF_WIDE = 1e-2
+_RATIO_IF_TALL = 1e-4
 #: An L2 term never gives zeros, so its range goes on by this factor at both ends.
 RIDGE_MARGIN = 100
 #: A kink is smoothed by this share of the mean loss, which shares the slope among tied rows.
@@ -31,79 +32,95 @@ class Range(NamedTuple):
     weakest: float
 
 
+#: For when every penalty gives the null model.
+_ANY_RANGE = Range(1.0, _RATIO_IF_TALL)
+
+
 def null_model(problem: Linear) -> Floats:
     """The best `theta` whose penalised coefficients are all zero."""
     objective = problem.objective
-    theta, free = objective.constant_model(), objective.free_columns
-    if not len(free):
+    theta = objective.constant_model()
+    free = objective.free_columns
+    if len(free):
+        blocks = objective.blocks.narrowed(free)
+    else:
         if not objective.intercept:
             return theta
         if objective.outputs > 1:
-            classes = np.arange(objective.outputs)
-            counts = objective.reduce(lambda block: block.weighted(block.targets == classes).sum(0))
-            theta[-1] = np.log(counts) - np.log(counts).mean() if counts.all() else 0.0
-        slopes = objective.slopes(objective.margins(theta))
-        excess, size = objective.reduce(
-            lambda block: ((u := block.weighted(slopes(block))).sum(axis=0), np.abs(u).sum())
-        )
-        if np.abs(excess).max() <= 1e-10 * size:
+            theta[-1] = _class_intercepts(objective)
+        if _intercepts_are_optimal(objective, theta):
             return theta
-        blocks = Altered(objective.blocks, _without_columns, features=1)
-    reduced = replace(
-        objective,
-        blocks=objective.blocks.narrowed(free) if len(free) else blocks,
-        penalty=Regulariser(),
-        left_out=np.empty(0),
-    )
+        blocks = MappedBlocks(objective.blocks, _without_columns, features=1)
+    reduced = replace(objective, blocks=blocks, penalty=Regulariser(), left_out=np.empty(0))
     with quietly():
-        w = solve(problem.with_objective(reduced), method=ByNewton(), tol=1e-12).w
+        w = solve(problem.with_objective(reduced), method=NewtonOnly(), tol=1e-12).w
     fitted = reduced.arrange(w)
     theta[free] = fitted[: len(free)]
     theta[objective.features :] = fitted[reduced.features :]
     return objective.to_theta(objective.flatten(theta))
 
 
+def _class_intercepts(objective: Objective) -> Floats | float:
+    classes = np.arange(objective.outputs)
+    counts = objective.reduce(lambda block: block.weighted(block.targets == classes).sum(axis=0))
+    return np.log(counts) - np.log(counts).mean() if counts.all() else 0.0
+
+
+def _intercepts_are_optimal(objective: Objective, theta: Floats) -> bool:
+    slopes = objective.slopes(objective.margins(theta))
+
+    def task(block: RowBlock) -> tuple[Floats, float]:
+        u = block.weighted(slopes(block))
+        return u.sum(axis=0), np.abs(u).sum()
+
+    net, absolute = objective.reduce(task)
+    return bool(np.abs(net).max() <= 1e-10 * absolute)
+
+
 def _without_columns(block: RowBlock) -> RowBlock:
     return replace(block, rows=Dense(frozen(np.zeros((len(block), 1)))), features=1)
 
 
-def find_range(objective: Objective, null: Floats, spreads: Spreads, l1_ratio: float) -> Range:
+def find_range(
+    objective: Objective, null: Floats, moments: ColumnMoments, l1_ratio: float
+) -> Range:
     """From a penalty that leaves the null model to one that hardly binds, in the data's units."""
-    penalty, loss = objective.penalty, objective.loss
+    loss = objective.loss
     margins = objective.margins(null)
     value = objective.value(null, margins)
-    kinked = loss.is_kinked(value) and value > 0
-    if kinked:
+    if loss.is_kinked(value) and value > 0:
         objective = objective.with_loss(CompleteLoss(loss.smoothed(_SMOOTHING * value)))
-    factors = np.broadcast_to(penalty.factors, (objective.features, 1))[:, 0]
-    counted = (factors > 0) & (spreads.units > 0)
+    factors = np.broadcast_to(objective.penalty.factors, (objective.features, 1))[:, 0]
+    counted = (factors > 0) & (moments.units > 0)
     slopes = objective.slopes(margins)
-    square = objective.mean(lambda block: slopes(block) ** 2)
-    if not (counted.any() and value > loss.least_value and square > 0):
-        return Range(1.0, _DEPTH_IF_TALL)  # every penalty gives the null model
-    factors, units = factors[counted], spreads.units[counted]
+    squared_slope = objective.mean(lambda block: slopes(block) ** 2)
+    if not (counted.any() and value > loss.least_value and squared_slope > 0):
+        return _ANY_RANGE
+    factors = factors[counted]
+    units = moments.units[counted]
     wide = objective.features >= objective.blocks.n
-    depth, small = (_DEPTH_IF_WIDE, np.median) if wide else (_DEPTH_IF_TALL, np.min)
+    ratio = _RATIO_IF_WIDE if wide else _RATIO_IF_TALL
+    of_a_small_column = np.median if wide else np.min
 
     if loss.least_value > -np.inf:  # the curvature of a parabola with this height and slope
-        curvature = square / (2 * (value - loss.least_value))
+        curvature = squared_slope / (2 * (value - loss.least_value))
     else:
         curvature = objective.mean(objective.curvatures(margins))
-    l2_ends = curvature * np.sum(spreads.deviations[counted] ** 2 / factors)
-    weakest_l2 = depth * curvature * float(small(units**2 / factors))
+    weakest_l2 = ratio * curvature * float(of_a_small_column(units**2 / factors))
     if not l1_ratio:
-        return Range(float(RIDGE_MARGIN * l2_ends), weakest_l2 / RIDGE_MARGIN)
+        hessian_trace = curvature * np.sum(moments.deviations[counted] ** 2 / factors)
+        return Range(float(RIDGE_MARGIN * hessian_trace), weakest_l2 / RIDGE_MARGIN)
 
     gradient = objective.gather(slopes)
     if objective.intercept:
-        gradient[:-1] -= np.outer(spreads.means, gradient[-1])
-    pulls = np.abs(gradient[: objective.features][counted]).max(axis=1)
-    if not pulls.any():
-        return Range(1.0, _DEPTH_IF_TALL)
-    # A hair above the least such penalty, so that rounding lets no coefficient in.
-    strongest = float(np.max(pulls / factors)) * (1 + 1e-9)
-    weakest_l1 = depth * min(strongest, float(np.max(pulls / units) * small(units / factors)))
-    weakest = weakest_l1 / l1_ratio
+        gradient[:-1] -= np.outer(moments.means, gradient[-1])
+    correlations = np.abs(gradient[: objective.features][counted]).max(axis=1)
+    if not correlations.any():
+        return _ANY_RANGE
+    # A hair above the least penalty that gives all zeros, so that rounding lets no coefficient in.
+    strongest = float(np.max(correlations / factors)) * (1 + 1e-9)
+    small_enters = float(np.max(correlations / units) * of_a_small_column(units / factors))
+    weakest = ratio * min(strongest, small_enters) / l1_ratio
     if l1_ratio < 1:
         weakest = min(weakest, weakest_l2 / (1 - l1_ratio))
     return Range(strongest / l1_ratio, weakest)

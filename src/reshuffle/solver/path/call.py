@@ -1,8 +1,8 @@
-"""The entry point: it checks a call, sets the range of penalties, and gathers the result."""
+"""The entry point: `path`, and the checks of its arguments."""
 
 import os
 import warnings
-from numbers import Real
+from numbers import Integral, Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,18 +11,14 @@ from reshuffle import _checks, orders
 from reshuffle._types import Floats
 from reshuffle.errors import ConvergenceWarning
 from reshuffle.methods.base import Method
-from reshuffle.problems import Linear
+from reshuffle.problems import Linear, Problem
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.call import is_quiet
+from reshuffle.solver.path.driver import PathDriver
+from reshuffle.solver.path.fits import warning_for
 from reshuffle.solver.path.folds import FoldsLike, make_folds
-from reshuffle.solver.path.result import Path, Points
-from reshuffle.solver.path.track import Track
-from reshuffle.solver.path.walk import Walk, check_l1_ratio, check_problem, losses_of
-
-#: The range is widened by this factor, at most so many times, while the held-out loss ends on a
-#: fall of this share in its last decade.
-_WIDENING, _MOST_WIDENINGS, _STILL_FALLING = 100, 3, 2e-3
-DEEPEST = _WIDENING**_MOST_WIDENINGS
+from reshuffle.solver.path.result import Path
+from reshuffle.solver.path.search import fit_grid
 
 
 def path(
@@ -50,7 +46,7 @@ def path(
     l1_ratio : float
         1 is the lasso, 0 is ridge, and those between are elastic nets.
     folds : int or iterable of (train, test), optional
-        A number of random folds, stratified for classes; or pairs of row indices, as
+        A number of random folds, stratified for classes and counts; or pairs of row indices, as
         scikit-learn's splitters give.
     tol : float
         Each point is fitted until `gap <= tol * abs(F)`.
@@ -83,26 +79,48 @@ def path(
     >>> bool((found.gaps <= 1e-6 * found.values).all())
     True
     """
-    problem, alphas = check_problem(problem), check_alphas(alphas)
-    l1_ratio, tol = check_l1_ratio("l1_ratio", l1_ratio), _checks.non_negative("tol", tol)
-    seed, method = _checks.whole("seed", seed, 0), Auto() if method == "auto" else method
+    _check_problem(problem)
+    alphas = check_alphas(alphas)
+    l1_ratio = check_l1_ratio("l1_ratio", l1_ratio)
+    tol = _checks.non_negative("tol", tol)
+    seed = _checks.whole("seed", seed, 0)
+    method = Auto() if method == "auto" else method
     if not isinstance(method, Auto):
         raise ValueError(f'the method of a path must be "auto" or a Cluster, not {method!r:.60}')
     method.check(problem, orders.Reshuffle(), 1)
     made = [] if folds is None else make_folds(problem, folds, seed)
-    walk = Walk(problem, made, l1_ratio, tol, seed, method, progress)
+    driver = PathDriver(problem, made, l1_ratio, tol, seed, method, progress)
     if checkpoint is not None:
-        walk.resume(checkpoint, alphas)
-    grid, (tracks,) = follow_all([walk], alphas)
-    if (message := trouble(tracks)) and not is_quiet():
+        driver.resume(checkpoint, alphas)
+    grid, (fits,) = fit_grid([driver], alphas)
+    if (message := warning_for(fits)) and not is_quiet():
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return result(problem, grid, tracks)
+    return driver.result(grid, fits)
+
+
+def _check_problem(problem: Problem) -> None:
+    if not isinstance(problem, Linear):
+        raise ValueError(f"a path needs a Linear problem, not {problem!r:.60}")
+    penalty = problem.objective.penalty
+    if penalty.l2 or not penalty.is_smooth:
+        raise ValueError(
+            "the problem already has a penalty, but a path sets that itself: "
+            "leave l2, l1 and penalty out of Linear, and give alphas and l1_ratio instead"
+        )
+    if not np.any(penalty.factors):
+        raise ValueError("penalty_weights are all zero, which leaves a path nothing to vary")
+
+
+def check_l1_ratio(name: str, value: object) -> float:
+    if (ratio := _checks.non_negative(name, value)) > 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value!r}")
+    return ratio
 
 
 def check_alphas(alphas: int | ArrayLike) -> int | Floats:
     """A count, or the values in decreasing order."""
     if isinstance(alphas, Real):
-        if isinstance(alphas, float):
+        if not isinstance(alphas, Integral):
             raise ValueError(f"alphas must be a count or a list of penalties, such as [{alphas}]")
         return _checks.whole("alphas", alphas)
     values = _checks.floats("alphas", alphas, np.float64)
@@ -111,58 +129,3 @@ def check_alphas(alphas: int | ArrayLike) -> int | Floats:
     if values.min() < 0:
         raise ValueError(f"alphas must not be negative, but one is {values.min():g}")
     return np.sort(values)[::-1].copy()
-
-
-def follow_all(
-    walks: list[Walk], alphas: int | Floats, keep: int = 1
-) -> tuple[Floats, list[list[Track]]]:
-    """The penalties, and each walk's tracks. A range is widened if the best lies beyond it."""
-    if not isinstance(alphas, int):
-        return alphas, [walk.follow(alphas, keep=keep) for walk in walks]
-    spans = [walk.range() for walk in walks]
-    strongest, weakest = max(s.strongest for s in spans), min(s.weakest for s in spans)
-    for widenings in range(_MOST_WIDENINGS + 1):
-        grid = np.geomspace(strongest, weakest / _WIDENING**widenings, alphas)
-        if widenings < _MOST_WIDENINGS and walks[0].has_passed(grid):
-            continue
-        found = [walk.follow(grid, keep=keep) for walk in walks]
-        losses = losses_of([track for tracks in found for track in tracks])
-        if not (len(losses) and still_falls(grid, losses)):
-            break
-    return grid, found
-
-
-def still_falls(alphas: Floats, losses: Floats) -> bool:
-    mean = losses.mean(axis=0)
-    if best_of(losses) < len(mean) - 1:
-        return False
-    before = np.interp(np.log(10 * alphas[-1]), np.log(alphas[::-1]), mean[::-1])
-    return bool(before - mean[-1] > _STILL_FALLING * abs(mean[-1]))
-
-
-def best_of(losses: Floats) -> int:
-    return int(np.nan_to_num(losses.mean(axis=0), nan=np.inf).argmin())
-
-
-def trouble(tracks: list[Track]) -> str:
-    """What to warn of, if any fit did not converge."""
-    statuses = [status for track in tracks for status in track.record.statuses]
-    if not (failed := len(statuses) - statuses.count("converged")):
-        return ""
-    first = next(track.record.trouble for track in tracks if track.record.trouble)
-    return f"{failed} of the path's {len(statuses)} fits have not converged. {first}"
-
-
-def result(problem: Linear, alphas: Floats, tracks: list[Track]) -> Path:
-    """With the points of the first track."""
-    record, losses = tracks[0].record, losses_of(tracks)
-    return Path(
-        alphas[: len(record.values)].copy(),
-        np.array(record.values),
-        np.array(record.gaps),
-        tuple(record.statuses),
-        losses if len(losses) else None,
-        best_of(losses) if len(losses) else None,
-        tracks[0].points or Points(),
-        problem.intercept * problem.objective.outputs,
-    )

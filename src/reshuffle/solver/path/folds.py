@@ -15,12 +15,12 @@ from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import Blocks, InMemory
-from reshuffle.solver.path.sharing import Altered
+from reshuffle.solver.path.views import MappedBlocks
 
 FoldsLike: TypeAlias = int | Iterable[tuple[Any, Any]]
 
 #: Rows are dealt to folds this many at a time, which bounds the memory that it takes.
-_DEALT_AT_ONCE = 2**18
+_DEALT_AT_ONCE = 2**15
 #: Up to this many entries in X, held-out rows are picked out once, and not for each penalty.
 _ENTRIES_TO_COPY = 2**19
 
@@ -63,7 +63,7 @@ class Fold:
 
         if isinstance(blocks, InMemory):
             return blocks.reweighted(reweighted(blocks.whole).weights)
-        return Altered(blocks, reweighted)
+        return MappedBlocks(blocks, reweighted)
 
     def held_out_rows(self, blocks: Blocks) -> Blocks:
         test = self.test
@@ -74,7 +74,7 @@ class Fold:
             return replace(block.take(rows), weights=frozen(weights[rows]))
 
         if blocks.whole is None or blocks.entries > _ENTRIES_TO_COPY:
-            return Altered(blocks, held_out)
+            return MappedBlocks(blocks, held_out)
         block = held_out(blocks.whole)
         return InMemory(block.matrix(), block.y, block.weights, offsets=block.offsets)
 
@@ -88,7 +88,7 @@ class Fold:
         def untrained(block: RowBlock) -> RowBlock:
             return block.take(np.flatnonzero(train.weights(block) == 0))
 
-        rest = objective.altered(blocks=Altered(objective.blocks, untrained))
+        rest = objective.altered(blocks=MappedBlocks(objective.blocks, untrained))
         share = 1 - rest.mean(RowBlock.ones)
         return (of_all_rows - hessian(rest, RowBlock.ones)) / share if share > 0.5 else None
 

@@ -36,20 +36,20 @@ class Points:
         return w
 
     def append(self, w: Floats) -> None:
-        self.dim, places = len(w), np.flatnonzero(w != 0)
+        self.dim = len(w)
+        places = np.flatnonzero(w != 0)
         mostly_zero = 2 * len(places) < len(w)
         self._places.append(places if mostly_zero else places[:0].copy())
         self._values.append(w[places] if mostly_zero else w)
 
     def to_saved(self) -> dict[str, Any]:
+        pairs = zip(self._places, self._values, strict=True)
+        lengths = [(len(places), len(values)) for places, values in pairs]
         return {
             "dim": self.dim,
             "places": np.concatenate([np.empty(0, np.int64), *self._places]),
             "values": np.concatenate([np.empty(0), *self._values]),
-            "starts": np.cumsum(
-                [(0, 0), *(zip(map(len, self._places), map(len, self._values), strict=True))],
-                axis=0,
-            ),
+            "starts": np.cumsum([(0, 0), *lengths], axis=0),
         }
 
     @classmethod
@@ -60,6 +60,11 @@ class Points:
             points._places.append(saved["places"][start[0] : stop[0]])
             points._values.append(saved["values"][start[1] : stop[1]])
         return points
+
+
+def best_of(losses: Floats) -> int:
+    """The index of the penalty whose mean loss over the folds is least."""
+    return int(np.nan_to_num(losses.mean(axis=0), nan=np.inf).argmin())
 
 
 @dataclass(frozen=True, eq=False)

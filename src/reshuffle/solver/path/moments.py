@@ -10,19 +10,19 @@ from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
 
 
-class Spreads(NamedTuple):
+class ColumnMoments(NamedTuple):
     """Weighted moments of the columns. Without an intercept, all means count as zero."""
 
     means: Floats
     #: Standard deviations, rounded up so that bounds which rest on them hold.
     deviations: Floats
     #: Root mean squares.
-    sizes: Floats
+    rms: Floats
     #: The deviation that a column would have if none of its entries were zero. Zero if constant.
     units: Floats
 
     @classmethod
-    def of(cls, objective: Objective) -> "Spreads":
+    def of(cls, objective: Objective) -> "ColumnMoments":
         def moments(block: RowBlock) -> Floats:
             out = np.zeros((3, block.features))
             weights = block.weighted(block.ones()).ravel() / n

@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class ByNewton(Auto):
+class NewtonOnly(Auto):
     """`auto` without the stages that visit single rows, which a `View` does not hand out."""
 
     def first_stage(self, run: Run) -> str:
@@ -33,8 +33,11 @@ class View(Blocks):
 
     def __init__(self, source: Blocks) -> None:
         self.source = source
-        self.n, self.features, self.entries = source.n, source.features, source.entries
-        self.dense, self.memory = source.dense, source.memory
+        self.n = source.n
+        self.features = source.features
+        self.entries = source.entries
+        self.dense = source.dense
+        self.memory = source.memory
 
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         raise TypeError("a view of rows serves whole passes only")
@@ -49,7 +52,7 @@ class View(Blocks):
         return self.source.identity()
 
 
-class Altered(View):
+class MappedBlocks(View):
     """Each block is changed as it is read."""
 
     def __init__(
@@ -58,7 +61,9 @@ class Altered(View):
         super().__init__(source)
         self._change = change
         if features is not None:
-            self.features, self.entries, self.dense = features, self.n * features, True
+            self.features = features
+            self.entries = self.n * features
+            self.dense = True
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         change = self._change
@@ -78,7 +83,8 @@ class SharedReads(View):
     def __init__(self, source: Blocks, threads: int) -> None:
         super().__init__(source)
         self.threads = threads
-        self._lock, self._readers = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._readers = 0
         self._waiting: list[tuple[Callable[[RowBlock], Any], Callable[..., Any], Future[Any]]] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -96,13 +102,13 @@ class SharedReads(View):
         finally:
             with self._lock:
                 self._readers -= 1
-                self._serve()
+                self._read_if_all_wait()
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         result: Future[T] = Future()
         with self._lock:
             self._waiting.append((task, combine, result))
-            self._serve()
+            self._read_if_all_wait()
         # Another fit may be held up by this one, as by the lock that `cached_property` takes.
         if not wait([result], _PATIENCE_SECONDS).done:
             with self._lock:
@@ -110,7 +116,7 @@ class SharedReads(View):
                     self._read()
         return result.result()
 
-    def _serve(self) -> None:
+    def _read_if_all_wait(self) -> None:
         if self._waiting and len(self._waiting) >= self._readers:
             self._read()
 

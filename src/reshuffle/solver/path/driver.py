@@ -1,0 +1,212 @@
+"""The loop over penalties. It keeps all folds in step, shows progress and saves."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from typing import Any, cast
+
+import numpy as np
+
+from reshuffle import _threads
+from reshuffle._types import Floats
+from reshuffle.methods.state import prefixed, under
+from reshuffle.penalties import L1
+from reshuffle.problems import Linear
+from reshuffle.solver.auto.linear import Auto
+from reshuffle.solver.checkpoint import Checkpoint
+from reshuffle.solver.path.alphas import Range, find_range
+from reshuffle.solver.path.fits import PathFit, Record, Shared, losses_of
+from reshuffle.solver.path.folds import Fold
+from reshuffle.solver.path.result import Path, Points, best_of
+from reshuffle.solver.path.views import SharedReads
+from reshuffle.solver.progress import Progress
+
+#: The most fits that hold their Hessians and residuals at once.
+_MOST_AT_ONCE = 12
+#: Between two reports of progress comes a batch of penalties. It takes about this long, and its
+#: solutions hold at most this many numbers.
+_BATCH_SECONDS = 0.5
+_BATCH_NUMBERS = 2**21
+#: With fewer entries in X than this, threads would only take turns at the interpreter.
+_ENTRIES_FOR_THREADS = 50_000
+
+
+class PathDriver:
+    """Fits one problem at each of a list of penalties, on all rows and on folds."""
+
+    def __init__(
+        self,
+        problem: Linear,
+        folds: list[Fold],
+        l1_ratio: float,
+        tol: float,
+        seed: int,
+        method: Auto | None = None,
+        progress: bool = False,
+    ) -> None:
+        """`method` says where the rows are held: a cluster's moves them to its workers."""
+        self.problem = problem
+        self.folds = folds
+        self.method = method or Auto()
+        self.progress = progress
+        self._checkpoint: Checkpoint | None = None
+        self._saved: dict[str, Any] = {}
+
+        # Any strength will do here: it only marks the columns that the path penalises.
+        penalty = replace(problem.objective.penalty, term=L1(1.0))
+        penalised = problem.with_objective(replace(problem.objective, penalty=penalty))
+        placed = cast(Linear, self.method.place(penalised, seed))
+        objective = placed.objective.with_confirmed_centres()
+        with _threads.single_blas_thread() if folds else nullcontext():
+            self.shared = Shared(problem.with_objective(objective), placed, l1_ratio, tol, seed)
+        self._fold_objective = objective
+        if folds and problem.objective.blocks.whole is not None and objective.blocks.whole is None:
+            # Shards of rows from memory lose their order, which folds go by.
+            self._fold_objective = objective.altered(blocks=penalised.narrowed().objective.blocks)
+
+    def range(self) -> Range:
+        shared = self.shared
+        return find_range(shared.problem.objective, shared.null, shared.moments, shared.l1_ratio)
+
+    def resume(
+        self, file: str | os.PathLike[str], alphas: object, kind: type[Checkpoint] = Checkpoint
+    ) -> None:
+        """Go on from `file` if it exists, and save to it from now on."""
+        settings = {
+            "data or problem": (*self.problem.identity(), *self.problem.fuller_identity()),
+            "method": "path",
+            "alphas": alphas,
+            "folds": self.folds,
+            "l1_ratio": self.shared.l1_ratio,
+            "tol": self.shared.tol,
+            "seed": self.shared.seed,
+        }
+        self._checkpoint = kind(file, settings)
+        self._saved = self._checkpoint.load() or {}
+
+    def saved_a_wider_range(self, alphas: Floats) -> bool:
+        return "alphas" in self._saved and bool(self._saved["alphas"][-1] < alphas[-1] / 2)
+
+    def run(
+        self,
+        alphas: Floats,
+        on_all_rows: bool = True,
+        keep: int = 1,
+        should_stop: Callable[[Floats], bool] | None = None,
+    ) -> list[PathFit]:
+        """The fit to all rows, then those of the folds. The first `keep` hold their solutions.
+
+        After each penalty, `should_stop` is shown the held-out losses so far, a row for each fold.
+        """
+        fits, reads = self._make_fits(on_all_rows, keep)
+        self._restore(fits)
+        checkpoint = self._checkpoint
+        bar = Progress(len(alphas) * len(fits), unit="fit") if self.progress else None
+
+        def snapshot() -> dict[str, Any]:
+            return _snapshot(alphas, fits)
+
+        with checkpoint.deferring_signals() if checkpoint else nullcontext():
+            for first in range(0, len(fits), _MOST_AT_ONCE):
+                group = fits[first : first + _MOST_AT_ONCE]
+                batch = 1
+                while (done := len(group[0].record.values)) < len(alphas):
+                    if should_stop and done and should_stop(losses_of(group)):
+                        break
+                    began = time.perf_counter()
+                    self._advance(group, alphas[done : done + batch], reads)
+                    if not should_stop:
+                        batch = self._next_batch(batch, time.perf_counter() - began)
+                    if bar:
+                        bar.show(sum(len(fit.record.values) for fit in fits), None, None)
+                    if checkpoint:
+                        checkpoint.offer(snapshot)
+                for fit in group:
+                    fit.release()
+            if checkpoint:
+                checkpoint.save(snapshot())
+        if bar:
+            bar.show(len(alphas) * len(fits), None, None, last=True)
+        return fits
+
+    def result(self, alphas: Floats, fits: list[PathFit]) -> Path:
+        """With the solutions of the first fit."""
+        record = fits[0].record
+        losses = losses_of(fits) if self.folds else None
+        return Path(
+            alphas[: len(record.values)].copy(),
+            np.array(record.values),
+            np.array(record.gaps),
+            tuple(record.statuses),
+            losses,
+            None if losses is None else best_of(losses),
+            fits[0].points or Points(),
+            self.problem.intercept * self.problem.objective.outputs,
+        )
+
+    def _make_fits(self, on_all_rows: bool, keep: int) -> tuple[list[PathFit], SharedReads | None]:
+        of_all_rows = self.shared.problem.objective
+        of_folds = self._fold_objective
+        reads = None
+        if self.folds and of_folds.blocks.whole is None:
+            threads = _threads.allowed() if type(self.method) is Auto else 1
+            reads = SharedReads(of_folds.blocks, threads)
+            of_all_rows = of_folds = of_folds.altered(blocks=reads)
+        folds = [None, *self.folds] if on_all_rows else self.folds
+        fits = [
+            PathFit(self.shared, of_folds if fold else of_all_rows, fold, keep=number < keep)
+            for number, fold in enumerate(folds)
+        ]
+        return fits, reads
+
+    def _next_batch(self, batch: int, seconds: float) -> int:
+        in_time = batch * min(_BATCH_SECONDS / seconds, 8)
+        quarter_of_memory = self.problem.objective.blocks.memory / 8 / 4
+        numbers = min(_BATCH_NUMBERS, quarter_of_memory / _MOST_AT_ONCE)
+        return max(int(min(in_time, numbers / self.shared.problem.dim)), 1)
+
+    def _advance(self, fits: list[PathFit], alphas: Floats, reads: SharedReads | None) -> None:
+        if not self.folds:
+            return fits[0].advance(alphas)
+
+        def advance(fit: PathFit) -> None:
+            with reads.reading() if reads else nullcontext():
+                fit.advance(alphas)
+
+        threads = 1
+        if reads:
+            threads = len(fits)
+            reads.expect(threads)
+        elif self._fold_objective.blocks.entries >= _ENTRIES_FOR_THREADS and len(fits) > 1:
+            threads = _threads.allowed()
+        if threads > 1:
+            _threads.on_threads(advance, fits, threads)
+            return
+        with _threads.single_blas_thread():  # as on threads, or the bits would differ
+            for fit in fits:
+                advance(fit)
+
+    def _restore(self, fits: list[PathFit]) -> None:
+        saved = self._saved
+        self._saved = {}
+        if not saved or (fits[0].points is not None and "0.starts" not in saved):
+            return  # a search that kept no solutions starts again if they are wanted now
+        for number, fit in enumerate(fits):
+            own = under(str(number), saved)
+            try:
+                fit.theta = own["theta"]
+                fit.record = Record(**own["record"])
+                if fit.points is not None:
+                    fit.points = Points.from_saved(own)
+            except KeyError as error:
+                raise cast(Checkpoint, self._checkpoint).damaged(error) from None
+
+
+def _snapshot(alphas: Floats, fits: list[PathFit]) -> dict[str, Any]:
+    saved: dict[str, Any] = {"alphas": alphas}
+    for number, fit in enumerate(fits):
+        points = {} if fit.points is None else fit.points.to_saved()
+        saved |= prefixed(str(number), {"theta": fit.theta, "record": asdict(fit.record), **points})
+    return saved
