@@ -143,6 +143,9 @@ ROWS = np.arange(200)
         ([f"the {k % 7} of clubs beats card{k}" for k in ROWS], "Text"),
         (["ok"] * 90 + [f"the {k % 7} of clubs beats card{k}" for k in range(110)], "Text"),
         ([f"第{k}个免费奖品在这里" for k in ROWS], "Text"),
+        ([f"ነፃ\u1361ሽልማት\u1361ቤት{k}" for k in ROWS], "Text"),
+        ([f"the\xa0free\u3000card{k}" for k in ROWS], "Text"),
+        ([f"👍🎉🔥{chr(0x1F400 + k)}" for k in ROWS], "Text"),
         ([f"not at all likely to come {k % 5}" for k in ROWS], "Category"),
         ([f"{k:08x}-e29b-41d4-a716" for k in ROWS], None),
         ([f"Ann{k} Lee{k}" for k in ROWS], None),
@@ -152,6 +155,11 @@ ROWS = np.arange(200)
 def test_what_is_taken_for_text(cells, kind):
     columns = rs.data.read({"x": ROWS % 3, "cells": cells, "y": ROWS % 2}).encoder.columns
     assert [type(column).__name__ for column in columns[1:]] == [kind] * bool(kind)
+
+
+def test_labels_before_messages_that_repeat_are_the_target(messages):
+    table = {name: messages[name] * 3 for name in ("label", "message")}
+    assert rs.data.read(table).classes == ["ham", "spam"]
 
 
 def test_text_can_be_named_and_limited():

@@ -105,8 +105,9 @@ class Text(Hashed):
     def _entries(self, found: Terms) -> tuple[Array, Array, Floats]:
         features = self._features(found)
         known = features >= 0
-        places = found.cells[known].astype(np.int32), features[known]
-        counts = sparse.csr_array((np.ones(len(places[0])), places), (len(found.rows), self.width))
+        cells = found.cells[known].astype(np.int32)
+        shape = len(found.rows), self.width
+        counts = sparse.csr_array((np.ones(len(cells)), (cells, features[known])), shape)
         rows = np.repeat(np.arange(len(found.rows), dtype=np.int32), np.diff(counts.indptr))
         values = (1 + np.log(counts.data)) * self.weights[counts.indices]
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
@@ -124,8 +125,8 @@ class _Names(Sequence[str]):
         return self._column.width
 
     def __getitem__(self, feature: Any) -> Any:
-        start, stop = self._edges[feature] + 1, self._edges[feature + 1]
-        term = self._column.terms[start:stop].tobytes().decode(errors="replace")
+        line = self._column.terms[self._edges[feature] + 1 : self._edges[feature + 1]]
+        term = line.tobytes().decode(errors="replace")
         return self._column.name_of(unicodedata.normalize("NFC", term))
 
     def __iter__(self) -> Iterator[str]:

@@ -25,6 +25,10 @@ _PARAMETER_BYTES = 256
 #: Words in a cell: of a name or title, and of a sentence.
 _PHRASE = 2.5
 _SENTENCE = 5.0
+#: Cells in which words are counted.
+_SAMPLE = 256
+#: So many spellings that repeat are categories, however long they are.
+_FEW = 100
 #: A pair or a number that only one row has teaches next to nothing, and may be private.
 _MUST_REPEAT = r"[ \d]"
 #: On five sets of 3,000 to 10,000 messages, this did as well as the better of 0 and 1.
@@ -52,51 +56,68 @@ class Limits(NamedTuple):
     outputs: int
     max_terms: int | None
 
+    def terms_to_count(self, columns: int) -> int:
+        """For each of so many columns."""
+        affordable = self.memory // _TERM_BYTES // columns
+        return max(min(affordable, max(self.max_terms or 0, MAX_TERMS)), 1)
+
+    def terms_to_keep(self, columns: int) -> int:
+        """For each of so many columns."""
+        affordable = self.memory // _PARAMETER_BYTES // self.outputs // max(columns, 1)
+        return max(min(affordable, self.max_terms or MAX_TERMS), 1)
+
 
 def is_text(survey: Survey) -> bool:
     """Whether cells of several words are too varied to be categories."""
     varied = survey.variety > 0.5
-    if survey.declared or survey.first is None or (survey.has_at_most(100) and not varied):
+    if survey.declared or survey.first is None or (survey.has_at_most(_FEW) and not varied):
         return False
     spellings = sorted(survey.tally or ())
-    sample = pa.array(spellings[:: len(spellings) // 256 + 1]) if spellings else survey.first
-    words = terms.words_per_cell(sample)
+    sample = pa.array(spellings[:: len(spellings) // _SAMPLE + 1]) if spellings else survey.first
     many = survey.tally is None or (varied and survey.filled >= 10)
-    return words >= _SENTENCE or (words >= _PHRASE and many)
+    return terms.words_per_cell(sample) >= (_PHRASE if many else _SENTENCE)
 
 
 def find_labels(batch: Batch, places: list[int]) -> int | None:
     """If the last of these columns holds text: the only other that looks like its labels."""
-
-    def is_varied(cells: Cells) -> bool:
-        return 2 * len(cells.spellings[0]) > len(cells)
-
-    last = batch.columns[places[-1]]
-    if last.forms or not is_varied(last) or last.missing.all():
+    *others, last = places
+    if not _looks_like_text(batch.columns[last]):
         return None
-    if terms.words_per_cell(last.array.drop_null()[:256]) < _PHRASE:
-        return None
-    few = [place for place in places if not is_varied(batch.columns[place])]
+    few = [place for place in others if not _is_varied(batch.columns[place])]
     filled = [place for place in few if not batch.columns[place].missing.all()]
     return filled[0] if len(filled) == 1 else None
+
+
+def _looks_like_text(cells: Cells) -> bool:
+    """The rule of `is_text`, for the first rows of a column that has no survey yet."""
+    if cells.forms or cells.missing.all():
+        return False
+    varied = _is_varied(cells)
+    if len(cells.spellings[0]) <= _FEW and not varied:
+        return False
+    words = terms.words_per_cell(cells.distinct[0].drop_null()[:_SAMPLE])
+    return words >= (_PHRASE if varied else _SENTENCE)
+
+
+def _is_varied(cells: Cells) -> bool:
+    return 2 * len(cells.spellings[0]) > len(cells)
 
 
 def hash_columns(
     wanted: list[ToHash], batches: Iterable[Batch], limits: Limits, notes: list[str]
 ) -> list[Hashed | str]:
     """For each column, its features or why it has none."""
-    memory, outputs, max_terms = limits
-    capacity = max(min(memory // _TERM_BYTES // len(wanted), max(max_terms or 0, MAX_TERMS)), 1)
-    vocabularies = [Vocabulary(capacity) for _ in wanted]
-    for batch in (batch for batch in batches if batch.rows):
+    vocabularies = [Vocabulary(limits.terms_to_count(len(wanted))) for _ in wanted]
+    for batch in batches:
+        if not batch.rows:
+            continue
         for column, vocabulary in zip(wanted, vocabularies, strict=True):
             split = terms.words_and_pairs if column.is_text else terms.categories
             for found in split(batch.columns[column.place]):
                 vocabulary.add(found)
 
     usable = [_usable(*pair) for pair in zip(wanted, vocabularies, strict=True)]
-    sharing = max(sum(isinstance(counts, Counts) for counts in usable), 1)
-    most = max(min(memory // _PARAMETER_BYTES // outputs // sharing, max_terms or MAX_TERMS), 1)
+    most = limits.terms_to_keep(sum(isinstance(counts, Counts) for counts in usable))
     columns: list[Hashed | str] = []
     for column, vocabulary, counts in zip(wanted, vocabularies, usable, strict=True):
         if isinstance(counts, str):
@@ -111,15 +132,16 @@ def hash_columns(
 
 
 def _usable(column: ToHash, vocabulary: Vocabulary) -> Counts | str:
-    counts, survey = vocabulary.counts(), column.survey
+    """The terms that may become features, or why there are none."""
+    counts = vocabulary.counts()
     repeated = counts.rows > 1
     if column.is_text:
         counts = counts.take(np.flatnonzero(repeated | ~_matching(counts, _MUST_REPEAT)))
         if not len(counts.hashes) or not (column.named or repeated.any()):
             return "text in which no word repeats"
         return counts
-    filled = _matching(counts, ".")
-    if not column.named and counts.rows[repeated & filled].sum() < _REPEATING * survey.filled:
+    repeating_rows = counts.rows[repeated & _matching(counts, ".")].sum()
+    if not column.named and repeating_rows < _REPEATING * column.survey.filled:
         return IDENTIFIER
     return counts
 
@@ -128,7 +150,7 @@ def _column(column: ToHash, counts: Counts) -> Hashed:
     shared = column.survey.name, column.place, counts.hashes, _lines(counts.terms), terms.HASH
     if not column.is_text:
         return Hashed(*shared, missing=column.missing)
-    weights = 1 + np.log((1 + column.survey.filled) / (1.0 + counts.rows))
+    weights = 1 + np.log((1 + column.survey.filled) / (1.0 + counts.rows))  # smoothed idf
     weights[_matching(counts, " ")] *= _PAIR_WEIGHT
     weights = np.maximum(weights, _PAIR_WEIGHT).astype(np.float32)
     return Text(*shared, weights, terms.TOKENISER, missing=column.missing)

@@ -16,9 +16,11 @@ from reshuffle._types import Array
 from reshuffle.data.read.cells import Cells
 
 #: Scripts that put no spaces between words. Each character counts as one.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-#: A match gives way to its first group between spaces: some signs are words, and the rest go.
-_BREAKS = rf"([{UNSPACED}\p{{So}}\p{{Sc}}!?#@%]\pM*)|[^\pL\pN\pM\s]"
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+#: With Ethiopic's, which is punctuation to Unicode.
+_SPACES = r"\s\pZ\x{1361}"
+#: A match is replaced by its first group between spaces: some signs are words, and the rest go.
+_BREAKS = rf"([{_UNSPACED}\p{{So}}\p{{Sc}}!?#@%]\pM*)|[^\pL\pN\pM\s]"
 TOKENISER = f"Arrow: utf8_normalize NFKD, utf8_lower, break at {_BREAKS}, utf8_split_whitespace"
 HASH = "zlib.crc32 of UTF-8"
 #: Bytes of cells to take apart at once. Their terms need some thirty times as much.
@@ -32,6 +34,7 @@ class Terms(NamedTuple):
     #: For each occurrence: its cell, counted from `rows.start`, and its place among `distinct`.
     cells: Array
     places: Array
+    #: An Arrow array of the terms, and their hashes.
     distinct: Any
     hashes: Array
 
@@ -61,8 +64,8 @@ def categories(cells: Cells) -> Iterator[Terms]:
 
 def words_per_cell(text: Any) -> float:
     """As a reader would count them: between spaces, and not numbers."""
-    spaced = pc.count_substring_regex(text, r"\s+\PL?\pL").to_numpy()
-    unspaced = pc.count_substring_regex(text, f"[{UNSPACED}]").to_numpy()
+    spaced = pc.count_substring_regex(text, rf"[{_SPACES}]+\PL?\pL").to_numpy()
+    unspaced = pc.count_substring_regex(text, rf"[{_UNSPACED}\p{{So}}]").to_numpy()
     return float(np.mean(1 + spaced + unspaced // 2))
 
 
@@ -77,6 +80,7 @@ def _text(cells: Cells) -> Any:
 
 
 def _pieces(text: Any) -> Iterator[tuple[range, Any]]:
+    """Runs of about `_PIECE` bytes of cells, each with its rows."""
     ends = np.cumsum(pc.binary_length(text).to_numpy() + 1, dtype=np.int64)
     cuts = np.flatnonzero(np.diff(ends // _PIECE)) + 1
     for start, stop in pairwise([0, *cuts.tolist(), len(text)]):

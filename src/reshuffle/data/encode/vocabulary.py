@@ -14,6 +14,8 @@ _SHOWN = 40
 
 
 class Counts(NamedTuple):
+    """Some terms, and how many rows have each."""
+
     hashes: Array
     #: The rows that had each term since it was last taken in, and at most how many had it before.
     rows: Array
@@ -21,8 +23,8 @@ class Counts(NamedTuple):
     terms: Any
 
     def take(self, chosen: Array) -> "Counts":
-        arrays = self.hashes[chosen], self.rows[chosen], self.missed[chosen]
-        return Counts(*arrays, self.terms.take(chosen))
+        terms = self.terms.take(chosen)
+        return Counts(self.hashes[chosen], self.rows[chosen], self.missed[chosen], terms)
 
     def commonest(self, most: int) -> "Counts":
         """Still in the order of their hashes, which also settle ties."""
@@ -46,6 +48,7 @@ class Vocabulary:
         self._kept = Counts(none, none, none, pa.array([], pa.string()))
         self._waiting: list[Counts] = []
         self._waiting_size = 0
+        #: The most rows that a term can have had, if it is not kept.
         self._floor = 0
 
     def add(self, terms: Terms) -> None:
@@ -66,14 +69,18 @@ class Vocabulary:
         return self._kept
 
     def _merge(self) -> None:
-        *arrays, terms = zip(self._kept, *self._waiting, strict=True)
+        parts = [self._kept, *self._waiting]
         self._waiting = []
         self._waiting_size = 0
-        hashes, rows, missed = map(np.concatenate, arrays)
+        hashes = np.concatenate([part.hashes for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        missed = np.concatenate([part.missed for part in parts])
+        terms = pa.concat_arrays([part.terms for part in parts])
+
         order = np.argsort(hashes, kind="stable")
         starts = np.flatnonzero(np.diff(hashes[order].astype(np.int64), prepend=-1))
         totals = np.add.reduceat(rows[order], starts, dtype=np.uint32) if len(order) else rows
-        merged = Counts(hashes, rows, missed, pa.concat_arrays(terms)).take(order[starts])
+        merged = Counts(hashes, rows, missed, terms).take(order[starts])
         self._kept = merged._replace(rows=totals).commonest(self.capacity)
         if len(starts) > self.capacity:
             self.overflowed = True
