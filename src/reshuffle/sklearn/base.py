@@ -99,7 +99,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @contextmanager
     def _unchanged_on_failure(self) -> Iterator[None]:
-        """Or the old weights would predict the new data's classes."""
+        """Restore the attributes, or the old weights would predict the new data's classes."""
         before = dict(vars(self))
         try:
             yield
@@ -174,7 +174,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self, problem: Problem, method: str | Method, bookmark: Bookmark, **options: Any
     ) -> Result:
         """`max_iter` epochs towards `tol`, unless `options` say otherwise."""
-        epochs, schedule = self.max_iter, options.pop("schedule", self.schedule)
+        epochs = self.max_iter
+        schedule = options.pop("schedule", self.schedule)
         if schedule is not None:
             schedule = schedules.resolve(schedule)
             epochs = min(epochs, schedule.length or epochs)

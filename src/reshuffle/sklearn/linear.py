@@ -102,7 +102,8 @@ class ShuffleClassifier(Classifier, LinearModel):
         return 1 if jointly else len(self.classes_)
 
     def _targets(self, data: Examples, k: int) -> dict[str, Any]:
-        (loss, for_labels), classes = self._loss(), len(self.classes_)
+        loss, for_labels = self._loss()
+        classes = len(self.classes_)
         if self._count() == 1 and classes > 2:
             return {"y": data.y, "loss": "multinomial", "classes": np.arange(classes)}
         signs = np.where(data.y == (k if classes > 2 else 1), 1.0, -1.0)

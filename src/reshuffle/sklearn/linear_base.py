@@ -38,9 +38,8 @@ class LinearModel(Streaming):
         def task(k: int) -> Result:
             problem = self._problem(data, k)
             method = self._method(problem)
-            result = self._solve(
-                problem, method, Bookmark(self._point(k) if warm else problem.initial())
-            )
+            start = self._point(k) if warm else problem.initial()
+            result = self._solve(problem, method, Bookmark(start))
             if method == "auto" and self.schedule is None:  # whose state belongs to these rows
                 return replace(result, bookmark=Bookmark(result.w, max(result.epochs, 1)))
             return result
@@ -62,7 +61,7 @@ class LinearModel(Streaming):
             return self._solve(problem, self._method(problem), bookmark, epochs=1, tol=None)
 
         self._keep([task(k) for k in range(self._count())], certified=False)
-        self._note(data, first)
+        self._count_rows(data, first)
 
     def _problem(self, data: Examples, k: int) -> Linear:
         alpha = _checks.non_negative("alpha", self.alpha)
@@ -112,7 +111,8 @@ class LinearModel(Streaming):
 
     def _set_coefficients(self, points: list[Floats]) -> None:
         """The inverse of `_point`."""
-        w, features = np.array(points), self.n_features_in_
+        w = np.array(points)
+        features = self.n_features_in_
         size = w.shape[1] // (features + bool(self.fit_intercept)) * features
         coef = w[:, :size].reshape(-1, features).copy()
         self.coef_ = coef[0] if isinstance(self, Regressor) else coef
@@ -123,7 +123,8 @@ class LinearModel(Streaming):
         self._set_coefficients([result.w for result in results])
         self.n_iter_ = max(result.epochs for result in results)
         self.solver_ = ", ".join(dict.fromkeys(result.method for result in results))
-        gaps, histories = [result.gap for result in results], [result.history for result in results]
+        gaps = [result.gap for result in results]
+        histories = [result.history for result in results]
         self.history_ = histories if len(results) > 1 else histories[0]
         self.gap_ = np.array(gaps) if len(results) > 1 else gaps[0]
         if not certified or None in gaps:

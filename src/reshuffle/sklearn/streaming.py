@@ -58,7 +58,8 @@ class Streaming(Estimator):
     @cached_property
     def history_(self) -> Any:
         """The records of the last call of `fit` or `partial_fit`."""
-        stream, (loss, seconds) = self._running_stream("history_"), self._last_batch
+        stream = self._running_stream("history_")
+        loss, seconds = self._last_batch
         value = loss + stream.goal.penalty.value(stream.coefficients(stream.columns.met))
         record = {"epoch": self.n_iter_, "value": value, "step": math.nan, "seconds": seconds}
         history = {name: np.array([item]) for name, item in record.items()}
@@ -76,7 +77,9 @@ class Streaming(Estimator):
         return self._stream
 
     def _scores(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        X = self._rows(X)
+        return self._margins(self._rows(X), offset)
+
+    def _margins(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
         if self._stream is None or "coef_" in vars(self):
             z = np.asarray(X @ np.atleast_2d(self.coef_).T + self.intercept_)
         else:
@@ -88,18 +91,18 @@ class Streaming(Estimator):
         return named and self.schedule is None
 
     def _stream_on(self, data: Examples, first: bool) -> None:
-        """All that can be refused is, before anything changes."""
-        began, epoch = time.perf_counter(), 0 if first else self.n_iter_
+        """Learn a batch. The stream changes in place, so every check comes first."""
+        began = time.perf_counter()
+        epoch = 0 if first else self.n_iter_
         settings = _parameters(self.__class__)(self)  # type: ignore[arg-type]
-        same = len(settings) == len(self._settings)
-        if self._stream and same and all(map(operator.is_, settings, self._settings)):
-            goal = self._stream.goal
-        else:
-            goal = self._goal()
-        weights = UNWEIGHTED if data.weights is None else data.weights
-        offsets = NO_OFFSETS if data.offset is None else inputs.frozen(data.offset)
-        rows = rows_of(data.X), self.n_features_in_
-        block = RowBlock(*rows, self._coded(data), weights, offsets=offsets)
+        goal = self._stream.goal if self._stream and self._has(settings) else self._goal()
+        block = RowBlock(
+            rows_of(data.X),
+            self.n_features_in_,
+            self._coded(data),
+            UNWEIGHTED if data.weights is None else data.weights,
+            offsets=NO_OFFSETS if data.offset is None else inputs.frozen(data.offset),
+        )
         goal.check(block)
         indices = self._visit(len(block), epoch)
 
@@ -115,6 +118,11 @@ class Streaming(Estimator):
         self.n_iter_: int = epoch + 1
         self.solver_ = Online.name
         self.gap_: Any = None
+
+    def _has(self, settings: tuple[Any, ...]) -> bool:
+        """Whether the last batch had these very parameters."""
+        earlier = self._settings
+        return len(settings) == len(earlier) and all(map(operator.is_, settings, earlier))
 
     def _goal(self) -> Goal:
         """That of a problem on one made-up row, since a batch alone need have no optimum."""
@@ -140,16 +148,17 @@ class Streaming(Estimator):
 
     def _resumed(self, goal: Goal) -> Stream:
         """The stream, at `coef_` and `intercept_`."""
-        stream, pull = self._stream, None
+        stream = self._stream
+        descent = None
         intercepts = np.array(self.intercept_, np.float64).reshape(goal.outputs)
         if stream is None:
-            stream, pull = self._stream_after_solver(goal)
+            stream, descent = self._stream_after_solver(goal)
         elif (stream.goal is goal or stream.goal == goal) and not self._has_other_coef(stream):
             stream.intercepts = intercepts * goal.intercept
             return stream
         w = np.asarray(self.coef_, np.float64).reshape(goal.outputs, self.n_features_in_).T
         stream.goal = goal
-        stream.move_to(w, intercepts, pull)
+        stream.move_to(w, intercepts, descent)
         return stream
 
     def _has_other_coef(self, stream: Stream) -> bool:
@@ -158,25 +167,27 @@ class Streaming(Estimator):
         return not np.array_equal(np.atleast_2d(self.coef_), stream.coefficients().T)
 
     def _stream_after_solver(self, goal: Goal) -> tuple[Stream, Floats | None]:
-        """Also the mean pull of the losses, if it is not that of an optimum."""
-        stream, curvature, pull = Stream.new(goal, self.n_features_in_), 0.0, None
+        """Also minus the mean gradient of the losses, if it is not that of an optimum."""
+        stream = Stream.new(goal, self.n_features_in_)
         if self._scales is None:
-            return stream, pull
+            return stream, None
         weight = self._scales.columns.weight
         if self._sample is not None:
             value, squared_slope = goal.means(*self._sample)
             curvature = squared_slope / abs(2 * value) if value else goal.loss.smoothness or 1.0
             stream.pace.follow_slopes(squared_slope, weight)
-        else:
-            stream.pace = Pace()
-            # Version 0.1 kept a stream's state in a bookmark for each problem.
-            states = [under("method", end.state) for _, end in self._ends]
-            if all("pull" in state for state in states):
-                pull = np.hstack([state["pull"] for state in states])
-                squared_slope = sum(state["squared_slope"] for state in states)
-                stream.pace.follow_slopes(squared_slope, states[0]["covered"] * weight)
-        stream.inherit(*self._scales, curvature)
-        return stream, pull
+            stream.inherit(*self._scales, curvature)
+            return stream, None
+
+        stream.pace = Pace()
+        stream.inherit(*self._scales, 0.0)
+        # Version 0.1 kept a stream's state in a bookmark for each problem.
+        states = [under("method", end.state) for _, end in self._ends]
+        if not all("pull" in state for state in states):
+            return stream, None
+        squared_slope = sum(state["squared_slope"] for state in states)
+        stream.pace.follow_slopes(squared_slope, states[0]["covered"] * weight)
+        return stream, np.hstack([state["pull"] for state in states])
 
     def _summarise(self, data: Examples) -> None:
         """After `fit`, keep what `partial_fit` needs to give its rows their due."""
@@ -193,11 +204,9 @@ class Streaming(Estimator):
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
         self._stream = None
         self._scales = Scales(columns, targets)
-        z = np.asarray(sample.X @ np.atleast_2d(self.coef_).T + self.intercept_)
-        z = z if sample.offset is None else z + sample.offset[:, None]
-        self._sample = Sample(z, self._coded(sample), shares)
+        self._sample = Sample(self._margins(sample.X, sample.offset), self._coded(sample), shares)
 
-    def _note(self, data: Examples, first: bool) -> None:
+    def _count_rows(self, data: Examples, first: bool) -> None:
         """Count rows that another method has learnt."""
         if first:
             self._scales = self._measure(data)
@@ -218,7 +227,8 @@ def _parameters(kind: type[Estimator]) -> Any:
 
 def _with_rare_columns(sampled: Moments, X: MatrixLike) -> Moments:
     """A sample tells little of a column that is mostly zeros, so those are measured in full."""
-    (n, d), rare = X.shape, sampled.density <= 0.5
+    n, d = X.shape
+    rare = sampled.density <= 0.5
     if not rare.any():
         return sampled._replace(rows=n)
     counts, squares = np.zeros((2, d))
