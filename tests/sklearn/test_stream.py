@@ -186,7 +186,7 @@ def test_reading_copying_and_refused_batches_change_nothing(kind, rng, stream, t
         "inconsistent": (X[:5], y[:4]),
     }
     if kind is ShuffleClassifier:
-        refused |= {"label 2": (X[:5], np.arange(5)), "missing label": (X[:2], ["a", None])}
+        refused |= {"label 2": (X[:5], np.arange(5)), "missing ones": (X[:2], ["a", None])}
     for cause, batch in refused.items():
         with pytest.raises(ValueError, match=cause):
             model.partial_fit(*batch)

@@ -256,10 +256,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         X, labels, weights, _ = super()._examples(X, y, weights, first)
         codes = None if first else _positions(labels, self.classes_)
         if codes is None:
-            if labels.dtype == object and any(label is None for label in labels.flat):
-                raise ValueError("y has a missing label, None")
-            check_classification_targets(labels)
             self.classes_ = inputs.find_classes(labels, classes if first else self.classes_)
+            check_classification_targets(labels)
             codes = np.searchsorted(self.classes_, labels)
         if self.class_weight == "balanced":
             totals = np.bincount(codes, weights, len(self.classes_))
