@@ -3,7 +3,8 @@
 One pass of `partial_fit` under the logistic loss, with each library's defaults, scored on a
 held-out fifth of the rows. The clicks are made up: 300,000 rows of one level from each of 10 or 30
 fields, hashed into 2^20 columns. Vowpal Wabbit reads its own binary cache in one call, and fits
-each class against the rest. It has no penalty, so `penalty=None` is scored too.
+each class against the rest. It has no penalty, so `penalty=None` is scored too: on sector, even the
+exact optimum under the default penalty has a higher log loss than Vowpal Wabbit.
 """
 
 from functools import partial
