@@ -3,7 +3,7 @@
 from reshuffle._engine.heads import improve, outputs
 from reshuffle._engine.jit import kernel
 from reshuffle._engine.linear import LinearTerms, look_ahead, offset, weight
-from reshuffle._engine.rows import collect, spread
+from reshuffle._engine.rows import add_row, collect, spread
 from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
 
@@ -45,3 +45,16 @@ def ascend(
             spread(terms.rows, i, z, count, theta, terms.queue)
             gain += weight(terms, i) * (q + softness) * moved / (2 * n)
     return gain
+
+
+@kernel
+def move(
+    terms: LinearTerms, indices: Indices, new: Floats, duals: Floats, theta: Floats, constant: float
+) -> None:
+    """Give some rows `new` dual variables, one each, and keep `theta` in step."""
+    for position in range(len(indices)):
+        i = indices[position]
+        factor = weight(terms, i) / (terms.l2 * len(duals)) * (duals[i, 0] - new[position])
+        duals[i, 0] = new[position]
+        add_row(terms.rows, i, factor, theta, 0, None)
+        theta[terms.features] += constant * factor

@@ -109,19 +109,24 @@ class Sparse(NamedTuple):
     def dot(
         self, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
     ) -> tuple[float, float]:
-        # Two scalar sums: the vector instructions that gather from `w` are slower.
-        even, odd, square, one = 0.0, 0.0, 0.0, np.uint64(1)
-        at, stop = np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])
-        values, columns, first = self.values, self.columns, np.uint64(offset)
-        while at + one < stop:
-            x, y = np.float64(values[at]), np.float64(values[at + one])
-            even = _plus(even, x * _cut(w[first + columns[at]], cut))
-            odd = _plus(odd, y * _cut(w[first + columns[at + one]], cut))
-            square, at = _plus(square, x * x + y * y), at + one + one
+        # Four scalar sums: the vector instructions that gather from `w` are slower.
+        at, stop = np.int64(self.starts[i]), np.int64(self.starts[i + 1])
+        a = b = c = d = square = 0.0
+        while at + 4 < stop:
+            xa, wa = _factors(self, at, w, offset, cut)
+            xb, wb = _factors(self, at + 1, w, offset, cut)
+            xc, wc = _factors(self, at + 2, w, offset, cut)
+            xd, wd = _factors(self, at + 3, w, offset, cut)
+            a, b, c, d = _plus(a, xa * wa), _plus(b, xb * wb), _plus(c, xc * wc), _plus(d, xd * wd)
+            square = _plus(square, xa * xa + xb * xb + xc * xc + xd * xd)
+            at += 4
         if at < stop:
-            x = np.float64(values[at])
-            even, square = even + x * _cut(w[first + columns[at]], cut), square + x * x
-        return even + odd, square
+            for k in range(4):  # of which those past the end count as zero, to spare a branch
+                x, coefficient = _factors(self, min(at + k, stop - 1), w, offset, cut)
+                x *= at + k < stop
+                a, b, c, d = b, c, d, _plus(a, x * coefficient)
+                square += x * x
+        return (a + b) + (c + d), square
 
     def add_row(self, i: int, factor: float, w: Floats, offset: int, queue: Indices | None) -> None:
         for at in range(np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])):
@@ -133,6 +138,13 @@ class Sparse(NamedTuple):
         start, stop = int(np.int64(self.starts[soon])), int(np.int64(self.starts[soon + 1]))
         _prefetch_bytes(self.columns, start * self.columns.itemsize, stop * self.columns.itemsize)
         _prefetch_bytes(self.values, start * self.values.itemsize, stop * self.values.itemsize)
+
+
+@helper
+def _factors(rows: Sparse, at: int, w: Floats, offset: int, cut: float | None) -> tuple[Any, Any]:
+    """A stored entry, and its column's coefficient."""
+    place = np.uint64(at)
+    return np.float64(rows.values[place]), _cut(w[np.uint64(offset) + rows.columns[place]], cut)
 
 
 Rows: TypeAlias = Dense | Sparse

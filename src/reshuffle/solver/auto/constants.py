@@ -37,8 +37,13 @@ MOST_EPOCHS_OF_A_STAGE = 500
 
 # SDCA
 
-#: After an epoch, rows that still move get up to this many times n visits, in so many sweeps.
-REVISITS, REVISIT_SWEEPS = 8, 1000
+#: After an epoch, rows that still move get up to this many times n visits.
+REVISITS = 15
+#: These end once a visit gains less than this share of what one in the epoch did.
+REVISIT_GAIN = 0.5
+#: A round of them has about this many visits, but at most so many to one row.
+ROUND_VISITS, MOST_SWEEPS = 4000, 200
+MOST_MOMENTUM = 0.9
 
 # SVRG
 

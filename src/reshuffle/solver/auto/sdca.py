@@ -5,9 +5,10 @@ from typing import cast
 
 import numpy as np
 
-from reshuffle import orders
+from reshuffle._engine import dual
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Run
+from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.methods.sdca import SDCA, SDCAState
 from reshuffle.solver.auto import constants
 
@@ -22,7 +23,9 @@ class RevisitingState(SDCAState):
 class RevisitingSDCA(SDCA):
     """Under a loss with straight pieces, most rows' dual variables soon settle at a bound.
 
-    The few that moved in an epoch are then swept many more times, while they are in the cache.
+    The few that moved in an epoch are then swept in further rounds, while they are in the cache.
+    Rows that stand still drop out, as in LIBLINEAR's shrinking. The others get Nesterov's momentum
+    from round to round, with O'Donoghue and Candes's restarts.
     """
 
     name = "sdca"
@@ -48,12 +51,40 @@ class RevisitingSDCA(SDCA):
         return state.gain
 
     def _revisit(self, run: Run, rows: Indices) -> None:
-        chunk, order = cast(int, run.problem.chunk), orders.Reshuffle()
-        sweeps = range(
-            min(constants.REVISITS * run.problem.n // len(rows), constants.REVISIT_SWEEPS)
-        )
-        together = max(chunk // len(rows), 1)
-        for first in sweeps[::together]:
-            places = orders.checked_stack(order, len(rows), run.epoch, sweeps[first:][:together])
-            for start in range(0, places.size, chunk):
-                self.advance(run, rows[places.ravel()[start : start + chunk]], np.empty(0))
+        """Go on for as long as a visit gains more than those of the whole epoch did."""
+        state: RevisitingState = run.state
+        duals, rng = state.duals[:, 0], np.random.default_rng(run.epoch)
+        usual_gain = constants.REVISIT_GAIN * state.gain / len(duals)
+        visits_left = constants.REVISITS * len(duals)
+        previous, streak = duals[rows], 0
+        while len(rows):
+            start, earlier_gain = duals[rows], state.gain
+            visits = self._sweep(run, rng.permutation(rows))
+            visits_left -= max(visits, constants.ROUND_VISITS)
+            if visits_left <= 0 or state.gain - earlier_gain <= usual_gain * visits:
+                return
+            end = duals[rows]
+            streak = streak + 1 if (end - start) @ (end - previous) > 0 else 0
+            if streak > 1:
+                momentum = min((streak - 1) / (streak + 2), constants.MOST_MOMENTUM)
+                _jump(run, rows, end + momentum * (end - previous))
+            moving = end != start
+            rows, previous = rows[moving], end[moving]
+
+    def _sweep(self, run: Run, rows: Indices) -> int:
+        """One round, which repeats a few rows to outweigh its overhead. Returns its length."""
+        sweeps = min(max(constants.ROUND_VISITS // len(rows), 1), constants.MOST_SWEEPS)
+        visit, chunk = np.tile(rows, sweeps), cast(int, run.problem.chunk)
+        for start in range(0, len(visit), chunk):
+            self.advance(run, visit[start : start + chunk], np.empty(0))
+        return len(visit)
+
+
+def _jump(run: Run, rows: Indices, duals: Floats) -> None:
+    """Move these rows' dual variables as near to `duals` as is feasible."""
+    state, feasible = run.state, objective_of(run).loss.feasible
+    if feasible is None:
+        return
+    terms, local = linear_of(run).row_terms(rows)
+    duals = feasible(duals, terms.y[local])
+    dual.move(terms, local, duals, state.duals, state.theta.reshape(-1), state.constant)
