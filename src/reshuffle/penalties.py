@@ -126,7 +126,7 @@ class Regulariser:
 
     @property
     def is_uniform(self) -> bool:
-        return not np.ndim(self.factors)
+        return not isinstance(self.factors, np.ndarray)
 
     @property
     def is_smooth(self) -> bool:
@@ -134,7 +134,7 @@ class Regulariser:
 
     @property
     def is_zero(self) -> bool:
-        return (self.is_smooth and not self.l2) or not np.any(self.factors)
+        return (self.is_smooth and not self.l2) or not np.count_nonzero(self.factors)
 
     @property
     def has_conjugate(self) -> bool:

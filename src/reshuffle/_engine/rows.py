@@ -110,7 +110,7 @@ class Sparse(NamedTuple):
         self, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
     ) -> tuple[float, float]:
         # Four scalar sums: the vector instructions that gather from `w` are slower.
-        at, stop = np.int64(self.starts[i]), np.int64(self.starts[i + 1])
+        at, stop = int(np.int64(self.starts[i])), int(np.int64(self.starts[i + 1]))
         a = b = c = d = square = 0.0
         while at + 4 < stop:
             xa, wa = _factors(self, at, w, offset, cut)

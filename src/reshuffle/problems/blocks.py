@@ -116,19 +116,20 @@ class RowBlock:
     def gram(self, c: Floats) -> Floats:
         """`[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
         rows, c = self.centred_rows(), self.weighted(c)
-        out = np.zeros((self.features + 1,) * 2)
+        size = self.features + 1
         if isinstance(rows, Sparse):
-            products.gram(rows, c.ravel(), out)
-        elif self.features <= panels.LONGEST_ROW and len(self) >= _WORTH_COMPILING:
-            out = np.tril(panels.gram(rows.values, np.sqrt(c.ravel())))
-        else:
-            root = np.sqrt(c)
-            scaled = np.asarray(rows.values, c.dtype) if (c == 1).all() else rows.values * root
-            out[:-1, :-1] = scaled.T @ scaled
-            out[-1, :-1] = out[:-1, -1] = root[:, 0] @ scaled
-            out[-1, -1] = c.sum()
-            return out
-        return out + np.tril(out, -1).T
+            lower = np.zeros((size, size))
+            products.gram(rows, c.ravel(), lower)
+            return _symmetric(lower)
+        root = np.sqrt(c)
+        if self.features <= panels.LONGEST_ROW and len(self) >= _WORTH_COMPILING:
+            return _symmetric(panels.gram(rows.values, root.ravel()))
+        scaled = np.asarray(rows.values, c.dtype) if (c == 1).all() else rows.values * root
+        out = np.empty((size, size))
+        out[:-1, :-1] = scaled.T @ scaled
+        out[-1, :-1] = out[:-1, -1] = root[:, 0] @ scaled
+        out[-1, -1] = c.sum()
+        return out
 
     def gram_diagonal(self, c: Floats) -> Floats:
         """The diagonal of `gram` for each column of `c`."""
@@ -212,6 +213,12 @@ def bend(curvature: Floats, change: Floats) -> Floats:
     if curvature.shape[1] > 1:
         bent -= curvature * bent.sum(axis=1, keepdims=True)
     return bent
+
+
+def _symmetric(lower: Floats) -> Floats:
+    """The symmetric matrix with this lower triangle."""
+    numbers = np.arange(len(lower))
+    return np.where(numbers[:, None] >= numbers, lower, lower.T)
 
 
 def _some_rows(rows: Sparse, chosen: Indices) -> Sparse:

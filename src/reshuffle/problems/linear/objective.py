@@ -145,8 +145,10 @@ class Objective:
     def arrange(self, w: Floats) -> Floats:
         """A copy of a vector in `w`'s layout, as a matrix in `theta`'s."""
         size = self.features * self.outputs
-        coefficients = w[:size].reshape(self.outputs, -1).T
-        return np.ascontiguousarray(np.vstack([coefficients, w[size:].reshape(-1, self.outputs)]))
+        theta = np.empty(self.shape, w.dtype)
+        theta[: self.features] = w[:size].reshape(self.outputs, -1).T
+        theta[self.features :] = w[size:].reshape(-1, self.outputs)
+        return theta
 
     def flatten(self, theta: Floats) -> Floats:
         return np.concatenate([theta[: self.features].T.ravel(), theta[self.features :].ravel()])
@@ -199,7 +201,7 @@ class Objective:
         if theta[: self.features].any():
             return lambda block: block.times(theta)
         level = theta[self.features :].sum(axis=0)
-        return lambda block: np.tile(level, (len(block), 1))
+        return lambda block: np.full((len(block), len(level)), level)
 
     def constant_model(self) -> Floats:
         """The `theta` with no coefficients, and the loss's choice of intercept."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reshuffle._types import EPSILON
+from reshuffle._types import EPSILON, Floats
 from reshuffle.methods.base import Estimate, Finding, Method, Run
 from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.problems.linear import certificate
-from reshuffle.problems.linear.objective import Objective, Point
+from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver import stopping
 from reshuffle.solver.auto import constants, separation
 from reshuffle.solver.auto.newton import evidence, line_search, steps
@@ -71,7 +71,10 @@ class Newton(Method):
         allowed, bias = run.allowed_gap(value), move.point.value - value
         settled = move.decrement <= allowed or not move.size or state.idle > 0
         settled = settled or (step.solved and true.loss.is_quadratic)  # the model is F itself
-        if state.smoothing:
+        onward = _next_direction(run, step, move)
+        if onward is not None:
+            near = -float(np.vdot(onward, move.point.gradient)) / 2 <= allowed
+        elif state.smoothing:
             near = move.decrement <= constants.SHARPEN_AT * bias
         else:
             near = move.decrement <= np.sqrt(allowed * abs(value))
@@ -84,7 +87,12 @@ class Newton(Method):
             return
 
         if near or settled:
-            _raise_floors(run, objective, base, step, move, value, settled)
+            if onward is None:
+                guess = base, step.curvatures, move.change
+            else:
+                guess = move.point, step.curvatures, objective.changes(onward)
+            duals = evidence.predicted_duals(objective, *guess)
+            _raise_floors(run, objective, base, step, move.point, duals, settled)
         found = _finding(run, move.point, value)
         if found.gap is not None and found.gap <= allowed:
             run.finding = found
@@ -106,6 +114,17 @@ class Newton(Method):
                 run, constants.LEAST_DAMPING * constants.DAMPING_FACTOR ** (state.idle - 1)
             )
         run.finding = found
+
+
+def _next_direction(run: Run, step: Step, move: Move) -> Floats | None:
+    """After a whole step, where the same Hessian points next, if that takes no pass to find.
+
+    It tells how large the gap will be, and predicts better dual variables than the step itself.
+    """
+    state = state_of(run)
+    if move.size != 1 or not state.direct or state.smoothing or step.solve is None:
+        return None
+    return -step.solve(move.point.gradient, constants.EXACT_SOLVE)
 
 
 def _first_smoothing(run: Run, value: float) -> float:
@@ -171,17 +190,23 @@ def _reported_value(run: Run, point: Point, value: float | None = None) -> float
 
 
 def _raise_floors(
-    run: Run, objective: Objective, base: Point, step: Step, move: Move, value: float, settled: bool
+    run: Run,
+    objective: Objective,
+    base: Point,
+    step: Step,
+    point: Point,
+    duals: PerRow,
+    settled: bool,
 ) -> None:
     """Every dual point bounds F* from below, for the rest of the run."""
     true, route, state = objective_of(run), route_of(run), state_of(run)
-    point, allowed = move.point, run.allowed_gap(value)
+    value = _true_value(run, point)
+    allowed = run.allowed_gap(value)
     has_root = state.direct and linear_of(run).has_least_squares_root
     if has_root and not state.idle:
         return
     provable = certificate.has_dual(true)
     if provable:
-        duals = evidence.predicted_duals(objective, base, step.curvatures, move.change)
         gap = certificate.duality_gap(true, point.theta, point.margins, duals)
         route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
         troubled = state.idle or (
