@@ -1,13 +1,11 @@
-"""Certified time to 1e-8.
+"""Certified fits.
 
-Time from raw arrays to a relative error of 1e-8 in F, with `l2 = 1/n` and a free intercept unless a
-row says otherwise. Each side runs at the loosest tolerance, a power of ten, that gets there, and
-ours includes its checks and its certificate. Solvers that penalise the intercept (LIBLINEAR, Snap
-ML) are judged on their own objective. The peers for logistic regression are all of scikit-learn's
-solvers, Cyanure and Snap ML; for the lasso, scikit-learn, Cyanure and skglm; for the hinge loss,
-LIBLINEAR and Snap ML, with no intercept. A peer is dropped once it has taken longer than the best
-so far; where none gets there in 5 s, or 8 times our time, the row says so.
-The last two rows are single fits at the default tolerance, with `l2 = 1e-4`.
+Time from raw arrays to a relative error of 1e-8 in F, with `l2 = 1/n`. The loss is logistic unless
+a row says otherwise. Each side runs at the loosest power of ten that gets there; our time includes
+the gap. "By default" is our `tol=1e-6`, with peers needing an error of 1e-6 and no proof. Peers are
+the solvers of scikit-learn, Cyanure, Snap ML and skglm; those that penalise the intercept are
+judged on their own objective. Hinge fits have no intercept. The lasso's penalty is a hundredth of
+the least that zeroes all coefficients.
 """
 
 import logging
@@ -28,7 +26,7 @@ import reshuffle as rs
 from benchmarks import sets
 from benchmarks.harness import Row, best_times, duration, speedup
 
-ERROR, PATIENCE = 1e-8, 5.0
+ERROR, DEFAULT_TOL, PATIENCE = 1e-8, 1e-6, 5.0
 QUIET = {"verbose": False, "n_threads": 1, "max_iter": 100_000}
 
 
@@ -87,11 +85,11 @@ HINGE_PEERS = {
 }
 
 
-def judge(problem):
-    """A function that says whether a point is within ERROR of the certified optimum."""
+def judge(problem, error):
+    """A function that says whether a point is within `error` of the certified optimum."""
     fit = rs.solve(problem, tol=ERROR / 100)
     assert fit.gap <= ERROR / 10 * fit.value, fit.message
-    return lambda w: problem.value(w) - (fit.value - fit.gap) <= ERROR * fit.value
+    return lambda w: problem.value(w) - (fit.value - fit.gap) <= error * fit.value
 
 
 def coefficients(model, with_intercept):
@@ -127,21 +125,22 @@ def loosest(fit, is_close, patience):
     return None, math.inf
 
 
-def race(name, X, y, peers, **settings):
-    problem = rs.Linear(X, y, **settings)
-    judges = {False: judge(problem)}
+def race(name, X, y, peers, by_default=False, **settings):
+    """With `by_default`, we run at the default `tol`, and peers need only get that close."""
+    problem, error = rs.Linear(X, y, **settings), DEFAULT_TOL if by_default else ERROR
+    judges = {False: judge(problem, error)}
     if any(penalises for penalises, _ in peers.values()):
         ones = np.ones((len(y), 1))
         wider = (
             sparse.hstack([X, ones], format="csr") if sparse.issparse(X) else np.hstack([X, ones])
         )
-        judges[True] = judge(rs.Linear(wider, y, **settings, intercept=False))
+        judges[True] = judge(rs.Linear(wider, y, **settings, intercept=False), error)
 
     def ours(tol):
         return rs.solve(rs.Linear(X, y, **settings), tol=tol).w
 
-    our_tol = ERROR  # which is certain to get there
-    while our_tol < 0.1 and judges[False](ours(10 * our_tol)):
+    our_tol = error  # which is certain to get there
+    while not by_default and our_tol < 0.1 and judges[False](ours(10 * our_tol)):
         our_tol *= 10
     [our_time] = best_times(lambda: ours(our_tol), repeats=1)
     # Lasso peers that work on columns are handed them.
@@ -182,25 +181,32 @@ def logistic(group, label):
     yield Row(f"**{label}, geometric mean**", "", "", f"{mean:.3g}x")
 
 
-def other_losses():
+def at_both_tolerances(name, X, y, peers, **settings):
+    yield race(name, X, y, peers, **settings)[0]
+    yield race("The same, by default", X, y, peers, by_default=True, **settings)[0]
+
+
+def hinge():
     for name in ("a9a", "w8a", "ijcnn1", "news20, classes 1-10"):
         X, y = sets.REAL[name]()
         settings = {"loss": "hinge", "l2": 1 / len(y), "intercept": False}
-        yield race(f"hinge, {name}", X, y, HINGE_PEERS, **settings)[0]
+        yield from at_both_tolerances(f"Hinge, {name}", X, y, HINGE_PEERS, **settings)
+
+
+def lasso():
     for name in ("a9a", "news20, classes 1-10", "raw covtype, class 2"):
         X, y = sets.REAL[name]()
         y = y.astype(float)
         l1 = np.abs((y - y.mean()) @ X).max() / len(y) / 100
-        yield race(f"lasso at l1 max / 100, {name}", X, y, lasso_peers(l1), l1=l1)[0]
+        yield race(f"Lasso, {name}", X, y, lasso_peers(l1), l1=l1)[0]
+
+
+def multinomial():
     X, y = sets.covtype()
     settings = {"loss": "multinomial", "l2": 1 / len(y)}
-    yield race("multinomial, raw covtype", X, y, logistic_peers(X, y), **settings)[0]
-    for name in ("sector.scale.bz2", "news20.bz2"):
-        problem = rs.Linear(*sets.libsvm(name), "multinomial", l2=1e-4)
-        rs.solve(problem, epochs=1)  # compiles
-        fit = rs.solve(problem)
-        work = f"{name.split('.')[0]}, all {len(problem.classes)} classes"
-        yield Row(work, duration(fit.history["seconds"][-1]), "", f"{fit.status}, {fit.method}")
+    yield from at_both_tolerances(
+        "Multinomial, raw covtype", X, y, logistic_peers(X, y), **settings
+    )
 
 
 def measure():
@@ -208,4 +214,6 @@ def measure():
     logging.disable()
     yield from logistic(sets.REAL, "Real sets")
     yield from logistic(sets.LARGE, "Large sets")
-    yield from other_losses()
+    yield from hinge()
+    yield from lasso()
+    yield from multinomial()

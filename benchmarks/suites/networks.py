@@ -1,9 +1,9 @@
 """Networks, a sample at a time.
 
 ReLU networks in float32 on standardised Diabetes, by plain SGD. Ours is the whole `solve` call; JAX
-runs all steps in one `jit` over `lax.scan`, and PyTorch is eager. Times are for one update. The
-limit is the time to read the weights that ReLU leaves live, then to rewrite them, at the best rates
-that plain sweeps over that many bytes reach.
+runs all steps in one `jit` over `lax.scan`, and PyTorch is eager. Times are for one update. A step
+reads the rows of weights that ReLU leaves live, then rewrites them. The limits do only that: to
+each sample's own rows, and to one unbroken stretch of as many bytes.
 """
 
 from functools import partial
@@ -15,39 +15,50 @@ from sklearn.datasets import load_diabetes
 import reshuffle as rs
 from benchmarks.harness import Row, best_times, duration, speedup
 from benchmarks.network_peers import jax_training, torch_descent
-from reshuffle._engine.vectors import aligned_zeros, lanes, load_wide, store, totals, wide
+from reshuffle._engine.vectors import aligned_zeros, lanes, load_wide, store, total, wide
 
 STEP = 0.005
 
 
 @numba.njit
-def read(array, sweeps):
+def sweep(array, spans, firsts):
+    """For each sample, read its spans of the array, then rewrite them, last first."""
     n = lanes(wide(array))
-    a = b = c = d = wide(array)
-    for _ in range(sweeps):
-        for j in range(0, len(array), 4 * n):
-            a, b = a + load_wide(array, j), b + load_wide(array, j + n)
-            c, d = c + load_wide(array, j + 2 * n), d + load_wide(array, j + 3 * n)
-    return totals(a, b, c, d)
+    a = b = wide(array)
+    for sample in range(len(firsts) - 1):
+        own = spans[firsts[sample] : firsts[sample + 1]]
+        for place in range(len(own)):
+            for j in range(own[place, 0], own[place, 1], n):
+                a, b = b, a + load_wide(array, j)
+        for place in range(len(own) - 1, -1, -1):
+            for j in range(own[place, 0], own[place, 1], n):
+                store(array, j, load_wide(array, j) + 1)
+    return total(a + b)
 
 
-@numba.njit
-def rewrite(array, sweeps):
-    for _ in range(sweeps):
-        for j in range(0, len(array), lanes(wide(array))):
-            store(array, j, load_wide(array, j) + 1)
+def live_spans(layers, x):
+    """Where the weights lie that a sample meets, with rows padded to whole cache lines."""
+    spans, start = [], 0
+    for W, b in layers[:-1]:
+        stride = -(-len(b) // 16) * 16
+        rows = start + stride * np.flatnonzero(np.append(x, 1))
+        spans += zip(rows, rows + stride, strict=True)
+        start += stride * (len(W) + 1)
+        x = np.maximum(x @ W + b, 0)
+    return spans
 
 
-def limit(work, layers, X, seconds):
-    units, live = X, 0
-    for W, b in layers:
-        live += (np.mean(units != 0) * len(W) + 1) * len(b)
-        units = np.maximum(units @ W + b, 0)
-    array, sweeps = aligned_zeros(int(live) // 64 * 64, np.float32), 1000
-    least = sum(best_times(lambda: read(array, sweeps), lambda: rewrite(array, sweeps))) / sweeps
-    rate = f"{2 * array.nbytes / least / 1e9:.0f} GB/s"
-    peer = f"Cache limit, {array.nbytes / 1e3:.0f} kB twice at {rate}: {duration(least)}"
-    return Row(work, duration(seconds), peer, f"{least / seconds:.0%} of the limit")
+def limits(layers, X, seconds):
+    scattered = [live_spans(layers, x) for x in X]
+    size = int(np.mean([np.diff(spans).sum() for spans in scattered])) // 16 * 16
+    array = aligned_zeros(max(spans[-1][1] for spans in scattered), np.float32)
+    kinds = {"its rows": scattered, f"{4 * size / 1e3:.0f} kB in one piece": [[(0, size)]] * len(X)}
+    for name, lists in kinds.items():
+        firsts = np.cumsum([0, *map(len, lists)])
+        [least] = best_times(partial(sweep, array, np.concatenate(lists), firsts), repeats=20)
+        least /= len(X)
+        peer = f"Sweeping {name}: {duration(least)}"
+        yield Row("The same", duration(seconds), peer, f"{least / seconds:.0%} of the limit")
 
 
 def race(X, y, hidden, epochs):
@@ -67,8 +78,8 @@ def race(X, y, hidden, epochs):
     ) / np.array([len(rows), 10_000, 500])
     work = "-".join(map(str, problem.widths))
     yield speedup(work, ours, "JAX", by_jax)
-    yield speedup(work, ours, "PyTorch", by_torch)
-    yield limit(work, problem.unpack(solve().w), X, ours)
+    yield speedup("The same", ours, "PyTorch", by_torch)
+    yield from limits(problem.unpack(solve().w), X, ours)
 
 
 def extras(X, y):

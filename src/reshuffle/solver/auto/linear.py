@@ -53,11 +53,14 @@ class Auto(Method):
         cost = costs.hessian(objective)
         smooth = not (problem.composite or objective.loss.is_kinked(route_of(run).start_value))
         tall = problem.n >= constants.SVRG_ROWS_EACH * problem.dim
-        if smooth and tall and cost < constants.CHEAP_HESSIAN:
-            blocks = objective.blocks
-            in_cache = blocks.whole is not None and blocks.entries < constants.CACHED_ENTRIES
-            return "newton" if blocks.dense and in_cache else "svrg"
-        ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
+        blocks = objective.blocks
+        in_memory = blocks.whole is not None
+        if smooth and cost < constants.CHEAP_HESSIAN:
+            if blocks.dense and in_memory and blocks.entries < constants.CACHED_ENTRIES:
+                return "newton"
+            if tall:
+                return "svrg"
+        ascends = problem.l2 and in_memory and has_ascent(objective)
         if ascends and not objective.loss.is_steep:  # F may overflow at a dual method's iterates
             return "sdca"
         return "svrg" if smooth and tall and cost < constants.AFFORDABLE_HESSIAN else "newton"
