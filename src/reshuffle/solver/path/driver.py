@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -59,7 +60,7 @@ class PathDriver:
         penalised = problem.with_objective(replace(problem.objective, penalty=penalty))
         placed = cast(Linear, self.method.place(penalised, seed))
         objective = placed.objective.with_confirmed_centres()
-        with _threads.single_blas_thread() if folds else nullcontext():
+        with self._blas_limit():
             self.shared = Shared(problem.with_objective(objective), placed, l1_ratio, tol, seed)
         self._fold_objective = objective
         if folds and problem.objective.blocks.whole is not None and objective.blocks.whole is None:
@@ -104,11 +105,10 @@ class PathDriver:
         self._restore(fits)
         checkpoint = self._checkpoint
         bar = Progress(len(alphas) * len(fits), unit="fit") if self.progress else None
-
-        def snapshot() -> dict[str, Any]:
-            return _snapshot(alphas, fits)
-
-        with checkpoint.deferring_signals() if checkpoint else nullcontext():
+        large = self._fold_objective.blocks.entries >= _ENTRIES_FOR_THREADS
+        threads = _threads.allowed() if large else 1
+        snapshot = partial(_snapshot, alphas, fits)
+        with self._blas_limit(), checkpoint.deferring_signals() if checkpoint else nullcontext():
             for first in range(0, len(fits), _MOST_AT_ONCE):
                 group = fits[first : first + _MOST_AT_ONCE]
                 batch = 1
@@ -116,7 +116,7 @@ class PathDriver:
                     if should_stop and done and should_stop(losses_of(group)):
                         break
                     began = time.perf_counter()
-                    self._advance(group, alphas[done : done + batch], reads)
+                    self._advance(group, alphas[done : done + batch], reads, threads)
                     if not should_stop:
                         batch = self._next_batch(batch, time.perf_counter() - began)
                     if bar:
@@ -167,24 +167,23 @@ class PathDriver:
         numbers = min(_BATCH_NUMBERS, quarter_of_memory / _MOST_AT_ONCE)
         return max(int(min(in_time, numbers / self.shared.problem.dim)), 1)
 
-    def _advance(self, fits: list[PathFit], alphas: Floats, reads: SharedReads | None) -> None:
-        if not self.folds:
-            return fits[0].advance(alphas)
+    def _blas_limit(self) -> AbstractContextManager[None]:
+        """On threads, folds get one BLAS thread each. Without that limit the bits would differ."""
+        return _threads.single_blas_thread() if self.folds else nullcontext()
 
+    def _advance(
+        self, fits: list[PathFit], alphas: Floats, reads: SharedReads | None, threads: int
+    ) -> None:
         def advance(fit: PathFit) -> None:
             with reads.reading() if reads else nullcontext():
                 fit.advance(alphas)
 
-        threads = 1
         if reads:
             threads = len(fits)
             reads.expect(threads)
-        elif self._fold_objective.blocks.entries >= _ENTRIES_FOR_THREADS and len(fits) > 1:
-            threads = _threads.allowed()
-        if threads > 1:
+        if threads > 1 and len(fits) > 1:
             _threads.on_threads(advance, fits, threads)
-            return
-        with _threads.single_blas_thread():  # as on threads, or the bits would differ
+        else:
             for fit in fits:
                 advance(fit)
 
