@@ -1,4 +1,5 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -334,3 +335,26 @@ def test_a_problem_without_a_forecast_is_told_why(make, cause):
 def test_a_bad_question_is_refused(ask, cause):
     with pytest.raises(ValueError, match=cause):
         ask(Forecast(quadratic(4, 2)))
+
+
+@pytest.mark.parametrize("sorted_epochs", [range(12), range(40, 50), range(0)])
+def test_an_order_that_changes_in_the_course_of_a_run_is_refused(sorted_epochs):
+    problem = rs.Quadratic(np.ones((600, 1, 1)), np.linspace(0, 2, 600)[:, None])
+
+    def order(epoch):
+        shuffled = np.random.default_rng(epoch).permutation(600)
+        return np.arange(600) if epoch in sorted_epochs else shuffled
+
+    forecast = Forecast(problem)
+    if sorted_epochs:
+        with pytest.raises(ValueError, match="changes as the run goes on"):
+            forecast.errors(order, 1e-3, 50)
+    else:
+        expected = forecast.errors("reshuffle", 1e-3, 50)[-1]
+        assert_within(2, forecast.errors(order, 1e-3, 50)[-1], expected)
+
+
+def test_a_forecast_that_has_measured_an_order_can_go_to_another_process():
+    forecast = Forecast(quadratic(20, 2))
+    errors = forecast.errors(Window(4), 0.01, 3)
+    assert pickle.loads(pickle.dumps(forecast)).errors(Window(4), 0.01, 3) == approx(errors)

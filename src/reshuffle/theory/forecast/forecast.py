@@ -12,6 +12,7 @@ from reshuffle.theory.forecast.design import Designer
 from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.model import Model
 from reshuffle.theory.forecast.overshoot import Overshoot
+from reshuffle.theory.forecast.probes import is_built_in
 from reshuffle.theory.optimum import Solution, nearest, solution
 from reshuffle.theory.structure import has_kink
 
@@ -28,7 +29,8 @@ class Forecast:
     whatever n is. A forecast is no bound: runs end on either side of it.
 
     "reshuffle", "once", "replacement" and "flipflop" have formulas. The noise of any other order
-    is measured on a few real epochs from the optimum, which must be like its later ones.
+    is measured on a few real epochs from the optimum. An order whose noise changes much in the
+    course of a run is refused.
 
     Parameters
     ----------
@@ -152,7 +154,7 @@ class Forecast:
                 return designer
         study = self._problem, self._optimum, self._local, self._flow, self._overshoot
         designer = Designer(Model(*study, order, batch))
-        if _is_frozen(order):
+        if is_built_in(order):
             self._kept = [(order, batch, designer), *self._kept][:_KEPT]
         return designer
 
@@ -177,10 +179,3 @@ def in_scope(problem: Problem) -> Linear | Quadratic:
             f"{MOST_COEFFICIENTS:,} coefficients, and this problem has {problem.dim:,}"
         )
     return problem
-
-
-def _is_frozen(order: orders.Order) -> bool:
-    """Users' code may be changed between two calls, so nothing is remembered of it."""
-    if isinstance(order, orders.FlipFlop):
-        return _is_frozen(order.base)
-    return type(order).__module__.startswith(orders.__name__) and type(order) is not orders.Function

@@ -128,6 +128,8 @@ class Model:
         return self._recursion.error(state)
 
     def _check(self, numbers: Indices, largest: Floats, means: Floats) -> None:
+        if isinstance(self._source, Probe):
+            self._source.check_steady(int(numbers[-1]) + 1)
         limits = self.limits(numbers, means)
         holds = (largest < self._unstable) & (means <= limits * (1 + 1e-12))
         if not holds.all():
