@@ -25,3 +25,10 @@ def test_a_network_of_noise_says_so(table, rng):
         model = rs.fit({**table, "y": rng.standard_normal(400)}, model="mlp", alpha=10)
     assert model.report["status"] == "stopped"
     assert np.ptp(model.predict(table)) < 0.1
+
+
+def test_a_winding_curve_of_few_rows_is_not_taken_for_noise(rng):
+    x = rng.uniform(-1, 1, 100)
+    model = rs.fit({"x": x, "y": np.sin(7 * x)}, model="mlp")
+    new = np.linspace(-0.9, 0.9, 50)
+    assert np.std(model.predict({"x": new}) - np.sin(7 * new)) < 0.1

@@ -192,6 +192,40 @@ def test_weights_of_rows_and_classes(rng):
         assert model.predict_proba(X)[0, 1] == pytest.approx(0.5, abs=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:The network has learnt nothing")
+def test_a_small_noisy_table_is_not_memorised(rng):
+    X = rng.standard_normal((1060, 20))
+    y = X[:, 0] + rng.standard_normal(1060) > 0
+    models = [ShuffleMLPClassifier(random_state=seed).fit(X[:60], y[:60]) for seed in range(3)]
+    losses = [log_loss(y[60:], model.predict_proba(X[60:])) for model in models]
+    assert np.median(losses) < 0.8  # a coin has 0.69, and a network that memorises 1.5
+
+
+@pytest.mark.filterwarnings("ignore:Shuffle:sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_winding_curve_of_few_rows_is_not_taken_for_noise(seed):
+    X = np.random.default_rng(seed).uniform(-1, 1, (450, 1))
+    y = np.sin(7 * X[:, 0])
+    model = ShuffleMLPRegressor(random_state=seed).fit(X[:150], y[:150])
+    assert model.score(X[150:], y[150:]) > 0.95
+
+
+def test_many_nearly_constant_columns_go_together(rng):
+    X = rng.standard_normal((1500, 43))
+    y = X[:, :3] @ [1, 2, 3] + 0.3 * rng.standard_normal(1500)
+    old, new = (np.c_[X[:, :3], 1 + size * X[:, 3:]] for size in (1e-7, 0.01))
+    assert ShuffleMLPRegressor(random_state=0).fit(old, y).score(new, y) > 0.98
+
+
+@pytest.mark.parametrize("moved", [30, 29])
+def test_far_off_columns_that_stand_in_for_each_other_are_kept(moved):
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    far = X + 1e6 * (np.arange(30) < moved)
+    model = ShuffleMLPClassifier(random_state=0).fit(far, y)
+    assert model.coefs_[0].any(axis=1).all()
+    assert model.score(far, y) > 0.97
+
+
 def test_a_warm_start_goes_on(raw):
     model = ShuffleMLPRegressor(max_iter=4, tol=None, warm_start=True, random_state=0).fit(*raw)
     first = model.loss_

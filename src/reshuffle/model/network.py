@@ -32,7 +32,8 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Resul
         return network, solve(network, method=recipe.method, **options)
 
     scheduled = recipe.schedule is not None
-    if recipe.method == "auto" and not scheduled:
+    is_automatic = recipe.method == "auto" and not scheduled
+    if is_automatic:
         method: methods.Method = standardised.Standardised(
             early_stopping.for_new_rows(methods.Adam())
         )
@@ -47,9 +48,17 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Resul
         rows = replace(unseen, X=X).arguments()
         return MLP(hidden=network.hidden, loss=network.loss, dtype=network.dtype, **rows)
 
-    method = early_stopping.EarlyStopping(method, held=network_on(unseen.X), scheduled=scheduled)
+    held = network_on(unseen.X)
+    method = early_stopping.EarlyStopping(method, held=held, scheduled=scheduled)
     tol = early_stopping.HELD_OUT_TOL
     result = solve(network, method=method, epochs=_MOST_EPOCHS, tol=tol, **options)
+    if is_automatic and early_stopping.may_underfit(network):
+        del options["w0"]
+        options |= {"epochs": _MOST_EPOCHS, "checkpoint": None}  # that file is the first run's
+        plain = solve(network, **options)
+        if early_stopping.is_clearly_better(plain.w, result.w, held):
+            network = cast(MLP, recipe.problem(data))
+            result = solve(network, w0=plain.w, **options)
     w = faint_columns.without_useless(result.w, network_on, unseen.X, *_raw_moments(data.encoder))
     return network, replace(result, w=w)
 
@@ -57,12 +66,13 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Resul
 def _split(data: TrainingSet, seed: int) -> tuple[TrainingSet, Dataset | None]:
     """Rows to train on, and rows to stop on if there are enough. Dates play no part in it."""
     seen: TrainingSet
+    share = early_stopping.share_to_hold_out(_HELD_OUT_SHARE, data.n)
     if isinstance(data, Store):
-        seen, unseen = data.set_aside(_HELD_OUT_SHARE)
+        seen, unseen = data.set_aside(share)
     else:
         rows = data.excerpt()
         labels = rows.y if data.classes else np.zeros(rows.n)
-        held = early_stopping.held_out_rows(labels, rows.weights, _HELD_OUT_SHARE, seed)
+        held = early_stopping.held_out_rows(labels, rows.weights, share, seed)
         seen, unseen = rows.take(~held), rows.take(held)
     return (seen, unseen) if unseen.n >= early_stopping.ENOUGH_HELD_OUT else (data, None)
 

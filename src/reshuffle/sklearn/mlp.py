@@ -37,32 +37,45 @@ class _NetworkModel(Estimator):
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         if warm:
             self._check_widths(data)
-        scales, span = self._measure(data), self._widened_span(data, first=not warm)
+        span = self._widened_span(data, first=not warm)
+        scales = self._measure(data)
+        w0 = None
         if warm:
-            scales, w = self._warm_start(scales)
+            scales, w0 = self._warm_start(scales)
         data = _standardise(data, scales)
-        held = self._held_out_rows(data)
-        seen = unseen = data
-        if held is not None:
-            seen, unseen = data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
-        problem = self._problem(seen)
-        start = Bookmark(w if warm else problem.initial(self._seed))
-        if held is None:
-            result = self._minimise(problem, start)
-            bookmark = result.bookmark or start
-        else:
-            result = self._stop_early(problem, self._problem(unseen, penalised=False), start, warm)
-            bookmark = Bookmark(result.w, result.epochs)
-        w = self._without_faint_columns(result.w, unseen, scales.columns)
+        problem, result, unseen = self._best_run(data, w0)
+        stopped_early = unseen is not None
+        bookmark = Bookmark(result.w, result.epochs)
+        if not stopped_early:
+            bookmark = result.bookmark or Bookmark(result.w)
+        w = self._without_faint_columns(result.w, unseen or data, scales.columns)
         self._keep(problem, w, result, scales, bookmark)
         self._span = span
         self.loss_curve_ = result.history["value"][1:].tolist()
-        self.validation_scores_ = None if held is None else early_stopping.scores(result)
+        self.validation_scores_ = early_stopping.scores(result) if stopped_early else None
         self.best_validation_score_ = max(self.validation_scores_ or (), default=None)
-        if held is not None and result.status == "stopped":  # not a fault of convergence
+        if stopped_early and result.status == "stopped":  # not a fault of convergence
             warnings.warn(result.message, stacklevel=4)
             return []
         return [] if result.status == "converged" else [result]
+
+    def _best_run(self, data: Examples, w0: Floats | None) -> tuple[MLP, Result, Examples | None]:
+        """The problem that was solved, its result, and any rows that were held out of it."""
+        held = self._held_out_rows(data)
+        if held is None:
+            problem = self._problem(data)
+            return problem, self._minimise(problem, w0), None
+        unseen = data.take(np.flatnonzero(held))
+        problem = self._problem(data.take(np.flatnonzero(~held)))
+        judge = self._problem(unseen, penalised=False)
+        result = self._stop_early(problem, judge, w0)
+        is_automatic = self.early_stopping == "auto" and self.schedule is None
+        if is_automatic and early_stopping.may_underfit(problem):
+            plain = self._minimise(problem, w0)
+            if early_stopping.is_clearly_better(plain.w, result.w, judge):
+                problem = self._problem(data)
+                return problem, self._minimise(problem, plain.w), None
+        return problem, result, unseen
 
     def _held_out_rows(self, data: Examples) -> Array | None:
         if self.early_stopping == "auto":
@@ -75,14 +88,19 @@ class _NetworkModel(Estimator):
         if share >= 1:
             raise ValueError(f"validation_fraction must be less than 1, not {share!r}")
         labels = data.y if isinstance(self, Classifier) else np.zeros(len(data.y))
+        if self.early_stopping == "auto":
+            share = early_stopping.share_to_hold_out(share, len(labels))
         held = early_stopping.held_out_rows(labels, data.weights, share, self._seed)
         if self.early_stopping == "auto" and held.sum() < early_stopping.ENOUGH_HELD_OUT:
             return None
         if held.sum() < 2:
-            raise ValueError("early stopping needs two held-out rows: raise validation_fraction")
+            raise ValueError(
+                "early stopping needs two held-out rows, and takes none from a class of fewer than "
+                "5: raise validation_fraction, or pass early_stopping=False"
+            )
         return held
 
-    def _stop_early(self, problem: MLP, held: MLP, start: Bookmark, warm: bool) -> Result:
+    def _stop_early(self, problem: MLP, held: MLP, w0: Floats | None) -> Result:
         scheduled = self.schedule is not None
         method = early_stopping.EarlyStopping(
             self._method() if scheduled else early_stopping.for_new_rows(self._method()),
@@ -90,16 +108,20 @@ class _NetworkModel(Estimator):
             scheduled=scheduled,
             step=self._step(),
             patience=self._patience(),
-            warm=warm,
+            warm=w0 is not None,
         )
         tol = early_stopping.HELD_OUT_TOL if self.tol == "auto" else self.tol
-        return self._solve(
-            problem, method, start, batch_size=self._batch(problem), tol=tol, record=1
-        )
+        start = self._start(problem, w0)
+        batch = self._batch(problem)
+        return self._solve(problem, method, start, batch_size=batch, tol=tol, record=1)
 
-    def _minimise(self, problem: MLP, start: Bookmark) -> Result:
+    def _minimise(self, problem: MLP, w0: Floats | None) -> Result:
         tol = NETWORK_TOL if self.tol == "auto" else self.tol
+        start = self._start(problem, w0)
         return self._train(problem, start, cools=self.solver != "sgd", tol=tol, record=1)
+
+    def _start(self, problem: MLP, w0: Floats | None) -> Bookmark:
+        return Bookmark(problem.initial(self._seed) if w0 is None else w0)
 
     def _warm_start(self, now: Scales) -> tuple[Scales, Floats]:
         """The fitted scales and weights, but for columns that have only now begun to vary."""
@@ -278,9 +300,11 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
     early_stopping : bool or "auto"
         In `fit`, hold rows out, stop when their loss no longer falls, and keep the best network.
         Without a schedule, Adam's weights then also decay and are averaged. "auto" does so if
-        `tol` is "auto" and at least 8 rows would be held out.
+        `tol` is "auto" and at least 6 rows would be held out. A regressor of up to 500 rows and 5
+        columns then also tries plain training, and goes on with it on all rows if it is far better.
     validation_fraction : float
-        The share of rows held out. A class of fewer than 5 rows keeps them all for training.
+        The share of rows held out. A class of fewer than 5 rows keeps them all for training. If
+        `early_stopping` is "auto", a small table gives more: 16 rows, or a fifth if that is fewer.
     warm_start : bool
         Start `fit` from the fitted network, and keep its scaling, except for columns that have
         only now begun to vary.

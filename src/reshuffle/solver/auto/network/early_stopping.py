@@ -19,7 +19,10 @@ from reshuffle.solver.tuning import Tuned, Tuning, value_or_infinity
 #: The least gain that counts, relative to the geometric mean of the loss and that of a constant.
 HELD_OUT_TOL = 3e-3
 #: With fewer held-out rows than this, their loss is mostly luck.
-ENOUGH_HELD_OUT = 8
+ENOUGH_HELD_OUT = 6
+#: A small table gives up more than the usual share: so many rows, but at most this share.
+_WANTED_ROWS = 16
+_LARGEST_SHARE = 0.2
 #: A class with fewer rows than this needs them all for training.
 _RARE = 5
 #: Adam's step for layers of up to so many units. Wider ones take less, in proportion.
@@ -34,6 +37,16 @@ _BARELY_STARTED, _SLOW_START = 0.95, 5
 _NOISY = 0.25
 #: A held-out loss of so many times the first is divergence, not overfitting.
 _BLOW_UP = 30
+#: Up to so many rows and columns, stopping early may miss the shape of a curve altogether.
+_FEW_ROWS = 500
+_FEW_COLUMNS = 5
+#: A held-out loss is clearly lower than another if it is below this share of it.
+_CLEARLY_LOWER = 0.5
+
+
+def share_to_hold_out(usual: float, n: int) -> float:
+    """A network memorises a small table soonest, so that too must give rows to stop on."""
+    return max(usual, min(_WANTED_ROWS / n, _LARGEST_SHARE))
 
 
 def held_out_rows(labels: Array, weights: Floats | None, share: float, seed: int) -> Array:
@@ -57,6 +70,20 @@ def held_out_rows(labels: Array, weights: Floats | None, share: float, seed: int
 def for_new_rows(method: Method) -> Method:
     """The form of a method that generalises best, where we choose the steps."""
     return AveragedAdam(**vars(method)) if type(method) is Adam else method
+
+
+def may_underfit(network: MLP) -> bool:
+    """Whether to try plain training too. A few short epochs cannot tell a winding curve from noise.
+
+    In many columns, so few rows could not show such a curve anyway. A classifier that memorises
+    gets a few held-out rows right by luck, so the comparison would mislead.
+    """
+    is_small = network.n <= _FEW_ROWS and network.widths[0] <= _FEW_COLUMNS
+    return is_small and network.classes is None
+
+
+def is_clearly_better(w: Floats, other: Floats, held: MLP) -> bool:
+    return held.loss_and_score(w)[0] < _CLEARLY_LOWER * held.loss_and_score(other)[0]
 
 
 def scores(result: Result) -> list[float]:
