@@ -17,3 +17,8 @@ def test_the_papers_network_refutes_star_smooth_convexity(cli):
 
 def test_a_run_that_diverges_is_refused(cli):
     assert "smaller step" in cli("diagnose", "diabetes", "--schedule", 10).refusal
+
+
+def test_an_intercept_can_be_diagnosed(cli):
+    options = "diagnose", "diabetes", "--epochs", 2, "--schedule", 0.01, "--json"
+    assert cli(*options, "--intercept").json["L"] != cli(*options).json["L"]

@@ -83,3 +83,11 @@ def test_a_designed_schedule_can_be_typed_as_it_is_printed():
     assert parse_schedule(repr(schedule)) == parse_schedule("interpolated:0,0.5,3,2e-5") == schedule
     with pytest.raises(ValueError, match="a knot's step"):
         parse_schedule("interpolated:0,0.5,3")
+
+
+def test_a_shuffle_buffer_is_an_order_of_the_commands(cli):
+    options = "--order", "incremental,window:1,window:9", "--schedule", 0.01, "--epochs", 2
+    ranking = cli("compare", "diabetes", *options, "--no-forecast", "--json").json["ranking"]
+    errors = {standing["name"]: standing["error"] for standing in ranking}
+    assert errors["incremental"] == errors["window:1"] != errors["window:9"]
+    assert "window:1000" in cli("plan", "diabetes", "--accuracy", 1, "--order", "window").refusal

@@ -44,12 +44,13 @@ def compare(
             "--order",
             "--orders",
             metavar="NAMES",
-            help="With commas between.  [default: incremental,once,reshuffle,replacement]",
+            help="With commas between; window:SIZE is a shuffle buffer.  "
+            "[default: incremental,once,reshuffle,replacement]",
         ),
     ] = None,
     method: Annotated[
         list[str] | None,
-        Option("--method", "--methods", metavar="NAMES", help="Likewise.  [default: sgd]"),
+        Option("--method", "--methods", metavar="NAMES", help="With commas.  [default: sgd]"),
     ] = None,
     schedule: Annotated[
         list[str] | None,
@@ -117,7 +118,7 @@ def compare(
         output.note(text)
 
     notes: list[str] = []
-    orders = [options.order(name) for name in study.names(order) or ORDERS]
+    orders = study.orders(order, ORDERS)
     methods = [options.method(name) for name in study.names(method) or ["sgd"]]
     first_steps = _numbers("--steps", steps, float)
     budgets = _numbers("--epochs", epochs, int)
@@ -130,7 +131,7 @@ def compare(
     texts = study.names(schedule) or ["constant"]
     schedules = dict(_schedule(text, budgets) for text in texts)
 
-    chosen = {"order": orders, "method": methods, "schedule": texts, "metric": metrics}
+    chosen = {"order": list(orders), "method": methods, "schedule": texts, "metric": metrics}
     sizes = {"steps": first_steps, "epochs": budgets, "batch_size": batch_sizes}
     arguments = _arguments(context, {"alpha": problem.l2, **chosen, **sizes})
     key = fingerprint([*problem.identity(), arguments])
@@ -167,8 +168,8 @@ def _numbers(flag: str, given: list[str] | None, kind: Callable[[str], T]) -> li
     try:
         numbers = [kind(text) for text in study.names(given)]
     except ValueError:
-        numbers = [kind("0")]
-    if not all(0 < number < math.inf for number in numbers):
+        numbers = None
+    if numbers is None or not all(0 < number < math.inf for number in numbers):
         what = "whole numbers" if kind is int else "numbers"
         raise ValueError(
             f"{flag} takes positive {what} with commas between, not {','.join(given or ())!r}"

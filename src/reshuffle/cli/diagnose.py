@@ -14,6 +14,7 @@ def diagnose(
     model: study.Model = "linear",
     loss: options.Loss = None,
     alpha: study.Alpha = None,
+    intercept: study.Intercept = False,
     order: Annotated[str, Option(metavar="NAME", help="The order of the rows.")] = "reshuffle",
     schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
     epochs: Annotated[int | None, Option(min=1, help="The run's length.  [default: 100]")] = None,
@@ -35,12 +36,12 @@ def diagnose(
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source
 
-    order = options.order(order)
+    visit = study.order(order)
     steps = None if schedule is None else options.schedule(schedule, epochs or 100)
     source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
     roles = Roles(target, task, drop or (), categorical or ())
-    problem = study.problem(source, roles, model, loss, alpha)
-    seen = theory.diagnose(problem, order=order, schedule=steps, epochs=epochs, seed=seed)
+    problem = study.problem(source, roles, model, loss, alpha, intercept)
+    seen = theory.diagnose(problem, order=visit, schedule=steps, epochs=epochs, seed=seed)
     if json:
         output.as_json(vars(seen) | {"findings": [finding._asdict() for finding in seen.findings]})
         return

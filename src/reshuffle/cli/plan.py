@@ -25,7 +25,8 @@ def plan(
             "--order",
             "--orders",
             metavar="NAMES",
-            help="With commas between.  [default: reshuffle,flipflop,once,incremental,replacement]",
+            help="With commas between; window:SIZE is a shuffle buffer.  "
+            "[default: reshuffle,flipflop,once,incremental,replacement]",
         ),
     ] = None,
     batch_size: Annotated[int, Option(min=1, help="The rows in an update.")] = 1,
@@ -50,7 +51,7 @@ def plan(
     from reshuffle.theory.problem_constants import NAMES, Facts
 
     _checks.positive("--accuracy", accuracy)
-    orders = [options.order(name) for name in study.names(order) or ORDERS]
+    orders = study.orders(order, ORDERS)
     source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
     roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha, intercept)
@@ -104,9 +105,7 @@ def _show_orders(ahead: "Outlook", accuracy: float) -> None:
         )
     output.table(rows)
     output.line()
-    output.line(
-        "The steps for those forecasts, as (epoch, step), as compare's --schedule takes them:"
-    )
+    output.line("Their schedules, for compare's --schedule. Each knot is (epoch, step):")
     for name, plan in ahead.orders.items():
         output.line(f"  {name}: {plan.reason or plan.schedule}")
 

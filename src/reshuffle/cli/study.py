@@ -1,15 +1,16 @@
 """The problem that a command studies: the papers' setting, on a user's data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from reshuffle.cli import output
+from reshuffle.cli import options, output
 
 if TYPE_CHECKING:
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Source
+    from reshuffle.orders import OrderLike
     from reshuffle.problems import MLP, Linear
 
 Model = Annotated[
@@ -27,6 +28,24 @@ def names(given: list[str] | None) -> list[str]:
     """The items of a repeated option. Commas part items too, unless they part arguments."""
     parts = ([text] if set(text) & set(":(") else text.split(",") for text in given or ())
     return list(dict.fromkeys(name.strip() for part in parts for name in part))
+
+
+def order(text: str) -> "OrderLike":
+    """An order's name, or `window:SIZE` for a shuffle buffer."""
+    from reshuffle.orders import Window
+
+    name, _, size = text.partition(":")
+    if name != "window":
+        return options.order(text)
+    if not size.isdecimal():
+        raise ValueError(f"a shuffle buffer needs its size, as in window:1000, not {text!r}")
+    return Window(int(size))
+
+
+def orders(given: list[str] | None, usual: Sequence[str]) -> "dict[str, OrderLike]":
+    """The orders of a repeated option, by the text that named each."""
+    texts = (text.strip() for item in given or usual for text in item.split(","))
+    return {text: order(text) for text in texts}
 
 
 def problem(

@@ -1,6 +1,6 @@
 """For each order, the epochs that an accuracy takes: by the forecast, and by the theorems."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from reshuffle import orders
@@ -43,7 +43,7 @@ class Outlook(NamedTuple):
 def outlook(
     facts: Facts,
     target: float,
-    names: Sequence[str],
+    named_orders: Mapping[str, orders.OrderLike],
     batch_size: int,
     theorems: Mapping[str, Plan],
     note: Callable[[str], None],
@@ -53,17 +53,21 @@ def outlook(
     except ValueError as error:
         return Outlook({}, reason=str(error))
     plans = {}
-    for name in names:
+    for name, order in named_orders.items():
         note(f"designing steps for {name}")
-        proven = _fewest_proven(theorems, orders.resolve(name)) if batch_size == 1 else (None, None)
-        plans[name] = OrderPlan(*_designed(forecast, target, name, batch_size)[:4], *proven)
+        plans[name] = _designed(forecast, target, order, batch_size)
+        if batch_size == 1:
+            epochs, theorem = _fewest_proven(theorems, orders.resolve(order))
+            plans[name] = plans[name]._replace(proven_epochs=epochs, theorem=theorem)
     note("trying shuffle buffers")
     epochs = _designed(forecast, target, "reshuffle", batch_size).epochs or _FALLBACK_EPOCHS
     schedule = forecast.best_schedule("reshuffle", epochs, batch_size)
     return Outlook(plans, forecast.buffers(schedule, epochs, batch_size), epochs)
 
 
-def _designed(forecast: Forecast, target: float, order: str, batch_size: int) -> OrderPlan:
+def _designed(
+    forecast: Forecast, target: float, order: orders.OrderLike, batch_size: int
+) -> OrderPlan:
     try:
         epochs = forecast.epochs_for(target, order, batch_size)
     except ValueError as error:
