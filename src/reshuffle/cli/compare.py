@@ -188,9 +188,11 @@ def _schedule(text: str, budgets: list[int]) -> "tuple[str, ScheduleLike]":
 
 def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:
     """The options that repeat this comparison, with every default spelled out."""
-    arguments, values = [], context.params | resolved
+    arguments = []
+    values = context.params | resolved
     for option in context.command.params:
-        value, flag = values[str(option.name)], option.opts[0]
+        value = values[str(option.name)]
+        flag = option.opts[0]
         if option.name in _INCIDENTAL or value is None:
             continue
         if isinstance(value, bool):
@@ -206,7 +208,8 @@ def _folder(out: Path | None, key: str, overwrite: bool, data: str) -> Path:
     from reshuffle import _files
     from reshuffle.lab.comparison import FILES, is_free
 
-    folder, spares = out or _FOLDER, (Path(f"{_FOLDER}-{number}") for number in count(2))
+    folder = out or _FOLDER
+    spares = (Path(f"{_FOLDER}-{number}") for number in count(2))
     if not overwrite and not is_free(folder, key):
         if out:
             raise ValueError(f"{out} holds other results: choose another --out, or add --overwrite")

@@ -47,7 +47,8 @@ def diagnose(
         return
     columns = ([None if math.isnan(x) else x for x in c.tolist()] for c in seen.history.values())
     rows = list(zip(*columns, strict=True))
-    output.table([list(seen.history), *rows[: -1 : max(1, len(rows) // 8)], rows[-1]])
+    stride = max(1, len(rows) // 8)
+    output.table([list(seen.history), *rows[:-1:stride], rows[-1]])
     for assumption, verdict, detail in seen.findings:
         output.line()
         output.line(f"{assumption}: {verdict}")

@@ -8,7 +8,7 @@ from reshuffle.cli import options, output, study
 
 if TYPE_CHECKING:
     from reshuffle.theory import Constants, Plan
-    from reshuffle.theory.order_plans import Outlook
+    from reshuffle.theory.order_plans import ForecastPlans
 
 
 def plan(
@@ -46,7 +46,7 @@ def plan(
     from reshuffle import _checks
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source
-    from reshuffle.theory.order_plans import ORDERS, outlook
+    from reshuffle.theory.order_plans import ORDERS, forecast_plans
     from reshuffle.theory.planning import plans_for
     from reshuffle.theory.problem_constants import NAMES, Facts
 
@@ -58,7 +58,7 @@ def plan(
     facts = Facts(problem, None).complete()
     constants = facts.constants
     theorems = plans_for(facts, accuracy)
-    ahead = outlook(facts, accuracy, orders, batch_size, theorems, output.note)
+    forecasts = forecast_plans(facts, accuracy, orders, batch_size, theorems, output.note)
     if json:
         output.as_json(
             {
@@ -66,7 +66,7 @@ def plan(
                 "dim": problem.dim,
                 "accuracy": accuracy,
                 "batch_size": batch_size,
-                "forecast": _forecast_record(ahead),
+                "forecast": _forecast_record(forecasts),
                 "constants": {name: getattr(constants, name) for name in NAMES},
                 "status": constants.status,
                 "plans": {name: _record(vars(plan)) for name, plan in theorems.items()},
@@ -75,11 +75,11 @@ def plan(
         return
     output.line(f"{problem.n:,} components, {problem.dim:,} dimensions")
     output.line()
-    if ahead.reason:
-        output.line(f"There is no forecast: {ahead.reason}")
+    if forecasts.reason:
+        output.line(f"There is no forecast: {forecasts.reason}")
     else:
-        _show_orders(ahead, accuracy)
-        _show_buffers(ahead)
+        _show_orders(forecasts, accuracy)
+        _show_buffers(forecasts)
     _show_theorems(constants, theorems)
 
 
@@ -88,25 +88,26 @@ def _record(fields: dict[str, Any]) -> dict[str, Any]:
     return record | {"schedule": fields["schedule"] and repr(fields["schedule"])}
 
 
-def _forecast_record(ahead: "Outlook") -> dict[str, Any]:
+def _forecast_record(forecasts: "ForecastPlans") -> dict[str, Any]:
     return {
-        "orders": {name: _record(plan._asdict()) for name, plan in ahead.orders.items()},
-        "buffers": ahead.buffers and {"epochs": ahead.buffer_epochs, **ahead.buffers._asdict()},
-        "reason": ahead.reason,
+        "orders": {name: _record(plan._asdict()) for name, plan in forecasts.orders.items()},
+        "buffers": forecasts.buffers
+        and {"epochs": forecasts.buffer_epochs, **forecasts.buffers._asdict()},
+        "reason": forecasts.reason,
     }
 
 
-def _show_orders(ahead: "Outlook", accuracy: float) -> None:
+def _show_orders(forecasts: "ForecastPlans", accuracy: float) -> None:
     output.line(f"Epochs of SGD to F - F* <= {accuracy:g}. The forecast is an estimate, no proof.")
     rows: list[tuple[object, ...]] = [("order", "forecast", "last error", "proven", "by")]
-    for name, plan in ahead.orders.items():
+    for name, plan in forecasts.orders.items():
         rows.append(
             (name, _count(plan.epochs), plan.error, _count(plan.proven_epochs), plan.theorem)
         )
     output.table(rows)
     output.line()
     output.line("Their schedules, for compare's --schedule. Each knot is (epoch, step):")
-    for name, plan in ahead.orders.items():
+    for name, plan in forecasts.orders.items():
         output.line(f"  {name}: {plan.reason or plan.schedule}")
 
 
@@ -114,14 +115,14 @@ def _count(epochs: int | None) -> str | None:
     return None if epochs is None else format(epochs, "," if epochs < 10**9 else ".3g")
 
 
-def _show_buffers(ahead: "Outlook") -> None:
-    assert ahead.buffers is not None
-    sizes, errors, least = ahead.buffers
+def _show_buffers(forecasts: "ForecastPlans") -> None:
+    assert forecasts.buffers is not None
+    sizes, errors, least = forecasts.buffers
     full = errors[-1]
     output.line()
     output.line(
         "A shuffle buffer over the file's own order: the estimated error after "
-        f"{ahead.buffer_epochs:,} epochs of the best steps for reshuffle."
+        f"{forecasts.buffer_epochs:,} epochs of the best steps for reshuffle."
     )
     rows: list[tuple[object, ...]] = [("buffer", "error", "times a full reshuffle's")]
     for size, error in zip(sizes, errors, strict=True):

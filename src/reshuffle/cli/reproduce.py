@@ -58,7 +58,8 @@ def _show(summary: dict[str, Any], tables: list[str], out: Path, json: bool) -> 
     if json:
         output.as_json(summary)
     else:
-        for rows in map(summary.__getitem__, tables):
+        for name in tables:
+            rows = summary[name]
             output.table([list(rows[0]), *(list(row.values()) for row in rows)])
             output.line()
     output.note(f"figures and numbers are in {out}")

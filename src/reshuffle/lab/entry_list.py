@@ -69,7 +69,8 @@ def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
         things: list[Any] = list(given) if several else [given]
         if kind == "orders" and things and all(isinstance(thing, Integral) for thing in things):
             things = [things]  # one permutation
-        found, counts = {}, Counter(map(_name, things))
+        found = {}
+        counts = Counter(map(_name, things))
         for place, thing in enumerate(things, 1):
             label = _name(thing)
             if counts[label] > 1 and isinstance(thing, orders.Order | Method):
@@ -104,7 +105,8 @@ def source(things: Mapping[str, object]) -> str:
     texts = [getattr(thing, "__qualname__", None) or repr(thing) for thing in things.values()]
     if list(things) == list(map(_name, things.values())):
         return f"[{', '.join(texts)}]"
-    return f"{{{', '.join(map('{!r}: {}'.format, things, texts))}}}"
+    items = (f"{label!r}: {text}" for label, text in zip(things, texts, strict=True))
+    return "{" + ", ".join(items) + "}"
 
 
 @dataclass(frozen=True)
@@ -146,8 +148,8 @@ class Grid:
                 settings = [("its own", None, None)]
             for (label, schedule, step), (order_label, order) in product(settings, visits.items()):
                 labels = Labels(order_label, label, method_label)
-                parts = order, schedule, method, step, epochs, batch_size
-                found.append(self._named(Entry("", "", labels, *parts)))
+                entry = Entry("", "", labels, order, schedule, method, step, epochs, batch_size)
+                found.append(self._named(entry))
         return found
 
     def _settings(self, epochs: int) -> Iterator[tuple[str, Steps, float | None]]:

@@ -39,7 +39,8 @@ class Drawing:
         canvas, grid = style.figure(columns, len(rows))
         placed = []
         for place, axes in enumerate(grid):
-            row, column = rows[place // columns], place % columns
+            row = rows[place // columns]
+            column = place % columns
             if column < len(row):
                 placed.append((row[column], axes))
             else:
@@ -168,6 +169,7 @@ def _level(panels: list[Axes]) -> None:
     lines = (line.get_ydata() for axes in panels for line in axes.lines)
     heights = np.concatenate([np.empty(0), *lines])
     for axes in panels if len(heights) else ():
-        low, high = np.nanmin(heights), np.nanmax(heights)
+        low = np.nanmin(heights)
+        high = np.nanmax(heights)
         margin = 1.5 * high**0.06 / low**0.06
         axes.set_ylim(low / margin, high * margin)

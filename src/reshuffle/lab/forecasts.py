@@ -56,7 +56,8 @@ class Forecaster:
         return [f"{_first_of(names)}: {reason}." for reason, names in left_out.items()]
 
     def _is_cheap(self, epochs: int) -> bool:
-        n, dim = self._problem.n, self._problem.dim
+        n = self._problem.n
+        dim = self._problem.dim
         studied = "_study" in vars(self)
         # The factorisations cost about as much as ten rows for each coefficient.
         return epochs <= _CHEAP_EPOCHS and (studied or (n + 10 * dim) * dim**2 <= _CHEAP_STUDY)

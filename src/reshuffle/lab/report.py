@@ -52,5 +52,6 @@ def page(
 
 
 def _data_url(canvas: Figure) -> str:
-    canvas.savefig(drawn := io.BytesIO(), format="svg")
+    drawn = io.BytesIO()
+    canvas.savefig(drawn, format="svg")
     return f"data:image/svg+xml;base64,{b64encode(drawn.getvalue()).decode()}"

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks
 from reshuffle._threads import cores, on_threads
 from reshuffle.lab import entry_list, sweep
-from reshuffle.lab.bench import Bench
 from reshuffle.lab.comparison import Comparison
 from reshuffle.lab.entry_list import Grid, ScheduleLike, Several
+from reshuffle.lab.experiment import Experiment
 from reshuffle.lab.metrics import Metric
 from reshuffle.methods import Method
 from reshuffle.orders import Incremental, OrderLike
@@ -121,15 +121,17 @@ def compare(
     if optimum is not None:
         optimum = _checks.vector("optimum", [optimum], 1).item()
     measures = entry_list.labelled("metrics", metrics) if metrics else {}
-    bench = Bench(problem, start, measures, max(seeds) + 1, progress)
+    experiment = Experiment(problem, start, measures, max(seeds) + 1, progress)
 
     # All compiling and tuning comes first, so that none of it is on any run's clock.
-    outcomes = on_threads(bench.prepare, _alone(lambda: bench.design(entries)), threads)
+    outcomes = _alone(lambda: experiment.design(entries))
+    outcomes = on_threads(experiment.prepare, outcomes, threads)
     jobs = list(product(outcomes, seeds))
-    for (outcome, _), trace in zip(jobs, on_threads(bench.trace, jobs, threads), strict=True):
+    traces = on_threads(experiment.trace, jobs, threads)
+    for (outcome, _), trace in zip(jobs, traces, strict=True):
         outcome.traces.append(trace)
-    baseline = _alone(lambda: bench.conclude(outcomes, optimum))
-    notes = _alone(lambda: bench.forecaster.add_to(outcomes, forecast))
+    baseline = _alone(lambda: experiment.conclude(outcomes, optimum))
+    notes = _alone(lambda: experiment.forecaster.add_to(outcomes, forecast))
 
     numbers = {
         "seeds": seeds,
@@ -165,7 +167,8 @@ def _threads(problem: Problem, asked: int | None) -> int:
     if asked is None:
         asked = cores() if problem.compiled and problem.n * problem.work >= _LONG_EPOCH else 1
     threads = _checks.whole("threads", asked)
-    in_memory = problem.arrange(probe := Incremental()) is probe
+    order = Incremental()
+    in_memory = problem.arrange(order) is order
     return threads if in_memory else 1  # other rows pass through one set of buffers
 
 

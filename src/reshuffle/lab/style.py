@@ -59,7 +59,8 @@ def interval(runs: ArrayLike, geometric: bool = False) -> tuple[Floats, Floats, 
     if geometric:
         mean, low, high = np.exp(np.minimum(interval(np.log(runs)), _LARGEST_LOG))
         return mean, low, high
-    count, mean = len(runs), runs.mean(axis=0)
+    count = len(runs)
+    mean = runs.mean(axis=0)
     if count < 2:
         return mean, mean, mean
     half = stdtrit(count - 1, 0.975) * runs.std(axis=0, ddof=1) / np.sqrt(count)

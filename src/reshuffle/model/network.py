@@ -14,6 +14,7 @@ from reshuffle.model.recipe import Recipe
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
 from reshuffle.solver.auto.network import early_stopping, faint_columns, standardised
+from reshuffle.solver.auto.network.averaging import AveragedAdam
 
 _HELD_OUT_SHARE = 0.1
 _MOST_EPOCHS = 200
@@ -33,16 +34,14 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Resul
 
     scheduled = recipe.schedule is not None
     is_automatic = recipe.method == "auto" and not scheduled
+    method = recipe.method
+    w0 = None
     if is_automatic:
-        method: methods.Method = standardised.Standardised(
-            early_stopping.for_new_rows(methods.Adam())
-        )
-        options["w0"] = standardised.moved_to_the_data(network, network.initial(recipe.seed))
+        method = standardised.Standardised(AveragedAdam())
+        w0 = standardised.moved_to_the_data(network, network.initial(recipe.seed))
         options["batch_size"] = standardised.batch_size_for(network)
-    elif isinstance(recipe.method, str):
-        method = methods.NAMED["sgd" if recipe.method == "auto" else recipe.method]()
-    else:
-        method = recipe.method
+    if isinstance(method, str):
+        method = methods.NAMED["sgd" if method == "auto" else method]()
 
     def network_on(X: MatrixLike) -> MLP:
         rows = replace(unseen, X=X).arguments()
@@ -51,10 +50,10 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Resul
     held = network_on(unseen.X)
     method = early_stopping.EarlyStopping(method, held=held, scheduled=scheduled)
     tol = early_stopping.HELD_OUT_TOL
-    result = solve(network, method=method, epochs=_MOST_EPOCHS, tol=tol, **options)
+    options["epochs"] = _MOST_EPOCHS
+    result = solve(network, method=method, w0=w0, tol=tol, **options)
     if is_automatic and early_stopping.may_underfit(network):
-        del options["w0"]
-        options |= {"epochs": _MOST_EPOCHS, "checkpoint": None}  # that file is the first run's
+        options["checkpoint"] = None  # that file is the first run's
         plain = solve(network, **options)
         if early_stopping.is_clearly_better(plain.w, result.w, held):
             network = cast(MLP, recipe.problem(data))
@@ -73,13 +72,16 @@ def _split(data: TrainingSet, seed: int) -> tuple[TrainingSet, Dataset | None]:
         rows = data.excerpt()
         labels = rows.y if data.classes else np.zeros(rows.n)
         held = early_stopping.held_out_rows(labels, rows.weights, share, seed)
-        seen, unseen = rows.take(~held), rows.take(held)
+        seen = rows.take(~held)
+        unseen = rows.take(held)
     return (seen, unseen) if unseen.n >= early_stopping.ENOUGH_HELD_OUT else (data, None)
 
 
 def _raw_moments(encoder: Encoder) -> tuple[Floats, Floats]:
     """The mean and spread that each feature had before it was standardised."""
-    mean, spread = np.zeros(encoder.width), np.ones(encoder.width)
+    mean = np.zeros(encoder.width)
+    spread = np.ones(encoder.width)
     for feature, column in encoder.numbers.items():
-        mean[feature], spread[feature] = column.mean, column.scale
+        mean[feature] = column.mean
+        spread[feature] = column.scale
     return mean, spread

@@ -109,7 +109,9 @@ class MLP(Problem):
         classifies = loss == "multinomial"
         if isinstance(X, Stored):
             self.classes = X.class_codes(classifies, y=y, weights=weights, classes=classes)
-            self.n, features, targets = X.n, X.features, np.empty(0)
+            self.n = X.n
+            features = X.features
+            targets = np.empty(0)
         else:
             X = inputs.matrix(X)
             self.n, features = X.shape
@@ -181,7 +183,8 @@ class MLP(Problem):
 
     def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
         """The outputs of the network, of shape (rows, outputs): logits, for a classifier."""
-        X, w = inputs.matrix_like(X, self.widths[0], self._names), self.checked_point(w)
+        X = inputs.matrix_like(X, self.widths[0], self._names)
+        w = self.checked_point(w)
         return _forward.outputs(self.layer_views(w), X, self.activation, self.dtype)
 
     def predict(self, w: ArrayLike, X: MatrixLike) -> Array:
@@ -220,12 +223,13 @@ class MLP(Problem):
         """Columns of each row's loss, and of whether its class is the likeliest."""
         outputs = training.outputs(self._components(block), self.widths, w)
         if self.classes is None:
-            _, _, level, spread, unit = self._conversion
-            errors = level - block.targets + spread * outputs.T
-            return np.einsum("ij,ij->i", errors, errors)[:, None] / (2 * unit), None
+            to_raw = self._conversion
+            errors = to_raw.level - block.targets + to_raw.spread * outputs.T
+            return np.einsum("ij,ij->i", errors, errors)[:, None] / (2 * to_raw.unit), None
         outputs -= outputs.max(axis=0)
         truth = outputs[block.y.astype(np.intp), np.arange(len(block))]
-        return (np.log(np.exp(outputs).sum(axis=0)) - truth)[:, None], truth[:, None] == 0
+        losses = np.log(np.exp(outputs).sum(axis=0)) - truth
+        return losses[:, None], truth[:, None] == 0
 
     @cached_property
     def column_moments(self) -> Moments:
@@ -293,15 +297,22 @@ class MLP(Problem):
 
     def with_importance(self, factor: float) -> "MLP":
         """These rows, in memory, as a part of a stream in which they count for `factor` each."""
-        whole, part = self._blocks.sample(self.n), copy.copy(self)
+        whole = self._blocks.sample(self.n)
+        part = copy.copy(self)
         weights = factor * whole.weighted(whole.ones())[:, 0]
         part._blocks = InMemory(whole.matrix(), whole.y, weights, max(self.widths[1:]))
         return part
 
     def _components(self, block: RowBlock) -> layers.Components:
-        data = block.rows, block.targets, block.weights
-        codes = _ACTIVATIONS[self.activation], _LOSSES[self.loss]
-        return layers.Components(*data, *codes, self._penalties, self._conversion)
+        return layers.Components(
+            block.rows,
+            block.targets,
+            block.weights,
+            _ACTIVATIONS[self.activation],
+            _LOSSES[self.loss],
+            self._penalties,
+            self._conversion,
+        )
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         block, local = self._blocks.select(indices)

@@ -125,10 +125,12 @@ class _NetworkModel(Estimator):
 
     def _warm_start(self, now: Scales) -> tuple[Scales, Floats]:
         """The fitted scales and weights, but for columns that have only now begun to vary."""
-        (columns, targets), w = self._scales, self._bookmark.w.copy()
+        columns, targets = self._scales
+        w = self._bookmark.w.copy()
         layers = _forward.layers_of(w, self._widths)
         outgrown = _outgrown(columns, now.columns)
-        layers[0][0][outgrown] = 0
+        first_weights, _ = layers[0]
+        first_weights[outgrown] = 0
         columns = columns.where(outgrown, now.columns)
         if targets and now.targets:
             outgrown = _outgrown(targets, now.targets)
@@ -140,7 +142,8 @@ class _NetworkModel(Estimator):
     def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
             self._check_widths(data)
-        measured, span = self._measure(data), self._widened_span(data, first)
+        measured = self._measure(data)
+        span = self._widened_span(data, first)
         scales = measured if first else self._scales.merge(measured)
         # A problem's weights average 1, which in a single row would make them all alike.
         importance = _mean_weight(measured.columns) / (_mean_weight(scales.columns) or 1)
@@ -202,7 +205,8 @@ class _NetworkModel(Estimator):
         )
 
     def _train(self, problem: MLP, bookmark: Bookmark, cools: bool, **options: Any) -> Result:
-        method, step = self._method(), self._step()
+        method = self._method()
+        step = self._step()
         if options.get("schedule", self.schedule) is None:
             # Memorising noise gains a few rows' loss in each epoch; less with few columns to use.
             chance = min(problem.widths[0] / 2, 5.0) if self.tol == "auto" else 0.0
@@ -219,9 +223,14 @@ class _NetworkModel(Estimator):
             layers[-1] = np.diff(W), np.diff(b)
         self.coefs_, self.intercepts_ = (list(parts) for parts in zip(*layers, strict=True))
         self._widths = problem.widths
-        self.n_layers_, self.n_outputs_ = len(layers) + 1, len(self.intercepts_[-1])
-        self.n_iter_, self.loss_, self.solver_ = result.epochs, result.value, result.method
-        self.history_, self._scales, self._bookmark = result.history, scales, bookmark
+        self.n_layers_ = len(layers) + 1
+        self.n_outputs_ = len(self.intercepts_[-1])
+        self.n_iter_ = result.epochs
+        self.loss_ = result.value
+        self.solver_ = result.method
+        self.history_ = result.history
+        self._scales = scales
+        self._bookmark = bookmark
 
     def _scores(self, X: MatrixLike) -> Floats:
         X = self._rows(X)

@@ -95,7 +95,8 @@ class AhnSraBounds:
         do not expand distances. So the next component's expected value is at least
         `E F - 2 G^2 H / n`. Expand the square; use convexity and `F - F* >= mu/2 ||w - w*||^2`.
         """
-        h, H = self._checked(xi, step), non_negative("earlier", earlier)
+        h = self._checked(xi, step)
+        H = non_negative("earlier", earlier)
         return max(0, 1 - h * self.mu) * xi + h * self.G**2 * (h + 4 * H / self.n)
 
     def proposition_2(self, xi: float, step: float, gap: float | None = None) -> float:
@@ -103,7 +104,8 @@ class AhnSraBounds:
 
         The term in `gap` may be left out only if `4 n h kappa L <= 1`.
         """
-        h, limit = self._checked(xi, step), 1 / (4 * self.n * self.kappa * self.L)
+        h = self._checked(xi, step)
+        limit = 1 / (4 * self.n * self.kappa * self.L)
         if gap is None:
             epoch_steps.check_cap("without `gap`, step", h, "1 / (4 n kappa L)", limit)
         factor, noise = self._smooth_epoch(h)
@@ -117,7 +119,11 @@ class AhnSraBounds:
 
     def noise(self, alpha: float) -> Noise:
         """J, A, a1, a2, b2 and b3, for `alpha > 1`."""
-        n, L, G, kappa, k0 = self.n, self.L, self.G, self.kappa, _above(alpha, 1) * self.kappa
+        n = self.n
+        L = self.L
+        G = self.G
+        kappa = self.kappa
+        k0 = _above(alpha, 1) * self.kappa
         J = 1 + 4 * (1 + k0 / n) * math.log1p(n / k0)
         A = (2 * alpha * G / self.mu) ** 2 * max(3 + 8 * kappa, J)
         return Noise(
@@ -131,7 +137,8 @@ class AhnSraBounds:
 
     def corollary_1(self, epochs: int, alpha: float = 3.0) -> float:
         """`xi_K = O(1 / (n K))` under `AhnSra(alpha, variant="per-iteration")`, for alpha > 1."""
-        updates, A = self.n * whole("epochs", epochs), self.noise(alpha).A
+        updates = self.n * whole("epochs", epochs)
+        A = self.noise(alpha).A
         return chung(updates, xi0=self.r0**2, A=A, alpha=alpha, beta=1, k0=alpha * self.kappa)
 
     def theorem_1(self, epochs: int, alpha: float = 3.0) -> float:
@@ -141,15 +148,20 @@ class AhnSraBounds:
 
     def theorem_2(self, epochs: int, alpha: float = 5.0) -> float:
         """`xi_K = O(1/(n K)^2 + 1/(n K^3))` under `AhnSra(alpha)`, for quadratic F, alpha > 4."""
-        m, n, (*_, b2, b3) = 2 * _above(alpha, 4) / self.mu, self.n, self.noise(alpha)
-        return self._two_phase(epochs, alpha, [(b2 * n**3 * m**4, 3), (b3 * n * m**3, 2)])
+        m = 2 * _above(alpha, 4) / self.mu
+        n = self.n
+        noise = self.noise(alpha)
+        terms = [(noise.b2 * n**3 * m**4, 3.0), (noise.b3 * n * m**3, 2.0)]
+        return self._two_phase(epochs, alpha, terms)
 
     def constant_step(self, epochs: int, alpha: float = 3.0) -> float:
         """`xi_K = O(ln(n K)^2 / (n K^2))` under `AhnSra(alpha, variant="constant")` (section 3).
 
         It needs `alpha >= 3` and `K >= 8 alpha kappa^2 ln(n K)`.
         """
-        K, n, fewest = whole("epochs", epochs), self.n, self.fewest_epochs(alpha)
+        K = whole("epochs", epochs)
+        n = self.n
+        fewest = self.fewest_epochs(alpha)
         if fewest > K:
             raise ValueError(
                 f"the constant step needs K >= 8 alpha kappa^2 ln(n K), which K = {K} misses: "
@@ -175,10 +187,13 @@ class AhnSraBounds:
     ) -> Floats:
         """`xi` after each epoch of any schedule; see `ahn_sra_bound`."""
         schedule = schedules.resolve(schedule).bind(self, whole("epochs", epochs))
-        xi, bounds = self.r0**2, []
+        xi = self.r0**2
+        bounds = []
         for steps in epoch_steps.blocks(schedule, self.n, epochs):
             epoch_steps.check_cap("step", steps.max(), "2 / L", 2 / self.L)
-            h, varies = steps[:, 0], np.ptp(steps, axis=1) > 0
+            h = steps[:, 0]
+            varies = np.ptp(steps, axis=1) > 0
+            # Proposition k maps xi to `ak xi + bk`, where bk is infinite if it does not apply.
             a1, b1 = self._updates(steps)
             a2, b2 = self._smooth_epoch(h)
             a4, b4 = self._quadratic_epoch(h)
@@ -191,9 +206,11 @@ class AhnSraBounds:
 
     def _updates(self, steps: Floats) -> tuple[Floats, Floats]:
         """`proposition_1_varying` composed over each epoch, as a factor and a noise."""
-        n, loss = self.n, np.minimum(1, steps * self.mu)
+        n = self.n
+        loss = np.minimum(1, steps * self.mu)
         if steps.shape[1] == 1:
-            h, x = steps[:, 0], loss[:, 0]
+            h = steps[:, 0]
+            x = loss[:, 0]
             factor, total = epoch_steps.geometric(x, n)
             # The sum of i (1 - x)^(n - 1 - i). Where its formula cancels, the limit bounds it.
             limit = np.full_like(x, n * (n - 1) / 2)
@@ -204,17 +221,21 @@ class AhnSraBounds:
         return onward[:, 0], (noise[:, :-1] * onward[:, 1:]).sum(axis=1) + noise[:, -1]
 
     def _smooth_epoch(self, h: Step) -> tuple[Step, Step]:
-        x, kappa = self.n * h * self.L, self.kappa
+        x = self.n * h * self.L
+        kappa = self.kappa
         noise = (h * self.G) ** 2 * self.n * (20 * kappa * x + 5 * x**2)
         return 1 - 3 * x / (4 * kappa) + x**2, noise
 
     def _quadratic_epoch(self, h: Step) -> tuple[Step, Step]:
-        x, kappa = self.n * h * self.L, self.kappa
+        x = self.n * h * self.L
+        kappa = self.kappa
         noise = (h * self.G) ** 2 * (self.n * (10 * x**2 + 40 * kappa * x**3) + 32 * kappa * x)
         return 1 - 3 * x / (2 * kappa) + 5 * x**2 + 8 * kappa * x**3, noise
 
     def _two_phase(self, epochs: int, alpha: float, noise: list[tuple[float, float]]) -> float:
-        K, n, k0 = whole("epochs", epochs), self.n, alpha * self.kappa
+        K = whole("epochs", epochs)
+        n = self.n
+        k0 = alpha * self.kappa
         A1 = self.noise(alpha).a1 / (k0 + n)
         return chung_variant(
             K, n=n, xi0=self.r0**2, A1=A1, noise=noise, alpha=alpha, k0=k0, epsilon=alpha

@@ -46,10 +46,9 @@ def radius(
     """
     if non_negative("lo", lo) > positive("L", L) * (1 + 1e-9):
         raise ValueError(f"lo = {lo:g} cannot exceed L: use at most lo = {L!r}")
+    steps = epoch_steps.blocks(schedules.resolve(schedule), whole("n", n), whole("epochs", epochs))
     largest = r = non_negative("r0", r0)
-    for h in epoch_steps.blocks(
-        schedules.resolve(schedule), whole("n", n), whole("epochs", epochs)
-    ):
+    for h in steps:
         epoch_steps.check_cap("step", h.max(), "2 / L", 2 / L)
         # Over equal steps r moves one way, so only the end of such an epoch needs a look.
         loss = np.minimum(h * lo, 2 - h * L).clip(0, 1)
@@ -57,7 +56,8 @@ def radius(
         push = total * h * non_negative("G_star", G_star)
         maps = zip(factor.ravel().tolist(), push.ravel().tolist(), strict=True)
         radii = list(accumulate(maps, lambda r, step: step[0] * r + step[1], initial=r))
-        r, largest = radii[-1], max(largest, max(radii))
+        r = radii[-1]
+        largest = max(largest, max(radii))
     return largest
 
 

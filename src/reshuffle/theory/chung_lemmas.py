@@ -32,7 +32,8 @@ def chung(
     >>> round(chung(10, xi0=1, A=1, alpha=2, beta=1, k0=2), 6)
     0.238337
     """
-    S, alpha = positive("k0", k0) + whole("K", K), positive("alpha", alpha)
+    S = positive("k0", k0) + whole("K", K)
+    alpha = positive("alpha", alpha)
     decay = digamma(S + 1) - digamma(k0 + 1) if sharp else math.log(S / (k0 + 1))
     start = math.exp(-alpha * decay) * non_negative("xi0", xi0)
     return start + math.exp(alpha / (k0 + 1)) * _noise(non_negative("A", A), alpha, beta, S, 1)
@@ -70,7 +71,8 @@ def chung_variant(
     >>> round(chung_variant(10, n=4, xi0=1, A1=1, noise=[(1, 2)], alpha=3, k0=3, epsilon=1), 7)
     0.0386461
     """
-    S, alpha = positive("k0", k0) + whole("n", n) * whole("K", K), positive("alpha", alpha)
+    S = positive("k0", k0) + whole("n", n) * whole("K", K)
+    alpha = positive("alpha", alpha)
     start = math.pow((k0 + 1) / S, alpha) * non_negative("xi0", xi0)
     first = math.pow((k0 + n + 1) / S, alpha) * non_negative("A1", A1)
     rest = sum(_noise(non_negative("B", B), alpha, beta, S, n) for B, beta in noise)

@@ -17,8 +17,8 @@ from reshuffle.solver import solve
 from reshuffle.theory import findings
 from reshuffle.theory.findings import Judgement
 from reshuffle.theory.optimum import solution
+from reshuffle.theory.replay import EpochStatistics, replay
 from reshuffle.theory.structure import proven_pl, structure
-from reshuffle.theory.watch import Watched, replay
 
 
 @dataclass(frozen=True)
@@ -180,27 +180,31 @@ def _spread(count: int, epochs: int) -> set[int]:
 
 class _Tracker:
     def __init__(self, problem: Problem, star: Floats, start: Floats) -> None:
-        self._problem, self._star, self._form = problem, star, structure(problem)
+        self._problem = problem
+        self._star = star
+        self._form = structure(problem)
         self._r0 = float(np.linalg.norm(start - star))
         self._least = problem.unchecked_value(star)
-        self._floor = self._form.floor() if self._form else 0.0 if proven_pl(problem) else None
-        at_start, at_star = self._squared_gradients(start), self._squared_gradients(star)
+        #: The mean of the components' infima, if it is known.
+        self._floor = 0.0 if proven_pl(problem) else None
+        if self._form:
+            self._floor = self._form.floor()
+        at_start = self._squared_gradients(start)
+        at_star = self._squared_gradients(star)
         typical, largest = np.sqrt(np.maximum(at_start, at_star)).tolist()
         self._s2 = at_star[0]
         #: The size of a gradient, against which one counts as zero.
         self.scale = typical + (problem.L or 0) * float(np.linalg.norm(star))
         self._epsilon = float(np.finfo(problem.dtype).eps)
         self._rounding = 16 * self._epsilon * (self.scale + largest)
-        self._epochs: list[Watched] = []
+        self._epochs: list[EpochStatistics] = []
         self._rows: list[tuple[float, ...]] = []
 
     def add(self, w: Floats, visit: orders.Visit, schedule: schedules.Schedule, epoch: int) -> None:
         problem = self._problem
         self._epochs.append(replay(problem, self._star, w, visit, schedule, epoch, self._rounding))
-        value, step = (
-            problem.unchecked_value(w),
-            schedule.grid(range(epoch, epoch + 1), range(1), problem.n),
-        )
+        value = problem.unchecked_value(w)
+        step = schedule.grid(range(epoch, epoch + 1), range(1), problem.n)
         # Where the components' minima are unknown, F* is above their mean: the ratio only grows.
         floor = self._least if self._floor is None else self._floor
         average = self._ratio(self._squared_gradients(w)[0], value, floor)
@@ -208,12 +212,15 @@ class _Tracker:
         self._rows.append((epoch, step.item(), math.nan if value is None else value, average, own))
 
     def diagnosis(self, M: float | None, stand_in: bool) -> Diagnosis:
-        epochs, names = self._epochs, ("epoch", "step", "value", "average_pl", "pl")
+        epochs = self._epochs
+        names = ("epoch", "step", "value", "average_pl", "pl")
         history = dict(zip(names, np.array(self._rows).T, strict=True))
         history["epoch"] = history["epoch"].astype(int)
         history["M"] = np.array([epoch.M for epoch in epochs])
-        L, alone = max(epoch.L for epoch in epochs), float(history["M"].max())
-        M = M or (alone if math.isfinite(alone) else self._problem.L or L)
+        L = max(epoch.L for epoch in epochs)
+        without_N = float(history["M"].max())
+        if M is None:
+            M = without_N if math.isfinite(without_N) else (self._problem.L or L)
         history["N"] = np.array([epoch.N(M) for epoch in epochs])
         history["negative"] = np.array([epoch.negative for epoch in epochs])
         known = self._least is not None and self._floor is not None and math.isfinite(self._floor)

@@ -8,7 +8,9 @@ from reshuffle.theory.structure import has_kink, proven_pl, structure
 if TYPE_CHECKING:
     from reshuffle.theory.diagnosis import Diagnosis
 
-HOLDS, OPEN, REFUTED = "holds", "not refuted", "refuted"
+HOLDS = "holds"
+OPEN = "not refuted"
+REFUTED = "refuted"
 
 
 class Judgement(NamedTuple):

@@ -58,7 +58,8 @@ def guarantee(
     True
     """
     check_problem(problem)
-    order, epochs = orders.resolve(order), _checks.whole("epochs", epochs)
+    order = orders.resolve(order)
+    epochs = _checks.whole("epochs", epochs)
     if not in_scope(problem, order, _checks.whole("batch_size", batch_size)):
         return None
     return guarantee_for(Facts(problem, w0), order, schedule, epochs)
@@ -73,7 +74,9 @@ def guarantee_for(
     facts: Facts, order: orders.Order, schedule: float | schedules.Schedule, epochs: int
 ) -> Guarantee | None:
     """`guarantee` of a run that is `in_scope`."""
-    problem, n, found = facts.problem, facts.problem.n, []
+    problem = facts.problem
+    n = facts.problem.n
+    found = []
     schedule = schedules.resolve(schedule).bind(problem, epochs)
     if type(problem.arrange(order)) is orders.Reshuffle:  # rows on disk are shuffled by blocks
         with suppress(ValueError):

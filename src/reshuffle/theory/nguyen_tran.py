@@ -144,10 +144,16 @@ class NguyenTranBounds:
     @property
     def coefficients(self) -> Coefficients:
         """B1, B2, C1, C2 and C3."""
-        L, M, N, gamma, rho = self.L, self.M, self.N, self.gamma, self.rho or self.L
-        B1, C1 = (L**3 * scaled_c1(L, M, N, rho, share) for share in (0, gamma))
+        L = self.L
+        M = self.M
+        N = self.N
+        gamma = self.gamma
+        rho = self.rho or self.L
+        B1 = L**3 * scaled_c1(L, M, N, rho, 0)
+        C1 = L**3 * scaled_c1(L, M, N, rho, gamma)
         B2 = 2 / M + 1 / rho + 5 * rho / (6 * L**2) + 8 * N / (3 * M * L**2)
-        C2, C3 = B2 + 5 * gamma / (12 * M), gamma / (gamma + 1) * self.mu_pl / M
+        C2 = B2 + 5 * gamma / (12 * M)
+        C3 = gamma / (gamma + 1) * self.mu_pl / M
         return Coefficients(B1, B2, C1, C2, C3)
 
     @property
@@ -168,23 +174,25 @@ class NguyenTranBounds:
 
         `r'^2 <= (1 + B1 eta^3) r^2 + B2 eta s2 - eta / (2 M) gradients`
         """
-        B1, B2, *_ = self.coefficients
-        return self._epoch(eta, r, B1, B2, non_negative("gradients", gradients) / (2 * self.M))
+        progress = non_negative("gradients", gradients) / (2 * self.M)
+        return self._epoch(eta, r, self.coefficients.B1, self.coefficients.B2, progress)
 
     def lemma_2(self, eta: float, r: float, gap: float) -> float:
         """The squared distance after an epoch that starts with `F - F* = gap`.
 
         `r'^2 <= (1 + C1 eta^3) r^2 + C2 eta s2 - C3 eta gap`
         """
-        *_, C1, C2, C3 = self.coefficients
-        return self._epoch(eta, r, C1, C2, C3 * non_negative("gap", gap))
+        progress = self.coefficients.C3 * non_negative("gap", gap)
+        return self._epoch(eta, r, self.coefficients.C1, self.coefficients.C2, progress)
 
     def theorem_2(self, epochs: int, r0: float, s: float | None = None) -> Growing:
         """The growing steps, and their bound on the mean gap: `r0^2 / (C3 eta_0 T) + floor`.
 
         `s` is the paper's `D sqrt(eps)`; by default Corollary 1's `(C1 T)^(-1/3)`.
         """
-        T, (*_, C1, _, C3) = whole("epochs", epochs), self.coefficients
+        T = whole("epochs", epochs)
+        C1 = self.coefficients.C1
+        C3 = self.coefficients.C3
         size = (C1 * T) ** (-1 / 3) if s is None else positive("s", s)
         q = 1 + C1 * size**3
         advice = f"{self._fewest_epochs()} epochs" if s is None else f"s = {self.cap!r}"
@@ -198,7 +206,8 @@ class NguyenTranBounds:
 
         `T = sqrt(C1) (2 e r0^2 / (C3 (target - floor)))^1.5`, or more if the cap demands it.
         """
-        *_, C1, _, C3 = self.coefficients
+        C1 = self.coefficients.C1
+        C3 = self.coefficients.C3
         if positive("target", target) <= self.floor:
             raise ValueError(
                 f"the target {target:g} is not above the error floor C2 s2 / C3: "
@@ -222,7 +231,8 @@ class NguyenTranBounds:
                 "etas must list one step for each epoch: none negative, the first not 0"
             )
         check_cap("eta", eta.max(), "min(n / 2M, 1 / 2L)", self.cap)
-        *_, C1, _, C3 = self.coefficients
+        C1 = self.coefficients.C1
+        C3 = self.coefficients.C3
         weights: Floats = np.cumsum(eta * np.exp(-np.cumsum(np.log1p(C1 * eta**3))))
         return non_negative("r0", r0) ** 2 / (C3 * weights) + self.floor
 

@@ -29,7 +29,7 @@ class OrderPlan(NamedTuple):
     theorem: str | None = None
 
 
-class Outlook(NamedTuple):
+class ForecastPlans(NamedTuple):
     """All that the forecast says, or else the `reason` why the problem has none."""
 
     orders: dict[str, OrderPlan]
@@ -40,18 +40,18 @@ class Outlook(NamedTuple):
     reason: str | None = None
 
 
-def outlook(
+def forecast_plans(
     facts: Facts,
     target: float,
     named_orders: Mapping[str, orders.OrderLike],
     batch_size: int,
     theorems: Mapping[str, Plan],
     note: Callable[[str], None],
-) -> Outlook:
+) -> ForecastPlans:
     try:
         forecast = Forecast(in_scope(facts.problem), w_star=facts.solution().w)
     except ValueError as error:
-        return Outlook({}, reason=str(error))
+        return ForecastPlans({}, reason=str(error))
     plans = {}
     for name, order in named_orders.items():
         note(f"designing steps for {name}")
@@ -62,7 +62,7 @@ def outlook(
     note("trying shuffle buffers")
     epochs = _designed(forecast, target, "reshuffle", batch_size).epochs or _FALLBACK_EPOCHS
     schedule = forecast.best_schedule("reshuffle", epochs, batch_size)
-    return Outlook(plans, forecast.buffers(schedule, epochs, batch_size), epochs)
+    return ForecastPlans(plans, forecast.buffers(schedule, epochs, batch_size), epochs)
 
 
 def _designed(

@@ -135,7 +135,8 @@ class _AhnSraPlanner:
             gaps = bounds.L / 2 * bounds.unrolled(schedule, horizon, self.facts.quadratic)
             if gaps.min() <= self.target:
                 epochs = int(np.argmax(gaps <= self.target)) + 1
-                sized, bound = replace(schedule, epochs=epochs), float(gaps[epochs - 1])
+                sized = replace(schedule, epochs=epochs)
+                bound = float(gaps[epochs - 1])
                 return _ready(self.facts, sized, epochs, bound, EXPECTED, True)
         raise ValueError(
             f"it is unrolled for at most {horizon:,} epochs, which give {gaps.min():.3g}: "
@@ -162,7 +163,8 @@ class _AhnSraPlanner:
         enough = rest.fewest_epochs(alpha) if constant else 1
         short = enough - 1
         while not gap(enough) <= self.target:
-            short, enough = enough, 2 * enough
+            short = enough
+            enough = 2 * enough
             if enough > 1e60:
                 raise ValueError(f"even 1e60 epochs give only {gap(enough):.3g}")
         while enough - short > 1:
@@ -176,8 +178,11 @@ class _AhnSraPlanner:
 
     def _reach(self, schedule: AhnSra) -> Callable[[int], AhnSraBounds]:
         """For any number of epochs, and in O(1), the bounds with a G that holds so long."""
-        rest, ball = self._at_rest(), self.facts.ball()
-        n, m, k0 = rest.n, 2 * schedule.alpha / rest.mu, schedule.alpha * rest.kappa
+        rest = self._at_rest()
+        ball = self.facts.ball()
+        n = rest.n
+        m = 2 * schedule.alpha / rest.mu
+        k0 = schedule.alpha * rest.kappa
         constant = schedule.variant == "constant"
         r = rest.r0 if constant else radius(schedule, n=n, epochs=1, **ball)
 

@@ -121,7 +121,8 @@ class Facts:
     def __init__(
         self, problem: Problem, w0: ArrayLike | None, solution: SharedSolution | None = None
     ) -> None:
-        self.problem, self.form = problem, structure(problem)
+        self.problem = problem
+        self.form = structure(problem)
         self.w0: Floats = problem.initial(0) if w0 is None else problem.checked_point(w0, "w0")
         self.quadratic = self.form is not None and self.form.quadratic
         self.solution = solution or SharedSolution(problem)
@@ -145,14 +146,18 @@ class Facts:
         self, schedule: schedules.Schedule | None = None, epochs: int | None = None
     ) -> "Facts":
         """Add what depends on a run: G, or all that can only be observed."""
-        (self._observe if self.form is None else self._bound_gradients)(schedule, epochs)
+        if self.form is None:
+            self._observe(schedule, epochs)
+        else:
+            self._bound_gradients(schedule, epochs)
         return self
 
     def nguyen_tran(self) -> tuple[NguyenTranBounds, float, bool]:
         """Their bounds, r0, and whether these are guarantees."""
         found = self.constants
         values = found.require(["L", "mu_pl", "M", "N", "s2", "r0"])
-        guaranteed, r0 = found.guaranteed(values), values.pop("r0")
+        guaranteed = found.guaranteed(values)
+        r0 = values.pop("r0")
         return NguyenTranBounds(n=self.problem.n, **values), r0, guaranteed
 
     def ahn_sra(self, R: float) -> AhnSraBounds:
@@ -202,8 +207,10 @@ class Facts:
                 self._set("observed", **{name: getattr(seen, name)})
 
     def _compute(self, form: Structure) -> None:
-        problem, tight = self.problem, "exact" if form.quadratic else "safe"
-        L, mu = problem.L, problem.mu
+        problem = self.problem
+        tight = "exact" if form.quadratic else "safe"
+        L = problem.L
+        mu = problem.mu
         if L:
             self._set("exact" if form.uniform else "safe", L=L)
         if L and problem.convex:
@@ -214,7 +221,8 @@ class Facts:
             self._set("exact" if form.exact_mu else "safe", mu=mu)
         self._lack(_FLAT, "mu")
         if pl := form.average_pl():
-            self._set(pl[1], mu_pl=pl[0])
+            mu_pl, status = pl
+            self._set(status, mu_pl=mu_pl)
         unknown = _UNEVEN if form.quadratic and not form.uniform else _FLAT
         self._lack(unknown if form.attains_minima() else _NO_MINIMUM, "mu_pl")
         try:
@@ -223,9 +231,12 @@ class Facts:
             self._lack(str(error), "r0", "s2", "G_star")
 
     def _measure_at_minimiser(self, form: Structure, star: Floats) -> None:
-        problem, norm = self.problem, np.linalg.norm
-        L, mu = problem.L, problem.mu
-        r0, (s2, largest) = float(norm(self.w0 - star)), form.squared_gradients(star)
+        problem = self.problem
+        norm = np.linalg.norm
+        L = problem.L
+        mu = problem.mu
+        r0 = float(norm(self.w0 - star))
+        s2, largest = form.squared_gradients(star)
         slope = float(norm(problem.unchecked_gradient(star)))
         error = slope / mu if mu and L else 0.0  # the true w* is at most this far from `star`
         if L and mu:
@@ -233,7 +244,8 @@ class Facts:
         else:
             status = "exact" if form.direct else "observed"
         allowance = error if status == "safe" else 0.0
-        self._star_norm, shift = float(norm(star)) + allowance, allowance * (L or 0.0)
+        self._star_norm = float(norm(star)) + allowance
+        shift = allowance * (L or 0.0)
         self._set(status, r0=r0 + allowance, s2=(math.sqrt(s2) + shift) ** 2)
         self._set(status, G_star=math.sqrt(largest) + shift)
 

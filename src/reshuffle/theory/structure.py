@@ -88,9 +88,11 @@ class _QuadraticStructure(Structure):
         self.lo = max(float(problem.component_eigenvalues.min()), 0.0)
 
     def minimiser(self) -> Floats:
-        (curvatures, axes), pull = self._problem.spectrum, self._problem.mean_b
+        curvatures, axes = self._problem.spectrum
+        pull = self._problem.mean_b
         flat = self._rounding * self._problem.L
-        along, curved = pull @ axes, curvatures > flat
+        along = pull @ axes
+        curved = curvatures > flat
         if curvatures[0] < -flat or (abs(along[~curved]) > 1e-9 * abs(self._problem.b).max()).any():
             raise ValueError("F is unbounded below, so it has no minimiser")
         w: Floats = axes[:, curved] @ (along[curved] / curvatures[curved])
@@ -108,7 +110,8 @@ class _QuadraticStructure(Structure):
     def average_pl(self) -> tuple[float, str] | None:
         if self._centres is None or not self._problem.L:
             return None
-        A, b = self._problem.A, self._problem.b
+        A = self._problem.A
+        b = self._problem.b
         B = np.concatenate([A, -b[:, :, None]], axis=2)
         stacked = B.reshape(-1, B.shape[2])
         values = np.vstack([B.sum(axis=0), np.append(-b.sum(axis=0), np.vdot(self._centres, b))])
@@ -119,7 +122,8 @@ class _QuadraticStructure(Structure):
     @cached_property
     def _centres(self) -> Floats | None:
         """A minimiser of each component, if all have one."""
-        A, b = self._problem.A, self._problem.b[:, :, None]
+        A = self._problem.A
+        b = self._problem.b[:, :, None]
         centres = np.linalg.pinv(A, rtol=self._rounding, hermitian=True) @ b
         solved = abs(A @ centres - b).max(axis=1) <= 1e-8 * abs(b).max(axis=1)
         return centres[:, :, 0] if self._problem.convex and solved.all() else None
@@ -129,8 +133,10 @@ class _LinearStructure(Structure):
     """A component is `c loss(a.w + offset)` and the L2 term: `a` is a row, with 1 if need be."""
 
     def __init__(self, problem: Linear) -> None:
-        self._problem, self.objective = problem, problem.objective
-        self._loss, self._blocks = self.objective.loss, self.objective.blocks
+        self._problem = problem
+        self.objective = problem.objective
+        self._loss = self.objective.loss
+        self._blocks = self.objective.blocks
         self.quadratic = self._loss.is_quadratic and not problem.composite
         self._ridge = self.objective.penalty.ridge
         self.uniform = bool(np.ptp(self._ridge) == 0)
@@ -141,7 +147,9 @@ class _LinearStructure(Structure):
         self.exact_mu = small if self.quadratic else isinstance(self._loss.original, Logistic)
 
     def minimiser(self) -> Floats:
-        objective, n, dim = self.objective, self._problem.n, self._problem.dim
+        objective = self.objective
+        n = self._problem.n
+        dim = self._problem.dim
         cutoff = 8 * EPSILON * (1 + max(n, dim) ** 0.5)
         root = hessian.orthogonal_root(objective, RowBlock.ones, cutoff)
         theta = np.zeros(objective.shape)
@@ -217,7 +225,8 @@ class _LinearStructure(Structure):
 
     def _weakest_curvature(self, block: RowBlock) -> float:
         """At most the least eigenvalue, other than zero, of any component's Hessian."""
-        l2, c = self._l2, block.weighted(block.ones())
+        l2 = self._l2
+        c = block.weighted(block.ones())
         curvature = c * self._row_norms(block)
         if l2 and not self._problem.intercept:
             return l2
@@ -227,7 +236,8 @@ class _LinearStructure(Structure):
 
     def _pencil(self) -> tuple[Floats, Floats]:
         """The means of `|grad f_i|^2` and of `2 (f_i - f_i*)`, as quadratic forms in (w, 1)."""
-        problem, dim = self._problem, self._problem.dim
+        problem = self._problem
+        dim = self._problem.dim
 
         def form(block: RowBlock, scale: Floats) -> Floats:
             """The sum of `c scale (a.w - y)^2`."""
@@ -259,6 +269,7 @@ def _least_ratio(top: Floats, bottom: Floats, safe: float) -> tuple[float, str]:
     kept = sizes > 64 * len(sizes) * EPSILON
     basis = axes[:, kept] / np.sqrt(sizes[kept]) / scale[:, None]
     ratios, directions = np.linalg.eigh(basis.T @ top @ basis)
-    least, z = float(ratios[0]), abs(basis @ directions[:, 0])
+    least = float(ratios[0])
+    z = abs(basis @ directions[:, 0])
     rounding = len(z) * EPSILON * float(ratios[-1] + z @ (abs(top) + abs(least * bottom)) @ z)
     return max(least - rounding, safe), "exact" if rounding < 1e-6 * least else "safe"

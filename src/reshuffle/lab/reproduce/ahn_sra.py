@@ -60,7 +60,9 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
             predicted = _predicted(instance, order, against, x)
             names = {"instance": instance.name, "order": order, "against": against}
             slopes.append({**names, "slope": series.slope, "predicted": predicted})
-            rows += _rows(names, "two-phase", points, series, bounds if not number else None)
+            rows += _rows(
+                names, "two-phase", points, series, bounds if order == "reshuffle" else None
+            )
             label = f"{order}: slope {series.slope:.2f}, predicted {predicted:.2f}"
             style.curve(axes, x, series.errors, label, number)
         style.bound(axes, x, bounds, "unrolled bound for reshuffle")
@@ -79,8 +81,11 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
 
 def _first_epoch(folder: Path, seeds: int, rows: list[Record]) -> list[Record]:
     """Section 5's obstacle: with equal steps in the first epoch, no n makes up for a far start."""
-    instance, start, x = EQUAL._replace(alpha=3), 1000.0, [4**power for power in range(2, 8)]
-    points, variants = [(n, 2) for n in x], []
+    instance = EQUAL._replace(alpha=3)
+    start = 1000.0
+    x = [4**power for power in range(2, 8)]
+    points = [(n, 2) for n in x]
+    variants = []
     canvas, (axes,) = style.figure()
     for number, variant in enumerate(("two-phase", "per-epoch")):
         schedule = replace(instance.schedule, variant=variant)
@@ -146,9 +151,17 @@ def _rows(
     series: _Series,
     bounds: Sequence[float | None] | None,
 ) -> list[Record]:
-    columns = "n", "epochs", "error", "low", "high", "bound"
-    table = zip(points, *style.interval(series.errors), bounds or [None] * len(points), strict=True)
+    means, lows, highs = style.interval(series.errors)
     return [
-        {**names, "variant": variant, **dict(zip(columns, (*point, *numbers), strict=True))}
-        for point, *numbers in table
+        {
+            **names,
+            "variant": variant,
+            "n": n,
+            "epochs": epochs,
+            "error": means[k],
+            "low": lows[k],
+            "high": highs[k],
+            "bound": bounds[k] if bounds else None,
+        }
+        for k, (n, epochs) in enumerate(points)
     ]

@@ -45,7 +45,8 @@ class Instance(NamedTuple):
         An update maps the moments `(1, x, x^2)` linearly. `maps[k, :, c]` sums the composed maps of
         epoch k so far, times their probability, over the histories that used c plus signs.
         """
-        steps, half = self.schedule.grid(range(epochs), range(n), n), n // 2
+        steps = self.schedule.grid(range(epochs), range(n), n)
+        half = n // 2
         maps = np.zeros((epochs, 3, half + 1, 3))
         maps[:, :, 0] = np.eye(3)
         for i, h in enumerate(steps.T):
@@ -55,7 +56,8 @@ class Instance(NamedTuple):
                 for a, sign in ((self.plus[0], 1), (self.minus[0], -1))
             )
             maps = down * (1 - chance) + np.roll(up * chance, 1, axis=2)
-        moments, errors = np.ones(3), []
+        moments = np.ones(3)
+        errors = []
         for epoch in maps[:, :, half]:
             moments = epoch @ moments
             errors.append(moments[2])
@@ -84,14 +86,16 @@ class Copies(Problem):
     convex = True
 
     def __init__(self, instance: Instance, n: int, copies: int) -> None:
-        self.n, self.dim = n, copies
+        self.n = n
+        self.dim = copies
         halves = np.tile(np.arange(n)[:, None] < n // 2, copies)
         plus = np.random.default_rng(0).permuted(halves, axis=0)
         left, right = (
             np.where(plus, float(a), b) for a, b in zip(instance.plus, instance.minus, strict=True)
         )
         self._part = KinkedTerms(left, right, np.where(plus, 1.0, -1.0))
-        self._left, self._right = left[:, 0].mean(), right[:, 0].mean()
+        self._left = left[:, 0].mean()
+        self._right = right[:, 0].mean()
 
     def unchecked_value(self, w: Floats) -> float:
         return float(np.where(w < 0, self._left, self._right) @ w**2 / 2)

@@ -93,11 +93,16 @@ class _Experiment:
     def __init__(
         self, data: Regression, lengths: Lengths, folder: Path, note: Callable[[str], None]
     ) -> None:
-        self.data, self.lengths, self.setting = data, lengths, SETTINGS[data.name]
-        self.note: Callable[[str], None] = lambda text: note(f"{data.name}: {text}")
+        self.data = data
+        self.lengths = lengths
+        self.setting = SETTINGS[data.name]
+        self._note = note
         self.key = sha256(data.X.tobytes() + data.y.tobytes() + repr(lengths).encode()).hexdigest()
         self.numbers = folder / f"{data.name}-{self.key[:8]}.json"
         self.checkpoints = self.numbers.with_suffix(".checkpoints")
+
+    def note(self, text: str) -> None:
+        self._note(f"{self.data.name}: {text}")
 
     def record(self) -> Record:
         if self.numbers.exists():
@@ -109,7 +114,9 @@ class _Experiment:
         return output.read_json(self.numbers, ["run", "epochs", "losses"])
 
     def _run(self) -> Record:
-        (X, y), lengths = self.data[1:], self.lengths
+        X = self.data.X
+        y = self.data.y
+        lengths = self.lengths
         original = MLP(X, y, hidden=self.setting.hidden)
         cost = _duration(self._estimate(original))
         self.note(f"about {cost} of processor time, on up to {len(SEEDS)} cores")
@@ -152,7 +159,8 @@ class _Experiment:
         """Seconds for the whole protocol, from a fraction of a second of training."""
         sample = MLP(self.data.X[:500], self.data.y[:500], hidden=network.hidden)
         w = solve(sample, schedule=_PRETRAINING_STEP, epochs=2).w
-        epochs, start = 3_000_000 // network.dim, time.thread_time()
+        epochs = 3_000_000 // network.dim
+        start = time.thread_time()
         solve(sample, schedule=_PRETRAINING_STEP, epochs=epochs, w0=w, record=epochs)
         epoch = (time.thread_time() - start) / epochs * network.n / sample.n
         lengths = self.lengths
@@ -161,13 +169,15 @@ class _Experiment:
 
     def _pretrain(self, network: MLP) -> tuple[Result, int]:
         """Rounds of training, until the loss is small enough. Each round can be resumed."""
-        w, limit = network.initial(0), self.lengths.pretraining
+        w = network.initial(0)
+        limit = self.lengths.pretraining
         for start in range(0, limit, _ROUND):
             epochs = min(_ROUND, limit - start)
             path = self.checkpoints / f"pretraining-{start}"
             options: Record = {"epochs": epochs, "record": epochs, "checkpoint": path}
             run = solve(network, schedule=_PRETRAINING_STEP, w0=w, seed=start, **options)
-            w, loss = run.w, _loss(run)
+            w = run.w
+            loss = _loss(run)
             if loss is None:
                 raise ValueError(f"pre-training on {self.data.name} diverged")
             if loss <= self.setting.pretrained_loss:
@@ -217,7 +227,8 @@ def _duration(seconds: float) -> str:
 def _draw(records: list[Record], path: Path) -> None:
     canvas, panels = style.figure(len(records))
     for axes, record in zip(panels, records, strict=True):
-        run, losses = record["run"], np.array(record["losses"])
+        run = record["run"]
+        losses = np.array(record["losses"])
         label = f"step {run['step']:g}: mean of {run['seeds']} seeds, 95% interval"
         style.curve(axes, record["epochs"][1:], losses[:, 1:], label)
         title = f"{SETTINGS[run['data']].title}: {run['n']} x {run['features']}, {run['layers']}"

@@ -152,8 +152,10 @@ class Forecast:
         for known, known_batch, designer in self._kept:
             if known == order and known_batch == batch:
                 return designer
-        study = self._problem, self._optimum, self._local, self._flow, self._overshoot
-        designer = Designer(Model(*study, order, batch))
+        model = Model(
+            self._problem, self._optimum, self._local, self._flow, self._overshoot, order, batch
+        )
+        designer = Designer(model)
         if is_built_in(order):
             self._kept = [(order, batch, designer), *self._kept][:_KEPT]
         return designer

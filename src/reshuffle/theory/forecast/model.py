@@ -19,7 +19,7 @@ from reshuffle.theory.forecast.stretches import representatives
 from reshuffle.theory.forecast.table import Source, Table
 
 _PARTS = 16
-#: Noise breeds noise, without end once it returns all that it gets. The model follows it so far.
+#: Multiplicative noise feeds back on itself, and diverges at a gain of 1. The model holds to here.
 _MOST_FEEDBACK = 0.95
 #: The most epochs that are walked through, and the pairs that stand for all in `last_error`.
 _MOST_EPOCHS = 10**6

@@ -75,8 +75,10 @@ def measure(problem: Linear | Quadratic, optimum: Floats) -> Moments:
     curved = curvatures > 16 * problem.dim * EPSILON * curvatures[-1]
     inverse_roots = curved / np.sqrt(curvatures)
     scatter = (scatter + scatter.T) / 2 * np.outer(inverse_roots, inverse_roots)
-    squares = additive.clip(0), multiplicative.clip(0)  # rounding may have left them below zero
-    return Moments(curvatures, basis, *squares, drift, scatter, skew)
+    # Rounding may have left means of squares below zero.
+    return Moments(
+        curvatures, basis, additive.clip(0), multiplicative.clip(0), drift, scatter, skew
+    )
 
 
 def _of_quadratics(problem: Quadratic, optimum: Floats, basis: Floats) -> tuple[Floats, ...]:
@@ -160,6 +162,7 @@ class _RowSums:
         gradients = along(slopes(0.0))
         self.gradients += gradients.sum(axis=0)
         self.squares += np.square(gradients).sum(axis=0)
+        hessian, multiplicative, drift, scatter, skew = self.matrices
         draws = 1 if self._objective.outputs == 1 else _PROJECTIONS
         for _ in range(draws):
             u, v = self._rng.choice([-1.0, 1.0], (2, *margins.shape))
@@ -167,12 +170,11 @@ class _RowSums:
             right = along(np.sqrt(weights) * _root_times(curvatures, v))
             product = left * right
             third = slopes(u + v) + slopes(-u - v) - slopes(u - v) - slopes(v - u)
-            self.matrices[0] += left.T @ left / draws
-            self.matrices[1] += product.T @ product / draws
-            self.matrices[2] += left.T @ (left * gradients) / draws
-            self.matrices[3] += left.T @ (product.sum(axis=1, keepdims=True) * right) / draws
-            skew = along(third / (8 * self._width**2)).T @ (along(u) * along(v))
-            self.matrices[4] += skew / draws
+            hessian += left.T @ left / draws
+            multiplicative += product.T @ product / draws
+            drift += left.T @ (left * gradients) / draws
+            scatter += left.T @ (product.sum(axis=1, keepdims=True) * right) / draws
+            skew += along(third / (8 * self._width**2)).T @ (along(u) * along(v)) / draws
 
 
 def _root_times(curvatures: Floats, vectors: Floats) -> Floats:

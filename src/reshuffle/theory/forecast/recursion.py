@@ -26,7 +26,7 @@ class Epoch(NamedTuple):
     late: Floats
     early: Floats
     remembered: Floats
-    #: How strongly that noise breeds more.
+    #: How strongly that noise makes more of itself.
     feedback: Floats
     #: The mean share of the first variance that is left, and the weight of a steady pull by it.
     lingering: Floats
@@ -83,12 +83,18 @@ class Recursion:
             time = weights.time[:, None]
             pairs = time**2 * others / max(parts.n - 1, 1) / (2 + time * self._local.curvatures)
             decay = decay * np.exp(-pairs @ self._local.multiplicative)
-        remembered = np.abs(decay) ** (2 * others)
-        spills = uncancelled * late, uncancelled * early
-        lingering = 1 / (1 + 2 * weights.time[:, None] * self._local.curvatures)
-        steady = (weights.later * weights.sums).sum(axis=0)
-        carried = *spills, remembered, others * late, lingering, steady
-        return Epoch(weights.time, decay, *noise, *carried)
+        return Epoch(
+            time=weights.time,
+            decay=decay,
+            drift=noise.drift,
+            amplitudes=noise.amplitudes,
+            late=uncancelled * late,
+            early=uncancelled * early,
+            remembered=np.abs(decay) ** (2 * others),
+            feedback=others * late,
+            lingering=1 / (1 + 2 * weights.time[:, None] * self._local.curvatures),
+            steady=(weights.later * weights.sums).sum(axis=0),
+        )
 
     def start(self, like: Epoch) -> State:
         time = np.zeros_like(like.time)
@@ -101,7 +107,7 @@ class Recursion:
     def advance(self, state: State, epoch: Epoch, number: int) -> State:
         """The state after the epoch with this number."""
         spread = state.spread
-        variance = self._spill(state.mean**2 + spread, epoch)
+        variance = self._multiplicative_noise(state.mean**2 + spread, epoch)
         drift = epoch.drift - epoch.steady * ((epoch.lingering * spread) @ self._local.skew.T)
         state = self._moved(state, epoch.time, epoch.decay, drift, epoch.amplitudes, variance)
         if self._sampling.shared is None or (number + 1) % self._sampling.shared:
@@ -110,7 +116,7 @@ class Recursion:
         return state._replace(amplitudes=np.zeros_like(state.amplitudes), variance=variance)
 
     def skip(self, state: State, even: Epoch, odd: Epoch, pairs: int) -> State:
-        """The state after many equal pairs of epochs, at once. It leaves out most of the spill."""
+        """The state after many equal pairs of epochs, without most of the multiplicative noise."""
         decay = even.decay * odd.decay
         drift = odd.decay * even.drift + odd.drift
         first = odd.decay[:, None] * even.amplitudes
@@ -118,12 +124,14 @@ class Recursion:
         variance = np.zeros_like(decay)
         if self._sampling.shared is not None:
             terms = [amplitudes] if self._sampling.shared == 2 else [first, odd.amplitudes]
-            variance = sum(np.square(term).sum(axis=1) for term in terms) * _sum(decay**2, pairs)
+            variance = sum(np.square(term).sum(axis=1) for term in terms) * _geometric_sum(
+                decay**2, pairs
+            )
             amplitudes = np.zeros_like(amplitudes)
-        total = _sum(decay, pairs)
+        total = _geometric_sum(decay, pairs)
         time = pairs * (even.time + odd.time)
-        added = drift * total, amplitudes * total[:, None], variance
-        return self._moved(state, time, decay**pairs, *added)
+        amplitudes = amplitudes * total[:, None]
+        return self._moved(state, time, decay**pairs, drift * total, amplitudes, variance)
 
     def _moved(
         self,
@@ -144,17 +152,17 @@ class Recursion:
             decay**2 * state.variance + variance,
         )
 
-    def _spill(self, mean_square: Floats, epoch: Epoch) -> Floats:
+    def _multiplicative_noise(self, mean_square: Floats, epoch: Epoch) -> Floats:
         """The variance that the Hessians' scatter makes of the distance at the epoch's start."""
         scatter = self._local.multiplicative
-        spill = epoch.late * ((epoch.remembered * mean_square) @ scatter)
-        spill += epoch.remembered * ((epoch.early * mean_square) @ scatter)
-        bred = epoch.feedback * (spill @ scatter)
-        gain = (bred @ self._local.curvatures) / (spill @ self._local.curvatures + 1e-300)
-        return np.asarray(spill + bred / (1 - np.minimum(gain, _FEEDBACK))[:, None])
+        direct = epoch.late * ((epoch.remembered * mean_square) @ scatter)
+        direct += epoch.remembered * ((epoch.early * mean_square) @ scatter)
+        fed_back = epoch.feedback * (direct @ scatter)
+        gain = (fed_back @ self._local.curvatures) / (direct @ self._local.curvatures + 1e-300)
+        return np.asarray(direct + fed_back / (1 - np.minimum(gain, _FEEDBACK))[:, None])
 
 
-def _sum(ratio: Floats, count: int) -> Floats:
+def _geometric_sum(ratio: Floats, count: int) -> Floats:
     """`1 + ratio + ...` to `count` terms."""
     close = ratio > 1 - 1e-12
     return np.where(close, count, (1 - ratio**count) / np.where(close, 1, 1 - ratio))

@@ -16,7 +16,8 @@ _DECAY = 5.0
 #: Iterate t counts as t to this power, which rests the average on the last third of the run.
 _RECENCY = 3
 #: The fewest and the most updates between two iterates that are averaged.
-_PERIODS = 16, 64
+_SHORTEST_PERIOD = 16
+_LONGEST_PERIOD = 64
 
 
 @dataclass
@@ -41,13 +42,15 @@ class AveragedAdam(Adam):
         run.state = AveragedState(**vars(run.state), average=run.w.copy(), iterates=0)
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        network, batch = cast(MLP, run.problem), run.batch_size
+        network = cast(MLP, run.problem)
+        batch = run.batch_size
         state: AveragedState = run.state
         decay = _DECAY * run.tuning.decay / math.sqrt(network.n)
-        period = min(max(network.n // (4 * batch), _PERIODS[0]), _PERIODS[1])
+        period = min(max(network.n // (4 * batch), _SHORTEST_PERIOD), _LONGEST_PERIOD)
         count = max(round(len(steps) / period), 1)
         for part in range(count):
-            start, stop = len(steps) * part // count, len(steps) * (part + 1) // count
+            start = len(steps) * part // count
+            stop = len(steps) * (part + 1) // count
             super().advance(run, indices[start * batch : stop * batch], steps[start:stop])
             kept = math.exp(-decay * steps[start:stop].sum())
             for W, _ in network.layer_views(run.w):

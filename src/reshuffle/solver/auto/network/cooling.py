@@ -27,7 +27,7 @@ _LARGEST_ADAM_STEP = 0.01
 
 
 @dataclass
-class Cooling(Tuning):
+class CoolingState(Tuning):
     #: The epochs between which the step goes down to zero.
     cooling_from: int = 0
     end: int = 0
@@ -49,7 +49,7 @@ class Cooled(Tuned):
     patience: int = 10
     #: F has also levelled off if an epoch gains less than the loss of so many rows.
     chance: float = 0.0
-    state_type = Cooling
+    state_type = CoolingState
 
     def start(self, run: Run) -> None:
         super().start(run)
@@ -61,9 +61,12 @@ class Cooled(Tuned):
 
     def _plan(self, run: Run) -> None:
         cooling = int(_COOLING * (run.epochs - run.epoch)) if self.cools else 0
-        state: Cooling = run.tuning
-        state.cooling_from, state.end = run.epochs - cooling, run.epochs
-        state.level, state.judged_from, state.last_plateau = False, 0, math.inf
+        state: CoolingState = run.tuning
+        state.cooling_from = run.epochs - cooling
+        state.end = run.epochs
+        state.level = False
+        state.judged_from = 0
+        state.last_plateau = math.inf
 
     def _first_step(self, run: Run, value: float) -> float:
         """The step that wins a short trial is too noisy to hold for long."""
@@ -78,29 +81,33 @@ class Cooled(Tuned):
         return super()._first_guess(run, indices)
 
     def begin_epoch(self, run: Run) -> None:
-        state: Cooling = run.tuning
+        state: CoolingState = run.tuning
         left = (state.end - run.epoch) / (state.end - state.cooling_from + 1)
         run.step = state.step * min(left, 1.0)
         self.method.begin_epoch(run)
 
     def _pace(self, run: Run, found: Finding) -> Finding:
-        state: Cooling = run.tuning
+        state: CoolingState = run.tuning
         values = state.values
         window = max(self.patience, len(values) // 4)
         # Not judged while it cools, as F then levels off whatever is left to gain.
         if run.tol is not None and state.judged_from <= run.epoch <= state.cooling_from:
-            best, first = min(values), abs(values[0])
+            best = min(values)
+            first = abs(values[0])
             gain = min(values[:-window], default=math.inf) - best
-            rates = run.tol * math.sqrt(first * abs(best)), self.chance * best / run.problem.n
-            allowed = window * max(rates)
+            by_tol = run.tol * math.sqrt(first * abs(best))
+            by_chance = self.chance * best / run.problem.n
+            allowed = window * max(by_tol, by_chance)
             # Should the epochs run out, a looser test tells whether more would change much.
             state.level = gain <= max(allowed, 10 * window * run.tol * first)
             if gain <= allowed and state.last_plateau - best > allowed:
-                state.last_plateau, state.judged_from = best, run.epoch + self.patience
+                state.last_plateau = best
+                state.judged_from = run.epoch + self.patience
                 state.step /= 3  # the plateau may be one of noise
             elif gain <= allowed:
                 end = min(run.epoch + len(values) // 8 + 2, run.epochs)
-                state.cooling_from, state.end = run.epoch, end
+                state.cooling_from = run.epoch
+                state.end = end
         if run.epoch < state.end or not state.level:
             return found
         rule = f"F levelled off (tol = {run.tol:g})"

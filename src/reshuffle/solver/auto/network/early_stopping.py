@@ -26,13 +26,17 @@ _LARGEST_SHARE = 0.2
 #: A class with fewer rows than this needs them all for training.
 _RARE = 5
 #: Adam's step for layers of up to so many units. Wider ones take less, in proportion.
-_ADAM_STEP, _USUAL_WIDTH = 0.01, 100
+_ADAM_STEP = 0.01
+_USUAL_WIDTH = 100
 _CUT = 3
-#: A loss within this factor of the best stands still. The decay then drops to a share of itself.
-_STILL, _RELAXED = 1.01, 0.1
+#: A loss within this factor of the best stands still.
+_STILL = 1.01
+#: The decay then drops to this share of itself.
+_RELAXED = 0.1
 #: Above this share of a constant's loss, a standstill may last so many times the patience. Deep or
 #: saturating networks often begin with one.
-_BARELY_STARTED, _SLOW_START = 0.95, 5
+_BARELY_STARTED = 0.95
+_SLOW_START = 5
 #: Targets count as wholly noisy if this share of their variance is left unexplained.
 _NOISY = 0.25
 #: A held-out loss of so many times the first is divergence, not overfitting.
@@ -60,8 +64,11 @@ def held_out_rows(labels: Array, weights: Floats | None, share: float, seed: int
     order = order[labels[order].argsort(kind="stable")]
     _, counts = np.unique(labels[order], return_counts=True)
     common = np.where(counts >= _RARE, counts, 0)
-    quotas = np.diff(np.rint(share * common.cumsum()), prepend=0).clip(max=counts - 1)
-    ranks = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
+    # Rounding the running total keeps the whole share right, however small the classes are.
+    quotas = np.diff(np.rint(share * common.cumsum()), prepend=0)
+    quotas = np.minimum(quotas, counts - 1)
+    class_starts = counts.cumsum() - counts
+    ranks = np.arange(len(order)) - np.repeat(class_starts, counts)
     held = np.zeros(len(labels), dtype=bool)
     held[order[ranks < np.repeat(quotas, counts)]] = True
     return held
@@ -92,7 +99,7 @@ def scores(result: Result) -> list[float]:
 
 
 @dataclass
-class Watch(Tuning):
+class EarlyStoppingState(Tuning):
     """`values` and `record` are held-out losses. `best_value` is F at `best_w`."""
 
     #: The accuracy or R2 on the held-out rows, after each epoch.
@@ -124,7 +131,7 @@ class EarlyStopping(Tuned):
     patience: int = 10
     #: Whether the start has been trained, so that it is no failure to gain nothing on it.
     warm: bool = False
-    state_type = Watch
+    state_type = EarlyStoppingState
 
     def check(self, problem: Problem, order: orders.Order, batch_size: int) -> None:
         self.method.check(problem, order, batch_size)
@@ -132,10 +139,16 @@ class EarlyStopping(Tuned):
     def start(self, run: Run) -> None:
         run.step = math.nan if self.scheduled else self._first_step(run, run.first_value)
         loss, score = self.held.loss_and_score(run.w)
-        run.tuning = Watch(
-            run.step, run.step, [loss], run.w.copy(), run.first_value, loss, run.epoch
+        run.tuning = EarlyStoppingState(
+            step=run.step,
+            trial_step=run.step,
+            values=[loss],
+            best_w=run.w.copy(),
+            best_value=run.first_value,
+            record=loss,
+            record_epoch=run.epoch,
+            noise=self._noise(score),
         )
-        run.tuning.noise = self._noise(score)
         self.method.start(run)
 
     def _noise(self, score: float) -> float:
@@ -154,53 +167,57 @@ class EarlyStopping(Tuned):
 
     def end_epoch(self, run: Run) -> None:
         self.method.end_epoch(run)
-        watch: Watch = run.tuning
+        state: EarlyStoppingState = run.tuning
         w = self.method.iterate(run)
         loss, score = self.held.loss_and_score(w)
-        if not loss <= _BLOW_UP * (watch.values[0] + self.held.constant_value):
+        if not loss <= _BLOW_UP * (state.values[0] + self.held.constant_value):
             if self.scheduled:
                 run.finding = Finding(math.inf)
                 return
-            run.w[:] = watch.best_w
+            run.w[:] = state.best_w
             self.method.start(run)
-            watch.step /= _CUT
-            watch.record_epoch = run.epoch
+            state.step /= _CUT
+            state.record_epoch = run.epoch
             loss, score = self.held.loss_and_score(run.w)
-        elif loss < min(watch.values):
-            watch.best_w = w.copy()
-            watch.best_value = value_or_infinity(run.problem, w)
-            watch.noise = self._noise(score)
-        watch.values.append(loss)
-        watch.scores.append(score)
+        elif loss < min(state.values):
+            state.best_w = w.copy()
+            state.best_value = value_or_infinity(run.problem, w)
+            state.noise = self._noise(score)
+        state.values.append(loss)
+        state.scores.append(score)
         run.finding = self.assess(run)
         if run.tol is not None and self._has_stalled(run, run.tol):
             run.finding = self._conclusion(run)
 
     def _has_stalled(self, run: Run, tol: float) -> bool:
-        watch: Watch = run.tuning
-        losses, constant = watch.values, self.held.constant_value
-        if watch.record - losses[-1] > tol * math.sqrt(losses[-1] * constant):
-            watch.record, watch.record_epoch = losses[-1], run.epoch
-        waited = run.epoch - watch.record_epoch
-        if self.scheduled or watch.was_cut:
+        state: EarlyStoppingState = run.tuning
+        losses = state.values
+        constant = self.held.constant_value
+        if state.record - losses[-1] > tol * math.sqrt(losses[-1] * constant):
+            state.record = losses[-1]
+            state.record_epoch = run.epoch
+        waited = run.epoch - state.record_epoch
+        if self.scheduled or state.was_cut:
             if waited >= self.patience:
                 return True
         elif 2 * waited >= self.patience:
-            self._change_course(run, waited)
+            self._relax_or_cut(run, waited)
         # Should the epochs run out, a looser test tells whether more would change much.
         gain = min(losses[: -self.patience], default=math.inf) - min(losses)
         return run.epoch == run.epochs and gain <= 10 * tol * constant
 
-    def _change_course(self, run: Run, waited: int) -> None:
+    def _relax_or_cut(self, run: Run, waited: int) -> None:
         """A loss that rises is overfitting. One that stands still may be held back by the decay."""
-        watch: Watch = run.tuning
+        state: EarlyStoppingState = run.tuning
         is_starting = self._has_barely_started(run)
-        stands_still = is_starting or watch.values[-1] < _STILL * min(watch.values)
-        if stands_still and not watch.was_relaxed:
-            watch.was_relaxed, watch.record_epoch = True, run.epoch
+        stands_still = is_starting or state.values[-1] < _STILL * min(state.values)
+        if stands_still and not state.was_relaxed:
+            state.was_relaxed = True
+            state.record_epoch = run.epoch
         elif not is_starting or waited >= _SLOW_START * self.patience:
-            watch.step /= _CUT
-            watch.was_cut, watch.record_epoch = True, run.epoch
+            state.step /= _CUT
+            state.was_cut = True
+            state.record_epoch = run.epoch
 
     def _has_barely_started(self, run: Run) -> bool:
         """Whether a constant does about as well, on the held-out rows and on the others."""
@@ -211,7 +228,8 @@ class EarlyStopping(Tuned):
         return value > _BARELY_STARTED * network.constant_value
 
     def _conclusion(self, run: Run) -> Finding:
-        found, loss = self.assess(run), min(run.tuning.values)
+        found = self.assess(run)
+        loss = min(run.tuning.values)
         rows = f"{self.held.n:,} held-out rows"
         is_untrained = not self.warm and loss > run.tuning.values[0] / _STILL
         if self.held.has_learnt_nothing(loss) or (is_untrained and self.held.is_learnable):
@@ -226,8 +244,8 @@ class EarlyStopping(Tuned):
         return Finding(run.tuning.best_value)
 
     def iterate(self, run: Run) -> Floats:
-        watch: Watch = run.tuning
-        return watch.best_w
+        state: EarlyStoppingState = run.tuning
+        return state.best_w
 
     def identity(self) -> object:
         return self.method.identity(), self.step, self.patience, tuple(self.held.identity())

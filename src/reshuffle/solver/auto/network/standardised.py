@@ -24,7 +24,9 @@ def is_adam(method: Method) -> bool:
 
 def moved_to_the_data(network: MLP, w: Floats) -> Floats:
     """The start that an untrained `w` is on standardised data. It ignores constant columns."""
-    network.layer_views(w := w.copy())[0][0][network.column_moments.constant] = 0
+    w = w.copy()
+    first_weights, _ = network.layer_views(w)[0]
+    first_weights[network.column_moments.constant] = 0
     return _to_raw(network, w)
 
 
@@ -71,11 +73,13 @@ class Standardised(Method):
 def _inner_run(run: Run) -> Run:
     network = cast(MLP, run.problem)
     scaling, standard = network.standardised
-    scaling.to_standard(network.layer_views(w := run.w.astype(np.float64)))
+    w = run.w.astype(np.float64)
+    scaling.to_standard(network.layer_views(w))
     return Run(standard, w.astype(network.dtype), run.batch_size)
 
 
 def _to_raw(network: MLP, w: Floats) -> Floats:
     scaling, _ = network.standardised
-    scaling.to_raw(network.layer_views(w := w.astype(np.float64)))
+    w = w.astype(np.float64)
+    scaling.to_raw(network.layer_views(w))
     return w.astype(network.dtype)

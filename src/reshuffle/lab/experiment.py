@@ -27,7 +27,7 @@ from reshuffle.theory.problem_constants import Facts
 _LARGEST_BOUND = 1e200
 
 
-class Bench:
+class Experiment:
     """What all runs of a comparison have in common. No ranked seed is `spare_seed` or above."""
 
     def __init__(
@@ -162,7 +162,8 @@ class Bench:
     def _add_bounds(self, outcomes: list[Outcome]) -> None:
         facts = None
         for outcome in outcomes:
-            entry, schedule = outcome.entry, outcome.schedule
+            entry = outcome.entry
+            schedule = outcome.schedule
             if type(entry.method) is not SGD or schedule is None or outcome.trouble:
                 continue
             if in_scope(self._problem, entry.order, entry.batch_size):

@@ -1,4 +1,4 @@
-"""Watching one epoch of a run, gradient by gradient, in O(dim) memory."""
+"""Replaying one epoch of a run, gradient by gradient, in O(dim) memory."""
 
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ _CHUNK = 2**14
 
 
 @dataclass
-class Watched:
+class EpochStatistics:
     """What an epoch showed. `d` is a gradient less the same component's at w*; `e` is w - w*."""
 
     #: The means of `|g|^2` and of `|w - start|^2`.
@@ -50,12 +50,14 @@ def replay(
     schedule: Schedule | None = None,
     epoch: int = 0,
     rounding: float = 0.0,
-) -> Watched:
+) -> EpochStatistics:
     """Replay an epoch from `start`; with no schedule, stand still there.
 
     `rounding` is the error that a gradient may have. Assumptions get the benefit of that doubt.
     """
-    n, w, seen = problem.n, start.copy(), Watched()
+    n = problem.n
+    w = start.copy()
+    seen = EpochStatistics()
     g, one, d, e = np.empty((4, problem.dim), problem.dtype)
     chunk = min(problem.chunk or _CHUNK, _CHUNK)
     for first in range(0, n, chunk):
@@ -64,7 +66,8 @@ def replay(
         steps = np.zeros((1, len(updates)))
         if schedule is not None:
             steps = schedule.grid(range(epoch, epoch + 1), updates, n)
-        log, (row, index) = np.empty((len(updates), star.COLUMNS)), np.zeros((2, 1), np.int64)
+        log = np.empty((len(updates), star.COLUMNS))
+        row, index = np.zeros((2, 1), np.int64)
         observed = loop.Observed(terms, star.Star(terms, w_star, start, log, row, index, d, e), one)
         problem.run_kernel(loop.advance, observed, loop.Descent(), w, g, local, steps, 1)
         _absorb(seen, log, n, rounding)
@@ -72,14 +75,17 @@ def replay(
     return seen
 
 
-def _absorb(seen: Watched, log: Floats, n: int, rounding: float) -> None:
+def _absorb(seen: EpochStatistics, log: Floats, n: int, rounding: float) -> None:
     gradients, change, inner, distance, drift = log.T
     seen.gradients += float(gradients.sum()) / n
     seen.V += float(drift.sum()) / n
     seen.G = max(seen.G, float(np.sqrt(gradients.max())))
-    size, distance = np.sqrt(change) - rounding, np.sqrt(distance)
+    size = np.sqrt(change) - rounding
+    distance = np.sqrt(distance)
     real = (size > 0) & (distance > 0)
-    size, inner, distance = size[real], (inner + rounding * distance)[real], distance[real]
+    size = size[real]
+    inner = (inner + rounding * distance)[real]
+    distance = distance[real]
     seen.L = max(seen.L, float((size / distance).max(initial=0)))
     seen.negative += int(np.count_nonzero(inner <= 0)) / n
     pairs = np.vstack([seen.front, np.column_stack([inner, size**2])])
