@@ -22,7 +22,9 @@ _MOST_EPOCHS = 200
 _FIXED_EPOCHS = 100
 
 
-def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Result]:
+def train(
+    data: TrainingSet, recipe: Recipe, w0: Floats | None = None, **options: Any
+) -> tuple[MLP, Result]:
     """Stop on held-out rows, unless the recipe says how long to train. `options` go to `solve`."""
     options |= {"order": recipe.order, "schedule": recipe.schedule, "seed": recipe.seed}
     epochs = recipe.epochs or getattr(recipe.schedule, "length", None)
@@ -30,12 +32,11 @@ def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[MLP, Resul
     network = cast(MLP, recipe.problem(seen))
     if unseen is None:
         options["epochs"] = epochs or _FIXED_EPOCHS
-        return network, solve(network, method=recipe.method, **options)
+        return network, solve(network, method=recipe.method, w0=w0, **options)
 
     scheduled = recipe.schedule is not None
     is_automatic = recipe.method == "auto" and not scheduled
     method = recipe.method
-    w0 = None
     if is_automatic:
         method = standardised.Standardised(AveragedAdam())
         w0 = standardised.moved_to_the_data(network, network.initial(recipe.seed))
