@@ -79,7 +79,8 @@ def test_report(cli, houses):
 @pytest.mark.parametrize("model", ["linear", pytest.param("mlp", marks=pytest.mark.slow)])
 def test_held_out_rows_are_not_trained_on(cli, rng, model):
     pd.DataFrame(rng.normal(size=(60, 101))).add_prefix("x").to_csv("noise.csv", index=False)
-    report = cli("fit", "noise.csv", "--model", model, "--alpha", 1e-4, "--out", "m", "--json").json
+    memorising = "--model", model, "--alpha", 1e-4, "--epochs", 100
+    report = cli("fit", "noise.csv", *memorising, "--out", "m", "--json").json
     assert report["held_out_rows"] == 12 and report["held_out"]["r2"] < 0.2
     seen = predictions(cli, "m", "noise.csv").prediction
     assert np.corrcoef(seen, pd.read_csv("noise.csv").x100)[0, 1] > 0.99

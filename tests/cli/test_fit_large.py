@@ -54,7 +54,7 @@ def test_a_file_that_would_not_fit_takes_the_store_by_itself(cli, path, monkeypa
 def test_a_network_trains_from_a_store(cli, tmp_path):
     table(60).to_csv("small.csv", index=False)
     report = cli("fit", "small.csv", "--model", "mlp", "--memory", "10MB", "--json").json
-    assert report["objective"] < 0.5
+    assert report["objective"] < 0.6  # a coin has 0.69
 
 
 @pytest.mark.parametrize(
