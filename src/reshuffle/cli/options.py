@@ -86,12 +86,6 @@ def method(name: str) -> str:
     return _checks.one_of("method", name, ["auto", *methods.NAMED])
 
 
-def loss(name: str) -> str:
-    from reshuffle import _checks, losses
-
-    return _checks.one_of("loss", name, losses.NAMED)
-
-
 def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
     from reshuffle.model.schedule_text import parse_schedule
 

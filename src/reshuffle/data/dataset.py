@@ -15,7 +15,7 @@ from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.features import are_codes
 from reshuffle.data.encode.infer import Roles, infer
 from reshuffle.data.encode.levels import codes_like_gaps, stated_values
-from reshuffle.data.encode.survey import Survey, conventions
+from reshuffle.data.encode.survey import Survey, find_conventions
 from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Columns, Hints, Source
@@ -134,7 +134,8 @@ class Dataset(TrainingSet):
         counts = np.bincount(groups)
         ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
         held = np.zeros(self.n, dtype=bool)
-        held[order[groups.argsort(kind="stable")][ranks % HOLD_ONE_IN == HOLD_ONE_IN - 1]] = True
+        by_class = order[groups.argsort(kind="stable")]
+        held[by_class[ranks % HOLD_ONE_IN == HOLD_ONE_IN - 1]] = True
         return held
 
 
@@ -204,7 +205,8 @@ def gather(source: Source, roles: Roles) -> Dataset:
     vectors = {name: np.empty(rows) for name in ["y", *encoder.vectors]}
     end = 0
     for part in encoder.stream(kept.pop(0) for _ in range(len(kept))):
-        here = slice(end, end := end + part.n)
+        here = slice(end, end + part.n)
+        end += part.n
         for name, vector in vectors.items():
             vector[here] = part.vectors[name]
         if encoder.sparse:
@@ -237,11 +239,11 @@ def columns(data: Any, **hints: Any) -> dict[str, Array]:
     for place, survey in enumerate(surveys):
         for batch in batches:
             survey.add(batch.columns[place])
-    settled = conventions(source, surveys)
+    conventions = find_conventions(source, surveys)
     table = {}
     for place, survey in enumerate(surveys):
         pieces = [batch.columns[place] for batch in batches]
-        reading = None if survey.declared else survey.numbers(settled)
+        reading = None if survey.declared else survey.numbers(conventions)
         if reading and not are_codes(survey, reading):
             table[survey.name] = np.concatenate([cells.read(reading.form) for cells in pieces])
         else:

@@ -31,8 +31,8 @@ def load(data: str) -> Regression:
         return Regression(data, _standard(table[:, :-1]), _standard(table[:, -1]))
     if "life expectancy" in numbers and len(numbers) > 1:
         target = list(numbers).index("life expectancy")
-        X, y = np.delete(table, target, axis=1), table[:, target]
-        return Regression("life-expectancy", _standard(X), _standard(y))
+        X = np.delete(table, target, axis=1)
+        return Regression("life-expectancy", _standard(X), _standard(table[:, target]))
     if len(numbers) == 9 and (abs(table[:, :2] - [-119.5, 37]) < 6).all() and table[:, 6].all():
         # StatLib's totals, in scikit-learn's form: rooms, bedrooms and people for each household.
         longitude, latitude, age, rooms, bedrooms, people, homes, income, value = table.T

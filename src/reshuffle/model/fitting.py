@@ -55,8 +55,9 @@ class Job:
         return self.workers is not None or self.scheduler is not None
 
     def say(self, *lines: str) -> None:
-        for line in lines if self.progress else ():
-            _inert.note(line)
+        if self.progress:
+            for line in lines:
+                _inert.note(line)
 
 
 def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
@@ -93,7 +94,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     >>> model.report["status"], model.predict({"area": 100}).round()
     ('converged', array([300.]))
     """
-    hints, roles, recipe, job = _sorted_out({"target": target, **options})
+    hints, roles, recipe, job = _split_options({"target": target, **options})
     if roles.exposure is not None:
         recipe = _for_exposures(recipe)
     roles = recipe.roles(roles)
@@ -135,12 +136,13 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     return replace(model, summary=report, spreads=spreads)
 
 
-def _sorted_out(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:
+def _split_options(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:
     """Each option is a field of one of these four. None stands for its default."""
     kinds: list[Any] = [Hints, Roles, Recipe, Job]
     fields = {kind: list(signature(kind).parameters) for kind in kinds}
+    known = sorted(set().union(*fields.values()))
     for name in options:
-        _checks.one_of("option", name, [field for kind in kinds for field in fields[kind]])
+        _checks.one_of("option", name, known)
     hints, roles, recipe, job = (
         kind(**{name: options[name] for name in fields[kind] if options.get(name) is not None})
         for kind in kinds

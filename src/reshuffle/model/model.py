@@ -63,8 +63,9 @@ class Model:
         if self.summary is None:
             return None
         coefficients = [item._asdict() for item in self.coefficients()]
-        for item in coefficients if self.link == "log" else ():
-            item["factor"] = as_factor(item["value"])
+        if self.link == "log":
+            for item in coefficients:
+                item["factor"] = as_factor(item["value"])
         return {**self.summary, "coefficients": coefficients}
 
     def coefficients(self) -> Iterator[Coefficient]:
@@ -108,16 +109,16 @@ class Model:
         DataWarning
             For each thing that `reshuffle predict` would note, such as an unseen category.
         """
-        slabs = self._slabs(data, **hints)
+        batches = self._output_batches(data, **hints)
         if self.task == "regression":
-            return np.concatenate([outputs[:, 0] for outputs in slabs])
-        return self.classes.take(np.concatenate([outputs.argmax(axis=1) for outputs in slabs]))
+            return np.concatenate([outputs[:, 0] for outputs in batches])
+        return self.classes.take(np.concatenate([outputs.argmax(axis=1) for outputs in batches]))
 
     def predict_proba(self, data: Any, **hints: Any) -> Floats:
         """A classifier's probabilities: a row for each prediction, a column for each class."""
         if self.task == "regression":
             raise ValueError("a regression model has no probabilities")
-        return np.concatenate([*self._slabs(data, **hints)])
+        return np.concatenate([*self._output_batches(data, **hints)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file. A file already there stays whole until the new one is complete."""
@@ -146,7 +147,8 @@ class Model:
 
     def outputs(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
         """For encoded rows, a column of predictions, or the probabilities of the classes."""
-        scores, target = self.scores(X, offsets), self.encoder.target
+        scores = self.scores(X, offsets)
+        target = self.encoder.target
         if self.link == "log":
             with np.errstate(over="ignore"):
                 return _finite(np.exp(scores))
@@ -163,21 +165,23 @@ class Model:
         encoder, _, notes = match(self.encoder, source, source.batches())
         rows = _CELLS // (len(encoder.classes) + 1)
         encoded = ((encoder.transform(batch), encoder.offsets(batch)) for batch in source.batches())
-        return notes, (self.outputs(*slab) for batch in encoded for slab in _cut(*batch, rows))
+        return notes, (self.outputs(*piece) for batch in encoded for piece in _cut(*batch, rows))
 
-    def _slabs(self, data: Any, zero_based: bool | None = None, **hints: Any) -> Iterable[Floats]:
+    def _output_batches(
+        self, data: Any, zero_based: bool | None = None, **hints: Any
+    ) -> Iterable[Floats]:
         record = None if hints else as_record(data)
-        slabs: Iterable[Floats]
+        batches: Iterable[Floats]
         if record and (encoded := self.encoder.transform_record(record)):
             row, notes = encoded
-            slabs = [self.outputs(row)]
+            batches = [self.outputs(row)]
         else:
             if self.encoder.indices and np.ndim(data) == 2:
                 data = _by_index(data, self.encoder.indices, zero_based)
-            notes, slabs = self.stream(Source(data, Hints(**hints)))
+            notes, batches = self.stream(Source(data, Hints(**hints)))
         for note in notes:
             warnings.warn(note, DataWarning, stacklevel=3)
-        return chain([np.empty((0, len(self.encoder.classes) or 1))], slabs)
+        return chain([np.empty((0, len(self.encoder.classes) or 1))], batches)
 
 
 def _finite(values: Floats) -> Floats:
@@ -238,14 +242,16 @@ def load(path: str | os.PathLike[str]) -> Model:
 
 
 def _check_layers(model: Model) -> None:
-    width, classes = model.encoder.width, len(model.classes)
+    width = model.encoder.width
+    classes = len(model.classes)
     for W, b in model.layers:
         if b.ndim != 1 or W.shape != (width, len(b)):
             raise ValueError(f"a layer of shape {W.shape} follows {width} values")
         if not all(part.dtype.kind == "f" and np.isfinite(part).all() for part in (W, b)):
             raise ValueError("its weights are not all finite numbers")
         width = len(b)
-    if not model.layers or width not in (classes or 1, 1 if classes == 2 else None):
+    allowed = (1, 2) if classes == 2 else (classes or 1,)
+    if not model.layers or width not in allowed:
         raise ValueError(f"it has {width} outputs for {classes} classes")
     if not 0 < model.sharpness < np.inf:
         raise ValueError(f"its sharpness is {model.sharpness}")

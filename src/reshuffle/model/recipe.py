@@ -97,7 +97,8 @@ class Recipe:
                 f"the model would have {parameters:,} parameters, "
                 f"over the limit of {MAX_PARAMETERS:,}"
             )
-        l1, l2 = self.strength * self.l1_ratio, self.strength * (1 - self.l1_ratio)
+        l1 = self.strength * self.l1_ratio
+        l2 = self.strength * (1 - self.l1_ratio)
         shared = {**data.arguments(), "loss": self.loss_for(encoder), "l2": l2}
         if self.model == "mlp":
             return MLP(hidden=_HIDDEN, **shared)

@@ -31,7 +31,8 @@ def score(model: Model, loss: str, seen: Dataset, unseen: Dataset) -> list[Score
 def _regression(
     model: Model, name: str, seen: Dataset, unseen: Dataset, unit: float
 ) -> list[Score]:
-    loss, y = losses.resolve(name), unseen.y
+    loss = losses.resolve(name)
+    y = unseen.y
     constant = np.full(unseen.n, _best_constant(name, seen))
     constant += 0.0 if unseen.offsets is None else unseen.offsets
     margins = model.scores(unseen.X, unseen.offsets)[:, 0], constant
@@ -79,7 +80,7 @@ def _auc(ranks: Floats, labels: Array, weights: Floats | None) -> float:
     """The chance that a row of class 1 ranks above one of class 0. A tie counts half."""
     _, places = np.unique(ranks, return_inverse=True)
     counts = np.bincount(2 * places + labels, weights, 2 * places.max() + 2)
-    negatives, positives = counts[::2], counts[1::2]
+    negatives, positives = counts.reshape(-1, 2).T
     pairs = float(negatives.sum()) * float(positives.sum())
     return float(positives @ (negatives.cumsum() - negatives / 2)) / pairs if pairs else np.nan
 

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from reshuffle import _checks
 from reshuffle._types import Array, Floats
-from reshuffle.data.encode.reading import is_usual_sentinel
+from reshuffle.data.encode.sentinels import is_usual_sentinel
 from reshuffle.data.read import dates
 from reshuffle.data.read.cells import Cells, as_numbers
 from reshuffle.data.read.part import Batch
@@ -97,8 +98,10 @@ class Column:
         texts = [stored["name"], *stored.get("levels", ()), *stored.get("missing", ())]
         if "form" in fields:
             # Version 1 has no third item: its models were trained without converting units.
-            fields["form"] = form = Form._make([*fields["form"], False][:3])
-            texts.append(form.name in FORMS and form.unit)
+            form = Form._make([*fields["form"], False][:3])
+            _checks.one_of("form", form.name, FORMS)
+            fields["form"] = form
+            texts.append(form.unit)
         column = Column.kinds[stored["kind"]](**fields)
         sound = all(isinstance(text, str) for text in texts) and column.is_sound()
         if not sound or index(column.place) not in range(width):
@@ -126,7 +129,7 @@ class Number(Column):
 
     @property
     def feature_names(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"][: 1 + self.flagged]
+        return [self.name, f"{self.name} is missing"] if self.flagged else [self.name]
 
     @property
     def remarks(self) -> list[str]:

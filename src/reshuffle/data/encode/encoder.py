@@ -192,7 +192,9 @@ class Encoder:
         features = not any(isinstance(column, Classes | Timeline) for column in columns)
         if bool(span) == bool(columns) or not features or not isinstance(single["target"], Target):
             raise ValueError("it has no valid features or target")
-        indices = ((0, 1).index(span.start), span.stop) if span else None
+        if span and span.start not in (0, 1):
+            raise ValueError(f"its indices start at {span.start}")
+        indices = (span.start, span.stop) if span else None
         return cls(columns, names=names, named=bool(stored["named"]), indices=indices, **single)
 
     @cached_property

@@ -8,7 +8,8 @@ from reshuffle import _rounding
 from reshuffle.data.encode.columns import MISSING_LEVEL, Category, Column, Number
 from reshuffle.data.encode.hashing import IDENTIFIER, ToHash, is_text
 from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
-from reshuffle.data.encode.reading import Reading, sentinel_note, unless_stated
+from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.sentinels import sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey
 from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text
@@ -30,7 +31,7 @@ class Context:
     """What the choice of a column's kind may consult, and the notes that it adds to."""
 
     source: Source
-    hints: Conventions
+    conventions: Conventions
     notes: list[str]
 
     def sentinels(self, reading: Reading, place: int) -> list[float]:
@@ -43,8 +44,8 @@ def feature(survey: Survey, place: int, context: Context) -> Column | ToHash | s
         return "empty"
     if place in context.source.row_labels:
         return "an identifier"
-    reading = None if survey.declared else survey.numbers(context.hints)
-    if reading and _numbers_rows(survey, reading, context.source):
+    reading = None if survey.declared else survey.numbers(context.conventions)
+    if reading and _is_identifier(survey, reading, context.source):
         return "an identifier"
     if reading and not are_codes(survey, reading):
         return _number(survey, reading, place, context)
@@ -69,7 +70,9 @@ def category(survey: Survey, place: int, context: Context) -> Category | ToHash 
     kept = stated_values(survey.declared, context.source.not_missing[place])
     kept |= codes_like_gaps(survey)
     filled = survey.filled + sum(n for text, n in survey.gaps.items() if text.lower() in kept)
-    found = [MISSING_LEVEL] * (filled < survey.rows) + levels(survey, kept)
+    found = levels(survey, kept)
+    if filled < survey.rows:
+        found.insert(0, MISSING_LEVEL)
     return "constant" if len(found) == 1 else Category(survey.name, place, found, missing=marks)
 
 
@@ -96,7 +99,9 @@ def mean_and_scale(survey: Survey, reading: Reading, marks: list[float]) -> tupl
 
 
 def _number(survey: Survey, reading: Reading, place: int, context: Context) -> Number | str:
-    name, form, notes = survey.name, reading.form, context.notes
+    name = survey.name
+    form = reading.form
+    notes = context.notes
     notes += survey.unread_note(reading)
     # With a flag of its own, a value that was no mark after all still gets its own effect.
     if marks := context.sentinels(reading, place):
@@ -117,7 +122,7 @@ def _number(survey: Survey, reading: Reading, place: int, context: Context) -> N
     return replace(column, missing=missing, span=reading.span(without=marks))
 
 
-def _numbers_rows(survey: Survey, reading: Reading, source: Source) -> bool:
+def _is_identifier(survey: Survey, reading: Reading, source: Source) -> bool:
     """Whole numbers that hardly repeat may be years or prices, so the name has to agree."""
     if reading.form.name not in NUMBERS or not reading.whole or reading.count < 5:
         return False

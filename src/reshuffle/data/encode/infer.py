@@ -11,7 +11,7 @@ from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.features import Context
 from reshuffle.data.encode.hashing import ToHash
 from reshuffle.data.encode.levels import stated_values
-from reshuffle.data.encode.survey import MAX_CATEGORIES, Survey, conventions
+from reshuffle.data.encode.survey import MAX_CATEGORIES, Survey, find_conventions
 from reshuffle.data.encode.target import MAX_CLASSES, target
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Columns, Source
@@ -88,7 +88,7 @@ class _Inference:
             if place not in self.dropped
         }
         self._set_target(self._find_target(roles.target))
-        self.steps: list[timeline.Steps] | None = None
+        self.time_columns: list[timeline.Candidate] | None = None
         self.first_index = 0 if source.parts[0].zero_based else 1
         self.end_index = 0
 
@@ -96,7 +96,8 @@ class _Inference:
         """Take in some rows, and stop at once if they pass a limit."""
         if self.guessing_target and not self.target_survey.rows:
             self._look_past_text(batch)
-        labels, survey = batch.columns[self.target], self.target_survey
+        labels = batch.columns[self.target]
+        survey = self.target_survey
         survey.add(labels.only(~labels.missing))
         survey.add(labels.only(labels.missing))
         if not survey.has_at_most(MAX_CLASSES) and (
@@ -104,11 +105,12 @@ class _Inference:
         ):
             target(survey, self.target, self.task, self._context())  # it names the cause
         labelled = self._labelled(batch)
+        above = survey.rows - batch.rows
         if self.amounts:
-            self.amounts.add(survey.name, labels, survey.rows - batch.rows)
+            self.amounts.add(survey.name, labels, above)
         if self.exposure is not None:
-            name, cells = self.source.names[self.exposure], batch.columns[self.exposure]
-            amounts.check_exposures(name, cells, survey.rows - batch.rows, labelled)
+            name = self.source.names[self.exposure]
+            amounts.check_exposures(name, batch.columns[self.exposure], above, labelled)
         batch = batch.only(labelled)
         if not batch.rows:
             return
@@ -116,17 +118,18 @@ class _Inference:
             survey.add(batch.columns[place])
             if survey.holds_measurements and place not in self.text | self.categorical:
                 batch.columns[place].forget_text()
-        if self.steps is None:
-            self.steps = timeline.candidates(batch, self.source.names)
-            self.steps = [steps for steps in self.steps if steps.place != self.target]
-        for steps in self.steps:
-            steps.add(batch)
+        if self.time_columns is None:
+            candidates = timeline.candidates(batch, self.source.names)
+            self.time_columns = [found for found in candidates if found.place != self.target]
+        for candidate in self.time_columns:
+            candidate.add(batch)
         if self.source.sparse and batch.matrix.nnz:
             self.first_index = min(self.first_index, int(batch.matrix.indices.min()))
             self.end_index = max(self.end_index, batch.matrix.shape[1])
 
     def finish(self, again: Callable[[], Iterable[Batch]], memory: int) -> Inferred:
-        source, total = self.source, self.target_survey.rows
+        source = self.source
+        total = self.target_survey.rows
         if not total:
             raise ValueError(f"{source.name} has no rows of data")
         context = self._context()
@@ -146,25 +149,22 @@ class _Inference:
                 f"{source.name} has no usable column beside the target {goal.name!r}"
                 + "".join(f"; {note}" for note in notes[:3])
             )
-        names = source.names[
-            : max(source.filled, *(c.place + 1 for c in [goal, exposure, *columns] if c))
-        ]
+        last = max(column.place for column in [goal, exposure, *columns] if column)
+        names = source.names[: max(source.filled, last + 1)]
         indices = (self.first_index, self.end_index) if source.sparse else None
-        order = timeline.timeline(self._steps_as_read(columns), names, rows)
+        order = timeline.timeline(self._time_columns_as_read(columns), names, rows)
         encoder = Encoder(columns, goal, names, source.named, indices, weights, exposure, order)
         return Inferred(encoder, rows, notes)
 
-    def _steps_as_read(self, columns: list[Column]) -> list[timeline.Steps]:
+    def _time_columns_as_read(self, columns: list[Column]) -> list[timeline.Candidate]:
         """01/02/2024 may be in order under both readings, of which only one was chosen."""
         chosen = {c.place: c.form.name for c in columns if isinstance(c, Number) and c.dated}
-        return [s for s in self.steps or () if chosen.get(s.place) in (None, s.form.name)]
+        return [c for c in self.time_columns or () if chosen.get(c.place) in (None, c.form.name)]
 
     def _find_target(self, named: str | int | None) -> int:
-        source, taken = self.source, {*self.dropped, self.weights, self.exposure}
-        place = (
-            max(self._free, default=None) if named is None else source.find(named, "target column")
-        )
-        if place is None or place in taken:
+        last = max(self._free, default=None)
+        place = last if named is None else self.source.find(named, "target column")
+        if place is None or place in {*self.dropped, self.weights, self.exposure}:
             raise ValueError("the target cannot also be dropped, or hold the weights or exposures")
         if self.categorical & {place, self.weights, self.exposure}:
             raise ValueError(
@@ -202,8 +202,8 @@ class _Inference:
         return labelled
 
     def _context(self) -> Context:
-        hints = conventions(self.source, [self.target_survey, *self.surveys.values()])
-        return Context(self.source, hints, [*self.source.notes, *self.notes])
+        conventions = find_conventions(self.source, [self.target_survey, *self.surveys.values()])
+        return Context(self.source, conventions, [*self.source.notes, *self.notes])
 
     def _amounts(self, place: int | None, role: str, context: Context) -> Number | None:
         if place is None:
@@ -211,7 +211,7 @@ class _Inference:
         if place not in self.surveys:
             raise ValueError(f"the column of {role} cannot also be dropped or have another role")
         survey = self.surveys.pop(place)
-        reading = survey.numbers(context.hints)
+        reading = survey.numbers(context.conventions)
         complete = reading and reading.form.name in NUMBERS and reading.count == survey.rows
         if not (reading and complete and reading.low >= 0 and reading.high > 0):
             raise ValueError(
@@ -250,9 +250,10 @@ class _Inference:
 
 def describe(source: Source, encoder: Encoder, rows: int) -> list[str]:
     """What was understood of a source, in a few lines."""
-    files = f"{len(source.paths)} files of " * (len(source.paths) > 1)
+    files = f"{len(source.paths)} files of " if len(source.paths) > 1 else ""
+    header = "" if source.named else " with no header"
     lines = [
-        f"{source.name}: {files}{source.parts[0].format}{' with no header' * (not source.named)}, "
+        f"{source.name}: {files}{source.parts[0].format}{header}, "
         f"{counted(rows, 'row')}, {counted(encoder.width, 'feature')}",
         f"target {encoder.target.name!r}: {encoder.task}",
     ]

@@ -8,8 +8,9 @@ from reshuffle.data.encode.amounts import check_exposures
 from reshuffle.data.encode.columns import Number, unseen_note
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
-from reshuffle.data.encode.reading import Reading, is_usual_sentinel, sentinel_note, unless_stated
-from reshuffle.data.encode.survey import Conventions, Survey, conventions
+from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.sentinels import is_usual_sentinel, sentinel_note, unless_stated
+from reshuffle.data.encode.survey import Conventions, Survey, find_conventions
 from reshuffle.data.read import units
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Source
@@ -25,7 +26,10 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
         )
     notes: list[str] = []
     needed = [*encoder.columns, *([encoder.exposure] if encoder.exposure else [])]
-    places = _places(replace(encoder, columns=needed), source, notes)
+    find = _places_by_name if encoder.named and source.named else _places_by_position
+    places = find(replace(encoder, columns=needed), source)
+    if encoder.named != source.named:
+        notes.append("matched columns by position, since one of the tables has no header")
     columns = [replace(c, place=j) for c, j in zip(needed, places, strict=True)]
     surveys = {c.place: Survey(c.name, form=c.form) for c in columns if isinstance(c, Number)}
     unseen = dict.fromkeys(places, 0)
@@ -41,9 +45,9 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
                 surveys[column.place].add(cells)
         if encoder.indices and encoder.indices[0] and not batch.matrix.indices.all():
             raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
-    hints = conventions(source, surveys.values())
+    conventions = find_conventions(source, surveys.values())
     columns = [
-        _respelled(c, surveys[c.place], hints, source.not_missing[c.place], notes)
+        _respelled(c, surveys[c.place], conventions, source.not_missing[c.place], notes)
         if isinstance(c, Number)
         else c
         for c in columns
@@ -54,27 +58,30 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
     return Inferred(matched, rows, [*source.notes, *notes])
 
 
-def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
-    """Columns are matched by name, or by position if either side has no header."""
-    if not (encoder.named and source.named):
-        top = set(map(name_key, source.parts[0].top))
-        if encoder.named and top and top >= {name_key(c.name) for c in encoder.columns}:
-            raise ValueError(
-                f"the first row of {source.name} holds numbers that name the model's columns: "
-                "pass --header or --no-header"
-            )
-        trained, target = len(encoder.names), encoder.target.place
-        # Empty cells at the end of each row are either columns or mere separators.
-        spares = {trained - width for width in range(source.filled, len(source.names) + 1)} & {0, 1}
-        if not spares or (len(spares) > 1 and target < trained - 1):
-            raise ValueError(
-                f"{source.name} has {len(source.names)} columns and the model's data had "
-                f"{trained} with the target; without headers on both, they must match by position"
-            )
-        spare = max(spares)
-        if encoder.named or source.named:
-            notes.append("matched columns by position, since one of the tables has no header")
-        return [c.place - spare * (c.place > target) for c in encoder.columns]
+def _places_by_position(encoder: Encoder, source: Source) -> list[int]:
+    top = set(map(name_key, source.parts[0].top))
+    if encoder.named and top and top >= {name_key(c.name) for c in encoder.columns}:
+        raise ValueError(
+            f"the first row of {source.name} holds numbers that name the model's columns: "
+            "pass --header or --no-header"
+        )
+    trained = len(encoder.names)
+    target = encoder.target.place
+    # Empty cells at the end of each row are either columns or mere separators.
+    widths = range(source.filled, len(source.names) + 1)
+    with_target = trained in widths
+    without_target = trained - 1 in widths
+    ambiguous = with_target and without_target and target < trained - 1
+    if ambiguous or not (with_target or without_target):
+        raise ValueError(
+            f"{source.name} has {len(source.names)} columns and the model's data had "
+            f"{trained} with the target; without headers on both, they must match by position"
+        )
+    places = [column.place for column in encoder.columns]
+    return [place - 1 if without_target and place > target else place for place in places]
+
+
+def _places_by_name(encoder: Encoder, source: Source) -> list[int]:
     places = source.names.places([column.name for column in encoder.columns])
     if absent := [column.name for column in encoder.columns if column.name not in places]:
         raise ValueError(
@@ -85,7 +92,11 @@ def _places(encoder: Encoder, source: Source, notes: list[str]) -> list[int]:
 
 
 def _respelled(
-    column: Number, survey: Survey, hints: Conventions, not_missing: list[str], notes: list[str]
+    column: Number,
+    survey: Survey,
+    conventions: Conventions,
+    not_missing: list[str],
+    notes: list[str],
 ) -> Number:
     """The column with the form that it has in this data."""
     if survey.typed and survey.readings.keys() == {DURATION} and not column.dated:
@@ -101,8 +112,9 @@ def _respelled(
             f"column {column.name!r} should hold {kind}, but has {listed(survey.examples)}"
         )
     likely = [f for f in best if f in NUMBERS and _resembles(column, survey.readings[f])]
-    learned = likely[0] if len(likely) == 1 else column.form.name if column.proven else None
-    reading = survey.settled(best[0], hints, learned)
+    proven = column.form.name if column.proven else None
+    learned = likely[0] if len(likely) == 1 else proven
+    reading = survey.settled(best[0], conventions, learned)
     unclear = units.UNCLEAR & reading.carried.keys() - {column.form.unit}
     if unclear and reading.count and not likely:
         raise ValueError(

@@ -26,7 +26,7 @@ from reshuffle.data.read.spellings import (
 
 MAX_CATEGORIES = 10_000
 _MAX_TALLIED_CHARACTERS = 10**6
-_RIVALS = dict([NUMBERS, NUMBERS[::-1], DATES, DATES[::-1]])
+_RIVALS = {"point": "comma", "comma": "point", "day": "month", "month": "day"}
 _FIXES = {
     NUMBERS: "has either a decimal point or a decimal comma: pass --decimal point or comma",
     DATES: "starts with either the day or the month: pass --date-order day or month",
@@ -82,12 +82,8 @@ class Survey:
         self.declared |= cells.declared
         self.typed |= bool(cells.forms)
         self.precision = cells.precision
-        if (
-            self.first is None
-            and not cells.forms
-            and cells.plain is None
-            and not cells.missing.all()
-        ):
+        is_text = not cells.forms and cells.plain is None
+        if self.first is None and is_text and not cells.missing.all():
             self.first = pc.utf8_slice_codeunits(cells.distinct[0].drop_null()[:256], 0, 200)
         if cells.forms and not cells.missing.all():
             self._keep(cells.possible_forms())
@@ -141,7 +137,7 @@ class Survey:
         counts = {form: self.readings[form].count for form in forms if form in self.readings}
         return [form for form, count in counts.items() if count == max(counts.values())]
 
-    def numbers(self, hints: Conventions) -> Reading | None:
+    def numbers(self, conventions: Conventions) -> Reading | None:
         """The column as numbers, dates or durations, of which a few cells may be words."""
         closest = max(self._numbers, key=lambda reading: reading.carried.total())
         if closest.has_lettered_codes():
@@ -163,10 +159,10 @@ class Survey:
             words = len(reading.words) if len(reading.words) <= WORDS else reading.unread
             if numbers <= 4 * words:
                 return None
-        return self.settled(best[0], hints)
+        return self.settled(best[0], conventions)
 
-    def settled(self, form: str, hints: Conventions, learned: str | None = None) -> Reading:
-        """This form or its rival. Ties go to the `hints`, then to what a model `learned`."""
+    def settled(self, form: str, conventions: Conventions, learned: str | None = None) -> Reading:
+        """This form or its rival. Ties go to the `conventions`, then to what a model `learned`."""
         if form == DURATION:
             return self.readings[form]
         pair = DATES if form in DATES else NUMBERS
@@ -174,9 +170,10 @@ class Survey:
         doubt = self.doubts.get(pair) if len(tied) > 1 else None
         if doubt is None:
             return self.readings[tied[0]]
-        default = "point" if hints.trust_points and "," not in doubt else None
-        if chosen := next((f for f in [*hints.forms, learned, default] if f in tied), None):
-            return self.readings[chosen]
+        default = "point" if conventions.trust_points and "," not in doubt else None
+        for preferred in *conventions.forms, learned, default:
+            if preferred and preferred in tied:
+                return self.readings[preferred]
         raise ValueError(f"column {self.name!r} is ambiguous: {doubt!r} {_FIXES[pair]}")
 
     def unread_note(self, reading: Reading) -> list[str]:
@@ -216,7 +213,7 @@ class Survey:
         values = {form: reading.add(cells, repeats) for form, reading in self.readings.items()}
         for pair in {NUMBERS, DATES} - self.doubts.keys():
             if values.keys() >= set(pair):
-                one, other = values[pair[0]], values[pair[1]]
+                one, other = (values[form] for form in pair)
                 if (differ := (one < other) | (one > other)).any():
                     self.doubts[pair] = cells[differ].distinct[0][0].as_py()
         flawless = {form for form, reading in self.readings.items() if not reading.unread}
@@ -228,7 +225,7 @@ class Survey:
         }
 
 
-def conventions(source: Source, surveys: Iterable[Survey]) -> Conventions:
+def find_conventions(source: Source, surveys: Iterable[Survey]) -> Conventions:
     """Finish the surveys, and find what the table as a whole shows."""
     proven = set()
     for survey in surveys:

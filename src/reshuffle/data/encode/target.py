@@ -27,7 +27,7 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
     if not survey.filled:
         raise ValueError(f"the target {name!r} is empty; choose another with --target")
     task = task or ("classification" if survey.declared else None)
-    reading = survey.numbers(context.hints)
+    reading = survey.numbers(context.conventions)
     if reading and reading.form.name in DATES:
         raise ValueError(f"the target {name!r} holds dates; choose another with --target")
     if not reading and (task == "regression" or (not task and survey.hardly_repeats)):
@@ -38,10 +38,12 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
     if reading and task != "regression":
         lettered = reading.form.unit and survey.has_at_most(_WHOLE_CLASSES)  # as 4G is
         if lettered or are_codes(survey, reading) or (task and reading.unread):
-            reading, task = None, "classification"
+            reading = None
+            task = "classification"
     found: Target
     if reading:
-        found, rows = _numbers(survey, reading, place, task, context), reading.count
+        found = _numbers(survey, reading, place, task, context)
+        rows = reading.count
     else:
         found, rows = _labels(survey, place, task, context)
     if not isinstance(found, Number):
@@ -57,7 +59,8 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
 def _numbers(
     survey: Survey, reading: Reading, place: int, task: str | None, context: Context
 ) -> Number | Classes:
-    name, form = survey.name, reading.form
+    name = survey.name
+    form = reading.form
     words = [word for word in reading.words if not _UNKNOWN.fullmatch(word)]
     if words or len(reading.words) > WORDS:
         raise ValueError(
@@ -104,10 +107,11 @@ def _labels(survey: Survey, place: int, task: str | None, context: Context) -> t
     # N/A may be a class beside Yes and No, and NA beside EMEA; beside yes and no it is R's gap.
     cases = set(map(_case, found))
     alike = {"N/A", *(text for text in gaps if text.isalpha() and {_case(text)} == cases)}
-    often = {text: survey.rows / (8 if text in alike else 4) + 1 for text in gaps}
-    doubtful = (text for text in gaps if text.lower() in codes or gaps[text] > often[text])
+    frequent = {text for text in gaps if gaps[text] > survey.rows / (8 if text in alike else 4) + 1}
+    doubtful = (text for text in gaps if text.lower() in codes or text in frequent)
     _ask_about(name, doubtful if survey.tally else (), "among its labels")
-    return Category(name, place, found), survey.filled + survey.gaps.total() - sum(gaps.values())
+    rows = survey.filled + survey.gaps.total() - sum(gaps.values())
+    return Category(name, place, found), rows
 
 
 def _case(text: str) -> tuple[bool, bool, bool]:

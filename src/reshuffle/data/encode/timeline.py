@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reshuffle.data.encode.columns import Column
-from reshuffle.data.encode.reading import Histogram
+from reshuffle.data.encode.statistics import Histogram
 from reshuffle.data.read.dates import iso_text
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.spellings import DATES, Form
@@ -28,8 +28,8 @@ class Timeline(Column):
         return iso_text(self.cutoff) if self.form.name in DATES else f"{self.cutoff:.12g}"
 
 
-class Steps:
-    """How one column, read in one form, moves from row to row."""
+class Candidate:
+    """A column that may order the rows: how it moves from row to row, read in one form."""
 
     def __init__(self, place: int, form: str) -> None:
         self.place = place
@@ -67,30 +67,30 @@ class Steps:
             self.days = Histogram().including(values // self._bin * self._bin, counts)
 
 
-def candidates(batch: Batch, names: list[str]) -> list[Steps]:
+def candidates(batch: Batch, names: list[str]) -> list[Candidate]:
     """The columns whose first filled cells are mostly dates, or are numbers named as dates."""
     found = []
     for place, cells in enumerate(batch.columns):
         if cells.plain is not None and _COUNTS_TIME.fullmatch(names[place]):
-            found.append(Steps(place, "point"))
+            found.append(Candidate(place, "point"))
         if DATES[0] in cells.possible_forms():
             first = cells[~cells.missing][:64]
             forms = (form for form in DATES if np.isnan(first.read(Form(form))).sum() <= 4)
-            found += [Steps(place, form) for form in forms]
+            found += [Candidate(place, form) for form in forms]
     return found
 
 
-def timeline(found: list[Steps], names: list[str], rows: int) -> Timeline | None:
+def timeline(found: list[Candidate], names: list[str], rows: int) -> Timeline | None:
     ordered = [
-        steps
-        for steps in found
-        if len(steps.days.values) > 2
-        and steps.days.counts.sum() >= 0.8 * rows
-        and steps.agreement >= steps.agreement_needed
+        column
+        for column in found
+        if len(column.days.values) > 2
+        and column.days.counts.sum() >= 0.8 * rows
+        and column.agreement >= column.agreement_needed
     ]
     if not ordered:
         return None
-    best = max(ordered, key=lambda s: (s.form.name in DATES, s.agreement * s.days.counts.sum()))
+    best = max(ordered, key=lambda c: (c.form.name in DATES, c.agreement * c.days.counts.sum()))
     days, counts = best.days
     later = counts.sum() - counts.cumsum()[:-1]
     cutoff = days[1:][np.abs(later - counts.sum() / HOLD_ONE_IN).argmin()]

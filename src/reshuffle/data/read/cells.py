@@ -146,7 +146,8 @@ class Cells:
         pointed = self.forms or any(
             map(_DECIMAL_POINT.search, self.array[:32].drop_null().to_pylist())
         )
-        return (DATES if (self.plain > 1900_01_01).any() else ()) + NUMBERS[: 1 if pointed else 2]
+        numbers = ("point",) if pointed else NUMBERS
+        return DATES + numbers if (self.plain > 1900_01_01).any() else numbers
 
     def spelled(self, text: str) -> Array:
         """Which cells hold just this text. With '', those that do not even say NA."""

@@ -128,8 +128,9 @@ def _year_last(text: str, order: str) -> tuple[str, str, str]:
     day, month = words
     if day.isalpha() or (order == "month" and not month.isalpha()):
         day, month = month, day
-    century = "" if len(year) == 4 else "20" if int(year) < 69 else "19"
-    return century + year, month, day
+    if len(year) == 2:
+        year = ("20" if int(year) < 69 else "19") + year
+    return year, month, day
 
 
 def _seconds(clock: str) -> float:

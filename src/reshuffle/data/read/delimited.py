@@ -11,9 +11,10 @@ import pyarrow as pa
 from pyarrow import csv
 
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.layout import LaidOut, ragged, split
+from reshuffle.data.read.layout import LaidOut, ragged
 from reshuffle.data.read.part import Batch, check_width
 from reshuffle.data.read.quotes import Quotes
+from reshuffle.data.read.separators import best_split
 from reshuffle.data.read.spellings import MISSING, PADDING, number_like
 from reshuffle.data.read.text import Text, count_lines
 
@@ -30,15 +31,15 @@ class Delimited(LaidOut):
         self.text_bytes = text.size
         first = re.split("[\r\n]", text.head.lstrip(), maxsplit=1)[0]
         check_width(text.path, max(map(first.count, ",;\t|")) + 1)
-        self._split, width, rows = split(text.path, text.head)
-        super().__init__(text.path, width, rows, header)
+        split = best_split(text.path, text.head)
+        super().__init__(text.path, split.width, split.rows, header)
         self.notes = [*text.notes, *self.notes]
-        self.separator = self._split.mark
-        self._mark = "\x1f" if self._split.aligned else self.separator
+        self.separator, self._aligned = split.separator
+        self._mark = "\x1f" if self._aligned else self.separator
 
     def batches(self, size: int) -> Iterator[Batch]:
         for above, block in self._blocks(size):
-            if self._split.aligned:
+            if self._aligned:
                 block = b"\x1f".join(_TOKEN.findall(block))
                 for end in b"\r", b"\n":
                     block = block.replace(b"\x1f" + end, end).replace(end + b"\x1f", end)
@@ -47,9 +48,10 @@ class Delimited(LaidOut):
 
     def _blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
         """Whole rows of strict CSV, and the number of lines above them."""
-        separators = b" \t" if self._split.aligned else self.separator.encode()
+        separators = b" \t" if self._aligned else self.separator.encode()
         quotes = Quotes(separators, self._are_rows)
-        above, rest = 0, b""
+        above = 0
+        rest = b""
         for lines in chain(self._text.blocks(size), [b""]):
             block = rest + lines
             if above < self.skip:
@@ -123,7 +125,7 @@ class Delimited(LaidOut):
 
         Cells before the opening quote and after a closing one would fit in either case.
         """
-        mark = None if self._split.aligned else self.separator
+        mark = None if self._aligned else self.separator
         rows = [line.decode(errors="replace").split(mark) for line in lines]
         if any(len(row) != self.width for row in rows):
             return False

@@ -61,7 +61,8 @@ def _parse(lines: list[bytes]) -> Batch:
 
 
 def _first_fault(lines: list[bytes]) -> int:
-    good, bad = 0, len(lines)
+    good = 0
+    bad = len(lines)
     while bad - good > 1:
         middle = (good + bad) // 2
         try:

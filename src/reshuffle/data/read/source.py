@@ -20,7 +20,7 @@ from reshuffle.data.read.part import Batch, Hints, Marks, Part
 from reshuffle.data.read.rows import data_rows
 from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
 from reshuffle.data.read.text import Text, open_bytes
-from reshuffle.data.read.typed import HeldMatrix, HeldTable, Parquet
+from reshuffle.data.read.typed import MemoryMatrix, MemoryTable, Parquet
 
 __all__ = ["Columns", "Hints", "Source"]
 
@@ -74,7 +74,7 @@ class Source:
             self.parts = [_open(path, hints) for path in self.paths]
         else:
             self.name = "the data"
-            self.parts = [HeldMatrix(data) if hasattr(data, "tocsr") else HeldTable(data)]
+            self.parts = [MemoryMatrix(data) if hasattr(data, "tocsr") else MemoryTable(data)]
         first = self.parts[0]
         if hints.sheet is not None and first.format != "a workbook":
             raise ValueError(f"--sheet is for workbooks, and {self.name} is {first.format}")
@@ -236,4 +236,4 @@ def _diabetes() -> Part:
 
     table = load_diabetes(scaled=False)
     features = dict(zip(table.feature_names, table.data.T, strict=True))
-    return HeldTable({**features, "target": table.target})
+    return MemoryTable({**features, "target": table.target})

@@ -53,7 +53,8 @@ class Parquet(Part):
         done = 0
         with self._open() as file:
             for rows in file.iter_batches(self.rows_in(size), use_threads=False):
-                numbers = np.arange(done, done := done + len(rows))
+                numbers = done + np.arange(len(rows))
+                done += len(rows)
                 columns = [pa.array(r["start"] + r["step"] * numbers) for r in self._ranges]
                 for j in self._places:
                     declared = rows.schema.names[j] in self._declared
@@ -75,7 +76,7 @@ class Parquet(Part):
                 raise ValueError(cause) from None
 
 
-class HeldTable(Part):
+class MemoryTable(Part):
     """A frame of any library, a mapping of columns, a 2-D array, or one record or a list."""
 
     format = "a table"
@@ -101,7 +102,7 @@ class HeldTable(Part):
         yield self._batch
 
 
-class HeldMatrix(Part):
+class MemoryMatrix(Part):
     """A sparse matrix, which stands for LIBSVM text with its columns as the indices."""
 
     format = Libsvm.format

@@ -47,7 +47,7 @@ def common(counts: Mapping[str, float]) -> str:
     """The unit in which to read a column whose cells carry these units so often."""
     suffixes = set(map(suffix, counts))
     commonest = max(sorted(counts), key=lambda unit: (is_known(unit), counts[unit]), default="")
-    money = max(map(currency, counts), key=lambda sign: (sign in commonest) + 2 * bool(sign))
+    money = max(map(currency, counts), key=lambda sign: (bool(sign), sign in commonest))
     magnitudes = len(suffixes) > 1 and suffixes <= MAGNITUDES.keys()
     return money if magnitudes and (money or suffixes - UNCLEAR - {""}) else commonest
 
@@ -58,9 +58,10 @@ def factor(found: str, unit: str) -> float:
         return 1.0
     if len({currency(found), currency(unit)} - {""}) > 1:
         return math.nan
-    found, unit = suffix(found), suffix(unit)
-    if found in MAGNITUDES and unit in MAGNITUDES:
-        return MAGNITUDES[found] / MAGNITUDES[unit]
-    found, unit = found.lower(), unit.lower()
-    sizes = (m[found] / m[unit] for m in _MEASURES if found in m and unit in m)
-    return next(sizes, math.nan)
+    source, wanted = map(suffix, (found, unit))
+    if source in MAGNITUDES and wanted in MAGNITUDES:
+        return MAGNITUDES[source] / MAGNITUDES[wanted]
+    for sizes in _MEASURES:
+        if source.lower() in sizes and wanted.lower() in sizes:
+            return float(sizes[source.lower()] / sizes[wanted.lower()])
+    return math.nan
