@@ -162,6 +162,12 @@ def test_labels_before_messages_that_repeat_are_the_target(messages):
     assert rs.data.read(table).classes == ["ham", "spam"]
 
 
+def test_labels_before_long_texts_are_the_target_under_a_small_budget(write):
+    lines = [f"{k % 3}th,{f'word{k} and more ' * 20_000}" for k in range(6)]
+    with rs.data.open(write("\n".join(["label,text", *lines])), memory="2MB") as store:
+        assert "text has 'and more'" in store.feature_names
+
+
 def test_text_can_be_named_and_limited():
     table = {"y": ROWS % 2, "tag": [f"red{k % 2} item{k // 4}" for k in ROWS]}
     data = rs.data.read(table, text="tag", max_terms=2)

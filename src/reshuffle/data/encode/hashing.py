@@ -83,9 +83,11 @@ def find_labels(batch: Batch, places: list[int]) -> int | None:
     *others, last = places
     if not _looks_like_text(batch.columns[last]):
         return None
-    few = [place for place in others if not _is_varied(batch.columns[place])]
-    filled = [place for place in few if not batch.columns[place].missing.all()]
-    return filled[0] if len(filled) == 1 else None
+    filled = {j: batch.columns[j] for j in others if not batch.columns[j].missing.all()}
+    found = [j for j, cells in filled.items() if not _is_varied(cells)]
+    if not found and batch.rows <= _FEW:  # as with long texts: too few rows for labels to repeat
+        found = [j for j, cells in filled.items() if not _looks_like_text(cells)]
+    return found[0] if len(found) == 1 else None
 
 
 def _looks_like_text(cells: Cells) -> bool:
