@@ -1,4 +1,4 @@
-"""Coordinate descent on a quadratic model plus a penalty, which each entry has a factor of.
+"""Coordinate descent on a quadratic model plus a penalty with a factor for each entry.
 
 An entry's violation is how far its slope is from one that the penalty balances, over its factor.
 """
@@ -19,16 +19,16 @@ _CANCELLED = 1e-10
 
 
 @helper
-def _minimiser(penalty: Any, factor: float, x: float, slope: float, height: float) -> Any:
+def _minimiser(penalty: Any, factor: float, x: float, slope: float, curvature: float) -> Any:
     """Of the penalty plus the parabola that has this slope at `x`, and this second derivative."""
-    reach = 1 / height
-    goal = x - slope * reach
-    return prox(penalty, goal, factor * reach) if factor > 0 else goal
+    step = 1 / curvature
+    vertex = x - slope * step
+    return prox(penalty, vertex, factor * step) if factor > 0 else vertex
 
 
 @helper
-def _violation(change: float, height: float, factor: float) -> float:
-    return abs(change) * height / (factor if factor > 0 else 1.0)
+def _violation(change: float, curvature: float, factor: float) -> float:
+    return abs(change) * curvature / (factor if factor > 0 else 1.0)
 
 
 @kernel
@@ -49,11 +49,12 @@ def sweep_matrix(
     for _ in range(sweeps):
         worst = 0.0
         for j in range(len(step)):
-            height, x = hessian[j, j], theta[j] + step[j]
-            new = _minimiser(penalty, factors[j], x, slope[j], max(height, _FLAT))
-            if new != x and (height > 0 or abs(new) < abs(x)):
+            curvature = hessian[j, j]
+            x = theta[j] + step[j]
+            new = _minimiser(penalty, factors[j], x, slope[j], max(curvature, _FLAT))
+            if new != x and (curvature > 0 or abs(new) < abs(x)):
                 step[j] = new - theta[j]
-                worst = max(worst, _violation(new - x, height, factors[j]))
+                worst = max(worst, _violation(new - x, curvature, factors[j]))
                 for other in range(len(step)):
                     slope[other] += (new - x) * hessian[j, other]
         if worst < enough:
@@ -67,36 +68,36 @@ class Residual(NamedTuple):
     #: After those of the rows comes the slope in the intercept.
     values: Floats
     #: Each row's curvature, times its share of the weight. One number stands for all.
-    bends: Floats
-    #: Each column's product with `bends`, as `height` finds it.
+    curvatures: Floats
+    #: Each column's product with `curvatures`, as `second_derivative` finds it.
     sums: Floats
     #: The inverse of the model's curvature in the intercept, or zero if there is none.
-    softness: float
+    inverse_curvature: float
 
     def column(self, j: int) -> int:
         return j
 
-    def height(self, columns: Rows, j: int) -> float:
+    def second_derivative(self, columns: Rows, j: int) -> float:
         total = square = 0.0
-        pace = np.uint64(len(self.bends) > 1)
+        stride = np.uint64(len(self.curvatures) > 1)
         for place in range(length(columns, j)):
             i, x = entry(columns, j, place)
-            total += self.bends[i * pace] * x
-            square += self.bends[i * pace] * x * x
+            total += self.curvatures[i * stride] * x
+            square += self.curvatures[i * stride] * x * x
         self.sums[j] = total
-        return float(max(square - total * total * self.softness, _CANCELLED * square))
+        return float(max(square - total * total * self.inverse_curvature, _CANCELLED * square))
 
-    def pull(self, columns: Rows, j: int) -> Any:
+    def derivative(self, columns: Rows, j: int) -> Any:
         product = dot(columns, j, self.values, 0, None, None)[0]
-        return product - self.sums[j] * self.softness * self.values[-1]
+        return product - self.sums[j] * self.inverse_curvature * self.values[-1]
 
-    def push(self, columns: Rows, j: int, change: float) -> None:
-        if len(self.bends) == 1:
-            add_row(columns, j, change * self.bends[0], self.values, 0, None)
+    def update(self, columns: Rows, j: int, change: float) -> None:
+        if len(self.curvatures) == 1:
+            add_row(columns, j, change * self.curvatures[0], self.values, 0, None)
         else:
             for place in range(length(columns, j)):
                 i, x = entry(columns, j, place)
-                self.values[i] += change * x * self.bends[i]
+                self.values[i] += change * x * self.curvatures[i]
         self.values[-1] += change * self.sums[j]
 
 
@@ -106,32 +107,34 @@ class ClassResidual(NamedTuple):
     #: The change of the margins, class by class, and then its mean under the `probabilities`.
     values: Floats
     #: These have a row for each class.
-    bends: Floats
+    curvatures: Floats
     probabilities: Floats
 
     def column(self, flat: int) -> int:
-        return flat // len(self.bends)
+        return flat // len(self.curvatures)
 
-    def height(self, columns: Rows, flat: int) -> float:
-        j, k = divmod(flat, len(self.bends))
+    def second_derivative(self, columns: Rows, flat: int) -> float:
+        j, k = divmod(flat, len(self.curvatures))
         square = 0.0
         for place in range(length(columns, j)):
             i, x = entry(columns, j, place)
-            square += self.bends[k, i] * (1 - self.probabilities[k, i]) * x * x
+            square += self.curvatures[k, i] * (1 - self.probabilities[k, i]) * x * x
         return square
 
-    def pull(self, columns: Rows, flat: int) -> Any:
-        j, k = divmod(flat, len(self.bends))
-        own, mean = np.uint64(k * self.bends.shape[1]), np.uint64(self.bends.size)
+    def derivative(self, columns: Rows, flat: int) -> Any:
+        j, k = divmod(flat, len(self.curvatures))
+        own = np.uint64(k * self.curvatures.shape[1])
+        mean = np.uint64(self.curvatures.size)
         total = 0.0
         for place in range(length(columns, j)):
             i, x = entry(columns, j, place)
-            total += x * self.bends[k, i] * (self.values[own + i] - self.values[mean + i])
+            total += x * self.curvatures[k, i] * (self.values[own + i] - self.values[mean + i])
         return total
 
-    def push(self, columns: Rows, flat: int, change: float) -> None:
-        j, k = divmod(flat, len(self.bends))
-        own, mean = np.uint64(k * self.bends.shape[1]), np.uint64(self.bends.size)
+    def update(self, columns: Rows, flat: int, change: float) -> None:
+        j, k = divmod(flat, len(self.curvatures))
+        own = np.uint64(k * self.curvatures.shape[1])
+        mean = np.uint64(self.curvatures.size)
         for place in range(length(columns, j)):
             i, x = entry(columns, j, place)
             self.values[own + i] += change * x
@@ -148,32 +151,32 @@ def column(residual: AnyResidual, j: int) -> int:
 
 
 @generic
-def height(residual: AnyResidual, columns: Rows, j: int) -> float:
+def second_derivative(residual: AnyResidual, columns: Rows, j: int) -> float:
     """The model's second derivative in an entry."""
-    return residual.height(columns, j)
+    return residual.second_derivative(columns, j)
 
 
 @generic
-def pull(residual: AnyResidual, columns: Rows, j: int) -> Any:
+def derivative(residual: AnyResidual, columns: Rows, j: int) -> Any:
     """The residual's part of the model's slope in an entry."""
-    return residual.pull(columns, j)
+    return residual.derivative(columns, j)
 
 
 @generic
-def push(residual: AnyResidual, columns: Rows, j: int, change: float) -> None:
+def update(residual: AnyResidual, columns: Rows, j: int, change: float) -> None:
     """Bring the residual up to date after an entry has changed."""
-    residual.push(columns, j, change)
+    residual.update(columns, j, change)
 
 
 class Entries(NamedTuple):
-    """The entries that may move. The model's slope in one is `linear + ridge x + pull`."""
+    """The entries that may move. The model's slope in one is `linear + ridge x + derivative`."""
 
     numbers: Indices
     x: Floats
     linear: Floats
     ridge: Floats
     factors: Floats
-    heights: Floats
+    diagonal: Floats
 
 
 class Momentum(NamedTuple):
@@ -189,15 +192,16 @@ class Momentum(NamedTuple):
 
 
 @kernel
-def find_heights(columns: Rows, residual: AnyResidual, numbers: Indices, out: Floats) -> None:
+def find_diagonal(columns: Rows, residual: AnyResidual, numbers: Indices, out: Floats) -> None:
     for e in range(len(numbers)):
-        out[e] = height(residual, columns, numbers[e])
+        out[e] = second_derivative(residual, columns, numbers[e])
 
 
 @helper
 def _shuffle(order: Indices, count: int, seed: int) -> None:
     """Fisher and Yates's shuffle of the first entries, by Knuth's congruential generator."""
-    state, half = np.uint64(seed), np.uint64(32)
+    state = np.uint64(seed)
+    half = np.uint64(32)
     for place in range(count):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
         other = (state >> half) * np.uint64(place + 1) >> half
@@ -205,9 +209,11 @@ def _shuffle(order: Indices, count: int, seed: int) -> None:
 
 
 @helper
-def _coast(now: Floats, before: Floats, share: float) -> None:
+def _extrapolate(now: Floats, before: Floats, share: float) -> None:
     for i in range(len(now)):
-        now[i], before[i] = now[i] + share * (now[i] - before[i]), now[i]
+        move = now[i] - before[i]
+        before[i] = now[i]
+        now[i] += share * move
 
 
 @kernel
@@ -226,11 +232,12 @@ def descend(
     only by the first and the last. Returns the last one's worst violation, and its least gain.
     """
     order, counts, numbers = momentum.order, momentum.counts, entries.numbers
-    moving, worst, gain = len(order), 0.0, 0.0
+    moving = len(order)
+    worst = gain = 0.0
     for sweep in range(sweeps):
         share = max(counts[1] - 1, 0) / (counts[1] + 2)
-        _coast(entries.x, momentum.x, share)
-        _coast(residual.values, momentum.values, share)
+        _extrapolate(entries.x, momentum.x, share)
+        _extrapolate(residual.values, momentum.values, share)
         counts[0] += 1
         _shuffle(order, moving, counts[0])
         worst = gain = uphill = 0.0
@@ -241,11 +248,14 @@ def descend(
             if place + 2 < len(order):
                 fetch(columns, column(residual, numbers[order[place + 2]]), 0, None)
             e = order[place]
-            x, factor, curvature = entries.x[e], entries.factors[e], entries.heights[e]
-            slope = pull(residual, columns, numbers[e]) + entries.linear[e] + entries.ridge[e] * x
+            x = entries.x[e]
+            factor = entries.factors[e]
+            curvature = entries.diagonal[e]
+            of_residual = derivative(residual, columns, numbers[e])
+            slope = of_residual + entries.linear[e] + entries.ridge[e] * x
             new = _minimiser(penalty, factor, x, slope, curvature)
             if new != x:
-                push(residual, columns, numbers[e], new - x)
+                update(residual, columns, numbers[e], new - x)
                 entries.x[e] = new
                 gain += curvature * (new - x) ** 2 / 2
                 uphill += curvature * (x - new) * (new - momentum.x[e])
@@ -269,9 +279,9 @@ def combine(columns: Rows, numbers: Indices, w: Floats, out: Floats) -> None:
 
 
 class Bounds(NamedTuple):
-    """How hard each column can pull, over its factor: at most `base + rate * distance`.
+    """Safe screening: a column's `|gradient| / factor` is at most `base + rate * distance`.
 
-    Since a pull was last found it has changed by at most the column's deviation times the distance
+    Since it was last found, it has changed by at most the column's deviation times the distance
     that the slopes have travelled (Cauchy-Schwarz). So most need not be found again.
     """
 
@@ -288,21 +298,22 @@ def screen(
     slopes: Floats,
     w: Floats,
     distance: float,
-    doubt: float,
+    shift: float,
     limits: tuple[float, float],
     found: Indices,
-    pulls: Floats,
+    gradient: Floats,
 ) -> int:
-    """List the columns that are in use or pull harder than the first limit, with their pulls.
+    """List, with their gradient, the columns in use and those where it exceeds the first limit.
 
     One is passed over if its bound is under the second. Both allow for slopes that are off by a
-    distance of `doubt`. Returns how many there are.
+    distance of `shift`. Returns how many there are.
     """
     near, safe = limits
-    due, count, total = 0, 0, 0.0
+    due = count = 0
+    total = 0.0
     for j in range(len(w)):
         found[due] = j
-        due += not bounds.bases[j] + bounds.rates[j] * (distance + doubt) <= safe
+        due += not bounds.bases[j] + bounds.rates[j] * (distance + shift) <= safe
     for i in range(len(slopes)):
         total += slopes[i]
     for place in range(due):
@@ -310,19 +321,21 @@ def screen(
         fetch(columns, found[min(place + 4, due - 1)], found[min(place + 8, due - 1)], None)
         product = dot(columns, j, slopes, 0, None, None)[0] - bounds.means[j] * total
         strength = abs(product) / bounds.factors[j]
-        if w[j] == 0 and strength + bounds.rates[j] * doubt <= near:
+        if w[j] == 0 and strength + bounds.rates[j] * shift <= near:
             bounds.bases[j] = strength - bounds.rates[j] * distance
         else:
-            bounds.bases[j], found[count], pulls[count] = np.inf, j, product
+            bounds.bases[j] = np.inf
+            found[count] = j
+            gradient[count] = product
             count += 1
     return count
 
 
 @kernel
 def elastic_slacks(
-    w: Floats, gradient: Floats, doubt: Floats, factors: Floats, l1: float, l2: float
+    w: Floats, gradient: Floats, errors: Floats, factors: Floats, l1: float, l2: float
 ) -> tuple[float, float, float]:
-    """An elastic net's part of the gap, for any `v` within `doubt` of `-gradient`.
+    """An elastic net's part of the gap, for any `v` within `errors` of `-gradient`.
 
     Returns the scale that brings `v` within the L1 term's reach, `R(w) + R*(v) - v.w` at that
     scale, and the same with no scaling. Entries with a factor of zero are left out.
@@ -330,17 +343,17 @@ def elastic_slacks(
     strongest = l1
     for j in range(len(w)):
         if factors[j] > 0:
-            strongest = max(strongest, (abs(gradient[j]) + doubt[j]) / factors[j])
+            strongest = max(strongest, (abs(gradient[j]) + errors[j]) / factors[j])
     scale = l1 / strongest if strongest > l1 else 1.0
-    scaled = plain = 0.0
+    scaled = unscaled = 0.0
     for j in range(len(w)):
         if factors[j] > 0:
             own = factors[j] * (l1 * abs(w[j]) + l2 / 2 * w[j] * w[j])
-            scaled += own + scale * (gradient[j] * w[j] + doubt[j] * abs(w[j]))
+            scaled += own + scale * (gradient[j] * w[j] + errors[j] * abs(w[j]))
             worst = 0.0
             for side in range(-1, 2, 2):  # it is convex in `v`
-                v = side * doubt[j] - gradient[j]
+                v = side * errors[j] - gradient[j]
                 excess = max(abs(v) - l1 * factors[j], 0.0)
                 worst = max(worst, own - v * w[j] + excess * excess / (2 * l2 * factors[j]))
-            plain += worst
-    return scale, scaled, plain if l2 > 0 else np.inf
+            unscaled += worst
+    return scale, scaled, unscaled if l2 > 0 else np.inf

@@ -134,7 +134,7 @@ class ByColumns(ProximalNewton[_RowIterate]):
         goal = columns.Goal(constants.MODEL_ROUNDS, float(tolerance))
         columns.minimise(self.columns, residual, entries, L1(penalty.l1), goal)
         theta[chosen, 0] = w
-        theta[-1] -= residual.softness * residual.values[-1]
+        theta[-1] -= residual.inverse_curvature * residual.values[-1]
         return theta
 
     def accept(self, iterate: _RowIterate, penalty: ElasticNet) -> None:

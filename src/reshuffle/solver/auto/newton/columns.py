@@ -30,7 +30,7 @@ def columns_of(X: MatrixLike) -> Rows:
 def heights_of(columns: Rows, residual: AnyResidual, numbers: Indices, ridge: Floats) -> Floats:
     """The model's second derivative in each of these entries, kept above zero."""
     heights = np.empty(len(numbers))
-    lasso.find_heights(columns, residual, numbers, heights)
+    lasso.find_diagonal(columns, residual, numbers, heights)
     heights += ridge
     if not heights.all():
         heights[heights == 0] = 1e-12 * (heights.max() or 1.0)
