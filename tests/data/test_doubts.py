@@ -124,6 +124,7 @@ def test_ordinary_numbers_are_never_marks(rng):
         "prices": rng.choice([9.99, 19.99, 49.99, 99.99], n),
         "often zero": rng.uniform(100, 900, n) * (rng.random(n) < 0.3),
         "capped": rng.integers(1, 120, n).clip(max=99),
+        "one loss": np.append(-4400, rng.uniform(0, 9000, n - 1)),
         "frost": rng.integers(-3, 30, n),
     }
     assert rs.data.read({**table, "y": rng.random(n)}).notes == []

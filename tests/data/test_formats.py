@@ -226,6 +226,7 @@ def test_a_stray_quote_swallows_no_row(write, separator, later):
         "Jyväskylä µg",
         "Þórshöfn m²",
         "Acme™ 7€",
+        "Men\u2019s I\u2019m North\u2013South",
         "CRÉÉE déjà",
     ],
 )
@@ -241,7 +242,6 @@ def test_western_text_keeps_its_reading(write, words):
         ("Москва Казань", "koi8-r"),
         ("Αθήνα Πάτρα", "cp1253"),
         ("Москва Казань", "cp866"),
-        ("Köln Zürich café", "mac-roman"),
         ("東京 大阪", "cp932"),
         ("北京 上海", "gbk"),
         ("Plzeň Třebíč Děčín", "cp1250"),

@@ -20,17 +20,18 @@ def find_sentinels(extremes: Histogram, inner: Moments) -> list[float]:
     usual = np.array([is_usual_sentinel(value) for value in values], dtype=bool)
     nines = usual & (counts > 2)
     usual &= (counts > 1) | (values > 900) | (values < 0)
-    usual |= (values < 0) & (values % 100 == 0)
     usual |= repeated & ((values <= -9) | (values >= 1e20))
-    suspect = usual | (repeated & varied)
+    round_negative = (values < 0) & (values % 100 == 0)
+    suspect = usual | round_negative | (repeated & varied)
     suspect[3:-3] = False
     usual &= suspect
     # The more a value looks like a mark, the less far from the others it has to be.
     apart = _beyond(values, values[~suspect], widths=10)
     apart |= usual & _beyond(values, values[~usual], widths=2)
+    apart |= round_negative & _beyond(values, values[~(usual | round_negative)], widths=2)
     apart |= nines & varied & _beyond(values, values[~usual], widths=0.5)
     if varied and values[0] < 0 <= values[1]:  # the only negative value
-        apart[0] |= usual[0] or values[1] - values[0] > inner.deviation
+        apart[0] |= usual[0] or (repeated[0] and values[1] - values[0] > inner.deviation)
     return [*values[suspect & apart].tolist()]
 
 

@@ -16,8 +16,9 @@ MAX_LINE = 2**24
 _HEAD = 2**17
 _READ_UNASKED = ("utf-8", "cp1252")
 #: Encodings that are told from those, so that they are not garbled, but are read only when named.
+#: Mac Roman cannot be one: Windows-1252's curly apostrophe would pass for one of its letters.
 _RECOGNISED = (
-    "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 iso8859-5 koi8-r mac-roman "
+    "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 iso8859-5 koi8-r "
     "cp932 gb18030 cp949 big5"
 )
 _FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+")
