@@ -26,28 +26,28 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - Solve:
-      - solving.md
+  - Guides:
+      - files.md
       - auto.md
       - paths.md
+      - counts.md
+      - networks.md
+      - sklearn.md
+      - streams.md
+      - large-data.md
+      - pytorch.md
+      - compare.md
+      - forecast.md
+      - extending.md
+  - Reference:
+      - solving.md
       - orders.md
       - schedules.md
       - methods.md
-      - networks.md
-      - extending.md
-  - Apply:
-      - counts.md
-      - sklearn.md
-      - streams.md
-      - files.md
       - model-file.md
-      - large-data.md
-      - pytorch.md
-  - Study:
-      - compare.md
-      - forecast.md
+      - api.md
+      - benchmarks.md
+  - Theory:
       - theory.md
       - nguyen-tran.md
       - ahn-sra.md
-  - benchmarks.md
-  - api.md

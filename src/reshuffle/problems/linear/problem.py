@@ -24,6 +24,9 @@ from reshuffle.problems.storage import Blocks, InMemory, Stored
 
 #: The most rows and columns that a dense square matrix may have.
 LARGEST_SQUARE = 3000
+#: A matrix of this size is allowed under any budget. It takes a few megabytes, and without it a
+#: loss with a kink takes thousands of passes.
+_SMALL_SQUARE = 300
 #: Bytes for an entry of such a matrix, with all the copies that are alive at once.
 _SQUARE_BYTES = 80
 
@@ -139,7 +142,7 @@ class Linear(Problem):
         if penalty_weights is not None:
             regulariser = regulariser.weighted(penalty_weights, self.features)
         _check_targets(loss, part, blocks)
-        square = int(min(LARGEST_SQUARE, (blocks.memory / _SQUARE_BYTES) ** 0.5))
+        square = int(np.clip((blocks.memory / _SQUARE_BYTES) ** 0.5, _SMALL_SQUARE, LARGEST_SQUARE))
         self._adopt(Objective(blocks, part, regulariser, self.intercept, square))
 
     def _adopt(self, objective: Objective) -> None:
