@@ -1,10 +1,9 @@
-"""The observer behind `diagnose`: it compares each gradient with the same component's at w*."""
-
-from typing import NamedTuple
+"""The loop behind `diagnose`: it compares each gradient with the same component's at w*."""
 
 import numpy as np
 
-from reshuffle._engine.loop import Terms, coordinates, mean_gradient
+from reshuffle._engine.jit import kernel
+from reshuffle._engine.loop import Descent, Terms, coordinates, mean_gradient, update
 from reshuffle._types import Floats, Indices
 
 #: The columns of the log: `|g|^2`, `|d|^2`, `<d, e>`, `|e|^2` and `|w - start|^2`,
@@ -12,28 +11,33 @@ from reshuffle._types import Floats, Indices
 COLUMNS = 5
 
 
-class Star(NamedTuple):
-    """Writes one row of `log` for each gradient, and keeps no gradient."""
-
-    terms: Terms
-    star: Floats
-    start: Floats
-    log: Floats
-    row: Indices  # one number: the next row of the log
-    one: Indices  # scratch, as are the rest
-    d: Floats
-    e: Floats
-
-    def observe(self, i: int, w: Floats, g: Floats) -> None:
-        d, e, entry = self.d, self.e, self.log[self.row[0]]
-        self.row[0] += 1
-        self.one[0] = i
-        mean_gradient(self.terms, self.one, 0, 1, self.star, d)
-        entry[0] = np.dot(g, g)
+@kernel
+def descend(
+    terms: Terms,
+    points: Floats,
+    scratch: Floats,
+    indices: Indices,
+    steps: Floats,
+    log: Floats,
+) -> None:
+    """Plain steps on `points[0]`, with a row of `log` for each. Then come w* and the start."""
+    w = points[0]
+    star = points[1]
+    start = points[2]
+    g = scratch[0]
+    d = scratch[1]
+    e = scratch[2]
+    for turn in range(len(indices)):
+        for k in range(2):  # one call, since each call is inlined and compiled anew
+            mean_gradient(terms, indices, turn, turn + 1, points[k], scratch[k])
         for j in coordinates(w):
             d[j] = g[j] - d[j]
-            e[j] = w[j] - self.star[j]
-        entry[1], entry[2], entry[3] = np.dot(d, d), np.dot(d, e), np.dot(e, e)
+            e[j] = w[j] - star[j]
+        log[turn, 0] = np.dot(g, g)
+        log[turn, 1] = np.dot(d, d)
+        log[turn, 2] = np.dot(d, e)
+        log[turn, 3] = np.dot(e, e)
         for j in coordinates(w):
-            e[j] = w[j] - self.start[j]
-        entry[4] = np.dot(e, e)
+            e[j] = w[j] - start[j]
+        log[turn, 4] = np.dot(e, e)
+        update(Descent(), w, g, steps[turn])

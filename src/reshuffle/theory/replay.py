@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reshuffle._engine import loop, star
+from reshuffle._engine import star
 from reshuffle._types import Floats
 from reshuffle.orders import Visit
 from reshuffle.problems import Problem
@@ -56,9 +56,9 @@ def replay(
     `rounding` is the error that a gradient may have. Assumptions get the benefit of that doubt.
     """
     n = problem.n
-    w = start.copy()
+    points = np.array([start, w_star, start], problem.dtype)
+    scratch = np.empty_like(points)
     seen = EpochStatistics()
-    g, one, d, e = np.empty((4, problem.dim), problem.dtype)
     chunk = min(problem.chunk or _CHUNK, _CHUNK)
     for first in range(0, n, chunk):
         updates = range(first, min(first + chunk, n))
@@ -67,11 +67,9 @@ def replay(
         if schedule is not None:
             steps = schedule.grid(range(epoch, epoch + 1), updates, n)
         log = np.empty((len(updates), star.COLUMNS))
-        row, index = np.zeros((2, 1), np.int64)
-        observed = loop.Observed(terms, star.Star(terms, w_star, start, log, row, index, d, e), one)
-        problem.run_kernel(loop.advance, observed, loop.Descent(), w, g, local, steps, 1)
+        problem.run_kernel(star.descend, terms, points, scratch, local[0], steps[0], log)
         _absorb(seen, log, n, rounding)
-    seen.V += float(np.sum((w - start) ** 2, dtype=np.float64)) / n
+    seen.V += float(np.sum((points[0] - start) ** 2, dtype=np.float64)) / n
     return seen
 
 

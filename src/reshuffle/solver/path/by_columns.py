@@ -127,7 +127,7 @@ class ByColumns(ProximalNewton[_RowIterate]):
         if loss.is_quadratic:
             diagonal = self.moments.deviations[chosen] ** 2 + ridge + 1e-300
         else:
-            diagonal = columns.heights_of(self.columns, residual, chosen, ridge)
+            diagonal = columns.diagonal_of(self.columns, residual, chosen, ridge)
         share_of_x = max(self.shares_of_x[chosen].sum(), 0.01)
         tolerance = min(tolerance, penalty.l1 * _LARGEST_VIOLATION * share_of_x)
         entries = lasso.Entries(chosen, w, np.zeros(len(w)), ridge, factors, diagonal)

@@ -27,14 +27,14 @@ def columns_of(X: MatrixLike) -> Rows:
     return rows_of(X.tocsc().T if sparse.issparse(X) else np.ascontiguousarray(X.T))
 
 
-def heights_of(columns: Rows, residual: AnyResidual, numbers: Indices, ridge: Floats) -> Floats:
+def diagonal_of(columns: Rows, residual: AnyResidual, numbers: Indices, ridge: Floats) -> Floats:
     """The model's second derivative in each of these entries, kept above zero."""
-    heights = np.empty(len(numbers))
-    lasso.find_diagonal(columns, residual, numbers, heights)
-    heights += ridge
-    if not heights.all():
-        heights[heights == 0] = 1e-12 * (heights.max() or 1.0)
-    return heights
+    diagonal = np.empty(len(numbers))
+    lasso.find_diagonal(columns, residual, numbers, diagonal)
+    diagonal += ridge
+    if not diagonal.all():
+        diagonal[diagonal == 0] = 1e-12 * (diagonal.max() or 1.0)
+    return diagonal
 
 
 def minimise(

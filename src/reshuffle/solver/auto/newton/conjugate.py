@@ -82,17 +82,17 @@ def solver(
     There is no point in a residual that would leave a gap under `enough`.
     """
     features, penalty = objective.features, objective.penalty
-    heights, means = diagonal(objective, curvatures), None
+    squares, means = diagonal(objective, curvatures), None
     if penalty.is_zero and objective.intercept:
         # With no L2 term the columns' means rule the Hessian, so the products are of centred ones.
         totals = objective.gather(_own_curvatures(objective, curvatures))
         means = np.divide(totals[:-1], totals[-1], np.zeros_like(totals[:-1]), where=totals[-1] > 0)
-        heights[:-1] = np.maximum(heights[:-1] - means * totals[:-1], 1e-10 * heights[:-1])
+        squares[:-1] = np.maximum(squares[:-1] - means * totals[:-1], 1e-10 * squares[:-1])
     if objective.is_least_squares:
-        heights[:features] = equalised(np.sqrt(heights[:features])) ** 2
-    scale = constants.DIAGONAL_SHARE * heights
+        squares[:features] = equalised(np.sqrt(squares[:features])) ** 2
+    scale = constants.DIAGONAL_SHARE * squares
     scale[:features] += penalty.ridge
-    scale[features:] += np.minimum(penalty.l2, heights[features:])
+    scale[features:] += np.minimum(penalty.l2, squares[features:])
     np.divide(1, scale, out=scale, where=scale > 0)
     row_size, convexity = objective.sample.squared_norms().mean(), np.min(penalty.ridge)
 

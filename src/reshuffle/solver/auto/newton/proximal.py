@@ -66,7 +66,7 @@ def _through_columns(
     X, ones = X.matrix(), np.ones((n, len(rows) - len(features)))
     X = sparse.hstack([X.tocsc(), sparse.csc_array(ones)]) if sparse.issparse(X) else np.c_[X, ones]
     c = np.vstack(objective.reduce(lambda block: [curvatures(block)]))
-    bends = cast(RowBlock, objective.blocks.whole).weighted(c).T.copy() / n
+    weighted = cast(RowBlock, objective.blocks.whole).weighted(c).T.copy() / n
     theta, gradient = point.theta[rows], point.gradient[rows]
     penalty = objective.penalty.on_rows(rows, objective.features, objective.outputs)
     damping = np.zeros_like(theta)
@@ -80,16 +80,18 @@ def _through_columns(
     residual: AnyResidual
     softness = 0.0
     if objective.outputs > 1:
-        residual = ClassResidual(np.zeros(bends.size + n), bends, c.T.copy())
+        residual = ClassResidual(np.zeros(weighted.size + n), weighted, c.T.copy())
     else:
         values = np.zeros(n + 1)
-        if objective.intercept and (stiffness := float(bends.sum() + damping[-1, 0])) > 0:
+        if objective.intercept and (stiffness := float(weighted.sum() + damping[-1, 0])) > 0:
             values[-1], softness, free[-1] = gradient[-1, 0], 1 / stiffness, False
-        residual = Residual(values, bends[0], np.zeros(len(rows)), softness)
+        residual = Residual(values, weighted[0], np.zeros(len(rows)), softness)
     stored, numbers = columns.columns_of(X), np.flatnonzero(free)
     x, ridge = theta[free], (penalty.ridge + damping)[free]
-    heights = columns.heights_of(stored, residual, numbers, ridge)
-    entries = Entries(numbers, x, gradient[free] - ridge * x, ridge, penalty.factors[free], heights)
+    diagonal = columns.diagonal_of(stored, residual, numbers, ridge)
+    entries = Entries(
+        numbers, x, gradient[free] - ridge * x, ridge, penalty.factors[free], diagonal
+    )
     solved = columns.minimise(stored, residual, entries, penalty.term, goal)
     step = np.zeros_like(theta)
     step[free] = x - theta[free]
