@@ -8,13 +8,15 @@ import numpy as np
 
 from reshuffle import _rounding
 from reshuffle._engine.rows import Dense, Rows, Sparse
-from reshuffle._engine.vectors import aligned_zeros
+from reshuffle._engine.vectors import CACHE_LINE, aligned_zeros
 from reshuffle._types import Array, Floats, Indices
 from reshuffle.methods.online import moments
 from reshuffle.methods.state import Saved, derived, to_saved
 from reshuffle.problems.moments import Moments
 
 _RESERVED_BYTES = 2**26
+#: Large arrays start on a huge page, since their first slots are the busiest.
+_HUGE_PAGE = 2**21
 
 
 class Batch(NamedTuple):
@@ -148,7 +150,7 @@ class RunningScales:
 
     def _lookup(self) -> Array:
         if self._slots is None:
-            self._slots = np.zeros(self.features, np.uint32)
+            self._slots = with_room(np.empty(0, np.uint32), self.features, self.features)
             self._slots[self.met] = np.arange(1, self.used + 1)
         return self._slots
 
@@ -172,7 +174,9 @@ def with_room(array: Array, length: int, most: int) -> Array:
         return array
     spare = _RESERVED_BYTES // (array.itemsize * math.prod(array.shape[1:]))
     shape = max(min(2 * length + spare, most), len(array)), *array.shape[1:]
-    larger = aligned_zeros(math.prod(shape), array.dtype).reshape(shape)
+    size = math.prod(shape)
+    boundary = _HUGE_PAGE if size * array.itemsize >= _HUGE_PAGE else CACHE_LINE
+    larger = aligned_zeros(size, array.dtype, boundary).reshape(shape)
     larger[: len(array)] = array
     return larger
 
