@@ -190,6 +190,25 @@ def test_another_length_of_epoch_leaves_a_chains_factor_as_it_was(steps_per_epoc
     assert_allclose(run(resumed, 4)[1:, 0], (1 + np.cos(np.pi * epochs / 3)) / 4)
 
 
+@pytest.mark.parametrize("factor", [1, 0.5])
+@pytest.mark.parametrize("optimizer_last", [False, True])
+def test_saving_again_before_the_first_step_changes_nothing(factor, optimizer_last):
+    def scaled(steps):
+        optimizer = sgd([1.0])
+        decay = ShuffleLR(optimizer, Cosine(1, 3), steps, per_update=True)
+        return lr.ChainedScheduler([decay, lr.ConstantLR(optimizer, factor, 100)])
+
+    scheduler = scaled(4)
+    run(scheduler, 5)
+    for resumed in (scaled(2), scaled(2)):
+        resumed.load_state_dict(scheduler.state_dict())
+        if optimizer_last:
+            resumed.optimizer.load_state_dict(scheduler.optimizer.state_dict())
+        scheduler = resumed
+    epochs = np.array([1.5, 2, 2.5])
+    assert_allclose(run(scheduler, 4)[1:, 0], factor * (1 + np.cos(np.pi * epochs / 3)) / 2)
+
+
 def load_changed(**changes):
     make(0.1).load_state_dict(make(0.1).state_dict() | changes)
 

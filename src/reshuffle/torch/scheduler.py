@@ -68,8 +68,8 @@ class ShuffleLR(LRScheduler):
             raise ValueError(f"per_update would void the proof of {type(self.schedule).__name__}")
         #: Each group's rate divided by the schedule's step.
         self._scales: list[float] = []
-        #: The step behind rates that were just loaded from another length of epoch; 0 if unknown.
-        self._loaded_step: float | None = None
+        #: A state from another length of epoch, from its loading until the next step.
+        self._loaded: dict[str, Any] | None = None
         _undo_earlier_schedules(optimizer)
         super().__init__(optimizer)
 
@@ -77,18 +77,15 @@ class ShuffleLR(LRScheduler):
         """Each group's rate for the coming update."""
         if self.last_epoch <= 0:
             self._scales = self._first_scales()
-        elif self._loaded_step is None:
-            previous_step = self._step(self.last_epoch - 1, self.steps_per_epoch)
-            self._scales = self._current_scales(previous_step)
         else:
-            self._scales = self._current_scales(self._loaded_step)
-        self._loaded_step = None
+            self._scales = self._current_scales(self._previous_step())
+        self._loaded = None
         return list(self._scheduled())
 
     def _get_closed_form_lr(self) -> list[float | Tensor]:
         """PyTorch calls this for a jump, as when a `SequentialLR` hands over."""
         self._scales = self._ratios()
-        self._loaded_step = None
+        self._loaded = None
         return list(self._scheduled())
 
     def state_dict(self) -> dict[str, Any]:
@@ -101,7 +98,12 @@ class ShuffleLR(LRScheduler):
             "base_lrs": [float(rate) for rate in self.base_lrs],
         }
         rates = self._rates()
-        if self.last_epoch >= 0 and self._scales == ratios and rates == self._scheduled():
+        unchanged = self.last_epoch >= 0 and self._scales == ratios and rates == self._scheduled()
+        if self._loaded:  # the rates still belong to its update, not to the nearest one here
+            state["last_epoch"] = self._loaded["last_epoch"]
+            state["steps_per_epoch"] = self._loaded["steps_per_epoch"]
+            unchanged = "lrs" not in self._loaded
+        if unchanged:
             return state
         scales = self._scales + ratios[len(self._scales) :]
         return state | {"version": 2, "scales": scales, "lrs": rates}
@@ -121,10 +123,7 @@ class ShuffleLR(LRScheduler):
         self._scales = list(state_dict.get("scales") or self._ratios())
         waiting = done < 0  # for its turn in a `SequentialLR`
         self.last_epoch = done if waiting else done * self.steps_per_epoch // saved_steps
-        self._loaded_step = None
-        if saved_steps != self.steps_per_epoch:
-            # Without "lrs" the rates are set anew, and the optimizer's state may yet undo that.
-            self._loaded_step = self._step(done, saved_steps) if "lrs" in state_dict else 0.0
+        self._loaded = None if saved_steps == self.steps_per_epoch else dict(state_dict)
         self._last_lr = list(self._scheduled())
         if "lrs" in state_dict or not waiting:
             _set_rates(self.optimizer, state_dict.get("lrs", self._last_lr))
@@ -139,6 +138,14 @@ class ShuffleLR(LRScheduler):
         else:
             size = self.schedule.grid(range(epoch, epoch + 1), range(update, update + 1), n)
         return _checks.non_negative(f"the step of {self.schedule!r} in epoch {epoch}", size.item())
+
+    def _previous_step(self) -> float:
+        """The schedule's step behind the optimizer's rates, or 0 if that is unknown."""
+        if self._loaded is None:
+            return self._step(self.last_epoch - 1, self.steps_per_epoch)
+        if "lrs" not in self._loaded:  # the optimizer's state may have undone the rates set anew
+            return 0.0
+        return self._step(self._loaded["last_epoch"], self._loaded["steps_per_epoch"])
 
     def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
