@@ -44,13 +44,18 @@ def compare(
             "--order",
             "--orders",
             metavar="NAMES",
-            help="With commas between; window:SIZE is a shuffle buffer.  "
+            help="Orders, with commas between; window:SIZE is a shuffle buffer.  "
             "[default: incremental,once,reshuffle,replacement]",
         ),
     ] = None,
     method: Annotated[
         list[str] | None,
-        Option("--method", "--methods", metavar="NAMES", help="With commas.  [default: sgd]"),
+        Option(
+            "--method",
+            "--methods",
+            metavar="NAMES",
+            help="Methods, with commas between.  [default: sgd]",
+        ),
     ] = None,
     schedule: Annotated[
         list[str] | None,
@@ -68,12 +73,13 @@ def compare(
         list[str] | None,
         Option(metavar="SIZES", help="A sweep over these first steps, in place of the search."),
     ] = None,
-    seeds: Annotated[int, Option(min=1, help="The number of runs of each entry.")] = 5,
+    seeds: Annotated[int, Option(min=1, metavar="N", help="The number of runs of each entry.")] = 5,
     epochs: Annotated[
         list[str] | None,
         Option(
             metavar="COUNTS",
-            help="Several make a sweep.  [default: from 1000 on small data to 20 on large]",
+            help="The length of a run. Several make a sweep.  "
+            "[default: from 1000 on small data to 20 on large]",
         ),
     ] = None,
     batch_size: Annotated[
@@ -91,7 +97,9 @@ def compare(
             help="Draw forecasts beside the curves.  [default: if that takes only seconds]",
         ),
     ] = None,
-    threads: Annotated[int | None, Option(min=1, help="[default: one for each core]")] = None,
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="Runs at a time.  [default: one for each core]")
+    ] = None,
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
@@ -104,7 +112,7 @@ def compare(
     sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
-    """Compare orders, schedules and methods over several seeds: a table, a figure and a report."""
+    """Rank orders, schedules and methods. Writes a figure and a report."""
     from reshuffle import _checks, lab
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source

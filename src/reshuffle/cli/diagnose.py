@@ -17,7 +17,9 @@ def diagnose(
     intercept: study.Intercept = False,
     order: Annotated[str, Option(metavar="NAME", help="The order of the rows.")] = "reshuffle",
     schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
-    epochs: Annotated[int | None, Option(min=1, help="The run's length.  [default: 100]")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="The run's length.  [default: 100]")
+    ] = None,
     seed: options.Seed = 0,
     task: options.Task = None,
     drop: options.Drop = None,
@@ -31,7 +33,7 @@ def diagnose(
     sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
-    """Train, and say which of Nguyen and Tran's assumptions the run refutes."""
+    """Train, and test Nguyen and Tran's assumptions on the run."""
     from reshuffle import theory
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source

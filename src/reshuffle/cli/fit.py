@@ -42,7 +42,9 @@ def fit(
     method: Annotated[str, Option(metavar="NAME", help="How an epoch updates.")] = "auto",
     order: Annotated[str, Option(metavar="NAME", help="The order of the rows.")] = "reshuffle",
     schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
-    epochs: Annotated[int | None, Option(min=1, help="The most epochs to run.")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most epochs to run.")
+    ] = None,
     seed: options.Seed = 0,
     checkpoint: Annotated[
         Path | None, Option(help="Save progress here; the same command resumes from it.")

@@ -70,7 +70,7 @@ Loss = Annotated[
         "[default: squared, logistic or multinomial]",
     ),
 ]
-Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 

@@ -25,11 +25,11 @@ def plan(
             "--order",
             "--orders",
             metavar="NAMES",
-            help="With commas between; window:SIZE is a shuffle buffer.  "
+            help="Orders, with commas between; window:SIZE is a shuffle buffer.  "
             "[default: reshuffle,flipflop,once,incremental,replacement]",
         ),
     ] = None,
-    batch_size: Annotated[int, Option(min=1, help="The rows in an update.")] = 1,
+    batch_size: Annotated[int, Option(min=1, metavar="N", help="The rows in an update.")] = 1,
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
@@ -42,7 +42,7 @@ def plan(
     sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
-    """Show the epochs, the steps and the shuffle buffer that reach an accuracy."""
+    """Forecast the epochs that an accuracy takes. Also gives steps and a shuffle buffer."""
     from reshuffle import _checks
     from reshuffle.data.encode.infer import Roles
     from reshuffle.data.read.source import Hints, Source

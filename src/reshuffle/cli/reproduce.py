@@ -15,10 +15,10 @@ Out = Annotated[Path, Option(metavar="DIR", help="The folder for figures and num
 @app.command()
 def ahn_sra(
     out: Out = Path("results/ahn-sra"),
-    seeds: Annotated[int, Option(min=2, help="Runs for each point.")] = 64,
+    seeds: Annotated[int, Option(min=2, metavar="N", help="Runs for each point.")] = 64,
     json: options.Json = False,
 ) -> None:
-    """Measure the rates of Ahn and Sra's Table 1, in one dimension and in several."""
+    """Measure the rates of Ahn and Sra's Table 1."""
     from reshuffle.lab.reproduce.ahn_sra import reproduce
 
     _show(reproduce(out, seeds, output.note), ["slopes", "dimensions"], out, json)
@@ -38,10 +38,18 @@ def nguyen_tran(
     full: Annotated[
         bool, Option("--full", help="The paper's lengths: grids of 100 and 5000, then 10^6 epochs.")
     ] = False,
-    epochs: Annotated[int | None, Option(min=1, help="Epochs for each of the five seeds.")] = None,
-    fine: Annotated[int | None, Option(min=1, help="Epochs for a step of the fine grid.")] = None,
-    coarse: Annotated[int | None, Option(min=1, help="The same, for the coarse grid.")] = None,
-    pretraining: Annotated[int | None, Option(min=1, help="The most epochs to pre-train.")] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Epochs for each of the five seeds.")
+    ] = None,
+    fine: Annotated[
+        int | None, Option(min=1, metavar="N", help="Epochs for a step of the fine grid.")
+    ] = None,
+    coarse: Annotated[
+        int | None, Option(min=1, metavar="N", help="The same, for the coarse grid.")
+    ] = None,
+    pretraining: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most epochs to pre-train.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Run Nguyen and Tran's experiments, and their Theorem 2. The same command resumes."""

@@ -19,7 +19,11 @@ Model = Annotated[
 ]
 Alpha = Annotated[
     float | None,
-    Option(min=0, help="The strength of the L2 penalty.  [default: 1e-4, but 0 for mlp]"),
+    Option(
+        min=0,
+        metavar="NUMBER",
+        help="The strength of the L2 penalty.  [default: 1e-4, but 0 for mlp]",
+    ),
 ]
 Intercept = Annotated[bool, Option("--intercept", help="Give a linear model an intercept.")]
 
