@@ -1,4 +1,4 @@
-"""Rows that are spread over a cluster, behind the same seam as rows in memory."""
+"""Rows that are spread over a cluster, with the same interface as rows in memory."""
 
 import copy
 import time
@@ -36,9 +36,14 @@ class Shards(Blocks):
     """
 
     def __init__(self, client: Client, source: Blocks, seed: int) -> None:
-        self.n, self.features, self.entries = source.n, source.features, source.entries
-        self.dense, self.memory, self.seed = source.dense, source.memory, seed
-        self._client, self._source = client, source
+        self.n = source.n
+        self.features = source.features
+        self.entries = source.entries
+        self.dense = source.dense
+        self.memory = source.memory
+        self.seed = seed
+        self._client = client
+        self._source = source
         homes = [worker for worker, threads in self._workers().items() for _ in range(threads)]
         self._homes = homes[: self.n]
         self.count = len(self._homes)
@@ -52,16 +57,17 @@ class Shards(Blocks):
 
     def each(self, task: Callable[[Blocks], T], combine: Callable[[T, T], T] = add) -> T:
         """One round: combine the task's results over all shards, always in the same order."""
-        sent, joined = cloudpickle.dumps(task), cloudpickle.dumps(combine)
+        pickled_task = cloudpickle.dumps(task)
+        pickled_combine = cloudpickle.dumps(combine)
         try:
             for _ in range(_MOST_LOSSES):
-                parts = self._start_round(sent, joined)
+                parts = self._start_round(pickled_task, pickled_combine)
                 if self._finishes(parts):
                     # Results may arrive out of alignment, which would change BLAS's rounding.
                     results: list[T] = copy.deepcopy(self._client.gather(parts))
                     return reduce(combine, results)
                 self._client.cancel(parts)
-                self._rehome()
+                self._move_lost_shards()
         except KilledWorker:
             pass
         except (CancelledError, ClosedClientError, CommClosedError):
@@ -115,7 +121,7 @@ class Shards(Blocks):
                 if not self._workers().keys() >= set(self._homes):
                     return False
 
-    def _rehome(self) -> None:
+    def _move_lost_shards(self) -> None:
         workers = self._workers()
         for place, shard in enumerate(self._source.split(self.count)):
             if self._homes[place] not in workers:

@@ -16,11 +16,13 @@ class PairBalance(NamedTuple):
 
     def observe(self, i: int, w: Floats, g: Floats) -> None:
         upcoming, seen, total, held = self
-        front, second = seen[0] >> 1, seen[0] & 1
+        front = seen[0] >> 1
+        second = seen[0] & 1
         seen[0] += 1
         if second:
             # No branch on the sign, which is a coin toss to the processor.
-            swap, first = inner_with_difference(total, held, g) > 0, upcoming[front]
+            swap = inner_with_difference(total, held, g) > 0
+            first = upcoming[front]
             upcoming[front] = first + swap * (i - first)
             upcoming[len(upcoming) - 1 - front] = i - swap * (i - first)
             sign = g.dtype.type(1 - 2 * swap)

@@ -85,7 +85,8 @@ class Lazy:
     """A visit known to be valid. `read` turns a range of positions into a new int64 array."""
 
     def __init__(self, n: int, read: Callable[[range], Indices]) -> None:
-        self._n, self._read = n, read
+        self._n = n
+        self._read = read
 
     def __len__(self) -> int:
         return self._n
@@ -114,6 +115,11 @@ def read(visit: Visit, positions: range) -> Indices:
     return visit[positions.start : positions[-1] + 1 : positions.step]
 
 
+def tabulated(table: Indices) -> Lazy:
+    """Valid indices as a visit. Its slices are copies, so that no reader can change the table."""
+    return Lazy(len(table), lambda at: np.array(read(table, at)))
+
+
 def valid(source: object, values: object, shape: tuple[int, ...], n: int) -> Indices:
     """`values` as C-ordered, writable int64, if they are indices below n of that shape."""
     array = np.asarray(values)
@@ -136,7 +142,8 @@ def checked(order: Order, n: int, seed: int, epoch: int) -> Visit:
         return visit
     source = f"the order {order.name!r} in epoch {epoch}"
     try:
-        length, _ = len(visit), visit[0:0]
+        length = len(visit)
+        visit[0:0]  # a set or a dictionary has a length, but no slices
     except (TypeError, KeyError):
         kind = type(visit).__name__
         raise ValueError(f"{source} must give an array of {n} indices, not {kind}") from None
@@ -144,7 +151,7 @@ def checked(order: Order, n: int, seed: int, epoch: int) -> Visit:
         raise ValueError(f"{source} has length {length}, but there are {n} components")
     if isinstance(visit, np.ndarray | list | tuple):
         table = valid(source, np.array(visit), (n,), n)
-        return Lazy(n, lambda at: np.array(read(table, at)))
+        return tabulated(table)
     return Lazy(n, lambda at: valid(source, np.array(read(visit, at)), (len(at),), n))
 
 

@@ -56,15 +56,15 @@ class Block(Order):
         _checks.fields(self, block_size=_checks.whole, buffer_blocks=_checks.whole)
 
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
-        return Lazy(n, _Deal(self, n, epoch_key(seed, epoch)).read)
+        return Lazy(n, _Layout(self, n, epoch_key(seed, epoch)).read)
 
     def buffers(self, n: int, seed: int, epoch: int) -> Iterator[Buffer]:
         """An epoch's buffers in turn, each with its `positions` and `blocks`, to read ahead."""
-        deal = _Deal(self, n, epoch_key(seed, epoch))
-        return map(deal.buffer, range(deal.buffers))
+        layout = _Layout(self, n, epoch_key(seed, epoch))
+        return map(layout.buffer, range(layout.buffers))
 
 
-class _Deal:
+class _Layout:
     """One epoch's blocks, laid out in slots; a buffer is a run of slots."""
 
     def __init__(self, order: Block, n: int, key: Words) -> None:
@@ -79,13 +79,18 @@ class _Deal:
 
     def buffer(self, number: int) -> Buffer:
         """The last block comes last in its buffer, so that all before it are whole."""
-        first, stop = (k * self.blocks // self.buffers for k in (number, number + 1))
-        before, through = first > self.last_slot, stop > self.last_slot
-        blocks = self.others[first - before : stop - through]
-        if through and not before:
-            blocks = np.append(blocks, self.blocks - 1)
-        start, end = first * self.size, stop * self.size
-        return Buffer(range(start - before * self.missing, end - through * self.missing), blocks)
+        first = number * self.blocks // self.buffers
+        stop = (number + 1) * self.blocks // self.buffers
+        positions = range(self._position(first), self._position(stop))
+        if first > self.last_slot:
+            return Buffer(positions, self.others[first - 1 : stop - 1])
+        if stop > self.last_slot:
+            return Buffer(positions, np.append(self.others[first : stop - 1], self.blocks - 1))
+        return Buffer(positions, self.others[first:stop])
+
+    def _position(self, slot: int) -> int:
+        """The number of rows in the slots before this one."""
+        return slot * self.size - (self.missing if slot > self.last_slot else 0)
 
     def number(self, position: int) -> int:
         """The buffer that holds a position."""
@@ -96,13 +101,15 @@ class _Deal:
     def read(self, at: range) -> Indices:
         if at.step < 0:
             return self.read(at[::-1])[::-1].copy()
-        indices, done = np.empty(len(at), np.int64), 0
+        indices = np.empty(len(at), np.int64)
+        done = 0
         while done < len(at):
             number = self.number(at[done])
             positions, blocks = self.buffer(number)
             stop = bisect_left(at, positions.stop)
             shuffle = permuted(len(positions), hashes(self.row_key, range(number, number + 1))[0])
-            first, last = at[done] - positions.start, at[stop - 1] - positions.start
+            first = at[done] - positions.start
+            last = at[stop - 1] - positions.start
             rows = shuffle[first : last + 1 : at.step]
             places = rows // self.size
             indices[done:stop] = rows + (blocks[places] - places) * self.size

@@ -115,8 +115,12 @@ class GraB(_Derived, Adaptive):
         return visit
 
     def start(self, n: int, w: Floats) -> PairBalance:
-        upcoming, seen = np.zeros(n, np.int64), np.zeros(1, np.int64)
-        return PairBalance(upcoming, seen, np.zeros_like(w), np.zeros_like(w))
+        return PairBalance(
+            upcoming=np.zeros(n, np.int64),
+            seen=np.zeros(1, np.int64),
+            total=np.zeros_like(w),
+            held=np.zeros_like(w),
+        )
 
     def reorder(self, observer: PairBalance, last: Indices) -> Indices:
         observer.seen[:] = 0

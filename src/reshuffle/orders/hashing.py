@@ -1,6 +1,6 @@
 """Random bits as a function of (key, counter).
 
-Saved states rely on every constant here and in `_permutation`: changing one changes the orders.
+Saved states rely on every constant here and in `permutation.py`: changing one changes the orders.
 """
 
 from functools import lru_cache

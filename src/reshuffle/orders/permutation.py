@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from reshuffle import _checks
 from reshuffle._types import Indices
-from reshuffle.orders.base import Lazy, as_array, read, valid
+from reshuffle.orders.base import Lazy, as_array, tabulated, valid
 from reshuffle.orders.hashing import Words, digest, hashes
 
 #: Up to this n a permutation is drawn whole: narrow Feistel networks show patterns.
@@ -49,7 +49,8 @@ class Permutation(Lazy):
     """
 
     def __init__(self, n: int, key: int) -> None:
-        n, self._key = _checks.whole("n", n), _checks.whole("key", key, 0)
+        n = _checks.whole("n", n)
+        self._key = _checks.whole("key", key, 0)
         super().__init__(n, permuted(n, digest(self._key))._read)
 
     def __repr__(self) -> str:
@@ -74,8 +75,7 @@ class Permutation(Lazy):
 def permuted(n: int, key: Words) -> Lazy:
     """The permutation of one hashed key."""
     if n <= SMALL:
-        table = shuffles(n, key)[0]
-        return Lazy(n, lambda at: np.array(read(table, at)))
+        return tabulated(shuffles(n, key)[0])
     network = _Feistel(n, key)
     return Lazy(n, lambda at: network.apply(as_array(at)))
 
@@ -116,11 +116,12 @@ class _Feistel:
         self.bits = (self.n - 1).bit_length() // 2
         self.height = -(-self.n >> self.bits)
         words = hashes(key, range(_ROUNDS))[0]
-        masks, factors = words.astype(np.uint32), (words >> 32).astype(np.uint32) | 1
+        masks = words.astype(np.uint32)
+        factors = (words >> 32).astype(np.uint32) | 1
         self.keys = list(zip(masks, factors, strict=True))
 
     def apply(self, points: Indices) -> Indices:
-        """Map `points` in place. Those that land in the last row past n walk on."""
+        """Map `points` in place. Those that land past n are mapped again (cycle walking)."""
         for start in range(0, len(points), PIECE):
             self._encrypt(points[start : start + PIECE])
         outside = np.flatnonzero(points >= self.n)
@@ -129,7 +130,8 @@ class _Feistel:
         return points
 
     def _encrypt(self, points: Indices) -> None:
-        height, band = np.uint32(self.height), np.uint32(-(-(2**32) // self.height))
+        height = np.uint32(self.height)
+        band = np.uint32(-(-(2**32) // self.height))  # the hashes that give one shift of the row
         column = points.astype(np.uint32)
         column &= np.uint32(2**self.bits - 1)
         points >>= self.bits

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle._types import Indices
-from reshuffle.orders.base import Lazy, Order, Visit, as_array, read, valid
+from reshuffle.orders.base import Lazy, Order, Visit, as_array, tabulated, valid
 from reshuffle.orders.hashing import Words, epoch_key, epoch_keys, hashes
 from reshuffle.orders.permutation import PIECE, SMALL, permuted, shuffles
 
@@ -87,7 +87,8 @@ class Replacement(Order):
 
 def _draws(n: int, keys: Words, positions: range) -> Indices:
     rows = np.empty((len(keys), len(positions)), np.uint64)
-    size, together = np.uint64(n), PIECE // (len(positions) + 1) + 1
+    size = np.uint64(n)
+    together = PIECE // (len(positions) + 1) + 1
     for top in range(0, len(keys), together):
         for left in range(0, len(positions), PIECE):
             words = hashes(keys[top : top + together], positions[left : left + PIECE])
@@ -143,7 +144,7 @@ class Given(Order):
                 f"the order's permutation has length {len(self.permutation)}, "
                 f"but there are {n} components"
             )
-        return Lazy(n, lambda at: np.array(read(self.permutation, at)))
+        return tabulated(self.permutation)
 
 
 @dataclass(frozen=True, repr=False)

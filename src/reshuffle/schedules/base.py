@@ -54,12 +54,14 @@ class Schedule(ABC):
 
     def steps(self, epoch: int, n: int) -> Floats:
         """The n steps of an epoch of n updates."""
-        epoch, n = _checks.whole("epoch", epoch, 0), _checks.whole("n", n)
+        epoch = _checks.whole("epoch", epoch, 0)
+        n = _checks.whole("n", n)
         return self.grid(range(epoch, epoch + 1), range(n), n).reshape(n)
 
     def grid(self, epochs: range, updates: range, n: int) -> Floats:
         """The steps of some `updates` (columns) in some `epochs` (rows) of n updates each."""
-        epoch, update = (np.arange(r.start, r.stop, r.step, dtype=float) for r in (epochs, updates))
+        epoch = np.arange(epochs.start, epochs.stop, epochs.step, dtype=float)
+        update = np.arange(updates.start, updates.stop, updates.step, dtype=float)
         steps = np.empty((len(epochs), len(updates)))
         sizes = np.asarray(self.size(epoch[:, None], update[None, :], n))
         try:

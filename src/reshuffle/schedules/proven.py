@@ -153,7 +153,8 @@ class NguyenTran(Schedule):
         M = self.M or getattr(constants, "M", None) or None
         N = getattr(constants, "N", None) if self.N is None else self.N
         if L and None in (M, N) and getattr(constants, "convex", False):  # their Lemma 1
-            M, N = M or L, N or 0.0
+            M = M or L
+            N = N or 0.0
         bound = replace(self, L=L, M=M, N=N)
         _given(bound, "L", "M", "N")
         return bound
@@ -162,7 +163,8 @@ class NguyenTran(Schedule):
         L, M, N = _given(self, "L", "M", "N")
         c1 = scaled_c1(L, M, N)
         s = self.s or (c1 * self.epochs) ** (-1 / 3) / L
-        growth, cap = c1 * (s * L) ** 3, epoch_cap(n, L, M)
+        growth = c1 * (s * L) ** 3
+        cap = epoch_cap(n, L, M)
         if s / (1 + growth) > cap * (1 + 1e-9):
             raise ValueError(
                 f"NguyenTran's steps reach {s / (1 + growth):.3g} an epoch, over the theorem's cap "
@@ -188,7 +190,8 @@ def _given(schedule: Schedule, *names: str) -> list[float]:
     values = [getattr(schedule, name) for name in names]
     if None in values:
         missing = [name for name, value in zip(names, values, strict=True) if value is None]
-        kind, keywords = type(schedule).__name__, ", ".join(f"{name}=..." for name in missing)
+        kind = type(schedule).__name__
+        keywords = ", ".join(f"{name}=..." for name in missing)
         raise ValueError(
             f"{kind} needs {' and '.join(missing)}, which no problem has supplied: "
             f"pass {kind}({keywords})"

@@ -22,7 +22,7 @@ class Blend:
     bears that error in proportion to its part of the child, and the parts shrink at least as the
     reciprocals of the Fibonacci numbers do: they add up to about 2, and always to less than 3.4.
 
-    What is left of the tolerance lets the chosen position stray from the middle at random.
+    What is left of the tolerance lets the chosen position leave the middle at random (jitter).
     Otherwise the sources would take strict turns, and a rank could meet only one of them.
     """
 
@@ -33,7 +33,8 @@ class Blend:
         heap = [(weight, source) for source, weight in enumerate(weights) if weight > 0]
         heapq.heapify(heap)
         while len(heap) > 1:
-            light, heavy = (heapq.heappop(heap)[1] for _ in range(2))
+            _, light = heapq.heappop(heap)
+            _, heavy = heapq.heappop(heap)
             weights.append(weights[light] + weights[heavy])
             children.append((light, heavy))
             heapq.heappush(heap, (weights[-1], len(weights) - 1))
@@ -47,7 +48,7 @@ class Blend:
             for child in children[node]:
                 errors[child] = 1 + errors[node] * weights[child] / weights[node]
         self._periods = np.array(periods)
-        self._stray = float(np.clip(_TOLERANCE / max(1, *errors[: self._sources]) - 1, 0, 1))
+        self._jitter = float(np.clip(_TOLERANCE / max(1, *errors[: self._sources]) - 1, 0, 1))
         self._keys = hashes(digest(key), range(len(weights)))[0]
 
     def at(self, positions: Indices) -> tuple[Indices, Indices]:
@@ -65,7 +66,8 @@ class Blend:
         k -= np.floor(k * period) > counts
         k += np.floor((k + 1) * period) <= counts
         words = hashes(self._keys[nodes] + k.astype(np.uint64), range(1))[:, 0]
-        phase = 0.5 + self._stray * ((words >> 11) * 2.0**-53 - 0.5)
+        uniform = (words >> 11) * 2.0**-53
+        phase = 0.5 + self._jitter * (uniform - 0.5)
         chosen = np.minimum(np.floor((k + phase) * period), np.floor((k + 1) * period) - 1)
         light = counts == chosen
         children = np.where(light, self._light[nodes], self._heavy[nodes])

@@ -186,10 +186,12 @@ class Epochs(ABC, Generic[T]):
         return range(position + place.rank, self._stop(position, place.ranks), place.ranks)
 
     def _upcoming(self) -> Cursor:
+        """Where the next pass starts, unless a trainer or a loader says otherwise."""
         latest = self._latest
         return latest.start if latest.start and latest.abandoned else self._next
 
     def _first_cursor(self, reader: Reader, ranks: int) -> Cursor:
+        """Where the pass that `reader` is beginning starts."""
         loaded = self._loaded
         if reader.skipped and loaded and loaded.position:
             return self._before_skipping(loaded, reader, ranks)
@@ -263,6 +265,7 @@ class Epochs(ABC, Generic[T]):
             self._epoch_check.check(progress.exhausted)
 
     def _counted(self, progress: Progress) -> Iterator[Iterator[T]]:
+        """The pieces of one pass, each recorded in `progress` as it is handed out."""
         start = progress.start or self._begin(progress)
         pieces = self._pieces(start, progress.place)
         reader = progress.reader

@@ -58,7 +58,8 @@ class ModuleProblem(Problem):
     ) -> None:
         if not isinstance(module, nn.Module):
             raise ValueError(f"module must be a torch.nn.Module, not {type(module).__name__}")
-        self._module, self._loss = copy.deepcopy(module).eval(), loss
+        self._module = copy.deepcopy(module).eval()
+        self._loss = loss
         self._parameters = [p for p in self._module.parameters() if p.requires_grad]
         if not self._parameters:
             raise ValueError("the module has no parameters that require gradients")
@@ -67,11 +68,13 @@ class ModuleProblem(Problem):
                 layer.train().dropout = 0.0
         self._first = self._parameters[0]
         self.dtype = np.dtype(np.float64 if self._first.dtype == torch.float64 else np.float32)
-        self._X, self._y = _samples("X", X), _samples("y", y)
+        self._X = _samples("X", X)
+        self._y = _samples("y", y)
         if len(self._X) != len(self._y):
             raise ValueError(f"X has {len(self._X)} rows, but y has {len(self._y)}")
         self._start = _flat(self._parameters).astype(self.dtype)
-        self.n, self.dim = len(self._X), len(self._start)
+        self.n = len(self._X)
+        self.dim = len(self._start)
         # The copy holds one w at a time, and comparisons share a problem between threads.
         self._lock = threading.Lock()
         try:
@@ -96,13 +99,14 @@ class ModuleProblem(Problem):
         for parameter, piece in zip(self._parameters, pieces, strict=True):
             parameter.data.copy_(piece.view_as(parameter))
 
+    def _to_module(self, batch: Tensor) -> Tensor:
+        """On the module's device, and if it holds floats, in the module's precision."""
+        dtype = self._first.dtype if batch.is_floating_point() else batch.dtype
+        return batch.to(self._first.device, dtype)
+
     def _batch_loss(self, rows: Indices) -> Tensor:
-        first = self._first
-        x, target = (
-            batch.to(first.device, first.dtype if batch.is_floating_point() else batch.dtype)
-            for batch in (self._X[rows], self._y[rows])
-        )
-        output = self._module(x)
+        output = self._module(self._to_module(self._X[rows]))
+        target = self._to_module(self._y[rows])
         shapes = sorted([target.shape, getattr(output, "shape", target.shape)], key=len)
         if shapes[1] == (*shapes[0], 1):
             target = target.reshape(output.shape)  # or the loss would broadcast every pair

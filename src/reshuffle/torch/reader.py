@@ -87,9 +87,9 @@ class Reader:
         if drawn is None:
             batches = int(loader["_num_yielded"])
         else:
-            batches = (
-                drawn if self.drop_last else drawn + self.batch - 1
-            ) // self.batch - in_flight
+            whole, rest = divmod(drawn, self.batch)
+            short_batch = rest > 0 and not self.drop_last
+            batches = whole + short_batch - in_flight
         if self.prepared is not None:
             batches = (batches - 1) // self.step * self.step
         return max(batches, 0) * self.batch

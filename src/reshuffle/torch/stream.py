@@ -1,5 +1,6 @@
 """Shards that are read whole, shuffled a few at a time."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
 
@@ -121,12 +122,12 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
             return
 
         filled = np.flatnonzero(self._sizes)
-        shards = filled[
-            Permutation(len(filled), arguments.key(self.seed, "shards", start.epoch))[:]
-        ]
+        shuffle = Permutation(len(filled), arguments.key(self.seed, "shards", start.epoch))
+        shards = filled[shuffle[:]]
         edges = np.append(0, self._sizes[shards].cumsum())
         slots = np.flatnonzero((edges[1:] > own.start) & (edges[:-1] < own.stop))
-        for buffer in np.array_split(slots, -(-len(slots) // self.buffer_shards)):
+        buffers = math.ceil(len(slots) / self.buffer_shards)
+        for buffer in np.array_split(slots, buffers):
             first = max(int(edges[buffer[0]]), own.start)
             stop = min(int(edges[buffer[-1] + 1]), own.stop)
             if stop > done:

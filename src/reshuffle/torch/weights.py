@@ -45,6 +45,7 @@ class WeightedCounts:
         self._floors = floors.astype(np.int64)
         ticks = np.ceil(fractions * one).astype(np.int64)
         missing = (num_samples - int(self._floors.sum())) * one - int(ticks.sum())
+        # Rounding has left the total some ticks off. The first samples that have room make it up.
         room = ticks if missing < 0 else np.where(ticks > 0, one - ticks, 0)
         moved = np.diff(np.minimum(room.cumsum(), abs(missing)), prepend=0)
         self._ticks = ticks + np.sign(missing) * moved

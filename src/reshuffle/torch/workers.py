@@ -31,7 +31,7 @@ class WorkerEpochs(Epochs[T]):
     """
 
     # These are used in workers only.
-    _board: Any = None  # the rank and the cursor of the pass that the main process has begun
+    _shared_cursor: Any = None  # with the rank, of the pass that the main process has begun
     _fetcher: object = None
     _chosen_epoch: int | None = None
     _restored: Mapping[str, int] | None = None
@@ -49,8 +49,8 @@ class WorkerEpochs(Epochs[T]):
 
     def __getstate__(self) -> dict[str, Any]:
         iterator = loaders.starting_workers()  # spawned workers get a pickle
-        board = _board(self, iterator) if iterator else None
-        return super().__getstate__() | {"_board": board}
+        shared_cursor = _shared_cursor(self, iterator) if iterator else None
+        return super().__getstate__() | {"_shared_cursor": shared_cursor}
 
     def __iter__(self) -> Iterator[T]:
         worker = get_worker_info()
@@ -79,8 +79,8 @@ class WorkerEpochs(Epochs[T]):
             self._restored = state
 
     def _posted(self, workers: int) -> tuple[Cursor, Place]:
-        if self._board is not None:
-            ranks, rank, epoch, position, *layout = self._board
+        if self._shared_cursor is not None:
+            ranks, rank, epoch, position, *layout = self._shared_cursor
             return Cursor(epoch, position, tuple(layout)), Place(ranks, rank)
         if not (self._chosen or self._loaded):
             raise RuntimeError(
@@ -120,7 +120,7 @@ class _Announcer(loaders.Wrapper):
     def __init__(self, iterator: dict[str, Any], stream: WorkerEpochs[Any]) -> None:
         super().__init__(iterator)
         self.stream = stream
-        self.board = multiprocessing.RawArray("q", 4 + len(stream._layout_keys))
+        self.shared_cursor = multiprocessing.RawArray("q", 4 + len(stream._layout_keys))
         self._progress = Progress()
 
     def __len__(self) -> int:
@@ -132,7 +132,7 @@ class _Announcer(loaders.Wrapper):
             start = self.stream._begin(progress)
         except (RuntimeError, ValueError) as error:
             return _failing(error)  # only by then can the loader stop its workers cleanly
-        self.board[:] = [*progress.place, start.epoch, start.position, *start.layout]
+        self.shared_cursor[:] = [*progress.place, start.epoch, start.position, *start.layout]
         return self._checked(iter(self.wrapped), progress)
 
     def _checked(self, batches: Iterator[object], progress: Progress) -> Iterator[object]:
@@ -158,14 +158,14 @@ def _failing(error: Exception) -> Iterator[object]:
         del error  # a cycle through its traceback would keep the workers until a collection
 
 
-def _board(stream: WorkerEpochs[Any], iterator: dict[str, Any]) -> Any:
+def _shared_cursor(stream: WorkerEpochs[Any], iterator: dict[str, Any]) -> Any:
     """The shared memory for `stream` and the workers of one iterator, made on first use."""
     announcer = iterator["_index_sampler"]
     while isinstance(announcer, _Announcer):  # one for each stream in the data set
         if announcer.stream is stream:
-            return announcer.board
+            return announcer.shared_cursor
         announcer = announcer.wrapped
-    return _Announcer(iterator, stream).board
+    return _Announcer(iterator, stream).shared_cursor
 
 
 def _streams_in(dataset: object) -> list[WorkerEpochs[Any]]:
@@ -186,9 +186,9 @@ def _streams_in(dataset: object) -> list[WorkerEpochs[Any]]:
 def _before_fork() -> None:
     if _STREAMS and (iterator := loaders.starting_workers()):
         for stream in _STREAMS:
-            stream._board = None
+            stream._shared_cursor = None
         for stream in _streams_in(iterator["_dataset"]):
-            stream._board = _board(stream, iterator)
+            stream._shared_cursor = _shared_cursor(stream, iterator)
 
 
 _STREAMS: WeakSet[WorkerEpochs[Any]] = WeakSet()
