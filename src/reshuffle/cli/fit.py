@@ -90,14 +90,13 @@ def fit(
 
 
 def _show(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
+    from reshuffle.data.read.spellings import counted
     from reshuffle.model.coefficients import as_factor
 
     gap = "no certified gap" if report["gap"] is None else f"gap {report['gap']:.1e}"
-    output.line(
-        "{model} model, {loss} loss, {method}: {status} after {epochs} epochs, "
-        "objective {objective:.6g}, ".format(**report)
-        + gap
-    )
+    fitted = "{model} model, {loss} loss, {method}".format(**report)
+    outcome = f"{report['status']} after {counted(report['epochs'], 'epoch')}"
+    output.line(f"{fitted}: {outcome}, objective {report['objective']:.6g}, {gap}")
     if report["alpha_chosen"]:
         output.line("penalty: alpha = {alpha:g}, chosen by cross-validation".format(**report))
     if report["status"] != "converged" and report["model"] == "linear":

@@ -73,7 +73,7 @@ def plan(
             }
         )
         return
-    output.line(f"{problem.n:,} components, {problem.dim:,} dimensions")
+    output.line(f"{problem.n:,} rows, {problem.dim:,} parameters")
     output.line()
     if forecasts.reason:
         output.line(f"There is no forecast: {forecasts.reason}")
