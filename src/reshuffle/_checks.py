@@ -57,6 +57,10 @@ def describe(instance: object) -> str:
     return f"{type(instance).__name__}({', '.join(settings)})"
 
 
+def is_built_in(part: object) -> bool:
+    return type(part).__module__.startswith("reshuffle.")
+
+
 def one_of(kind: str, name: object, names: Iterable[str]) -> str:
     names = list(names)
     if not isinstance(name, str) or name not in names:

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import reshuffle as rs
+from reshuffle import _files
 from reshuffle.solver import checkpoint
 from tests import naive
 
@@ -104,6 +105,21 @@ def test_damaged_newer_and_unwritable_files(tmp_path, rng):
         archive.writestr("header.json", '{"format": "reshuffle checkpoint", "version": 99}')
     with pytest.raises(ValueError, match="newer"):
         rs.solve(problem, checkpoint=path)
+
+
+@pytest.mark.parametrize("name", ["state.tuning.step", "state.method.velocity"])
+def test_a_whole_archive_with_a_part_missing_or_cut(tmp_path, name):
+    problem = rs.Custom(4, 2, lambda w, i: w - i, lambda w, i: (w - i) @ (w - i) / 2)
+    path = tmp_path / "run"
+    rs.solve(problem, method="momentum", epochs=3, checkpoint=path, callback=lambda state: True)
+    header, arrays = _files.read_archive(path, "checkpoint", 2)
+    if name in arrays:
+        arrays[name] = arrays[name][:1]
+    else:
+        del header["values"][name]
+    _files.write_archive(path, "checkpoint", 2, header, arrays)
+    with pytest.raises(ValueError, match=f"damaged: '{name}'"):
+        rs.solve(problem, method="momentum", epochs=3, checkpoint=path)
 
 
 SCRIPT = """

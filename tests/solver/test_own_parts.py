@@ -124,7 +124,30 @@ def shifted_data(shift):
     return {"problem": rs.Custom(4, 1, lambda w, i, c: w - 1, args=(np.full(3, shift),))}
 
 
-@pytest.mark.parametrize("call", [walled, scaled_loss, late_order, shifted_data])
+def clipped_near_the_start(limit):
+    problem = rs.Custom(4, 1, lambda w, i: np.maximum(w, -5.0 * limit))
+    return {"problem": problem, "w0": [-20.0]}
+
+
+def one_odd_target(weight):
+    class Weighted(Likelihood):
+        def value(self, z, y):
+            return np.where(y == 70, weight, 1) * Likelihood.value(self, z, y)
+
+    return {"problem": rs.Linear(np.ones((200, 1)), np.arange(200), Weighted()), "epochs": 0}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        walled,
+        scaled_loss,
+        late_order,
+        shifted_data,
+        clipped_near_the_start,
+        one_odd_target,
+    ],
+)
 def test_a_checkpoint_never_answers_for_an_edit(tmp_path, call):
     def solve(setting):
         options = {"schedule": 0.02, "epochs": 100, "checkpoint": tmp_path / "run"}
@@ -133,6 +156,20 @@ def test_a_checkpoint_never_answers_for_an_edit(tmp_path, call):
     assert_array_equal(solve(3), solve(3))
     with pytest.raises(ValueError, match="other settings or data"):
         solve(5)
+
+
+def test_a_paths_checkpoint_never_answers_for_an_edited_loss(tmp_path):
+    def path(margin):
+        class Edited(Likelihood):
+            def slope(self, z, y):
+                return Likelihood.slope(self, z, y) + (z > margin)
+
+        problem = rs.Linear([[0.0], [1.0]], [1.0, 3.0], Edited())
+        return rs.path(problem, [1.0], l1_ratio=0, checkpoint=tmp_path / "run").w(0)
+
+    assert_array_equal(path(3), path(3))
+    with pytest.raises(ValueError, match="other settings or data"):
+        path(0.5)
 
 
 def test_a_damaged_checkpoint_is_refused_or_unharmed(tmp_path, rng):

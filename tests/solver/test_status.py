@@ -1,5 +1,7 @@
 """`converged` is true, and a run that falls short of `tol` says so and ends."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -110,6 +112,38 @@ def test_a_run_that_only_rounding_holds_back_ends_promptly(rng):
     with pytest.warns(ConvergenceWarning, match="collinear"):
         fit = rs.solve(rs.Linear(X, y, "multinomial"))
     assert (fit.status, fit.epochs < 100) == ("stopped", True)
+
+
+def test_a_perfect_fit_converges_though_its_intercept_is_rounded():
+    rng = np.random.default_rng(1)
+    for _ in range(10):
+        X = rng.standard_normal((4, 6))
+        X[:, 0] += 1e9
+        fit = rs.solve(rs.Linear(X, [0, 1, 0, 1], "squared_hinge"))
+        assert (fit.status, fit.value < 1e-10) == ("converged", True)
+
+
+@pytest.mark.parametrize("schedule", [None, 0.1])
+def test_a_method_that_stands_still_in_a_flat_valley_has_not_converged(schedule):
+    scale = np.array([1, 1e-6])
+    problem = rs.Custom(
+        3, 2, lambda w, i: scale * (scale * w - 1), lambda w, i: np.sum((scale * w - 1) ** 2) / 2
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        run = rs.solve(problem, method="svrg", schedule=schedule, tol=1e-6, epochs=60)
+    assert (run.status, run.value) == ("max_epochs", pytest.approx(0.5, rel=1e-3))
+
+
+def test_a_saddle_of_a_quadratic_is_no_optimum():
+    with pytest.warns(ConvergenceWarning, match="eigenvalue -1"):
+        assert rs.solve(rs.Quadratic([np.diag([1.0, -1.0])], [[1.0, 0.0]])).status == "stopped"
+
+
+def test_a_quadratic_keeps_the_data_that_it_was_given():
+    A, b = np.ones((1, 1, 1)), np.ones((1, 1))
+    problem = rs.Quadratic(A, b)
+    A[:], b[:] = 2.0, 6.0
+    assert rs.solve(problem, schedule=0.5).w == pytest.approx([1.0])
 
 
 def test_only_a_run_that_was_to_reach_tol_warns(rng, recwarn):

@@ -38,9 +38,9 @@ class Quadratic(Problem):
             )
         if not b.size:
             raise ValueError(f"the problem has no rows, or no dimensions: b has shape {b.shape}")
-        if not np.array_equal(A, A.mT):
-            A = np.ascontiguousarray((A + A.mT) / 2)
-        self.A, self.b = frozen(A), frozen(b)
+        # Both are copies: the means below would not follow a change to the caller's arrays.
+        self.A = A = frozen(np.ascontiguousarray((A + A.mT) / 2))
+        self.b = b = frozen(b.copy())
         self.n, self.dim = b.shape
         self._mean_A, self.mean_b = A.mean(axis=0), b.mean(axis=0)
         self.work = self.dim**2 + 4
@@ -85,6 +85,12 @@ class Quadratic(Problem):
         lowered = eigenvalues - 2 * self.dim * EPSILON * eigenvalues[-1]
         error = np.sum((self.unchecked_gradient(w) @ directions) ** 2 / lowered) / 2
         return value, float(error + 8 * EPSILON * abs(value))
+
+    def objection(self, value: float) -> str:
+        eigenvalues = self.spectrum[0]
+        if eigenvalues[0] >= -4 * self.dim * EPSILON * self.L:
+            return ""
+        return f"No optimum exists: the mean of A has the eigenvalue {eigenvalues[0]:.2g}."
 
     def terms(self, indices: Indices) -> tuple[QuadraticTerms, Indices]:
         return QuadraticTerms(self.A, self.b), indices

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 
 from numpy.typing import ArrayLike
 
@@ -157,7 +157,7 @@ def solve(
     as_found = record is None and method.autonomous and tol is not None
     driver = Driver(
         Stepper(run, method, schedule),
-        stopping.Judge(run, method.autonomous, _reference(problem, method, tol)),
+        _judge(run, problem, method),
         placed.arrange(order),
         seed,
         History({} if metrics is None else metrics, tol is not None, run.w, placed.expand),
@@ -194,17 +194,17 @@ def is_quiet() -> bool:
     return _quiet.get() or _threads.in_job()
 
 
-def _reference(problem: Problem, method: Method, tol: float | None) -> Callable[[], Result] | None:
-    """That F stands still proves little. For a linear model, `auto` can check it."""
-    if tol is None or not isinstance(problem, Linear) or isinstance(method, Auto):
-        return None
-
-    @cache
-    def reference() -> Result:
-        with quietly():
-            return solve(problem, tol=tol / 10)
-
-    return reference
+def _judge(run: Run, problem: Problem, method: Method) -> stopping.Judge:
+    """That F stands still under some method proves little, so `auto` checks it where it can."""
+    judge = stopping.Judge(run, method.autonomous)
+    if run.tol is None or isinstance(method, Auto | AutoSum):
+        return judge
+    solve_tightly = quietly()(partial(solve, problem, tol=run.tol / 10))
+    if isinstance(problem, Linear):
+        judge.reference = cache(solve_tightly)
+    elif isinstance(problem, Quadratic | Custom):
+        judge.local_reference = lambda w: solve_tightly(w0=w, epochs=_EPOCHS)
+    return judge
 
 
 def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Method:

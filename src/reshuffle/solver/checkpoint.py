@@ -41,6 +41,18 @@ def fingerprint(thing: Any) -> str:
     return digest.hexdigest()
 
 
+def _shapes(saved: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {name: list(getattr(item, "shape", ())) for name, item in saved.items()}
+
+
+def _check_shapes(saved: Mapping[str, Any], expected: Mapping[str, list[int]]) -> None:
+    """Compiled code would write past the end of an array that is too short."""
+    found = _shapes(saved)
+    for name, shape in expected.items():
+        if found.get(name) != shape:
+            raise KeyError(name)
+
+
 class Checkpoint:
     """Saves a flat dictionary of arrays and JSON values, under the settings that it belongs to."""
 
@@ -63,11 +75,12 @@ class Checkpoint:
             if "settings" not in header:
                 return None
         try:
-            settings, saved = header["settings"], {**header["values"], **arrays}
+            settings = header["settings"]
+            saved = {**header["values"], **arrays}
             if header["version"] == 1:
                 saved = migration.checkpoint_from_version_1(saved)
-            elif missing := set(header["arrays"]) - arrays.keys():
-                raise KeyError(min(missing))
+            else:
+                _check_shapes(saved, header["shapes"])
         except KeyError as error:
             raise self.damaged(error) from None
         self._check(settings)
@@ -76,11 +89,12 @@ class Checkpoint:
     def _check(self, settings: Mapping[str, str]) -> None:
         # A setting that the file lacks is one that its version did not know of.
         ours = self._settings.items()
-        if other := [name for name, digest in ours if settings.get(name, digest) != digest]:
-            raise self.mismatch(other)
+        different = [name for name, digest in ours if settings.get(name, digest) != digest]
+        if different:
+            raise self.mismatch(different)
 
     def damaged(self, missing: KeyError) -> ValueError:
-        return ValueError(f"the checkpoint {self._path} is damaged: it lacks {missing}")
+        return ValueError(f"the checkpoint {self._path} is damaged: {missing} is missing or cut")
 
     def mismatch(self, different: Iterable[str]) -> ValueError:
         return ValueError(
@@ -95,7 +109,7 @@ class Checkpoint:
             for name, item in snapshot.items()
             if name not in arrays
         }
-        header = {"settings": self._settings, "values": values, "arrays": list(arrays)}
+        header = {"settings": self._settings, "values": values, "shapes": _shapes(snapshot)}
         _files.write_archive(self._path, "checkpoint", _VERSION, header | self._search, arrays)
         self._saved_at = time.monotonic()
 

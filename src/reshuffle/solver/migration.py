@@ -1,5 +1,7 @@
 """Version 1 of checkpoints and of pickled estimators, in the names of version 2."""
 
+import math
+
 from reshuffle.methods.state import Saved, under
 
 _RENAMED = {
@@ -39,6 +41,7 @@ def checkpoint_from_version_1(old: Saved) -> Saved:
         "gap": gap,
         "verdict": status and [status, message],
         "plateau": state.get("plateau"),
+        "reachable": math.inf,
     }
 
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from reshuffle import orders
+from reshuffle import _checks, orders
 from reshuffle._types import Floats
 from reshuffle.methods import Method
 from reshuffle.problems import Problem
@@ -56,7 +56,7 @@ def settings(driver: Driver, given: Problem, w0: Floats) -> dict[str, object]:
 
 
 def _is_users(part: object) -> bool:
-    return isinstance(part, orders.Function) or not type(part).__module__.startswith("reshuffle.")
+    return isinstance(part, orders.Function) or not _checks.is_built_in(part)
 
 
 @np.errstate(all="ignore")

@@ -33,6 +33,7 @@ def take(driver: "Driver") -> Saved:
         "gap": found.gap,
         "verdict": driver.verdict,
         "plateau": driver.judge.plateau,
+        "reachable": driver.judge.reachable,
         "finite_epoch": driver.finite_epoch,
         "seconds": driver.seconds,
         "next_record": driver.next_record,
@@ -64,6 +65,7 @@ def restore(driver: "Driver", saved: Saved) -> None:
     run.finding = None if saved["value"] is None else Finding(saved["value"], saved["gap"])
     driver.verdict = Verdict(*saved["verdict"]) if saved["verdict"] else None
     driver.judge.plateau = saved["plateau"]
+    driver.judge.reachable = saved["reachable"]
     driver.finite_w = _point(driver, saved, "finite_w")
     driver.finite_epoch = saved["finite_epoch"]
     driver.seconds = saved["seconds"]
@@ -85,5 +87,5 @@ def _point(driver: "Driver", saved: Saved, name: str) -> Floats:
 
 
 def _witness(driver: "Driver", w: Floats) -> Floats:
-    halfway = (w + driver.first_w) / 2
-    return np.concatenate([driver.run.problem.witness(point) for point in (w, halfway)])
+    points = driver.first_w, (driver.first_w + w) / 2, w
+    return np.concatenate([driver.run.problem.witness(point) for point in points])

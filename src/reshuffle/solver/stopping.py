@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from reshuffle._types import EPSILON, Floats
 from reshuffle.methods.base import Estimate, Finding, Run
 from reshuffle.problems import Problem
 from reshuffle.solver.result import Result, Status
@@ -36,8 +37,12 @@ class Judge:
     run: Run
     #: Whether the method brings its own estimates. If not, a standstill of F is watched for here.
     autonomous: bool
-    #: A run of a method whose estimates are sound, to check those of one that only watches F.
+    #: For a linear model, a run of `auto`. It checks a method that only watches F.
     reference: Callable[[], Result] | None = None
+    #: For other sums, which may have many minima, a run of `auto` from a given point.
+    local_reference: Callable[[Floats], Result] | None = None
+    #: F at the end of the last such run.
+    reachable: float = math.inf
     #: The value that F has stayed near, and the epoch since when.
     plateau: tuple[float, int] | None = None
 
@@ -58,15 +63,32 @@ class Judge:
         estimate = found.estimate
         if found.gap is None and not self.autonomous:
             estimate = self._standstill(value, allowed)
+        verdict = None
         if estimate and estimate.error <= max(allowed, estimate.negligible):
-            if objection := run.problem.objection(value):
-                return Verdict("stopped", objection)
-            reference = self.reference and self.reference()
-            if reference and reference.status != "converged":
+            verdict = self._check_estimate(estimate, value)
+        if verdict is None and found.obstacle:
+            return Verdict("stopped", found.obstacle)
+        return verdict
+
+    def _check_estimate(self, estimate: Estimate, value: float) -> Verdict | None:
+        """None if a lower F is known, so that the run should go on."""
+        run = self.run
+        allowed = run.allowed_gap(value)
+        if objection := run.problem.objection(value):
+            return Verdict("stopped", objection)
+        if self.reference:
+            reference = self.reference()
+            if reference.status != "converged":
                 return Verdict("stopped", reference.message)
-            if not reference or value - (reference.value or 0.0) <= allowed:
-                return Verdict("converged", estimate.basis)
-        return Verdict("stopped", found.obstacle) if found.obstacle else None
+            if value - cast(float, reference.value) > allowed:
+                return None
+        if self.local_reference:
+            allowed = max(allowed, 8 * EPSILON * abs(run.first_value))
+            if value - self.reachable <= allowed:
+                self.reachable = cast(float, self.local_reference(run.w).value)
+            if value - self.reachable > allowed:
+                return None
+        return Verdict("converged", estimate.basis)
 
     def _standstill(self, value: float, allowed: float) -> Estimate | None:
         run = self.run

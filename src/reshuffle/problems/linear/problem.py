@@ -366,7 +366,11 @@ class Linear(Problem):
 
     def fuller_identity(self) -> Iterable[object]:
         penalty = self.objective.penalty
-        return repr(penalty.term), penalty.factors
+        parts = [repr(penalty.term), penalty.factors]
+        if not _checks.is_built_in(self.objective.loss.original):
+            start = self.initial()
+            parts += [self.witness(start), self.unchecked_value(start)]
+        return parts
 
     @np.errstate(all="ignore")
     def witness(self, w: Floats) -> Floats:

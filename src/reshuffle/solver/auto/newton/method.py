@@ -256,8 +256,12 @@ def _with_estimate(run: Run, point: Point, found: Finding) -> Finding:
     error = float(found.value or 0.0) - max(state.estimated_floor, route_of(run).floor)
     patient = state.idle >= constants.IDLE_STEPS_TO_ESTIMATE
     noise = evidence.rounding_of_value(objective_of(run), point) if patient else 0.0
+    if patient and objective_of(run).centres is not None:
+        # Beside a huge column, the intercept in `w` rounds off digits that `theta` has.
+        lost = float(found.value or 0.0) - _true_value(run, point)
+        noise += np.clip(lost, 0.0, run.allowed_gap(route_of(run).start_value))
     if found.gap is None:
-        rule = f"Newton's estimate of it fell below tol = {run.tol:g} (relative)"
+        rule = f"Newton's estimate of it fell below tol = {run.tol:g} (relative), or to rounding"
         return found._replace(estimate=Estimate(error, stopping.without_bound(rule), noise))
     if not patient:
         return found
