@@ -103,9 +103,8 @@ class Run:
         # A chunk is sized for plain steps. These touch all of `w`, and must not hold up Ctrl-C.
         turns = max(_SWEPT_WEIGHTS // len(self.w), 1) if len(steps) == 1 else steps.shape[1]
         for turn in range(0, steps.shape[1], turns):
-            advance(
-                indices[:, turn * batch : (turn + turns) * batch], steps[:, turn : turn + turns]
-            )
+            stop = turn + turns
+            advance(indices[:, turn * batch : stop * batch], steps[:, turn:stop])
 
     def _general_loop(
         self, rule: loop.Rule, indices: Indices, wrap: Callable[[loop.Terms], loop.Terms] | None
@@ -125,8 +124,14 @@ class Run:
             if _takes_batch(observer.observe):
                 observer = samples.ObserverWithBatch(observer, source, np.zeros(1, np.int64))
             terms = loop.Observed(terms, observer, np.empty_like(self.w))
-        start = loop.advance, terms, rule, self.w, np.empty_like(self.w)
-        return lambda *piece: self.problem.run_kernel(*start, *piece, self.batch_size), local
+        gradient = np.empty_like(self.w)
+
+        def advance(indices: Indices, steps: Floats) -> None:
+            self.problem.run_kernel(
+                loop.advance, terms, rule, self.w, gradient, indices, steps, self.batch_size
+            )
+
+        return advance, local
 
     def allowed_gap(self, value: float) -> float:
         """The largest gap that meets `tol`, or is at the level of rounding."""
@@ -212,8 +217,8 @@ class Method:
         """Take the updates of a chunk of an epoch: one step for each batch of `indices`."""
         rule = self.rule(run)
         if rule is None and run.observer is None:
-            chunk = np.atleast_2d(indices, steps)
-            run.problem.descend(run.w, chunk[0], chunk[1], run.batch_size)
+            indices, steps = np.atleast_2d(indices, steps)
+            run.problem.descend(run.w, indices, steps, run.batch_size)
         else:
             run.sweep(loop.Descent() if rule is None else rule, indices, steps)
 

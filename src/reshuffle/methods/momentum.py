@@ -187,5 +187,6 @@ class Adam(Method):
 
     def rule(self, run: Run) -> rules.AdaptiveMoments:
         state: AdamState = run.state
-        arrays = state.powers, state.mean, state.square
-        return rules.AdaptiveMoments(self.beta1, self.beta2, self.epsilon, *arrays)
+        return rules.AdaptiveMoments(
+            self.beta1, self.beta2, self.epsilon, state.powers, state.mean, state.square
+        )

@@ -56,14 +56,22 @@ class SVRG(Method):
         run.state = SVRGState(anchor=run.w.copy(), full=run.problem.unchecked_gradient(run.w))
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        problem, anchor, full = run.problem, run.state.anchor, run.state.full
+        problem = run.problem
+        anchor = run.state.anchor
+        full = run.state.full
         if _has_lazy_steps(problem) and run.observer is None:
-            drift, penalised = full.copy(), problem.features * problem.objective.outputs
+            drift = full.copy()
+            penalised = problem.features * problem.objective.outputs
             drift[:penalised] -= problem.l2 * anchor[:penalised]
             problem.descend(run.w, indices[None], steps[None], run.batch_size, drift, anchor)
         else:
-            arrays = anchor, full, np.empty_like(full)
-            run.sweep(loop.Descent(), indices, steps, lambda terms: rules.Anchored(terms, *arrays))
+            scratch = np.empty_like(full)
+            run.sweep(
+                loop.Descent(),
+                indices,
+                steps,
+                lambda terms: rules.Anchored(terms, anchor, full, scratch),
+            )
 
 
 @dataclass
@@ -115,9 +123,16 @@ class SAGA(Method):
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         state: SAGAState = run.state
-        problem, table, mean = run.problem, state.table, state.mean
+        problem = run.problem
+        table = state.table
+        mean = state.mean
         if _has_lazy_steps(problem):
             problem.descend(run.w, indices[None], steps[None], run.batch_size, mean, table=table)
         else:
-            arrays = table, mean, np.empty_like(mean)
-            run.sweep(loop.Descent(), indices, steps, lambda terms: rules.Tabled(terms, *arrays))
+            scratch = np.empty_like(mean)
+            run.sweep(
+                loop.Descent(),
+                indices,
+                steps,
+                lambda terms: rules.Tabled(terms, table, mean, scratch),
+            )

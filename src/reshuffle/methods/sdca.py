@@ -81,7 +81,8 @@ class SDCA(Method):
 
     def start(self, run: Run) -> None:
         objective = objective_of(run)
-        start, features = objective.arrange(run.w), objective.features
+        start = objective.arrange(run.w)
+        features = objective.features
         duals = np.zeros((objective.blocks.n, objective.outputs))
         theta = np.zeros((features + 1, objective.outputs))
         theta[features : len(start)] = start[features:]
@@ -104,7 +105,8 @@ class SDCA(Method):
             self.set_duals(run, np.vstack(objective.reduce(lambda block: [slopes(block)])))
 
     def set_duals(self, run: Run, duals: Floats) -> None:
-        objective, state = objective_of(run), _state(run)
+        objective = objective_of(run)
+        state = _state(run)
         state.duals[:] = duals
         pull = objective.blocks.reduce(lambda block: block.gather(_rows(duals, block)))[:-1]
         state.theta[:-1] = -pull / (objective.penalty.l2 * objective.blocks.n)
@@ -113,16 +115,21 @@ class SDCA(Method):
         _state(run).gain = 0.0
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        problem, state = linear_of(run), _state(run)
+        problem = linear_of(run)
+        state = _state(run)
         terms, local = problem.row_terms(indices)
         cut = problem.l1 / problem.l2 if problem.l1 else None
         softness = 1 / (problem.objective.loss.smoothness or np.inf)
-        arrays = state.duals, state.theta.reshape(-1)
-        state.gain = dual.ascend(terms, local, *arrays, cut, state.constant, softness, state.gain)
+        theta = state.theta.reshape(-1)
+        state.gain = dual.ascend(
+            terms, local, state.duals, theta, cut, state.constant, softness, state.gain
+        )
 
     def end_epoch(self, run: Run) -> None:
-        objective, state = objective_of(run), _state(run)
-        penalty, theta = objective.penalty, state.theta
+        objective = objective_of(run)
+        state = _state(run)
+        penalty = objective.penalty
+        theta = state.theta
         run.w[:] = objective.flatten(theta[: objective.shape[0]])
         if not penalty.is_smooth:
             size = theta[:-1].size
@@ -154,7 +161,8 @@ class SDCA(Method):
         return Finding(*self._certify(run))
 
     def _certify(self, run: Run) -> tuple[float, float]:
-        objective, duals = objective_of(run), _state(run).duals
+        objective = objective_of(run)
+        duals = _state(run).duals
         theta = objective.to_theta(run.w)
         margins = objective.margins(theta)
         # The gap comes first, so that one pass finds the margins for both.

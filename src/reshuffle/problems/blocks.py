@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -83,7 +82,8 @@ class RowBlock:
 
     def times(self, theta: Floats) -> Floats:
         """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
-        rows, outputs = self.centred_rows(), theta.shape[1]
+        rows = self.centred_rows()
+        outputs = theta.shape[1]
         if isinstance(rows, Dense):
             z: Floats = rows.values @ theta[: self.features]
         else:
@@ -95,7 +95,9 @@ class RowBlock:
 
     def gather(self, u: Floats) -> Floats:
         """`[X 1]' diag(weights) u`."""
-        rows, u, outputs = self.centred_rows(), self.weighted(u), u.shape[1]
+        rows = self.centred_rows()
+        u = self.weighted(u)
+        outputs = u.shape[1]
         out = np.zeros((self.features + 1, outputs))
         if isinstance(rows, Dense):
             np.matmul(rows.values.T, u, out=out[:-1])
@@ -106,16 +108,19 @@ class RowBlock:
 
     def hessian_times(self, c: Floats, v: Floats) -> Floats:
         """`gather(bend(c, times(v)))`, for a `v` that has a row of intercepts."""
-        rows, outputs = self.centred_rows(), v.shape[1]
+        rows = self.centred_rows()
+        outputs = v.shape[1]
         if isinstance(rows, Dense):
             return self.gather(bend(c, self.times(v)))
-        out, z = np.zeros(v.shape), np.empty(outputs)
+        out = np.zeros(v.shape)
+        z = np.empty(outputs)
         products.hessian_times(rows, c, self.weights, v.ravel(), _several(outputs), z, out.ravel())
         return out
 
     def gram(self, c: Floats) -> Floats:
         """`[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
-        rows, c = self.centred_rows(), self.weighted(c)
+        rows = self.centred_rows()
+        c = self.weighted(c)
         size = self.features + 1
         if isinstance(rows, Sparse):
             lower = np.zeros((size, size))
@@ -133,7 +138,8 @@ class RowBlock:
 
     def gram_diagonal(self, c: Floats) -> Floats:
         """The diagonal of `gram` for each column of `c`."""
-        c, out = self.weighted(c), np.zeros((self.features + 1, c.shape[1]))
+        c = self.weighted(c)
+        out = np.zeros((self.features + 1, c.shape[1]))
         products.gram_diagonal(self.centred_rows(), c, _several(c.shape[1]), out)
         out[-1] = c.sum(axis=0)
         return out
@@ -164,13 +170,19 @@ class RowBlock:
         return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
     def part(self, start: int, stop: int) -> "RowBlock":
-        rows, y, weights = self.rows, self.y[start:stop], self.weights[start:stop]
+        rows = self.rows
         if isinstance(rows, Dense):
             rows = Dense(rows.values[start:stop])
         else:
             rows = rows._replace(starts=rows.starts[start : stop + 1])
-        per_row: Any = {"y": y, "weights": weights, "offsets": self.offsets[start:stop]}
-        return replace(self, rows=rows, start=self.start + start, **per_row)
+        return replace(
+            self,
+            rows=rows,
+            y=self.y[start:stop],
+            weights=self.weights[start:stop],
+            offsets=self.offsets[start:stop],
+            start=self.start + start,
+        )
 
     def take(self, chosen: Indices) -> "RowBlock":
         """A copy of some rows."""
@@ -227,8 +239,8 @@ def _some_rows(rows: Sparse, chosen: Indices) -> Sparse:
     lengths = rows.starts[chosen + 1].astype(np.int64) - first
     starts = np.append(0, lengths.cumsum())
     at = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
-    parts = rows.values[at], rows.columns[at], starts.astype(rows.starts.dtype)
-    return Sparse(*map(frozen, parts))
+    starts = starts.astype(rows.starts.dtype)
+    return Sparse(frozen(rows.values[at]), frozen(rows.columns[at]), frozen(starts))
 
 
 def _several(outputs: int) -> int | None:

@@ -52,12 +52,15 @@ class Custom(Problem):
         *,
         args: tuple[Any, ...] = (),
     ) -> None:
-        self.n, self.dim = _checks.whole("n", n), _checks.whole("dim", dim)
+        self.n = _checks.whole("n", n)
+        self.dim = _checks.whole("dim", dim)
         if not callable(gradient) or not (value is None or callable(value)):
             raise ValueError("gradient and value must be functions of (w, i)")
         if not isinstance(args, tuple):
             raise ValueError(f"args must be a tuple, such as (X, y), not {type(args).__name__}")
-        self._gradient_of, self._value_of, self._args = gradient, value, args
+        self._gradient_of = gradient
+        self._value_of = value
+        self._args = args
         self.compiled = terms.is_compiled(gradient)
         self.work = self.dim + (20 if self.compiled else 5000)
 

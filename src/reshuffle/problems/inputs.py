@@ -36,7 +36,8 @@ def is_ready(X: MatrixLike, features: int) -> bool:
 
 
 def _is_canonical(X: MatrixLike) -> bool:
-    columns, starts = X.indices, X.indptr
+    columns = X.indices
+    starts = X.indptr
     return bool(
         columns.dtype == starts.dtype
         and columns.dtype in (np.int32, np.int64)
@@ -58,7 +59,8 @@ def column_names(X: MatrixLike) -> list[object] | None:
 
 def matrix_like(X: MatrixLike, features: int, names: list[object] | None) -> MatrixLike:
     """New rows, with the columns that a problem was given."""
-    found, X = column_names(X), matrix(X)
+    found = column_names(X)
+    X = matrix(X)
     if X.shape[1] != features:
         raise ValueError(f"X must have {features} columns, not {X.shape[1]}")
     if found and names and found != names and set(found) == set(names):

@@ -42,7 +42,8 @@ class Moments(NamedTuple):
 
     def merge(self, other: "Moments") -> "Moments":
         """Of both sets of rows. Merging with a copy changes no bit of a statistic."""
-        share, apart = other.weight / (self.weight + other.weight or 1), other.mean - self.mean
+        share = other.weight / (self.weight + other.weight or 1)
+        apart = other.mean - self.mean
         return Moments(
             self.rows + other.rows,
             self.weight + other.weight,
@@ -61,7 +62,9 @@ class Moments(NamedTuple):
     @property
     def is_beyond_float32(self) -> bool:
         """Whether some column is too large, too small or too far from zero for that precision."""
-        varies, mean, spread = ~self.constant, np.abs(self.mean), self.spread
+        varies = ~self.constant
+        mean = np.abs(self.mean)
+        spread = self.spread
         is_lost = (mean > _FAR_OFF * spread) | (spread < _SIZES[0]) | (spread > _SIZES[1])
         return bool((varies & is_lost).any() or (mean > _SIZES[1]).any())
 
@@ -100,7 +103,8 @@ class Moments(NamedTuple):
 @np.errstate(over="ignore", invalid="ignore")  # which shows in the variance
 def _measure(X: MatrixLike, weights: Floats) -> Moments:
     """Sums are of differences from the first row, so that a constant column has no variance."""
-    (n, d), weight = X.shape, float(weights.sum())
+    n, d = X.shape
+    weight = float(weights.sum())
     shares = weights / weight
     if not sparse.issparse(X):
         first = X[0].astype(np.float64)
@@ -111,7 +115,8 @@ def _measure(X: MatrixLike, weights: Floats) -> Moments:
         density = np.where(filled.all(axis=0), 1.0, shares @ filled)
         return Moments(n, weight, first + offset, shares @ deviations**2, density)
     X.eliminate_zeros()
-    first, shares = X[[0]].toarray()[0].astype(np.float64), np.repeat(shares, np.diff(X.indptr))
+    first = X[[0]].toarray()[0].astype(np.float64)
+    shares = np.repeat(shares, np.diff(X.indptr))
 
     def total(values: Floats | float) -> Floats:
         return np.bincount(X.indices, shares * values, d)

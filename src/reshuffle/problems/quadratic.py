@@ -31,7 +31,8 @@ class Quadratic(Problem):
     """
 
     def __init__(self, A: ArrayLike, b: ArrayLike) -> None:
-        A, b = _checks.floats("A", A, np.float64), _checks.floats("b", b, np.float64)
+        A = _checks.floats("A", A, np.float64)
+        b = _checks.floats("b", b, np.float64)
         if b.ndim != 2 or A.shape != (*b.shape, b.shape[1]):
             raise ValueError(
                 f"A and b must have shapes (n, d, d) and (n, d), not {A.shape} and {b.shape}"
@@ -42,7 +43,8 @@ class Quadratic(Problem):
         self.A = A = frozen(np.ascontiguousarray((A + A.mT) / 2))
         self.b = b = frozen(b.copy())
         self.n, self.dim = b.shape
-        self._mean_A, self.mean_b = A.mean(axis=0), b.mean(axis=0)
+        self._mean_A = A.mean(axis=0)
+        self.mean_b = b.mean(axis=0)
         self.work = self.dim**2 + 4
         self.chunk = max(min(2**25 // self.work, 2**17), 1)
 

@@ -97,10 +97,14 @@ class _Narrowed(Blocks):
     """Picks the columns from each block as it is read."""
 
     def __init__(self, source: Blocks, columns: Indices) -> None:
-        self._source, self._columns = source, columns
-        self.n, self.features, self.dense = source.n, len(columns), source.dense
+        self._source = source
+        self._columns = columns
+        self.n = source.n
+        self.features = len(columns)
+        self.dense = source.dense
         self.entries = source.n * len(columns) if source.dense else source.entries
-        self.memory, self.window = source.memory, source.window
+        self.memory = source.memory
+        self.window = source.window
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
         return self._source.reduce(lambda block: task(block.columns(self._columns)), combine)
@@ -173,9 +177,11 @@ class InMemory(Blocks):
         offsets: Floats = NO_OFFSETS,
     ) -> None:
         self.n, self.features = X.shape
-        per_row = frozen(y), frozen(weights)
-        self.whole = RowBlock(rows_of(X), self.features, *per_row, offsets=frozen(offsets))
-        self.entries, self.dense = self.whole.entries, not sparse.issparse(X)
+        self.whole = RowBlock(
+            rows_of(X), self.features, frozen(y), frozen(weights), offsets=frozen(offsets)
+        )
+        self.entries = self.whole.entries
+        self.dense = not sparse.issparse(X)
         self._outputs = outputs
 
     @cached_property

@@ -11,6 +11,7 @@ from functools import cache, partial
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, _threads, methods, orders, schedules
+from reshuffle._types import Floats
 from reshuffle.errors import ConvergenceWarning, DivergenceWarning
 from reshuffle.methods.base import Method, Run
 from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
@@ -120,14 +121,13 @@ def solve(
     check_problem(problem)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function of the state, not {callback!r}")
-    order, seed = orders.resolve(order), _checks.whole("seed", seed, 0)
+    order = orders.resolve(order)
+    seed = _checks.whole("seed", seed, 0)
     batch_size = min(_checks.whole("batch_size", batch_size), problem.n)
     epochs = None if epochs is None else _checks.whole("epochs", epochs, 0)
-    automatic = schedule is None and (
-        method == "auto" or isinstance(method, Auto | AutoNetwork | AutoSum)
-    )
+    automatic = schedule is None and _is_auto(method)
     method = choose_method(method, problem, scheduled=schedule is not None)
-    promised = schedule is None and (automatic or tol is not None)
+    must_converge = schedule is None and (automatic or tol is not None)
     if tol is not None:
         tol = _checks.non_negative("tol", tol)
     elif automatic:
@@ -136,23 +136,16 @@ def solve(
         tol = 0.0
     method.check(problem, order, batch_size)
     if schedule is not None:
-        schedule = schedules.resolve(schedule)
-        schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
-        epochs = (schedule.length or _EPOCHS) if epochs is None else epochs
+        schedule, epochs = _bound(schedules.resolve(schedule), problem, epochs)
     bookmark = w0 if isinstance(w0, Bookmark) else None
-    start = w0.w if isinstance(w0, Bookmark) else w0
-    start = problem.initial(seed) if start is None else problem.checked_point(start, "w0")
+    start = _start(problem, w0, seed)
 
     placed = method.place(problem, seed)
     first_epoch = bookmark.epoch if bookmark else 0
     last_epoch = first_epoch + (_EPOCHS_TO_REACH_TOL if epochs is None else epochs)
     run = Run(placed, placed.restrict(start), batch_size, last_epoch, tol, epoch=first_epoch)
     if tol is not None:
-        run.usual_value = placed.value_scale
-    if tol is not None and problem.convex and run.w.any():
-        run.usual_value = min(run.usual_value, stopping.usual_value(placed))
-        if isinstance(method, Auto) and value_or_infinity(placed, run.w) == math.inf:
-            run.w[:] = 0.0  # to `auto`, a start is only a hint
+        _prepare_for_tol(run, method)
     # A method that watches its own gap is recorded whenever it evaluates F anyway.
     as_found = record is None and method.autonomous and tol is not None
     driver = Driver(
@@ -171,13 +164,45 @@ def solve(
     result = driver.solve()
 
     stopped_by_callback = driver.verdict is None and result.status == "stopped"
-    short = promised and result.status != "converged" and not stopped_by_callback
+    _warn(result, must_converge and not stopped_by_callback)
+    return result
+
+
+def _is_auto(method: str | Method) -> bool:
+    return method == "auto" or isinstance(method, Auto | AutoNetwork | AutoSum)
+
+
+def _bound(
+    schedule: schedules.Schedule, problem: Problem, epochs: int | None
+) -> tuple[schedules.Schedule, int]:
+    """The schedule for this problem, and the length of the run."""
+    schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
+    return schedule, (schedule.length or _EPOCHS) if epochs is None else epochs
+
+
+def _start(problem: Problem, w0: ArrayLike | Bookmark | None, seed: int) -> Floats:
+    if w0 is None:
+        return problem.initial(seed)
+    return problem.checked_point(w0.w if isinstance(w0, Bookmark) else w0, "w0")
+
+
+def _prepare_for_tol(run: Run, method: Method) -> None:
+    """Find the size of F that rounding is measured by. A far start must not inflate it."""
+    problem = run.problem
+    run.usual_value = problem.value_scale
+    if problem.convex and run.w.any():
+        run.usual_value = min(run.usual_value, stopping.usual_value(problem))
+        if isinstance(method, Auto) and value_or_infinity(problem, run.w) == math.inf:
+            run.w[:] = 0.0  # to `auto`, a start is only a hint
+
+
+def _warn(result: Result, must_converge: bool) -> None:
     if result.status == "diverged":
         if not _threads.in_job():
-            warnings.warn(result.message, DivergenceWarning, stacklevel=2)
-    elif short and not is_quiet():
-        warnings.warn(f"The run has not converged. {result.message}", ConvergenceWarning, 2)
-    return result
+            warnings.warn(result.message, DivergenceWarning, stacklevel=3)
+    elif must_converge and result.status != "converged" and not is_quiet():
+        message = f"The run has not converged. {result.message}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
 @contextmanager

@@ -137,7 +137,8 @@ class Checkpoint:
         self._install(held=False)
 
     def _deliver(self) -> None:
-        number, self._pending = self._pending, None
+        number = self._pending
+        self._pending = None
         if number:
             signal.raise_signal(number)
             self._install(held=True)  # the caller's own handler chose to go on

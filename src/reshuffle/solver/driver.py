@@ -60,7 +60,8 @@ class Driver:
         return self.stepper.schedule is not None and self.stepper.schedule.covers_best
 
     def solve(self) -> Result:
-        run, checkpoint = self.run, self.checkpoint
+        run = self.run
+        checkpoint = self.checkpoint
         self.first_w = self.history.last_w
         if not (checkpoint and self._resume(checkpoint)):
             self._start()
@@ -90,8 +91,11 @@ class Driver:
         return True
 
     def _start(self) -> None:
-        run, method, bookmark = self.run, self.method, self.bookmark
-        self.finite_w, self.finite_epoch = run.w.copy(), run.epoch
+        run = self.run
+        method = self.method
+        bookmark = self.bookmark
+        self.finite_w = run.w.copy()
+        self.finite_epoch = run.epoch
         value = run.problem.unchecked_value(run.w)
         if value is not None and not math.isfinite(value):
             raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
@@ -127,7 +131,9 @@ class Driver:
 
     def _share_a_call(self) -> bool:
         """Run many short epochs of plain SGD in one compiled call, unless they are watched."""
-        run, stepper, n = self.run, self.stepper, self.run.problem.n
+        run = self.run
+        stepper = self.stepper
+        n = self.run.problem.n
         plain = type(self.method) is SGD and self.method.observer is None
         watched = self.callback or run.tol is not None or self.order.needs_gradients
         count = int(min(stepper.chunk // n, self.next_record - run.epoch, run.epochs - run.epoch))
@@ -140,7 +146,8 @@ class Driver:
         if not _checks.all_finite(run.w):  # replay, to find the last finite epoch
             run.w[:] = self.finite_w
             for count in range(1, len(epochs) + 1):
-                self.finite_w[:], self.finite_epoch = run.w, epochs[count - 1]
+                self.finite_w[:] = run.w
+                self.finite_epoch = epochs[count - 1]
                 stepper.advance(indices[count - 1], steps[count - 1])
                 if not _checks.all_finite(run.w):
                     break
@@ -159,7 +166,8 @@ class Driver:
 
     def _pause(self) -> None:
         """The run is consistent here, so it may be saved. The clock stands still meanwhile."""
-        run, shown = self.run, self._shown
+        run = self.run
+        shown = self._shown
         if self.progress:
             self.progress.show(run.epoch + run.position / run.problem.n, shown.value, shown.gap)
         if self.checkpoint:
@@ -174,8 +182,10 @@ class Driver:
 
     def _review(self) -> None:
         """After an epoch: evaluate what is due, and reach a verdict if the run is over."""
-        run, method = self.run, self.method
-        w, due = method.iterate(run), run.epoch >= self.next_record
+        run = self.run
+        method = self.method
+        w = method.iterate(run)
+        due = run.epoch >= self.next_record
         if not _checks.all_finite(w):
             self.verdict = DIVERGED
             return
@@ -194,10 +204,12 @@ class Driver:
             self._record(w, found)
         elif found and self._seeks_best:
             self.history.keep_if_best(w, found.value)
-        self.finite_w[:], self.finite_epoch = w, run.epoch
+        self.finite_w[:] = w
+        self.finite_epoch = run.epoch
 
     def _record(self, w: Floats, found: Finding) -> None:
-        epoch, step = self.run.epoch, self.stepper.first_step
+        epoch = self.run.epoch
+        step = self.stepper.first_step
         self._shown = found
         self.history.add(w, found.value, found.gap, epoch=epoch, step=step, seconds=self.seconds)
         self.next_record = self.record_after(epoch) if self.record_after else math.inf
@@ -211,8 +223,11 @@ class Driver:
         return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
     def _result(self) -> Result:
-        run, history, verdict = self.run, self.history, self.verdict
-        found, w = run.finding or Finding(None), self.method.iterate(run)
+        run = self.run
+        history = self.history
+        verdict = self.verdict
+        found = run.finding or Finding(None)
+        w = self.method.iterate(run)
         diverged = verdict is not None and verdict.status == "diverged"
         if not diverged and found.gap is None:
             found = self.method.assess(run)
@@ -220,7 +235,8 @@ class Driver:
             w, found = self._last_finite()
             verdict = verdict if diverged else DIVERGED
         elif self.judge.blew_up(found, history.best_value):
-            found, verdict = Finding(found.value), DIVERGED
+            found = Finding(found.value)
+            verdict = DIVERGED
         verdict = self.judge.conclude(verdict, found, tuned=self.stepper.schedule is None)
         if history.last_epoch < run.epoch:
             self._record(w, found)
@@ -245,7 +261,8 @@ class Driver:
         return replace(Bookmark.of(self.run, self.method), w=self.run.problem.expand(self.run.w))
 
     def _last_finite(self) -> tuple[Floats, Finding]:
-        run, history = self.run, self.history
+        run = self.run
+        history = self.history
         found = Finding(run.problem.unchecked_value(self.finite_w))
         if stopping.is_finite(found):
             run.epoch = self.finite_epoch

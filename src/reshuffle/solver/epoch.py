@@ -29,13 +29,15 @@ class Stepper:
 
     def epoch(self, visit: Callable[[], Visit], pause: Callable[[], None] = lambda: None) -> None:
         """Run what is left of the epoch. Between chunks the run is consistent, and may be saved."""
-        run, method = self.run, self.method
+        run = self.run
+        method = self.method
         if run.position == 0:
             self.first_step = math.nan
             method.begin_epoch(run)
         indices = visit() if method.visits_rows(run) else np.empty(0, np.int64)
         while run.position < len(indices):
-            start, batch = run.position, run.batch_size
+            start = run.position
+            batch = run.batch_size
             stop = min(start + max(self.chunk // batch, 1) * batch, len(indices))
             updates = range(start // batch, -(-stop // batch))
             steps = self.steps(range(run.epoch, run.epoch + 1), updates)[0]

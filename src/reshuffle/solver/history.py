@@ -13,6 +13,12 @@ from reshuffle.problems import Problem
 
 Metrics: TypeAlias = Mapping[str, Callable[[Floats], Any]]
 _COLUMNS = ("epoch", "value", "step", "seconds", "gap")
+#: Each doubling of the run's length gets up to about so many records, costing about this work.
+_MOST_RECORDS = 50
+_RECORDING_WORK = 50_000_000
+#: From this work for an epoch, records are at least so many epochs apart.
+_COSTLY_WORK = 2e7
+_COSTLY_INTERVAL = 5
 
 
 def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[[int], float]:
@@ -20,7 +26,8 @@ def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[
     if record is None:
         # Evaluating F costs about an epoch, so the larger the problem, the sooner records thin out.
         work = problem.n * problem.work
-        least, density = 1 if work < 2e7 else 5, min(max(50_000_000 // work, 1), 50)
+        least = 1 if work < _COSTLY_WORK else _COSTLY_INTERVAL
+        density = min(max(_RECORDING_WORK // work, 1), _MOST_RECORDS)
         return lambda epoch: epoch + max(epoch // density, least)
     if isinstance(record, Integral) or not isinstance(record, Iterable):
         every = _checks.whole("record", record)
@@ -44,8 +51,9 @@ class History:
                     f"the metric {name!r} must be a function of w, under a name that is none of "
                     + ", ".join(_COLUMNS)
                 )
-        self._metrics, self._expand = metrics, expand
-        names = *_COLUMNS[: 4 + with_gap], *metrics
+        self._metrics = metrics
+        self._expand = expand
+        names = [name for name in (*_COLUMNS, *metrics) if with_gap or name != "gap"]
         self.columns: dict[str, list[Any]] = {name: [] for name in names}
         self.best_w = self.last_w = w.copy()
         self.best_value = np.inf

@@ -11,7 +11,9 @@ class Progress:
     """One line on standard error: redrawn on a terminal, and seldom repeated in a log."""
 
     def __init__(self, epochs: int | None, unit: str = "epoch") -> None:
-        self._epochs, self._unit, self._live = epochs, unit, sys.stderr.isatty()
+        self._epochs = epochs
+        self._unit = unit
+        self._live = sys.stderr.isatty()
         self._shown = time.monotonic()
 
     def show(

@@ -19,8 +19,11 @@ from reshuffle.solver.tuning import Tuned
 
 def settings(driver: Driver, given: Problem, w0: Floats) -> dict[str, object]:
     """`given` and `w0` are the caller's, before the method placed or narrowed them."""
-    run, schedule, record_after = driver.run, driver.stepper.schedule, driver.record_after
-    n, last = given.n, max(run.epochs - 1, 0)
+    run = driver.run
+    schedule = driver.stepper.schedule
+    record_after = driver.record_after
+    n = given.n
+    last = max(run.epochs - 1, 0)
     few = sorted({0, min(1, run.epochs), run.epochs // 2, last})
     updates = math.ceil(n / run.batch_size)
 

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def take(driver: "Driver") -> Saved:
-    run, history = driver.run, driver.history
+    run = driver.run
+    history = driver.history
     found = run.finding or Finding(None)
     points = {"finite_w": driver.finite_w, "best_w": history.best_w, "recorded_w": history.last_w}
     columns = enumerate(history.arrays().values())
@@ -50,12 +51,14 @@ def is_of_other_functions(driver: "Driver", saved: Saved) -> bool:
     """Whether users' functions have been edited, judged where the run went."""
     if "witness" not in saved:
         return False
-    then, now = saved["witness"], _witness(driver, _point(driver, saved, "finite_w"))
-    return then.shape != now.shape or not np.allclose(then, now, 1e-12, 0, equal_nan=True)
+    then = saved["witness"]
+    now = _witness(driver, _point(driver, saved, "finite_w"))
+    return then.shape != now.shape or not np.allclose(then, now, rtol=1e-12, atol=0, equal_nan=True)
 
 
 def restore(driver: "Driver", saved: Saved) -> None:
-    run, history = driver.run, driver.history
+    run = driver.run
+    history = driver.history
     run.w = _point(driver, saved, "w")
     run.epoch = saved["epoch"]
     run.position = saved["position"]

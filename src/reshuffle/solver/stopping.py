@@ -14,7 +14,8 @@ from reshuffle.solver.result import Result, Status
 
 _QUIET_EPOCHS = 5
 #: A run has diverged if it ends this many times above its start, or gets this many times below.
-_BLOW_UP, _BOTTOMLESS = 1e10, 1e100
+_BLOW_UP = 1e10
+_BOTTOMLESS = 1e100
 
 
 class Verdict(NamedTuple):
@@ -48,7 +49,8 @@ class Judge:
 
     def verdict(self, found: Finding) -> Verdict | None:
         """None if the run should go on."""
-        run, value = self.run, found.value
+        run = self.run
+        value = found.value
         if value is None:
             return None
         if not math.isfinite(value):
@@ -118,9 +120,9 @@ class Judge:
             return verdict
         gap = "" if found.gap is None else f" F - F* is at most {found.gap:.2g}."
         if verdict == DIVERGED:
-            advice = (
-                "F may have no minimum" if tuned else "Take a smaller step, or give no schedule"
-            )
+            advice = "Take a smaller step, or give no schedule"
+            if tuned:
+                advice = "F may have no minimum"
             return Verdict("diverged", f"The run diverged after {run.epoch} epochs. {advice}.")
         if verdict:
             return verdict._replace(message=f"Converged in {run.epoch} epochs.{gap}")

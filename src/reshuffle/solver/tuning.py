@@ -16,11 +16,22 @@ from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems import Problem
 from reshuffle.solver import epoch, stopping
 
+#: A trial visits about so many samples. It repeats them, up to a limit, to make so many updates.
 _TRIAL_SAMPLES = 2048
+_TRIAL_REPEATS = 5
 _TRIAL_UPDATES = 60
+#: The ratio of neighbouring trial steps, and how many of them may be tried in either direction.
 _RUNG = 3.0
 _FARTHEST_RUNG = 60
-_STREAK, _GROWTH = 3, 1.2
+#: The components whose gradients a first guess is made from.
+_PROBES = 16
+#: After so many falls of F in a row, the step grows by this factor.
+_STREAK = 3
+_GROWTH = 1.2
+#: F may exceed its start by this share of its best value before the run goes back.
+_NOISE = 1e-3
+#: A step under this share of the first has collapsed.
+_COLLAPSED = 1e-12
 _ROUNDING = 8 * EPSILON
 
 
@@ -65,7 +76,13 @@ class Tuned(Method):
         value = value_or_infinity(run.problem, run.w)
         run.step = self._first_step(run, value)
         run.tuning = self.state_type(
-            run.step, run.step, [value], run.w.copy(), value, value, run.epoch
+            step=run.step,
+            trial_step=run.step,
+            values=[value],
+            best_w=run.w.copy(),
+            best_value=value,
+            record=value,
+            record_epoch=run.epoch,
         )
         self.method.start(run)
 
@@ -83,7 +100,8 @@ class Tuned(Method):
         value = value_or_infinity(run.problem, w)
         if not math.isclose(value, tuning.values[-1], rel_tol=1e-9):
             tuning.step *= math.sqrt(run.epoch / (run.epoch + 1))
-            tuning.values, tuning.best_w = [value], w.copy()
+            tuning.values = [value]
+            tuning.best_w = w.copy()
             tuning.best_value = tuning.record = value
             tuning.record_epoch = run.epoch
         run.step = tuning.step
@@ -91,11 +109,13 @@ class Tuned(Method):
 
     def _first_step(self, run: Run, value: float) -> float:
         """Walk along a ladder of steps, to the one whose short trial ends lowest."""
-        problem, batch = run.problem, run.batch_size
+        problem = run.problem
+        batch = run.batch_size
         samples = min(problem.n, max(_TRIAL_SAMPLES, _TRIAL_UPDATES * batch))
         indices = problem.arrange(orders.Reshuffle()).indices(problem.n, 0, 0)[:samples]
-        guess, updates = self._first_guess(run, indices), -(-samples // batch)
-        repeats = min(-(-_TRIAL_UPDATES // updates), 5)
+        guess = self._first_guess(run, indices)
+        updates = -(-samples // batch)
+        repeats = min(-(-_TRIAL_UPDATES // updates), _TRIAL_REPEATS)
         method = SGD() if type(self.method) is SGD else self.method  # trials have no observer
 
         @cache
@@ -117,7 +137,7 @@ class Tuned(Method):
         guess = first_guess(run, indices)
         if not isinstance(self.method, Adam):
             return guess
-        gradient = run.problem.mean_gradient(run.w, indices[:16])
+        gradient = run.problem.mean_gradient(run.w, indices[:_PROBES])
         return guess * _norm(gradient) / math.sqrt(len(gradient)) or 1e-3
 
     def begin_epoch(self, run: Run) -> None:
@@ -135,13 +155,14 @@ class Tuned(Method):
         value, gap = self._evaluate(run)
         best = tuning.best_value
         # Noise may undo a part of the progress. More than all of it is the start of divergence.
-        if not value <= max(tuning.values[0], best) + 1e-3 * abs(best):
+        if not value <= max(tuning.values[0], best) + _NOISE * abs(best):
             run.w[:] = tuning.best_w
             self.method.start(run)
             value, gap = self._evaluate(run)
             _halve(run, value)
         elif value <= best:
-            tuning.best_w, tuning.best_value = self.iterate(run).copy(), value
+            tuning.best_w = self.iterate(run).copy()
+            tuning.best_value = value
         tuning.values.append(value)
         run.finding = self._pace(run, Finding(value, gap))
 
@@ -158,13 +179,15 @@ class Tuned(Method):
         last = tuning.values[-_STREAK - 1 :]
         patience = 2 if self.method.reduces_variance else 2 + run.epoch**0.5 / 2
         if last[-1] <= tuning.record:
-            tuning.record, tuning.record_epoch = last[-1], run.epoch
+            tuning.record = last[-1]
+            tuning.record_epoch = run.epoch
             if len(last) > _STREAK and (np.diff(last) < 0).all():
                 tuning.step *= _GROWTH
         elif run.epoch - tuning.record_epoch >= patience:
             _halve(run, last[-1])
         window = len(tuning.values) // 3 + 4
-        return self._review(run, found, window, stuck=tuning.step < 1e-12 * tuning.trial_step)
+        stuck = tuning.step < _COLLAPSED * tuning.trial_step
+        return self._review(run, found, window, stuck)
 
     def _review(self, run: Run, found: Finding, window: int, stuck: bool) -> Finding:
         """Without a gap, F must stand still over `window` epochs, and its gradient be small."""
@@ -184,9 +207,8 @@ class Tuned(Method):
         slope = _norm(run.problem.unchecked_gradient(self.iterate(run)))
         if slope * tuning.trial_step * slope <= 10 * allowed + _ROUNDING * abs(values[0]):
             rule = f"F stood still within tol = {run.tol:g} (relative), and its gradient was small"
-            found = found._replace(
-                estimate=Estimate(allowed, stopping.without_bound(rule), allowed)
-            )
+            estimate = Estimate(allowed, stopping.without_bound(rule), allowed)
+            found = found._replace(estimate=estimate)
         obstacle = (
             f"No step lowers F any more, yet its gradient has the norm {slope:.2g}. F may have a "
             "kink here, which may well be its minimum. If not, check the gradient against the "
@@ -208,15 +230,18 @@ def _halve(run: Run, value: float) -> None:
     """Records start anew: a lucky one from a noisier time would halve the step for ever."""
     tuning: Tuning = run.tuning
     tuning.step /= 2
-    tuning.record, tuning.record_epoch = value, run.epoch
+    tuning.record = value
+    tuning.record_epoch = run.epoch
 
 
 def first_guess(run: Run, indices: Indices) -> float:
     """Half of 1/L; or else of 1 over some components' curvature, each along its own gradient."""
-    problem, w, curvatures = run.problem, run.w, []
+    problem = run.problem
+    w = run.w
+    curvatures = []
     if problem.L:
         return 0.5 / problem.L
-    probes = [(i, problem.mean_gradient(w, i)) for i in indices[:16, None]]
+    probes = [(i, problem.mean_gradient(w, i)) for i in indices[:_PROBES, None]]
     typical = sum(_norm(gradient) for _, gradient in probes) / len(probes) or 1.0
     reach = abs(run.first_value) / typical or _norm(w) or 1.0  # where F would be used up
     for i, gradient in probes:

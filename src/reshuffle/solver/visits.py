@@ -33,7 +33,8 @@ def save_state(run: Run) -> Saved:
 
 def load_state(run: Run, order: Order, saved: Saved) -> None:
     """A state of another number of rows, or of another order, is left behind."""
-    n, arrays = run.problem.n, under("order", saved)
+    n = run.problem.n
+    arrays = under("order", saved)
     if not isinstance(order, Adaptive) or len(saved.get("visit", ())) != n:
         return
     observer = order.start(n, run.w)

@@ -41,7 +41,9 @@ def duality_gap(
 
     Each entry of `v` may be moved by up to `forgiven` towards the value that is best for the bound.
     """
-    loss, penalty, n = objective.loss, objective.penalty, objective.blocks.n
+    loss = objective.loss
+    penalty = objective.penalty
+    n = objective.blocks.n
     u = _feasible(objective, duals)
     if len(objective.free_columns):
         level = rounding_of_pull(objective, u)
@@ -49,17 +51,19 @@ def duality_gap(
         of_free = level[: objective.features] * (penalty.factors == 0)
         forgiven = of_free if forgiven is None else np.maximum(forgiven, of_free)
     if objective.intercept:
-        balanced = (_balance_signs if objective.outputs == 1 else _balance_classes)(objective, u)
+        balance = _balance_signs if objective.outputs == 1 else _balance_classes
+        balanced = balance(objective, u)
         if balanced is None:
             return np.inf
         u = balanced
 
     def slack(block: RowBlock, scale: float = 1.0) -> float:
-        z, y, scaled = margins(block), block.targets, scale * u(block)
+        z = margins(block)
+        y = block.targets
+        scaled = scale * u(block)
         # Shrinking keeps `u` feasible only if zero is, which takes a loss with a least value.
-        if loss.least_value == -np.inf and not np.allclose(
-            loss.feasible(scaled, y), scaled, 1e-14, 0
-        ):
+        bottomless = loss.least_value == -np.inf
+        if bottomless and not np.allclose(loss.feasible(scaled, y), scaled, rtol=1e-14, atol=0):
             return np.inf
         return block.total(loss.slack(z, y, scaled))
 
@@ -68,7 +72,8 @@ def duality_gap(
     pull, total = objective.reduce(
         lambda block: (block.gather(u(block)), unscaled and slack(block))
     )
-    w, pull = theta[: objective.features], pull[: objective.features] / -n
+    w = theta[: objective.features]
+    pull = pull[: objective.features] / -n
     with np.errstate(all="ignore"):
         if forgiven is not None:
             ideal = penalty.nearest_gradient(w, pull)
@@ -116,7 +121,8 @@ def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> Per
     Each entry moves in proportion to its size; with several classes, to its probabilities. Where no
     small tilt will do, `u` comes back as it was, and the bound is a poor one.
     """
-    free, outputs = objective.free_columns, objective.outputs
+    free = objective.free_columns
+    outputs = objective.outputs
     rows = np.append(free, np.arange(objective.features, objective.shape[0]))
     if len(rows) * outputs > objective.largest_square:
         return u
@@ -175,7 +181,8 @@ def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
     """
 
     def moments(block: RowBlock) -> tuple[Floats, Floats, float]:
-        p, weighted = _probabilities(u, block), block.weighted(u(block))
+        p = _probabilities(u, block)
+        weighted = block.weighted(u(block))
         return weighted.sum(axis=0), block.weighted(p).T @ p, float(np.abs(weighted).sum())
 
     excess, pairs, size = objective.reduce(moments)

@@ -9,6 +9,9 @@ from reshuffle._types import Floats, Indices
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
 
+#: Empty columns are left out if fewer than this share of all are in use.
+_WORTH_NARROWING = 0.75
+
 
 @dataclass(frozen=True)
 class ColumnsInUse:
@@ -42,19 +45,23 @@ class ColumnsInUse:
 
 def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
     """The objective on the columns in use, or None if there is nothing worth leaving out."""
-    blocks, penalty = objective.blocks, objective.penalty
+    blocks = objective.blocks
+    penalty = objective.penalty
     used = np.ones(objective.features, dtype=bool)
     # It takes a look at all rows to find empty columns, which only matter if the model outweighs X.
     if not blocks.dense and 8 * objective.features * objective.outputs > blocks.entries:
         stored = blocks.reduce(RowBlock.used_columns, operator.or_)
-        if stored.mean() < 0.75:
+        if stored.mean() < _WORTH_NARROWING:
             used = stored
     constant, deviations = objective.constant_columns
     noisy = deviations > 0  # centring alone takes out an exactly constant column
-    constant, deviations = constant[noisy], deviations[noisy]
+    constant = constant[noisy]
+    deviations = deviations[noisy]
     used[constant] = False
     if not used.any():  # a model needs a column
-        used[0], constant, deviations = True, constant[constant > 0], deviations[constant > 0]
+        used[0] = True
+        deviations = deviations[constant > 0]
+        constant = constant[constant > 0]
     if used.all():
         return None
     kept = np.flatnonzero(used)

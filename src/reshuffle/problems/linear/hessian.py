@@ -10,6 +10,15 @@ from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow
 
+#: With a smaller entry on the diagonal of its factor, a Hessian has lost its weakest directions.
+_WEAK_PIVOT = 1e-5
+#: Along directions that are weaker by this factor, gradients are mere rounding.
+_FLAT = 1e-11
+#: For least squares, a column with a smaller pivot must prove to be redundant.
+_DOUBTFUL_PIVOT = 1e-6
+#: Columns whose sizes are within this factor count as alike.
+_ALIKE = 1e3
+
 
 def hessian(
     objective: Objective,
@@ -28,7 +37,8 @@ def hessian(
             chosen = ((np.arange(len(jitter)) + jitter) / fraction).astype(np.int64)
             chosen = chosen[chosen < len(block)]
             if objective.blocks.dense:
-                block, c = block.take(chosen), c[chosen]
+                block = block.take(chosen)
+                c = c[chosen]
             else:  # a sparse row without curvature costs nothing
                 c = c * np.isin(np.arange(len(block)), chosen)[:, None]
         if features is not None and count < objective.features:
@@ -87,24 +97,24 @@ def inverse_root(objective: Objective, curvatures: PerRow, fraction: float = 1.0
     """A matrix whose product with its transpose inverts the Hessian, or is its pseudo-inverse."""
     matrix = hessian(objective, curvatures, fraction=fraction)
     scale, factor = cholesky(matrix)
-    if np.diag(factor).min() < 1e-5 and objective.outputs == 1 and fraction == 1:
-        # Squaring X lost the weakest directions. Below the cutoff, gradients are mere rounding.
-        root = _pivoted_root(objective, curvatures, matrix, least_pivot=1e-11, cutoff=1e-11)
-        return orthogonal_root(objective, curvatures, cutoff=1e-11) if root is None else root
+    if np.diag(factor).min() < _WEAK_PIVOT and objective.outputs == 1 and fraction == 1:
+        root = _pivoted_root(objective, curvatures, matrix, least_pivot=_FLAT, cutoff=_FLAT)
+        return orthogonal_root(objective, curvatures, cutoff=_FLAT) if root is None else root
     root = linalg.lapack.dtrtri(factor, lower=True)[0].T / scale
     return np.ascontiguousarray(root)
 
 
 def least_squares_root(objective: Objective) -> Floats:
     """`inverse_root` for least squares, exact enough to give the error of any point."""
-    cutoff, root = objective.resolution, None
+    cutoff = objective.resolution
+    root = None
     if (
         objective.fits_square
         and not objective.blocks.dense
         and not objective.constant_columns[1].any()
     ):
         matrix = hessian(objective, RowBlock.ones)
-        root = _pivoted_root(objective, RowBlock.ones, matrix, least_pivot=1e-6, cutoff=cutoff)
+        root = _pivoted_root(objective, RowBlock.ones, matrix, _DOUBTFUL_PIVOT, cutoff)
     return orthogonal_root(objective, RowBlock.ones, cutoff) if root is None else root
 
 
@@ -113,7 +123,7 @@ def equalised(sizes: Floats) -> Floats:
 
     Among equal fits, the one with the smallest coefficients is then found.
     """
-    if sizes.max() < 1e3 * sizes[sizes > 0].min(initial=np.inf):
+    if sizes.max() < _ALIKE * sizes[sizes > 0].min(initial=np.inf):
         sizes = np.full_like(sizes, sizes.max())
     return np.where(sizes > 0, sizes, 1.0)
 
@@ -130,14 +140,18 @@ def _pivoted_root(
     factor, pivots, rank, _ = linalg.lapack.dpstrf(
         matrix / scale / scale.T, least_pivot, lower=True
     )
-    kept, redundant = pivots[:rank] - 1, pivots[rank:] - 1
-    root, null = np.zeros((len(matrix), rank)), np.zeros((len(matrix), len(redundant)))
+    kept = pivots[:rank] - 1
+    redundant = pivots[rank:] - 1
+    root = np.zeros((len(matrix), rank))
+    null = np.zeros((len(matrix), len(redundant)))
     if not rank:
         return root
     root[kept] = linalg.lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=True)[0].T
     null[redundant] = np.eye(len(redundant))
     null -= root @ factor[rank:, :rank].T
-    root, null, features = root / scale, null / scale, objective.features
+    root = root / scale
+    null = null / scale
+    features = objective.features
     if not len(redundant):
         return root
     # Only the rows themselves can show that a direction is flat, and not merely weak.
@@ -148,10 +162,8 @@ def _pivoted_root(
     if not bend + np.sum(objective.penalty.ridge * probe[:features] ** 2) <= cutoff**2:
         return None
     metric = equalised(sizes[:features])
-    root -= (
-        null
-        @ linalg.lstsq(metric * null[:features], metric * root[:features], lapack_driver="gelsy")[0]
-    )
+    shift = linalg.lstsq(metric * null[:features], metric * root[:features], lapack_driver="gelsy")
+    root -= null @ shift[0]
     return root
 
 
@@ -160,14 +172,16 @@ def orthogonal_root(objective: Objective, curvatures: PerRow, cutoff: float) -> 
 
     Directions whose singular value is under `cutoff` times the largest count as flat.
     """
-    features, intercept = objective.features, int(objective.intercept)
+    features = objective.features
+    intercept = int(objective.intercept)
 
     def stack(top: Floats, bottom: Floats) -> Floats:
         return np.asarray(np.linalg.qr(np.vstack([top, bottom]), mode="r"))
 
     def triangle(block: RowBlock) -> Floats:
         root = np.sqrt(block.weighted(curvatures(block)) / objective.blocks.n)
-        upper, height = np.empty((0, features + intercept)), max(4 * features, 2**16 // features)
+        upper = np.empty((0, features + intercept))
+        height = max(4 * features, 2**16 // features)
         for start in range(0, len(block), height):
             X = block.part(start, start + height).array()
             X = np.hstack([np.ones((len(X), intercept)), X])

@@ -92,7 +92,8 @@ class Objective:
         """What to subtract from columns whose offset dwarfs their spread, if there are any."""
         if not self.intercept:
             return None
-        sample, negligible = self.sample, np.sqrt(np.min(self.penalty.ridge))
+        sample = self.sample
+        negligible = np.sqrt(np.min(self.penalty.ridge))
         if np.abs(sample.rows.values).max(initial=0) <= _HUGE_OFFSET * negligible:
             return None
         if len(sample.weights) and sample.weights.any():
@@ -205,7 +206,8 @@ class Objective:
 
     def constant_model(self) -> Floats:
         """The `theta` with no coefficients, and the loss's choice of intercept."""
-        loss, theta = self.loss, np.zeros(self.shape)
+        loss = self.loss
+        theta = np.zeros(self.shape)
         if not self.intercept:
             return theta
         theta[-1] = loss.best_constant(self.mean(lambda block: block.targets))
@@ -228,15 +230,18 @@ class Objective:
         return self._trim(self.reduce(lambda block: block.gram_diagonal(c(block))))
 
     def value(self, theta: Floats, margins: PerRow | None = None) -> float:
-        loss, z = self.loss, margins or self.margins(theta)
+        loss = self.loss
+        z = margins or self.margins(theta)
         mean_loss = self.mean(lambda block: loss.value(z(block), block.targets))
         return mean_loss + self.penalty.value(theta[: self.features])
 
     def evaluate(self, theta: Floats) -> Point:
-        loss, margins = self.loss, self.margins(theta)
+        loss = self.loss
+        margins = self.margins(theta)
 
         def task(block: RowBlock) -> tuple[float, Floats]:
-            z, y = margins(block), block.targets
+            z = margins(block)
+            y = block.targets
             return block.total(loss.value(z, y)), block.gather(loss.slope(z, y))
 
         total, gathered = self.reduce(task)

@@ -29,6 +29,14 @@ LARGEST_SQUARE = 3000
 _SMALL_SQUARE = 300
 #: Bytes for an entry of such a matrix, with all the copies that are alive at once.
 _SQUARE_BYTES = 80
+#: A chunk takes some tens of milliseconds: about so many multiplications, in at most so many rows.
+_CHUNK_WORK = 2**23
+_CHUNK_ROWS = 2**17
+_LARGEST_CHUNK_WORK = 2**25
+#: A factorisation of fewer operations is made even for a gap that could be left out.
+_CHEAP_FACTORISATION = 2e8
+#: The share by which the error of least squares is raised, for the rounding in its root.
+_ROOT_ROUNDING = 1e-4
 
 
 class Linear(Problem):
@@ -107,55 +115,60 @@ class Linear(Problem):
         penalty_weights: ArrayLike | None = None,
     ) -> None:
         self.loss = loss
-        self.intercept, self._names = _checks.flag("intercept", intercept), inputs.column_names(X)
+        self.intercept = _checks.flag("intercept", intercept)
+        self._names = inputs.column_names(X)
         regulariser = _regulariser(l2, l1, penalty)
         part = losses.resolve(loss, epsilon)
-        classifies = part.takes_labels
-        if isinstance(X, Stored):
-            X = X.in_own_units() if part.has_link else X
-            self.n, self.features = X.n, X.features
-            given = {"y": y, "weights": weights, "offset": offset, "classes": classes}
-            self.classes = X.class_codes(classifies, **given)
-        else:
-            X = inputs.matrix(X)
-            self.n, self.features = X.shape
-            y = inputs.one_per_row(y, self.n)
-            if classes is not None and not classifies:
-                raise ValueError(f"classes do not apply to the loss {loss!r}, which is for numbers")
-            self.classes = inputs.find_classes(y, classes) if classifies else None
-        if self.classes is not None:
-            if not part.binary:
-                part = CompleteLoss(part.for_classes(len(self.classes)))
-            elif len(self.classes) > 2:
-                raise ValueError(
-                    f"the loss {loss!r} takes two classes, but y has {len(self.classes)}: "
-                    "use loss='multinomial'"
-                )
-        outputs = part.margins_per_row
         blocks: Blocks
         if isinstance(X, Stored):
-            blocks = X.for_model((self.features + self.intercept) * outputs, outputs, part.binary)
+            store = X.in_own_units() if part.has_link else X
+            self.classes = store.class_codes(
+                part.takes_labels, y=y, weights=weights, offset=offset, classes=classes
+            )
+            part = self._for_classes(part)
+            dim = (store.features + self.intercept) * part.margins_per_row
+            blocks = store.for_model(dim, part.margins_per_row, part.binary)
         else:
-            shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
-            offsets = _offsets(offset, self.n, outputs)
-            blocks = InMemory(X, self._encode(np.asarray(y), part), shares, outputs, offsets)
+            X = inputs.matrix(X)
+            y = inputs.one_per_row(y, X.shape[0])
+            if classes is not None and not part.takes_labels:
+                raise ValueError(f"classes do not apply to the loss {loss!r}, which is for numbers")
+            self.classes = inputs.find_classes(y, classes) if part.takes_labels else None
+            part = self._for_classes(part)
+            shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, len(y))
+            offsets = _offsets(offset, len(y), part.margins_per_row)
+            blocks = InMemory(X, self._encode(y, part), shares, part.margins_per_row, offsets)
         if penalty_weights is not None:
-            regulariser = regulariser.weighted(penalty_weights, self.features)
+            regulariser = regulariser.weighted(penalty_weights, blocks.features)
         _check_targets(loss, part, blocks)
-        square = int(np.clip((blocks.memory / _SQUARE_BYTES) ** 0.5, _SMALL_SQUARE, LARGEST_SQUARE))
-        self._adopt(Objective(blocks, part, regulariser, self.intercept, square))
+        self._adopt(Objective(blocks, part, regulariser, self.intercept, _largest_square(blocks)))
+
+    def _for_classes(self, loss: CompleteLoss) -> CompleteLoss:
+        """The loss for as many classes as this problem has."""
+        if self.classes is None:
+            return loss
+        if not loss.binary:
+            return CompleteLoss(loss.for_classes(len(self.classes)))
+        if len(self.classes) > 2:
+            raise ValueError(
+                f"the loss {self.loss!r} takes two classes, but y has {len(self.classes)}: "
+                "use loss='multinomial'"
+            )
+        return loss
 
     def _adopt(self, objective: Objective) -> None:
-        blocks, penalty = objective.blocks, objective.penalty
+        blocks = objective.blocks
+        penalty = objective.penalty
         self.objective = objective
-        self.n, self.features = blocks.n, blocks.features
+        self.n = blocks.n
+        self.features = blocks.features
         self.dim = (self.features + self.intercept) * objective.outputs
         self.l2 = penalty.l2
         self.l1 = getattr(penalty.term, "soft_threshold", 0.0)
         self.composite = not penalty.is_smooth
         self.work = (blocks.entries // self.n + 4) * objective.outputs
-        # Some tens of milliseconds of steps, and enough to outweigh the O(dim) end of a chunk.
-        chunk = max(min(2**23 // self.work, 2**17), min(self.dim, 2**25) // self.work, 1)
+        outweighing_its_end = min(self.dim, _LARGEST_CHUNK_WORK) // self.work  # which is O(dim)
+        chunk = max(min(_CHUNK_WORK // self.work, _CHUNK_ROWS), outweighing_its_end, 1)
         self.chunk = min(chunk, blocks.window)
 
     def with_objective(self, objective: Objective) -> "Linear":
@@ -187,14 +200,16 @@ class Linear(Problem):
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
         """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
-        w, outputs = self.checked_point(w).copy(), self.objective.outputs
+        w = self.checked_point(w).copy()
+        outputs = self.objective.outputs
         coef = w[: self.features * outputs].reshape(outputs, -1)
         intercepts = w[coef.size :] if self.intercept else np.zeros(outputs)
         return (coef, intercepts) if outputs > 1 else (coef[0], float(intercepts[0]))
 
     def scores(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The margins `x.w + b + offset` of `X`'s rows; a column for each class if multinomial."""
-        X, (coef, intercept) = inputs.matrix_like(X, self.features, self._names), self.unpack(w)
+        X = inputs.matrix_like(X, self.features, self._names)
+        (coef, intercept) = self.unpack(w)
         z: Floats = np.asarray(X @ coef.T + intercept)
         return z if offset is None else z + _offsets(offset, len(z), self.objective.outputs)
 
@@ -226,7 +241,8 @@ class Linear(Problem):
 
     @cached_property
     def mu(self) -> float | None:
-        objective, blocks = self.objective, self.objective.blocks
+        objective = self.objective
+        blocks = self.objective.blocks
         l2 = float(np.min(objective.penalty.ridge))
         least = 0.0 if self.intercept else l2
         if not objective.loss.is_quadratic:
@@ -246,7 +262,8 @@ class Linear(Problem):
     @cached_property
     def value_scale(self) -> float:
         """Where curvature has no bound, what F gains from errors the size of a fitted margin."""
-        objective, loss = self.objective, self.objective.loss
+        objective = self.objective
+        loss = self.objective.loss
         if not loss.is_steep:
             return np.inf
         level = loss.best_constant(objective.mean(lambda block: block.targets))
@@ -282,12 +299,13 @@ class Linear(Problem):
     def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float, float | None]:
         objective = self.objective
         theta = objective.to_theta(w)
-        cheap = self.n * self.dim * min(self.n, self.dim) < 2e8
+        cheap = self.n * self.dim * min(self.n, self.dim) < _CHEAP_FACTORISATION
         if (spare_no_cost or cheap) and self.has_least_squares_root:
             point = objective.evaluate(theta)
             with np.errstate(all="ignore"):
                 error = np.sum((self.least_squares_root.T @ point.gradient) ** 2) / 2
-            return point.value, certificate.bounded(objective, error * (1 + 1e-4), point.value)
+            error *= 1 + _ROOT_ROUNDING
+            return point.value, certificate.bounded(objective, error, point.value)
         margins = objective.margins(theta)
         value = objective.value(theta, margins)
         if not certificate.has_dual(objective):
@@ -314,11 +332,20 @@ class Linear(Problem):
         """Terms that have the penalties if steps are lazy, and else none."""
         objective = self.objective
         block, local = objective.blocks.select(indices)
-        rows = block.rows, block.y, block.weights, block.offsets
-        model = objective.loss.compiled_head, self.features
-        strengths = (self.l2, float(self.l1)) if self.has_lazy_steps else (0.0, 0.0)
-        scratch = np.empty(2 * objective.outputs), np.zeros(2, dtype=np.int64)
-        return linear.LinearTerms(*rows, *model, *strengths, *scratch), local
+        lazy = self.has_lazy_steps
+        terms = linear.LinearTerms(
+            rows=block.rows,
+            y=block.y,
+            weights=block.weights,
+            offsets=block.offsets,
+            head=objective.loss.compiled_head,
+            features=self.features,
+            l2=self.l2 if lazy else 0.0,
+            l1=float(self.l1) if lazy else 0.0,
+            z=np.empty(2 * objective.outputs),
+            queue=np.zeros(2, dtype=np.int64),
+        )
+        return terms, local
 
     def penalty_factors(self) -> Floats:
         """The factor of the penalties on each entry of `w`."""
@@ -349,7 +376,8 @@ class Linear(Problem):
         backlog = None
         if drift is not None or self.l1:
             drift = np.zeros(self.dim) if drift is None else drift
-            clock, paid = np.zeros(steps.shape[1] + 1), np.empty(self.dim, dtype=np.int64)
+            clock = np.zeros(steps.shape[1] + 1)
+            paid = np.empty(self.dim, dtype=np.int64)
             backlog = linear.Backlog(drift, clock, paid)
         plain = batch == 1 and anchor is None and table is None
         slopes = None if plain else np.empty((batch, self.objective.outputs))
@@ -361,8 +389,8 @@ class Linear(Problem):
 
     def identity(self) -> Iterable[object]:
         objective = self.objective
-        settings = repr(objective.loss.original), self.l2, self.l1, self.intercept
-        return *settings, *objective.blocks.identity()
+        loss = repr(objective.loss.original)
+        return loss, self.l2, self.l1, self.intercept, *objective.blocks.identity()
 
     def fuller_identity(self) -> Iterable[object]:
         penalty = self.objective.penalty
@@ -375,7 +403,8 @@ class Linear(Problem):
     @np.errstate(all="ignore")
     def witness(self, w: Floats) -> Floats:
         """The loss and the penalty, on a grid that spans the sizes which a fit may meet."""
-        loss, term = self.objective.loss, self.objective.penalty.term
+        loss = self.objective.loss
+        term = self.objective.penalty.term
         sizes = np.geomspace(1e-4, 1e6, 41)
         grid = np.append(-sizes, sizes)[:, None]
         found = [term.value(grid), term.prox(grid, 0.5)]
@@ -387,12 +416,18 @@ class Linear(Problem):
 
 
 def _regulariser(l2: float, l1: float, penalty: Penalty | None) -> Regulariser:
-    l2, l1 = _checks.non_negative("l2", l2), _checks.non_negative("l1", l1)
+    l2 = _checks.non_negative("l2", l2)
+    l1 = _checks.non_negative("l1", l1)
     if penalty is None:
         return Regulariser(l2, penalties.L1(l1))
     if l1:
         raise ValueError("penalty takes the place of the L1 term: give l1 or penalty, not both")
     return Regulariser(l2, penalties.checked(penalty))
+
+
+def _largest_square(blocks: Blocks) -> int:
+    affordable = (blocks.memory / _SQUARE_BYTES) ** 0.5
+    return int(np.clip(affordable, _SMALL_SQUARE, LARGEST_SQUARE))
 
 
 def _offsets(offset: ArrayLike | None, n: int, outputs: int) -> Floats:

@@ -42,7 +42,9 @@ REVISITS = 15
 #: These end once a visit gains less than this share of what one in the epoch did.
 REVISIT_GAIN = 0.5
 #: A round of them has about this many visits, but at most so many to one row.
-ROUND_VISITS, MOST_SWEEPS = 4000, 200
+ROUND_VISITS = 4000
+MOST_SWEEPS = 200
+#: The greatest share of one round's move that is carried into the next.
 MOST_MOMENTUM = 0.9
 
 # SVRG
@@ -50,19 +52,27 @@ MOST_MOMENTUM = 0.9
 #: It needs this many rows for each coefficient to average its noise out.
 SVRG_ROWS_EACH = 20
 #: An epoch has at least this many updates, and a batch at least this many rows if that allows.
-SVRG_UPDATES, SVRG_BATCH = 32, 64
+SVRG_UPDATES = 32
+SVRG_BATCH = 64
 #: A batch's work must be this many times that of its product with the inverse Hessian.
 SVRG_BATCH_WORK = 8
 #: Relative Newton decrements above which the optimum is far, and very far.
-FAR, VERY_FAR = 1e-3, 0.1
+FAR = 1e-3
+VERY_FAR = 0.1
 #: Rows to sample for each row of the Hessian (and `SAMPLE_MARGIN` more): very far off, and nearer.
-ROUGH_SAMPLE, FINE_SAMPLE, SAMPLE_MARGIN = 50, 400, 30
+ROUGH_SAMPLE = 50
+FINE_SAMPLE = 400
+SAMPLE_MARGIN = 30
 #: A sampled Hessian may always cost this much.
 SAMPLE_COST = 0.1
 #: Far from the optimum, an epoch's steps add up to at most this many Newton steps.
 SVRG_REACH = 12
+#: Near it, they add up to this many, and half the logarithm of the rows for each coefficient.
+SVRG_NEAR_REACH = 1.5
 #: After an epoch that raises F, steps are this many times shorter.
 SVRG_CAUTION = 3
+#: After so many such epochs, Newton's method takes over.
+SVRG_SETBACKS = 2
 #: A gap this many times the allowed one, at the optimum, shows that the Hessian was too rough.
 STIFF_GAP = 100
 
@@ -75,19 +85,28 @@ HESSIAN_GAIN = 100
 #: A whole step is taken if F falls by this share of the decrement.
 SUFFICIENT_FALL = 0.2
 #: The line search ends where the slope is this share of the first, or after so many trials.
-FLAT_SLOPE, LINE_TRIALS = 0.05, 40
+FLAT_SLOPE = 0.05
+LINE_TRIALS = 40
+#: It also ends when the sizes that bracket the minimum are within this factor.
+NARROW_BRACKET = 1.02
 #: A step cut below this share shows curvature missing. Damping starts here, and changes so fast.
-SHORT_STEP, LEAST_DAMPING, DAMPING_FACTOR = 1e-2, 1e-6, 100
+SHORT_STEP = 1e-2
+LEAST_DAMPING = 1e-6
+DAMPING_FACTOR = 100
 #: A step is idle unless F falls by this share of the allowed gap, or a measure of the error halves.
 USEFUL_FALL = 0.1
 #: After so many idle steps in a row, an estimate may stand in for a gap; after more, the run ends.
-IDLE_STEPS_TO_ESTIMATE, IDLE_STEPS_TO_STOP = 3, 6
+IDLE_STEPS_TO_ESTIMATE = 3
+IDLE_STEPS_TO_STOP = 6
 #: The run also ends after so many steps in a row that are unsolved and lower F by under this share.
-UNSOLVED_STEPS, HOPEFUL_FALL = 12, 1e-3
+UNSOLVED_STEPS = 12
+HOPEFUL_FALL = 1e-3
 #: A step that lowers F by this many decrements counts as unsolved too.
 STRAIGHT_FALL = 1.9
 #: A decrement under this share of the first F prompts a check for rows that run away.
 VANISHED = 1e-13
+#: A gap this many times the smoothing's bias shows that the dual variables need refining.
+LOOSE_GAP = 100
 #: Rounds of iterative refinement that may go into an estimate.
 REFINEMENTS = 3
 
@@ -98,19 +117,26 @@ SHORT_STEPS = 4
 #: The first smoothing errs by at most this many times the known gap.
 FIRST_SMOOTHING = 30
 #: It shrinks by this factor whenever the decrement is under this share of its bias.
-SHARPENING, SHARPEN_AT = 0.2, 0.1
+SHARPENING = 0.2
+SHARPEN_AT = 0.1
 #: It stops shrinking when its bias is this share of the allowed gap, or at this share of the first.
-HARMLESS_BIAS, LEAST_SMOOTHING = 1e-2, 1e-15
+HARMLESS_BIAS = 1e-2
+LEAST_SMOOTHING = 1e-15
 
 # Conjugate gradients
 
 MOST_PRODUCTS = 1000
 #: The squared residual falls by these factors: usually, in a hard spot, and on a quadratic.
-LOOSE_SOLVE, TIGHT_SOLVE, EXACT_SOLVE = 1e-2, 1e-6, 1e-20
+LOOSE_SOLVE = 1e-2
+TIGHT_SOLVE = 1e-6
+EXACT_SOLVE = 1e-20
 #: Sparse rows are skipped if they add less than these shares of `l2` and of the mean curvature.
-NEGLIGIBLE_BESIDE_L2, NEGLIGIBLE_BESIDE_MEAN = 0.01, 0.1
+NEGLIGIBLE_BESIDE_L2 = 0.01
+NEGLIGIBLE_BESIDE_MEAN = 0.1
 #: Most eigenvalues of a wide Hessian are `l2`, which the whole diagonal would spread out.
 DIAGONAL_SHARE = 0.01
+#: Centring leaves a column at least this share of its square, since the difference cancels.
+LEAST_CENTRED_SHARE = 1e-10
 
 # Steps under an L1 term
 
@@ -123,11 +149,18 @@ WORKING_SET_GROWTH = 100
 #: Steps are exact from this epoch on.
 EXACT_FROM_EPOCH = 40
 #: A larger model gets up to so many rounds of so many sweeps. Each round looks at all entries.
-MODEL_ROUNDS, ROUND_SWEEPS = 200, 8
+MODEL_ROUNDS = 200
+ROUND_SWEEPS = 8
 #: Unless the step is to be exact, they end when a sweep gains this share of what the first did.
 LOOSE_SWEEPS = 1e-4
 #: On a written-out model, this many sweeps cost about as much as solving for one set of signs.
 SWEEPS_BEFORE_A_FACE = 100
+#: Such a model gets a round for each entry, and so many more.
+SPARE_ROUNDS = 50
+#: Dropping entries one at a time may factorise it hundreds of times. This much work may go there.
+SLOW_ROUND_WORK = 10**9
+#: A working set that is about to change gets only so many rounds.
+PASSING_ROUNDS = 2
 #: How far a step in one entry may move a margin, under a loss whose curvature dies away.
 TRUSTED_MARGIN = 300
 
@@ -135,7 +168,11 @@ TRUSTED_MARGIN = 300
 
 SUM_SVRG_EPOCHS = 40
 #: L-BFGS keeps this many pairs, unless they would hold more than so many numbers.
-LBFGS_PAIRS, LBFGS_NUMBERS = 100, 2**24
+LBFGS_PAIRS = 100
+LBFGS_NUMBERS = 2**24
 LBFGS_LINE_TRIALS = 60
+#: Nocedal and Wright's constants in the two Wolfe conditions.
+WOLFE_DECREASE = 1e-4
+WOLFE_CURVATURE = 0.9
 #: F must stand still for this many of its steps.
 LBFGS_QUIET_STEPS = 30

@@ -13,7 +13,8 @@ def hessian(objective: Objective) -> float:
     """To write it out and factorise it. Infinite if it is too large to hold."""
     if not objective.fits_square:
         return math.inf
-    blocks, outputs = objective.blocks, objective.outputs
+    blocks = objective.blocks
+    outputs = objective.outputs
     width = blocks.entries / blocks.n + 1
     size = objective.shape[0] * outputs
     pairs = max(outputs * (outputs - 1) / 2, 1)
@@ -27,14 +28,16 @@ def hessian(objective: Objective) -> float:
 
 def row_products(objective: Objective) -> float:
     """A first exact step through the products of the rows with each other."""
-    n, entries = objective.blocks.n, objective.blocks.entries
+    n = objective.blocks.n
+    entries = objective.blocks.entries
     work = (n**3 + n * entries) / constants.BLAS_SPEED
     return work / (entries + objective.features) + constants.ROW_OVERHEAD
 
 
 def epochs_per_newton_step(objective: Objective, value: float) -> int:
     """The epochs that fit in the time in which Newton's method makes a step's usual gain."""
-    step, epoch = min(hessian(objective), constants.ITERATIVE_STEP), constants.EPOCH
+    step = min(hessian(objective), constants.ITERATIVE_STEP)
+    epoch = constants.EPOCH
     if objective.loss.is_kinked(value):
         step = (step + 2) * constants.STEPS_AT_A_KINK * (1 if objective.fits_square else 2)
     short_rows = objective.blocks.dense and objective.features < constants.SHORT_ROW

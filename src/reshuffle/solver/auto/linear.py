@@ -47,7 +47,8 @@ class Auto(Method):
         return {"sdca": RevisitingSDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
 
     def first_stage(self, run: Run) -> str:
-        problem, objective = linear_of(run), objective_of(run)
+        problem = linear_of(run)
+        objective = objective_of(run)
         if objective.is_least_squares or objective.centres is not None:
             return "newton"  # one step solves the first, and compiled steps cannot centre columns
         cost = costs.hessian(objective)
@@ -102,7 +103,8 @@ class Auto(Method):
         route = route_of(run)
         if not (route.stage and point_at_w(run, objective_of(run)).value <= route.start_value):
             run.w[:] = route.start
-        route.stage, route.upcoming = route.upcoming, ""
+        route.stage = route.upcoming
+        route.upcoming = ""
         self._stage(run).start(run)
 
     def visits_rows(self, run: Run) -> bool:
@@ -112,7 +114,8 @@ class Auto(Method):
         self._stage(run).advance(run, indices, steps)
 
     def end_epoch(self, run: Run) -> None:
-        stage, route = self._stage(run), route_of(run)
+        stage = self._stage(run)
+        route = route_of(run)
         stage.end_epoch(run)
         if stage.route(run) not in route.route:
             route.route.append(stage.route(run))
@@ -125,7 +128,8 @@ class Auto(Method):
 
     def _should_hand_over(self, run: Run) -> bool:
         """Whether the stage gains less than Newton's method would in the same time."""
-        route, error = route_of(run), self._error(run)
+        route = route_of(run)
+        error = self._error(run)
         if error is None:
             return True
         errors = route.errors
@@ -161,7 +165,8 @@ class Auto(Method):
         route = route_of(run)
         route.route = saved["tuning.route"]
         if "method.duals" in saved and route.upcoming == "sdca":
-            route.stage, route.upcoming = "sdca", ""
+            route.stage = "sdca"
+            route.upcoming = ""
             stage = RevisitingSDCA()
             stage.start(run)
             stage.set_duals(run, saved["method.duals"])

@@ -63,7 +63,9 @@ class Route:
             self.root = inverse_root(
                 objective, objective.curvatures(point.margins, damping), fraction
             )
-            self.hessian_at, self.hessian_fraction, self.staleness = point.theta, fraction, 0.0
+            self.hessian_at = point.theta
+            self.hessian_fraction = fraction
+            self.staleness = 0.0
         root = self.inverse_root(objective)
         whitened = point.gradient.ravel() @ root
         self.staleness += float(whitened @ whitened / 2 / abs(point.value or 1))

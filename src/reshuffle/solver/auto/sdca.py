@@ -53,12 +53,15 @@ class RevisitingSDCA(SDCA):
     def _revisit(self, run: Run, rows: Indices) -> None:
         """Go on for as long as a visit gains more than those of the whole epoch did."""
         state: RevisitingState = run.state
-        duals, rng = state.duals[:, 0], np.random.default_rng(run.epoch)
+        duals = state.duals[:, 0]
+        rng = np.random.default_rng(run.epoch)
         usual_gain = constants.REVISIT_GAIN * state.gain / len(duals)
         visits_left = constants.REVISITS * len(duals)
-        previous, streak = duals[rows], 0
+        previous = duals[rows]
+        streak = 0
         while len(rows):
-            start, earlier_gain = duals[rows], state.gain
+            start = duals[rows]
+            earlier_gain = state.gain
             visits = self._sweep(run, rng.permutation(rows))
             visits_left -= max(visits, constants.ROUND_VISITS)
             if visits_left <= 0 or state.gain - earlier_gain <= usual_gain * visits:
@@ -69,12 +72,14 @@ class RevisitingSDCA(SDCA):
                 momentum = min((streak - 1) / (streak + 2), constants.MOST_MOMENTUM)
                 _jump(run, rows, end + momentum * (end - previous))
             moving = end != start
-            rows, previous = rows[moving], end[moving]
+            rows = rows[moving]
+            previous = end[moving]
 
     def _sweep(self, run: Run, rows: Indices) -> int:
         """One round, which repeats a few rows to outweigh its overhead. Returns its length."""
         sweeps = min(max(constants.ROUND_VISITS // len(rows), 1), constants.MOST_SWEEPS)
-        visit, chunk = np.tile(rows, sweeps), cast(int, run.problem.chunk)
+        visit = np.tile(rows, sweeps)
+        chunk = cast(int, run.problem.chunk)
         for start in range(0, len(visit), chunk):
             self.advance(run, visit[start : start + chunk], np.empty(0))
         return len(visit)
@@ -82,7 +87,8 @@ class RevisitingSDCA(SDCA):
 
 def _jump(run: Run, rows: Indices, duals: Floats) -> None:
     """Move these rows' dual variables as near to `duals` as is feasible."""
-    state, feasible = run.state, objective_of(run).loss.feasible
+    state = run.state
+    feasible = objective_of(run).loss.feasible
     if feasible is None:
         return
     terms, local = linear_of(run).row_terms(rows)

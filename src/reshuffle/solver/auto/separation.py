@@ -8,7 +8,8 @@ from reshuffle.problems.linear.objective import Objective, PerRow, Point
 
 _ADVICE = "Add a penalty, such as l2=1e-4."
 #: Each Newton step adds about 1 to the lead of a row that runs away, and next to nothing to others.
-_RUNNING_AWAY, _HELD_BACK = 0.5, -0.25
+_RUNNING_AWAY = 0.5
+_HELD_BACK = -0.25
 #: A row with a greater lead is too well fitted to hold anything back.
 _SAFE_LEAD = 2.0
 
@@ -28,16 +29,19 @@ def complete(objective: Objective, point: Point) -> str:
 
 def partial(objective: Objective, point: Point, direction: Floats) -> str:
     """The same if a step that hardly lowers F still drives some rows on, and none back."""
-    penalty, advice = objective.penalty, _ADVICE
+    penalty = objective.penalty
+    advice = _ADVICE
     if objective.loss.lead is None or not (penalty.is_zero or len(objective.free_columns)):
         return ""
     if not penalty.is_zero:
-        direction, advice = direction.copy(), "Give the free columns a penalty too."
+        direction = direction.copy()
+        advice = "Give the free columns a penalty too."
         direction[: objective.features] *= penalty.factors == 0
     change = objective.changes(direction)
 
     def extremes(block: RowBlock) -> tuple[float, float]:
-        moves, leads = _leads(objective, block, change), _leads(objective, block, point.margins)
+        moves = _leads(objective, block, change)
+        leads = _leads(objective, block, point.margins)
         return moves[leads < _SAFE_LEAD].min(initial=0), moves.max(initial=0)
 
     back, on = objective.reduce(extremes, lambda a, b: (min(a[0], b[0]), max(a[1], b[1])))

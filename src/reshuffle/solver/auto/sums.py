@@ -76,16 +76,21 @@ class AutoSum(Tuned):
 
 def _quasi_newton_step(run: Run) -> bool:
     """Bisect for a point that meets the weak Wolfe conditions, and go there if there is one."""
-    problem, tuning = run.problem, run.tuning
-    gradient, value = tuning.gradient, tuning.values[-1]
+    problem = run.problem
+    tuning = run.tuning
+    gradient = tuning.gradient
+    value = tuning.values[-1]
     direction = -_inverse_hessian_times(run, gradient)
     slope = gradient @ direction
-    low, length, high = 0.0, 1.0, math.inf
+    steepest_allowed = constants.WOLFE_CURVATURE * slope
+    low = 0.0
+    length = 1.0
+    high = math.inf
     for _ in range(constants.LBFGS_LINE_TRIALS if slope < 0 else 0):
         w = run.w + length * direction
-        if value_or_infinity(problem, w) > value + 1e-4 * length * slope:
+        if value_or_infinity(problem, w) > value + constants.WOLFE_DECREASE * length * slope:
             high = length
-        elif (reached := problem.unchecked_gradient(w)) @ direction < 0.9 * slope:
+        elif (reached := problem.unchecked_gradient(w)) @ direction < steepest_allowed:
             low = length
         else:
             pairs = min(constants.LBFGS_PAIRS, constants.LBFGS_NUMBERS // problem.dim + 3)
@@ -101,7 +106,8 @@ def _quasi_newton_step(run: Run) -> bool:
 def _inverse_hessian_times(run: Run, gradient: Floats) -> Floats:
     """Nocedal's two loops over the remembered moves and their changes of the gradient."""
     pairs = list(zip(run.tuning.moves, run.tuning.changes, strict=True))
-    product, shares = gradient.copy(), []
+    product = gradient.copy()
+    shares = []
     for move, change in reversed(pairs):
         shares.append(move @ product / (move @ change))
         product -= shares[-1] * change

@@ -57,7 +57,8 @@ class PreconditionedSVRG(Method):
         return anchor.inverse
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
-        problem, anchor = linear_of(run), run.state
+        problem = linear_of(run)
+        anchor = run.state
         # Steps that fall to zero over the epoch leave far less noise than equal ones.
         middles = run.position + run.batch_size * (np.arange(len(steps)) + 0.5)
         steps = steps * 2 * np.maximum(1 - middles / problem.n, 0)
@@ -81,17 +82,21 @@ class PreconditionedSVRG(Method):
     def error(self, run: Run) -> float | None:
         """At the optimum it is Newton's method that finds the certificate, if this has not."""
         anchor: Anchor = run.state
-        useful = anchor.decrement > run.allowed_gap(anchor.value) and anchor.setbacks < 2
-        return anchor.decrement if useful else None
+        if anchor.setbacks >= constants.SVRG_SETBACKS:
+            return None
+        return anchor.decrement if anchor.decrement > run.allowed_gap(anchor.value) else None
 
     def _move_anchor(self, run: Run) -> None:
-        objective, route = objective_of(run), route_of(run)
+        objective = objective_of(run)
+        route = route_of(run)
         anchor: Anchor = run.state
-        point, old_root = point_at_w(run, objective), route.root
+        point = point_at_w(run, objective)
+        old_root = route.root
         step = route.newton_step(objective, point, _fraction_to_sample(run, point))
         if route.root is not old_root:
             anchor.inverse = None
-        anchor.w, anchor.value = run.w.copy(), point.value
+        anchor.w = run.w.copy()
+        anchor.value = point.value
         anchor.gradient = objective.flatten(point.gradient)
         anchor.decrement = -float(np.vdot(step, point.gradient)) / 2
         run.finding = _certify(run, point, step)
@@ -99,15 +104,15 @@ class PreconditionedSVRG(Method):
         # out, and more while the curvature is still falling.
         rows_each = run.problem.n / run.problem.dim
         far = anchor.decrement > constants.FAR * abs(point.value)
-        reach = min(
-            rows_each**0.5 / 2, constants.SVRG_REACH if far else 1.5 + np.log(rows_each) / 2
-        )
+        near_reach = constants.SVRG_NEAR_REACH + np.log(rows_each) / 2
+        reach = min(rows_each**0.5 / 2, constants.SVRG_REACH if far else near_reach)
         run.step = reach / constants.SVRG_CAUTION**anchor.setbacks * run.batch_size / run.problem.n
 
 
 def _fraction_to_sample(run: Run, point: Point) -> float:
     """Far from the optimum any fair Hessian will do. Near it, rare columns must not be missed."""
-    objective, n = objective_of(run), run.problem.n
+    objective = objective_of(run)
+    n = run.problem.n
     anchor: Anchor = run.state
     size = run.problem.dim + constants.SAMPLE_MARGIN
     rows: float
@@ -123,7 +128,8 @@ def _fraction_to_sample(run: Run, point: Point) -> float:
 
 
 def _certify(run: Run, point: Point, step: Floats) -> Finding:
-    objective, allowed = objective_of(run), run.allowed_gap(point.value)
+    objective = objective_of(run)
+    allowed = run.allowed_gap(point.value)
     if run.state.decrement > allowed or not certificate.has_dual(objective):
         return Finding(point.value, obstacle=separation.complete(objective, point))
     curvatures = objective.curvatures(point.margins)

@@ -10,6 +10,9 @@ from reshuffle.penalties import Regulariser
 from reshuffle.problems.linear.hessian import solver
 from reshuffle.solver.auto import constants
 
+#: The relative move over which a change of the penalty's slope shows that it is curved.
+_NUDGE = 1e-9
+
 
 class Face(NamedTuple):
     """The points that share a point's pieces of the penalty, which is taken as straight on each."""
@@ -43,10 +46,11 @@ def minimise(
     step = np.zeros_like(theta) if guess is None else guess - theta
     slope = gradient + matrix @ step
     sweeps = constants.SWEEPS_BEFORE_A_FACE if enough else constants.ROUND_SWEEPS
-    slow_rounds = 2 + 10**9 // len(step) ** 3  # each may factorise the matrix hundreds of times
-    for _ in range(50 + len(step)):
-        model = matrix, slope, penalty.term, penalty.factors, theta
-        if lasso.sweep_matrix(*model, step, sweeps, enough):
+    slow_rounds = 2 + constants.SLOW_ROUND_WORK // len(step) ** 3
+    for _ in range(constants.SPARE_ROUNDS + len(step)):
+        if lasso.sweep_matrix(
+            matrix, slope, penalty.term, penalty.factors, theta, step, sweeps, enough
+        ):
             return step, True
         if not _drop_together(matrix, slope, penalty, theta, step):
             slow_rounds -= 1
@@ -57,9 +61,8 @@ def minimise(
         x = penalty.prox(theta + step, 0.0)
         rounding = 16 * EPSILON * (np.abs(gradient) + np.abs(matrix) @ np.abs(step))
         # On a straight piece the system was just solved. Only on a curved one can that fall short.
-        held = ~Face.of(penalty, x).free | (
-            penalty.slopes(x)[0] != penalty.slopes(x * (1 + 1e-9))[0]
-        )
+        curved = penalty.slopes(x)[0] != penalty.slopes(x * (1 + _NUDGE))[0]
+        held = ~Face.of(penalty, x).free | curved
         if (penalty.violation(x, slope) <= rounding)[held].all():
             return step, True
     return step, False
@@ -79,7 +82,8 @@ def _drop_together(
     """Stop at its kink each entry that would pass one, until none does. True if that gains."""
     x = penalty.prox(theta + step, 0.0)
     free, penalty_slope, low, high = Face.of(penalty, x)
-    pull, move = -(slope + penalty_slope), np.zeros_like(x)
+    pull = -(slope + penalty_slope)
+    move = np.zeros_like(x)
     while True:
         move += _solve(matrix, free, pull - matrix @ move)
         reached = np.clip(x + move, low, high)
@@ -100,7 +104,8 @@ def _drop_in_turn(
     """Stop them one at a time, which always gains where the penalty's pieces are straight."""
     for _ in range(len(step)):
         x = penalty.prox(theta + step, 0.0)
-        face, slope = Face.of(penalty, x), gradient + matrix @ step
+        face = Face.of(penalty, x)
+        slope = gradient + matrix @ step
         move = _solve(matrix, face.free, -(slope + face.slope))
         kink = np.where(move > 0, face.high, face.low)
         reach = np.divide(kink - x, move, out=np.full_like(x, np.inf), where=move != 0)

@@ -1,5 +1,6 @@
 """A quadratic model with a kinked penalty, too large to write out, solved through its columns."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,12 +42,16 @@ def minimise(
     columns: Rows, residual: AnyResidual, entries: Entries, penalty: Penalty, goal: Goal
 ) -> bool:
     """Move `entries.x`, and with it the residual, down Newton's model. True if the goal is met."""
-    order, counts = np.arange(len(entries.x)), np.zeros(2, np.int64)
+    order = np.arange(len(entries.x))
+    counts = np.zeros(2, np.int64)
     momentum = Momentum(entries.x.copy(), residual.values.copy(), order, counts)
-    model = columns, residual, entries, penalty, momentum
-    negligible = goal.reduction and goal.reduction * lasso.descend(*model, 1, goal.enough)[1]
+    descend = partial(lasso.descend, columns, residual, entries, penalty, momentum)
+    negligible = 0.0
+    if goal.reduction:
+        _, first_gain = descend(1, goal.enough)
+        negligible = goal.reduction * first_gain
     for _ in range(goal.rounds):
-        worst, gain = lasso.descend(*model, constants.ROUND_SWEEPS, goal.enough)
+        worst, gain = descend(constants.ROUND_SWEEPS, goal.enough)
         if worst < goal.enough or gain <= negligible:
             return True
     return False

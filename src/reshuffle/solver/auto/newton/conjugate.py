@@ -59,14 +59,16 @@ def conjugate_gradients(
     `scale` is a diagonal preconditioner. `residual` is overwritten, until its scaled square has
     fallen by `reduction`, or its plain square `suffices`.
     """
-    step, direction = np.zeros_like(scale), scale * residual
+    step = np.zeros_like(scale)
+    direction = scale * residual
     size = first = float(np.vdot(residual, direction))
     flat_step, flat_direction, left, factors = map(np.ravel, (step, direction, residual, scale))
     for _ in range(limit):
         bent = times(direction).ravel()
         if not (curvature := float(flat_direction @ bent)) > 0:
             return (step, True) if step.any() else (direction, not direction.any())
-        length, earlier = size / curvature, size
+        length = size / curvature
+        earlier = size
         size, square = krylov.lower(left, bent, factors, length)
         krylov.turn(flat_step, flat_direction, left, factors, length, size / earlier)
         if size <= reduction * first or suffices(square):
@@ -81,25 +83,29 @@ def solver(
 
     There is no point in a residual that would leave a gap under `enough`.
     """
-    features, penalty = objective.features, objective.penalty
-    squares, means = diagonal(objective, curvatures), None
+    features = objective.features
+    penalty = objective.penalty
+    squares = diagonal(objective, curvatures)
+    means = None
     if penalty.is_zero and objective.intercept:
         # With no L2 term the columns' means rule the Hessian, so the products are of centred ones.
         totals = objective.gather(_own_curvatures(objective, curvatures))
         means = np.divide(totals[:-1], totals[-1], np.zeros_like(totals[:-1]), where=totals[-1] > 0)
-        squares[:-1] = np.maximum(squares[:-1] - means * totals[:-1], 1e-10 * squares[:-1])
+        least = constants.LEAST_CENTRED_SHARE * squares[:-1]
+        squares[:-1] = np.maximum(squares[:-1] - means * totals[:-1], least)
     if objective.is_least_squares:
         squares[:features] = equalised(np.sqrt(squares[:features])) ** 2
     scale = constants.DIAGONAL_SHARE * squares
     scale[:features] += penalty.ridge
     scale[features:] += np.minimum(penalty.l2, squares[features:])
     np.divide(1, scale, out=scale, where=scale > 0)
-    row_size, convexity = objective.sample.squared_norms().mean(), np.min(penalty.ridge)
+    row_size = objective.sample.squared_norms().mean()
+    convexity = np.min(penalty.ridge)
 
     def uncentred(step: Floats) -> Floats:
-        return (
-            step if means is None else np.vstack([step[:-1], step[-1] - (means * step[:-1]).sum(0)])
-        )
+        if means is None:
+            return step
+        return np.vstack([step[:-1], step[-1] - (means * step[:-1]).sum(0)])
 
     def centred(gradient: Floats) -> Floats:
         if means is not None:

@@ -32,7 +32,8 @@ def refined_duals(
 ) -> tuple[PerRow, Floats]:
     """`predicted_duals` for a step that is solved to rounding level, and that level."""
     level = certificate.rounding_of_pull(true, smoothed.slopes(base.margins))
-    direction, features = step.direction, true.features
+    direction = step.direction
+    features = true.features
     for left in range(constants.REFINEMENTS, -1, -1):
         change = true.changes(direction)
         duals = _feasible(true, predicted_duals(smoothed, base, step.curvatures, change), base)
@@ -51,11 +52,13 @@ def refined_duals(
 
 def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Floats) -> float:
     """The duality gap, if a column's pull counts as right when it is within `level` of that."""
-    loss, features = true.loss, true.features
+    loss = true.loss
+    features = true.features
     if loss.slack is not None and (true.penalty.has_conjugate or true.penalty.is_zero):
         return certificate.duality_gap(true, point.theta, point.margins, duals, level[:features])
     # With no conjugate at hand, a parabola stands in for each row's loss.
-    w, pull = point.theta[:features], -true.gather(duals)
+    w = point.theta[:features]
+    pull = -true.gather(duals)
     ideal = np.zeros_like(pull)
     ideal[:features] = true.penalty.nearest_gradient(w, pull[:features])
     missed = np.maximum(np.abs(pull - ideal) - level, 0.0)
@@ -63,7 +66,8 @@ def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Fl
     convexity[:features] = true.penalty.ridge
 
     def slack(block: RowBlock) -> Floats:
-        z, y = point.margins(block), block.targets
+        z = point.margins(block)
+        y = block.targets
         return _parabola(duals(block) - loss.slope(z, y), loss.curvature(z, y))
 
     return true.mean(slack) + float(_parabola(missed, convexity).sum())
@@ -71,7 +75,8 @@ def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Fl
 
 def rounding_of_value(true: Objective, point: Point) -> float:
     """How much F moves if each margin is off by its own rounding."""
-    curvatures, slopes = true.curvatures(point.margins), true.slopes(point.margins)
+    curvatures = true.curvatures(point.margins)
+    slopes = true.slopes(point.margins)
     sizes = np.abs(point.theta)
     first_order = true.mean(lambda block: np.abs(slopes(block) * point.margins(block)))
     squares = true.mean(lambda block: curvatures(block) * point.margins(block) ** 2)
@@ -89,7 +94,8 @@ def _feasible(true: Objective, duals: PerRow, base: Point) -> PerRow:
     loss = true.loss
 
     def nearest(block: RowBlock) -> Floats:
-        z, y = base.margins, block.targets
+        z = base.margins
+        y = block.targets
         if loss.feasible is not None:
             return np.asarray(loss.feasible(duals(block), y))
         return np.where(loss.curvature(z(block), y) > 0, duals(block), loss.slope(z(block), y))

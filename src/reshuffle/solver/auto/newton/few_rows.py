@@ -16,9 +16,8 @@ from reshuffle.solver.auto.newton.state import NewtonState
 def applies(objective: Objective) -> bool:
     blocks = objective.blocks
     few = blocks.whole is not None and blocks.n <= objective.largest_square
-    return (
-        few and objective.outputs == 1 and objective.penalty.is_uniform and objective.penalty.l2 > 0
-    )
+    plain_ridge = objective.penalty.is_uniform and objective.penalty.l2 > 0
+    return few and plain_ridge and objective.outputs == 1
 
 
 def newton_step(
@@ -33,9 +32,12 @@ def newton_step(
         X = whole.matrix().astype(np.float64, copy=False)
         state.row_products = (X @ X.T).toarray() if sparse.issparse(X) else X @ X.T
     c = np.vstack(objective.reduce(lambda block: [block.weighted(curvatures(block))]))
-    root, l2, features = np.sqrt(c / len(c)), objective.penalty.l2, objective.features
+    root = np.sqrt(c / len(c))
+    l2 = objective.penalty.l2
+    features = objective.features
     inverse_times = solver(root * state.row_products * root.T + l2 * np.eye(len(c)))
-    gradient, step = point.gradient[:features], np.zeros_like(point.theta)
+    gradient = point.gradient[:features]
+    step = np.zeros_like(point.theta)
     pull = inverse_times(root * np.vstack(objective.reduce(lambda block: [block.times(gradient)])))
     if objective.intercept and root.any():
         level = inverse_times(root)

@@ -27,8 +27,10 @@ def search(run: Run, objective: Objective, base: Point, direction: Floats) -> Mo
 
     A point where F overflows counts as too far.
     """
-    penalty, features = objective.penalty, objective.features
-    w, along = base.theta[:features], direction[:features]
+    penalty = objective.penalty
+    features = objective.features
+    w = base.theta[:features]
+    along = direction[:features]
     change = objective.changes(direction)
     rate = float(np.vdot(base.gradient, direction)) + penalty.change(w, along)
     decrement = max(-rate / 2, 0.0) if np.isfinite(rate) else np.inf
@@ -56,7 +58,8 @@ def search(run: Run, objective: Objective, base: Point, direction: Floats) -> Mo
 
 def _last_descent(slope: Callable[[float], float], first: float) -> float:
     """A size in [0, 1) at which a convex function still falls, but barely."""
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     for _ in range(constants.LINE_TRIALS):
         size = float(np.sqrt(low * high)) if low else high * min(high, 0.25)
         if not size:
@@ -67,6 +70,6 @@ def _last_descent(slope: Callable[[float], float], first: float) -> float:
             low = size
             if rate > constants.FLAT_SLOPE * first:
                 break
-        if high < 1.02 * low:
+        if high < constants.NARROW_BRACKET * low:
             break
     return low

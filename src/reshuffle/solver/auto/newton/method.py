@@ -1,6 +1,7 @@
 """The Newton finish. Each of its "epochs" is one step, with a line search."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -36,7 +37,8 @@ class Newton(Method):
     state_type = NewtonState
 
     def start(self, run: Run) -> None:
-        objective, floor = objective_of(run), route_of(run).floor
+        objective = objective_of(run)
+        floor = route_of(run).floor
         point = point_at_w(run, objective)
         kinked = objective.loss.is_kinked(point.value)
         smoothing = _first_smoothing(run, point.value) if kinked else 0.0
@@ -60,71 +62,112 @@ class Newton(Method):
         return run.finding or super().assess(run)
 
     def end_epoch(self, run: Run) -> None:
-        true, state = objective_of(run), state_of(run)
-        objective = smoothed(true, state.smoothing)
+        objective = smoothed(objective_of(run), state_of(run).smoothing)
         base = current_point(run, objective)
         step = steps.find(run, objective, base)
         move = line_search.search(run, objective, base, step.direction)
         _adapt(run, base, step, move)
-
-        value = _true_value(run, move.point)
-        allowed, bias = run.allowed_gap(value), move.point.value - value
-        settled = move.decrement <= allowed or not move.size or state.idle > 0
-        settled = settled or (step.solved and true.loss.is_quadratic)  # the model is F itself
-        onward = _next_direction(run, step, move)
-        if onward is not None:
-            near = -float(np.vdot(onward, move.point.gradient)) / 2 <= allowed
-        elif state.smoothing:
-            near = move.decrement <= constants.SHARPEN_AT * bias
-        else:
-            near = move.decrement <= np.sqrt(allowed * abs(value))
-        obstacle = separation.complete(true, move.point)
-        vanished = constants.VANISHED * abs(route_of(run).start_value)
-        if not obstacle and move.decrement <= max(allowed, vanished):
-            obstacle = separation.partial(true, move.point, step.direction)
-        if obstacle:
-            run.finding = Finding(_reported_value(run, move.point), obstacle=obstacle)
-            return
-
-        if near or settled:
-            if onward is None:
-                guess = base, step.curvatures, move.change
-            else:
-                guess = move.point, step.curvatures, objective.changes(onward)
-            duals = evidence.predicted_duals(objective, *guess)
-            _raise_floors(run, objective, base, step, move.point, duals, settled)
-        found = _finding(run, move.point, value)
-        if found.gap is not None and found.gap <= allowed:
-            run.finding = found
-            return
-        _count_idle(run, move, found, value)
-        sharp = bias <= constants.HARMLESS_BIAS * allowed or state.smoothing < state.least_smoothing
-        found = _with_estimate(run, move.point, found)
-        if state.unsolved >= constants.UNSOLVED_STEPS:
-            found = found._replace(obstacle=_TOO_HARD)
-        elif state.idle >= constants.IDLE_STEPS_TO_STOP:
-            found = found._replace(obstacle=_STALLED)
-        elif not sharp and (near or not move.size or state.idle > 1):
-            point = _sharpen(run, move.point)
-            found = _with_estimate(run, point, _finding(run, point, _true_value(run, point)))
-        elif state.short >= constants.SHORT_STEPS and true.loss.smoothed and not state.smoothing:
-            _begin_smoothing(run, value)
-        elif state.idle:  # the Hessian may be flat along a direction in which F still falls
-            _set_damping(
-                run, constants.LEAST_DAMPING * constants.DAMPING_FACTOR ** (state.idle - 1)
-            )
-        run.finding = found
+        run.finding = _review(run, _Iteration(objective, base, step, move))
 
 
-def _next_direction(run: Run, step: Step, move: Move) -> Floats | None:
+class _Iteration(NamedTuple):
+    #: With the smoothed loss, if there is one.
+    objective: Objective
+    base: Point
+    step: Step
+    move: Move
+
+
+def _review(run: Run, iteration: _Iteration) -> Finding:
+    """What the new point is known to be worth. If that is not enough, prepare the next step."""
+    move = iteration.move
+    value = _true_value(run, move.point)
+    allowed = run.allowed_gap(value)
+    if obstacle := _separation(run, iteration, allowed):
+        return Finding(_reported_value(run, move.point), obstacle=obstacle)
+
+    onward = _next_direction(run, iteration)
+    near = _is_near(run, move, onward, value)
+    settled = _is_settled(run, iteration, allowed)
+    if near or settled:
+        _raise_floors(run, iteration, _predicted_duals(iteration, onward), settled)
+    found = _finding(run, move.point, value)
+    if found.gap is not None and found.gap <= allowed:
+        return found
+
+    _count_idle(run, move, found, value)
+    found = _with_estimate(run, move.point, found)
+    state = state_of(run)
+    if state.unsolved >= constants.UNSOLVED_STEPS:
+        return found._replace(obstacle=_TOO_HARD)
+    if state.idle >= constants.IDLE_STEPS_TO_STOP:
+        return found._replace(obstacle=_STALLED)
+    if not _is_sharp(run, move.point, value) and (near or not move.size or state.idle > 1):
+        point = _sharpen(run, move.point)
+        return _with_estimate(run, point, _finding(run, point, _true_value(run, point)))
+    can_smooth = objective_of(run).loss.smoothed and not state.smoothing
+    if can_smooth and state.short >= constants.SHORT_STEPS:
+        _begin_smoothing(run, value)
+    elif state.idle:  # the Hessian may be flat along a direction in which F still falls
+        _set_damping(run, constants.LEAST_DAMPING * constants.DAMPING_FACTOR ** (state.idle - 1))
+    return found
+
+
+def _separation(run: Run, iteration: _Iteration, allowed: float) -> str:
+    """Why no optimum exists, if the step shows that. Otherwise empty."""
+    true = objective_of(run)
+    move = iteration.move
+    obstacle = separation.complete(true, move.point)
+    vanished = constants.VANISHED * abs(route_of(run).start_value)
+    if not obstacle and move.decrement <= max(allowed, vanished):
+        return separation.partial(true, move.point, iteration.step.direction)
+    return obstacle
+
+
+def _is_near(run: Run, move: Move, onward: Floats | None, value: float) -> bool:
+    """Whether the minimum, of the smoothed F if there is one, is near enough to try for a gap."""
+    allowed = run.allowed_gap(value)
+    if onward is not None:
+        return -float(np.vdot(onward, move.point.gradient)) / 2 <= allowed
+    if state_of(run).smoothing:
+        return move.decrement <= constants.SHARPEN_AT * (move.point.value - value)
+    return bool(move.decrement <= np.sqrt(allowed * abs(value)))
+
+
+def _is_settled(run: Run, iteration: _Iteration, allowed: float) -> bool:
+    """Whether further steps promise next to nothing."""
+    move = iteration.move
+    if move.decrement <= allowed or not move.size or state_of(run).idle:
+        return True
+    return iteration.step.solved and objective_of(run).loss.is_quadratic  # the model is F itself
+
+
+def _is_sharp(run: Run, point: Point, value: float) -> bool:
+    """Whether the smoothing, if there is one, need not or cannot shrink any further."""
+    state = state_of(run)
+    harmless = point.value - value <= constants.HARMLESS_BIAS * run.allowed_gap(value)
+    return harmless or state.smoothing < state.least_smoothing
+
+
+def _predicted_duals(iteration: _Iteration, onward: Floats | None) -> PerRow:
+    objective, base, step, move = iteration
+    if onward is None:
+        return evidence.predicted_duals(objective, base, step.curvatures, move.change)
+    change = objective.changes(onward)
+    return evidence.predicted_duals(objective, move.point, step.curvatures, change)
+
+
+def _next_direction(run: Run, iteration: _Iteration) -> Floats | None:
     """After a whole step, where the same Hessian points next, if that takes no pass to find.
 
     It tells how large the gap will be, and predicts better dual variables than the step itself.
     """
     state = state_of(run)
-    if move.size != 1 or not state.direct or state.smoothing or step.solve is None:
+    move = iteration.move
+    solve = iteration.step.solve
+    if move.size != 1 or not state.direct or state.smoothing or solve is None:
         return None
-    return -step.solve(move.point.gradient, constants.EXACT_SOLVE)
+    return -solve(move.point.gradient, constants.EXACT_SOLVE)
 
 
 def _first_smoothing(run: Run, value: float) -> float:
@@ -189,46 +232,48 @@ def _reported_value(run: Run, point: Point, value: float | None = None) -> float
     return point.value if value is None else value
 
 
-def _raise_floors(
-    run: Run,
-    objective: Objective,
-    base: Point,
-    step: Step,
-    point: Point,
-    duals: PerRow,
-    settled: bool,
-) -> None:
+def _raise_floors(run: Run, iteration: _Iteration, duals: PerRow, settled: bool) -> None:
     """Every dual point bounds F* from below, for the rest of the run."""
-    true, route, state = objective_of(run), route_of(run), state_of(run)
+    true = objective_of(run)
+    state = state_of(run)
+    point = iteration.move.point
     value = _true_value(run, point)
-    allowed = run.allowed_gap(value)
-    has_root = state.direct and linear_of(run).has_least_squares_root
-    if has_root and not state.idle:
+    if state.direct and linear_of(run).has_least_squares_root and not state.idle:
         return
-    provable = certificate.has_dual(true)
-    if provable:
+    if certificate.has_dual(true):
         gap = certificate.duality_gap(true, point.theta, point.margins, duals)
-        route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
-        troubled = state.idle or (
-            state.smoothing and state.direct and gap > 100 * (point.value - value)
-        )
-        if value - route.floor <= allowed or not troubled:
-            return
-    elif not (settled or state.smoothing):
-        return
-    duals, level = evidence.refined_duals(true, objective, base, step)
-    gap = evidence.gap_but_for_rounding(true, point, duals, level)
-    state.estimated_floor = max(
-        state.estimated_floor, value - certificate.bounded(true, gap, value)
-    )
-    if provable or true.is_least_squares:
+        _raise_proven_floor(run, value, gap)
+        proved = value - route_of(run).floor <= run.allowed_gap(value)
+        loose = gap > constants.LOOSE_GAP * (point.value - value)
+        refine = not proved and (state.idle or (state.smoothing and state.direct and loose))
+    else:
+        refine = settled or state.smoothing
+    if refine:
+        _raise_floors_by_refined_duals(run, iteration, value)
+
+
+def _raise_floors_by_refined_duals(run: Run, iteration: _Iteration, value: float) -> None:
+    true = objective_of(run)
+    state = state_of(run)
+    point = iteration.move.point
+    duals, level = evidence.refined_duals(true, iteration.objective, iteration.base, iteration.step)
+    error = evidence.gap_but_for_rounding(true, point, duals, level)
+    estimated_floor = value - certificate.bounded(true, error, value)
+    state.estimated_floor = max(state.estimated_floor, estimated_floor)
+    if certificate.has_dual(true) or true.is_least_squares:
         forgiven = level[: true.features] if true.penalty.is_zero else None
         gap = certificate.duality_gap(true, point.theta, point.margins, duals, forgiven)
-        route.floor = max(route.floor, value - certificate.bounded(true, gap, value))
+        _raise_proven_floor(run, value, gap)
+
+
+def _raise_proven_floor(run: Run, value: float, gap: float) -> None:
+    route = route_of(run)
+    route.floor = max(route.floor, value - certificate.bounded(objective_of(run), gap, value))
 
 
 def _finding(run: Run, point: Point, value: float) -> Finding:
-    problem, true = linear_of(run), objective_of(run)
+    problem = linear_of(run)
+    true = objective_of(run)
     if state_of(run).direct and problem.has_least_squares_root:
         return Finding(*problem.assess(run.w, spare_no_cost=True))
     value = _reported_value(run, point, value)
@@ -239,7 +284,8 @@ def _finding(run: Run, point: Point, value: float) -> Finding:
 
 
 def _count_idle(run: Run, move: Move, found: Finding, value: float) -> None:
-    state, allowed = state_of(run), run.allowed_gap(value)
+    state = state_of(run)
+    allowed = run.allowed_gap(value)
     gap = np.inf if found.gap is None else found.gap
     errors = [gap, value - state.estimated_floor, move.decrement]
     errors = [max(error, EPSILON * allowed) for error in errors]
@@ -253,12 +299,13 @@ def _count_idle(run: Run, move: Move, found: Finding, value: float) -> None:
 def _with_estimate(run: Run, point: Point, found: Finding) -> Finding:
     """Where there is a gap, an estimate only counts once steps have stopped lowering that."""
     state = state_of(run)
-    error = float(found.value or 0.0) - max(state.estimated_floor, route_of(run).floor)
+    value = cast(float, found.value)
+    error = value - max(state.estimated_floor, route_of(run).floor)
     patient = state.idle >= constants.IDLE_STEPS_TO_ESTIMATE
     noise = evidence.rounding_of_value(objective_of(run), point) if patient else 0.0
     if patient and objective_of(run).centres is not None:
         # Beside a huge column, the intercept in `w` rounds off digits that `theta` has.
-        lost = float(found.value or 0.0) - _true_value(run, point)
+        lost = value - _true_value(run, point)
         noise += np.clip(lost, 0.0, run.allowed_gap(route_of(run).start_value))
     if found.gap is None:
         rule = f"Newton's estimate of it fell below tol = {run.tol:g} (relative), or to rounding"
@@ -278,7 +325,8 @@ def _sharpen(run: Run, point: Point) -> Point:
 
     A Newton step on the sharper loss would overshoot, since its curvature is far narrower.
     """
-    true, state = objective_of(run), state_of(run)
+    true = objective_of(run)
+    state = state_of(run)
     nudged = smoothed(true, state.smoothing * (1 - _NUDGE)).evaluate(point.theta).gradient
     ahead = point.gradient + (nudged - point.gradient) * (1 - constants.SHARPENING) / _NUDGE
     step = steps.find(run, smoothed(true, state.smoothing), replace(point, gradient=ahead))

@@ -47,15 +47,15 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
     if not state.direct:
         # Once the products have cost as much as an exact step would, take exact steps.
         cost = _cost_of_exact_step(run, objective)
-        step = _iterative(
-            run, objective, point, curvatures, int(min(cost, constants.MOST_PRODUCTS))
-        )
+        limit = int(min(cost, constants.MOST_PRODUCTS))
+        step = _iterative(run, objective, point, curvatures, limit)
         if cost == np.inf or (step.solved and not state.idle):
             return step
         state.direct = True
     if (exact_step := _exact(run, objective, point, curvatures)) is not None:
         return exact_step
-    state.direct, state.rows_cancel = False, True
+    state.direct = False
+    state.rows_cancel = True
     return find(run, objective, point)
 
 
@@ -70,7 +70,9 @@ def _cost_of_exact_step(run: Run, objective: Objective) -> float:
 
 
 def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:
-    problem, route, state = linear_of(run), route_of(run), state_of(run)
+    problem = linear_of(run)
+    route = route_of(run)
+    state = state_of(run)
     if problem.has_least_squares_root:
         root = problem.least_squares_root
         direction = -root @ (root.T @ point.gradient)
@@ -91,12 +93,15 @@ def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> 
 def _iterative(
     run: Run, objective: Objective, point: Point, curvatures: PerRow, limit: int
 ) -> Step:
-    state, kept = state_of(run), conjugate.significant(objective, curvatures)
-    reduction, enough = constants.LOOSE_SOLVE, run.allowed_gap(point.value)
+    state = state_of(run)
+    kept = conjugate.significant(objective, curvatures)
+    reduction = constants.LOOSE_SOLVE
+    enough = run.allowed_gap(point.value)
     if objective.loss.is_quadratic:  # the model is exact: a restart only loses
         reduction = constants.EXACT_SOLVE
     if state.smoothing or state.idle:
-        reduction, enough = min(reduction, constants.TIGHT_SOLVE), 0.0
+        reduction = min(reduction, constants.TIGHT_SOLVE)
+        enough = 0.0
     solve = conjugate.solver(objective, kept, limit)
     direction, solved = solve(-point.gradient, reduction, enough)
     return Step(direction, kept, solved, lambda v, reduction: solve(v, reduction, 0.0)[0])
