@@ -25,6 +25,7 @@ from reshuffle.model.coefficients import Coefficient, as_factor, ranked
 VERSION = 2
 #: Outputs to a piece of a stream. As text they take many times their own memory.
 _CELLS = 2**17
+_ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,10 +129,14 @@ class Model:
             arrays |= {f"W{k}": W, f"b{k}": b}
         _files.write_archive(path, "model", VERSION, header, arrays)
 
-    def scores(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
-        """The last layer's values for encoded rows, of shape (rows, outputs)."""
+    def scores(
+        self, X: MatrixLike, offsets: Floats | None = None, features: Array | slice = _ALL
+    ) -> Floats:
+        """The last layer's values, (rows, outputs), for encoded rows that hold these features."""
+        (W, b), *later = self.layers
+        span = self._span and _forward.Span(self._span.low[features], self._span.high[features])
         with np.errstate(all="ignore"):
-            scores = _forward.outputs(self.layers, X, span=self._span)
+            scores = _forward.outputs([(W[features], b), *later], X, span=span)
         return _finite(scores if offsets is None else scores + offsets[:, None])
 
     @cached_property
@@ -145,9 +150,11 @@ class Model:
                 low[feature], high[feature] = np.subtract(column.span, column.mean) / column.scale
         return _forward.Span(low, high)
 
-    def outputs(self, X: MatrixLike, offsets: Floats | None = None) -> Floats:
+    def outputs(
+        self, X: MatrixLike, offsets: Floats | None = None, features: Array | slice = _ALL
+    ) -> Floats:
         """For encoded rows, a column of predictions, or the probabilities of the classes."""
-        scores = self.scores(X, offsets)
+        scores = self.scores(X, offsets, features)
         target = self.encoder.target
         if self.link == "log":
             with np.errstate(over="ignore"):
@@ -173,8 +180,8 @@ class Model:
         record = None if hints else as_record(data)
         batches: Iterable[Floats]
         if record and (encoded := self.encoder.transform_record(record)):
-            row, notes = encoded
-            batches = [self.outputs(row)]
+            notes = encoded.notes
+            batches = [self.outputs(encoded.X, encoded.offsets, encoded.features)]
         else:
             if self.encoder.indices and np.ndim(data) == 2:
                 data = _by_index(data, self.encoder.indices, zero_based)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 from operator import index
 from typing import Any, ClassVar, NamedTuple
@@ -32,6 +32,8 @@ from reshuffle.data.read.spellings import (
 
 MISSING_LEVEL = ""
 _PLAIN = {"point": r"-?[0-9]+(\.[0-9]+)?", "comma": r"-?[0-9]+"}
+#: A column's part of one row: values by feature.
+Entry = dict[int, float]
 
 
 class Entries(NamedTuple):
@@ -74,9 +76,15 @@ class Column:
     def entries(self, cells: Cells) -> Entries:
         raise NotImplementedError
 
-    def entry(self, cell: object, notes: list[str]) -> tuple[int, float] | None:
-        """The feature and value of one clean Python value, at little cost; else None."""
+    def entry(self, cell: object, notes: list[str]) -> Entry | None:
+        """That of one clean Python value, at little cost; else None."""
         return None
+
+    def may_be_marked(self, cell: object) -> bool:
+        """Whether it may be one of `missing`, in some spelling."""
+        text = bare(str(cell)).lower()
+        numeric = as_numbers(self.missing) and re.match(r"\W*\d", text)
+        return bool(numeric) or text in map(str.lower, self.missing)
 
     def unseen(self, cells: Cells) -> int:
         """How many cells hold something that training never showed."""
@@ -157,12 +165,14 @@ class Number(Column):
         values[absent] = self.flagged
         return Entries(np.arange(len(values)), absent * self.flagged, values)
 
-    def entry(self, cell: object, notes: list[str]) -> tuple[int, float] | None:
-        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-            return int(self.flagged), float(self.flagged)
+    def entry(self, cell: object, notes: list[str]) -> Entry | None:
+        if cell is None or (isinstance(cell, str) and bare(cell).lower() in MISSING):
+            return {1: 1.0} if self.flagged else {}
         value = math.nan
         if self.dated and isinstance(cell, str | date | np.datetime64):
             value = dates.iso_day(str(cell))
+        elif self.form.name == DURATION and isinstance(cell, timedelta):
+            value = cell.total_seconds()
         elif self.form.name in NUMBERS and isinstance(cell, float):
             value = cell
         elif self.form.name in NUMBERS and re.fullmatch(_PLAIN[self.form.name], str(cell)):
@@ -170,7 +180,7 @@ class Number(Column):
         marked = self.missing and value in as_numbers(self.missing)
         if marked or not math.isfinite(value) or (is_usual_sentinel(value) and self.is_far(value)):
             return None
-        return 0, (value - self.mean) / self.scale
+        return {0: (value - self.mean) / self.scale}
 
     def is_far(self, value: float, widths: float = 2) -> bool:
         """Whether it lies beyond the span of training by more than so many times its width."""
@@ -215,16 +225,16 @@ class Category(Column):
         rows = np.flatnonzero(codes >= 0)
         return Entries(rows, codes[rows], 1.0)
 
-    def entry(self, cell: object, notes: list[str]) -> tuple[int, float] | None:
-        if self.missing or not isinstance(cell, str | int | float | None):
+    def entry(self, cell: object, notes: list[str]) -> Entry | None:
+        if not isinstance(cell, str | int | float | None) or self.may_be_marked(cell):
             return None
         text = "" if cell is None else key(bare(str(cell)))
         code = self._code(text.lower() if isinstance(cell, bool) else text)
         if code >= 0:
-            return code, 1.0
+            return {code: 1.0}
         if text.lower() not in MISSING:
             notes.append(unseen_note(self.name, 1, 1))
-        return 0, 0.0
+        return {}
 
     def unseen(self, cells: Cells) -> int:
         return int(((self._codes(cells) < 0) & ~cells.missing).sum())

@@ -40,6 +40,15 @@ class Encoded(NamedTuple):
         return Encoded(X, {n: np.concatenate([part.vectors[n] for part in parts]) for n in names})
 
 
+class Record(NamedTuple):
+    """One row, as a matrix of only these `features`. The others are zero."""
+
+    X: Floats
+    features: Array
+    offsets: Floats | None
+    notes: list[str]
+
+
 @dataclass(frozen=True)
 class Encoder:
     """How the columns of one source become features and a target. `place`s refer to that source.
@@ -143,24 +152,28 @@ class Encoder:
         column = self.exposure
         return None if column is None else np.log(column.cells(batch).read(column.form))
 
-    def transform_record(self, record: Mapping[Any, object]) -> tuple[Floats, list[str]] | None:
-        """One row of clean values and the notes on it, without the reader; None for any other."""
+    def transform_record(self, record: Mapping[Any, object]) -> Record | None:
+        """One row of clean values, without the reader; None for any other."""
         cells = {name_key(str(name)): cell for name, cell in record.items()}
-        if self.indices or self.exposure or not self.named or len(cells) < len(record):
+        if self.indices or not self.named or len(cells) < len(record):
             return None
-        row = np.zeros((1, self.width))
         notes: list[str] = []
-        for start, column in zip(self._starts, self.columns, strict=False):
-            if name_key(column.name) not in cells:
+        entries = []
+        for column in filter(None, [*self.columns, self.exposure]):
+            name = name_key(column.name)
+            entry = column.entry(_plain(cells.pop(name)), notes) if name in cells else None
+            if entry is None:
                 return None
-            cell = cells.pop(name_key(column.name))
-            if isinstance(cell, np.integer | np.floating | np.bool_):
-                cell = cell.item()
-            if (entry := column.entry(cell, notes)) is None:
+            entries.append(entry)
+        offsets = None
+        if self.exposure:
+            if (exposure := entries.pop().get(0, 0)) <= 0:
                 return None
-            feature, value = entry
-            row[0, start + feature] = value
-        return row, notes
+            offsets = np.log([exposure])
+        placed = zip(self._starts, entries, strict=False)
+        features = [start + feature for start, entry in placed for feature in entry]
+        values = [value for entry in entries for value in entry.values()]
+        return Record(np.array([values]), np.array(features, np.intp), offsets, notes)
 
     def encode(self, batch: Batch) -> Encoded:
         """The rows that have a target. It is standardised, or counts the classes from 0."""
@@ -200,3 +213,12 @@ class Encoder:
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *np.cumsum([column.width for column in self.columns]).tolist()]
+
+
+def _plain(cell: object) -> object:
+    """Python's own value for a scalar of NumPy or pandas, and None for a gap."""
+    if not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"):
+        return None
+    if isinstance(cell, np.integer | np.floating | np.bool_):
+        return cell.item()
+    return getattr(cell, "start_time", cell)

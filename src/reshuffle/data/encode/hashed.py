@@ -1,6 +1,7 @@
 """The kinds of column that have a feature for each hash met in training."""
 
 import unicodedata
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from scipy import sparse
 
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode import terms
-from reshuffle.data.encode.columns import Column, Entries
+from reshuffle.data.encode.columns import Column, Entries, Entry, unseen_note
 from reshuffle.data.encode.terms import Terms
 from reshuffle.data.read.cells import Cells
 
@@ -46,6 +47,13 @@ class Hashed(Column):
         rows = np.flatnonzero(features >= 0)
         return Entries(rows, features[rows], 1.0)
 
+    def entry(self, cell: object, notes: list[str]) -> Entry | None:
+        if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+            cell = int(cell)
+        if not isinstance(cell, str | int | None) or self.may_be_marked(cell):
+            return None
+        return self._entry("" if cell is None else str(cell), notes)
+
     def unseen(self, cells: Cells) -> int:
         return int(np.delete(~cells.missing, self.entries(cells).rows).sum())
 
@@ -59,6 +67,20 @@ class Hashed(Column):
             and bool((hashes[1:] > hashes[:-1]).all())
             and np.count_nonzero(self.terms == ord("\n")) == len(hashes) > 0
         )
+
+    def _entry(self, text: str, notes: list[str]) -> Entry:
+        term = terms.category_of(text)
+        features = self._known([term])
+        if term and not len(features):
+            notes.append(unseen_note(self.name, 1, 1))
+        return dict.fromkeys(features.tolist(), 1.0)
+
+    def _known(self, found: list[str]) -> Array:
+        """The features of those terms that have one."""
+        hashes = np.array([zlib.crc32(term.encode()) for term in found], np.uint32)
+        features = np.searchsorted(self.hashes, hashes)
+        known: Array = features[self.hashes.take(features, mode="clip") == hashes]
+        return known
 
     def _features(self, found: Terms) -> Array:
         """Of each occurrence; -1 where there is none."""
@@ -101,6 +123,13 @@ class Text(Hashed):
             and weights.shape == self.hashes.shape
             and bool(np.all((weights > 0) & np.isfinite(weights)))
         )
+
+    def _entry(self, text: str, notes: list[str]) -> Entry:
+        found = self._known(terms.words_and_pairs_of(text))
+        features, counts = np.unique(found, return_counts=True)
+        values = (1 + np.log(counts)) * self.weights[features]
+        values /= np.linalg.norm(values)
+        return dict(zip(features.tolist(), values.tolist(), strict=True))
 
     def _entries(self, found: Terms) -> tuple[Array, Array, Floats]:
         features = self._features(found)

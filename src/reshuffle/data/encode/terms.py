@@ -3,8 +3,10 @@
 Saved models depend on every detail here. A change needs new names for `TOKENISER` or `HASH`.
 """
 
+import re
 import zlib
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,17 +16,22 @@ import pyarrow.compute as pc
 
 from reshuffle._types import Array
 from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.spellings import MISSING, bare
 
 #: Scripts that put no spaces between words. Each character counts as one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 #: With Ethiopic's, which is punctuation to Unicode.
 _SPACES = r"\s\pZ\x{1361}"
+_SIGN = rf"[{_UNSPACED}\p{{So}}\p{{Sc}}!?#@%]"
 #: A match is replaced by its first group between spaces: some signs are words, and the rest go.
-_BREAKS = rf"([{_UNSPACED}\p{{So}}\p{{Sc}}!?#@%]\pM*)|[^\pL\pN\pM\s]"
+_BREAKS = rf"({_SIGN}\pM*)|[^\pL\pN\pM\s]"
 TOKENISER = f"Arrow: utf8_normalize NFKD, utf8_lower, break at {_BREAKS}, utf8_split_whitespace"
 HASH = "zlib.crc32 of UTF-8"
 #: Bytes of cells to take apart at once. Their terms need some thirty times as much.
 _PIECE = 2**16
+#: Characters that are classified at once.
+_PAGE = 2**12
+_WHOLE = r"^0*([0-9]+)(\.0*)?$"
 
 
 class Terms(NamedTuple):
@@ -58,8 +65,36 @@ def categories(cells: Cells) -> Iterator[Terms]:
     for rows, text in _pieces(_text(cells)):
         levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text)), " ")
         if pc.any(pc.match_substring_regex(levels, r"^0|\.0*$")).as_py():
-            levels = pc.replace_substring_regex(levels, r"^0*(\d+)(\.0*)?$", r"\1")
+            levels = pc.replace_substring_regex(levels, _WHOLE, r"\1")
         yield _hashed(rows, np.arange(len(rows)), levels)
+
+
+def words_and_pairs_of(cell: str) -> list[str]:
+    """The same terms for one cell, without the milliseconds that compiling `_BREAKS` takes."""
+    text = _folded_cell(cell)
+    kinds = "".join([_kinds(code // _PAGE)[code % _PAGE] for code in map(ord, text)])
+    words = [text[word.start() : word.end()] for word in re.finditer("[sS][mS]*|[wm]+", kinds)]
+    return words + list(map(" ".join, pairwise(words)))
+
+
+def category_of(cell: str) -> str:
+    """The term that `categories` gives one cell."""
+    return re.sub(_WHOLE, r"\1", re.sub(r"\s+", " ", _folded_cell(cell)))
+
+
+@cache
+def _kinds(page: int) -> str:
+    """For each character: w in a word, m a mark, s a sign, S a mark and a sign, or a space."""
+    codes = range(page * _PAGE, (page + 1) * _PAGE)
+    characters = pa.array([chr(code).encode(errors="replace") for code in codes], pa.string())
+    patterns = _SIGN, r"\pM", r"[\pL\pN]"
+    sign, mark, word = (np.array(pc.match_substring_regex(characters, p)) for p in patterns)
+    return "".join(np.select([sign & mark, sign, mark, word], list("Ssmw"), " "))
+
+
+def _folded_cell(cell: str) -> str:
+    text = "" if bare(cell).lower() in MISSING else bare(cell)
+    return text.lower() if text.isascii() else str(_folded(pa.array([text]))[0].as_py())
 
 
 def words_per_cell(text: Any) -> float:
