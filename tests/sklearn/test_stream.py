@@ -6,6 +6,7 @@ import tracemalloc
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -187,6 +188,7 @@ def test_reading_copying_and_refused_batches_change_nothing(kind, rng, stream, t
     }
     if kind is ShuffleClassifier:
         refused |= {"label 2": (X[:5], np.arange(5)), "missing ones": (X[:2], ["a", None])}
+        refused |= {"has missing": (X[:2], ["a", pd.NA])}
     for cause, batch in refused.items():
         with pytest.raises(ValueError, match=cause):
             model.partial_fit(*batch)

@@ -142,6 +142,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         targets: Any = np.asarray(y) if isinstance(y, list) else y
         if first or not (self._is_ready(X) and _is_plain(targets, X.shape[0])):
             several = self.__sklearn_tags__().target_tags.multi_output
+            y = _with_none_for_na(y)
             X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
             X = inputs.matrix(X)
         n = X.shape[0]
@@ -293,6 +294,14 @@ def _is_plain(y: Any, n: int) -> bool:
     if type(y) is not np.ndarray or y.shape != (n,):
         return False
     return y.dtype.kind in "biuU" or (y.dtype.kind == "f" and _checks.all_finite(y))
+
+
+def _with_none_for_na(y: Any) -> Any:
+    """scikit-learn's check for NaN fails on `pandas.NA`, which has no truth value."""
+    cells = np.asarray(y)
+    if cells.dtype != object or "NAType" not in {t.__name__ for t in set(map(type, cells.flat))}:
+        return y
+    return np.where(cells.astype(str) == "<NA>", np.array(None), cells)
 
 
 def _positions(labels: Array, classes: Array) -> Indices | None:
