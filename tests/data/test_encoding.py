@@ -251,6 +251,7 @@ MANY = np.arange(3 * MAX_CATEGORIES)
         ({"x": [1, 2], "y": ["a", "b"]}, {"task": "regression"}, "not numbers.*'a'"),
         ({"x": [1, 2], "y": ["2024-01-01", "2024-01-02"]}, {}, "holds dates"),
         ({"x": [1, 1], "y": [0, 1]}, {}, "no usable column.*constant"),
+        ({"tags": [f"a|b{k}" for k in range(12)], "y": [0, 1] * 6}, {}, "no usable.*--text"),
         ({"x": [1, 2], "y": [0, 1]}, {"target": "y", "drop": ["Y"]}, "cannot also be dropped"),
         ({"x": [1e300, -1e300], "y": [0, 1]}, {}, "'x' .* rescale"),
         ({"x": [1, 2], "w": [1, -1], "y": [0, 1]}, {"weights": "w"}, "weights 'w'"),

@@ -145,9 +145,11 @@ class _Inference:
         classes = 0 if isinstance(goal, Number) else len(goal.levels)
         columns = self._features(context, again, memory, classes if classes > 2 else 1)
         if not columns and self.end_index <= self.first_index:
+            unique = any(hashing.IDENTIFIER in note for note in notes)
             raise ValueError(
                 f"{source.name} has no usable column beside the target {goal.name!r}"
                 + "".join(f"; {note}" for note in notes[:3])
+                + ("; if a column holds words or tags, name it with --text" if unique else "")
             )
         last = max(column.place for column in [goal, exposure, *columns] if column)
         names = source.names[: max(source.filled, last + 1)]
