@@ -1,5 +1,6 @@
 """Typed sources keep their types and names; workbooks, ARFF and odd text are read."""
 
+import tracemalloc
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reshuffle as rs
+from reshuffle.data.read.source import Source
 
 CODES = [2**62 + 1, 2**62 + 2, 2**62 + 1, 2**62 + 2]
 TYPED = pa.table(
@@ -255,3 +257,24 @@ def test_other_scripts_are_never_garbled(write, words, encoding):
     with pytest.raises(ValueError, match="pass --encoding"):
         lists(path)
     assert lists(path, encoding=encoding)["name"] == words.split() * 20
+
+
+@pytest.mark.parametrize("freq", ["Y", "Y-JUN", "Q", "Q-NOV", "M", "W", "W-WED", "D", "h", "min"])
+def test_periods_are_the_dates_on_which_they_start(tmp_path, freq):
+    periods = pd.PeriodIndex(["1969-05-07 09:30", None, "2024-02-29 23:59"], freq=freq)
+    frame = pd.DataFrame({"when": periods})
+    frame.to_parquet(tmp_path / "p")
+    starts = (periods.start_time - pd.Timestamp("1899-12-30")) / pd.Timedelta(1, "D")
+    for data in frame, frame.astype(object), tmp_path / "p":
+        np.testing.assert_allclose(rs.data.columns(data)["when"], starts, rtol=1e-12)
+
+
+def test_long_cells_are_not_kept_as_words_while_the_format_is_judged(tmp_path):
+    path = tmp_path / "long.csv"
+    path.write_text("label,text\n" + "".join(f"a,{'ab ' * (60_000 + k)}\n" for k in range(6)))
+    tracemalloc.start()
+    names = Source(path).names
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert list(names) == ["label", "text"]
+    assert peak < 30 * path.stat().st_size

@@ -76,6 +76,8 @@ class Cells:
 
     def variety(self) -> int:
         """How many different things the filled cells hold."""
+        if self.plain is not None and types.is_floating(self.array.type):
+            return len(np.unique(self.plain[~self.missing]))  # sorting beats hashing here
         filled = self.distinct[0] if self.plain is None else self.array.filter(~self.missing)
         return int(pc.count_distinct(filled).as_py())
 
@@ -113,7 +115,7 @@ class Cells:
 
     def first(self, count: int) -> list[str]:
         """Some spellings of the filled cells."""
-        filled = self.array.filter(~self.missing)[: 20 * count].unique()[:count]
+        filled = self.array.take(np.flatnonzero(~self.missing)[: 20 * count]).unique()[:count]
         return [bare(text) for text in filled.cast(pa.string()).to_pylist()]
 
     @cached_property
@@ -217,11 +219,11 @@ def from_values(column: Any) -> Any:
     """A series, an array or a list, as Arrow holds it."""
     try:
         array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # numbers mixed with text
-        return _spelled(column)
+    except (pa.ArrowException, OverflowError, TypeError):  # numbers among text, or periods
+        return _spelled(getattr(cell, "start_time", cell) for cell in column)
     # Among dates, Arrow would cut the times off.
     timed = types.is_date(array.type) and any(isinstance(cell, datetime) for cell in column)
-    return _spelled(cell if cell == cell else None for cell in column) if timed else array
+    return _spelled(column) if timed else array
 
 
 def as_numbers(marks: Collection[str]) -> list[float]:
@@ -252,6 +254,7 @@ def _text(array: Any) -> Any:
 
 
 def _spelled(cells: Iterable[object]) -> Any:
+    cells = (None if isinstance(cell, datetime) and cell != cell else cell for cell in cells)  # NaT
     return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 

@@ -56,6 +56,18 @@ def typed_seconds(array: Any) -> Floats:
     return counts / _PER_SECOND[array.type.unit]
 
 
+def period_starts(ordinals: Any, unit: str, end: str) -> Any:
+    """Of the periods that pandas counts from 1970. `end` is the last month, or day of the week."""
+    counts = ordinals.fill_null(0).to_numpy()
+    if unit in ("Y", "Q"):
+        counts = counts * (12 if unit == "Y" else 3) + _MONTH_NUMBERS[end.lower()] - 12
+    elif unit == "W":
+        counts = counts * 7 + ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"].index(end) - 10
+    unit = {"Y": "M", "Q": "M", "W": "D", "min": "m"}.get(unit, unit)
+    starts = counts.astype(f"M8[{unit}]").astype("M8[us]")
+    return pa.array(starts, mask=np.array(ordinals.is_null()))
+
+
 def parse_dates(text: Any, order: str) -> Floats:
     """Bare text as days, NaN where it is no date. `order` says what 01/02/2024 starts with."""
     if not any_match(text, _DATE_LIKE):

@@ -16,7 +16,8 @@ _PAIR = r"(qid|[-+]?\d+):[^\s,;:]+"
 
 
 def is_libsvm(head: str) -> bool:
-    lines = [cells for line in head.splitlines()[:500] if (cells := line.split("#")[0].split())]
+    starts = (line[:1000].split("#")[0].split(maxsplit=2) for line in head.splitlines()[:500])
+    lines = list(filter(None, starts))
     pairs = [re.fullmatch(_PAIR, cells[1]) for cells in lines if len(cells) > 1]
     return 2 * sum(map(bool, pairs)) > len(pairs) and not re.search("[/:;]|\\d-", lines[-1][0])
 

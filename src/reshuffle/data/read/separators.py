@@ -1,7 +1,6 @@
 """What parts the cells of a text file, judged on its first rows."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,9 +9,11 @@ from typing import NamedTuple
 
 from reshuffle.data.read.header import Row
 from reshuffle.data.read.layout import SAMPLE_ROWS, Rows
+from reshuffle.data.read.part import MAX_COLUMNS
 from reshuffle.data.read.spellings import PADDING
 from reshuffle.data.read.text import MAX_LINE
 
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _LONE_COLUMN = r"\s*[^\W\d][^,;\t|\r\n]*([\r\n]+ *-?\d+(,\d+)?)+\s*"
 """A name over numbers such as 1,5, whose commas are no separators."""
 _QUOTED_NAMES = r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]'
@@ -30,7 +31,7 @@ class Separator(NamedTuple):
 
     def rows(self, text: str) -> Iterator[tuple[int, Row]]:
         """Each row that is not a blank line, with the number of lines above it."""
-        lines: Iterator[str] = io.StringIO(text, newline="")
+        lines = (line[0] for line in _LINE.finditer(text))
         if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE))
@@ -88,8 +89,12 @@ def best_split(name: object, head: str) -> Split:
 
 
 def _split(separator: Separator, head: str) -> Split:
-    rows = list(islice(separator.rows(head), SAMPLE_ROWS))
-    widths = Counter(len(row) for _, row in rows if len(row) > 1)
+    rows: Rows = []
+    widths: Counter[int] = Counter()
+    for above, row in islice(separator.rows(head), SAMPLE_ROWS):
+        widths[len(row)] += 1
+        rows.append((above, row[: MAX_COLUMNS + 1]))  # spaces part a long text into far more
+    del widths[1]
     if not widths:
         return Split(separator, rows)
     width, count = widths.most_common(1)[0]

@@ -20,6 +20,7 @@ FORMS = (*DATES, *NUMBERS, DURATION)
 
 # Exports write ="007" to keep a spreadsheet from reformatting the cell.
 _FORMULA = r'^="([^"]*)"$'
+_STARTS_AS_NUMBER = r"^[-+( $]*[\d.,[:^ascii:]]"
 _WITH_UNIT = (
     r"^(?P<before>[-+(]*)(?P<currency>\p{Sc}?) ?"
     r"(?P<number>[-+(]*[\d.,][\d.,' ]*?(?:[eE][-+]?\d+)?[-)]?) ?"
@@ -106,6 +107,8 @@ def _split_units(text: Any) -> tuple[Any, Any]:
 
 def parse_numbers(text: Any, form: str) -> tuple[Any, Any]:
     """Bare text as floats, null where it is not of this form; and the units, if any has one."""
+    if not any_match(text, _STARTS_AS_NUMBER):  # compiling the other patterns takes a millisecond
+        return pa.nulls(len(text), pa.float64()), None
     mark, other = (".", ",") if form == "point" else (",", ".")
     grouped = rf"[1-9]\d{{0,2}}([{other} ']\d{{2,3}})*[{other} ']\d{{3}}"
     size = rf"(({grouped}|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 MAX_LINE = 2**24
 """Characters in one row."""
 _HEAD = 2**17
@@ -51,7 +53,7 @@ def _unpacked(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
 
 
 class Text:
-    """A text file, of which opening reads the `head`: some hundred lines, or forty long ones."""
+    """A text file, of which opening reads the `head`: some hundred lines, or fewer long ones."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
@@ -71,7 +73,7 @@ class Text:
         head = bytearray()
         for block in self.blocks(_HEAD):
             head += block
-            if len(head) >= MAX_LINE or count_lines(head) > 40:
+            if len(head) >= MAX_LINE or count_lines(head) > (40 if len(head) < 2**22 else 8):
                 break
         if not head.strip():
             raise ValueError(f"{path} is empty")
@@ -86,7 +88,8 @@ class Text:
             try:
                 text = io.TextIOWrapper(file, self.encoding, newline="")
                 while block := text.read(size):
-                    begun = len(block) - 1 - max(block.rfind("\n"), block.rfind("\r"))
+                    ended = block.rfind("\n")
+                    begun = len(block) - 1 - max(ended, block.rfind("\r", ended + 1))
                     rest = text.readline(MAX_LINE + 1)
                     if begun + len(rest.rstrip("\r\n")) > MAX_LINE:
                         raise ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters")
@@ -101,7 +104,7 @@ class Text:
 
 
 def count_lines(text: bytes | bytearray) -> int:
-    return text.count(b"\n") or text.count(b"\r")
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))) or text.count(b"\r")
 
 
 def _detect(path: Path) -> str:

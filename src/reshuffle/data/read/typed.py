@@ -10,15 +10,17 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.read.cells import Cells, from_values
+from reshuffle.data.read.dates import period_starts
 from reshuffle.data.read.libsvm import Libsvm
 from reshuffle.data.read.part import Batch, Part, check_width
 from reshuffle.data.read.text import open_bytes
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_PERIOD = re.compile(r"period\[\d*([YQMWDh]|min|[mun]?s)-?([A-Z]{3}|)\]")
 
 
 class Parquet(Part):
-    """What pandas keeps in the metadata counts too: its categories, and its index."""
+    """What pandas keeps in the metadata counts too: its categories, periods and index."""
 
     format = "Parquet"
 
@@ -32,8 +34,14 @@ class Parquet(Part):
         pandas = schema.pandas_metadata or {}
         levels = pandas.get("index_columns", [])
         self._ranges = [level for level in levels if isinstance(level, dict) and level["name"]]
+        self._periods = {
+            column.get("field_name"): found.groups()
+            for column in pandas.get("columns", [])
+            if (found := _PERIOD.fullmatch(str(column.get("numpy_type"))))
+        }
+        dated = [*self._periods, *(f.name for f in schema if pa.types.is_temporal(f.type))]
         unnamed = [name for name in schema.names if _UNNAMED_INDEX.fullmatch(name)]
-        useless = [name for name in unnamed if not pa.types.is_temporal(schema.field(name).type)]
+        useless = [name for name in unnamed if name not in dated]
         places = [j for j, name in enumerate(schema.names) if name not in useless]
         self._places = sorted(places, key=lambda j: schema.names[j] not in levels)
         self._declared = {
@@ -56,10 +64,13 @@ class Parquet(Part):
                 numbers = done + np.arange(len(rows))
                 done += len(rows)
                 columns = [pa.array(r["start"] + r["step"] * numbers) for r in self._ranges]
-                for j in self._places:
-                    declared = rows.schema.names[j] in self._declared
-                    columns.append(rows[j].dictionary_encode() if declared else rows[j])
+                columns += [self._typed(rows.field(j).name, rows[j]) for j in self._places]
                 yield Batch([Cells(column) for column in columns])
+
+    def _typed(self, name: str, column: Any) -> Any:
+        if name in self._periods:
+            return period_starts(getattr(column, "storage", column), *self._periods[name])
+        return column.dictionary_encode() if name in self._declared else column
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -164,6 +175,9 @@ def _arrow(column: Any) -> Any:
     if hasattr(column, "to_arrow"):
         return column.to_arrow()
     kind = getattr(column, "dtype", None)
-    if hasattr(getattr(kind, "categories", None), "closed"):  # Arrow would spell bins as records
-        column = getattr(column, "array", column).rename_categories(str)
-    return from_values(column)
+    values = getattr(column, "array", column)
+    categories = getattr(kind, "categories", None)
+    # Arrow would spell bins as records, and periods as their ordinals.
+    if hasattr(categories, "closed") or hasattr(categories, "start_time"):
+        return from_values(values.rename_categories(str))
+    return from_values(getattr(values, "start_time", column))
