@@ -41,7 +41,7 @@ def settings(driver: Driver, given: Problem, w0: Floats) -> dict[str, object]:
 
     return {
         "data or problem": (type(given).__name__, *given.identity()),
-        "penalty or arguments": tuple(given.fuller_identity()),
+        "loss, penalty or arguments": tuple(given.fuller_identity()),
         "method": driver.method.identity(),
         "method's steps": _first_steps(driver),
         "order": (driver.order.name, visits([0, 1])),

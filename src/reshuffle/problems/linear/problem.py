@@ -394,25 +394,27 @@ class Linear(Problem):
 
     def fuller_identity(self) -> Iterable[object]:
         penalty = self.objective.penalty
-        parts = [repr(penalty.term), penalty.factors]
-        if not _checks.is_built_in(self.objective.loss.original):
-            start = self.initial()
-            parts += [self.witness(start), self.unchecked_value(start)]
-        return parts
+        if _checks.is_built_in(self.objective.loss.original) and _checks.is_built_in(penalty.term):
+            return repr(penalty.term), penalty.factors
+        return repr(penalty.term), penalty.factors, self._probe()
 
     @np.errstate(all="ignore")
-    def witness(self, w: Floats) -> Floats:
-        """The loss and the penalty, on a grid that spans the sizes which a fit may meet."""
+    def _probe(self) -> Array:
+        """F at zero, and the loss and the penalty on a grid of the sizes that a fit may meet.
+
+        They are rounded, so that another machine's last bits do not count.
+        """
         loss = self.objective.loss
         term = self.objective.penalty.term
         sizes = np.geomspace(1e-4, 1e6, 41)
         grid = np.append(-sizes, sizes)[:, None]
-        found = [term.value(grid), term.prox(grid, 0.5)]
+        found = [[[self.unchecked_value(self.initial())]], term.value(grid), term.prox(grid, 0.5)]
         if self.objective.outputs == 1:
             for target in self.objective.sample.y[:4]:
                 y = np.full_like(grid, target)
                 found += [part(z, y) for part in (loss.value, loss.slope) for z in (grid, y + grid)]
-        return np.concatenate(found).ravel()
+        rounded: Array = np.concatenate(found).astype(np.float32)
+        return rounded
 
 
 def _regulariser(l2: float, l1: float, penalty: Penalty | None) -> Regulariser:
