@@ -79,6 +79,45 @@ def test_a_checkpoint(name, tmp_path):
     assert resumed.value == pytest.approx(rs.solve(problem, **options).value, rel=1e-4)
 
 
+#: With each, the epoch after which a callback stopped it.
+RUNS_OF_VERSION_2 = {
+    "grab": (1, *RUNS["sgd"]),
+    "tuned": (2, *RUNS["tuned"]),
+    "sdca": (3, *RUNS["sdca"]),
+    "newton": (2, *RUNS["newton"]),
+    "network": (2, *RUNS["network"]),
+    "custom": (
+        2,
+        rs.Custom(4, 1, lambda w, i: w - i, lambda w, i: (w[0] - i) * (w[0] - i) / 2),
+        {"schedule": 0.125, "epochs": 4},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RUNS_OF_VERSION_2)
+def test_a_checkpoint_of_version_2(name, tmp_path):
+    stop, problem, options = RUNS_OF_VERSION_2[name]
+    path = shutil.copy(STORED / f"{name}-2.checkpoint", tmp_path)
+    seen = []
+    resumed = rs.solve(problem, checkpoint=path, callback=seen.append, **options)
+    unbroken = rs.solve(problem, **options)
+    assert seen[0].epoch == stop + 1
+    assert resumed.status == unbroken.status
+    assert resumed.value == pytest.approx(unbroken.value, rel=1e-4)
+
+
+def test_a_checkpoint_of_a_path(tmp_path):
+    """This call left it after the first penalty."""
+    problem = rs.Linear(X, y, "logistic")
+    options = {"alphas": [0.125, 0.0625, 0.03125], "folds": 2}
+    path = shutil.copy(STORED / "path-2.checkpoint", tmp_path)
+    resumed = rs.path(problem, checkpoint=path, **options)
+    unbroken = rs.path(problem, **options)
+    assert_allclose(resumed.values, unbroken.values, rtol=2e-6)
+    assert_allclose(resumed.losses, unbroken.losses, rtol=1e-3)
+    assert_allclose(resumed.w(0), unbroken.w(0), atol=1e-3)
+
+
 def write_sales(path):
     lines = ["size,rooms,town,sold,price"]
     for k in range(3000):
