@@ -68,6 +68,18 @@ def test_a_scorer_sees_offsets_and_weights(rng):
     )
 
 
+@pytest.mark.parametrize("kind", [ShuffleRegressor, ShuffleRegressorCV])
+def test_score_takes_the_exposure(rng, kind):
+    X = rng.standard_normal((80, 2))
+    years = rng.uniform(1, 50, 80)
+    y = rng.poisson(years * np.exp(X[:, 0] / 2))
+    weights = rng.random(80)
+    model = kind("poisson").fit(X, y, offset=np.log(years))
+    expected = metrics.r2_score(y, years * model.predict(X), sample_weight=weights)
+    assert model.score(X, y, weights, offset=np.log(years)) == pytest.approx(expected)
+    assert model.score(X, y) < 0 < expected
+
+
 def test_a_penalty_whose_predictions_the_scorer_refuses_is_passed_over(rng):
     X = np.append(rng.standard_normal(59), 1e5)[:, None]
     y = rng.poisson(np.exp(X[:, 0].clip(max=1)))

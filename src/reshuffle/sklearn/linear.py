@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from reshuffle import losses, orders
@@ -153,7 +154,7 @@ class ShuffleRegressor(Regressor, LinearModel):
     loss : str or Loss
         "squared_error" (half the squared residual), "huber", "epsilon_insensitive",
         "squared_epsilon_insensitive" or "quantile:0.9". For counts and costs, "poisson", "gamma" or
-        "tweedie:1.5"; the `offset` of `fit` and `predict` is then the logarithm of the exposure.
+        "tweedie:1.5"; each method's `offset` is then the logarithm of the exposure.
     penalty, alpha, l1_ratio, epsilon, fit_intercept, max_iter, tol, warm_start, random_state
         As in `ShuffleClassifier`.
     verbose, solver, order, schedule
@@ -208,6 +209,18 @@ class ShuffleRegressor(Regressor, LinearModel):
         """The predicted target of each row: under a log link, its mean. `offset` is as in `fit`."""
         z = self._scores(X, offset)[:, 0]
         return losses.resolve(self._loss()[0]).inverse_link(z)
+
+    def score(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """The R2 of `predict`. `offset` is as in `fit`."""
+        # A subclass may have its own `predict`, which takes no offset.
+        predicted = self.predict(X) if offset is None else self.predict(X, offset)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def partial_fit(
         self,
