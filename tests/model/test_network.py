@@ -32,3 +32,21 @@ def test_a_winding_curve_of_few_rows_is_not_taken_for_noise(rng):
     model = rs.fit({"x": x, "y": np.sin(7 * x)}, model="mlp")
     new = np.linspace(-0.9, 0.9, 50)
     assert np.std(model.predict({"x": new}) - np.sin(7 * new)) < 0.1
+
+
+def test_copies_of_rows_are_not_memorised(rng):
+    X = rng.standard_normal((200, 10))
+    y = X[:, 0] + rng.standard_normal(200)
+    table = {f"x{j}": np.tile(X[:, j], 4) for j in range(10)}
+    model = rs.fit({**table, "y": np.tile(y, 4)}, model="mlp")
+    assert np.std(model.predict(table) - np.tile(y, 4)) > 0.7
+
+
+@pytest.mark.parametrize("towns", [2, 50])  # dense and sparse
+def test_a_mistyped_number_does_not_cost_its_column(rng, towns):
+    x = rng.standard_normal(400)
+    table = {"town": [f"town {k % towns}" for k in range(400)], "x": x.copy(), "y": x}
+    table["x"][:10] = [1e6, *[np.nan] * 9]
+    model = rs.fit(table, model="mlp")
+    assert np.std(model.predict({**table, "x": x}) - x) < 0.3
+    assert abs(model.predict(table)[0]) < 30

@@ -12,6 +12,7 @@ from sklearn.preprocessing import scale
 
 from reshuffle.errors import DivergenceWarning
 from reshuffle.sklearn import ShuffleMLPClassifier, ShuffleMLPRegressor
+from reshuffle.solver.auto.network import copies
 from reshuffle.solver.auto.network.early_stopping import held_out_rows
 
 pytestmark = pytest.mark.filterwarnings("error:Shuffle:sklearn.exceptions.ConvergenceWarning")
@@ -105,6 +106,58 @@ def test_each_class_gives_its_share_of_held_out_rows_and_keeps_some(counts, shar
     assert weights[held].all()
     assert (given_up < counts).all()
     assert (abs(given_up - share * counts * (counts >= 5)) <= 1).all()
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, sparse.csr_array])
+def test_copies_of_rows_count_as_weights(rng, form):
+    X = 1.0 * (rng.random((200, 60)) < 0.4)
+    y = rng.random(200) < 0.2 + 0.6 * X[:, 0]
+    counts = rng.integers(1, 6, 200)
+    weights = rng.integers(0, 4, 200)
+    rows = np.repeat(np.arange(200), counts)
+    copied = ShuffleMLPClassifier(random_state=0).fit(form(X[rows]), y[rows], weights[rows])
+    once = weights > 0
+    weighted = ShuffleMLPClassifier(random_state=0)
+    weighted.fit(form(X[once]), y[once], (weights * counts)[once])
+    np.testing.assert_allclose(copied.predict_proba(X), weighted.predict_proba(X))
+
+
+def test_rows_that_repeat_by_chance_are_not_copies(rng):
+    cells = rng.integers(3, size=(600, 4))
+    one_hot = np.eye(3)[cells].reshape(600, -1)
+    assert copies.merged(one_hot, cells.sum(axis=1) % 2, None) is None
+    shops = rng.standard_normal((100, 5))[rng.integers(100, size=600)]
+    assert copies.merged(shops, rng.random(600) < 0.3, None) is None
+
+
+def test_a_very_common_row_is_not_held_out_whole(rng):
+    X = np.vstack([np.zeros((100, 5)), *[rng.standard_normal((200, 5))] * 2])
+    rows, weights = copies.merged(X, X[:, 0], None)
+    assert rows.tolist() == list(range(300))
+    assert weights.tolist() == [1] * 100 + [2] * 200
+
+
+@pytest.mark.parametrize("learn", ["fit", "partial_fit"])
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_mistyped_numbers_do_not_cost_their_columns(rng, form, learn):
+    X = rng.standard_normal((3000, 3))
+    X[:, 2] = X[:, 2] > 0.7
+    y = X @ [1, 1, 3]
+    mistyped = X.copy()
+    mistyped[:4] += [[1e6, 0, 0], [1e3, 0, 0], [0, -1e9, 0], [0, 0, 1e4]]
+    model = getattr(ShuffleMLPRegressor(random_state=0), learn)(form(mistyped), y)
+    assert model.score(X, y) > 0.9
+
+
+def test_long_tails_and_rare_values_are_not_clipped(rng):
+    X = np.zeros((1000, 4))
+    X[:, 0] = rng.lognormal(0, 2, 1000)
+    X[-3:, 1] = 1
+    X[-11:, 2] = [1e-3, *rng.uniform(1, 2, 10)]
+    X[:, 3] = [1e4, *rng.standard_normal(999)]  # which the target bears out
+    for rows in X, X + 5, sparse.csr_array(X):
+        model = ShuffleMLPRegressor(8, max_iter=1, tol=None).fit(rows, X[:, 3])
+        np.testing.assert_allclose(model._span.high - model._span.low, np.ptp(X, axis=0))
 
 
 def test_a_class_of_one_row_is_learnt(rng):

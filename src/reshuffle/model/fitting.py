@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle import _checks, _files, _inert
+from reshuffle.data.dataset import Dataset
 from reshuffle.data.encode.infer import Roles, describe
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.store.opening import training_rows
 from reshuffle.data.store.store import Store
 from reshuffle.errors import ConvergenceWarning
 from reshuffle.methods import Method
-from reshuffle.model import coefficients, penalty, validation
+from reshuffle.model import coefficients, network, penalty, validation
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.report import summary
@@ -112,6 +113,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         job.say(*describe(source, rows.encoder, rows.n), *rows.notes)
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
+        if recipe.model == "mlp" and isinstance(rows, Dataset):
+            rows = network.without_strays(rows)
         path = None
         if recipe.chooses_alpha:
             job.say("choosing the penalty by cross-validation")

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
-from reshuffle import methods
+from reshuffle import _forward, methods
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.data.encode.encoder import Encoder
@@ -13,13 +14,44 @@ from reshuffle.data.store.store import Store
 from reshuffle.model.recipe import Recipe
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
-from reshuffle.solver.auto.network import early_stopping, faint_columns, standardised
+from reshuffle.solver.auto.network import (
+    copies,
+    early_stopping,
+    faint_columns,
+    standardised,
+    stray_values,
+)
 from reshuffle.solver.auto.network.averaging import AveragedAdam
 
 _HELD_OUT_SHARE = 0.1
 _MOST_EPOCHS = 200
 #: For rows too few to hold any out.
 _FIXED_EPOCHS = 100
+
+
+def without_strays(data: Dataset) -> Dataset:
+    """The rows with stray numbers clipped, and their columns standardised anew."""
+    columns = list(data.encoder.columns)
+    X = data.X.tocsc() if sparse.issparse(data.X) else data.X
+    is_real = stray_values.has_far_target(None if data.classes else data.y, data.n)
+    for feature, column in data.encoder.numbers.items():
+        rows, entries = stray_values.stored_entries(X, feature)
+        filled = entries != 0  # gaps hold the mean, whatever that is
+        values = column.mean + column.scale * entries[filled]
+        ends = stray_values.usual_ends(values, real=values[is_real[rows][filled]])
+        if ends is None:
+            continue
+        if X is data.X:
+            X = X.copy()
+            _, entries = stray_values.stored_entries(X, feature)
+        values = _forward.Span(*np.array(ends)[:, None]).clip(values)
+        mended = replace(column, mean=float(values.mean()), scale=float(values.std()), span=[*ends])
+        entries[filled] = (values - mended.mean) / mended.scale
+        columns[columns.index(column)] = mended
+    if columns == data.encoder.columns:
+        return data
+    encoder = replace(data.encoder, columns=columns)
+    return replace(data, X=X.tocsr() if sparse.issparse(X) else X, encoder=encoder)
 
 
 def train(
@@ -66,11 +98,14 @@ def train(
 def _split(data: TrainingSet, seed: int) -> tuple[TrainingSet, Dataset | None]:
     """Rows to train on, and rows to stop on if there are enough. Dates play no part in it."""
     seen: TrainingSet
-    share = early_stopping.share_to_hold_out(_HELD_OUT_SHARE, data.n)
     if isinstance(data, Store):
-        seen, unseen = data.set_aside(share)
+        seen, unseen = data.set_aside(early_stopping.share_to_hold_out(_HELD_OUT_SHARE, data.n))
     else:
         rows = data.excerpt()
+        if distinct := copies.merged(rows.X, rows.y, rows.weights):
+            kept, weights = distinct
+            rows = replace(rows.take(kept), weights=weights)
+        share = early_stopping.share_to_hold_out(_HELD_OUT_SHARE, rows.n)
         labels = rows.y if data.classes else np.zeros(rows.n)
         held = early_stopping.held_out_rows(labels, rows.weights, share, seed)
         seen = rows.take(~held)

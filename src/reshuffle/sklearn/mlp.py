@@ -16,7 +16,7 @@ from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.solver import Result
-from reshuffle.solver.auto.network import early_stopping, faint_columns
+from reshuffle.solver.auto.network import copies, early_stopping, faint_columns, stray_values
 from reshuffle.solver.auto.network.cooling import NETWORK_TOL, Cooled
 from reshuffle.solver.auto.network.standardised import batch_size_for
 from reshuffle.solver.bookmark import Bookmark
@@ -37,8 +37,10 @@ class _NetworkModel(Estimator):
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         if warm:
             self._check_widths(data)
-        span = self._widened_span(data, first=not warm)
-        scales = self._measure(data)
+        if self._stops_early() and (distinct := copies.merged(data.X, data.y, data.weights)):
+            rows, weights = distinct
+            data = data.take(rows)._replace(weights=weights)
+        data, scales, span = self._clip_and_measure(data, first=not warm)
         w0 = None
         if warm:
             scales, w0 = self._warm_start(scales)
@@ -77,12 +79,13 @@ class _NetworkModel(Estimator):
                 return problem, self._minimise(problem, plain.w), None
         return problem, result, unseen
 
-    def _held_out_rows(self, data: Examples) -> Array | None:
+    def _stops_early(self) -> bool:
         if self.early_stopping == "auto":
-            wanted = self.tol == "auto"
-        else:
-            wanted = _checks.flag("early_stopping", self.early_stopping)
-        if not wanted:
+            return bool(self.tol == "auto")
+        return _checks.flag("early_stopping", self.early_stopping)
+
+    def _held_out_rows(self, data: Examples) -> Array | None:
+        if not self._stops_early():
             return None
         share = _checks.positive("validation_fraction", self.validation_fraction)
         if share >= 1:
@@ -142,8 +145,7 @@ class _NetworkModel(Estimator):
     def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
             self._check_widths(data)
-        measured = self._measure(data)
-        span = self._widened_span(data, first)
+        data, measured, span = self._clip_and_measure(data, first)
         scales = measured if first else self._scales.merge(measured)
         # A problem's weights average 1, which in a single row would make them all alike.
         importance = _mean_weight(measured.columns) / (_mean_weight(scales.columns) or 1)
@@ -168,9 +170,19 @@ class _NetworkModel(Estimator):
         self._span = span
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
 
-    def _widened_span(self, data: Examples, first: bool) -> _forward.Span | None:
-        span = _forward.Span.of(data.X)
-        return span if first else self._span and self._span.merge(span)
+    def _clip_and_measure(
+        self, data: Examples, first: bool
+    ) -> tuple[Examples, Scales, _forward.Span | None]:
+        """The rows with stray values clipped, their scales, and the span of all rows so far."""
+        scales = self._measure(data)
+        targets = data.y if scales.targets else None
+        usual, has_strays = stray_values.span_without(data.X, scales.columns, targets)
+        span = usual if first else self._span and self._span.merge(usual)
+        is_curved = np.size(self.hidden_layer_sizes) and self.activation != "identity"
+        if has_strays and span and is_curved:  # as in predictions
+            data = data._replace(X=span.clip(data.X))
+            scales = self._measure(data)
+        return data, scales, span
 
     def _without_faint_columns(self, w: Floats, data: Examples, columns: Moments) -> Floats:
         def network_on(X: MatrixLike) -> MLP:
@@ -308,6 +320,7 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         The least number of epochs over which gains are judged.
     early_stopping : bool or "auto"
         In `fit`, hold rows out, stop when their loss no longer falls, and keep the best network.
+        Copies of a row are first merged into one of more weight, so that none is on both sides.
         Without a schedule, Adam's weights then also decay and are averaged. "auto" does so if
         `tol` is "auto" and at least 6 rows would be held out. A regressor of up to 500 rows and 5
         columns then also tries plain training, and goes on with it on all rows if it is far better.
