@@ -165,7 +165,8 @@ class Regulariser:
 
     def slopes(self, w: Floats) -> tuple[Floats, Floats]:
         left, right = self.term.slopes(w)
-        left, right = np.broadcast_to(left, w.shape), np.broadcast_to(right, w.shape)
+        left = np.broadcast_to(left, w.shape)
+        right = np.broadcast_to(right, w.shape)
         return self._scaled(left), self._scaled(right)
 
     def prox(self, w: Floats, step: Any) -> Floats:
@@ -233,7 +234,8 @@ class Regulariser:
         """`R(w) + R*(v) - v.w` for a feasible `v`, as a sum of terms that are never negative."""
         penalised = self.factors > 0
         if not self.is_uniform:  # a free entry's `v` is zero, and so is its slack
-            w, v = w * penalised, v / np.where(penalised, self.factors, np.inf)
+            w = w * penalised
+            v = v / np.where(penalised, self.factors, np.inf)
         if self.is_smooth:
             parts = (self.l2 * w - v) ** 2 / (2 * self.l2) if self.l2 else np.zeros(1)
         elif self.l2:

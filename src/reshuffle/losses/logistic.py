@@ -60,7 +60,8 @@ class Logistic(NamedTuple):
     def ascend(self, z: float, y: float, u: float, q: float) -> float:
         # The logit t of -y v solves t + q sigmoid(t) = goal. That is convex below zero and concave
         # above, so Newton's method cannot cycle while it keeps to the root's side.
-        t, goal = -y * z, -y * (z + q * u)
+        t = -y * z
+        goal = -y * (z + q * u)
         side = 1.0 if goal > q / 2 else -1.0
         a = bend = move = 0.0
         for _ in range(100):

@@ -49,7 +49,8 @@ class Multinomial(NamedTuple):
 
     def damped_curvature(self, z: Floats, y: Floats, damping: float) -> Floats:
         """The probabilities, with a share moved to the true class where the model rules it out."""
-        p, truth = self.curvature(z, y), self._truth(y)
+        p = self.curvature(z, y)
+        truth = self._truth(y)
         missing = 1 - p[truth][:, None]
         share = damping / 2 * missing**2 / np.maximum(self.value(z, y), 1.0)
         damped: Floats = p + share * (truth - p)
@@ -59,7 +60,8 @@ class Multinomial(NamedTuple):
         return -(_log_softmax(z) * self._truth(y)).sum(axis=1, keepdims=True)
 
     def slope(self, z: Floats, y: Floats) -> Floats:
-        p, truth = self.curvature(z, y), self._truth(y)
+        p = self.curvature(z, y)
+        truth = self._truth(y)
         p[truth] = 0.0  # p - 1 would cancel where the model is sure
         p[truth] = -p.sum(axis=1)
         return p
@@ -100,7 +102,8 @@ class Multinomial(NamedTuple):
         # The new probabilities solve ln p + q p = z + q p_old - shift. Their sum is convex in the
         # shift, so Newton's method finds the one that makes it 1. `z` has room for them at its end.
         classes = self.classes
-        shift, total = _log_sum_exp(z, classes), 1.0
+        shift = _log_sum_exp(z, classes)
+        total = 1.0
         for k in range(classes):
             z[k] += q * (duals[i, k] + (k == y))
         for _ in range(50):
@@ -120,7 +123,8 @@ class Multinomial(NamedTuple):
 
 
 def _log_softmax(z: Floats) -> Any:
-    rows, top = np.arange(len(z)), z.argmax(axis=1)
+    rows = np.arange(len(z))
+    top = z.argmax(axis=1)
     z = z - z[rows, top][:, None]
     rest = np.exp(z)
     rest[rows, top] = 0.0
@@ -129,7 +133,8 @@ def _log_softmax(z: Floats) -> Any:
 
 @helper
 def _log_sum_exp(z: Floats, count: int) -> Any:
-    top, total = z[0], 0.0
+    top = z[0]
+    total = 0.0
     for k in range(count):
         top = max(top, z[k])
     for k in range(count):

@@ -124,7 +124,8 @@ class Smoothed(NamedTuple):
         return self._outer.slope(excess, 0.0) * rate
 
     def curvature(self, z: Any, y: Any) -> Any:
-        (excess, rate, bend), outer = self._excess(z, y), self._outer
+        excess, rate, bend = self._excess(z, y)
+        outer = self._outer
         return outer.curvature(excess, 0.0) * rate**2 + outer.slope(excess, 0.0) * bend
 
     @property
@@ -138,5 +139,7 @@ class Smoothed(NamedTuple):
             s = (side * (z - y) - self.loss.margin) / self.width
             root = np.sqrt(s * s + 1)
             ramp = np.maximum(s, 0.0) + 0.5 / (root + np.abs(s))
-            excess, rate, bend = excess + ramp, rate + side * ramp / root, bend + 0.5 / root**3
+            excess = excess + ramp
+            rate = rate + side * ramp / root
+            bend = bend + 0.5 / root**3
         return excess * self.width, rate, bend / self.width

@@ -67,7 +67,8 @@ class Tweedie(NamedTuple):
         return np.where(y > 0, -np.abs(z), (self.power - 2) * z)
 
     def value(self, z: Any, y: Any) -> Any:
-        rise, fall = 2 - self.power, self.power - 1
+        rise = 2 - self.power
+        fall = self.power - 1
         if not fall:
             return _poisson(z, y)
         log_y = _log(y)
@@ -91,7 +92,8 @@ class Tweedie(NamedTuple):
 
         Any split bounds the slack from above. A split by curvature is exact to third order.
         """
-        rise, fall = 2 - self.power, self.power - 1
+        rise = 2 - self.power
+        fall = self.power - 1
         if not fall:
             return _poisson(z, y + u)
         if not rise:
@@ -114,13 +116,18 @@ class Tweedie(NamedTuple):
         # an exponential, so a step that fails to halve gives way to bisection.
         if q == 0:
             return u
-        rise, fall, goal = 2 - self.power, self.power - 1, z + q * u
+        rise = 2 - self.power
+        fall = self.power - 1
+        goal = z + q * u
         other = math.log(y) if y > 0 else min(goal - 1, -math.log(q) / rise)
-        low, high = min(goal, other), max(goal, other)
-        t, last_move = min(max(z, low), high), math.inf
+        low = min(goal, other)
+        high = max(goal, other)
+        t = min(max(z, low), high)
+        last_move = math.inf
         rising = falling = 0.0
         for _ in range(200):
-            rising, falling = _rising(self, t), _falling(self, t, y)
+            rising = _rising(self, t)
+            falling = _falling(self, t, y)
             residual = t + q * (rising - falling) - goal
             move = -residual / (1 + q * (rise * rising + fall * falling))
             if abs(move) < 1e-7:
@@ -128,7 +135,8 @@ class Tweedie(NamedTuple):
             low, high = (low, t) if residual > 0 else (t, high)
             if not (low < t + move < high and abs(move) < last_move / 2):
                 move = (low + high) / 2 - t
-            t, last_move = t + move, abs(move)
+            t += move
+            last_move = abs(move)
         return rising - falling
 
 
