@@ -119,20 +119,19 @@ class Judge:
         if verdict and verdict.message:
             return verdict
         gap = "" if found.gap is None else f" F - F* is at most {found.gap:.2g}."
+        epochs = f"{run.epoch} epoch{'s' * (run.epoch != 1)}"
         if verdict == DIVERGED:
             advice = "Take a smaller step, or give no schedule"
             if tuned:
                 advice = "F may have no minimum"
-            return Verdict("diverged", f"The run diverged after {run.epoch} epochs. {advice}.")
+            return Verdict("diverged", f"The run diverged after {epochs}. {advice}.")
         if verdict:
-            return verdict._replace(message=f"Converged in {run.epoch} epochs.{gap}")
+            return verdict._replace(message=f"Converged in {epochs}.{gap}")
         if run.epoch < run.epochs:
-            return Verdict(
-                "stopped", f"The callback stopped the run after {run.epoch} epochs.{gap}"
-            )
+            return Verdict("stopped", f"The callback stopped the run after {epochs}.{gap}")
         tunable = not tuned and found.value is not None
         advice = ", or give no schedule to have the steps chosen" if tunable else ""
-        message = f"Ran all {run.epoch} epochs.{gap} To get closer, allow more epochs{advice}."
+        message = f"Ran all {epochs}.{gap} To get closer, allow more epochs{advice}."
         return Verdict("max_epochs", message)
 
 
