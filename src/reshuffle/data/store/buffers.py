@@ -112,12 +112,11 @@ class ReadAhead(orders.Order):
         ahead: dict[range, Indices] = {}
 
         def serve(at: range) -> Indices:
-            if (indices := ahead.get(at)) is None:
-                indices = read(visit, at)
-                self._expect(indices)
+            indices = ahead.pop(at) if at in ahead else read(visit, at)
             following = range(at.stop, min(at.stop + len(at), n))
             ahead.clear()
             ahead[following] = read(visit, following)
+            self._expect(indices)
             self._expect(ahead[following])
             return indices
 
