@@ -28,6 +28,8 @@ T = TypeVar("T")
 
 #: Bytes. The rows on disk are mixed already, so a larger buffer would only miss the CPU's cache.
 _LARGEST_BUFFER = 2**24
+#: Bytes. On wide rows, the many passes of a fit would otherwise spend their time on opening files.
+_SLAB_IN_ANY_BUDGET = 800_000
 #: About how many copies of a model a fit holds at once.
 _COPIES = 16
 
@@ -188,7 +190,8 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
     def _slab_rows(self) -> int:
         """Few enough to stay in the CPU's cache, unless adding up their sums would cost more."""
         wanted = min(max(2**21, 2**13 * self.features), 2**28) // self._row_bytes
-        return max(min(wanted, self.memory // 8 // (self._row_bytes + 24 * self._width)), 1)
+        room = max(self.memory // 8, min(2**12 * self.features, _SLAB_IN_ANY_BUDGET))
+        return max(min(wanted, room // (self._row_bytes + 24 * self._width)), 1)
 
     @property
     def _buffers(self) -> Buffers:
