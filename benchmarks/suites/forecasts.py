@@ -4,7 +4,8 @@ Problems have an intercept and `l2=1e-3`; tables are standardised. Forecasts are
 mean of 30 runs of 40 epochs, for four orders and five schedules: the steps 0.3/L and 0.03/L, and
 1/t, cosine and exponential decay from 1/L. The grid has the four families of `compare`, from first
 steps of 16/L to 1/64L in halves; the wide grid adds two slower exponential decays. Three reshuffled
-runs pick a grid's five best schedules, and 30 further runs the winner.
+runs pick a grid's five best schedules, and 30 further runs the winner. Buffers get 10 epochs of
+phishing, sorted by label.
 """
 
 import copy
@@ -98,12 +99,10 @@ def accuracy_and_designs():
         ours = mean_error(problem, least, "reshuffle", forecast.best_schedule("reshuffle", EPOCHS))
         grid, wide = best_of_grids(problem, least)
         gains.append((grid / ours, wide / ours))
-        result = "{:.2f}x; wide grid {:.2f}x".format(*gains[-1])
-        yield Row(
-            f"Error of the designed schedule, {name}", f"{ours:.1e}", f"grid: {grid:.1e}", result
-        )
-    result = "{:.2f}x; wide grid {:.2f}x".format(*gmean(gains))
-    yield Row("The same, in the geometric mean", "", "", result)
+        result = "{:.2f}x; wide {:.2f}x".format(*gains[-1])
+        yield Row(f"Designed, {name}", f"{ours:.1e}", f"grid: {grid:.1e}", result)
+    result = "{:.2f}x; wide {:.2f}x".format(*gmean(gains))
+    yield Row("Geometric mean", "", "", result)
     within = np.mean(np.less_equal(found, 2))
     yield Row(
         f"Factor between forecast and runs, {len(found)} cases",
@@ -136,7 +135,7 @@ def buffers():
     for size in sorted({1, 1024, 4096, enough}):
         truth = mean_error(problem, least, rs.orders.Window(size), schedule, epochs=10)
         error = errors[sizes.index(size)]
-        work = f"Forecast for a buffer of {size:,}, phishing sorted by label, 10 epochs"
+        work = f"Buffer of {size:,}"
         yield Row(work, f"{error:.1e}", f"runs: {truth:.1e}", f"within {factor(error, truth):.2f}x")
 
 

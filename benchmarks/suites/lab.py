@@ -1,9 +1,7 @@
 """GraB, momentum, extensions and comparisons.
 
-An epoch is a tenth of the training time that `solve` reports for ten, without evaluations of F,
-at the best of five turns. `Sarah` and `HardestFirst` are the examples in
-[Extending](extending.md), run as that page has them. The last rows time whole calls of `compare`,
-with a given step.
+Times are for one epoch, without evaluations of F. `Sarah` and `HardestFirst` are the examples in
+[Extending](extending.md). The last rows time whole calls of `compare`, with a given step.
 """
 
 import ast
@@ -49,9 +47,9 @@ def cost(name, problem, against=None, **changes):
 
     ours, peer = np.min([(epoch(changes), epoch(against or {})) for _ in range(5)], axis=0)
     return Row(
-        f"An epoch of {label(changes)}, {name}",
+        f"{label(changes)}, {name}",
         duration(ours),
-        f"{label(against) if against else 'reshuffled SGD'}: {duration(peer)}",
+        f"{label(against) if against else 'SGD'}: {duration(peer)}",
         f"{ours / peer:.2g}x the time",
     )
 
@@ -67,14 +65,12 @@ def extensions(problems):
 def measure():
     diabetes = rs.data.read("diabetes")
     problems = {f"dense {n} x {d}": logistic(n, d) for n, d in [(200000, 54), (20000, 1000)]}
-    for name, problem in {**problems, "dense 20000 x 10": logistic(20000, 10)}.items():
+    for name, problem in problems.items():
         yield cost(name, problem, order="grab")
-    for method in ("momentum", "smg", "nasg", "adam"):
+    for method in ("momentum", "adam"):
         yield cost("dense 200000 x 54", problems["dense 200000 x 54"], method=method)
     yield from extensions(problems)
     network = rs.MLP(diabetes.X, diabetes.y)
-    for change in ({"order": "grab"}, {"method": "momentum"}, {"method": "adam"}):
-        yield cost("10-300-100-1", network, **change)
 
     for name, problem, epochs in [
         ("dense 200000 x 54", problems["dense 200000 x 54"], 20),

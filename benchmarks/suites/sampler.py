@@ -2,8 +2,7 @@
 
 A sampler's epoch is every index of rank 0, drawn as Python integers and thrown away. The first
 index and the weighted epoch, whose weights are log-normal, include making the sampler. Memory is
-the peak that `tracemalloc` sees. The stream's shards hold 500 to 1500 samples. Orders are made as
-the solver asks for them: one long epoch in pieces, or many short ones at once.
+the peak that `tracemalloc` sees. The stream's shards hold 500 to 1500 samples.
 """
 
 import tracemalloc
@@ -95,10 +94,3 @@ def measure():
 
     ours, peer = best_times(partial(in_pieces, 10**7), partial(rng.permutation, 10**7), repeats=3)
     yield speedup("One order, n = 1e7", ours, "NumPy `permutation`", peer)
-    for n in (64, 1000):
-        rows = np.tile(np.arange(n), (1000, 1))
-        ours, peer = best_times(
-            partial(Reshuffle().stack, n, 0, range(1000)),
-            partial(rng.permuted, rows, axis=1, out=rows),
-        )
-        yield speedup(f"1000 orders, n = {n}", ours, "NumPy `permuted`", peer)

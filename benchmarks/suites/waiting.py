@@ -17,8 +17,10 @@ from benchmarks.harness import Row, best_times, duration
 
 CORES = 2
 DATA = "import numpy as np, reshuffle as rs; X = np.random.default_rng(0).normal(size=(1000, 5)); "
+SPARSE = "import scipy.sparse as s; S = s.random_array((1000, 2000), density=0.01); "
 FIRST_FITS = {
-    "a linear model": DATA + "rs.solve(rs.Linear(X, X[:, 0] > X[:, 1], 'logistic', l2=1e-3))",
+    "a small linear model": DATA + "rs.solve(rs.Linear(X, X[:, 0] > X[:, 1], 'logistic', l2=1e-3))",
+    "a sparse one": DATA + SPARSE + "rs.solve(rs.Linear(S, X[:, 0] > 0, 'logistic', l2=1e-3))",
     "a network": DATA + "rs.solve(rs.MLP(X, X[:, 0]), schedule=0.005, epochs=10)",
 }
 ESTIMATORS = (
