@@ -1,10 +1,9 @@
-"""The scikit-learn estimators.
+"""Networks, to the same training loss.
 
-Networks: 8-300-100-1 with ReLU, in float32, on California housing with standardised columns and
-target. The goal is the training loss that scikit-learn's `MLPRegressor` has after 15 epochs of its
-default Adam. Each side is timed for the fewest epochs that reach it; peers get the better of the
-steps 0.001 and 0.003, and PyTorch its fused Adam with no data loader. `ShuffleMLPRegressor` finds
-its own step, and its time includes that search, the scaling and the loss curve.
+`ShuffleMLPRegressor` of shape 8-300-100-1 on standardised California housing. Each side is timed
+until it has the loss of scikit-learn's `MLPRegressor` after 15 epochs. Peers get the better of the
+steps 0.001 and 0.003, and PyTorch its fused Adam with no data loader. Our time includes finding a
+step.
 """
 
 import time
@@ -99,5 +98,5 @@ def measure():
         model = next(model for model in models if loss(model.fit(X, y).predict(X), y) <= goal)
         theirs = partial(train, PEERS[name], needed, X, y, batch, step)
         ours, peer = best_times(partial(model.fit, X, y), theirs, repeats=3)
-        work = f"`ShuffleMLPRegressor`, batch {batch}, to a loss of {goal:.3f}"
+        work = f"Batch {batch}, to a loss of {goal:.3f}"
         yield speedup(f"{work} ({model.n_iter_} epochs)", ours, name, peer)

@@ -1,10 +1,8 @@
 """From a file to a model.
 
-A CSV file of 200 MB: twenty columns of numbers, four of them with gaps, four of text, and two
-classes. Each side is a whole process, from start-up to exit, and does the same work: it fits all
-rows, then four fifths of them for a held-out accuracy. The peer is `pandas.read_csv` and a
-scikit-learn pipeline (mean imputation with flags, scaling, one-hot, logistic regression at the same
-penalty), at the best of its solvers and CSV engines. One row also spares the peer its second fit.
+A CSV file of 200 MB, with twenty columns of numbers and four of categories. Each side is a whole
+process that fits all rows, then four fifths of them for a held-out accuracy. The peer is pandas and
+a scikit-learn pipeline at the same penalty, with the best of its solvers and CSV engines.
 """
 
 import json
@@ -29,7 +27,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-path, solver, engine, fits = sys.argv[1:]
+path, solver, engine = sys.argv[1:]
 table = pd.read_csv(path, engine=engine)
 y = (table.pop("sold") == "yes").to_numpy()
 numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
@@ -38,9 +36,8 @@ X = make_column_transformer(
     remainder=OneHotEncoder(handle_unknown="ignore"),
 ).fit_transform(table)
 model = LogisticRegression(C=1e4 / len(y), solver=solver, warm_start=True).fit(X, y)
-if fits == "2":
-    held = np.arange(len(y)) % 5 == 0
-    print(model.set_params(C=1e4 / (~held).sum()).fit(X[~held], y[~held]).score(X[held], y[held]))
+held = np.arange(len(y)) % 5 == 0
+print(model.set_params(C=1e4 / (~held).sum()).fit(X[~held], y[~held]).score(X[held], y[held]))
 """
 
 
@@ -75,12 +72,7 @@ def measure():
     with TemporaryDirectory() as folder:
         path, model = Path(folder, "table.csv"), Path(folder, "model")
         write_table(path)
-        setups = [
-            ("lbfgs", "c", 1),
-            ("lbfgs", "pyarrow", 2),
-            ("newton-cholesky", "c", 2),
-            ("lbfgs", "c", 2),
-        ]
+        setups = [("lbfgs", "pyarrow"), ("newton-cholesky", "c"), ("lbfgs", "c")]
         peers = {setup: process("peer", "-c", PEER, path, *setup) for setup in setups}
         ours = process(
             "ours", "-m", "reshuffle", "fit", path, "--alpha", 1e-4, "--out", model, "--json"
@@ -88,11 +80,9 @@ def measure():
         seconds, *others = best_times(ours, *peers.values(), repeats=2)
         size = f"{path.stat().st_size / 1e6:.0f} MB"
         trained, record = rs.load(model), pd.read_csv(path, nrows=1).to_dict("records")[0]
-    for fits, work in (2, f"{size} to a scored model"), (1, "The peer fits once"):
-        peer, (solver, engine, _) = min(
-            (time, setup) for time, setup in zip(others, peers, strict=True) if setup[2] == fits
-        )
-        yield speedup(work, seconds, f"pandas ({engine} engine) and {solver}", peer)
+    peer, (solver, engine) = min(zip(others, peers, strict=True))
+    work = f"{size} to a scored model"
+    yield speedup(work, seconds, f"pandas ({engine} engine) and {solver}", peer)
     accuracy, theirs = json.loads(printed["ours"])["held_out"]["accuracy"], float(printed["peer"])
     yield Row("Held-out accuracy", f"{accuracy:.4f}", f"{theirs:.4f}")
     (hundred,) = best_times(lambda: [trained.predict(record) for _ in range(100)])

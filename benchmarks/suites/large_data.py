@@ -1,9 +1,9 @@
 """Data larger than memory.
 
-A CSV file of 40 columns and two classes, sorted by class, and the same rows ten times over, which
-have the same optimum. Memory is the peak resident size of the whole `reshuffle fit` process, beside
-that of a fit on 1000 rows. An epoch is a tenth of ten of plain logistic SGD, with the blocks in the
-page cache. The cluster is local, on the longer file; an empty round is what Dask alone costs.
+A CSV file of 40 columns, sorted by class, and the same rows ten times over. Memory is the peak of
+the whole `reshuffle fit` process, beside a fit on 1000 rows. F is compared with a fit in memory at
+the same penalty. Epochs are of plain SGD, from the page cache. The cluster is local, on the longer
+file.
 """
 
 import json
@@ -55,16 +55,15 @@ def fit(path, *options):
 def memory(folder):
     fit(folder / "tiny.csv")  # compiles
     _, tiny = fit(folder / "tiny.csv")
-    whole, peak = fit(folder / "short.csv")
-    yield Row("Peak of the shorter file in memory", f"{peak:.0f} MB")
+    _, peak = fit(folder / "short.csv")
+    yield Row("The shorter file in memory", f"{peak:.0f} MB")
     for path in folder / "short.csv", folder / "long.csv":
         report, peak = fit(path, "--memory", f"{BUDGET}MB", "--cache", folder / "cache")
         work, extra = f"{path.stat().st_size / 1e6:,.0f} MB in a budget of {BUDGET}MB", peak - tiny
-        cells = f"{peak:.0f} MB", f"tiny fit: {tiny:.0f} MB", f"{extra:+.0f} MB"
-        yield Row(f"{work}: peak", *cells)
+        whole, _ = fit(folder / "short.csv", "--alpha", str(report["alpha"]))
         error = abs(report["objective"] / whole["objective"] - 1)
-        cells = f"{report['objective']:.9f}", f"in memory: {whole['objective']:.9f}", f"{error:.0e}"
-        yield Row(f"{work}: objective", *cells)
+        result = f"{extra:+.0f} MB; F within {error:.0e}"
+        yield Row(work, f"{peak:.0f} MB", f"tiny fit: {tiny:.0f} MB", result)
 
 
 def epoch_seconds(*problems):
@@ -90,28 +89,24 @@ def epochs(folder):
 
 
 def on_cluster(problem, count):
-    """The result, the seconds of a fit, and those of an empty round."""
+    """The seconds of a fit, and those of an empty round."""
     with connect(count) as client:
-        method, fits = Cluster(client), []
+        method = Cluster(client)
         shards = method.place(problem, seed=0).objective.blocks
-        seconds = best_times(
-            lambda: fits.append(rs.solve(problem, method=method)),
+        return best_times(
+            lambda: rs.solve(problem, method=method),
             lambda: shards.each(lambda shard: 0.0),
             repeats=2,
         )
-    return fits[-1], *seconds
 
 
 def workers(folder):
     store = rs.data.open(folder / "long.csv", memory="200MB", cache=folder / "cache")
     problem = rs.Linear(store, loss="logistic", l2=1e-4)
-    fit, slow, _ = on_cluster(problem, 1)
-    _, fast, empty = on_cluster(problem, 2)
-    (gradient,) = best_times(lambda: problem.gradient(fit.w), repeats=3)
+    slow, _ = on_cluster(problem, 1)
+    fast, empty = on_cluster(problem, 2)
     yield speedup("A certified fit on two workers", fast, "one worker", slow)
     yield Row("An empty round", duration(empty))
-    rate = 8 * store.entries / gradient / 1e9
-    yield Row("A gradient over cached blocks, one core", duration(gradient), "", f"{rate:.1f} GB/s")
 
 
 def measure():

@@ -1,10 +1,8 @@
 """Plain epochs.
 
 Ten reshuffled epochs of L2 logistic regression at a constant step, timing everything from the raw
-arrays: checks, the default records and the final gap. Two limits stand beside the epochs alone: ten
-reads of X in sequence by BLAS, which is the speed of this machine's memory; and ten reads of its
-rows in a shuffled order, prefetched and with no arithmetic, which no shuffled epoch can beat.
-`Custom` is least squares with a jitted gradient.
+arrays to the final gap. The limit is the time to read the rows in a shuffled order, prefetched and
+with no arithmetic. `Custom` is least squares with a jitted gradient.
 """
 
 import numba
@@ -30,8 +28,8 @@ def touch(raw, firsts, lasts):
     return total
 
 
-def readers(X):
-    """Functions that read all of X: in sequence, and by shuffled rows."""
+def reader(X):
+    """A function that reads all of X, by shuffled rows."""
     arrays = [X.data, X.indices] if sparse.issparse(X) else [X.ravel()]
     starts = X.indptr.astype(int) if sparse.issparse(X) else np.arange(0, X.size + 1, X.shape[1])
     order = np.random.default_rng(0).permutation(X.shape[0])
@@ -39,8 +37,7 @@ def readers(X):
         (a.view(np.uint8), starts[order] * a.itemsize, starts[order + 1] * a.itemsize - 1)
         for a in arrays
     ]
-    numbers = [np.ones(a.nbytes // 8) for a in arrays]
-    return lambda: [a @ a for a in numbers], lambda: [touch(*span) for span in spans]
+    return lambda: [touch(*span) for span in spans]
 
 
 def epochs(name, X, y):
@@ -52,11 +49,10 @@ def epochs(name, X, y):
 
     peer = SGDClassifier("log_loss", alpha=1e-5, learning_rate="constant", eta0=0.1)
     peer.set_params(max_iter=10, tol=None)
-    whole, theirs, *reads = best_times(ours, lambda: peer.fit(X, y), *readers(X), repeats=4)
+    whole, theirs, read = best_times(ours, lambda: peer.fit(X, y), reader(X), repeats=4)
     yield speedup(name, whole, "SGDClassifier", theirs)
-    for how, read in zip(["in sequence", "shuffled"], reads, strict=True):
-        limit, share = f"Reading {how}: {duration(10 * read)}", 10 * read / min(alone)
-        yield Row("its epochs alone", duration(min(alone)), limit, f"{share:.0%} of the limit")
+    limit, share = f"Reading shuffled: {duration(10 * read)}", 10 * read / min(alone)
+    yield Row("its epochs alone", duration(min(alone)), limit, f"{share:.0%} of the limit")
 
 
 def custom():

@@ -1,9 +1,8 @@
 """Networks in batches.
 
 ReLU networks in float32, for 60 epochs on Gaussian rows. Ours is the whole `solve` call; JAX runs
-all updates in one `jit` over `lax.scan`. Times are for one update. The peak is the rate of a loop
-of nothing but fused multiply-adds, and the share counts those of the matrix products.
-`NUMBA_CPU_NAME=haswell` holds our side and the peak to AVX2, but not JAX.
+all updates in one `jit` over `lax.scan`. Times are for one update. Percentages set the work of the
+matrix products against the core's measured peak rate of fused multiply-adds.
 """
 
 from itertools import pairwise
@@ -68,7 +67,7 @@ def race(widths, batch, method, peak):
     )
     share = batch * (3 * sum(products) - products[0]) / ours / peak
     row = speedup(f"{'-'.join(map(str, widths))}, batch {batch}, {method}", ours, "JAX", peer)
-    return row._replace(ours=f"{row.ours}, {share:.0%} of the peak"), peer / ours
+    return row._replace(ours=f"{row.ours}, {share:.0%}"), peer / ours
 
 
 def measure():

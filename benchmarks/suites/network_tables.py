@@ -3,7 +3,7 @@
 The estimators, with their defaults on raw columns, against scikit-learn's MLP of the same 100 units
 with `early_stopping=True` on standardised columns and targets. Text is one-hot, and gaps hold the
 median. The loss is the log loss or squared error on a random quarter of the rows. Losses and times
-are means over three splits.
+are means over three splits. Results are ours over theirs.
 """
 
 import time
@@ -77,7 +77,7 @@ def trial(X, y, classifies, seed):
 
 
 def shares(loss, seconds):
-    return f"{loss:.2f} of the loss, {seconds:.2f} of the time"
+    return f"loss {loss:.2f}, time {seconds:.2f}"
 
 
 def measure():

@@ -133,7 +133,7 @@ def paths():
             tol, peer = tol[0], peer[0]
             ours, theirs = cpu_times(lambda: race.ours(tol), lambda: race.adelie(peer))  # noqa: B023
             ratios.append(theirs / ours)
-            yield speedup(f"{work}, {name}, tol {tol:.0e}", ours, "adelie", theirs)
+            yield speedup(f"{work}, {name}", ours, "adelie", theirs)
             folds = list(KFold(5, shuffle=True, random_state=0).split(X))
             both = lambda: race.ours(tol, folds), lambda: race.adelie_folds(peer, folds)  # noqa: B023
             of_folds.append(np.divide(*cpu_times(*both, repeats=1)[::-1]))

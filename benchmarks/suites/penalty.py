@@ -56,7 +56,7 @@ def chosen_penalty(name, file, reading, target, classes):
     excess = loss(fits[0]()) / loss(fits[1]()) - 1
     ours, theirs = cpu_times(*fits, repeats=2)
     result = f"{theirs / ours:.3g}x, loss {excess:+.1%}"
-    return Row(f"`rs.fit`, {name}", duration(ours), f"scikit-learn: {duration(theirs)}", result)
+    return Row(name, duration(ours), f"scikit-learn: {duration(theirs)}", result)
 
 
 def measure():

@@ -81,10 +81,6 @@ def measure():
     ours, peer = best_times(*(partial(weighted_epoch, kind, weights) for kind in kinds), repeats=2)
     yield speedup("A weighted epoch, n = 1e7", ours, "WeightedRandomSampler", peer)
 
-    mixture = MixtureSampler([10**9] * 10, range(1, 11), num_samples=10**6)
-    (seconds,) = best_times(partial(deque, mixture, maxlen=0), repeats=3)
-    yield Row("1e6 indices of a mixture of 10 sources", duration(seconds))
-
     shards = 128
     sizes = rng.integers(500, 1500, shards)
     ours = stream_reads(sizes, 8) / shards

@@ -87,7 +87,7 @@ def compare(name, X, y, size):
     with TemporaryDirectory() as folder:
         theirs, chances = against_wabbit(train, test, len(classes), Path(folder))
         seconds = best_times(ours, sgd, theirs, repeats=3)
-    work = f"{name}, in batches of {size:,}"
+    work = f"{name}, batch {size:,}"
     yield speedup(work, seconds[0], "`SGDClassifier`", seconds[1])
     yield speedup("The same", seconds[0], "Vowpal Wabbit", seconds[2])
     yield Row(

@@ -74,7 +74,8 @@ def search(driver: PathDriver, with_points: bool) -> Path:
     found = driver.result(alphas, fits)
     mean = losses_of(fits).mean(axis=0)
     least = mean[found.best]
-    tie = _TIE * min(abs(least), mean[0] - least)
+    noise = driver.problem.dim / driver.problem.n  # the share of the loss that chance may add
+    tie = min(_TIE, noise) * min(abs(least), mean[0] - least)
     return replace(found, best=int(np.argmax(mean <= least + tie)))
 
 
