@@ -1,6 +1,6 @@
 """Certified fits.
 
-Time from raw arrays to a relative error of 1e-8 in F, with `l2 = 1/n`. The loss is logistic unless
+Time from arrays to a relative error of 1e-8 in F, with `l2 = 1/n`. The loss is logistic unless
 a row says otherwise. Each side runs at the loosest power of ten that gets there; our time includes
 the gap. "By default" is our `tol=1e-6`, with peers needing an error of 1e-6 and no proof. Peers are
 the solvers of scikit-learn, Cyanure, Snap ML and skglm; those that penalise the intercept are

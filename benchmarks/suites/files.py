@@ -66,9 +66,6 @@ def measure():
 
         return run
 
-    (seconds,) = best_times(process("help", "-m", "reshuffle", "--help"))
-    yield Row("`reshuffle --help`", duration(seconds))
-
     with TemporaryDirectory() as folder:
         path, model = Path(folder, "table.csv"), Path(folder, "model")
         write_table(path)

@@ -1,8 +1,8 @@
 """Paths and cross-validation.
 
 100 L1 penalties, from the largest down to a hundredth of it (wide sets) or a thousandth (tall
-ones). Each side runs at the loosest of its tolerances, in steps of about 3, at which no point's
-relative error exceeds 1e-5; ours starts at 1e-2. Our time includes every gap and the copy of the
+ones). Each side runs at its loosest tolerance at which no point's relative error exceeds 1e-5;
+ours starts at 1e-2. Our time includes every gap and the copy of the
 data into columns, which the peers are handed. Times are CPU seconds. Cross-validation fits five
 folds and all rows, which for adelie means six paths with weights. In the dense set all columns have
 correlation 0.5. The weak L1 term is a single fit, which we prove to 1e-6.
@@ -148,7 +148,7 @@ def paths():
 def summary(work, peer, ratios):
     mean = statistics.geometric_mean(ratios)
     result = f"{mean:.3g}x ({min(ratios):.2g}x to {max(ratios):.3g}x)"
-    return Row(f"geometric mean of the {work}", "", peer, result)
+    return Row(f"Geometric mean, {work}", "", peer, result)
 
 
 def weak_l1():

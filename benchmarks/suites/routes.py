@@ -1,9 +1,7 @@
 """The routes of `auto`.
 
-Logistic regression to `tol=1e-8` with `l2 = 1/n`. `auto` chooses a first stage, and hands over to
-Newton's method when that slows down. Each row sets its time beside that of the other first stages.
-The last rows have no penalty: 20,000 rows of two categories, with 1,000 and 50 levels, as 1,050
-sparse columns, at default tolerances.
+Logistic regression to `tol=1e-8` with `l2 = 1/n`. Each row sets `auto`'s route beside the other
+first stages. The one-hot columns are 20,000 x 1,050, with no penalty and default tolerances.
 """
 
 import warnings

@@ -1,10 +1,9 @@
 """Text.
 
 `rs.fit` with no option, against tf-idf and logistic regression whose n-grams and `C` are tuned by
-cross-validation. Both are scored on a fifth of the rows that is held out. The tables are from the R
-package dslabs: tweets by the phone that sent them, and MovieLens titles by whether they are
-comedies. Memory is the peak of the whole `reshuffle fit` process on made-up messages, whose
-vocabulary keeps growing, beside that of a fit on 1,000 of them.
+cross-validation, on a held-out fifth. The tables are from the R package dslabs: tweets by the phone
+that sent them, and titles by whether they are comedies. Memory is the peak of `reshuffle fit` on
+made-up messages, beside a fit on 1,000.
 """
 
 import time

@@ -53,7 +53,7 @@ def measure():
     for name, script in FIRST_FITS.items():
         with TemporaryDirectory() as cache:
             yield wait(f"First fit of {name}, cold", cache, "-c", script)
-            yield wait("The same in a second process", cache, "-c", script)
+            yield wait("The same, warm", cache, "-c", script)
     with TemporaryDirectory() as cache:
         for command, state in [
             ("compare diabetes --model mlp", "cold"),

@@ -102,6 +102,13 @@ def test_a_store_reaches_the_optimum_in_memory(opened, kind, loss, l2, l1):
     assert_optimal(rs.solve(rs.Linear(store, **settings)), in_memory(data, **settings))
 
 
+def test_a_small_hessian_is_written_out_under_the_least_budget(tmp_path):
+    path, settings = write_libsvm(tmp_path / "wide", 400, 200), {"loss": "hinge", "l2": 1e-4}
+    fit = rs.solve(rs.Linear(rs.data.open(path, memory="1MB"), **settings))
+    assert fit.method == "newton"
+    assert_optimal(fit, in_memory(rs.data.read(path), **settings))
+
+
 @pytest.mark.slow
 def test_l1_on_a_store_finds_more_non_zeros_than_a_hessian_may_have_rows(tmp_path):
     path, settings = write_libsvm(tmp_path / "wide", 3000, 900), {"l2": 1e-4, "l1": 1e-5}

@@ -20,6 +20,17 @@ def test_it_stays_clear_of_divergence(brink):
     assert brink / 1.8 < found < brink / 1.1
 
 
+def test_one_lucky_run_does_not_choose_an_unstable_step():
+    tried = set()
+
+    def trial(step, epochs):
+        lucky = (step, epochs) not in tried and step < 8
+        tried.add((step, epochs))
+        return 1 / step if step < 2 or lucky else math.inf
+
+    assert best_step(trial, 1.0, 100, False) < 2.1
+
+
 def test_the_step_suits_the_real_length_and_not_that_of_the_short_trials():
     found = best_step(lambda step, epochs: abs(math.log(step * epochs)), 1.0, 1000, False)
     assert abs(math.log2(found * 1000)) < 0.6
