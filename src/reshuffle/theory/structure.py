@@ -12,7 +12,7 @@ from reshuffle.problems import MLP, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import hessian
-from reshuffle.problems.linear.problem import LARGEST_SQUARE
+from reshuffle.problems.linear.arguments import LARGEST_SQUARE
 from reshuffle.theory.nguyen_tran import network_pl
 
 #: Up to this many dimensions, dense factorisations are quick.

@@ -8,27 +8,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reshuffle import _checks, losses, penalties
+from reshuffle import _checks, losses
 from reshuffle._engine import linear, loop
-from reshuffle._types import EPSILON, Array, Floats, Indices, MatrixLike
-from reshuffle.losses import CompleteLoss, Loss
+from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.losses import Loss
 from reshuffle.orders import Order
-from reshuffle.penalties import Penalty, Regulariser
+from reshuffle.penalties import Penalty
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
-from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock
-from reshuffle.problems.linear import certificate, hessian
+from reshuffle.problems.linear import arguments, certificate, constants, hessian, identity
 from reshuffle.problems.linear.columns import ColumnsInUse, narrow
 from reshuffle.problems.linear.objective import Objective
-from reshuffle.problems.storage import Blocks, InMemory, Stored
+from reshuffle.problems.storage import Blocks, Stored
 
-#: The most rows and columns that a dense square matrix may have.
-LARGEST_SQUARE = 3000
-#: A matrix of this size is allowed under any budget. It takes a few megabytes, and without it a
-#: loss with a kink takes thousands of passes.
-_SMALL_SQUARE = 300
-#: Bytes for an entry of such a matrix, with all the copies that are alive at once.
-_SQUARE_BYTES = 80
 #: A chunk takes some tens of milliseconds: about so many multiplications, in at most so many rows.
 _CHUNK_WORK = 2**23
 _CHUNK_ROWS = 2**17
@@ -117,44 +109,18 @@ class Linear(Problem):
         self.loss = loss
         self.intercept = _checks.flag("intercept", intercept)
         self._names = inputs.column_names(X)
-        regulariser = _regulariser(l2, l1, penalty)
-        part = losses.resolve(loss, epsilon)
-        blocks: Blocks
+        regulariser = arguments.regulariser(l2, l1, penalty)
+        named = arguments.NamedLoss(loss, losses.resolve(loss, epsilon))
         if isinstance(X, Stored):
-            store = X.in_own_units() if part.has_link else X
-            self.classes = store.class_codes(
-                part.takes_labels, y=y, weights=weights, offset=offset, classes=classes
-            )
-            part = self._for_classes(part)
-            dim = (store.features + self.intercept) * part.margins_per_row
-            blocks = store.for_model(dim, part.margins_per_row, part.binary)
+            given = {"y": y, "weights": weights, "offset": offset, "classes": classes}
+            blocks, part, self.classes = arguments.stored_rows(X, named, self.intercept, given)
         else:
-            X = inputs.matrix(X)
-            y = inputs.one_per_row(y, X.shape[0])
-            if classes is not None and not part.takes_labels:
-                raise ValueError(f"classes do not apply to the loss {loss!r}, which is for numbers")
-            self.classes = inputs.find_classes(y, classes) if part.takes_labels else None
-            part = self._for_classes(part)
-            shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, len(y))
-            offsets = _offsets(offset, len(y), part.margins_per_row)
-            blocks = InMemory(X, self._encode(y, part), shares, part.margins_per_row, offsets)
+            blocks, part, self.classes = arguments.rows(X, y, named, weights, offset, classes)
         if penalty_weights is not None:
             regulariser = regulariser.weighted(penalty_weights, blocks.features)
-        _check_targets(loss, part, blocks)
-        self._adopt(Objective(blocks, part, regulariser, self.intercept, _largest_square(blocks)))
-
-    def _for_classes(self, loss: CompleteLoss) -> CompleteLoss:
-        """The loss for as many classes as this problem has."""
-        if self.classes is None:
-            return loss
-        if not loss.binary:
-            return CompleteLoss(loss.for_classes(len(self.classes)))
-        if len(self.classes) > 2:
-            raise ValueError(
-                f"the loss {self.loss!r} takes two classes, but y has {len(self.classes)}: "
-                "use loss='multinomial'"
-            )
-        return loss
+        arguments.check_targets(loss, part, blocks)
+        square = arguments.largest_square(blocks)
+        self._adopt(Objective(blocks, part, regulariser, self.intercept, square))
 
     def _adopt(self, objective: Objective) -> None:
         blocks = objective.blocks
@@ -211,7 +177,9 @@ class Linear(Problem):
         X = inputs.matrix_like(X, self.features, self._names)
         (coef, intercept) = self.unpack(w)
         z: Floats = np.asarray(X @ coef.T + intercept)
-        return z if offset is None else z + _offsets(offset, len(z), self.objective.outputs)
+        if offset is None:
+            return z
+        return z + arguments.offsets(offset, len(z), self.objective.outputs)
 
     def predict(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Array:
         """For each row of `X`, its predicted target or label. Under a log link that is the mean."""
@@ -223,61 +191,15 @@ class Linear(Problem):
 
     @cached_property
     def L(self) -> float | None:
-        smoothness = self.objective.loss.smoothness
-        if smoothness is None:
-            return None
-        l2 = float(np.max(self.objective.penalty.ridge))
-
-        def largest(block: RowBlock) -> float:
-            c = block.weighted(np.full((len(block), 1), smoothness))
-            along = c * block.squared_norms()
-            if not self.intercept:
-                return float(along.max()) + l2
-            # The top eigenvalue in the plane of the row and the intercept.
-            spread = np.hypot(along + l2 - c, 2 * np.sqrt(c * along))
-            return float((along + l2 + c + spread).max() / 2)
-
-        return self.objective.blocks.reduce(largest, max)
+        return constants.smoothness(self.objective)
 
     @cached_property
     def mu(self) -> float | None:
-        objective = self.objective
-        blocks = self.objective.blocks
-        l2 = float(np.min(objective.penalty.ridge))
-        least = 0.0 if self.intercept else l2
-        if not objective.loss.is_quadratic:
-            return least or None
-        if self.intercept:
-            # Leave out the covariance, which only adds: the plane of the mean row remains.
-            mean = blocks.reduce(lambda block: block.gather(block.ones()))[:-1] / self.n
-            trace = float(np.sum(mean**2)) + l2 + 1
-            least = 2 * l2 / (trace + max(trace**2 - 4 * l2, 0.0) ** 0.5)
-        if objective.fits_square:
-            gram = blocks.reduce(lambda block: block.gram(block.ones())) / self.n
-            gram[np.diag_indices(self.features)] += np.ravel(objective.penalty.ridge)
-            eigenvalues = np.linalg.eigvalsh(gram[: self.dim, : self.dim])
-            least = max(least, float(eigenvalues[0] - 4 * self.dim * EPSILON * eigenvalues[-1]))
-        return least or None
+        return constants.convexity(self.objective)
 
     @cached_property
     def value_scale(self) -> float:
-        """Where curvature has no bound, what F gains from errors the size of a fitted margin."""
-        objective = self.objective
-        loss = self.objective.loss
-        if not loss.is_steep:
-            return np.inf
-        level = loss.best_constant(objective.mean(lambda block: block.targets))
-        curvature = objective.mean(
-            lambda block: loss.curvature(np.full(block.targets.shape, level), block.targets)
-        )
-        return curvature * (1 + level**2) if curvature > 0 else np.inf
-
-    def _encode(self, y: Array, loss: CompleteLoss) -> Floats:
-        if self.classes is None:
-            return _checks.floats("y", y, np.float64)
-        if loss.binary:
-            return np.where(y == self.classes[1], 1.0, -1.0)
-        return np.searchsorted(self.classes, y).astype(np.float64)
+        return constants.value_scale(self.objective)
 
     def unchecked_value(self, w: Floats) -> float:
         return self.objective.value(self.objective.to_theta(w))
@@ -388,79 +310,8 @@ class Linear(Problem):
         return self.objective.blocks.arrange(order)
 
     def identity(self) -> Iterable[object]:
-        objective = self.objective
-        loss = repr(objective.loss.original)
-        return loss, self.l2, self.l1, self.intercept, *objective.blocks.identity()
+        loss = repr(self.objective.loss.original)
+        return loss, self.l2, self.l1, self.intercept, *self.objective.blocks.identity()
 
     def fuller_identity(self) -> Iterable[object]:
-        penalty = self.objective.penalty
-        if _checks.is_built_in(self.objective.loss.original) and _checks.is_built_in(penalty.term):
-            return repr(penalty.term), penalty.factors
-        return repr(penalty.term), penalty.factors, self._probe()
-
-    @np.errstate(all="ignore")
-    def _probe(self) -> Array:
-        """F at zero, and the loss and the penalty on a grid of the sizes that a fit may meet.
-
-        They are rounded, so that another machine's last bits do not count.
-        """
-        loss = self.objective.loss
-        term = self.objective.penalty.term
-        sizes = np.geomspace(1e-4, 1e6, 41)
-        grid = np.append(-sizes, sizes)[:, None]
-        found = [[[self.unchecked_value(self.initial())]], term.value(grid), term.prox(grid, 0.5)]
-        if self.objective.outputs == 1:
-            for target in self.objective.sample.y[:4]:
-                y = np.full_like(grid, target)
-                found += [part(z, y) for part in (loss.value, loss.slope) for z in (grid, y + grid)]
-        rounded: Array = np.concatenate(found).astype(np.float32)
-        return rounded
-
-
-def _regulariser(l2: float, l1: float, penalty: Penalty | None) -> Regulariser:
-    l2 = _checks.non_negative("l2", l2)
-    l1 = _checks.non_negative("l1", l1)
-    if penalty is None:
-        return Regulariser(l2, penalties.L1(l1))
-    if l1:
-        raise ValueError("penalty takes the place of the L1 term: give l1 or penalty, not both")
-    return Regulariser(l2, penalties.checked(penalty))
-
-
-def _largest_square(blocks: Blocks) -> int:
-    affordable = (blocks.memory / _SQUARE_BYTES) ** 0.5
-    return int(np.clip(affordable, _SMALL_SQUARE, LARGEST_SQUARE))
-
-
-def _offsets(offset: ArrayLike | None, n: int, outputs: int) -> Floats:
-    if offset is None:
-        return NO_OFFSETS
-    if outputs > 1:
-        raise ValueError(
-            "offset does not apply to the multinomial loss, where adding one number to every "
-            "class's margin changes nothing"
-        )
-    return _checks.vector("offset", offset, n)
-
-
-def _check_targets(name: object, loss: CompleteLoss, blocks: Blocks) -> None:
-    if loss.allows is None:
-        return
-
-    def survey(block: RowBlock) -> tuple[list[tuple[int, float]], float]:
-        refused = np.flatnonzero(~loss.allows(block.y))[:1]
-        first = [(block.start + int(row), float(block.y[row])) for row in refused]
-        return first, block.total(block.targets)
-
-    refused, total = blocks.reduce(survey)
-    for row, target in refused:
-        place = "" if blocks.whole is None else f" at index {row}"
-        raise ValueError(
-            f"y has the value {target:g}{place}, but the targets of the loss {name!r} "
-            f"must be {loss.allowed_targets}"
-        )
-    if np.isinf(loss.best_constant(total / blocks.n)):
-        raise ValueError(
-            f"y is {total / blocks.n:g} in every row that counts, which no model fits under the "
-            f"loss {name!r}: its margins would have to be infinite"
-        )
+        return identity.of_parts(self.objective)
