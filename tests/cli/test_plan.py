@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 import reshuffle as rs
-from reshuffle.model.schedule_text import parse_schedule
+from reshuffle.schedules import parse as parse_schedule
 
 pytestmark = pytest.mark.usefixtures("undrawn")
 

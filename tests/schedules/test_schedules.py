@@ -164,3 +164,22 @@ def test_under_nguyen_and_trans_schedule_best_w_is_the_best_of_all_epochs():
     run = rs.solve(problem, record=100, **options)
     assert problem.value(run.best_w) == watched.min()
     assert run.history["epoch"].tolist() == [0, 100, 200, 300]
+
+
+def test_a_trapezoid_rises_holds_and_falls_with_every_update():
+    steps = schedules.Trapezoid(2.0, 5, warm_up=0.2, decay=0.4).grid(range(6), range(4), 4).ravel()
+    expected = [*np.arange(1, 5) / 2, *[2] * 8, *np.arange(8, 0, -1) / 4, *[0] * 4]
+    assert_allclose(steps, expected)
+    assert_allclose(schedules.Trapezoid(1.0, 1, decay=1).steps(0, 4), [1, 0.75, 0.5, 0.25])
+    assert_allclose(schedules.Trapezoid(1.0, 1, decay=0).steps(3, 2), [1, 1])
+    with pytest.raises(ValueError, match="together they are at most 1"):
+        schedules.Trapezoid(1.0, 5, warm_up=0.5, decay=0.6)
+
+
+def test_a_text_gives_a_schedule_or_leaves_its_step_open():
+    expected = schedules.Trapezoid(0.1, 7, decay=1)
+    assert schedules.parse("trapezoid:0.1,decay=1", 7) == expected
+    assert schedules.parse(repr(expected)) == expected
+    assert schedules.text.parse_open("trapezoid:decay=1", 7)(0.1) == expected
+    with pytest.raises(ValueError, match="missing its step"):
+        schedules.parse("cosine", 7)

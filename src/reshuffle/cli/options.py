@@ -87,6 +87,6 @@ def method(name: str) -> str:
 
 
 def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
-    from reshuffle.model.schedule_text import parse_schedule
+    from reshuffle.schedules import parse
 
-    return parse_schedule(text, epochs)
+    return parse(text, epochs)

@@ -7,10 +7,10 @@ from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Roles
 from reshuffle.methods import Method
-from reshuffle.model.schedule_text import parse_schedule
 from reshuffle.orders import Order
 from reshuffle.problems import MLP, Linear
 from reshuffle.schedules import Schedule
+from reshuffle.schedules import parse as parse_schedule
 from reshuffle.solver.path.call import check_l1_ratio
 
 MODELS = ("linear", "mlp")

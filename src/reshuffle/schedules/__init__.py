@@ -10,10 +10,11 @@ array([0.2, 0.2, 0.2])
 """
 
 from reshuffle.schedules.base import Schedule
-from reshuffle.schedules.classic import Constant, Cosine, Exponential, Polynomial
+from reshuffle.schedules.classic import Constant, Cosine, Exponential, Polynomial, Trapezoid
 from reshuffle.schedules.classic import resolve as resolve
 from reshuffle.schedules.interpolated import Interpolated
 from reshuffle.schedules.proven import AhnSra, NguyenTran
+from reshuffle.schedules.text import parse as parse
 
 __all__ = [
     "AhnSra",
@@ -24,4 +25,5 @@ __all__ = [
     "NguyenTran",
     "Polynomial",
     "Schedule",
+    "Trapezoid",
 ]

@@ -60,10 +60,15 @@ class Schedule(ABC):
 
     def grid(self, epochs: range, updates: range, n: int) -> Floats:
         """The steps of some `updates` (columns) in some `epochs` (rows) of n updates each."""
+        shape = len(epochs), len(updates)
+        return np.broadcast_to(self.compact_grid(epochs, updates, n), shape).copy()
+
+    def compact_grid(self, epochs: range, updates: range, n: int) -> Floats:
+        """As `grid`, but with a single column if the step is the same throughout each epoch."""
         epoch = np.arange(epochs.start, epochs.stop, epochs.step, dtype=float)
         update = np.arange(updates.start, updates.stop, updates.step, dtype=float)
-        steps = np.empty((len(epochs), len(updates)))
         sizes = np.asarray(self.size(epoch[:, None], update[None, :], n))
+        steps = np.empty((len(epochs), 1 if sizes.shape[-1:] in ((), (1,)) else len(updates)))
         try:
             np.copyto(steps, sizes)
         except (TypeError, ValueError) as error:

@@ -139,3 +139,52 @@ class Cosine(Schedule):
         share = (1 + np.cos(np.pi * np.minimum(epoch / self.epochs, 1))) / 2
         steps: Floats = share * self.step + (1 - share) * self.final
         return steps
+
+
+@dataclass(frozen=True)
+class Trapezoid(Schedule):
+    """A step that rises, holds, and then falls linearly to zero, changing with every update.
+
+    It is also known as warm-up, stable, decay. The first and the last update both take a step, and
+    after a decay the step stays at zero.
+
+    Parameters
+    ----------
+    step : float
+        The step that is held.
+    epochs : int
+        The length of the schedule, and of the run unless that is given its own.
+    warm_up, decay : float
+        The shares of that length over which the step rises and falls. Together they are at most 1,
+        and `decay=1` is linear decay.
+
+    Examples
+    --------
+    >>> Trapezoid(1.0, epochs=1, warm_up=0.25, decay=0.5).steps(epoch=0, n=8)
+    array([0.5 , 1.  , 1.  , 1.  , 1.  , 0.75, 0.5 , 0.25])
+
+    References
+    ----------
+    Xing, Arpit, Tsirigotis and Bengio, "A Walk with SGD", arXiv:1802.08770.
+    """
+
+    step: float
+    epochs: int
+    warm_up: float = 0.0
+    decay: float = 0.2
+
+    def __post_init__(self) -> None:
+        _checks.fields(self, step=positive, epochs=whole, warm_up=non_negative, decay=non_negative)
+        if self.warm_up + self.decay > 1 + 1e-12:
+            raise ValueError(
+                "warm_up and decay are shares of the run, so together they are at most 1, "
+                f"not {self.warm_up:g} and {self.decay:g}"
+            )
+
+    def size(self, epoch: Floats, update: Floats, n: int) -> Floats:
+        done = epoch * n + update
+        total = self.epochs * n
+        rise = (done + 1) / (self.warm_up * total) if self.warm_up else 1.0
+        fall = (total - done) / (self.decay * total) if self.decay else 1.0
+        steps: Floats = self.step * np.clip(np.minimum(rise, fall), 0.0, 1.0)
+        return steps
