@@ -5,7 +5,9 @@ import pytest
 from scipy import sparse
 
 import reshuffle as rs
-from reshuffle.solver.auto.network import early_stopping, standardised
+from reshuffle.methods import standardised
+from reshuffle.solver.auto.network import early_stopping
+from reshuffle.solver.tuning import Tuned
 
 slow = pytest.mark.slow
 
@@ -90,7 +92,7 @@ def test_early_stopping_resumes_to_the_bit(rng, tmp_path):
     y = X[:, 0] + rng.standard_normal(300)
     network, held = rs.MLP(X[:250], y[:250], (9,)), rs.MLP(X[250:], y[250:], (9,))
     adam = standardised.Standardised(early_stopping.for_new_rows(rs.methods.Adam()))
-    settings = {"method": early_stopping.EarlyStopping(adam, held=held), "batch_size": 16}
+    settings = {"method": Tuned(adam, early_stopping.EarlyStopping(held=held)), "batch_size": 16}
     whole = rs.solve(network, tol=1e-3, **settings)
     settings |= {"tol": 1e-3, "checkpoint": tmp_path / "run"}
     rs.solve(network, callback=lambda state: state.epoch == 3, **settings)

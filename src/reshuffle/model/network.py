@@ -11,17 +11,19 @@ from reshuffle._types import Floats, MatrixLike
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.store.store import Store
+from reshuffle.methods import standardised
 from reshuffle.model.recipe import Recipe
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
+from reshuffle.solver.auto.mlp import batch_size_for
 from reshuffle.solver.auto.network import (
     copies,
     early_stopping,
     faint_columns,
-    standardised,
     stray_values,
 )
 from reshuffle.solver.auto.network.averaging import AveragedAdam
+from reshuffle.solver.tuning import Tuned
 
 _HELD_OUT_SHARE = 0.1
 _MOST_EPOCHS = 200
@@ -72,7 +74,7 @@ def train(
     if is_automatic:
         method = standardised.Standardised(AveragedAdam())
         w0 = standardised.moved_to_the_data(network, network.initial(recipe.seed))
-        options["batch_size"] = standardised.batch_size_for(network)
+        options["batch_size"] = batch_size_for(network)
     if isinstance(method, str):
         method = methods.NAMED["sgd" if method == "auto" else method]()
 
@@ -81,7 +83,7 @@ def train(
         return MLP(hidden=network.hidden, loss=network.loss, dtype=network.dtype, **rows)
 
     held = network_on(unseen.X)
-    method = early_stopping.EarlyStopping(method, held=held, scheduled=scheduled)
+    method = Tuned(method, early_stopping.EarlyStopping(held=held, scheduled=scheduled))
     tol = early_stopping.HELD_OUT_TOL
     options["epochs"] = _MOST_EPOCHS
     result = solve(network, method=method, w0=w0, tol=tol, **options)

@@ -15,6 +15,7 @@ from reshuffle.sklearn.streaming import Streaming
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.call import choose_method
+from reshuffle.solver.step_policies import BoldDriver
 from reshuffle.solver.tuning import Tuned
 
 _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}
@@ -94,7 +95,9 @@ class LinearModel(Streaming):
         if self.solver == "auto":
             return "auto"
         method = choose_method(self.solver, problem, scheduled=self.schedule is not None)
-        return replace(method, cools=False) if isinstance(method, Tuned) else method
+        if isinstance(method, Tuned):
+            return replace(method, policy=BoldDriver(cools=False))
+        return method
 
     def _point(self, k: int) -> Floats:
         """The `w` of problem k that `coef_` and `intercept_` stand for."""

@@ -16,10 +16,11 @@ from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.solver import Result
+from reshuffle.solver.auto.mlp import batch_size_for
 from reshuffle.solver.auto.network import copies, early_stopping, faint_columns, stray_values
-from reshuffle.solver.auto.network.cooling import NETWORK_TOL, Cooled
-from reshuffle.solver.auto.network.standardised import batch_size_for
 from reshuffle.solver.bookmark import Bookmark
+from reshuffle.solver.step_policies import NETWORK_TOL, Cooling
+from reshuffle.solver.tuning import Tuned
 
 #: Adam's steps are bounded, so on standardised data no batch can make it diverge.
 _STREAM_SCHEDULE = Polynomial(0.003, power=0.5, offset=300)
@@ -105,17 +106,18 @@ class _NetworkModel(Estimator):
 
     def _stop_early(self, problem: MLP, held: MLP, w0: Floats | None) -> Result:
         scheduled = self.schedule is not None
-        method = early_stopping.EarlyStopping(
-            self._method() if scheduled else early_stopping.for_new_rows(self._method()),
+        method = self._method() if scheduled else early_stopping.for_new_rows(self._method())
+        policy = early_stopping.EarlyStopping(
             held=held,
             scheduled=scheduled,
-            step=self._step(),
+            first_step=self._step(),
             patience=self._patience(),
             warm=w0 is not None,
         )
         tol = early_stopping.HELD_OUT_TOL if self.tol == "auto" else self.tol
         start = self._start(problem, w0)
         batch = self._batch(problem)
+        method = Tuned(method, policy)
         return self._solve(problem, method, start, batch_size=batch, tol=tol, record=1)
 
     def _minimise(self, problem: MLP, w0: Floats | None) -> Result:
@@ -222,7 +224,7 @@ class _NetworkModel(Estimator):
         if options.get("schedule", self.schedule) is None:
             # Memorising noise gains a few rows' loss in each epoch; less with few columns to use.
             chance = min(problem.widths[0] / 2, 5.0) if self.tol == "auto" else 0.0
-            method = Cooled(method, cools, step, self._patience(), chance)
+            method = Tuned(method, Cooling(cools, step, self._patience(), chance))
         return self._solve(problem, method, bookmark, batch_size=self._batch(problem), **options)
 
     def _keep(

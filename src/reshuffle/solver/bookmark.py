@@ -42,4 +42,4 @@ class Bookmark:
         if "version" not in pickled:
             pickled = {**pickled, "state": migration.state_from_version_1(pickled["state"])}
             pickled["version"] = VERSION
-        vars(self).update(pickled)
+        vars(self).update(pickled, method=migration.method_with_policy(pickled["method"]))

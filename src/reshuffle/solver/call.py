@@ -18,8 +18,7 @@ from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.solver import stopping
 from reshuffle.solver.auto.linear import Auto
-from reshuffle.solver.auto.network.cooling import NETWORK_TOL, AutoNetwork, Cooled
-from reshuffle.solver.auto.network.early_stopping import EarlyStopping
+from reshuffle.solver.auto.mlp import AutoNetwork
 from reshuffle.solver.auto.sums import AutoSum
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
@@ -29,6 +28,7 @@ from reshuffle.solver.history import History, Metrics, recording
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
 from reshuffle.solver.settings import settings
+from reshuffle.solver.step_policies import NETWORK_TOL, BoldDriver, Cooling
 from reshuffle.solver.tuning import Tuned, value_or_infinity
 
 _TOL = 1e-6
@@ -131,7 +131,7 @@ def solve(
     if tol is not None:
         tol = _checks.non_negative("tol", tol)
     elif automatic:
-        tol = NETWORK_TOL if isinstance(method, Cooled) else _TOL
+        tol = _TOL if isinstance(method, Auto | AutoSum) else NETWORK_TOL
     elif schedule is None and epochs is None:
         tol = 0.0
     method.check(problem, order, batch_size)
@@ -239,9 +239,9 @@ def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Me
         if name == "auto" and not scheduled:
             return _auto(problem)
         method = methods.SGD() if name == "auto" else methods.NAMED[name]()
-    if method.autonomous and scheduled and not isinstance(method, EarlyStopping):
+    if method.autonomous and scheduled and not isinstance(method, Tuned):
         raise ValueError(f"{method.name} has no step to set: leave the schedule out")
-    return method if scheduled or method.autonomous else Tuned(method)
+    return method if scheduled or method.autonomous else Tuned(method, BoldDriver())
 
 
 def _auto(problem: Problem) -> Method:
@@ -249,4 +249,4 @@ def _auto(problem: Problem) -> Method:
         return Auto()
     if isinstance(problem, Quadratic | Custom):
         return AutoSum()
-    return AutoNetwork() if isinstance(problem, MLP) else Cooled(methods.SGD())
+    return AutoNetwork() if isinstance(problem, MLP) else Tuned(methods.SGD(), Cooling())

@@ -1,6 +1,7 @@
 """Version 1 of checkpoints and of pickled estimators, in the names of version 2."""
 
 import math
+import re
 
 from reshuffle.methods.state import Saved, under
 
@@ -40,9 +41,18 @@ def checkpoint_from_version_1(old: Saved) -> Saved:
         "value": value,
         "gap": gap,
         "verdict": status and [status, message],
-        "plateau": state.get("plateau"),
         "reachable": math.inf,
     }
+
+
+def method_with_policy(old: str) -> str:
+    """Return today's repr of a self-tuned method whose policy was a subclass, as up to 0.2.0."""
+    found = re.fullmatch(r"(Tuned|Cooled)\(method=(.*), (cools=.*)\)", old)
+    if found is None:
+        return old
+    kind, method, options = found.groups()
+    policy = "BoldDriver" if kind == "Tuned" else "Cooling"
+    return f"Tuned(method={method}, policy={policy}({options.replace(' step=', ' first_step=')}))"
 
 
 def state_from_version_1(old: Saved) -> Saved:

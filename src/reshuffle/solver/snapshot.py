@@ -33,7 +33,7 @@ def take(driver: "Driver") -> Saved:
         "value": found.value,
         "gap": found.gap,
         "verdict": driver.verdict,
-        "plateau": driver.judge.plateau,
+        "recent_values": driver.judge.recent_values,
         "reachable": driver.judge.reachable,
         "finite_epoch": driver.finite_epoch,
         "seconds": driver.seconds,
@@ -67,7 +67,7 @@ def restore(driver: "Driver", saved: Saved) -> None:
     run.first_value = saved["first_value"]
     run.finding = None if saved["value"] is None else Finding(saved["value"], saved["gap"])
     driver.verdict = Verdict(*saved["verdict"]) if saved["verdict"] else None
-    driver.judge.plateau = saved["plateau"]
+    driver.judge.recent_values = saved.get("recent_values", [])
     driver.judge.reachable = saved["reachable"]
     driver.finite_w = _point(driver, saved, "finite_w")
     driver.finite_epoch = saved["finite_epoch"]

@@ -1,8 +1,8 @@
 """When a run is over, and what to tell its caller. No status is set anywhere else."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -31,9 +31,21 @@ def is_finite(found: Finding) -> bool:
     return found.value is None or math.isfinite(found.value)
 
 
+def is_plateau(values: Sequence[float], epochs: int, allowed: float, flat: bool = False) -> bool:
+    """Say whether the last `epochs` values have gained at most `allowed` on all earlier ones.
+
+    If the plateau must be `flat`, they may not rise or jitter by more than that either.
+    """
+    if len(values) <= epochs:
+        return False
+    latest = values[-epochs - 1 :]
+    level = max(latest) if flat else min(values[:-epochs])
+    return level - min(latest) <= allowed
+
+
 @dataclass
 class Judge:
-    """The driver's rules for turning findings into a status."""
+    """A judge holds the driver's rules for turning findings into a status."""
 
     run: Run
     #: Whether the method brings its own estimates. If not, a standstill of F is watched for here.
@@ -44,8 +56,8 @@ class Judge:
     local_reference: Callable[[Floats], Result] | None = None
     #: F at the end of the last such run.
     reachable: float = math.inf
-    #: The value that F has stayed near, and the epoch since when.
-    plateau: tuple[float, int] | None = None
+    #: F after each of the last few epochs, while a standstill is watched for.
+    recent_values: list[float] = field(default_factory=list)
 
     def verdict(self, found: Finding) -> Verdict | None:
         """None if the run should go on."""
@@ -94,15 +106,14 @@ class Judge:
 
     def _standstill(self, value: float, allowed: float) -> Estimate | None:
         run = self.run
-        level, since = self.plateau or (math.inf, 0)
-        if abs(value - level) <= allowed:
-            if run.epoch - since < _QUIET_EPOCHS:
-                return None
-            if not _can_fall(run, value, allowed):  # or else the steps are merely too short
-                change = f"F changed by less than tol = {run.tol:g} (relative)"
-                return Estimate(0.0, without_bound(f"{change} over {_QUIET_EPOCHS} epochs"))
-        self.plateau = value, run.epoch
-        return None
+        self.recent_values = [*self.recent_values[-_QUIET_EPOCHS:], value]
+        if not is_plateau(self.recent_values, _QUIET_EPOCHS, allowed, flat=True):
+            return None
+        if _can_fall(run, value, allowed):  # so the steps are merely too short
+            self.recent_values = [value]
+            return None
+        change = f"F changed by less than tol = {run.tol:g} (relative)"
+        return Estimate(0.0, without_bound(f"{change} over {_QUIET_EPOCHS} epochs"))
 
     def blew_up(self, found: Finding, best_value: float) -> bool:
         """Whether a run ended on its way to overflow. Midway, steps may overshoot and return."""

@@ -6,15 +6,15 @@ from typing import cast
 
 import numpy as np
 
-from reshuffle import orders
 from reshuffle._types import Array, Floats
 from reshuffle.methods import Adam
 from reshuffle.methods.base import Estimate, Finding, Method, Run
-from reshuffle.problems import MLP, Problem
+from reshuffle.methods.standardised import is_adam
+from reshuffle.problems import MLP
 from reshuffle.solver.auto.network.averaging import AveragedAdam
-from reshuffle.solver.auto.network.standardised import is_adam
 from reshuffle.solver.result import Result
-from reshuffle.solver.tuning import Tuned, Tuning, value_or_infinity
+from reshuffle.solver.step_policies import DriverCourse, step_to_hold
+from reshuffle.solver.tuning import StepPolicy, value_or_infinity
 
 #: The least gain that counts, relative to the geometric mean of the loss and that of a constant.
 HELD_OUT_TOL = 3e-3
@@ -99,7 +99,7 @@ def scores(result: Result) -> list[float]:
 
 
 @dataclass
-class EarlyStoppingState(Tuning):
+class EarlyStoppingState(DriverCourse):
     """`values` and `record` are held-out losses. `best_value` is F at `best_w`."""
 
     #: The accuracy or R2 on the held-out rows, after each epoch.
@@ -116,7 +116,7 @@ class EarlyStoppingState(Tuning):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EarlyStopping(Tuned):
+class EarlyStopping(StepPolicy):
     """Cuts the step once when the held-out loss stalls, and stops when it stalls again.
 
     The iterate is the network whose held-out loss has been least.
@@ -127,19 +127,16 @@ class EarlyStopping(Tuned):
     #: Whether a schedule sets the steps.
     scheduled: bool = False
     #: The first step; by default it is chosen here.
-    step: float | None = None
+    first_step: float | None = None
     patience: int = 10
     #: Whether the start has been trained, so that it is no failure to gain nothing on it.
     warm: bool = False
     state_type = EarlyStoppingState
 
-    def check(self, problem: Problem, order: orders.Order, batch_size: int) -> None:
-        self.method.check(problem, order, batch_size)
-
-    def start(self, run: Run) -> None:
-        run.step = math.nan if self.scheduled else self._first_step(run, run.first_value)
+    def start(self, run: Run, method: Method) -> EarlyStoppingState:
+        run.step = math.nan if self.scheduled else self._first_step(run, method)
         loss, score = self.held.loss_and_score(run.w)
-        run.tuning = EarlyStoppingState(
+        return EarlyStoppingState(
             step=run.step,
             trial_step=run.step,
             values=[loss],
@@ -149,33 +146,29 @@ class EarlyStopping(Tuned):
             record_epoch=run.epoch,
             noise=self._noise(score),
         )
-        self.method.start(run)
 
     def _noise(self, score: float) -> float:
         return math.sqrt(min((1 - score) / _NOISY, 1.0)) if self.held.classes is None else 1.0
 
-    def _first_step(self, run: Run, value: float) -> float:
-        if self.step:
-            return self.step
-        if not is_adam(self.method):
-            return super()._first_step(run, value) / _CUT
+    def _first_step(self, run: Run, method: Method) -> float:
+        if self.first_step:
+            return self.first_step
+        if not is_adam(method):
+            return step_to_hold(run, method)
         return _ADAM_STEP * _USUAL_WIDTH / max((_USUAL_WIDTH, *self.held.hidden))
 
-    def begin_epoch(self, run: Run) -> None:
-        run.step = run.tuning.step
-        self.method.begin_epoch(run)
+    def step(self, run: Run, method: Method) -> float:
+        return float(run.tuning.step)
 
-    def end_epoch(self, run: Run) -> None:
-        self.method.end_epoch(run)
+    def review(self, run: Run, method: Method) -> Finding:
         state: EarlyStoppingState = run.tuning
-        w = self.method.iterate(run)
+        w = method.iterate(run)
         loss, score = self.held.loss_and_score(w)
         if not loss <= _BLOW_UP * (state.values[0] + self.held.constant_value):
             if self.scheduled:
-                run.finding = Finding(math.inf)
-                return
+                return Finding(math.inf)
             run.w[:] = state.best_w
-            self.method.start(run)
+            method.start(run)
             state.step /= _CUT
             state.record_epoch = run.epoch
             loss, score = self.held.loss_and_score(run.w)
@@ -185,11 +178,11 @@ class EarlyStopping(Tuned):
             state.noise = self._noise(score)
         state.values.append(loss)
         state.scores.append(score)
-        run.finding = self.assess(run)
-        if run.tol is not None and self._has_stalled(run, run.tol):
-            run.finding = self._conclusion(run)
+        if run.tol is not None and self._has_stalled(run, w, run.tol):
+            return self._conclusion(run)
+        return Finding(state.best_value)
 
-    def _has_stalled(self, run: Run, tol: float) -> bool:
+    def _has_stalled(self, run: Run, w: Floats, tol: float) -> bool:
         state: EarlyStoppingState = run.tuning
         losses = state.values
         constant = self.held.constant_value
@@ -201,15 +194,15 @@ class EarlyStopping(Tuned):
             if waited >= self.patience:
                 return True
         elif 2 * waited >= self.patience:
-            self._relax_or_cut(run, waited)
+            self._relax_or_cut(run, w, waited)
         # Should the epochs run out, a looser test tells whether more would change much.
         gain = min(losses[: -self.patience], default=math.inf) - min(losses)
         return run.epoch == run.epochs and gain <= 10 * tol * constant
 
-    def _relax_or_cut(self, run: Run, waited: int) -> None:
+    def _relax_or_cut(self, run: Run, w: Floats, waited: int) -> None:
         """A loss that rises is overfitting. One that stands still may be held back by the decay."""
         state: EarlyStoppingState = run.tuning
-        is_starting = self._has_barely_started(run)
+        is_starting = self._has_barely_started(run, w)
         stands_still = is_starting or state.values[-1] < _STILL * min(state.values)
         if stands_still and not state.was_relaxed:
             state.was_relaxed = True
@@ -219,16 +212,16 @@ class EarlyStopping(Tuned):
             state.was_cut = True
             state.record_epoch = run.epoch
 
-    def _has_barely_started(self, run: Run) -> bool:
+    def _has_barely_started(self, run: Run, w: Floats) -> bool:
         """Whether a constant does about as well, on the held-out rows and on the others."""
         network = cast(MLP, run.problem)
         if min(run.tuning.values) < _BARELY_STARTED * self.held.constant_value:
             return False
-        value = value_or_infinity(network, self.method.iterate(run))
+        value = value_or_infinity(network, w)
         return value > _BARELY_STARTED * network.constant_value
 
     def _conclusion(self, run: Run) -> Finding:
-        found = self.assess(run)
+        found = Finding(run.tuning.best_value)
         loss = min(run.tuning.values)
         rows = f"{self.held.n:,} held-out rows"
         is_untrained = not self.warm and loss > run.tuning.values[0] / _STILL
@@ -240,12 +233,9 @@ class EarlyStopping(Tuned):
         basis = f"The loss on {rows} stopped falling, and the best network was kept."
         return found._replace(estimate=Estimate(0.0, basis))
 
-    def assess(self, run: Run) -> Finding:
-        return Finding(run.tuning.best_value)
-
-    def iterate(self, run: Run) -> Floats:
+    def iterate(self, run: Run, method: Method) -> Floats:
         state: EarlyStoppingState = run.tuning
         return state.best_w
 
-    def identity(self) -> object:
-        return self.method.identity(), self.step, self.patience, tuple(self.held.identity())
+    def identity(self, method: Method) -> object:
+        return method.identity(), self.first_step, self.patience, tuple(self.held.identity())

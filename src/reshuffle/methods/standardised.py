@@ -6,16 +6,10 @@ from typing import cast
 import numpy as np
 
 from reshuffle._types import Floats, Indices
-from reshuffle.methods import Adam
 from reshuffle.methods.base import Method, Run
+from reshuffle.methods.momentum import Adam
 from reshuffle.methods.state import Saved
 from reshuffle.problems import MLP
-
-
-def batch_size_for(network: MLP) -> int:
-    """Enough updates to an epoch, yet enough rows to an update to outweigh its O(dim) cost."""
-    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network.work)
-    return min(wanted, 256, network.n)
 
 
 def is_adam(method: Method) -> bool:
