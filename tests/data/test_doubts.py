@@ -61,7 +61,7 @@ def test_units_that_leave_the_scale_open_stop(one, other):
 
 
 def test_hours_of_the_day_are_no_units():
-    assert as_feature([f"{k % 12 + 1}{'ap'[k // 12 % 2]}m" for k in range(96)]).features == 25
+    assert read(["12am", "9am", "12pm", "1:30 PM"]) == [0, 9 * 3600, 12 * 3600, 13.5 * 3600]
 
 
 def test_capitals_after_numbers_make_codes():

@@ -65,7 +65,7 @@ def test_the_file_is_json_and_arrays(path):
     with zipfile.ZipFile(path) as archive:
         assert archive.namelist() == ["header.json", "W0.npy", "b0.npy"]
         header = json.loads(archive.read("header.json"))
-    assert (header["format"], header["version"]) == ("reshuffle model", 2)
+    assert (header["format"], header["version"]) == ("reshuffle model", 3)
 
 
 def test_predicting_compiles_nothing(path):
@@ -76,8 +76,8 @@ def test_predicting_compiles_nothing(path):
 
 def test_newer_and_truncated_files_are_refused(path):
     whole = path.read_bytes()
-    header, arrays = _files.read_archive(path, "model", 2)
-    _files.write_archive(path, "model", 3, {**header, "version": 3}, arrays)
+    header, arrays = _files.read_archive(path, "model", 3)
+    _files.write_archive(path, "model", 4, {**header, "version": 4}, arrays)
     with pytest.raises(ValueError, match="newer"):
         rs.load(path)
     for end in range(0, len(whole), 97):
@@ -103,8 +103,8 @@ def test_newer_and_truncated_files_are_refused(path):
     ],
 )
 def test_an_inconsistent_file_is_refused(path, damage):
-    header, arrays = _files.read_archive(path, "model", 2)
+    header, arrays = _files.read_archive(path, "model", 3)
     damage(header, arrays)
-    _files.write_archive(path, "model", 2, header, arrays)
+    _files.write_archive(path, "model", 3, header, arrays)
     with pytest.raises(ValueError, match="damaged"):
         rs.load(path)

@@ -16,7 +16,7 @@ def test_a_network_stops_by_itself_and_survives_odd_new_values(table):
     assert model.report["held_out"]["r2"] > 0.9
     new = {"x": [1, 1, 1e3, 1e6], "total": [1, 1.01, 1, 1]}
     usual, changed, far, farther = model.predict(new)
-    assert usual == changed == pytest.approx(1, abs=0.2)
+    assert [usual, changed] == pytest.approx([1, 1], abs=0.3)
     assert far == farther
 
 

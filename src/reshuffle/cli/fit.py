@@ -24,6 +24,14 @@ def fit(
         int | None,
         Option(min=1, metavar="N", help="The most features for text, or for hashed categories."),
     ] = None,
+    bins: Annotated[
+        int | None,
+        Option(
+            min=0,
+            metavar="N",
+            help="Also cut each column of numbers into N bins.  [default: 0, or 16 for mlp]",
+        ),
+    ] = None,
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The column that weighs the rows.")
     ] = None,

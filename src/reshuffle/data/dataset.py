@@ -151,6 +151,7 @@ def read(
     text: Columns = (),
     max_terms: int | None = None,
     loss: str | None = None,
+    bins: int = 0,
     **hints: Any,
 ) -> Dataset:
     """Read a file and encode it for training, as the commands do.
@@ -176,6 +177,8 @@ def read(
     loss : str, optional
         A loss with a log link, such as "poisson". The targets are then checked, and not
         standardised.
+    bins : int, optional
+        Each column of numbers also gets a piecewise-linear code on so many quantile bins.
     **hints
         `encoding`, `header` (True or False), `decimal` ("point" or "comma"), `date_order` ("day"
         or "month"), `missing`, `not_missing` and `sheet`, for what the file itself leaves open.
@@ -187,7 +190,7 @@ def read(
     >>> data.X.shape, data.task
     ((442, 10), 'regression')
     """
-    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss)
+    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss, bins)
     return gather(Source(data, Hints(**hints)), roles)
 
 

@@ -35,15 +35,33 @@ def spreads(X: MatrixLike) -> Floats:
 def ranked(encoder: Encoder, W: Floats, spreads: Floats | None) -> Iterator[Coefficient]:
     """Each feature for each class, in the target's units. LIBSVM text omits its zeros.
 
-    So do hashed columns, of whose coefficients only the strongest ten thousand are listed.
+    So do hashed columns, of whose coefficients only the strongest ten thousand are listed. A
+    column with bins is listed once, with the slope of the straight line nearest to its curve.
     """
     hashed = encoder.hashed
-    features, outputs = np.nonzero(W if encoder.indices else (W != 0) | ~hashed[:, None])
+    shown = W != 0 if encoder.indices else (W != 0) | ~hashed[:, None]
+    sizes = np.abs(W) * (1 if spreads is None else spreads[:, None])
+    W = W.copy()
+    for start, column in encoder.numbers.items():
+        if column.bins:
+            bins = np.add(start, column.bins)
+            W[start], sizes[start] = _slope_and_spread(column, W[start], W[bins])
+            shown[bins] = False
+    features, outputs = np.nonzero(shown)
     values = W[features, outputs]
-    effects = np.abs(values) * (1 if spreads is None else spreads[features])
+    effects = sizes[features, outputs]
     unit = encoder.target.scale if isinstance(encoder.target, Number) else 1.0
     labels = encoder.classes[-W.shape[1] :]
     order = np.argsort(-effects, kind="stable")
     for at in np.delete(order, np.flatnonzero(hashed[features[order]])[_MOST_HASHED:]):
         name = encoder.name_of(int(features[at]))
         yield Coefficient(name, float(values[at] * unit), labels[outputs[at]] if labels else None)
+
+
+def _slope_and_spread(column: Number, slope: Floats, rises: Floats) -> tuple[Floats, Floats]:
+    """The curve of a column with bins, for each output, is judged at its inner quantiles."""
+    x = column.standardised(np.array(column.edges))
+    curve = np.outer(x, slope) + np.vstack([np.zeros_like(slope), rises.cumsum(axis=0)])
+    inner = slice(1, -1) if len(x) > 4 else slice(None)
+    x = x[inner] - x[inner].mean()
+    return x @ curve[inner] / (x @ x), curve[inner].std(axis=0)

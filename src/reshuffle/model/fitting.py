@@ -25,6 +25,7 @@ from reshuffle.solver import Result
 
 #: A network has hundreds of weights for each word.
 _NETWORK_TERMS = 10_000
+_NETWORK_BINS = 16
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     roles = recipe.roles(roles)
     if recipe.model == "mlp" and roles.max_terms is None:
         roles = roles._replace(max_terms=_NETWORK_TERMS)
+    if recipe.model == "mlp" and roles.bins is None:
+        roles = roles._replace(bins=_NETWORK_BINS)
     inputs = [os.fspath(data)] if isinstance(data, str | os.PathLike) else []
     _files.check_outputs(inputs, out=job.out, checkpoint=job.checkpoint, plot=job.plot)
     source = Source(data, hints)

@@ -22,7 +22,7 @@ from reshuffle.data.read.typed import as_record
 from reshuffle.errors import DataWarning
 from reshuffle.model.coefficients import Coefficient, as_factor, ranked
 
-VERSION = 2
+VERSION = 3
 #: Outputs to a piece of a stream. As text they take many times their own memory.
 _CELLS = 2**17
 _ALL = slice(None)

@@ -8,7 +8,7 @@ import numpy as np
 from reshuffle._types import Array
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.spellings import DURATION, NUMBERS
+from reshuffle.data.read.spellings import DURATIONS, NUMBERS
 
 if TYPE_CHECKING:
     from reshuffle.losses import CompleteLoss
@@ -34,7 +34,7 @@ class Check:
 
     def add(self, column: str, cells: Cells, above: int) -> None:
         """`above` rows came before these."""
-        for form in {*NUMBERS, DURATION} - self._refusals.keys():
+        for form in {*NUMBERS, *DURATIONS} - self._refusals.keys():
             values = cells.amounts(form)[0]
             for row in np.flatnonzero(~np.isnan(values) & ~self.loss.allows(values))[:1]:
                 self._refusals[form] = (

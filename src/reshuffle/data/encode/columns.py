@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from functools import cached_property
+from itertools import pairwise
 from operator import index
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,13 +16,15 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array, Floats
+from reshuffle.data.encode.cycles import CYCLES
 from reshuffle.data.encode.sentinels import is_usual_sentinel
+from reshuffle.data.encode.tails import WILD_WIDTHS
 from reshuffle.data.read import dates
 from reshuffle.data.read.cells import Cells, as_numbers
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.spellings import (
     DATES,
-    DURATION,
+    DURATIONS,
     FORMS,
     MISSING,
     NUMBERS,
@@ -32,11 +36,13 @@ from reshuffle.data.read.spellings import (
 
 MISSING_LEVEL = ""
 _PLAIN = {"point": r"-?[0-9]+(\.[0-9]+)?", "comma": r"-?[0-9]+"}
+#: A new value that lies so many widths of the training values beyond them gets a note.
+_NOTED_WIDTHS = 3
 #: A column's part of one row: values by feature.
 Entry = dict[int, float]
 
 
-class Entries(NamedTuple):
+class ColumnEntries(NamedTuple):
     """A column's part of the matrix: `values` at (`rows`, `features`), each place at most once."""
 
     rows: Array | slice
@@ -69,15 +75,20 @@ class Column:
         return len(self.feature_names)
 
     @property
+    def filled(self) -> int:
+        """About how many of its features are not zero in a row."""
+        return 1
+
+    @property
     def remarks(self) -> list[str]:
         """The headings under which `fit` lists the column."""
         return []
 
-    def entries(self, cells: Cells) -> Entries:
+    def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
         raise NotImplementedError
 
     def entry(self, cell: object, notes: list[str]) -> Entry | None:
-        """That of one clean Python value, at little cost; else None."""
+        """The features of one clean Python value, at little cost; None leaves it to the reader."""
         return None
 
     def may_be_marked(self, cell: object) -> bool:
@@ -119,7 +130,11 @@ class Column:
 
 @dataclass(frozen=True)
 class Number(Column):
-    """Numbers, dates or durations: standardised, with the mean in the gaps, and a flag on them."""
+    """Numbers, dates or durations.
+
+    The features are the standardised value, a flag on gaps, the bins, and the knots of each cycle.
+    A gap counts as the mean, and is in no part of a cycle.
+    """
 
     form: Form
     mean: float = 0.0
@@ -129,67 +144,167 @@ class Number(Column):
     proven: bool = False
     """Whether the training data showed its form to be a convention, as 1,5 or 31/01/2024 do."""
     span: list[float] | None = None
-    """The least and greatest values in training."""
+    """The least and greatest values in training, but for wild ones."""
+    limits: list[float] | None = None
+    """A value outside these is wild, and counts as the nearer end of the span."""
+    edges: list[float] = field(default_factory=list)
+    """Between each two is a bin, whose feature rises from 0 to 1 across it."""
+    cycles: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def limits_around(span: list[float]) -> list[float]:
+        low, high = span
+        return [low - WILD_WIDTHS * (high - low), high + WILD_WIDTHS * (high - low)]
 
     @property
     def dated(self) -> bool:
         return self.form.name in DATES
 
-    @property
+    @cached_property
+    def bins(self) -> range:
+        """The places of the bins among the column's features."""
+        first = 1 + self.flagged
+        return range(first, first + len(self.edges[1:]))
+
+    @cached_property
     def feature_names(self) -> list[str]:
-        return [self.name, f"{self.name} is missing"] if self.flagged else [self.name]
+        kinds = ["is missing"] if self.flagged else []
+        kinds += [f"from {a} to {b}" for a, b in pairwise(map(self.shown, self.edges))]
+        kinds += [knot for name in self.cycles for knot in CYCLES[name].knots]
+        return [self.name, *(f"{self.name} {kind}" for kind in kinds)]
+
+    @property
+    def filled(self) -> int:
+        return 1 + len(self.bins) // 2 + len(self.cycles)
 
     @property
     def remarks(self) -> list[str]:
         form = self.form.name
         found = {
             "dates, as a trend" if self.dated else "numbers, standardised": True,
+            f"with cycles ({', '.join(self.cycles)})": self.cycles,
+            "cut into bins too": self.edges,
             f"read with the {form} first": self.dated and (self.proven or form == "month"),
             "read with a decimal comma": form == "comma",
-            "read as seconds": form == DURATION,
+            "read as seconds": form in DURATIONS,
             f"read in {self.form.unit}": self.form.unit,
             "gaps filled with the mean and flagged": self.flagged,
         }
         return [remark for remark, holds in found.items() if holds]
 
-    def targets(self, cells: Cells) -> Floats:
-        """Standardised; NaN where there is none."""
-        with np.errstate(over="ignore"):
-            return (cells.read(self.form) - self.mean) / self.scale
+    @property
+    def span_text(self) -> str:
+        return " to ".join(map(self.shown, self.span or ()))
 
-    def entries(self, cells: Cells) -> Entries:
-        values = self.targets(cells)
+    def shown(self, value: float) -> str:
+        return dates.iso_text(value) if self.dated else f"{value:.{12 if abs(value) > 1e6 else 7}g}"
+
+    def values(self, cells: Cells) -> Floats:
+        """The values in the column's unit, with NaN in the gaps."""
+        return cells.read(self.form)
+
+    def days(self, values: Floats) -> Floats:
+        return values if self.dated else values / dates.DAY
+
+    def tamed(self, values: Floats) -> Floats:
+        """The values, with the nearer end of the span in place of each wild one."""
+        if not (self.limits and self.span):
+            return values
+        wild = (values < self.limits[0]) | (values > self.limits[1])
+        return np.where(wild, values.clip(*self.span), values) if wild.any() else values
+
+    def standardised(self, values: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return (self.tamed(values) - self.mean) / self.scale
+
+    def targets(self, cells: Cells) -> Floats:
+        """The standardised values, with NaN in the gaps."""
+        return self.standardised(self.values(cells))
+
+    def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
+        values = self.values(cells)
+        standard = self.standardised(values)
         absent = np.isnan(values)
-        if not absent.any():
-            return Entries(slice(None), 0, values)
-        values[absent] = self.flagged
-        return Entries(np.arange(len(values)), absent * self.flagged, values)
+        if absent.any():
+            standard[absent] = self.flagged
+            yield ColumnEntries(np.arange(len(values)), absent * self.flagged, standard)
+        else:
+            yield ColumnEntries(slice(None), 0, standard)
+        binned = np.where(absent, self.mean, values) if self.edges else values
+        for feature, (low, high) in zip(self.bins, pairwise(self.edges), strict=True):
+            rows = np.flatnonzero(binned > low)
+            rises = (np.minimum(binned[rows], high) - low) / (high - low)
+            yield ColumnEntries(rows, feature, rises)
+        if self.cycles:
+            rows = np.flatnonzero(~absent)
+            for features, shares in self._in_cycles(values[rows]):
+                yield ColumnEntries(rows[shares > 0], features[shares > 0], shares[shares > 0])
 
     def entry(self, cell: object, notes: list[str]) -> Entry | None:
         if cell is None or (isinstance(cell, str) and bare(cell).lower() in MISSING):
-            return {1: 1.0} if self.flagged else {}
-        value = math.nan
-        if self.dated and isinstance(cell, str | date | np.datetime64):
-            value = dates.iso_day(str(cell))
-        elif self.form.name == DURATION and isinstance(cell, timedelta):
-            value = cell.total_seconds()
-        elif self.form.name in NUMBERS and isinstance(cell, float):
-            value = cell
-        elif self.form.name in NUMBERS and re.fullmatch(_PLAIN[self.form.name], str(cell)):
-            value = float(cell)  # type: ignore[arg-type]
+            return ({1: 1.0} if self.flagged else {}) | self._in_bins(self.mean)
+        value = self._clean_value(cell)
         marked = self.missing and value in as_numbers(self.missing)
-        if marked or not math.isfinite(value) or (is_usual_sentinel(value) and self.is_far(value)):
+        doubtful = self.is_noted(value) or (self.is_far(value) and is_usual_sentinel(value))
+        if marked or doubtful or not math.isfinite(value):
             return None
-        return {0: (value - self.mean) / self.scale}
+        entry = {0: (value - self.mean) / self.scale} | self._in_bins(value)
+        if self.cycles:
+            entry |= {int(at[0]): share[0] for at, share in self._in_cycles(np.array([value]))}
+        return entry
 
     def is_far(self, value: float, widths: float = 2) -> bool:
         """Whether it lies beyond the span of training by more than so many times its width."""
         low, high = self.span or (-math.inf, math.inf)
         return max(low - value, value - high) > widths * (high - low)
 
+    def is_wild(self, value: float) -> bool:
+        return self.limits is not None and not self.limits[0] <= value <= self.limits[1]
+
+    def is_noted(self, value: float) -> bool:
+        """Whether a new value is so far from those of training that the user must hear of it."""
+        return self.is_wild(value) or bool(self.limits and self.is_far(value, _NOTED_WIDTHS))
+
     def is_sound(self) -> bool:
-        ordered = self.span is None or (len(self.span) == 2 and self.span[0] - self.span[1] <= 0)
-        return math.isfinite(self.mean) and 0 < self.scale < math.inf and ordered
+        ranges = [ends for ends in (self.span, self.limits) if ends is not None]
+        return (
+            math.isfinite(self.mean)
+            and 0 < self.scale < math.inf
+            and all(len(ends) == 2 and ends[0] - ends[1] <= 0 for ends in ranges)
+            and all(0 < high - low < math.inf for low, high in pairwise(self.edges))
+            and all(name in CYCLES for name in self.cycles)
+        )
+
+    def _clean_value(self, cell: object) -> float:
+        """The value of a cell that needs no parsing, and NaN for any other."""
+        form = self.form.name
+        if self.dated and isinstance(cell, str | date | np.datetime64):
+            return dates.iso_day(str(cell))
+        if form in DURATIONS:
+            return (
+                dates.duration_of(cell, form)
+                if isinstance(cell, str | time | timedelta)
+                else math.nan
+            )
+        if form in NUMBERS and (isinstance(cell, float) or re.fullmatch(_PLAIN[form], str(cell))):
+            return float(cell)  # type: ignore[arg-type]
+        return math.nan
+
+    def _in_bins(self, value: float) -> Entry:
+        passed = bisect_right(self.edges, value)
+        entry = dict.fromkeys(self.bins[:passed], 1.0)
+        if 0 < passed < len(self.edges):
+            low, high = self.edges[passed - 1 : passed + 1]
+            entry[self.bins[passed - 1]] = (value - low) / (high - low)
+        return entry
+
+    def _in_cycles(self, values: Floats) -> Iterator[tuple[Array, Floats]]:
+        """For each cycle, each value's feature and share at the knot before it, then after it."""
+        first = self.bins.stop
+        for name in self.cycles:
+            knots, shares = CYCLES[name].shares(self.days(values))
+            yield from zip(first + knots, shares, strict=True)
+            first += len(CYCLES[name].knots)
 
 
 @dataclass(frozen=True)
@@ -220,10 +335,10 @@ class Category(Column):
         codes = [-1 if text.lower() in gaps else self._code(text, gaps) for text in texts]
         return np.where(np.less(codes, 0), np.nan, codes)[places]
 
-    def entries(self, cells: Cells) -> Entries:
-        codes = self._codes(cells)
+    def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
+        codes = self.values(cells)
         rows = np.flatnonzero(codes >= 0)
-        return Entries(rows, codes[rows], 1.0)
+        yield ColumnEntries(rows, codes[rows], 1.0)
 
     def entry(self, cell: object, notes: list[str]) -> Entry | None:
         if not isinstance(cell, str | int | float | None) or self.may_be_marked(cell):
@@ -237,9 +352,10 @@ class Category(Column):
         return {}
 
     def unseen(self, cells: Cells) -> int:
-        return int(((self._codes(cells) < 0) & ~cells.missing).sum())
+        return int(((self.values(cells) < 0) & ~cells.missing).sum())
 
-    def _codes(self, cells: Cells) -> Array:
+    def values(self, cells: Cells) -> Array:
+        """The place of each cell among the levels, and -1 for one that is not there."""
         spellings, places = cells.spellings
         codes = [self._code(key(text or "")) for text in spellings.to_pylist()]
         return np.array(codes, dtype=np.int32)[places]

@@ -40,7 +40,7 @@ class Encoded(NamedTuple):
         return Encoded(X, {n: np.concatenate([part.vectors[n] for part in parts]) for n in names})
 
 
-class Record(NamedTuple):
+class EncodedRecord(NamedTuple):
     """One row, as a matrix of only these `features`. The others are zero."""
 
     X: Floats
@@ -89,9 +89,10 @@ class Encoder:
         """The number of features."""
         return len(range(*self.indices)) if self.indices else self._starts[-1]
 
-    @property
+    @cached_property
     def sparse(self) -> bool:
-        return self.indices is not None or self.width > 32 + 4 * len(self.columns)
+        filled = sum(column.filled for column in self.columns)
+        return self.indices is not None or self.width > 32 + 4 * filled
 
     @cached_property
     def feature_names(self) -> Sequence[object]:
@@ -131,8 +132,11 @@ class Encoder:
             matrix = sparse.csr_array(batch.matrix[:, slice(*self.indices)])
             matrix.resize(batch.rows, self.width)
             return matrix
-        entries = (column.entries(column.cells(batch)) for column in self.columns)
-        placed = zip(self._starts, entries, strict=False)
+        placed = (
+            (start, entries)
+            for start, column in zip(self._starts, self.columns, strict=False)
+            for entries in column.entries(column.cells(batch))
+        )
         if not self.sparse:
             transposed = np.zeros((self.width, batch.rows))
             for start, (rows, features, values) in placed:
@@ -152,7 +156,7 @@ class Encoder:
         column = self.exposure
         return None if column is None else np.log(column.cells(batch).read(column.form))
 
-    def transform_record(self, record: Mapping[Any, object]) -> Record | None:
+    def transform_record(self, record: Mapping[Any, object]) -> EncodedRecord | None:
         """One row of clean values, without the reader; None for any other."""
         cells = {name_key(str(name)): cell for name, cell in record.items()}
         if self.indices or not self.named or len(cells) < len(record):
@@ -173,7 +177,7 @@ class Encoder:
         placed = zip(self._starts, entries, strict=False)
         features = [start + feature for start, entry in placed for feature in entry]
         values = [value for entry in entries for value in entry.values()]
-        return Record(np.array([values]), np.array(features, np.intp), offsets, notes)
+        return EncodedRecord(np.array([values]), np.array(features, np.intp), offsets, notes)
 
     def encode(self, batch: Batch) -> Encoded:
         """The rows that have a target. It is standardised, or counts the classes from 0."""

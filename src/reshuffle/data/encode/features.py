@@ -12,7 +12,7 @@ from reshuffle.data.encode.reading import Reading
 from reshuffle.data.encode.sentinels import sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey
 from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text
+from reshuffle.data.read.spellings import DATES, NUMBERS, as_text
 
 _IDENTIFIER = re.compile(
     r"\b(u?u?id|guid|identifier|(?<!of )code|serial|sku|isbn|ssn|(tele)?phone|row.?names?)\b"
@@ -77,10 +77,7 @@ def category(survey: Survey, place: int, context: Context) -> Category | ToHash 
 
 
 def are_codes(survey: Survey, reading: Reading) -> bool:
-    """A few times of day, or repeated whole numbers too long for a float to tell apart."""
-    if reading.form.name == DURATION:
-        clocks = all(re.fullmatch(r"[\d:.]+", text) for text in survey.examples)
-        return clocks and survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
+    """Whether the cells are repeated whole numbers, too long for a float to tell apart."""
     digits = all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
     return digits and max(reading.high, -reading.low) > 2**53 and not survey.hardly_repeats
 
@@ -119,7 +116,9 @@ def _number(survey: Survey, reading: Reading, place: int, context: Context) -> N
     proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
     missing = [*context.source.missing[place], *map(as_text, marks)]
     column = Number(name, place, form, mean, scale or 1.0, flagged, reading.whole, proven)
-    return replace(column, missing=missing, span=reading.span(without=marks))
+    span = reading.span(without=marks)
+    limits = Number.limits_around(span) if scale else None
+    return replace(column, missing=missing, span=span, limits=limits)
 
 
 def _is_identifier(survey: Survey, reading: Reading, source: Source) -> bool:

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode import terms
-from reshuffle.data.encode.columns import Column, Entries, Entry, unseen_note
-from reshuffle.data.encode.terms import Terms
+from reshuffle.data.encode.columns import Column, ColumnEntries, Entry, unseen_note
+from reshuffle.data.encode.terms import CellTerms
 from reshuffle.data.read.cells import Cells
 
 
@@ -42,10 +42,10 @@ class Hashed(Column):
     def name_of(self, term: str) -> str:
         return f"{self.name} = {term}" if term else f"{self.name} is missing"
 
-    def entries(self, cells: Cells) -> Entries:
-        features = np.concatenate([self._features(some) for some in terms.categories(cells)])
+    def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
+        features = self._codes(cells)
         rows = np.flatnonzero(features >= 0)
-        return Entries(rows, features[rows], 1.0)
+        yield ColumnEntries(rows, features[rows], 1.0)
 
     def entry(self, cell: object, notes: list[str]) -> Entry | None:
         if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
@@ -55,7 +55,7 @@ class Hashed(Column):
         return self._entry("" if cell is None else str(cell), notes)
 
     def unseen(self, cells: Cells) -> int:
-        return int(np.delete(~cells.missing, self.entries(cells).rows).sum())
+        return int(((self._codes(cells) < 0) & ~cells.missing).sum())
 
     def is_sound(self) -> bool:
         hashes = self.hashes
@@ -75,6 +75,9 @@ class Hashed(Column):
             notes.append(unseen_note(self.name, 1, 1))
         return dict.fromkeys(features.tolist(), 1.0)
 
+    def _codes(self, cells: Cells) -> Array:
+        return np.concatenate([self._features(some) for some in terms.categories(cells)])
+
     def _known(self, found: list[str]) -> Array:
         """The features of those terms that have one."""
         hashes = np.array([zlib.crc32(term.encode()) for term in found], np.uint32)
@@ -82,7 +85,7 @@ class Hashed(Column):
         known: Array = features[self.hashes.take(features, mode="clip") == hashes]
         return known
 
-    def _features(self, found: Terms) -> Array:
+    def _features(self, found: CellTerms) -> Array:
         """Of each occurrence; -1 where there is none."""
         order = np.argsort(found.hashes)  # a search for sorted keys stays in the cache
         features = np.empty(len(order), np.int32)
@@ -106,9 +109,8 @@ class Text(Hashed):
     def name_of(self, term: str) -> str:
         return f"{self.name} has '{term}'"
 
-    def entries(self, cells: Cells) -> Entries:
-        parts = zip(*map(self._entries, terms.words_and_pairs(cells)), strict=True)
-        return Entries(*map(np.concatenate, parts))
+    def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
+        return map(self._entries, terms.words_and_pairs(cells))
 
     def unseen(self, cells: Cells) -> int:
         """New words are to be expected."""
@@ -131,7 +133,7 @@ class Text(Hashed):
         values /= np.linalg.norm(values)
         return dict(zip(features.tolist(), values.tolist(), strict=True))
 
-    def _entries(self, found: Terms) -> tuple[Array, Array, Floats]:
+    def _entries(self, found: CellTerms) -> ColumnEntries:
         features = self._features(found)
         known = features >= 0
         cells = found.cells[known].astype(np.int32)
@@ -140,7 +142,7 @@ class Text(Hashed):
         rows = np.repeat(np.arange(len(found.rows), dtype=np.int32), np.diff(counts.indptr))
         values = (1 + np.log(counts.data)) * self.weights[counts.indices]
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
-        return rows + found.rows.start, counts.indices, values
+        return ColumnEntries(rows + found.rows.start, counts.indices, values)
 
 
 class _Names(Sequence[str]):

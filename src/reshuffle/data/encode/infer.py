@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from reshuffle import _checks
 from reshuffle._types import Array
-from reshuffle.data.encode import amounts, features, hashing, timeline
+from reshuffle.data.encode import amounts, features, hashing, shaping, timeline
 from reshuffle.data.encode.columns import Column, Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.features import Context
@@ -33,6 +33,7 @@ class Roles(NamedTuple):
     max_terms: int | None = None
     #: The loss, if it has a link and so needs the targets as they are.
     loss: str | None = None
+    bins: int | None = None
 
 
 class Inferred(NamedTuple):
@@ -52,8 +53,8 @@ def infer(
 ) -> Inferred:
     """Fit an encoder in one pass over all the `batches` of `source`.
 
-    Hashed columns need a second pass: `again` gives its batches, in place of the source. Their
-    features are limited to those that a fit can hold in `memory`.
+    Hashed columns, bins, cycles and wild cells need another pass: `again` gives its batches, in
+    place of the source. Hashed features are limited to those that a fit can hold in `memory`.
     """
     inference = _Inference(source, roles)
     for batch in batches:
@@ -73,6 +74,9 @@ class _Inference:
         self.categorical = source.find_all(roles.categorical)
         self.text = source.find_all(roles.text)
         self.max_terms = _checks.optional(_checks.whole)("max_terms", roles.max_terms)
+        self.bins = _checks.whole("bins", roles.bins or 0, least=0)
+        if self.bins > shaping.MAX_BINS:
+            raise ValueError(f"bins must be at most {shaping.MAX_BINS}, not {self.bins}")
         if both := self.text & self.categorical:
             raise ValueError(f"{source.names[min(both)]!r} cannot be both text and categorical")
         self.weights = (
@@ -156,6 +160,7 @@ class _Inference:
         indices = (self.first_index, self.end_index) if source.sparse else None
         order = timeline.timeline(self._time_columns_as_read(columns), names, rows)
         encoder = Encoder(columns, goal, names, source.named, indices, weights, exposure, order)
+        encoder = shaping.shaped(encoder, again, rows, self.bins, notes)
         return Inferred(encoder, rows, notes)
 
     def _time_columns_as_read(self, columns: list[Column]) -> list[timeline.Candidate]:

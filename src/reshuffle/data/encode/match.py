@@ -14,7 +14,7 @@ from reshuffle.data.encode.survey import Conventions, Survey, find_conventions
 from reshuffle.data.read import units
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, DURATION, NUMBERS, as_text, listed, name_key
+from reshuffle.data.read.spellings import DATES, DURATIONS, NUMBERS, as_text, listed, name_key
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
@@ -99,13 +99,13 @@ def _respelled(
     notes: list[str],
 ) -> Number:
     """The column with the form that it has in this data."""
-    if survey.typed and survey.readings.keys() == {DURATION} and not column.dated:
+    if survey.typed and survey.readings.keys() == set(DURATIONS) and not column.dated:
         return column
     forms: tuple[str, ...] = DATES if column.dated else NUMBERS
     plain = survey.readings.get("point")
     if column.dated and plain and plain.count and 1e4 < plain.low <= plain.high < 1e5:
         forms = NUMBERS  # a spreadsheet's serial numbers count the same days
-    best = survey.best([DURATION, *forms] if column.form.name == DURATION else forms)
+    best = survey.best([column.form.name, *forms] if column.form.name in DURATIONS else forms)
     if not best or (len(survey.examples) > 2 and not survey.readings[best[0]].count):
         kind = "dates" if column.dated else "numbers"
         raise ValueError(
@@ -125,7 +125,22 @@ def _respelled(
     marks += [v for v in reading.extremes.values if is_usual_sentinel(v) and column.is_far(v)]
     if marks := unless_stated(sorted(set(marks)), not_missing):
         notes.append(sentinel_note(column.name, marks))
+    notes += _far_notes(column, reading.extremes.without(marks).values)
     return replace(column, form=reading.form, missing=[*column.missing, *map(as_text, marks)])
+
+
+def _far_notes(column: Number, extremes: Iterable[float]) -> list[str]:
+    far = [value for value in extremes if column.is_noted(value)]
+    fates = {
+        "took {} as the nearest value of training": [v for v in far if column.is_wild(v)],
+        "extrapolated to {}": [value for value in far if not column.is_wild(value)],
+    }
+    return [
+        f"{column.name!r}: {fate.format(listed([*map(column.shown, values)]))}, "
+        f"being far outside its range ({column.span_text})"
+        for fate, values in fates.items()
+        if values
+    ]
 
 
 def _resembles(column: Number, reading: Reading) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode.sentinels import find_sentinels
-from reshuffle.data.encode.statistics import Histogram, Moments, total
+from reshuffle.data.encode.statistics import Histogram, RunningMoments, total
 from reshuffle.data.read import units
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.spellings import NUMBERS, Form, listed
@@ -33,7 +33,7 @@ class Reading:
         self.words: dict[str, None] = {}
         self.carried: Counter[str] = Counter()
         self.extremes = Histogram()
-        self._all = self._inner = Moments()
+        self._all = self._inner = RunningMoments()
         self._sizes: dict[str, float] = defaultdict(float)
         self._fixed = fixed
 
@@ -45,7 +45,7 @@ class Reading:
     def high(self) -> float:
         return float(self.extremes.values[-1])
 
-    def moments(self, without: Sequence[float] = ()) -> Moments:
+    def moments(self, without: Sequence[float] = ()) -> RunningMoments:
         return self._inner.including(*self.extremes.without(without)) if without else self._all
 
     def span(self, without: list[float]) -> list[float]:

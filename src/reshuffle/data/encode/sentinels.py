@@ -6,13 +6,13 @@ import re
 import numpy as np
 
 from reshuffle._types import Array, Floats
-from reshuffle.data.encode.statistics import Histogram, Moments
+from reshuffle.data.encode.statistics import Histogram, RunningMoments
 from reshuffle.data.read.cells import as_numbers
 
 _SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535|214748364[78]")
 
 
-def find_sentinels(extremes: Histogram, inner: Moments) -> list[float]:
+def find_sentinels(extremes: Histogram, inner: RunningMoments) -> list[float]:
     """Those of a column's least and greatest values that lie apart from all the others."""
     values, counts = extremes
     varied = inner.size > 0

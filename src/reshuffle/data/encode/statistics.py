@@ -9,7 +9,7 @@ import numpy as np
 from reshuffle._types import Array, Floats
 
 
-class Moments(NamedTuple):
+class RunningMoments(NamedTuple):
     """A checkpoint holds a digest of the encoded rows, so these sums must keep their order."""
 
     size: float = 0
@@ -20,7 +20,7 @@ class Moments(NamedTuple):
     def deviation(self) -> float:
         return math.sqrt(self.squares / self.size)
 
-    def including(self, values: Floats, repeats: Array | None) -> "Moments":
+    def including(self, values: Floats, repeats: Array | None) -> "RunningMoments":
         """Chan, Golub and LeVeque's update, which a large mean does not spoil."""
         if not len(values):
             return self
@@ -31,10 +31,10 @@ class Moments(NamedTuple):
         shift = mean - self.mean
         share = added / (self.size + added)
         squares = self.squares + (squares + shift * self.size * share * shift)
-        return Moments(self.size + added, self.mean + shift * share, squares)
+        return RunningMoments(self.size + added, self.mean + shift * share, squares)
 
-    def times(self, factor: float) -> "Moments":
-        return Moments(self.size, self.mean * factor, self.squares * factor**2)
+    def times(self, factor: float) -> "RunningMoments":
+        return RunningMoments(self.size, self.mean * factor, self.squares * factor**2)
 
 
 class Histogram(NamedTuple):

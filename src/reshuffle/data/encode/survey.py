@@ -14,7 +14,7 @@ from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import (
     DATES,
-    DURATION,
+    DURATIONS,
     FORMS,
     MISSING,
     NUMBERS,
@@ -139,18 +139,19 @@ class Survey:
 
     def numbers(self, conventions: Conventions) -> Reading | None:
         """The column as numbers, dates or durations, of which a few cells may be words."""
+        best = self.best(FORMS)
+        timed = bool(best) and best[0] in DURATIONS  # 19h and 45m are then no clash of units
         closest = max(self._numbers, key=lambda reading: reading.carried.total())
-        if closest.has_lettered_codes():
+        if not timed and closest.has_lettered_codes():
             return None
         mostly_amounts = 2 * closest.carried.total() > closest.count + closest.unread
-        if mostly_amounts and (doubt := closest.doubt_about_units()):
+        if not timed and mostly_amounts and (doubt := closest.doubt_about_units()):
             if self.has_at_most(WORDS):
                 return None
             raise ValueError(
                 f"column {self.name!r} {doubt}: give its cells one unit, or name it with "
                 "--categorical or --drop"
             )
-        best = self.best(FORMS)
         if not best or not (reading := self.readings[best[0]]).count:
             return None
         if reading.unread:
@@ -163,7 +164,7 @@ class Survey:
 
     def settled(self, form: str, conventions: Conventions, learned: str | None = None) -> Reading:
         """This form or its rival. Ties go to the `conventions`, then to what a model `learned`."""
-        if form == DURATION:
+        if form in DURATIONS:
             return self.readings[form]
         pair = DATES if form in DATES else NUMBERS
         tied = self.best(pair)

@@ -13,7 +13,7 @@ from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
 from reshuffle.data.encode.reading import WORDS, Reading
 from reshuffle.data.encode.survey import Survey
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.spellings import DATES, DURATION, as_text, listed
+from reshuffle.data.read.spellings import DATES, DURATIONS, as_text, listed
 
 MAX_CLASSES = 1000
 _WHOLE_CLASSES = 20
@@ -37,7 +37,12 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
         )
     if reading and task != "regression":
         lettered = reading.form.unit and survey.has_at_most(_WHOLE_CLASSES)  # as 4G is
-        if lettered or are_codes(survey, reading) or (task and reading.unread):
+        if (
+            lettered
+            or _are_time_slots(survey, reading)
+            or are_codes(survey, reading)
+            or (task and reading.unread)
+        ):
             reading = None
             task = "classification"
     found: Target
@@ -54,6 +59,13 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
         if len(found.levels) < 2:
             raise ValueError(f"the target {name!r} has only one class, {found.levels[0]!r}")
     return found, rows
+
+
+def _are_time_slots(survey: Survey, reading: Reading) -> bool:
+    """Whether the cells are a few times of day, which are classes."""
+    clocks = all(re.fullmatch(r"(?i)[\d:.]+( ?[ap]\.?m\.?)?", text) for text in survey.examples)
+    few = survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
+    return reading.form.name in DURATIONS and clocks and few
 
 
 def _numbers(
@@ -75,7 +87,7 @@ def _numbers(
     spellings = sorted(survey.tally or (), key=lambda text: (-len(text), text))
     numbers = Cells(pa.array(spellings, pa.string())).read(form).tolist()
     labels = {v: text for v, text in zip(numbers, spellings, strict=True) if not np.isnan(v)}
-    few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name != DURATION
+    few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name not in DURATIONS
     if task == "regression" or not (task or few):
         mean, scale = mean_and_scale(survey, reading, [])
         return Number(name, place, form, mean, scale or 1.0)

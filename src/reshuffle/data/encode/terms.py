@@ -34,7 +34,7 @@ _PAGE = 2**12
 _WHOLE = r"^0*([0-9]+)(\.0*)?$"
 
 
-class Terms(NamedTuple):
+class CellTerms(NamedTuple):
     """The terms of some consecutive cells."""
 
     rows: range
@@ -46,7 +46,7 @@ class Terms(NamedTuple):
     hashes: Array
 
 
-def words_and_pairs(cells: Cells) -> Iterator[Terms]:
+def words_and_pairs(cells: Cells) -> Iterator[CellTerms]:
     for rows, text in _pieces(_text(cells)):
         spaced = pc.replace_substring_regex(_folded(text), _BREAKS, r" \1 ")
         lists = pc.utf8_split_whitespace(spaced)
@@ -60,7 +60,7 @@ def words_and_pairs(cells: Cells) -> Iterator[Terms]:
         yield _hashed(rows, owners, pa.concat_arrays([words, pairs]))
 
 
-def categories(cells: Cells) -> Iterator[Terms]:
+def categories(cells: Cells) -> Iterator[CellTerms]:
     """One for each cell, and "" for a gap. 007 and 7.0 are 7, as a spreadsheet would make them."""
     for rows, text in _pieces(_text(cells)):
         levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text)), " ")
@@ -128,9 +128,9 @@ def _folded(text: Any) -> Any:
     return pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
 
 
-def _hashed(rows: range, cells: Array, terms: Any) -> Terms:
+def _hashed(rows: range, cells: Array, terms: Any) -> CellTerms:
     encoded = terms.dictionary_encode()
     distinct = encoded.dictionary
     spelled = distinct.cast(pa.binary()).to_numpy(zero_copy_only=False)
     hashes = np.fromiter(map(zlib.crc32, spelled), np.uint32, len(distinct))
-    return Terms(rows, cells, encoded.indices.to_numpy(), distinct, hashes)
+    return CellTerms(rows, cells, encoded.indices.to_numpy(), distinct, hashes)

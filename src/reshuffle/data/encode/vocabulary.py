@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle._types import Array
-from reshuffle.data.encode.terms import Terms
+from reshuffle.data.encode.terms import CellTerms
 
 #: Characters of a term that are kept, to show it.
 _SHOWN = 40
@@ -51,7 +51,7 @@ class Vocabulary:
         #: The most rows that a term can have had, if it is not kept.
         self._floor = 0
 
-    def add(self, terms: Terms) -> None:
+    def add(self, terms: CellTerms) -> None:
         count = len(terms.hashes)
         occurrences = np.sort(terms.cells * count + terms.places)
         first_in_cell = np.diff(occurrences, prepend=-1) > 0

@@ -16,7 +16,7 @@ from reshuffle._types import Array, Floats
 from reshuffle.data.read import dates, units
 from reshuffle.data.read.spellings import (
     DATES,
-    DURATION,
+    DURATIONS,
     FORMS,
     MISSING,
     NUMBERS,
@@ -192,8 +192,8 @@ class Cells:
         if self.forms == DATES:
             days = dates.typed_days(self.array)
             return Amounts(days if form in DATES else days * np.nan)
-        if self.forms == (DURATION,):
-            if form == DURATION:
+        if self.forms == DURATIONS:
+            if form in DURATIONS:
                 return Amounts(dates.typed_seconds(self.array))
             return Amounts(Cells(self.array.cast(pa.int64())).read(Form(form)))
         numbers = self.plain if form in NUMBERS else None
@@ -204,8 +204,8 @@ class Cells:
         spellings, places = self.distinct
         if form in DATES:
             return Amounts(dates.parse_dates(spellings, form)[places])
-        if form == DURATION:
-            return Amounts(dates.parse_durations(spellings)[places])
+        if form in DURATIONS:
+            return Amounts(dates.parse_durations(spellings, form)[places])
         parsed, found = parse_numbers(spellings, form)
         values = _numpy(parsed)
         values = np.where(np.isfinite(values), values, np.nan)[places]
@@ -239,7 +239,7 @@ def _forms(kind: Any) -> tuple[str, ...] | None:
         return ("point",)
     if types.is_timestamp(kind) or types.is_date(kind):
         return DATES
-    return (DURATION,) if types.is_duration(kind) else None
+    return DURATIONS if types.is_duration(kind) else None
 
 
 def _blanked(text: Any, gaps: Collection[str] = MISSING) -> Any:

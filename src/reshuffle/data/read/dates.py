@@ -1,10 +1,10 @@
-"""Dates, as days since 1899-12-30 in UTC, and durations, as seconds."""
+"""Dates are read as days since 1899-12-30 in UTC, and durations and times of day as seconds."""
 
 import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,15 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle._types import Floats
-from reshuffle.data.read.spellings import any_match
+from reshuffle.data.read.spellings import DURATION, any_match
 
+DAY = 86400
 _ORIGIN = np.datetime64("1899-12-30")
 _UNIX_DAY = 25569
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_MONTHS = "january february march april may june july august september october november december"
+MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number
-    for number, name in enumerate(_MONTHS.split(), 1)
+    for number, name in enumerate(MONTHS.split(), 1)
     for length in (3, 4, None)
 }
 _DATE_LIKE = (
@@ -38,10 +39,28 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _SIZE = r"\d+(?:\.\d+)?"
-_DURATIONS = (
-    r"^(?:(?P<d>-?\d+) days?,? ?)?(?:\+?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:\.\d+)?))?$",
-    rf"^P(?:(?P<d>{_SIZE})D)?(?:T(?:(?P<h>{_SIZE})H)?(?:(?P<m>{_SIZE})M)?(?:(?P<s>{_SIZE})S)?)?$",
+_SECONDS = r"(?P<s>[0-5]\d(?:\.\d+)?)"
+_UNITS = {
+    "d": "d|days?",
+    "h": "h|hrs?|hours?",
+    "m": "m|mins?|minutes?",
+    "s": "s|secs?|seconds?",
+}
+_IN_WORDS = "".join(
+    rf"(?:(?P<{part}>{_SIZE}) ?(?:{words})(?:,? (?:and )?)?)?" for part, words in _UNITS.items()
 )
+_SPELLINGS = (
+    rf"^(?:(?P<d>-?\d+) days?,? ?)?(?:\+?(?P<h>\d+):(?P<m>[0-5]\d):{_SECONDS})?$",
+    rf"^P(?:(?P<d>{_SIZE})D)?(?:T(?:(?P<h>{_SIZE})H)?(?:(?P<m>{_SIZE})M)?(?:(?P<s>{_SIZE})S)?)?$",
+    rf"^{_IN_WORDS}$",
+    r"^(?P<h>\d+) ?h ?(?P<m>[0-5]\d)$",
+    rf"(?i)^(?P<h>0?\d|1[0-2])(?::(?P<m>[0-5]\d)(?::{_SECONDS})?)? ?(?P<half>[ap])\.?m\.?$",
+)
+_TWO_PARTS = {
+    DURATION: r"^(?P<h>[01]?\d|2[0-4]):(?P<m>[0-5]\d)$",
+    "stopwatch": rf"^(?P<m>\d+):{_SECONDS}$",
+}
+_PART_SECONDS = {"d": DAY, "h": 3600, "m": 60, "s": 1}
 
 
 def typed_days(array: Any) -> Floats:
@@ -82,16 +101,55 @@ def parse_dates(text: Any, order: str) -> Floats:
     return seconds / 86400 + _UNIX_DAY
 
 
-def parse_durations(text: Any) -> Floats:
-    """1:30:00, `0 days 01:30:00` or PT1H30M as seconds; NaN for anything else."""
+def parse_durations(text: Any, form: str) -> Floats:
+    """Bare text such as 1:30:00, 9:30 PM, 2h 50m or PT1H30M as seconds; NaN for anything else."""
     seconds = np.full(len(text), np.nan)
-    for pattern in _DURATIONS:
-        parts = pc.extract_regex(text, pattern).flatten()
-        numbers = [pc.utf8_lpad(part, 1, "0").cast(pa.float64()) for part in parts]
-        columns = [part.to_numpy(zero_copy_only=False) for part in numbers]
-        seconds = np.fmax(seconds, np.column_stack(columns) @ [86400, 3600, 60, 1])
-    has_digits = pc.match_substring_regex(text, r"\d").fill_null(False)  # unlike P and PT
-    return np.where(has_digits, seconds, np.nan)
+    unread = np.array(
+        pc.match_substring_regex(text, r"^(-|PT?)?\d[\d.]* ?[:a-zA-Z]").fill_null(False)
+    )
+    for pattern in *_SPELLINGS, _TWO_PARTS[form]:
+        if not unread.any():
+            break
+        found = pc.extract_regex(text.filter(unread), pattern)
+        parts = dict(zip((part.name for part in found.type), found.flatten(), strict=True))
+        half = parts.pop("half", None)
+        sizes = {
+            name: pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
+            for name, part in parts.items()
+        }
+        afternoon = None if half is None else np.array(pc.is_in(half, pa.array(["p", "P"])))
+        seconds[unread] = _total_seconds(sizes, afternoon)
+        unread &= np.isnan(seconds)
+    return seconds
+
+
+def duration_of(cell: str | time | timedelta, form: str) -> float:
+    """One duration or time of day in seconds, at little cost; NaN if it is none."""
+    if isinstance(cell, timedelta):
+        return cell.total_seconds()
+    for pattern in *_SPELLINGS, _TWO_PARTS[form]:
+        if (found := re.fullmatch(pattern, str(cell), re.ASCII)) and any(found.groups()):
+            parts = found.groupdict("0")
+            half = parts.pop("half", None)
+            sizes = {name: float(part) for name, part in parts.items()}
+            return float(_total_seconds(sizes, half and half in "pP"))
+    return math.nan
+
+
+def _total_seconds(sizes: dict[str, Any], afternoon: Any) -> Any:
+    """The sum of days, hours, minutes and seconds. `afternoon` is None on a 24-hour clock."""
+    if afternoon is not None:
+        sizes["h"] = sizes["h"] % 12 + 12 * afternoon
+    return sum(size * _PART_SECONDS[name] for name, size in sizes.items())
+
+
+def months(days: Floats) -> Floats:
+    """The months since January 1970, with the share of the current one that has passed."""
+    month = (_ORIGIN + np.floor(days).astype("m8[D]")).astype("M8[M]")
+    start = (month - _ORIGIN).astype(float)
+    end = (month + np.timedelta64(1, "M") - _ORIGIN).astype(float)
+    passed: Floats = month.astype(float) + (days - start) / (end - start)
+    return passed
 
 
 def _each(text: Any, parse: Callable[[str], float]) -> Floats:

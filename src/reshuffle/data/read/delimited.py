@@ -16,7 +16,7 @@ from reshuffle.data.read.part import Batch, check_width
 from reshuffle.data.read.quotes import Quotes
 from reshuffle.data.read.separators import best_split
 from reshuffle.data.read.spellings import MISSING, PADDING, number_like
-from reshuffle.data.read.text import Text, count_lines
+from reshuffle.data.read.text import TextFile, count_lines
 
 _TOKEN = re.compile(rb'"(?:[^"]++|"")*+"|[^ \t\r\n]++|\r\n?|\n')
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
@@ -25,7 +25,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 class Delimited(LaidOut):
     format = "delimited text"
 
-    def __init__(self, text: Text, header: bool | None) -> None:
+    def __init__(self, text: TextFile, header: bool | None) -> None:
         self._text = text
         self.rows = text.lines
         self.text_bytes = text.size

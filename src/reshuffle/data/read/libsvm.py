@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import Batch, Part
-from reshuffle.data.read.text import Text
+from reshuffle.data.read.text import TextFile
 
 MAX_INDEX = 10_000_000
 _PAIR = r"(qid|[-+]?\d+):[^\s,;:]+"
@@ -27,7 +27,7 @@ class Libsvm(Part):
     header = ("label",)
     width = 1
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         self._text = text
         self.rows = text.lines
         self.text_bytes = text.size

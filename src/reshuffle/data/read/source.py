@@ -19,7 +19,7 @@ from reshuffle.data.read.names import Names
 from reshuffle.data.read.part import Batch, Hints, Marks, Part
 from reshuffle.data.read.rows import data_rows
 from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
-from reshuffle.data.read.text import Text, open_bytes
+from reshuffle.data.read.text import TextFile, open_bytes
 from reshuffle.data.read.typed import MemoryMatrix, MemoryTable, Parquet
 
 __all__ = ["Columns", "Hints", "Source"]
@@ -201,7 +201,7 @@ def _open(path: Path, hints: Hints) -> Part:
         from reshuffle.data.read.workbook import Workbook
 
         return Workbook(path, hints)
-    text = Text(path, hints.encoding)
+    text = TextFile(path, hints.encoding)
     if re.match(r"(?i)(\s*+%[^\r\n]*+)*+\s*@relation\s", text.head):
         from reshuffle.data.read.weka import Arff
 

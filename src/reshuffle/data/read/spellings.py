@@ -16,7 +16,9 @@ NUMBERS = ("point", "comma")
 DATES = ("day", "month")
 """The forms of a date, named by what 01/02/2024 starts with. Both read 2024-01-31."""
 DURATION = "duration"
-FORMS = (*DATES, *NUMBERS, DURATION)
+DURATIONS = (DURATION, "stopwatch")
+"""The forms of a duration or a time of day: 12:30 is hours and minutes, or minutes and seconds."""
+FORMS = (*DATES, *NUMBERS, *DURATIONS)
 
 # Exports write ="007" to keep a spreadsheet from reformatting the cell.
 _FORMULA = r'^="([^"]*)"$'

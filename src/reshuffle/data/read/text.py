@@ -52,7 +52,7 @@ def _unpacked(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
         raise ValueError(f"{path} is truncated or damaged ({error})") from None
 
 
-class Text:
+class TextFile:
     """A text file, of which opening reads the `head`: some hundred lines, or fewer long ones."""
 
     def __init__(self, path: Path, encoding: str | None) -> None:

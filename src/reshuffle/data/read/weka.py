@@ -10,7 +10,7 @@ from sklearn.externals import _arff as arff  # liac-arff, as scikit-learn keeps 
 
 from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.part import Batch, Part, check_width
-from reshuffle.data.read.text import Text
+from reshuffle.data.read.text import TextFile
 
 _ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""")
 
@@ -19,7 +19,7 @@ class Arff(Part):
     format = "ARFF"
     separator = ","
 
-    def __init__(self, text: Text) -> None:
+    def __init__(self, text: TextFile) -> None:
         self._text = text
         self.rows = text.lines
         self.text_bytes = text.size

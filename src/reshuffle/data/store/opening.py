@@ -48,6 +48,7 @@ def open(
     text: Columns = (),
     max_terms: int | None = None,
     loss: str | None = None,
+    bins: int = 0,
     **hints: Any,
 ) -> Store:
     """Turn a file of any size into blocks on disk, which `Linear` and `MLP` take for `X, y`.
@@ -59,7 +60,7 @@ def open(
     ----------
     path : path
         A file, or a folder of files, in any format that `read` takes.
-    target, task, drop, categorical, weights, exposure, text, max_terms, loss, **hints
+    target, task, drop, categorical, weights, exposure, text, max_terms, loss, bins, **hints
         As for `read`.
     memory : str or int, optional
         The budget for reading and for each fit: a size such as "200MB", or a number of bytes.
@@ -81,7 +82,7 @@ def open(
     ('converged', 0.2412)
     """
     allowed = budget.parse(memory)
-    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss)
+    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss, bins)
     return _open(Source(path, Hints(**hints)), roles, allowed, cache)
 
 

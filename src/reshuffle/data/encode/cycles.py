@@ -1,0 +1,92 @@
+"""The cycles of the clock and the calendar, and which of them a target follows.
+
+A cycle has a feature for each of its knots. A moment between two knots is shared between them,
+which makes a periodic B-spline of degree one, and a moment on a knot is one-hot.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle._types import Array, Floats
+from reshuffle.data.read import dates
+
+_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_FIRST_MONDAY = 2
+_HOURS = [f"{hour:02}:00" for hour in range(24)]
+_MONTHS = dates.MONTHS.title().split()
+_YEAR = 365.25
+_FOLDS = 5
+#: A cycle must explain the squared error of so many rows, which chance hardly ever does.
+_LEAST_GAIN = 8
+
+
+class Cycle(NamedTuple):
+    """A period in days, the names of its knots, and how many knots have passed by each day."""
+
+    period: float
+    knots: Sequence[str]
+    count: Callable[[Floats], Floats]
+
+    def shares(self, days: Floats) -> tuple[Array, Floats]:
+        """The knots before and after each moment, and their shares; both are (2, moments)."""
+        passed, fraction = np.divmod(self.count(days).round(6), 1)
+        knots = np.array([passed, passed + 1]) % len(self.knots)
+        return knots.astype(np.int32), np.array([1 - fraction, fraction])
+
+
+#: Saved models name these. Each is judged on what those before it leave unexplained.
+CYCLES = {
+    "hour": Cycle(1, [f"at {hour}" for hour in _HOURS], lambda days: 24 * days),
+    "weekday": Cycle(
+        7, [f"on {day}" for day in _WEEKDAYS], lambda days: np.floor(days - _FIRST_MONDAY)
+    ),
+    "season": Cycle(_YEAR, [f"near 1 {month}" for month in _MONTHS], dates.months),
+    "month": Cycle(
+        _YEAR, [f"in {month}" for month in _MONTHS], lambda days: np.floor(dates.months(days))
+    ),
+    "hour of the week": Cycle(
+        7,
+        [f"on {day} at {hour}" for day in _WEEKDAYS for hour in _HOURS],
+        lambda days: 24 * (days - _FIRST_MONDAY),
+    ),
+}
+
+
+def within(span: float) -> list[str]:
+    """The cycles that come round in so many days, or all but do, as in twelve monthly rows."""
+    return [name for name, cycle in CYCLES.items() if span >= 0.85 * cycle.period]
+
+
+def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[str], Floats]:
+    """Those cycles that predict the residuals of other rows, and the residuals that they leave.
+
+    The residuals are (rows, outputs), of targets with variance 1. The other rows are those of
+    other turns of the cycle, where there are some, so that a slow drift does not pass for one.
+    """
+    kept = []
+    rows = np.arange(len(days))
+    for name in names:
+        cycle = CYCLES[name]
+        knots, shares = cycle.shares(days)
+        shape = len(days), len(cycle.knots)
+        X = sparse.csr_array((shares.ravel(), (np.tile(rows, 2), knots.ravel())), shape)
+        turns = (days - days.min()) / cycle.period
+        groups = turns if turns.max() > 1.5 else np.random.default_rng(0).permutation(rows)
+        folds = groups.astype(np.int64) % _FOLDS
+        left = residuals.copy()
+        for fold in np.unique(folds):
+            held = folds == fold
+            left[held] -= X[held] @ _profile(X[~held], residuals[~held])
+        noise = max(float(np.mean(left**2)), 1e-4)
+        if np.sum(residuals**2) - np.sum(left**2) > _LEAST_GAIN * noise:
+            kept.append(name)
+            residuals = residuals - X @ _profile(X, residuals)
+    return kept, residuals
+
+
+def _profile(X: sparse.csr_array, residuals: Floats) -> Floats:
+    """The value of each knot, by ridge regression."""
+    return np.linalg.solve((X.T @ X).toarray() + np.eye(X.shape[1]), X.T @ residuals)

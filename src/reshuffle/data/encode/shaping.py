@@ -1,0 +1,172 @@
+"""A second look at columns of numbers, on a sample of rows, for their wild cells, bins and cycles.
+
+The bins are the piecewise-linear code of Gorishniy, Rubachev and Babenko (2022).
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from reshuffle._types import Floats
+from reshuffle.data.encode import cycles, tails
+from reshuffle.data.encode.columns import Category, Column, Number
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.statistics import RunningMoments
+from reshuffle.data.read.dates import DAY
+from reshuffle.data.read.part import Batch
+from reshuffle.data.read.spellings import DURATIONS, listed
+
+MAX_BINS = 256
+_SAMPLE_ROWS = 2_000, 20_000
+_SAMPLE_CELLS = 2**19
+#: Of many classes, the commonest stand for the target.
+_CLASSES = 8
+
+
+class _Sample(NamedTuple):
+    """Some rows with their targets, and how many rows of the table each one stands for."""
+
+    #: By place: the values of a column of numbers, or the codes of one of categories.
+    values: dict[int, Floats]
+    targets: Floats
+    weights: Floats
+
+
+def shaped(
+    encoder: Encoder, again: Callable[[], Iterable[Batch]], rows: int, bins: int, notes: list[str]
+) -> Encoder:
+    """The encoder with its numbers scaled robustly, cut into `bins`, and given their cycles.
+
+    `again` gives the table's batches, which hold so many `rows` with a target.
+    """
+    numbers = {column.place: column for column in encoder.numbers.values()}
+    suspects = [c for c in numbers.values() if tails.may_have_wild_cells(_farthest(c), rows)]
+    timed = [column for column in numbers.values() if _possible_cycles(column)]
+    if not (suspects or timed or (bins and numbers)):
+        return encoder
+    plain = [column for column in encoder.columns if isinstance(column, Number | Category)]
+    wanted = plain if timed else numbers.values() if bins else suspects
+    sample = _draw(encoder, again(), rows, list(wanted), suspects)
+    if not len(sample.targets):
+        return encoder
+    for column in suspects:
+        numbers[column.place] = _tamed(column, sample, notes)
+    if timed:
+        residuals = _residuals([numbers.get(c.place, c) for c in plain], sample)
+        for column in timed:
+            numbers[column.place] = _with_cycles(numbers[column.place], sample, residuals)
+    if bins:
+        numbers = {place: _with_bins(column, sample, bins) for place, column in numbers.items()}
+    return replace(encoder, columns=[numbers.get(c.place, c) for c in encoder.columns])
+
+
+def _farthest(column: Number) -> float:
+    return max(abs(end - column.mean) for end in column.span or [column.mean]) / column.scale
+
+
+def _possible_cycles(column: Number) -> list[str]:
+    """A duration of under a day may be a time of day."""
+    low, high = column.span or (0, 0)
+    if column.dated:
+        return cycles.within(high - low)
+    return ["hour"] if column.form.name in DURATIONS and 0 <= low < high <= DAY else []
+
+
+def _draw(
+    encoder: Encoder,
+    batches: Iterable[Batch],
+    rows: int,
+    columns: list[Number] | list[Number | Category],
+    suspects: list[Number],
+) -> _Sample:
+    """Random rows, and all that hold a far value. The size of the batches plays no part."""
+    size = np.clip(_SAMPLE_CELLS // len(columns), *_SAMPLE_ROWS)
+    share = min(size / rows, 1)
+    # By Chebyshev's inequality, at most `size` cells lie so many standard deviations out.
+    far = math.sqrt(len(suspects) / share)
+    rng = np.random.default_rng(0)
+    parts = []
+    for batch in batches:
+        y = encoder.target.targets(encoder.target.cells(batch))
+        labelled = ~np.isnan(y)
+        certain = np.zeros(batch.rows, dtype=bool)
+        for column in suspects:
+            certain |= np.abs(column.targets(column.cells(batch))) > far
+        chosen = labelled & ((rng.random(batch.rows) < share) | certain)
+        values = [column.values(column.cells(batch).only(chosen)) for column in columns]
+        parts.append(np.array([y[chosen], np.where(certain[chosen], 1, 1 / share), *values]))
+    y, weights, *values = np.hstack(parts)
+    commonest = np.argsort(-np.bincount(y.astype(int)))[:_CLASSES] if encoder.classes else None
+    targets = y[:, None] if commonest is None else np.equal.outer(y, commonest).astype(float)
+    return _Sample({c.place: v for c, v in zip(columns, values, strict=True)}, targets, weights)
+
+
+def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
+    """The column scaled without its wild cells, if it has any."""
+    filled = ~np.isnan(sample.values[column.place])
+    if not (column.span and filled.any()):
+        return column
+    values = sample.values[column.place][filled]
+    weights = sample.weights[filled]
+    low, high = tails.usual_ends(values, sample.targets[filled], weights)
+    below = values[values < low]
+    above = values[values > high]
+    moments = RunningMoments().including(values.clip(low, high), weights)
+    if not (len(below) or len(above)) or not moments.deviation:
+        return column
+    span = [low if len(below) else column.span[0], high if len(above) else column.span[1]]
+    nearest = float(below.max(initial=-np.inf)), float(above.min(initial=np.inf))
+    least, most = Number.limits_around(span)
+    limits = [max(least, (nearest[0] + low) / 2), min(most, (nearest[1] + high) / 2)]
+    tamed = replace(column, mean=moments.mean, scale=moments.deviation, span=span, limits=limits)
+    wild = [column.shown(value) for value in np.unique(np.append(below, above))]
+    notes.append(
+        f"{column.name!r}: took {listed(wild)} as the nearest usual value, being far from the "
+        f"rest ({tamed.span_text})"
+    )
+    return tamed
+
+
+def _residuals(columns: list[Column], sample: _Sample) -> Floats:
+    """What a linear model of the plain features leaves of the standardised targets."""
+    from scipy.sparse.linalg import lsqr
+
+    rows = len(sample.targets)
+    blocks = [np.ones((rows, 1))]
+    for column in columns:
+        values = sample.values[column.place]
+        if isinstance(column, Number):
+            blocks.append(np.nan_to_num(column.standardised(values))[:, None])
+        elif 10 * column.width < rows:  # more levels would explain the noise, and any cycle too
+            blocks.append(sparse.eye_array(column.width + 1, format="csr")[values.astype(int)])
+    X = sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
+    targets = (sample.targets - sample.targets.mean(axis=0)) / (sample.targets.std() or 1)
+    return np.column_stack([y - X @ lsqr(X, y, damp=1, iter_lim=50)[0] for y in targets.T])
+
+
+def _with_cycles(column: Number, sample: _Sample, residuals: Floats) -> Number:
+    """The column with the cycles that the residuals follow. They are taken out of the residuals."""
+    days = column.days(sample.values[column.place])
+    filled = ~np.isnan(days)
+    if not filled.any():
+        return column
+    possible = _possible_cycles(column)
+    found, residuals[filled] = cycles.followed(possible, days[filled], residuals[filled])
+    return replace(column, cycles=found)
+
+
+def _with_bins(column: Number, sample: _Sample, bins: int) -> Number:
+    """The column with edges at its quantiles. Ties make fewer bins, and one bin is no use."""
+    values = column.tamed(sample.values[column.place])
+    filled = ~np.isnan(values)
+    if not filled.any():
+        return column
+    order = np.argsort(values[filled])
+    below = np.cumsum(sample.weights[filled][order])
+    places = np.searchsorted(below, np.linspace(0, below[-1], bins + 1)[1:-1])
+    edges = np.unique([*values[filled][order][places], *(column.span or ())])
+    return replace(column, edges=edges.tolist()) if len(edges) > 2 else column

@@ -1,0 +1,69 @@
+"""Telling wild cells, such as a mistyped number, from a long tail that carries signal.
+
+One wild cell holds most of its column's variance, so that standardising leaves nothing of the
+others. Both lie beyond a wide gap, but only a real tail is borne out by the target.
+"""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from reshuffle._types import Floats
+
+#: A cell is wild if it lies so many widths of the usual cells beyond them, and nothing says no.
+WILD_WIDTHS = 10
+#: At each end, at most one of so many cells is wild.
+_ONE_IN = 20
+#: Fewer cells than this, beside those at the median, do not show what is usual.
+_FEWEST = 10
+#: The log-likelihood that overturns what the width of a gap suggests.
+_EVIDENCE = 5
+
+
+def may_have_wild_cells(farthest: float, count: int) -> bool:
+    """Whether so many standard deviations are well beyond the extreme of a normal sample."""
+    return farthest > math.sqrt(2 * math.log(count)) + 0.5
+
+
+def usual_ends(values: Floats, targets: Floats, weights: Floats) -> tuple[float, float]:
+    """The least and greatest values that are not wild. The `targets` are (rows, outputs).
+
+    Of the gaps wider than all the values before them, the cut goes where a straight line through
+    the clipped values fits the targets best.
+    """
+    ordered = np.sort(values)
+    varied = int(np.count_nonzero(ordered != ordered[len(ordered) // 2]))
+    most = 0 if varied < _FEWEST else max(varied // _ONE_IN, 1)
+    lows = [(-end, odds) for end, odds in _cuts(-ordered[::-1], most)]
+    highs = _cuts(ordered, most)
+    if len(lows) == len(highs) == 1:
+        return lows[0][0], highs[0][0]
+    merits = {
+        (low, high): low_odds + high_odds + _likelihood(values.clip(low, high), targets, weights)
+        for (low, low_odds), (high, high_odds) in product(lows, highs)
+    }
+    return max(merits, key=merits.__getitem__)
+
+
+def _cuts(rising: Floats, most: int) -> list[tuple[float, float]]:
+    """The values at which the top may be cut, the last among them, each with its prior log-odds."""
+    tail = rising[-most - 1 :]
+    widths = tail[:-1] - rising[most]
+    gaps = np.diff(tail) / np.where(widths > 0, widths, np.inf)
+    cuts = [
+        (float(end), _EVIDENCE if gap > WILD_WIDTHS else -_EVIDENCE)
+        for end, gap in zip(tail[:-1][gaps > 1], gaps[gaps > 1], strict=True)
+    ]
+    return [(float(tail[-1]), 0), *cuts]
+
+
+def _likelihood(values: Floats, targets: Floats, weights: Floats) -> float:
+    """The Gaussian log-likelihood of the targets' regression on the values, less a constant."""
+    shares = weights / weights.sum()
+    values = values - shares @ values
+    targets = targets - shares @ targets
+    values /= np.abs(values).max() or 1
+    explained = np.sum(((shares * values) @ targets) ** 2)
+    possible = (shares @ values**2) * np.sum(shares @ targets**2)
+    return -len(values) / 2 * math.log(max(1 - explained / (possible or 1), 1e-12))

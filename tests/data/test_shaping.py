@@ -1,0 +1,168 @@
+"""Bins, cycles and wild cells, judged by least squares on the encoded rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import reshuffle as rs
+from reshuffle.data.encode.infer import Roles, infer
+from reshuffle.data.read.source import Source
+from reshuffle.errors import DataWarning
+from reshuffle.model.model import Model
+
+
+def dense(data):
+    return data.X.toarray() if sparse.issparse(data.X) else data.X
+
+
+def r2(data):
+    X = np.column_stack([dense(data), np.ones(data.n)])
+    return 1 - np.var(data.y - X @ np.linalg.lstsq(X, data.y)[0]) / np.var(data.y)
+
+
+def first_column(x, y, **options):
+    return rs.data.read({"x": x, "y": y}, **options).encoder.columns[0]
+
+
+def test_bins_are_the_piecewise_linear_code_on_quantiles(rng):
+    x = rng.lognormal(size=400)
+    data = rs.data.read({"x": x, "flag": x > 1, "two": 1.0 * (x > 2), "y": x}, bins=8)
+    edges = np.quantile(x, np.linspace(0, 1, 9), method="inverted_cdf")
+    expected = np.clip((x[:, None] - edges[:-1]) / np.diff(edges), 0, 1)
+    assert data.features == 1 + 8 + 2 + 1
+    np.testing.assert_allclose(data.X[:, 1:9], expected)
+
+
+def test_a_column_with_bins_is_fitted_as_a_curve_and_reported_once(rng):
+    x, z = rng.uniform(-1, 1, (2, 500))
+    model = rs.fit({"x": x, "z": z, "y": 9 * x**2 + z}, bins=16)
+    assert model.report["held_out"]["r2"] > 0.999
+    curved, straight = model.report["coefficients"]
+    assert (curved["feature"], straight["feature"]) == ("x", "z")
+    assert straight["value"] == pytest.approx(z.std(), rel=0.02)
+
+
+@pytest.mark.parametrize("bins", [-1, 2.5, 1000])
+def test_a_bad_number_of_bins_is_refused(bins):
+    with pytest.raises(ValueError, match="bins"):
+        first_column([1, 2, 3], [1.5, 2, 4], bins=bins)
+
+
+def test_the_size_of_the_batches_changes_no_bin(write, rng):
+    x = rng.normal(size=30_000).round(4)
+    source = Source(write("x,y\n" + "".join(f"{value},{value}\n" for value in x)))
+    small, large = (
+        infer(source, source.batches(size), Roles(bins=4), lambda size=size: source.batches(size))
+        for size in (20_000, 10**7)
+    )
+    assert small.encoder.columns[0].edges == large.encoder.columns[0].edges
+    assert small.encoder.columns[0].edges[1:-1] == pytest.approx([-0.674, 0, 0.674], abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("step", "rows", "effect", "cycles"),
+    [
+        ("h", 2000, lambda t: t.hour == 8, ["hour"]),
+        ("D", 200, lambda t: t.day_of_week == 0, ["weekday"]),
+        ("W", 300, lambda t: np.cos(t.day_of_year / 58.1), ["season"]),
+        ("MS", 96, lambda t: t.month == 12, ["season"]),
+        (
+            "h",
+            2000,
+            lambda t: (t.hour > 7) ^ (t.day_of_week > 4),
+            ["hour", "weekday", "hour of the week"],
+        ),
+        ("h", 2000, lambda t: np.arange(len(t)) / 500, []),
+        ("D", 2000, lambda t: np.arange(len(t)) / 500, []),
+        ("D", 30, lambda t: np.arange(len(t)) / 5, []),
+    ],
+)
+def test_a_date_gets_just_the_cycles_that_the_target_follows(step, rows, effect, cycles, rng):
+    time = pd.date_range("2019", periods=rows, freq=step)
+    signal = np.asarray(effect(time), float)
+    data = rs.data.read({"time": time, "y": signal + rng.normal(size=rows) * signal.std() / 4})
+    assert data.encoder.columns[0].cycles == cycles
+    assert r2(data) > 0.9
+
+
+def test_a_faint_cycle_is_found_behind_a_strong_column(rng):
+    day = pd.date_range("2020", periods=300)
+    x, noise = rng.normal(size=(2, 300))
+    data = rs.data.read({"day": day, "x": x, "y": 20 * x + 3 * (day.day_of_week == 6) + noise})
+    sunday = data.feature_names.index("day on Sunday")
+    assert dense(data)[:, sunday].tolist() == (day.day_of_week == 6).tolist()
+
+
+@pytest.mark.parametrize("spelling", ["%H:%M", "%H:%M:%S", "%I:%M %p"])
+def test_a_time_of_day_is_a_cycle(spelling, rng):
+    time = pd.to_datetime(rng.integers(0, 1440, 600), unit="m")
+    y = np.cos(2 * np.pi * (time.hour + time.minute / 60) / 24)
+    assert r2(rs.data.read({"time": time.strftime(spelling), "y": y})) > 0.999
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (["2h 50m", "19h", "45m", "1d 2h", "1h30"], [10_200, 68_400, 2700, 93_600, 5400]),
+        (["1 hr 5 mins", "2 hours, 3 minutes", "90 sec"], [3900, 7380, 90]),
+        (["59:30", "1:02:10", "18:05"], [3570, 3730, 1085]),
+        (["09:30", "17:45:30", "0:05"], [34_200, 63_930, 300]),
+    ],
+)
+def test_durations_and_times_of_day_are_seconds(cells, seconds):
+    assert rs.data.columns({"x": cells})["x"].tolist() == seconds
+
+
+@pytest.mark.parametrize("rows", [30, 1000, 40_000])
+@pytest.mark.parametrize("classes", [False, True])
+def test_wild_cells_do_not_erase_their_column(rows, classes, rng):
+    x = rng.normal(50, 5, rows)
+    y = x > 50 if classes else x + rng.normal(size=rows)
+    wild = 1 + rows // 100
+    typed = np.append(x[:wild] * 100, x[wild:])
+    data = rs.data.read({"x": typed, "y": y})
+    assert data.X[wild:].std() == pytest.approx(1, abs=0.2)
+    assert data.X.max() < 5
+    assert f"{typed[:wild].min():.7g}" in data.notes[-1]
+
+
+def test_a_slipped_decimal_point_is_wild_at_either_end(rng):
+    x = rng.normal(100, 5, 500)
+    assert first_column([x[0] * 10, x[1] / 10, *x[2:]], x).span == [x[2:].min(), x[2:].max()]
+
+
+@pytest.mark.parametrize("far", [10, 1e4])
+def test_a_long_tail_that_the_target_bears_out_is_kept(far, rng):
+    x = rng.lognormal(size=300)
+    x[0] = far * x.max()
+    column = first_column(x, x * rng.lognormal(0, 0.2, 300))
+    assert (column.span[1], column.scale) == (x[0], pytest.approx(x.std()))
+
+
+def test_new_values_are_extrapolated_until_they_are_wild():
+    encoder = rs.data.read({"x": [0, 5, 10], "y": [0.0, 2.5, 5.0]}).encoder
+    model = Model(encoder, [(np.ones((1, 1)), np.zeros(1))])
+    assert model.predict({"x": 30}) == pytest.approx(15)
+    with pytest.warns(DataWarning, match="'x': extrapolated to '80'"):
+        assert model.predict({"x": 80}) == pytest.approx(40)
+    with pytest.warns(DataWarning, match="'x': took '-500', '5000' as the nearest"):
+        assert model.predict({"x": [-500, 5000]}) == pytest.approx([0, 5])
+
+
+def test_one_record_has_the_bins_and_cycles_of_a_row(rng, tmp_path):
+    time = pd.date_range("2020", periods=3000, freq="377min")
+    clock = pd.to_datetime(rng.integers(0, 1440, 3000), unit="m")
+    x = np.where(rng.random(3000) < 0.1, np.nan, rng.normal(size=3000))
+    y = time.hour / 4 + time.day_of_week + time.month / 2 + 5 * (clock.hour == 9)
+    table = pd.DataFrame({"time": time, "clock": clock.time, "x": x, "y": y})
+    encoder = rs.data.read(table, bins=5).encoder
+    assert {"hour", "weekday", "season"} <= set(encoder.columns[0].cycles)
+    Model(encoder, [(rng.normal(size=(encoder.width, 1)), np.zeros(1))]).save(tmp_path / "m")
+    model = rs.load(tmp_path / "m")
+    table.loc[0, "time"] = pd.NaT
+    records = table[::60].to_dict("records")
+    assert all(map(encoder.transform_record, records))
+    assert np.concatenate([*map(model.predict, records)]) == pytest.approx(
+        model.predict(table[::60])
+    )
