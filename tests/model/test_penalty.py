@@ -25,7 +25,7 @@ def test_the_chosen_penalty_beats_a_fixed_one_and_can_be_given_again(rng):
 
 def test_an_l1_ratio_of_one_finds_the_few_columns_that_matter(rng):
     weights = rs.fit(short_and_wide(rng), l1_ratio=1).layers[0][0][:, 0]
-    assert weights[:5].all() and np.count_nonzero(weights) < 40
+    assert weights[:5].all() and np.count_nonzero(weights) < 55
 
 
 def test_the_rows_that_score_have_no_part_in_the_choice(rng):

@@ -15,7 +15,7 @@ from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
 from reshuffle.solver.path import Path
 from reshuffle.solver.path.driver import PathDriver
-from reshuffle.solver.path.folds import Fold, Selection, Strata
+from reshuffle.solver.path.folds import Fold, Selection, Strata, make_folds
 from reshuffle.solver.path.search import search
 
 _FOLDS = 5
@@ -53,9 +53,10 @@ def choose(
             method = Auto()
             problem = cast(Linear, unpenalised.problem(seen))
     strata = Strata.of(problem)
-    folds, usable = strata.random_folds(_FOLDS, recipe.seed)
+    usable = int(np.count_nonzero(strata.codes))
     if usable < _FEWEST_ROWS:
         return None
+    folds = make_folds(problem, _FOLDS, recipe.seed)
     enough = _LEAST_HELD_OUT if problem.n * problem.work > _COSTLY else _ENOUGH_HELD_OUT
     folds = (_in_time(seen, strata) or folds)[: math.ceil(_FOLDS * enough / usable)]
     driver = PathDriver(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, method, progress)

@@ -9,7 +9,7 @@ from sklearn import linear_model, model_selection
 import reshuffle as rs
 from reshuffle import _threads
 from reshuffle.data.store.store import Store
-from reshuffle.solver.path import driver, folds
+from reshuffle.solver.path import driver
 from tests import naive
 
 
@@ -50,15 +50,14 @@ def test_more_folds_than_are_fitted_at_once(rng):
     assert_allclose(np.sort(2 * found.losses[:, 0]), np.sort(peer.cv_results_[:, 0]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("at_once", [16, 1000])
-def test_each_class_is_dealt_evenly(rng, monkeypatch, at_once):
-    monkeypatch.setattr(folds, "_DEALT_AT_ONCE", at_once)
-    strata = rng.permutation(np.repeat([0, 1, 2, 3, 4], [4, 53, 3, 1, 22]))
-    codes = folds.deal(strata, 5, seed=0, essential=[1, 2, 3, 4])
-    table = np.array([np.bincount(codes[strata == kind], minlength=6) for kind in range(5)])
-    assert table[:, 5].tolist() == [4, 0, 0, 1, 0]
-    assert np.ptp(table[:, :5], axis=1).max() == np.ptp(table[:, :5].sum(axis=0)) == 1
-    assert (codes != folds.deal(strata, 5, seed=1, essential=[1, 2, 3, 4])).any()
+def test_copies_of_rows_change_no_fold(rng):
+    X, y = rng.standard_normal((60, 40)), rng.standard_normal(60)
+    rows = rng.permutation(np.tile(np.arange(60), 3))
+    once, thrice = (
+        rs.path(rs.Linear(*data), [1.0, 1e-3], l1_ratio=0, folds=5)
+        for data in [(X, y), (sparse.csr_array(X[rows]), y[rows])]
+    )
+    assert_allclose(thrice.losses, once.losses, rtol=1e-3)
 
 
 def test_classes_with_fewer_rows_than_folds(rng):
@@ -114,7 +113,8 @@ def test_the_range_is_widened_until_it_passes_the_best_penalty(rng):
     X = rng.standard_normal((80, 100))
     y = X[:, :2].sum(axis=1) + 1e-4 * rng.standard_normal(80)
     found = rs.path(rs.Linear(X, y), 30, folds=3, tol=1e-4)
-    assert len(found.alphas) == 30 and found.best < 29
+    assert 30 <= found.best < len(found.alphas) - 1
+    assert_allclose(np.diff(np.log(found.alphas), 2), 0, atol=1e-9)
     assert found.losses.mean(axis=0)[found.best] < 1e-7
 
 

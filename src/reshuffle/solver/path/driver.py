@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -54,6 +53,8 @@ class PathDriver:
         self.progress = progress
         self._checkpoint: Checkpoint | None = None
         self._saved: dict[str, Any] = {}
+        self._fits: list[PathFit] = []
+        self._reads: SharedReads | None = None
 
         # Any strength will do here: it only marks the columns that the path penalises.
         penalty = replace(problem.objective.penalty, term=L1(1.0))
@@ -79,46 +80,37 @@ class PathDriver:
             "data or problem": (*self.problem.identity(), *self.problem.fuller_identity()),
             "method": "path",
             "alphas": alphas,
-            "folds": self.folds,
+            "folds or their rows": self.folds,
             "l1_ratio": self.shared.l1_ratio,
             "tol": self.shared.tol,
             "seed": self.shared.seed,
         }
         self._checkpoint = kind(file, settings)
-        self._saved = self._checkpoint.load() or {}
+        saved = self._checkpoint.load() or {}
+        # Version 0.2 dealt other folds, and did not save their number. Its fits start again.
+        self._saved = saved if saved.get("folds", 0) == len(self.folds) else {}
 
-    def saved_a_wider_range(self, alphas: Floats) -> bool:
-        return "alphas" in self._saved and bool(self._saved["alphas"][-1] < alphas[-1] / 2)
+    def start(self, on_all_rows: bool = True, keep: int = 1) -> list[PathFit]:
+        """The fit to all rows, then those of the folds. The first `keep` hold their solutions."""
+        self._fits, self._reads = self._make_fits(on_all_rows, keep)
+        self._restore(self._fits)
+        return self._fits
 
-    def run(
-        self,
-        alphas: Floats,
-        on_all_rows: bool = True,
-        keep: int = 1,
-        should_stop: Callable[[Floats], bool] | None = None,
-    ) -> list[PathFit]:
-        """The fit to all rows, then those of the folds. The first `keep` hold their solutions.
-
-        After each penalty, `should_stop` is shown the held-out losses so far, a row for each fold.
-        """
-        fits, reads = self._make_fits(on_all_rows, keep)
-        self._restore(fits)
+    def run(self, alphas: Floats, fits: list[PathFit]) -> None:
+        """Take fits that are in step on to the last of `alphas`, from wherever they are."""
         checkpoint = self._checkpoint
         bar = Progress(len(alphas) * len(fits), unit="fit") if self.progress else None
         large = self._fold_objective.blocks.entries >= _ENTRIES_FOR_THREADS
         threads = _threads.allowed() if large else 1
-        snapshot = partial(_snapshot, alphas, fits)
+        snapshot = partial(_snapshot, self._fits)
         with self._blas_limit(), checkpoint.deferring_signals() if checkpoint else nullcontext():
             for first in range(0, len(fits), _MOST_AT_ONCE):
                 group = fits[first : first + _MOST_AT_ONCE]
                 batch = 1
                 while (done := len(group[0].record.values)) < len(alphas):
-                    if should_stop and done and should_stop(losses_of(group)):
-                        break
                     began = time.perf_counter()
-                    self._advance(group, alphas[done : done + batch], reads, threads)
-                    if not should_stop:
-                        batch = self._next_batch(batch, time.perf_counter() - began)
+                    self._advance(group, alphas[done : done + batch], self._reads, threads)
+                    batch = self._next_batch(batch, time.perf_counter() - began)
                     if bar:
                         bar.show(sum(len(fit.record.values) for fit in fits), None, None)
                     if checkpoint:
@@ -129,7 +121,6 @@ class PathDriver:
                 checkpoint.save(snapshot())
         if bar:
             bar.show(len(alphas) * len(fits), None, None, last=True)
-        return fits
 
     def result(self, alphas: Floats, fits: list[PathFit]) -> Path:
         """With the solutions of the first fit."""
@@ -203,8 +194,8 @@ class PathDriver:
                 raise cast(Checkpoint, self._checkpoint).damaged(error) from None
 
 
-def _snapshot(alphas: Floats, fits: list[PathFit]) -> dict[str, Any]:
-    saved: dict[str, Any] = {"alphas": alphas}
+def _snapshot(fits: list[PathFit]) -> dict[str, Any]:
+    saved: dict[str, Any] = {"folds": sum(fit.fold is not None for fit in fits)}
     for number, fit in enumerate(fits):
         points = {} if fit.points is None else fit.points.to_saved()
         saved |= prefixed(str(number), {"theta": fit.theta, "record": asdict(fit.record), **points})

@@ -144,9 +144,10 @@ class PathFit:
             record.losses += mean_losses(self._held_out, thetas).tolist()
 
     def release(self) -> None:
-        """Free the memory that `advance` took."""
+        """Free the memory that `advance` took. It may still be called again."""
         self._training = self._held_out = self._all_rows
         self._newton = None
+        self._alphas = []
 
     def _prepare(self) -> None:
         all_rows = self._all_rows

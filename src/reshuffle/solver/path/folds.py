@@ -1,6 +1,6 @@
 """Which rows each fold trains on, and which it is scored on. A fold is a set of weights."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
+from reshuffle._split import Marks, Scan, Split
+from reshuffle._split.copies import matrix_keys
 from reshuffle._types import Array, Floats
 from reshuffle.problems import Linear
 from reshuffle.problems.blocks import RowBlock
@@ -19,28 +21,23 @@ from reshuffle.solver.path.views import MappedBlocks
 
 FoldsLike: TypeAlias = int | Iterable[tuple[Any, Any]]
 
-#: Rows are dealt to folds this many at a time, which bounds the memory that it takes.
-_DEALT_AT_ONCE = 2**15
 #: Up to this many entries in X, held-out rows are picked out once, and not for each penalty.
 _ENTRIES_TO_COPY = 2**19
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Some rows: those whose code is `code`, or the others. With no `code`, codes are counts."""
+    """Some rows: those whose codes are `chosen`. Without that table, the codes are counts."""
 
     codes: Array
-    code: int | None = None
-    others: bool = False
+    chosen: Array | None = None
     #: The `start` of the first block.
     first: int = 0
 
     def counts(self, start: int = 0, stop: int | None = None) -> Array:
         """How often each row is selected."""
         codes = self.codes[start:stop]
-        if self.code is None:
-            return codes
-        return np.asarray(codes != self.code if self.others else codes == self.code)
+        return codes if self.chosen is None else self.chosen.take(codes)
 
     def weights(self, block: RowBlock) -> Floats:
         start = block.start - self.first
@@ -145,41 +142,29 @@ class Strata:
         seen = set(np.unique(self.codes[train > 0]).tolist())
         return [name for code, name in self.essential.items() if code not in seen]
 
-    def random_folds(self, count: int, seed: int) -> tuple[list[Fold], int]:
-        """The folds, and the number of rows that they hold out in all."""
-        count = min(count, len(self.codes) + 1)
-        codes = deal(self.codes, count, seed, self.essential)
-        folds = []
-        for code in range(count):
-            test = Selection(codes, code, first=self.first)
-            folds.append(Fold(replace(test, others=True), test))
-        return folds, int(np.count_nonzero(codes < count))
+
+def dealt_folds(scan: Scan, count: int, seed: int, first: int = 0) -> list[Fold]:
+    """Up to `count` folds of the one split. `first` is the `start` of the first block."""
+    split = Split(scan, count, seed)
+    codes_of = split.coder()
+    pieces: list[Array] = []
+    scan.marks(lambda marks: pieces.append(codes_of(marks)))
+    codes = np.concatenate(pieces)
+    return [Fold(*(Selection(codes, side, first) for side in sides)) for sides in split.sides]
 
 
-def deal(strata: Array, count: int, seed: int, essential: Collection[int]) -> Array:
-    """Each row's fold, at random and in equal shares of each stratum.
+def _scan(blocks: Blocks, strata: Strata) -> Scan:
+    def marks_of(block: RowBlock) -> Marks:
+        keys = matrix_keys(block.matrix(), block.y)
+        return Marks(keys, strata.codes[block.start - strata.first :][: len(block)])
 
-    Rows in stratum 0, and the only row of an essential one, get `count`: they are never held out.
-    """
-    rng = np.random.default_rng(seed)
-    kinds = int(strata.max()) + 1
-    chunks = [slice(at, at + _DEALT_AT_ONCE) for at in range(0, len(strata), _DEALT_AT_ONCE)]
-    sizes = np.sum([np.bincount(strata[chunk], minlength=kinds) for chunk in chunks], axis=0)
-    sizes[0] = 0
-    sizes[[kind for kind in essential if sizes[kind] == 1]] = 0
-    next_rank = np.cumsum(sizes) - sizes  # a stratum goes on where the last one ends
-    codes = np.empty(len(strata), np.min_scalar_type(count))
-    for chunk in chunks:
-        part = strata[chunk]
-        order = rng.permutation(len(part))
-        order = order[part[order].argsort(kind="stable")]
-        ordered = part[order]
-        sizes_here = np.bincount(part, minlength=kinds)
-        starts_here = np.cumsum(sizes_here) - sizes_here
-        ranks = np.arange(len(part)) + (next_rank - starts_here)[ordered]
-        codes[chunk][order] = np.where(sizes[ordered], ranks % count, count)
-        next_rank += sizes_here
-    return codes
+    if blocks.whole is not None:
+        return Scan.of(blocks.whole.matrix(), marks_of(blocks.whole))
+
+    def scanning(part: Callable[[RowBlock], Any]) -> Callable[[Callable[[Any], None]], object]:
+        return lambda visit: blocks.reduce(lambda block: visit(part(block)), lambda *_: None)
+
+    return Scan(scanning(marks_of), scanning(RowBlock.matrix), blocks.features)
 
 
 def make_folds(problem: Linear, folds: FoldsLike, seed: int) -> list[Fold]:
@@ -193,9 +178,12 @@ def make_folds(problem: Linear, folds: FoldsLike, seed: int) -> list[Fold]:
             raise ValueError("folds is empty: a splitter's `split` can be read only once")
         return made
     count = _checks.whole("folds", folds, least=2)
-    made, usable = strata.random_folds(count, seed)
-    if usable < count:
-        raise ValueError(f"there are {count} folds, but only {usable} rows can be held out")
+    made = dealt_folds(_scan(problem.objective.blocks, strata), count, seed, strata.first)
+    if len(made) < count:
+        raise ValueError(
+            f"there are {count} folds, but only {len(made)} rows can be held out, "
+            "not counting copies"
+        )
     return made
 
 
