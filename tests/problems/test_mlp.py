@@ -187,6 +187,7 @@ def test_grab_balances_the_true_gradients_wherever_calls_end(rng, hidden, output
 
 class AdaGradRule(NamedTuple):
     squares: np.ndarray
+    coordinatewise = True
 
     def update(self, w, g, step):
         for j in rs.methods.coordinates(w):
@@ -346,6 +347,46 @@ def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
     np.testing.assert_allclose(w, expected, atol=1e-13)
 
 
+LOSSES_OF_A_MARGIN = {
+    "tweedie:1.5": lambda z, y: 2 * (z / 2).exp() + 2 * y * (-z / 2).exp() - 4 * y.sqrt(),
+    "quantile:0.8": lambda z, y: torch.maximum(0.8 * (y - z), 0.2 * (z - y)),
+    "logistic": lambda z, y: torch.nn.functional.softplus((1 - 2 * y) * z),
+}
+
+
+@pytest.mark.parametrize(
+    ("loss", "batch"),
+    [
+        ("tweedie:1.5", 17),
+        *(pytest.param(loss, batch, marks=slow) for loss in LOSSES_OF_A_MARGIN for batch in (1, 9)),
+    ],
+)
+def test_a_loss_of_the_margin_with_offsets_equals_pytorch(rng, loss, batch):
+    X = rng.standard_normal((40, 3), np.float32)
+    y, offset, weights = rng.integers(2, size=40), rng.normal(size=40), rng.uniform(0, 2, 40)
+    problem = MLP(X, y, (7,), loss=loss, weights=weights, offset=offset)
+    w = problem.initial()
+    twin = Twin(problem, w, X, 1.0 * y, weights)
+
+    def value(rows):
+        z = twin.outputs(rows)[:, 0] + torch.tensor(offset[rows])
+        return (twin.weights[rows] * LOSSES_OF_A_MARGIN[loss](z, twin.y[rows])).mean()
+
+    twin.value = value
+    assert problem.value(w) == pytest.approx(value(np.arange(40)).item(), rel=1e-5)
+    plan = course(rng, 40, batch)
+    follow(problem, rs.methods.SGD(), w, *plan)
+    np.testing.assert_allclose(w, twin.descend(*plan), atol=2e-5)
+
+
+def test_the_best_constant_is_a_rate_or_a_quantile(rng):
+    y, years = rng.poisson(3, 101), rng.uniform(1, 9, 101)
+    counts = MLP(np.ones((101, 1)), y, loss="poisson", offset=np.log(years), dtype="float32")
+    assert np.exp(counts.best_constant) == pytest.approx(y.sum() / years.sum())
+    median = MLP(np.ones((101, 1)), 1e9 * years, loss="quantile:0.5")
+    assert median.best_constant == pytest.approx(1e9 * np.median(years))
+
+
 def test_predictions_take_the_shape_and_labels_of_y(rng):
     X = rng.normal(size=(6, 3))
     for y in X[:, 0], X[:, :1], X[:, :2]:
@@ -387,7 +428,12 @@ def test_x_is_not_copied(precision):
         ({"hidden": (4, 0)}, "hidden"),
         ({"hidden": (2.5,)}, "hidden"),
         ({"activation": "swish"}, "activation"),
-        ({"loss": "hinge"}, "loss"),
+        ({"loss": "hinge"}, "two classes"),
+        ({"loss": "cubic"}, "loss"),
+        ({"loss": "gamma"}, "positive"),
+        ({"loss": "poisson", "y": np.eye(3)}, "y must"),
+        ({"loss": "multinomial", "offset": [0, 0, 0]}, "offset"),
+        ({"offset": [0, 0]}, "offset"),
         ({"l2": -1}, "l2"),
         ({"dtype": "float16"}, "dtype"),
         ({"weights": [1, -1, 1]}, "weights"),

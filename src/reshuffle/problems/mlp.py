@@ -9,15 +9,18 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from reshuffle import _checks, _forward
+from reshuffle import _checks, _forward, losses
 from reshuffle._engine import loop
 from reshuffle._engine.networks import layers, plain, training
 from reshuffle._types import Array, Floats, Indices, MatrixLike
+from reshuffle.losses import CompleteLoss, Loss
+from reshuffle.losses.base import TINY
 from reshuffle.orders import Order
 from reshuffle.orders.balance import PairBalance
 from reshuffle.problems import inputs
 from reshuffle.problems.base import ChunkLoop, Problem
 from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
+from reshuffle.problems.linear import arguments
 from reshuffle.problems.moments import Moments
 from reshuffle.problems.scaling import Scaling
 from reshuffle.problems.storage import Blocks, InMemory, Stored
@@ -28,12 +31,14 @@ _ACTIVATIONS = {
     "sigmoid": layers.SIGMOID,
     "identity": layers.IDENTITY,
 }
-_LOSSES = {"squared": layers.SQUARED, "multinomial": layers.MULTINOMIAL}
 _SMALL_BATCH = 8
 #: A network whose F is above this share of a constant prediction's has learnt nothing.
 _NO_BETTER = 0.999
 #: An entropy so low that the rows are as good as all of one class.
 _ONE_CLASS = 1e-4
+#: The best constant is sought on so many rows, and under a link within this distance of a guess.
+_ROWS_FOR_A_CONSTANT = 2**16
+_FARTHEST_MARGIN = 40.0
 
 
 class MLP(Problem):
@@ -47,15 +52,17 @@ class MLP(Problem):
     ----------
     X : array, data frame or sparse matrix of shape (n, d), or a store
         A C-ordered array or a CSR matrix of float32 or float64 is used in place. A store from
-        `reshuffle.data.open` brings its own `y`, `weights` and `classes`.
+        `reshuffle.data.open` brings its own `y`, `weights`, `offset` and `classes`.
     y : array of shape (n,) or (n, outputs)
-        Targets; or, for the multinomial loss, one label of any kind for each row.
+        Targets; or, for a loss of classes, one label of any kind for each row. Only the squared
+        loss takes several outputs.
     hidden : sequence of int
         The widths of the hidden layers. With none, the model is linear.
     activation : {"relu", "tanh", "sigmoid", "identity"}
         Applied after each hidden layer.
-    loss : {"squared", "multinomial"}
-        `norm2(out - y)^2 / 2`, or the cross-entropy of `softmax(out)`.
+    loss : str or Loss
+        Any loss of `Linear`, with the network's output as the margin. "squared" is
+        `norm2(out - y)^2 / 2`, and "multinomial" is the cross-entropy of `softmax(out)`.
     l2 : float
         The strength of the penalty on the weights.
     dtype : {"auto", "float32", "float64"}
@@ -64,14 +71,16 @@ class MLP(Problem):
     weights : array of shape (n,), optional
         The weight `s_i` of each row.
     classes : array, optional
-        All labels of the multinomial loss, for when `y` may lack some.
+        All the labels, for when `y` may lack some.
+    offset : array of shape (n,), optional
+        Added to each row's output. Under a log link, it is the logarithm of an exposure.
 
     Attributes
     ----------
     widths : tuple of int
         The numbers of inputs, of units in each hidden layer, and of outputs.
     classes : array or None
-        The sorted labels, one for each output, under the multinomial loss.
+        The sorted labels, under a loss of classes.
 
     Examples
     --------
@@ -94,21 +103,25 @@ class MLP(Problem):
         y: ArrayLike | None = None,
         hidden: Sequence[int] = (300, 100),
         activation: str = "relu",
-        loss: str = "squared",
+        loss: str | Loss = "squared",
         l2: float = 0.0,
         dtype: DTypeLike = "auto",
         *,
         weights: ArrayLike | None = None,
         classes: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> None:
         self.activation = _checks.one_of("activation", activation, _ACTIVATIONS)
-        self.loss = _checks.one_of("loss", loss, _LOSSES)
+        self.loss = loss
         self.l2 = _checks.non_negative("l2", l2)
         self._names = inputs.column_names(X)
         self.hidden = tuple(_checks.whole("a hidden width", width) for width in np.ravel(hidden))
-        classifies = loss == "multinomial"
+        named = arguments.NamedLoss(loss, losses.resolve(loss))
+        takes_labels = named.loss.takes_labels
         if isinstance(X, Stored):
-            self.classes = X.class_codes(classifies, y=y, weights=weights, classes=classes)
+            X = X.in_own_units() if named.loss.has_link else X
+            given = {"y": y, "weights": weights, "offset": offset, "classes": classes}
+            self.classes = X.class_codes(takes_labels, **given)
             self.n = X.n
             features = X.features
             targets = np.empty(0)
@@ -116,17 +129,22 @@ class MLP(Problem):
             X = inputs.matrix(X)
             self.n, features = X.shape
             _checks.refuse_masked("y", y)
-            self.classes, targets = _encode(np.asarray(y), self.n, classifies, classes)
+            self.classes, targets = _encode(np.asarray(y), self.n, named.loss, classes)
+        self._loss = named.for_classes(self.classes)
+        self._softmax = self._loss.margins_per_row > 1
         self._flat = targets.ndim == 1
-        outputs = math.prod(targets.shape[1:]) if self.classes is None else len(self.classes)
+        outputs = math.prod(targets.shape[1:]) * self._loss.margins_per_row
         self.widths = (features, *self.hidden, outputs)
         self.dim = sum((m + 1) * n for m, n in pairwise(self.widths))
+        widest = max(self.widths[1:])
         self._blocks: Blocks
         if isinstance(X, Stored):
-            self._blocks = X.for_model(self.dim, max(self.widths[1:]))
+            self._blocks = X.for_model(self.dim, widest, self._loss.binary)
         else:
             shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, self.n)
-            self._blocks = InMemory(X, targets, shares, max(self.widths[1:]))
+            offsets = arguments.offsets(offset, self.n, self._loss.margins_per_row)
+            self._blocks = InMemory(X, targets, shares, widest, offsets)
+        arguments.check_targets(loss, self._loss, self._blocks)
         self.dtype = self._precision(dtype)
         none = np.empty(0)
         self._conversion = layers.Conversion(none, none, np.zeros(outputs), np.ones(outputs), 1.0)
@@ -181,19 +199,22 @@ class MLP(Problem):
             raise ValueError(f"the layers must have the shapes {shapes}, not {given}")
         return np.concatenate([part.ravel() for part in parts])
 
-    def scores(self, w: ArrayLike, X: MatrixLike) -> Floats:
-        """The outputs of the network, of shape (rows, outputs): logits, for a classifier."""
+    def scores(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
+        """Return the outputs plus any offset, of shape (rows, outputs): logits, for classes."""
         X = inputs.matrix_like(X, self.widths[0], self._names)
         w = self.checked_point(w)
-        return _forward.outputs(self.layer_views(w), X, self.activation, self.dtype)
+        scores = _forward.outputs(self.layer_views(w), X, self.activation, self.dtype)
+        if offset is None:
+            return scores
+        return scores + arguments.offsets(offset, len(scores), self._loss.margins_per_row)[:, None]
 
-    def predict(self, w: ArrayLike, X: MatrixLike) -> Array:
-        """For each row, the likeliest label, or the outputs in the shape that `y` had."""
-        scores = self.scores(w, X)
-        if self.classes is not None:
-            labels: Array = self.classes[scores.argmax(axis=1)]
-            return labels
-        return scores[:, 0] if self._flat else scores
+    def predict(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Array:
+        """Return each row's likeliest label, or its targets in the shape that `y` had."""
+        scores = self.scores(w, X, offset)
+        if self.classes is None:
+            return self._loss.inverse_link(scores[:, 0] if self._flat else scores)
+        codes = scores.argmax(axis=1) if self._softmax else (scores[:, 0] > 0).astype(int)
+        return np.asarray(self.classes[codes])
 
     def layer_views(self, w: Floats) -> list[tuple[Floats, Floats]]:
         return _forward.layers_of(w, self.widths)
@@ -207,11 +228,11 @@ class MLP(Problem):
         return loss + float(self._penalties @ squares) / 2
 
     def loss_and_score(self, w: Floats) -> tuple[float, float]:
-        """The mean loss with no L2 term, and the accuracy or R2."""
+        """Return the mean loss with no L2 term, and the accuracy or the share that it explains."""
 
         def totals(block: RowBlock) -> tuple[float, float]:
-            losses, right = self._losses(w, block)
-            return block.total(losses), 0.0 if right is None else block.total(right)
+            values, right = self._losses(w, block)
+            return block.total(values), 0.0 if right is None else block.total(right)
 
         loss, accuracy = (total / self.n for total in self._blocks.reduce(totals))
         if self.classes is not None:
@@ -220,16 +241,17 @@ class MLP(Problem):
 
     @np.errstate(all="ignore")  # divergence shows in the losses themselves
     def _losses(self, w: Floats, block: RowBlock) -> tuple[Floats, Array | None]:
-        """Columns of each row's loss, and of whether its class is the likeliest."""
+        """Return columns of each row's loss, and of whether its class is the likeliest."""
         outputs = training.outputs(self._components(block), self.widths, w)
-        if self.classes is None:
+        if not self._softmax:
             to_raw = self._conversion
-            errors = to_raw.level - block.targets + to_raw.spread * outputs.T
-            return np.einsum("ij,ij->i", errors, errors)[:, None] / (2 * to_raw.unit), None
+            z = block.with_offsets(to_raw.level + to_raw.spread * outputs.T)
+            values = self._loss.value(z, block.targets).sum(axis=1, keepdims=True) / to_raw.unit
+            return values, z * block.targets > 0 if self._loss.binary else None
         outputs -= outputs.max(axis=0)
         truth = outputs[block.y.astype(np.intp), np.arange(len(block))]
-        losses = np.log(np.exp(outputs).sum(axis=0)) - truth
-        return losses[:, None], truth[:, None] == 0
+        values = np.log(np.exp(outputs).sum(axis=0)) - truth
+        return values[:, None], truth[:, None] == 0
 
     @cached_property
     def column_moments(self) -> Moments:
@@ -246,17 +268,33 @@ class MLP(Problem):
         return self._blocks.reduce(measure, Moments.merge)
 
     @cached_property
+    def best_constant(self) -> Floats:
+        """These outputs are the best that are the same for every row."""
+        if self._softmax:
+
+            def count(block: RowBlock) -> Array:
+                weights = block.weighted(block.ones())[:, 0]
+                return np.bincount(block.y.astype(np.intp), weights, self.widths[-1])
+
+            return np.asarray(np.log(np.maximum(self._blocks.reduce(count) / self.n, TINY)))
+        mean = self._target_moments.mean
+        rows = self._blocks.sample(_ROWS_FOR_A_CONSTANT)
+        if self._loss.is_quadratic and not len(rows.offsets):
+            return mean
+        return _best_margins(self._loss, rows, mean)
+
+    @cached_property
     def constant_value(self) -> float:
-        """F of the best prediction that is the same for every row."""
-        if self.classes is None:
-            return float(self._target_moments.variance.sum()) / 2
+        """This is the mean loss of `best_constant`, in the units of F."""
+        best = self.best_constant
+        if self._softmax:
+            return float(-np.exp(best) @ best)
 
-        def count(block: RowBlock) -> Array:
-            weights = block.weighted(block.ones())[:, 0]
-            return np.bincount(block.y.astype(np.intp), weights, self.widths[-1])
+        def total(block: RowBlock) -> float:
+            z = block.with_offsets(block.ones() * best)
+            return block.total(self._loss.value(z, block.targets))
 
-        shares = self._blocks.reduce(count) / self.n
-        return float(-shares[shares > 0] @ np.log(shares[shares > 0]))
+        return self._blocks.reduce(total) / self.n
 
     @property
     def is_learnable(self) -> bool:
@@ -286,14 +324,26 @@ class MLP(Problem):
 
         The rows are converted as they are read, before they are rounded to `dtype`.
         """
-        targets = self._target_moments if self.classes is None else None
-        scaling = Scaling.keeping_objective(
-            self.column_moments, targets, self._blocks.dense, self.l2
-        )
-        standard = copy.copy(self)
-        standard._conversion = layers.Conversion(*scaling, scaling.unit)
-        standard._penalties = self._row_penalties(scaling.factor, scaling.spread[0], scaling.unit)
-        return scaling, standard
+        scaling = self.scaling.keeping_objective(self.column_moments, self._blocks.dense, self.l2)
+        return scaling, self.in_units(scaling)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        """It standardises the columns, and makes an output of 0 a good constant prediction."""
+        is_bare = self.classes is None and not self._loss.has_link
+        scaling = Scaling.of(self.column_moments, self._target_moments if is_bare else None)
+        if self._softmax:
+            return scaling
+        unit = scaling.unit if self._loss.is_quadratic else 2 * abs(self.constant_value)
+        return scaling._replace(level=self.best_constant, unit=unit or 1.0)
+
+    def in_units(self, scaling: Scaling) -> "MLP":
+        """Return this problem for a `w` that `scaling.to_raw` turns into one of this."""
+        twin = copy.copy(self)
+        twin._conversion = layers.Conversion(*scaling)
+        twin._penalties = self._row_penalties(scaling.factor, scaling.spread[0], scaling.unit)
+        twin.constant_value = self.constant_value / scaling.unit
+        return twin
 
     def with_importance(self, factor: float) -> "MLP":
         """These rows, in memory, as a part of a stream in which they count for `factor` each."""
@@ -308,8 +358,10 @@ class MLP(Problem):
             block.rows,
             block.targets,
             block.weights,
+            block.offsets,
             _ACTIVATIONS[self.activation],
-            _LOSSES[self.loss],
+            self._softmax,
+            None if self._softmax or self.loss == "squared" else self._loss.original,
             self._penalties,
             self._conversion,
         )
@@ -348,20 +400,38 @@ class MLP(Problem):
         return self._blocks.arrange(order)
 
     def identity(self) -> Iterable[object]:
-        settings = self.widths, self.activation, self.loss, self.l2, self.dtype.name
+        settings = self.widths, self.activation, str(self.loss), self.l2, self.dtype.name
         return *settings, *self._blocks.identity()
 
 
 def _encode(
-    y: Array, n: int, classifies: bool, classes: ArrayLike | None
+    y: Array, n: int, loss: CompleteLoss, classes: ArrayLike | None
 ) -> tuple[Array | None, Floats]:
-    """The classes, if there are any, and the targets as numbers."""
-    if classifies:
+    """Return the classes, if there are any, and the targets as numbers."""
+    if loss.takes_labels:
         labels = inputs.one_per_row(y, n)
         known = inputs.find_classes(labels, classes)
-        return known, np.searchsorted(known, labels).astype(np.float64)
+        codes = np.searchsorted(known, labels).astype(np.float64)
+        return known, 2 * codes - 1 if loss.binary else codes
     if classes is not None:
-        raise ValueError("classes apply only to the multinomial loss")
+        raise ValueError("classes apply only to a loss of classes, such as multinomial")
+    if not loss.is_quadratic:
+        y = inputs.one_per_row(y, n)
     if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
         raise ValueError(f"y must have a row for each of X's {n}, not shape {y.shape}")
     return None, _checks.floats("y", y, np.float64)
+
+
+@np.errstate(over="ignore")
+def _best_margins(loss: CompleteLoss, rows: RowBlock, mean: Floats) -> Floats:
+    """Find, by bisection, the margins at which the slopes of these rows add up to zero."""
+    middle = np.array([loss.best_constant(value) for value in mean])
+    reach = np.full(len(mean), _FARTHEST_MARGIN)
+    if not (loss.has_link or loss.takes_labels):
+        reach = np.abs(rows.targets - middle).max(axis=0)
+    reach += np.abs(rows.offsets).max(initial=0)
+    for _ in range(40):
+        slopes = loss.slope(rows.with_offsets(rows.ones() * middle), rows.targets)
+        reach /= 2
+        middle -= np.sign(rows.weighted(slopes).sum(axis=0)) * reach
+    return middle

@@ -16,6 +16,8 @@ class Scaling(NamedTuple):
     factor: Floats
     level: Floats
     spread: Floats
+    #: The size of a raw loss that counts as 1.
+    unit: float
 
     @classmethod
     def of(cls, columns: Moments, targets: Moments | None) -> "Scaling":
@@ -23,16 +25,15 @@ class Scaling(NamedTuple):
         for name, moments in ("X", columns), ("y", targets):
             if moments and not np.isfinite(moments.variance).all():
                 raise ValueError(f"{name} has numbers too large to square: divide them by 1e150")
+        inputs = columns.shift, 1 / columns.spread
         if targets is None:
-            return cls(columns.shift, 1 / columns.spread, np.zeros(1), np.ones(1))
-        return cls(columns.shift, 1 / columns.spread, targets.mean, np.sqrt(targets.variance))
+            return cls(*inputs, np.zeros(1), np.ones(1), 1.0)
+        unit = float(targets.variance.mean()) or 1.0
+        return cls(*inputs, targets.mean, np.sqrt(targets.variance), unit)
 
-    @classmethod
-    def keeping_objective(
-        cls, columns: Moments, targets: Moments | None, dense: bool, l2: float
-    ) -> "Scaling":
-        """Units in which a raw problem can be posed as it is, with no copy of its rows."""
-        shift, factor, level, spread = usual = cls.of(columns, targets)
+    def keeping_objective(self, columns: Moments, dense: bool, l2: float) -> "Scaling":
+        """Return the nearest units in which the raw problem can be posed, with no copy of rows."""
+        shift, factor, level, spread, unit = self
         # Weights of constant columns must survive the way there and back.
         sizes = np.where(columns.mean == 0, 1.0, np.abs(columns.mean))
         factor = np.where(columns.constant, 1 / sizes, factor)
@@ -40,16 +41,11 @@ class Scaling(NamedTuple):
             shift = np.where(columns.density == 1, shift, 0.0)
         if l2:  # a row of weights has one strength, and it must not outweigh the loss
             spread = np.full_like(spread, np.mean(spread**2) ** 0.5)
-            factor = np.minimum(factor, (usual.unit / l2) ** 0.5)
-        return cls(shift, factor, level, spread)
-
-    @property
-    def unit(self) -> float:
-        """The size of a squared error in raw units."""
-        return float(np.mean(self.spread**2)) or 1.0
+            factor = np.minimum(factor, (unit / l2) ** 0.5)
+        return Scaling(shift, factor, level, spread, unit)
 
     def standard_targets(self, y: Floats) -> Floats:
-        """A column for each output. A constant one becomes zero."""
+        """Return a column for each output. A constant one becomes zero."""
         return _divided(y.reshape(len(y), -1) - self.level, self.spread)
 
     def to_raw(self, layers: Layers) -> None:
@@ -62,7 +58,7 @@ class Scaling(NamedTuple):
         b[:] = self.level + self.spread * b
 
     def to_standard(self, layers: Layers) -> None:
-        """The inverse of `to_raw`."""
+        """Undo `to_raw`."""
         W, b = layers[-1]
         W[:] = _divided(W, self.spread)
         b[:] = _divided(b - self.level, self.spread)

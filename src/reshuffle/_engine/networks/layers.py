@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from reshuffle._engine import heads
 from reshuffle._engine.jit import helper
 from reshuffle._engine.rows import Rows, entry
 from reshuffle._engine.vectors import (
@@ -26,7 +27,6 @@ from reshuffle._types import Array, Floats, Indices
 
 # Codes rather than parts: a branch for each layer costs nothing, and one compilation serves all.
 RELU, TANH, SIGMOID, IDENTITY = range(4)
-SQUARED, MULTINOMIAL = range(2)
 #: Log-odds that no sum could register. They would breed denormal numbers, so they count as none.
 _NO_ODDS = -46
 _PAGE = 4096
@@ -94,7 +94,7 @@ class Conversion(NamedTuple):
     """How a network that works in standard units meets raw data. All of it is in float64.
 
     A stored entry x of column j is read as `(x - shift[j]) * factor[j]`, or as it is if these are
-    empty. Output j predicts `level[j] + spread[j] * out`, and a squared error counts `1 / unit`.
+    empty. Output j has the margin `level[j] + spread[j] * out`, and a loss counts `1 / unit`.
     """
 
     shift: Floats
@@ -110,8 +110,10 @@ class Components(NamedTuple):
     rows: Rows
     targets: Floats  # (rows, outputs), or (rows, 1) with the number of each class
     weights: Floats  # empty if all are 1
+    offsets: Floats  # added to the margins; empty if all are 0
     activation: int
-    loss: int
+    softmax: bool  # whether the loss is the cross-entropy of all outputs together
+    loss: Any  # otherwise, that of each margin; None for the squared one, which needs no part
     penalties: Floats  # the L2 strength of each row of each layer; empty if all are 0
     conversion: Conversion
 
@@ -186,9 +188,9 @@ def compare(
     """Set the errors of row `i`'s outputs: `share` times the gradient of its weighted loss."""
     share = _weighted(components, i, share)
     at, length = top.target, top.outputs
-    if components.loss == SQUARED:
+    if not components.softmax:
         for j in range(length):
-            errors[at + j] = share * _squared_slope(components, i, j, units[at + j])
+            errors[at + j] = share * _slope(components, components.loss, i, j, units[at + j])
         return
     largest, mass = units[at], 0.0
     for j in range(at, at + length):
@@ -212,13 +214,13 @@ def compare_batch(
 ) -> None:
     """`compare` for several rows. Each output has a row of `pitch` numbers, one for each sample."""
     start, stop = top.target, top.target + top.outputs * pitch
-    if components.loss == SQUARED:
+    if not components.softmax:
         for sample in range(len(chosen)):
             i = chosen[sample]
             factor = _weighted(components, i, share)
             for j in range(top.outputs):
                 at = start + j * pitch + sample
-                errors[at] = factor * _squared_slope(components, i, j, units[at])
+                errors[at] = factor * _slope(components, components.loss, i, j, units[at])
         return
     zeros = wide(units)
     for sample in range(len(chosen)):
@@ -242,9 +244,17 @@ def compare_batch(
 
 
 @helper
-def _squared_slope(components: Components, i: int, j: int, out: float) -> Any:
-    _, _, level, spread, unit = components.conversion
-    return (level[j] - components.targets[i, j] + spread[j] * out) * (spread[j] / unit)
+def margin(components: Components, i: int, j: int, out: float) -> Any:
+    """Return the margin that output j stands for in row i."""
+    z = components.conversion.level[j] + components.conversion.spread[j] * out
+    return z + components.offsets[i] if len(components.offsets) else z
+
+
+@helper
+def _slope(components: Components, loss: Any, i: int, j: int, out: float) -> Any:
+    z, y = margin(components, i, j, out), components.targets[i, j]
+    slope = z - y if loss is None else heads.slope(loss, z, y)
+    return slope * (components.conversion.spread[j] / components.conversion.unit)
 
 
 @helper

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reshuffle._engine import heads
 from reshuffle._engine.jit import helper, kernel
 from reshuffle._engine.loop import Descent, Rule, coordinates
 from reshuffle._engine.networks import batches, pairs, samples
 from reshuffle._engine.networks.denormals import flags_kept, flush_denormals, restore_flags
-from reshuffle._engine.networks.layers import SQUARED, Components, padded
+from reshuffle._engine.networks.layers import Components, margin, padded
 from reshuffle._engine.networks.windows import is_coordinatewise, map_arrays
 from reshuffle._engine.rows import fetch
 from reshuffle._engine.rules import AdaptiveMoments, FrozenMomentum, HeavyBall, for_step
@@ -162,15 +163,21 @@ def _weighted_loss(components: Components, net: batches.Workspace, i: int, lane:
     top = net.layers[-1]
     outputs = net.units[top.target + lane : top.target + top.outputs * net.pitch : net.pitch]
     loss = 0.0
-    if components.loss == SQUARED:
+    if not components.softmax:
         for j in range(len(outputs)):
-            loss += (outputs[j] - components.targets[i, j]) ** 2 / 2
+            z = margin(components, i, j, outputs[j])
+            loss += _value(components.loss, z, components.targets[i, j])
     else:
         largest = outputs.max()
         for logit in outputs:
             loss += math.exp(logit - largest)
         loss = math.log(loss) + largest - outputs[int(components.targets[i, 0])]
     return loss * components.weights[i] if len(components.weights) else loss
+
+
+@helper
+def _value(loss: Any, z: float, y: float) -> Any:
+    return (z - y) ** 2 / 2 if loss is None else heads.value(loss, z, y)
 
 
 @helper
