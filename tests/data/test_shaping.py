@@ -65,8 +65,8 @@ def test_the_size_of_the_batches_changes_no_bin(write, rng):
     [
         ("h", 2000, lambda t: t.hour == 8, ["hour"]),
         ("D", 200, lambda t: t.day_of_week == 0, ["weekday"]),
-        ("W", 300, lambda t: np.cos(t.day_of_year / 58.1), ["season"]),
-        ("MS", 96, lambda t: t.month == 12, ["season"]),
+        ("W", 300, lambda t: np.cos(t.day_of_year / 58.1), ["year"]),
+        ("MS", 96, lambda t: t.month == 12, ["year", "season"]),
         (
             "h",
             2000,
@@ -89,9 +89,9 @@ def test_a_date_gets_just_the_cycles_that_the_target_follows(step, rows, effect,
 def test_a_faint_cycle_is_found_behind_a_strong_column(rng):
     day = pd.date_range("2020", periods=300)
     x, noise = rng.normal(size=(2, 300))
-    data = rs.data.read({"day": day, "x": x, "y": 20 * x + 3 * (day.day_of_week == 6) + noise})
-    sunday = data.feature_names.index("day on Sunday")
-    assert dense(data)[:, sunday].tolist() == (day.day_of_week == 6).tolist()
+    model = rs.fit({"day": day, "x": x, "y": 20 * x + 3 * (day.day_of_week == 6) + noise})
+    effects = {item.feature: item.value for item in model.coefficients()}
+    assert effects["day on Sunday"] - effects["day on Monday"] == pytest.approx(3, abs=0.5)
 
 
 @pytest.mark.parametrize("spelling", ["%H:%M", "%H:%M:%S", "%I:%M %p"])

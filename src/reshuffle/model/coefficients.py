@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._types import Floats, MatrixLike
+from reshuffle.data.encode import cycles
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
 
@@ -43,6 +44,7 @@ def ranked(encoder: Encoder, W: Floats, spreads: Floats | None) -> Iterator[Coef
     sizes = np.abs(W) * (1 if spreads is None else spreads[:, None])
     W = W.copy()
     for start, column in encoder.numbers.items():
+        W[start + column.bins.stop : start + column.width] *= cycles.HEIGHT
         if column.bins:
             bins = np.add(start, column.bins)
             W[start], sizes[start] = _slope_and_spread(column, W[start], W[bins])

@@ -238,7 +238,8 @@ class Number(Column):
         if self.cycles:
             rows = np.flatnonzero(~absent)
             for features, shares in self._in_cycles(values[rows]):
-                yield ColumnEntries(rows[shares > 0], features[shares > 0], shares[shares > 0])
+                stored = shares != 0
+                yield ColumnEntries(rows[stored], features[stored], shares[stored])
 
     def entry(self, cell: object, notes: list[str]) -> Entry | None:
         if cell is None or (isinstance(cell, str) and bare(cell).lower() in MISSING):

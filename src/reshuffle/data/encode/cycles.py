@@ -1,6 +1,6 @@
 """The cycles of the clock and the calendar, and which of them a target follows.
 
-A cycle has a feature for each of its knots. A moment between two knots is shared between them,
+Most have a feature for each of their knots. A moment between two knots is shared between them,
 which makes a periodic B-spline of degree one, and a moment on a knot is one-hot.
 """
 
@@ -19,45 +19,64 @@ _HOURS = [f"{hour:02}:00" for hour in range(24)]
 _MONTHS = dates.MONTHS.title().split()
 _YEAR = 365.25
 _FOLDS = 5
+#: The features are this large, so that a penalty that holds back a doubtful trend spares them.
+HEIGHT = 4
 #: A cycle must explain the squared error of so many rows, which chance hardly ever does.
 _LEAST_GAIN = 8
 
 
 class Cycle(NamedTuple):
-    """A period in days, the names of its knots, and how many knots have passed by each day."""
+    """A period in days, the names of its features, and how many of them have passed by each day."""
 
     period: float
     knots: Sequence[str]
     count: Callable[[Floats], Floats]
+    #: So many periods must be in the data to show it.
+    least_turns: float = 0.85
+    needs_clock: bool = False
 
     def shares(self, days: Floats) -> tuple[Array, Floats]:
         """The knots before and after each moment, and their shares; both are (2, moments)."""
         passed, fraction = np.divmod(self.count(days).round(6), 1)
         knots = np.array([passed, passed + 1]) % len(self.knots)
-        return knots.astype(np.int32), np.array([1 - fraction, fraction])
+        return knots.astype(np.int32), HEIGHT * np.array([1 - fraction, fraction])
+
+
+class Wave(Cycle):
+    """A cosine and a sine need few rows, and go on into a part of the period not yet seen."""
+
+    def shares(self, days: Floats) -> tuple[Array, Floats]:
+        angles = 2 * np.pi * self.count(days)
+        shares = HEIGHT * np.array([np.cos(angles), np.sin(angles)])
+        return np.indices(shares.shape, np.int32)[0], shares
 
 
 #: Saved models name these. Each is judged on what those before it leave unexplained.
 CYCLES = {
-    "hour": Cycle(1, [f"at {hour}" for hour in _HOURS], lambda days: 24 * days),
+    "hour": Cycle(1, [f"at {hour}" for hour in _HOURS], lambda days: 24 * days, needs_clock=True),
     "weekday": Cycle(
         7, [f"on {day}" for day in _WEEKDAYS], lambda days: np.floor(days - _FIRST_MONDAY)
     ),
+    "year": Wave(
+        _YEAR, ["towards January", "towards April"], lambda days: dates.months(days) / 12, 0.7
+    ),
     "season": Cycle(_YEAR, [f"near 1 {month}" for month in _MONTHS], dates.months),
     "month": Cycle(
-        _YEAR, [f"in {month}" for month in _MONTHS], lambda days: np.floor(dates.months(days))
+        _YEAR, [f"in {month}" for month in _MONTHS], lambda days: np.floor(dates.months(days)), 1.5
     ),
     "hour of the week": Cycle(
         7,
         [f"on {day} at {hour}" for day in _WEEKDAYS for hour in _HOURS],
         lambda days: 24 * (days - _FIRST_MONDAY),
+        least_turns=1.5,
+        needs_clock=True,
     ),
 }
 
 
 def within(span: float) -> list[str]:
-    """The cycles that come round in so many days, or all but do, as in twelve monthly rows."""
-    return [name for name, cycle in CYCLES.items() if span >= 0.85 * cycle.period]
+    """The cycles that so many days can show."""
+    return [name for name, cycle in CYCLES.items() if span >= cycle.least_turns * cycle.period]
 
 
 def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[str], Floats]:
@@ -68,8 +87,11 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
     """
     kept = []
     rows = np.arange(len(days))
-    for name in names:
+    has_clock = np.ptp(days % 1) > 1 / 16  # more than summer time makes
+    for name in [*names, *names]:  # a strong cycle may hide a faint one that comes before it
         cycle = CYCLES[name]
+        if name in kept or (cycle.needs_clock and not has_clock):
+            continue
         knots, shares = cycle.shares(days)
         shape = len(days), len(cycle.knots)
         X = sparse.csr_array((shares.ravel(), (np.tile(rows, 2), knots.ravel())), shape)
@@ -89,4 +111,4 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
 
 def _profile(X: sparse.csr_array, residuals: Floats) -> Floats:
     """The value of each knot, by ridge regression."""
-    return np.linalg.solve((X.T @ X).toarray() + np.eye(X.shape[1]), X.T @ residuals)
+    return np.linalg.solve((X.T @ X).toarray() + HEIGHT**2 * np.eye(X.shape[1]), X.T @ residuals)
