@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
     from reshuffle.solver import Result, solve
     from reshuffle.solver.path import Path, path
+    from reshuffle.solver.sweep import Sweep, sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Problem",
     "Quadratic",
     "Result",
+    "Sweep",
     "compare",
     "data",
     "errors",
@@ -42,6 +44,7 @@ __all__ = [
     "penalties",
     "schedules",
     "solve",
+    "sweep",
     "theory",
 ]
 
@@ -49,6 +52,7 @@ _HOMES = {
     **dict.fromkeys(["MLP", "Custom", "Linear", "Problem", "Quadratic"], "problems"),
     **dict.fromkeys(["Result", "solve"], "solver"),
     **dict.fromkeys(["Path", "path"], "solver.path"),
+    **dict.fromkeys(["Sweep", "sweep"], "solver.sweep"),
     "compare": "lab",
     **dict.fromkeys(["fit", "load"], "model"),
 }

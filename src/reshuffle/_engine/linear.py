@@ -33,7 +33,7 @@ class LinearTerms(NamedTuple):
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
     ) -> None:
         for j in range(len(w)):
-            out[j] = self.l2 * w[j] if j < _coefficients(self) else 0.0
+            out[j] = self.l2 * w[j] if j < coefficients(self) else 0.0
         for position in range(start, stop):
             look_ahead(self, indices, position)
             _find_slopes(self, indices[position], w, 1.0)
@@ -45,18 +45,18 @@ class LinearTerms(NamedTuple):
             if weight(self, i):
                 _find_margins(self, i, w, 1.0)
                 total += weight(self, i) * evaluate(self.head, self.z, self.y[i])
-        for j in range(_coefficients(self) if self.l2 else 0):
+        for j in range(coefficients(self) if self.l2 else 0):
             squares += w[j] * w[j]
         return total / len(indices) + self.l2 / 2 * squares
 
     def shrink(self, w: Floats, step: float) -> None:
         if self.l1 > 0:
-            for j in range(_coefficients(self)):
+            for j in range(coefficients(self)):
                 w[j] = soft(w[j], step * self.l1)
 
 
 @helper
-def _coefficients(terms: LinearTerms) -> int:
+def coefficients(terms: LinearTerms) -> int:
     return terms.features * outputs(terms.head)
 
 
@@ -87,7 +87,7 @@ def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
 @helper
 def _find_margins(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
     """Leave in `terms.z` the margins of row i, with the coefficients times `scale`."""
-    z, first_intercept = terms.z, _coefficients(terms)
+    z, first_intercept = terms.z, coefficients(terms)
     for k in range(outputs(terms.head)):
         z[k] = scale * dot(terms.rows, i, w, k * terms.features, None, terms.queue)[0]
         if len(w) > first_intercept:
@@ -109,7 +109,7 @@ def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
 @helper
 def _add_slopes(terms: LinearTerms, i: int, factor: float, for_intercept: float, w: Floats) -> None:
     """Add multiples of the gradient whose slopes are in `terms.z`."""
-    first_intercept = _coefficients(terms)
+    first_intercept = coefficients(terms)
     for k in range(outputs(terms.head)):
         if terms.z[k] != 0:
             add_row(terms.rows, i, factor * terms.z[k], w, k * terms.features, terms.queue)
@@ -221,7 +221,7 @@ def _settle_row(terms: LinearTerms, backlog: Backlog, i: int, v: Floats, now: in
 @helper
 def _settle(terms: LinearTerms, backlog: Backlog | None, v: Floats, now: int, scale: float) -> None:
     """Make `v` the true iterate."""
-    for j in range(_coefficients(terms)):
+    for j in range(coefficients(terms)):
         if backlog is not None:
             _catch_up(backlog, terms.l1, v, j, now)
         v[j] *= scale
@@ -284,8 +284,8 @@ def descend(
 
             if backlog is not None:
                 backlog.clock[turn + 1] = backlog.clock[turn] + step / scale
-                for k in range(count if len(v) > _coefficients(terms) else 0):
-                    v[_coefficients(terms) + k] -= step * backlog.drift[_coefficients(terms) + k]
+                for k in range(count if len(v) > coefficients(terms) else 0):
+                    v[coefficients(terms) + k] -= step * backlog.drift[coefficients(terms) + k]
                 if table is not None and slopes is not None:
                     for member in range(size):
                         i = visit[start + member]

@@ -3,13 +3,14 @@
 It runs compiled for built-in problems, and as plain Python where the terms are Python.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numba.extending import overload
 
+from reshuffle._coordinates import all_at_once, inner_with_difference
 from reshuffle._coordinates import coordinates as coordinates
-from reshuffle._coordinates import inner_with_difference
 from reshuffle._engine.jit import OPTIONS, generic, helper, kernel
+from reshuffle._engine.vectors import rounded
 from reshuffle._types import Floats, Indices
 
 
@@ -26,7 +27,11 @@ class Terms(Protocol):
 
 
 class Rule(Protocol):
-    """How a gradient moves the iterate."""
+    """How a gradient moves the iterate.
+
+    A rule may declare `coordinatewise = True`: it applies one formula to each coordinate alone,
+    with no sum across them and no random draw. It is then run on many coordinates at once.
+    """
 
     def update(self, w: Floats, g: Floats, step: float) -> None: ...
 
@@ -77,9 +82,28 @@ class Descent(NamedTuple):
     """The papers' rule, `w -= step * g`."""
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
-        size = w.dtype.type(step)  # a float64 step would drag a float32 update up to float64
+        size = rounded(w, step)
         for j in coordinates(w):
             w[j] -= size * g[j]
+
+
+def declares_coordinatewise(part: object) -> bool:
+    """Whether a rule or an observer is declared so. All the built-in ones are."""
+    return getattr(part, "coordinatewise", type(part).__module__.startswith("reshuffle.")) is True
+
+
+class OneAtATime(NamedTuple):
+    """In plain Python, shows a rule or an observer single coordinates, as compiled code does."""
+
+    part: Any
+
+    def update(self, *arguments: Any) -> None:
+        with all_at_once(False):
+            self.part.update(*arguments)
+
+    def observe(self, *arguments: Any) -> None:
+        with all_at_once(False):
+            self.part.observe(*arguments)
 
 
 class Observed(NamedTuple):
@@ -112,26 +136,38 @@ def _show(observed: Observed, indices: Indices, position: int, w: Floats, g: Flo
     observe(observed.observer, indices[position], w, g)
 
 
+@helper
+def take_step(
+    terms: Terms,
+    rule: Rule,
+    w: Floats,
+    g: Floats,
+    visit: Indices,
+    turn: int,
+    batch: int,
+    step: float,
+) -> None:
+    """A short last batch counts for its share of a full one, so that every row weighs the same."""
+    start = turn * batch
+    stop = min(start + batch, len(visit))
+    mean_gradient(terms, visit, start, stop, w, g)
+    share = (stop - start) / batch
+    if share < 1:
+        for j in coordinates(w):
+            g[j] *= share
+    update(rule, w, g, step)
+    shrink(terms, w, share * step)
+
+
 @kernel
 def advance(
     terms: Terms, rule: Rule, w: Floats, g: Floats, indices: Indices, steps: Floats, batch: int
 ) -> None:
-    """Run the updates of a chunk: `indices` is (epochs, samples), `steps` (epochs, updates).
-
-    A short last batch counts for its share of a full one, so that every row weighs the same.
-    """
+    """Run the updates of a chunk: `indices` is (epochs, samples), `steps` (epochs, updates)."""
     for epoch in range(len(indices)):
         visit = indices[epoch]
         for turn in range(steps.shape[1]):
-            start = turn * batch
-            stop = min(start + batch, len(visit))
-            mean_gradient(terms, visit, start, stop, w, g)
-            share = (stop - start) / batch
-            if share < 1:
-                for j in coordinates(w):
-                    g[j] *= share
-            update(rule, w, g, steps[epoch, turn])
-            shrink(terms, w, share * steps[epoch, turn])
+            take_step(terms, rule, w, g, visit, turn, batch, steps[epoch, turn])
 
 
 @kernel

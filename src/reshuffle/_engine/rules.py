@@ -7,18 +7,18 @@ from numba.extending import overload
 
 from reshuffle._engine.jit import OPTIONS
 from reshuffle._engine.loop import Terms, coordinates, mean_gradient, shrink, update
-from reshuffle._engine.vectors import VectorType
+from reshuffle._engine.vectors import VectorType, rounded
 from reshuffle._types import Floats, Indices
 
 
-def _flushed(value: Any, tiny: Any) -> Any:
+def _flushed(value: Any, w: Floats) -> Any:
     """A mean that decays for want of gradients would stick among the subnormals, which are slow."""
-    return value * (np.abs(value) > tiny)
+    return value * (np.abs(value) > np.finfo(w.dtype).tiny)
 
 
-def _compiled_flushed(value: Any, tiny: Any) -> Any:
+def _compiled_flushed(value: Any, w: Any) -> Any:
     """The loops that pass vectors have the processor do the flushing."""
-    return (lambda value, tiny: value) if isinstance(value, VectorType) else _flushed
+    return (lambda value, w: value) if isinstance(value, VectorType) else _flushed
 
 
 def for_step(rule: Any, step: float) -> Any:
@@ -41,10 +41,10 @@ class HeavyBall(NamedTuple):
     velocity: Floats
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
-        real, tiny, velocity = w.dtype.type, np.finfo(w.dtype).tiny, self.velocity
+        beta, size, velocity = rounded(w, self.beta), rounded(w, step), self.velocity
         for j in coordinates(w):
-            v = _flushed(real(self.beta) * velocity[j] + g[j], tiny)
-            w[j] -= real(step) * v
+            v = _flushed(beta * velocity[j] + g[j], w)
+            w[j] -= size * v
             velocity[j] = v
 
 
@@ -54,7 +54,7 @@ class FrozenMomentum(NamedTuple):
     total: Floats
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
-        old, new = w.dtype.type(step * self.beta), w.dtype.type(step * (1 - self.beta))
+        old, new = rounded(w, step * self.beta), rounded(w, step * (1 - self.beta))
         for j in coordinates(w):
             self.total[j] += g[j]
             w[j] -= old * self.momentum[j] + new * g[j]
@@ -92,11 +92,10 @@ class _AdamUpdate(NamedTuple):
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
         beta1, beta2, size, floor, mean, square = self
-        real, tiny = w.dtype.type, np.finfo(w.dtype).tiny
         for j in coordinates(w):
-            m = _flushed(real(beta1) * mean[j] + real(1 - beta1) * g[j], tiny)
-            v = _flushed(real(beta2) * square[j] + real(1 - beta2) * g[j] * g[j], tiny)
-            w[j] -= real(size) * m / (np.sqrt(v) + real(floor))
+            m = _flushed(rounded(w, beta1) * mean[j] + rounded(w, 1 - beta1) * g[j], w)
+            v = _flushed(rounded(w, beta2) * square[j] + rounded(w, 1 - beta2) * g[j] * g[j], w)
+            w[j] -= rounded(w, size) * m / (np.sqrt(v) + rounded(w, floor))
             mean[j] = m
             square[j] = v
 

@@ -17,7 +17,7 @@ def mean_value(values: Values, indices: Indices, w: Floats) -> Any:
     return values.mean_value(indices, w)
 
 
-class Source(NamedTuple):
+class Originals(NamedTuple):
     """The components of a chunk, as they are before any method changes their gradients."""
 
     terms: Terms
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
     """
 
     indices: Indices
-    source: Source
+    source: Originals
     #: The numbers by which `source` knows them.
     local: Indices
     #: Less than 1 for a short last batch.
@@ -124,7 +124,7 @@ class RuleWithBatch(NamedTuple):
     """Keeps pace with the loop through a chunk, and hands `rule` each batch."""
 
     rule: Any
-    source: Source
+    source: Originals
     indices: Indices  # (epochs, samples), as is `local`
     local: Indices
     size: int
@@ -144,7 +144,7 @@ class ObserverWithBatch(NamedTuple):
     """Hands `observer` each sample as a batch of one."""
 
     observer: Any
-    source: Source
+    source: Originals
     one: Indices
 
     def observe(self, i: int, w: Floats, g: Floats) -> None:

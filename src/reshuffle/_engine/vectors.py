@@ -16,7 +16,8 @@ from llvmlite import binding, ir
 from numba import config, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.core.typeconv import Conversion
+from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
 from reshuffle._types import Array
@@ -33,6 +34,11 @@ def aligned_zeros(length: int, dtype: DTypeLike, boundary: int = CACHE_LINE) -> 
     size = length * np.dtype(dtype).itemsize
     raw = np.zeros(size + boundary, np.uint8)
     return raw[-raw.ctypes.data % boundary :][:size].view(dtype)
+
+
+def rounded(w: Array, number: Any) -> Any:
+    """A number in the precision of `w`: float64 would drag a float32 loop up to float64."""
+    return w.dtype.type(number)
 
 
 def target_machine() -> Any:
@@ -79,6 +85,10 @@ class VectorType(types.Type):  # type: ignore[misc]
     def wide(cls, dtype: Any) -> "VectorType":
         return cls(dtype, 8 * registers().bytes // dtype.bitwidth)
 
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        """A sum may start as 0.0 and go on as a vector."""
+        return Conversion.safe if isinstance(other, types.Number) else None
+
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
@@ -97,6 +107,8 @@ class Operand(NamedTuple):
 
     def cast(self, kind: Any) -> Any:
         """The value as another type. A number becomes a vector by filling all lanes."""
+        if isinstance(self.kind, VectorType) and self.kind.dtype == types.boolean:
+            return self.builder.uitofp(self.value, self.context.get_value_type(kind))
         if isinstance(kind, VectorType) and kind != self.kind:
             return broadcast(self.builder, self.cast(kind.dtype), kind.lanes)
         return self.context.cast(self.builder, self.value, self.kind, kind)
@@ -109,6 +121,23 @@ class Operand(NamedTuple):
         """The members of a tuple."""
         pairs = zip(self.kind, cgutils.unpack_tuple(self.builder, self.value), strict=True)
         return [Operand(self.context, self.builder, *pair) for pair in pairs]
+
+
+@lower_cast(types.Number, VectorType)  # type: ignore[untyped-decorator]
+def _fill(context: Any, builder: Any, number: Any, vector: VectorType, value: Any) -> Any:
+    return Operand(context, builder, number, value).cast(vector)
+
+
+def _type_rounded(w: Any, number: Any) -> Any:
+    return number if isinstance(number, VectorType) else getattr(w.dtype, "dtype", w.dtype)
+
+
+def _lower_rounded(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return context.cast(builder, values[1], signature.args[1], signature.return_type)
+
+
+type_callable(rounded)(lambda _: _type_rounded)
+lower_builtin(rounded, types.Any, types.Any)(_lower_rounded)
 
 
 def instruction(returns: Function, *, standing_for: Function | None = None) -> Function:
@@ -127,9 +156,11 @@ def instruction(returns: Function, *, standing_for: Function | None = None) -> F
         if standing_for is None:
             lower_builtin(emit, types.VarArg(types.Any))(lower)
         else:
-            vector, number = VectorType, types.Number
-            for kinds in (vector,), (vector, vector), (vector, number), (number, vector):
-                lower_builtin(standing_for, *kinds)(lower)
+            lower_builtin(standing_for, VectorType)(lower)
+            lower_builtin(standing_for, VectorType, VectorType)(lower)
+            for number in types.Number, types.Boolean:
+                lower_builtin(standing_for, VectorType, number)(lower)
+                lower_builtin(standing_for, number, VectorType)(lower)
         return emit
 
     return define
@@ -154,7 +185,12 @@ def broadcast(builder: Any, number: Any, lanes: int) -> Any:
 
 
 def _vector_among(a: Any, b: Any) -> VectorType | None:
-    return next((kind for kind in (a, b) if isinstance(kind, VectorType)), None)
+    """The type of a result. In arithmetic, a mask counts as ones and zeros in float64."""
+    vectors = [kind for kind in (a, b) if isinstance(kind, VectorType)]
+    numbers = [kind for kind in vectors if kind.dtype != types.boolean]
+    if numbers or not vectors:
+        return next(iter(numbers), None)
+    return VectorType(types.float64, vectors[0].lanes)
 
 
 def _mask_among(a: Any, b: Any) -> VectorType | None:
@@ -263,6 +299,25 @@ def where(builder: Any, mask: Operand, a: Operand, b: Operand) -> Any:
     """`a` in the lanes where the mask holds, and `b` in the others."""
     kind = _vector_among(a.kind, b.kind)
     return builder.select(mask.value, a.cast(kind), b.cast(kind))
+
+
+@instruction(lambda mask: types.boolean)
+def any_lane(builder: Any, mask: Operand) -> Any:
+    """Whether the mask holds in some lane."""
+    flags = builder.bitcast(mask.value, ir.IntType(mask.kind.lanes))
+    return builder.icmp_unsigned("!=", flags, flags.type(0))
+
+
+@instruction(lambda vector, place: vector.dtype)
+def lane(builder: Any, vector: Operand, place: Operand) -> Any:
+    """The number in one lane."""
+    return builder.extract_element(vector.value, place.value)
+
+
+@instruction(lambda vector, place, number: vector)
+def with_lane(builder: Any, vector: Operand, place: Operand, number: Operand) -> Any:
+    """The vector with another number in one lane."""
+    return builder.insert_element(vector.value, number.cast(vector.kind.dtype), place.value)
 
 
 @instruction(lambda vector: vector)

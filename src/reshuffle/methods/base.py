@@ -111,8 +111,9 @@ class Run:
     ) -> tuple[ChunkLoop, Indices]:
         """A loop over whole gradients, and the indices by which it knows these components."""
         terms, local = self.problem.terms(indices)
-        source = samples.Source(terms, self.problem.values(terms), len(self.w))
-        if _takes_batch(rule.update):
+        source = samples.Originals(terms, self.problem.values(terms), len(self.w))
+        takes_batch, rule = _takes_batch(rule.update), self._as_written(rule)
+        if takes_batch:
             place = np.zeros(2, np.int64)
             rule = samples.RuleWithBatch(
                 rule, source, indices.copy(), local, self.batch_size, place
@@ -121,7 +122,8 @@ class Run:
         if (observer := self.observer) is not None:
             if local is not indices:
                 raise ValueError("an observer needs the rows in memory, not in a store")
-            if _takes_batch(observer.observe):
+            takes_batch, observer = _takes_batch(observer.observe), self._as_written(observer)
+            if takes_batch:
                 observer = samples.ObserverWithBatch(observer, source, np.zeros(1, np.int64))
             terms = loop.Observed(terms, observer, np.empty_like(self.w))
         gradient = np.empty_like(self.w)
@@ -132,6 +134,11 @@ class Run:
             )
 
         return advance, local
+
+    def _as_written(self, part: Any) -> Any:
+        """A rule or an observer is one algorithm, whether or not the problem is compiled."""
+        safe = self.problem.compiled or loop.declares_coordinatewise(part)
+        return part if safe else loop.OneAtATime(part)
 
     def allowed_gap(self, value: float) -> float:
         """The largest gap that meets `tol`, or is at the level of rounding."""
@@ -163,6 +170,8 @@ class Method:
         The label in results; by default the class's name in lower case.
     proximal : bool
         Whether a proximal step after each update solves problems with an L1 term.
+    gradients_per_sample : int
+        The gradients that an epoch evaluates for each sample, by which `compare` charges it.
     state_type : type
         `dict`, or the dataclass that `start` puts in `run.state`.
 
@@ -179,13 +188,21 @@ class Method:
 
     name = "method"
     proximal = False
+    #: Whether clipping `w` after each update solves problems with bounds.
+    projected = False
     state_type: type = dict
     #: Whether it converges at a constant step, so that a self-tuned step need not decay.
     reduces_variance = False
     #: Whether it needs neither a schedule, nor the driver to watch the gap.
     autonomous = False
+    #: The gradients that an epoch evaluates, for each sample.
+    gradients_per_sample = 1
+    #: Whether it is just its hooks, `rule` and `corrected`, and these take a `run.w` with a column
+    #: for each of several runs. A subclass must say so anew.
+    has_lanes = False
 
     def __init_subclass__(cls) -> None:
+        cls.has_lanes = vars(cls).get("has_lanes", False)
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
 
@@ -194,7 +211,7 @@ class Method:
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         """Raise a ValueError, with the reason, if the method cannot work with these."""
-        if problem.composite and not self.proximal:
+        if problem.composite and not (self.proximal or (self.projected and problem.only_bounded)):
             raise ValueError(
                 f"{self.name} has no proximal step, which an L1 term or other penalty needs: "
                 "use sgd, smg, nasg, svrg, saga, sdca or auto"
@@ -213,6 +230,10 @@ class Method:
         """
         return None
 
+    def corrected(self, run: Run, terms: loop.Terms) -> loop.Terms:
+        """The terms whose gradients the steps follow, for a method that reduces their variance."""
+        return terms
+
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
         """Take the updates of a chunk of an epoch: one step for each batch of `indices`."""
         rule = self.rule(run)
@@ -226,7 +247,7 @@ class Method:
         """Called after an epoch's last chunk, when `run.epoch` already counts it."""
 
     def iterate(self, run: Run) -> Floats:
-        """The point to report between epochs."""
+        """The point to report."""
         return run.w
 
     def place(self, problem: Problem, seed: int) -> Problem:
@@ -275,6 +296,7 @@ class SGD(Method):
 
     observer: loop.Observer | None = None
     proximal = True
+    has_lanes = True
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         if self.observer is not None and order.needs_gradients:

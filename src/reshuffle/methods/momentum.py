@@ -40,6 +40,8 @@ class Momentum(Method):
 
     beta: float = 0.9
     state_type = MomentumState
+    projected = True
+    has_lanes = True
 
     def __post_init__(self) -> None:
         _checks.fields(self, beta=_fraction)
@@ -83,6 +85,7 @@ class SMG(Method):
 
     beta: float = 0.5
     state_type = SMGState
+    has_lanes = True
     proximal = True
 
     def __post_init__(self) -> None:
@@ -128,6 +131,7 @@ class NASG(Method):
 
     proximal = True
     state_type = NASGState
+    has_lanes = True
 
     def start(self, run: Run) -> None:
         run.state = NASGState(x=run.w.copy(), t=0)
@@ -139,7 +143,7 @@ class NASG(Method):
 
     def iterate(self, run: Run) -> Floats:
         state: NASGState = run.state
-        return state.x
+        return run.w if run.position else state.x
 
 
 @dataclass
@@ -178,6 +182,8 @@ class Adam(Method):
     beta2: float = 0.999
     epsilon: float = 1e-8
     state_type = AdamState
+    projected = True
+    has_lanes = True
 
     def __post_init__(self) -> None:
         _checks.fields(self, beta1=_fraction, beta2=_fraction, epsilon=_checks.positive)

@@ -1,6 +1,7 @@
 """Primal methods that reduce variance, and so converge at a constant step."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeGuard
 
 import numpy as np
@@ -48,6 +49,8 @@ class SVRG(Method):
     proximal = True
     reduces_variance = True
     state_type = SVRGState
+    gradients_per_sample = 3
+    has_lanes = True
 
     def start(self, run: Run) -> None:
         run.state = SVRGState()
@@ -65,13 +68,10 @@ class SVRG(Method):
             drift[:penalised] -= problem.l2 * anchor[:penalised]
             problem.descend(run.w, indices[None], steps[None], run.batch_size, drift, anchor)
         else:
-            scratch = np.empty_like(full)
-            run.sweep(
-                loop.Descent(),
-                indices,
-                steps,
-                lambda terms: rules.Anchored(terms, anchor, full, scratch),
-            )
+            run.sweep(loop.Descent(), indices, steps, partial(self.corrected, run))
+
+    def corrected(self, run: Run, terms: loop.Terms) -> loop.Terms:
+        return rules.Anchored(terms, run.state.anchor, run.state.full, np.empty_like(run.w))
 
 
 @dataclass
@@ -129,10 +129,7 @@ class SAGA(Method):
         if _has_lazy_steps(problem):
             problem.descend(run.w, indices[None], steps[None], run.batch_size, mean, table=table)
         else:
-            scratch = np.empty_like(mean)
-            run.sweep(
-                loop.Descent(),
-                indices,
-                steps,
-                lambda terms: rules.Tabled(terms, table, mean, scratch),
-            )
+            run.sweep(loop.Descent(), indices, steps, partial(self.corrected, run))
+
+    def corrected(self, run: Run, terms: loop.Terms) -> loop.Terms:
+        return rules.Tabled(terms, run.state.table, run.state.mean, np.empty_like(run.w))

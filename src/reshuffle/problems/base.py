@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
+from reshuffle._coordinates import all_at_once
 from reshuffle._engine import loop, samples
 from reshuffle._types import Floats, Indices
 from reshuffle.orders import Order
@@ -47,6 +48,10 @@ class Problem(ABC):
     l1 = 0.0
     #: Whether F has a term beside the components, such as L1, that takes a proximal step.
     composite = False
+    #: Whether that term is nothing but bounds on each entry.
+    only_bounded = False
+    #: What every result's message must add, such as that a column was left out.
+    caveat = ""
 
     #: About how many multiplications it takes to evaluate one component.
     work = 1000
@@ -169,7 +174,10 @@ class Problem(ABC):
         return out
 
     def run_kernel(self, kernel: Callable[..., None], *args: object) -> None:
-        (kernel if self.compiled else kernel.__wrapped__)(*args)  # type: ignore[attr-defined]
+        if self.compiled:
+            return kernel(*args)
+        with all_at_once():
+            kernel.__wrapped__(*args)  # type: ignore[attr-defined]
 
     def checked_point(self, w: ArrayLike, name: str = "w") -> Floats:
         return np.require(_checks.vector(name, w, self.dim, self.dtype), requirements="W")

@@ -43,7 +43,7 @@ class Quadratic(Problem):
         self.A = A = frozen(np.ascontiguousarray((A + A.mT) / 2))
         self.b = b = frozen(b.copy())
         self.n, self.dim = b.shape
-        self._mean_A = A.mean(axis=0)
+        self.mean_A = A.mean(axis=0)
         self.mean_b = b.mean(axis=0)
         self.work = self.dim**2 + 4
         self.chunk = max(min(2**25 // self.work, 2**17), 1)
@@ -68,14 +68,14 @@ class Quadratic(Problem):
 
     @cached_property
     def spectrum(self) -> tuple[Floats, Floats]:
-        return np.linalg.eigh(self._mean_A)
+        return np.linalg.eigh(self.mean_A)
 
     @np.errstate(all="ignore")
     def unchecked_value(self, w: Floats) -> float:
-        return float(w @ (self._mean_A @ w / 2 - self.mean_b))
+        return float(w @ (self.mean_A @ w / 2 - self.mean_b))
 
     def unchecked_gradient(self, w: Floats) -> Floats:
-        gradient: Floats = self._mean_A @ w - self.mean_b
+        gradient: Floats = self.mean_A @ w - self.mean_b
         return gradient
 
     @np.errstate(all="ignore")

@@ -35,7 +35,8 @@ def parse(text: str, epochs: int | None = None) -> float | Schedule:
     """The step or the schedule that a text stands for."""
     found = parse_open(text, epochs)
     if callable(found):
-        raise ValueError(f"schedule {text!r} is missing its step: write it as in constant:0.1")
+        takes = ", ".join(inspect.signature(type(found(1.0))).parameters)
+        raise ValueError(f"schedule {text!r} is missing its step; it takes {takes}")
     return found
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -24,7 +24,7 @@ from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.driver import Driver
 from reshuffle.solver.epoch import Stepper
-from reshuffle.solver.history import History, Metrics, recording
+from reshuffle.solver.history import History, Metrics, Record, recording
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
 from reshuffle.solver.settings import settings
@@ -32,7 +32,7 @@ from reshuffle.solver.step_policies import NETWORK_TOL, BoldDriver, Cooling
 from reshuffle.solver.tuning import Tuned, value_or_infinity
 
 _TOL = 1e-6
-_EPOCHS = 100
+USUAL_EPOCHS = 100
 _EPOCHS_TO_REACH_TOL = 2000
 _quiet = ContextVar("quiet", default=False)
 
@@ -48,7 +48,7 @@ def solve(
     w0: ArrayLike | Bookmark | None = None,
     seed: int = 0,
     tol: float | None = None,
-    record: int | Iterable[int] | None = None,
+    record: Record = None,
     metrics: Metrics | None = None,
     callback: Callable[[State], object] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -83,9 +83,10 @@ def solve(
         Stop once `gap <= tol * abs(F)`, or the gap is at the level of rounding. Where there is no
         gap, `Result.message` names the rule. 1e-6 if "auto" chooses the steps; otherwise off.
         For a network, "auto" takes 1e-4, as the relative gain of an epoch.
-    record : int or list of int, optional
-        Evaluate F every so many epochs, or at those listed. By default the records thin out as the
-        run grows. The first and last epochs are always kept.
+    record : float or list of float, optional
+        Evaluate F every so many epochs, or at those listed. A fraction, such as 0.25, records
+        inside epochs, after the first update that reaches it. By default the records thin out as
+        the run grows. The first and last epochs are always kept.
     metrics : dict, optional
         Functions of `w`, each a further column of the history.
     callback : callable, optional
@@ -176,8 +177,8 @@ def _bound(
     schedule: schedules.Schedule, problem: Problem, epochs: int | None
 ) -> tuple[schedules.Schedule, int]:
     """The schedule for this problem, and the length of the run."""
-    schedule = schedule.bind(problem, epochs or schedule.length or _EPOCHS)
-    return schedule, (schedule.length or _EPOCHS) if epochs is None else epochs
+    schedule = schedule.bind(problem, epochs or schedule.length or USUAL_EPOCHS)
+    return schedule, (schedule.length or USUAL_EPOCHS) if epochs is None else epochs
 
 
 def _start(problem: Problem, w0: ArrayLike | Bookmark | None, seed: int) -> Floats:
@@ -193,7 +194,7 @@ def _prepare_for_tol(run: Run, method: Method) -> None:
     if problem.convex and run.w.any():
         run.usual_value = min(run.usual_value, stopping.usual_value(problem))
         if isinstance(method, Auto) and value_or_infinity(problem, run.w) == math.inf:
-            run.w[:] = 0.0  # to `auto`, a start is only a hint
+            run.w[:] = problem.initial()  # to `auto`, a start is only a hint
 
 
 def _warn(result: Result, must_converge: bool) -> None:
@@ -228,7 +229,7 @@ def _judge(run: Run, problem: Problem, method: Method) -> stopping.Judge:
     if isinstance(problem, Linear):
         judge.reference = cache(solve_tightly)
     elif isinstance(problem, Quadratic | Custom):
-        judge.local_reference = lambda w: solve_tightly(w0=w, epochs=_EPOCHS)
+        judge.local_reference = lambda w: solve_tightly(w0=w, epochs=USUAL_EPOCHS)
     return judge
 
 

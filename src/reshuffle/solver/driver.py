@@ -13,14 +13,23 @@ from reshuffle import _checks, _threads, orders
 from reshuffle._types import Floats
 from reshuffle.methods.base import SGD, Finding, Method, Run
 from reshuffle.orders import Order
+from reshuffle.problems import Problem
 from reshuffle.solver import snapshot, stopping, visits
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.epoch import Stepper
-from reshuffle.solver.history import History
+from reshuffle.solver.history import History, updates_until
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
 from reshuffle.solver.stopping import DIVERGED, Judge, Verdict
+
+
+def first_value(problem: Problem, w: Floats) -> float | None:
+    """F at a starting point, where it must be finite."""
+    value = problem.unchecked_value(w)
+    if value is not None and not math.isfinite(value):
+        raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
+    return value
 
 
 @dataclass
@@ -31,7 +40,7 @@ class Driver:
     seed: int
     history: History
     #: None records each epoch at which the method evaluates F.
-    record_after: Callable[[int], float] | None
+    record_after: Callable[[float], float] | None
     callback: Callable[[State], object] | None = None
     checkpoint: Checkpoint | None = None
     progress: Progress | None = None
@@ -96,9 +105,7 @@ class Driver:
         bookmark = self.bookmark
         self.finite_w = run.w.copy()
         self.finite_epoch = run.epoch
-        value = run.problem.unchecked_value(run.w)
-        if value is not None and not math.isfinite(value):
-            raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
+        value = first_value(run.problem, run.w)
         if value is None and run.tol is not None:
             raise ValueError("tol is judged by the values of F: give the problem a value function")
         run.first_value = value or 0.0
@@ -124,6 +131,7 @@ class Driver:
         run.finding = None
         self._clock = time.perf_counter()
         if not self._share_a_call():
+            self._plan_halt()
             self.stepper.epoch(
                 lambda: visits.visit(run, self.order, self.seed), self._between_chunks
             )
@@ -156,8 +164,21 @@ class Driver:
         return True
 
     def _between_chunks(self) -> None:
+        run = self.run
         self._tick()
+        if run.position == self.stepper.halt:
+            w = self.method.iterate(run)
+            found = Finding(run.problem.unchecked_value(w))
+            if stopping.is_finite(found) and _checks.all_finite(w):
+                self._record(w, found)
+                self._plan_halt()
         self._pause()
+
+    def _plan_halt(self) -> None:
+        """Have a chunk end at the next record, if that lies inside this epoch."""
+        run = self.run
+        share = min(self.next_record - run.epoch, 1)
+        self.stepper.halt = run.batch_size * updates_until(share, run.problem.n, run.batch_size)
 
     def _tick(self) -> None:
         now = time.perf_counter()
@@ -208,7 +229,8 @@ class Driver:
         self.finite_epoch = run.epoch
 
     def _record(self, w: Floats, found: Finding) -> None:
-        epoch = self.run.epoch
+        run = self.run
+        epoch = run.epoch + run.position / run.problem.n if run.position else run.epoch
         step = self.stepper.first_step
         self._shown = found
         self.history.add(w, found.value, found.gap, epoch=epoch, step=step, seconds=self.seconds)
@@ -248,7 +270,7 @@ class Driver:
             best_w=run.problem.expand(history.best_w),
             gap=found.gap,
             status=verdict.status,
-            message=verdict.message,
+            message=f"{verdict.message} {run.problem.caveat}".rstrip(),
             epochs=run.epoch,
             method=self.method.route(run),
             history=history.arrays(),
@@ -267,5 +289,5 @@ class Driver:
         if stopping.is_finite(found):
             run.epoch = self.finite_epoch
             return self.finite_w, found
-        run.epoch = history.last_epoch
+        run.epoch = int(history.last_epoch)
         return history.last_w, Finding(history.columns["value"][-1])

@@ -25,6 +25,8 @@ class Stepper:
     schedule: Schedule | None = None
     #: The first step of the latest epoch; NaN if it took none.
     first_step: float = math.nan
+    #: A position in the epoch at which a chunk must end, if the run has not yet passed it.
+    halt: int = 0
     _timed_chunk: int = 8
 
     def epoch(self, visit: Callable[[], Visit], pause: Callable[[], None] = lambda: None) -> None:
@@ -39,6 +41,7 @@ class Stepper:
             start = run.position
             batch = run.batch_size
             stop = min(start + max(self.chunk // batch, 1) * batch, len(indices))
+            stop = self.halt if start < self.halt < stop else stop
             updates = range(start // batch, -(-stop // batch))
             steps = self.steps(range(run.epoch, run.epoch + 1), updates)[0]
             if start == 0:
@@ -59,15 +62,9 @@ class Stepper:
         run = self.run
         if self.schedule is None:
             return np.full((len(epochs), len(updates)), run.step)
-        steps = self.schedule.grid(epochs, updates, -(-run.problem.n // run.batch_size))
-        if steps.shape != (len(epochs), len(updates)):
-            raise ValueError(f"the schedule {self.schedule!r} must give one step for each update")
-        if not (steps.min() >= 0 and steps.max() < math.inf):
-            row, column = np.argwhere(~((steps >= 0) & (steps < math.inf)))[0]
-            raise ValueError(
-                f"the schedule gives the step {steps[row, column]} in epoch {epochs[row]}: "
-                "steps must be finite, and positive or zero"
-            )
+        total = -(-run.problem.n // run.batch_size)
+        steps = np.empty((len(epochs), len(updates)))
+        steps[:] = checked_steps(self.schedule, epochs, updates, total)
         return steps
 
     def advance(self, indices: Indices, steps: Floats) -> None:
@@ -76,6 +73,18 @@ class Stepper:
         self.method.advance(self.run, indices, steps)
         in_time = indices.size * _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-9)
         self._timed_chunk = int(min(max(in_time, 1), _LARGEST_CHUNK))
+
+
+def checked_steps(schedule: Schedule, epochs: range, updates: range, total: int) -> Floats:
+    """The schedule's compact grid, for epochs of `total` updates."""
+    steps = schedule.compact_grid(epochs, updates, total)
+    if not (steps.min() >= 0 and steps.max() < math.inf):
+        row, column = np.argwhere(~((steps >= 0) & (steps < math.inf)))[0]
+        raise ValueError(
+            f"the schedule gives the step {steps[row, column]} in epoch {epochs[row]}: "
+            "steps must be finite, and positive or zero"
+        )
+    return steps
 
 
 def trial(run: Run, method: Method, indices: Indices, step: float, epochs: int = 1) -> Floats:

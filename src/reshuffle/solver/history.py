@@ -1,17 +1,18 @@
 """Which epochs are recorded, and what is kept of them."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from reshuffle import _checks
-from reshuffle._types import Array, Floats
+from reshuffle._types import Array, Floats, Indices
 from reshuffle.problems import Problem
 
 Metrics: TypeAlias = Mapping[str, Callable[[Floats], Any]]
+Record: TypeAlias = float | Iterable[float] | None
 _COLUMNS = ("epoch", "value", "step", "seconds", "gap")
 #: Each doubling of the run's length gets up to about so many records, costing about this work.
 _MOST_RECORDS = 50
@@ -19,21 +20,54 @@ _RECORDING_WORK = 50_000_000
 #: From this work for an epoch, records are at least so many epochs apart.
 _COSTLY_WORK = 2e7
 _COSTLY_INTERVAL = 5
+#: A fraction of an epoch that misses a sample by less than this share of one is meant to hit it.
+_ROUNDING = 1e-3
 
 
-def recording(record: int | Iterable[int] | None, problem: Problem) -> Callable[[int], float]:
-    """A function from an epoch to the next one that is recorded."""
+def recording(record: Record, problem: Problem) -> Callable[[float], float]:
+    """A function from an epoch to the next one that is recorded. Either may be a fraction."""
     if record is None:
         # Evaluating F costs about an epoch, so the larger the problem, the sooner records thin out.
         work = problem.n * problem.work
         least = 1 if work < _COSTLY_WORK else _COSTLY_INTERVAL
         density = min(max(_RECORDING_WORK // work, 1), _MOST_RECORDS)
         return lambda epoch: epoch + max(epoch // density, least)
-    if isinstance(record, Integral) or not isinstance(record, Iterable):
-        every = _checks.whole("record", record)
-        return lambda epoch: (epoch // every + 1) * every
-    listed = [*sorted(_checks.whole("a recorded epoch", epoch, 0) for epoch in record), np.inf]
-    return lambda epoch: listed[bisect_right(listed, epoch)]
+    slack = _ROUNDING / problem.n
+    if isinstance(record, str) or not isinstance(record, Iterable):
+        every = max(_tidy(_epochs("record", record, _checks.positive)), 1 / problem.n)
+        return lambda epoch: _tidy(((epoch + slack) // every + 1) * every)
+    given = (_epochs("a recorded epoch", epoch, _checks.non_negative) for epoch in record)
+    listed = [*sorted(map(_tidy, given)), np.inf]
+    return lambda epoch: listed[bisect_right(listed, epoch + slack)]
+
+
+def _epochs(name: str, value: object, check: Callable[[str, object], float]) -> float:
+    if isinstance(value, bool):
+        raise ValueError(f"{name} must be a number of epochs, not {value!r}")
+    return check(name, value)
+
+
+def _tidy(epoch: float) -> float:
+    """A whole number where rounding alone keeps it from being one, as in `30 * 0.1`."""
+    return round(epoch) if math.isclose(epoch, round(epoch), rel_tol=1e-14) else epoch
+
+
+def updates_until(share: float, n: int, batch: int) -> int:
+    """A record inside an epoch follows the first update that reaches its share of the epoch."""
+    return math.ceil((share * n - _ROUNDING / 2) / batch)
+
+
+def planned_marks(after: Callable[[float], float], epochs: int, n: int, batch: int) -> Indices:
+    """The number of updates before each record of a whole run, but for the one at its start."""
+    updates = -(-n // batch)
+    marks = []
+    now = 0.0
+    while now < epochs:
+        epoch, share = divmod(min(after(now), epochs), 1)
+        marks.append(int(epoch) * updates + updates_until(share, n, batch))
+        epoch, done = divmod(marks[-1], updates)
+        now = epoch + done * batch / n
+    return np.array(marks, np.int64)
 
 
 class History:
@@ -59,8 +93,8 @@ class History:
         self.best_value = np.inf
 
     @property
-    def last_epoch(self) -> int:
-        return int(self.columns["epoch"][-1])
+    def last_epoch(self) -> float:
+        return float(self.columns["epoch"][-1])
 
     def add(self, w: Floats, value: float | None, gap: float | None, **row: float) -> None:
         self.last_w = w.copy()

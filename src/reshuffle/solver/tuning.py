@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ from reshuffle.methods import SGD, Adam
 from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems import MLP, Problem
-from reshuffle.solver import epoch
+from reshuffle.solver import epoch, lanes
 
 #: A trial visits about so many samples. It repeats them, up to a limit, to make so many updates.
 _TRIAL_SAMPLES = 2048
@@ -127,10 +128,18 @@ def step_by_trials(run: Run, method: Method, guess: float | None = None) -> floa
     repeats = min(-(-_TRIAL_UPDATES // updates), _TRIAL_REPEATS)
     method = SGD() if type(method) is SGD else method  # trials have no observer
 
+    together = lanes.width() if lanes.room(problem, method, batch, lanes.width()) else 1
+
     @cache
+    def trials(lowest: int) -> Sequence[float]:
+        steps = [middle * _RUNG**rung for rung in range(lowest, lowest + together)]
+        if together > 1:
+            return lanes.trials(run, method, indices, steps, repeats)
+        return [value_or_infinity(problem, epoch.trial(run, method, indices, steps[0], repeats))]
+
     def trial(rung: int) -> float:
-        reached = epoch.trial(run, method, indices, middle * _RUNG**rung, repeats)
-        return value_or_infinity(problem, reached)
+        place = (rung + together // 2) % together
+        return trials(rung - place)[place]
 
     rung = 0
     while rung > -_FARTHEST_RUNG and (trial(rung) > value or trial(rung - 1) < trial(rung)):

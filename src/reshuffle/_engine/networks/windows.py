@@ -1,12 +1,11 @@
 """Runs an update rule, written for one coordinate at a time, on a vector of them at once.
 
 In place of each of its arrays the rule gets a `window`: one vector's worth of it. The only index
-that a window takes is the one that `coordinates` gives for it, so a rule that counts its calls or
-takes a norm does not compile with windows, and is given whole gradients instead.
+that a window takes is the one that `coordinates` gives for it. Only a rule that declares itself
+`coordinatewise` is run so. Any other is given whole gradients.
 """
 
 # mypy: disable-error-code="untyped-decorator"
-import math
 import operator
 from collections.abc import Callable, Hashable
 from itertools import combinations
@@ -16,6 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba import typeof, types
 from numba.core import cgutils
+from numba.core.errors import NumbaError
 from numba.extending import (
     lower_builtin,
     models,
@@ -24,8 +24,9 @@ from numba.extending import (
     type_callable,
 )
 
+from reshuffle._engine import vector_math  # noqa: F401
 from reshuffle._engine.jit import helper, kernel
-from reshuffle._engine.loop import Rule, update
+from reshuffle._engine.loop import Rule, declares_coordinatewise, update
 from reshuffle._engine.vectors import (
     Function,
     Operand,
@@ -33,8 +34,6 @@ from reshuffle._engine.vectors import (
     VectorType,
     broadcast,
     call,
-    define_binary,
-    elementwise,
     instruction,
     lanes,
     load_wide,
@@ -165,52 +164,6 @@ def load_some(builder: Any, array: Operand, at: Operand, count: Operand) -> Any:
     return _masked(builder, "load", kind, window(builder, array, at, count), zeros)
 
 
-# What rules ask of numbers, beyond the arithmetic that all vectors have.
-def _define_unary(operation: Function, emit: Function) -> None:
-    def returns(kind: Any) -> Any:
-        return kind if isinstance(kind, VectorType) else None
-
-    instruction(returns, standing_for=operation)(lambda builder, x: emit(builder, x.value))
-
-
-def _intrinsic(name: str) -> Function:
-    return lambda builder, *vectors: elementwise(builder, name, *vectors)
-
-
-def _sqrt(builder: Any, x: Any) -> Any:
-    """With AVX-512, an estimate and one step of Newton's method, at a third of the cost."""
-    if x.type.count != 16:
-        return elementwise(builder, "sqrt", x)
-    zeros = x.type(None)
-    nonzero, every_lane = builder.fcmp_unordered("!=", x, zeros), ir.IntType(16)(-1)
-    inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.type, x, zeros, every_lane)
-    root = builder.fmul(x, inverse)
-    excess = elementwise(builder, "fma", root, root, builder.fneg(x))
-    root = elementwise(builder, "fma", excess, builder.fmul(inverse, x.type([-0.5] * 16)), root)
-    return builder.select(nonzero, root, zeros)
-
-
-def _sign(builder: Any, x: Any) -> Any:
-    unit = elementwise(builder, "copysign", x.type([1.0] * x.type.count), x)
-    return builder.select(builder.fcmp_ordered("!=", x, x.type(None)), unit, x)
-
-
-_define_unary(abs, _intrinsic("fabs"))
-_define_unary(np.abs, _intrinsic("fabs"))
-_define_unary(math.sqrt, _sqrt)
-_define_unary(np.sqrt, _sqrt)
-_define_unary(operator.neg, ir.IRBuilder.fneg)
-_define_unary(np.square, lambda builder, x: builder.fmul(x, x))
-_define_unary(np.sign, _sign)
-define_binary(np.maximum, _intrinsic("maximum"))
-define_binary(np.minimum, _intrinsic("minimum"))
-define_binary(operator.pow, _intrinsic("pow"))
-define_binary(operator.iadd, ir.IRBuilder.fadd)
-define_binary(operator.isub, ir.IRBuilder.fsub)
-define_binary(operator.imul, ir.IRBuilder.fmul)
-define_binary(operator.itruediv, ir.IRBuilder.fdiv)
-
-
 @helper
 def update_vector(rule: Rule, w: Floats, at: int, count: int, g: Vector, step: float) -> None:
     """Update `count` coordinates from `at` on, which are at most the lanes of their gradient."""
@@ -235,48 +188,27 @@ def map_arrays(function: Callable[[Array], Any], part: Any) -> Any:
     return function(part) if isinstance(part, np.ndarray) and part.ndim == 1 else part
 
 
-_verdicts: dict[Hashable, bool] = {}
+_compiles: dict[Hashable, bool] = {}
 
 
 def is_coordinatewise(rule: Rule, w: Floats) -> bool:
     """Whether a user's rule may be applied through windows, and to copies of its arrays."""
     arrays = [w]
     map_arrays(arrays.append, rule)
-    if any(array.shape != w.shape for array in arrays):
+    if not declares_coordinatewise(rule) or any(array.shape != w.shape for array in arrays):
         return False
     if any(np.may_share_memory(*pair) for pair in combinations(arrays, 2)):
         return False
     key = type(rule), typeof((rule, w))
-    if key not in _verdicts:
-        _verdicts[key] = _agrees_through_windows(rule, w)
-    return _verdicts[key]
-
-
-def _agrees_through_windows(rule: Rule, w: Floats) -> bool:
-    """A trial also finds the rules that compile but differ, such as those that draw noise."""
-    size = 83  # some whole vectors of any width, and a part of one
-    g = np.sin(np.arange(size), dtype=w.dtype)
-
-    def moved(apply: Function) -> Floats:
-        state = map_arrays(lambda array: np.resize(array, size), rule)
-        point = g[::-1].copy()
-        for _ in range(3):
-            apply(state, point, g.copy(), 0.125)
-        return point
-
-    try:
-        through_windows = moved(_update_through_windows)
-    except Exception:  # it does not compile, or objects to these numbers
-        return False
-    tolerance = 1000 * np.finfo(w.dtype).eps
-    return np.allclose(through_windows, moved(_update_whole), tolerance, tolerance)
+    if key not in _compiles:
+        try:
+            _update_through_windows(rule, w[:0], w[:0], 0.0)
+            _compiles[key] = True
+        except NumbaError:  # it calls a function that vectors lack
+            _compiles[key] = False
+    return _compiles[key]
 
 
 @kernel
 def _update_through_windows(rule: Rule, w: Floats, g: Floats, step: float) -> None:
     update_stretch(rule, w, 0, g, len(w), step)
-
-
-@kernel
-def _update_whole(rule: Rule, w: Floats, g: Floats, step: float) -> None:
-    update(rule, w, g, step)

@@ -16,6 +16,7 @@ from reshuffle.orders import Order
 from reshuffle.penalties import Penalty
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import arguments, certificate, constants, hessian, identity
 from reshuffle.problems.linear.columns import ColumnsInUse, narrow
 from reshuffle.problems.linear.objective import Objective
@@ -251,11 +252,14 @@ class Linear(Problem):
         return self.objective.penalty.soft_threshold is not None
 
     def row_terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
-        """Terms that have the penalties if steps are lazy, and else none."""
+        block, local = self.objective.blocks.select(indices)
+        return self.block_terms(block), local
+
+    def block_terms(self, block: RowBlock) -> linear.LinearTerms:
+        """The terms of some rows. They have the penalties if steps are lazy, and else none."""
         objective = self.objective
-        block, local = objective.blocks.select(indices)
         lazy = self.has_lazy_steps
-        terms = linear.LinearTerms(
+        return linear.LinearTerms(
             rows=block.rows,
             y=block.y,
             weights=block.weights,
@@ -267,7 +271,6 @@ class Linear(Problem):
             z=np.empty(2 * objective.outputs),
             queue=np.zeros(2, dtype=np.int64),
         )
-        return terms, local
 
     def penalty_factors(self) -> Floats:
         """The factor of the penalties on each entry of `w`."""

@@ -1,0 +1,166 @@
+"""NumPy's functions of numbers, defined for vectors, so that one loss or rule serves both.
+
+The exponential and the logarithm follow Cody and Waite, "Software Manual for the Elementary
+Functions" (1980): take out a power of two, and sum a series at the small number that is left.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, type_callable
+
+from reshuffle._engine.vectors import (
+    Function,
+    Operand,
+    VectorType,
+    call,
+    define_binary,
+    elementwise,
+    instruction,
+    power_of_two,
+)
+
+_LN2 = math.log(2)
+#: What rounding takes from `_LN2`.
+_REST_OF_LN2 = 2.3190468138462996e-17
+#: Beyond these, the exponential is zero or infinite.
+_LOWEST_POWER, _HIGHEST_POWER = -709.0, 710.0
+_EXPONENTIAL_SERIES = [1 / math.factorial(degree) for degree in range(1, 14)]
+_ARTANH_SERIES = [2 / degree for degree in range(1, 21, 2)]
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
+_DOUBLES = [types.float64]
+
+
+def _define_unary(
+    operations: Sequence[Function], emit: Function, dtypes: Any = types.real_domain
+) -> None:
+    """`emit` gets a builder and an LLVM vector."""
+
+    def returns(kind: Any) -> Any:
+        return kind if isinstance(kind, VectorType) and kind.dtype in dtypes else None
+
+    for operation in operations:
+        instruction(returns, standing_for=operation)(lambda builder, x: emit(builder, x.value))
+
+
+def _intrinsic(name: str) -> Function:
+    return lambda builder, *vectors: elementwise(builder, name, *vectors)
+
+
+def _like(vector: Any, number: float) -> Any:
+    return vector.type([number] * vector.type.count)
+
+
+def _sqrt(builder: Any, x: Any) -> Any:
+    """With AVX-512 and float32, an estimate and a step of Newton's method cost a third as much."""
+    if x.type != ir.VectorType(ir.FloatType(), 16):
+        return elementwise(builder, "sqrt", x)
+    zeros = x.type(None)
+    nonzero, every_lane = builder.fcmp_unordered("!=", x, zeros), ir.IntType(16)(-1)
+    inverse = call(builder, "llvm.x86.avx512.rsqrt14.ps.512", x.type, x, zeros, every_lane)
+    root = builder.fmul(x, inverse)
+    excess = elementwise(builder, "fma", root, root, builder.fneg(x))
+    root = elementwise(builder, "fma", excess, builder.fmul(inverse, _like(x, -0.5)), root)
+    return builder.select(nonzero, root, zeros)
+
+
+def _sign(builder: Any, x: Any) -> Any:
+    unit = elementwise(builder, "copysign", _like(x, 1.0), x)
+    return builder.select(builder.fcmp_ordered("!=", x, x.type(None)), unit, x)
+
+
+def _polynomial(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
+    """Estrin's scheme sums in pairs, so a step waits far less for it than for Horner's."""
+    terms = [_like(x, coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        odd_one = terms[len(terms) & ~1 :]
+        terms = [elementwise(builder, "fmuladd", high, x, low) for low, high in pairs] + odd_one
+        x = builder.fmul(x, x)
+    return terms[0]
+
+
+def _exponential_parts(builder: Any, x: Any) -> tuple[Any, Any]:
+    """A power of two t and a small number p, such that `exp(x) = t (1 + p)`. NaN stays NaN."""
+    for symbol, limit in ("<", _like(x, _LOWEST_POWER)), (">", _like(x, _HIGHEST_POWER)):
+        x = builder.select(builder.fcmp_ordered(symbol, x, limit), limit, x)
+    twos = elementwise(builder, "rint", builder.fmul(x, _like(x, 1 / _LN2)))
+    for part in _LN2, _REST_OF_LN2:
+        x = elementwise(builder, "fmuladd", twos, _like(x, -part), x)
+    power = power_of_two(
+        builder, Operand(None, builder, VectorType(types.float64, x.type.count), twos)
+    )
+    return power, builder.fmul(x, _polynomial(builder, _EXPONENTIAL_SERIES, x))
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    power, rest = _exponential_parts(builder, x)
+    return builder.fmul(power, builder.fadd(rest, _like(x, 1.0)))
+
+
+def _expm1(builder: Any, x: Any) -> Any:
+    power, rest = _exponential_parts(builder, x)
+    is_small = builder.fcmp_ordered("==", power, _like(x, 1.0))
+    return builder.select(is_small, rest, builder.fsub(_exp(builder, x), _like(x, 1.0)))
+
+
+def _logarithm(builder: Any, x: Any, less_one: Any) -> Any:
+    """For a positive x near the power of two t, `ln x = ln t + 2 artanh((x - t) / (x + t))`."""
+    whole = ir.VectorType(ir.IntType(64), x.type.count)
+    shift = whole([_MANTISSA_BITS] * whole.count)
+    rounded_up = builder.fmul(x, _like(x, math.sqrt(2)))
+    biased = builder.lshr(builder.bitcast(rounded_up, whole), shift)
+    power = builder.bitcast(builder.shl(biased, shift), x.type)
+    exponent = builder.trunc(biased, ir.VectorType(ir.IntType(32), whole.count))
+    twos = builder.sitofp(builder.sub(exponent, _like(exponent, _EXPONENT_BIAS)), x.type)
+    is_near_one = builder.fcmp_ordered("==", power, _like(x, 1.0))
+    excess = builder.select(is_near_one, less_one, builder.fsub(x, power))
+    ratio = builder.fdiv(excess, builder.fadd(x, power))
+    series = _polynomial(builder, _ARTANH_SERIES, builder.fmul(ratio, ratio))
+    return elementwise(builder, "fmuladd", ratio, series, builder.fmul(twos, _like(x, _LN2)))
+
+
+def _log(builder: Any, x: Any) -> Any:
+    return _logarithm(builder, x, builder.fsub(x, _like(x, 1.0)))
+
+
+def _log1p(builder: Any, x: Any) -> Any:
+    return _logarithm(builder, builder.fadd(x, _like(x, 1.0)), x)
+
+
+_define_unary([abs, np.abs], _intrinsic("fabs"))
+_define_unary([math.sqrt, np.sqrt], _sqrt)
+_define_unary([operator.neg], ir.IRBuilder.fneg)
+_define_unary([np.square], lambda builder, x: builder.fmul(x, x))
+_define_unary([np.sign], _sign)
+_define_unary([math.exp, np.exp], _exp, _DOUBLES)
+_define_unary([np.expm1], _expm1, _DOUBLES)
+_define_unary([math.log], _log, _DOUBLES)
+_define_unary([np.log1p], _log1p, _DOUBLES)
+define_binary(max, _intrinsic("maximum"))
+define_binary(min, _intrinsic("minimum"))
+define_binary(np.maximum, _intrinsic("maximum"))
+define_binary(np.minimum, _intrinsic("minimum"))
+define_binary(operator.pow, _intrinsic("pow"))
+define_binary(operator.iadd, ir.IRBuilder.fadd)
+define_binary(operator.isub, ir.IRBuilder.fsub)
+define_binary(operator.imul, ir.IRBuilder.fmul)
+define_binary(operator.itruediv, ir.IRBuilder.fdiv)
+
+# `np.where(condition, a, b)[()]` chooses between two vectors, as it does between two numbers.
+_NO_INDEX = types.Tuple(())
+type_callable(np.where)(lambda _: lambda flag, a, b: a if isinstance(a, VectorType) else None)
+type_callable(operator.getitem)(
+    lambda _: lambda a, index: a if isinstance(a, VectorType) and index == _NO_INDEX else None
+)
+lower_builtin(np.where, types.Boolean, VectorType, VectorType)(
+    lambda context, builder, signature, values: builder.select(*values)
+)
+lower_builtin(operator.getitem, VectorType, types.BaseTuple)(
+    lambda context, builder, signature, values: values[0]
+)

@@ -1,0 +1,117 @@
+"""A problem at several points at once, for runs in vector lanes. Points are (dim, lanes) arrays."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from reshuffle import _checks
+from reshuffle._engine import lanes, loop
+from reshuffle._engine.lanes import as_vectors
+from reshuffle._engine.linear import LinearTerms
+from reshuffle._types import Floats, Indices
+from reshuffle.problems.base import Problem
+from reshuffle.problems.blocks import RowBlock
+from reshuffle.problems.linear import Linear
+from reshuffle.problems.quadratic import Quadratic
+
+
+class LaneProblem(ABC):
+    """It stands in for the problem in a `Run` whose `w` has a column for each lane."""
+
+    #: The entries of `w` that plain SGD may keep up to a factor. With none, it has no short cut.
+    scaled = 0
+    #: The margins of a row.
+    outputs = 0
+    #: Whether users' code is compiled into the loops.
+    has_users_code = False
+    #: The bytes that the runs may use.
+    memory = np.inf
+
+    def __init__(self, problem: Problem) -> None:
+        self.n = problem.n
+        self.dim = problem.dim
+
+    @abstractmethod
+    def terms(self, indices: Indices, batch: int) -> tuple[Any, Indices]:
+        """Terms that hold these components, and the indices that they have there."""
+
+    @abstractmethod
+    def values(self, points: Floats) -> Floats:
+        """F in each lane, for an array of (points, dim, lanes)."""
+
+    @abstractmethod
+    def unchecked_gradient(self, w: Floats) -> Floats:
+        """The gradient of F in each lane."""
+
+
+def in_lanes(problem: Problem) -> LaneProblem | None:
+    """None if this problem has no lanes. A subclass may compute otherwise, and has none."""
+    if type(problem) is Quadratic:
+        return _QuadraticLanes(problem)
+    if type(problem) is Linear and problem.has_lazy_steps:
+        return _LinearLanes(problem)
+    return None
+
+
+class _QuadraticLanes(LaneProblem):
+    def __init__(self, problem: Quadratic) -> None:
+        super().__init__(problem)
+        self._problem = problem
+
+    def terms(self, indices: Indices, batch: int) -> tuple[loop.Terms, Indices]:
+        return self._problem.terms(indices)
+
+    def values(self, points: Floats) -> Floats:
+        slopes = self._problem.mean_A @ points / 2 - self._problem.mean_b[:, None]
+        values: Floats = np.einsum("kjl,kjl->kl", points, slopes)
+        return values
+
+    def unchecked_gradient(self, w: Floats) -> Floats:
+        gradient: Floats = self._problem.mean_A @ w - self._problem.mean_b[:, None]
+        return gradient
+
+
+class _LinearLanes(LaneProblem):
+    def __init__(self, problem: Linear) -> None:
+        super().__init__(problem)
+        self._problem = problem
+        self._blocks = problem.objective.blocks
+        self.outputs = problem.objective.outputs
+        self.scaled = 0 if problem.composite else problem.features * self.outputs
+        self.has_users_code = not _checks.is_built_in(problem.objective.loss.original)
+        self.memory = self._blocks.memory
+
+    def terms(self, indices: Indices, batch: int) -> tuple[loop.Terms, Indices]:
+        block, local = self._blocks.select(indices)
+        return lanes.LaneTerms(self._terms_of(block, batch)), local
+
+    def values(self, points: Floats) -> Floats:
+        def total(block: RowBlock) -> Floats:
+            out = lanes.zeros(len(points))
+            terms = self._terms_of(block, lanes.SLAB)
+            lanes.add_values(terms, np.arange(len(block)), as_vectors(points), as_vectors(out))
+            return out
+
+        return self._mean(total)
+
+    def unchecked_gradient(self, w: Floats) -> Floats:
+        def total(block: RowBlock) -> Floats:
+            scratch, out = lanes.zeros(2, self.dim)
+            terms = lanes.LaneTerms(self._terms_of(block, lanes.SLAB))
+            lanes.add_gradients(terms, np.arange(len(block)), *map(as_vectors, (w, scratch, out)))
+            return out
+
+        return self._mean(total)
+
+    def _mean(self, total: Any) -> Floats:
+        """Rows in memory need no slabs here, since the loops make no temporaries."""
+        whole = self._blocks.whole
+        mean: Floats = (self._blocks.reduce(total) if whole is None else total(whole)) / self.n
+        return mean
+
+    def _terms_of(self, block: RowBlock, batch: int) -> LinearTerms:
+        terms = self._problem.block_terms(block)
+        head: Any = lanes.LaneByLane(terms.head, terms.z) if self.has_users_code else terms.head
+        margins = lanes.zeros(batch * self.outputs)
+        return terms._replace(head=head, z=as_vectors(margins))

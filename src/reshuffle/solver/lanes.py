@@ -1,0 +1,194 @@
+"""Runs that share an order, taken side by side in vector lanes.
+
+A pack is as many runs as a vector has lanes. It is one `Run` whose `w` has a column for each, so a
+method's own hooks serve them all.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from reshuffle import _threads
+from reshuffle._engine import lanes, loop
+from reshuffle._engine.lanes import as_vectors, with_vectors
+from reshuffle._engine.lanes import width as width
+from reshuffle._engine.networks.denormals import flags_kept
+from reshuffle._types import Floats, Indices
+from reshuffle.methods.base import SGD, Method, Run
+from reshuffle.problems import Problem
+from reshuffle.problems.lanes import LaneProblem, in_lanes
+from reshuffle.schedules import Constant, Schedule
+from reshuffle.solver.epoch import checked_steps
+
+#: A pack costs about as much as so many runs alone.
+_PACK_COST = 3
+#: In multiplications. Shorter epochs are mostly Python, which a pack does not pay for each epoch.
+SHORT_EPOCH = 100_000
+#: The arrays like `w` that a pack may hold at once, a method's state included.
+_COPIES = 8
+#: The bytes for the packs that are under way together, and for the iterates that wait for F.
+_LIVE_BYTES = 2**28
+_TRAIL_BYTES = 2**22
+
+
+def room(problem: Problem, method: Method, batch: int, runs: int) -> int:
+    """How many runs may be under way in lanes at once. 0 if they are better run one by one."""
+    wide = in_lanes(problem)
+    if wide is None or not method.has_lanes or getattr(method, "observer", None) is not None:
+        return 0
+    if runs < _PACK_COST and problem.n * problem.work >= SHORT_EPOCH:
+        return 0
+    # Alone, a run puts off an L1 term and SVRG's drift. In lanes these touch every coefficient.
+    puts_off = type(method).rule is Method.rule and (problem.composite or method.reduces_variance)
+    if puts_off and problem.dim > min(runs, width()) * batch * problem.work:
+        return 0
+    pack_bytes = 8 * width() * (_COPIES * problem.dim + batch * wide.outputs)
+    return int(min(wide.memory / 2, _LIVE_BYTES) // pack_bytes) * width()
+
+
+class Stretch(NamedTuple):
+    """The updates of one compiled call: whole epochs, or a part of one."""
+
+    epochs: range
+    updates: range
+    samples: slice
+    #: The records that fall in it, and after how many of its updates each does.
+    records: slice
+    marks: Indices
+
+
+class Packs:
+    """Every schedule under each of some seeds, all from one start."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: Method,
+        schedules: Sequence[Schedule],
+        seeds: int,
+        start: Floats,
+        batch: int,
+    ) -> None:
+        self._problem = cast(LaneProblem, in_lanes(problem))
+        self._chunk = problem.chunk or problem.n
+        self._method = method
+        self._batch = batch
+        self._count = len(schedules)
+        self._packs = [schedules[k : k + width()] for k in range(0, len(schedules), width())]
+        iterates = lanes.zeros(seeds, len(self._packs), problem.dim)
+        iterates[...] = start[:, None]
+        stand_in = cast(Problem, self._problem)
+        self._runs = [[Run(stand_in, w, batch) for w in of_seed] for of_seed in iterates]
+        for runs in self._runs:
+            for run in runs:
+                method.start(run)
+        #: The time spent on updates so far.
+        self.seconds = 0.0
+
+    def follow(
+        self, read: Callable[[int, Stretch], Indices], samples: int, marks: Indices
+    ) -> Iterator[tuple[Stretch, Floats]]:
+        """Run epochs of so many samples, and yield each stretch with its iterates at the marks.
+
+        `read` gives the indices of a stretch under the seed with that number. `marks` counts
+        updates from the start, and the runs end at the last. The iterates are (seeds, packs, marks,
+        dim, lanes), and the next stretch overwrites them.
+        """
+        seeds, packs = len(self._runs), len(self._packs)
+        updates = -(-samples // self._batch)
+        size = seeds * packs * self._problem.dim
+        most = min(max(_TRAIL_BYTES // (8 * size * width()), 1), len(marks))
+        space = lanes.zeros(most * size)
+        for stretch in self._stretches(marks, updates, most):
+            shape = seeds, packs, len(stretch.marks), self._problem.dim, width()
+            trail = space[: size * len(stretch.marks)].reshape(shape)
+            began = time.perf_counter()
+            rows = [self._problem.terms(read(seed, stretch), self._batch) for seed in range(seeds)]
+            for pack, schedules in enumerate(self._packs):
+                steps = _steps(schedules, stretch, updates)
+                for runs, (terms, local), kept in zip(self._runs, rows, trail, strict=True):
+                    _threads.stop_if_cancelled()
+                    if stretch.updates.start == 0:
+                        self._method.begin_epoch(runs[pack])
+                    self._advance(runs[pack], terms, local, steps, stretch.marks, kept[pack])
+                    if stretch.updates.stop == updates:
+                        self._method.end_epoch(runs[pack])
+            self.seconds += time.perf_counter() - began
+            yield stretch, trail
+
+    def values(self, trail: Floats) -> Floats:
+        """F at the iterates that `follow` gave, as (schedules, seeds, marks)."""
+        values = self._problem.values(trail.reshape(-1, *trail.shape[3:]))
+        return self._by_schedule(values.reshape(*trail.shape[:3], -1))
+
+    def iterates(self, trail: Floats) -> Floats:
+        """The same iterates as (schedules, seeds, marks, dim)."""
+        return self._by_schedule(trail)
+
+    def _by_schedule(self, packed: Floats) -> Floats:
+        unpacked = np.moveaxis(packed, (1, -1), (0, 1))
+        return unpacked.reshape(-1, *unpacked.shape[2:])[: self._count]
+
+    def _stretches(self, marks: Indices, updates: int, most_marks: int) -> Iterator[Stretch]:
+        """A method that acts between epochs must get each epoch in a call of its own."""
+        kind = type(self._method)
+        acts = kind.begin_epoch is not Method.begin_epoch or kind.end_epoch is not Method.end_epoch
+        done = kept = 0
+        while kept < len(marks):
+            epoch, first = divmod(done, updates)
+            last_mark = int(marks[min(kept + most_marks, len(marks)) - 1])
+            length = min(max(self._chunk // self._batch, 1), last_mark - done)
+            epochs = 1 if acts or first else max(length // updates, 1)
+            taken = range(first, min(first + length, updates))
+            stop = done + epochs * len(taken)
+            records = slice(kept, int(np.searchsorted(marks, stop, "right")))
+            samples = slice(first * self._batch, taken.stop * self._batch)
+            span = range(epoch, epoch + epochs)
+            yield Stretch(span, taken, samples, records, marks[records] - done)
+            done, kept = stop, records.stop
+
+    def _advance(
+        self, run: Run, terms: Any, indices: Indices, steps: Floats, marks: Indices, trail: Floats
+    ) -> None:
+        method = self._method
+        mover: lanes.Mover
+        if type(method) is SGD and self._problem.scaled:
+            mover = lanes.PlainMover(terms.terms, self._problem.scaled)
+        else:
+            corrected = method.corrected(run, terms)
+            mover = lanes.RuleMover(
+                terms if corrected is terms else with_vectors(corrected),
+                with_vectors(method.rule(run) or loop.Descent()),
+                as_vectors(lanes.zeros(len(run.w))),
+            )
+        batch = None if self._batch == 1 else self._batch
+        w, steps, trail = map(as_vectors, (run.w, steps, trail))
+        with flags_kept() if self._problem.has_users_code else nullcontext():
+            lanes.follow(mover, w, indices, steps, batch, marks, trail)
+
+
+@np.errstate(all="ignore")
+def trials(
+    run: Run, method: Method, indices: Indices, steps: Sequence[float], epochs: int
+) -> list[float]:
+    """F after a few short epochs over `indices` at each step; infinite where that diverges."""
+    packs = Packs(run.problem, method, list(map(Constant, steps)), 1, run.w, run.batch_size)
+
+    def read(seed: int, stretch: Stretch) -> Indices:
+        return np.tile(indices[stretch.samples], (len(stretch.epochs), 1))
+
+    end = np.array([epochs * -(-len(indices) // run.batch_size)])
+    *_, (_, trail) = packs.follow(read, len(indices), end)
+    return [value if np.isfinite(value) else np.inf for value in packs.values(trail).ravel()]
+
+
+def _steps(schedules: Sequence[Schedule], stretch: Stretch, updates: int) -> Floats:
+    """The steps of a pack as (epochs, updates or 1, lanes). Spare lanes stand still."""
+    grids = [checked_steps(each, stretch.epochs, stretch.updates, updates) for each in schedules]
+    steps = lanes.zeros(len(stretch.epochs), max(grid.shape[1] for grid in grids))
+    for place, grid in enumerate(grids):
+        steps[:, :, place] = grid
+    return steps
