@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from reshuffle import data, errors, losses, methods, orders, penalties, schedules, theory
     from reshuffle.lab import compare
     from reshuffle.model import fit, load
+    from reshuffle.orders.audit import Audit, audit
     from reshuffle.problems import MLP, Custom, Linear, Problem, Quadratic
     from reshuffle.solver import Result, solve
     from reshuffle.solver.path import Path, path
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "MLP",
+    "Audit",
     "Custom",
     "Linear",
     "Path",
@@ -32,6 +34,7 @@ __all__ = [
     "Quadratic",
     "Result",
     "Sweep",
+    "audit",
     "compare",
     "data",
     "errors",
@@ -53,6 +56,7 @@ _HOMES = {
     **dict.fromkeys(["Result", "solve"], "solver"),
     **dict.fromkeys(["Path", "path"], "solver.path"),
     **dict.fromkeys(["Sweep", "sweep"], "solver.sweep"),
+    **dict.fromkeys(["Audit", "audit"], "orders.audit"),
     "compare": "lab",
     **dict.fromkeys(["fit", "load"], "model"),
 }

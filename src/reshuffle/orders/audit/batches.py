@@ -1,0 +1,130 @@
+"""This module takes a batch of any layout apart into columns, with an entry for each sample."""
+
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import is_dataclass
+from functools import reduce
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from reshuffle._types import Array
+
+Column: TypeAlias = Array | list[Any]
+Keys: TypeAlias = tuple[Any, ...]
+
+#: With no other clue, a list of up to so many like arrays holds fields, and a longer one samples.
+_MOST_LIKE_FIELDS = 4
+
+
+class Layout:
+    """A layout knows where a loader's batches keep their fields. It learns that from the first.
+
+    A batch is a nest of tuples, lists and mappings with columns at its ends, or a list of samples,
+    or a single sample. `batch_size` is what the loader declares, if it does.
+    """
+
+    def __init__(self, batch: Any, batch_size: int | None = None) -> None:
+        self._listed = isinstance(batch, list) and _holds_samples(batch, batch_size)
+        root = batch[0] if self._listed else batch
+        ends = {keys: _at(root, keys) for keys in _ends(root, batch_size, outermost=True)}
+        self._fields = [keys for keys, end in ends.items() if _is_measurable(end)]
+        if not self._fields:
+            raise ValueError(
+                f"the batches hold nothing to measure, such as numbers, arrays or text: the first "
+                f"is {batch!r:.80}. Pass `values` and `key`, which take them out of a batch"
+            )
+        self._single = any(_is_scalar(ends[keys]) for keys in self._fields)
+
+    def columns(self, batch: Any) -> list[Column]:
+        try:
+            if self._listed or self._single:
+                samples = batch if self._listed else [batch]
+                return [[_at(sample, keys) for sample in samples] for keys in self._fields]
+            columns = [_column(_at(batch, keys)) for keys in self._fields]
+        except (LookupError, TypeError) as error:
+            raise ValueError(f"a batch is not laid out like the first: {error!r}") from error
+        if len(lengths := set(map(len, columns))) > 1:
+            raise ValueError(
+                f"the fields of a batch have the lengths {sorted(lengths)}, so its samples cannot "
+                "be told apart. Pass `values` and `key`, which give an entry for each sample"
+            )
+        return columns
+
+
+def is_empty(batch: Any) -> bool:
+    return batch is None or (isinstance(batch, list | tuple | Mapping) and not batch)
+
+
+def as_array(values: Any) -> Array:
+    """Return a tensor from any device, a sparse matrix or any other array as a NumPy array."""
+    if hasattr(values, "detach"):
+        try:
+            return values.numpy(force=True)  # type: ignore[no-any-return]
+        except TypeError:  # NumPy has no bfloat16, and no sparse layout
+            return as_array(values.to_dense().float())
+    return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+
+
+def _column(end: Any) -> Column:
+    if isinstance(end, list | tuple):
+        return list(end)
+    array = as_array(end)
+    return array if array.dtype.kind in "biuf" else array.tolist()
+
+
+def _at(nest: Any, keys: Keys) -> Any:
+    return reduce(_item, keys, nest)
+
+
+def _item(nest: Any, key: Any) -> Any:
+    return nest[key] if hasattr(nest, "__getitem__") else getattr(nest, key)
+
+
+def _ends(nest: Any, batch_size: int | None, outermost: bool = False) -> Iterator[Keys]:
+    """Yield the keys that lead to each field."""
+    keys: Any
+    if isinstance(nest, Mapping):
+        keys = nest.keys()
+    elif is_dataclass(nest):
+        keys = nest.__dataclass_fields__
+    elif hasattr(nest, "columns"):
+        keys = getattr(nest, "column_names", nest.columns)
+    elif isinstance(nest, list | tuple) and (
+        (outermost and isinstance(nest, tuple)) or not _holds_samples(nest, batch_size)
+    ):
+        keys = range(len(nest))
+    else:
+        yield ()
+        return
+    for key in keys:
+        yield from ((key, *rest) for rest in _ends(_item(nest, key), batch_size))
+
+
+def _holds_samples(items: list[Any] | tuple[Any, ...], batch_size: int | None) -> bool:
+    """Tell a list of samples from a list of fields, such as PyTorch's `[inputs, labels]`."""
+    if all(_is_scalar(item) or not isinstance(item, Sized) for item in items):
+        return True
+    kinds = {(type(item), getattr(item, "dtype", ""), getattr(item, "ndim", 0)) for item in items}
+    if len(kinds) > 1:
+        return False
+    lengths = {item.shape[0] if hasattr(item, "shape") else len(item) for item in items}
+    if len(lengths) > 1:
+        return True
+    are_arrays = hasattr(items[0], "shape")
+    if batch_size:
+        return len(items) == batch_size and not (are_arrays and lengths == {batch_size})
+    return not are_arrays or len(items) > _MOST_LIKE_FIELDS
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes | Number) or getattr(value, "ndim", None) == 0
+
+
+def _is_measurable(end: Any) -> bool:
+    """An array with no columns says nothing, nor does an object that prints only its address."""
+    if isinstance(end, list | tuple) or getattr(end, "dtype", None) == np.object_:
+        return any(map(_is_measurable, end))
+    if 0 in getattr(end, "shape", ())[1:]:
+        return False
+    return end is not None and type(end).__repr__ is not object.__repr__

@@ -1,0 +1,157 @@
+"""One field of the batches gives each sample a fingerprint, and some numbers to measure mixing by.
+
+Of a large sample only a few cells are read, so that an audit costs far less than the loading. A
+`whole` field takes its fingerprints from all cells, which tells samples apart for certain.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reshuffle._types import Array, Indices
+from reshuffle.orders.audit.batches import Column, as_array
+from reshuffle.orders.hashing import Words, digest, hashes
+
+_CELLS = 64
+#: Token ids are read at these places however long their batch is: the first, then ever fewer.
+_TOKEN_PLACES = np.append(np.arange(40), np.geomspace(40, 2**14, _CELLS - 40).astype(np.int64))
+#: Multiples of this spread evenly over a row, and keep in step with no image's width.
+_GOLDEN = (5**0.5 - 1) / 2
+#: Labels, tokens and letters are counted by their remainder under this power of two.
+_KINDS = 32
+
+
+class Part(NamedTuple):
+    """A part has a row for each sample. Its columns have one unit if they are `counts`."""
+
+    numbers: Array
+    counts: bool = False
+
+
+class Field:
+    """A field gathers a column from each batch, and hands over what it has drawn from them."""
+
+    def __init__(self, first: Column, whole: bool) -> None:
+        self._whole = whole
+        entry = _entry(next((entry for entry in first if entry is not None), ""))
+        self._is_text = entry.dtype.kind not in "biuf"
+        is_integer = entry.dtype.kind in "iu" and entry.itemsize > 1
+        self._is_tokens = is_integer and entry.ndim == 1
+        self._counted = self._is_text or self._is_tokens or (is_integer and entry.ndim == 0)
+        self._width = min(entry.size, _CELLS)
+        self._padding = 0
+        if self._is_tokens:
+            self._width = int(np.searchsorted(_TOKEN_PLACES, 2 * entry.size))
+            self._padding = 0 if isinstance(first, list) else _padding(first)
+        self._is_new = True
+        self._cells: list[Array] = []
+        self._fingerprints: list[Words] = []
+        #: Whether some cell has been left out of a fingerprint.
+        self.skimmed = False
+
+    def add(self, column: Column) -> None:
+        """Keep copies, for a loader may write its next batch over this one."""
+        if self._is_text:
+            texts = [text if isinstance(text, str | bytes) else str(text) for text in column]
+            self._fingerprints.append(np.fromiter(map(hash, texts), np.int64).view(np.uint64))
+            self._cells.append(_letters(texts))
+            return
+        rows = _rows(column)
+        if self._padding:
+            rows = rows - self._padding
+        places = _places(rows.shape[1], self._width, self._is_tokens)
+        if self._whole:
+            self._fingerprints.append(_fingerprints(rows))
+        elif len(places) < rows.shape[1]:
+            self.skimmed = True
+        cells = rows.take(places, axis=1) if len(places) < rows.shape[1] else rows.copy()
+        if len(places) < self._width:
+            cells = np.hstack([cells, np.zeros((len(rows), self._width - len(places)), rows.dtype)])
+        self._cells.append(cells)
+
+    def take(self) -> tuple[Words, Array]:
+        """Return the fingerprints and the cells of the samples since the last call."""
+        cells = np.concatenate(self._cells)
+        known = self._fingerprints
+        self._cells = []
+        self._fingerprints = []
+        return np.concatenate(known) if known else _fingerprints(cells), cells
+
+    def parts(self, cells: Array) -> list[Part]:
+        """Return the cells as numbers and, where they may be labels or tokens, their counts."""
+        if self._is_new and cells.shape[1] == 1:  # a row's number is no label
+            self._counted &= len(np.unique(cells)) <= max(len(cells) // 2, _KINDS)
+        self._is_new = False
+        if not self._counted:
+            return [Part(cells)]
+        kinds = cells.astype(np.int64) & (_KINDS - 1)
+        kinds += np.arange(0, _KINDS * len(cells), _KINDS)[:, None]
+        counts = np.bincount(kinds.ravel(), minlength=_KINDS * len(cells))
+        return [Part(cells), Part(counts.reshape(-1, _KINDS), counts=True)]
+
+
+def joined(fingerprints: list[Words]) -> Words:
+    """Return one fingerprint for each sample, from those of its fields."""
+    total = fingerprints[0]
+    for words in fingerprints[1:]:
+        total = hashes(total, range(1))[:, 0] + words
+    return total
+
+
+def _entry(entry: Any) -> Array:
+    try:
+        return as_array(entry)
+    except ValueError:  # lists of lists of unequal lengths are read as they print
+        return np.array("")
+
+
+def _rows(column: Column) -> Array:
+    """Return a flat row for each sample. Zeros fill up the short ones."""
+    if not isinstance(column, list):
+        return column.reshape(len(column), -1)
+    if isinstance(column[0], int | float | np.generic) and None not in column:
+        return np.array(column)[:, None]
+    entries = [as_array(() if entry is None else entry).ravel() for entry in column]
+    dtype = np.result_type(np.uint8, *{entry.dtype for entry in entries if entry.size})
+    rows = np.zeros((len(entries), max(map(len, entries))), dtype)
+    for row, entry in zip(rows, entries, strict=True):
+        row[: len(entry)] = entry
+    return rows
+
+
+def _padding(tokens: Array) -> int:
+    """Return the id that most rows end in. Less that id, padding is zeros, which change nothing."""
+    ids, counts = np.unique(tokens[:, -1:], return_counts=True)
+    return int(ids[counts.argmax()]) if counts.max(initial=0) > max(len(tokens) / 3, 1) else 0
+
+
+@lru_cache(maxsize=1024)
+def _places(length: int, count: int, is_tokens: bool) -> Indices:
+    if is_tokens:
+        return _TOKEN_PLACES[:count][_TOKEN_PLACES[:count] < length]
+    if length <= count:
+        return np.arange(length)
+    return np.sort(np.arange(count) * _GOLDEN % 1 * length).astype(np.int64)
+
+
+def _letters(texts: list[Any]) -> Array:
+    """Return each text's length, and the codes of letters from all over it."""
+    lengths = np.fromiter(map(len, texts), np.uint32)
+    spread = [text[:: len(text) // _CELLS + 1] for text in texts]
+    kind, code = ("S", np.uint8) if isinstance(texts[0], bytes) else ("U", np.uint32)
+    return np.column_stack([lengths, np.array(spread, f"{kind}{_CELLS}")[:, None].view(code)])
+
+
+def _fingerprints(rows: Array) -> Words:
+    """Hash each row by multilinear hashing (Lemire and Kaser, 2014), which ignores final zeros."""
+    words = np.ascontiguousarray(rows).view(f"u{min(rows.itemsize, 4)}")
+    if rows.dtype.kind == "f":  # round numbers differ only in high bits, which products lose
+        words = words ^ (words >> 16)
+    factors = _factors(1 << words.shape[1].bit_length())[: words.shape[1]]
+    return np.einsum("ij,j->i", words, factors)  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=32)
+def _factors(count: int) -> Words:
+    return hashes(digest(0), range(count))[0]  # type: ignore[no-any-return]

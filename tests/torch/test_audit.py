@@ -1,0 +1,107 @@
+"""The audit on loaders of PyTorch and on Hugging Face streams."""
+
+import pytest
+import torch
+from torch.utils.data import (
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    TensorDataset,
+)
+
+import reshuffle as rs
+
+N = 1003
+
+
+def table(distinct=N):
+    rows = torch.randn(distinct, 6, generator=torch.Generator().manual_seed(0))
+    places = torch.arange(N) % distinct
+    return TensorDataset(rows[places], places * 5 // distinct)
+
+
+def ranks(make, count=4, given=None, **options):
+    sets = [make() for _ in range(given or count)]
+    samplers = [DistributedSampler(data, count, rank) for rank, data in enumerate(sets)]
+    return [DataLoader(d, 32, sampler=s, **options) for d, s in zip(sets, samplers, strict=True)]
+
+
+def parts(data, *spans):
+    order = torch.randperm(N).tolist()
+    return [DataLoader(Subset(data, order[slice(*span)]), 32, shuffle=True) for span in spans]
+
+
+class Stream(IterableDataset):
+    def __init__(self, data):
+        self.data = data
+
+    def __len__(self):
+        return len(self.data)
+
+    def __iter__(self):
+        return (self.data[k] for k in RandomSampler(self.data))
+
+
+SOUND = {
+    "shuffled": lambda data: [DataLoader(data, 32, shuffle=True)],
+    "whole batches": lambda data: [DataLoader(data, 50, shuffle=True, drop_last=True)],
+    "lists of samples": lambda data: [DataLoader(data, 2, shuffle=True, collate_fn=list)],
+    "padded ranks": lambda data: ranks(lambda: data),
+    "a data set on each rank": lambda data: ranks(lambda: Subset(data, range(N)), drop_last=True),
+    "split beforehand": lambda data: parts(data, (0, 501), (501, N)),
+    "stream": lambda data: [DataLoader(Stream(data), 32)],
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("distinct", [N, 800])
+@pytest.mark.parametrize("kind", SOUND)
+def test_a_sound_loader_is_not_blamed_even_if_its_data_holds_copies(kind, distinct):
+    report = rs.audit(*SOUND[kind](table(distinct)))
+    assert not report.findings and report.repeated <= 1 and report.samples > 0.85 * N
+
+
+FAULTY = {
+    "same order": lambda data: [DataLoader(data, 32)],
+    "with replacement": lambda data: [DataLoader(data, 32, sampler=RandomSampler(data, True))],
+    "103 of the 1,003 samples never came": lambda data: [
+        DataLoader(data, 32, sampler=RandomSampler(range(900)))
+    ],
+    "among 4 ranks and the audit has 2": lambda data: ranks(lambda: data, given=2),
+    "not split among the ranks": lambda data: [DataLoader(data, 32, shuffle=True)] * 2,
+    "across ranks": lambda data: parts(data, (0, 700), (303, N)),
+    "unequal counts": lambda data: parts(data, (0, 600), (600, N)),
+    "not split among its workers": lambda data: [DataLoader(Stream(data), 32, num_workers=2)],
+}
+
+
+@pytest.mark.parametrize("distinct", [N, 950])
+@pytest.mark.parametrize("fault", FAULTY)
+def test_a_planted_fault_is_named(fault, distinct):
+    report = rs.audit(*FAULTY[fault](table(distinct)))
+    assert any(fault in finding for finding in report.findings), report
+
+
+def test_tensors_that_numpy_cannot_hold_and_collated_lists_are_read():
+    rows = torch.randn(300, 9).bfloat16()
+    data = [{"x": row, "text": f"row {k}", "ids": [k, k % 7, 3]} for k, row in enumerate(rows)]
+    report = rs.audit(DataLoader(data, 3, shuffle=True))
+    assert (report.samples, report.findings) == (300, [])
+
+
+def test_a_hugging_face_stream_is_judged_by_its_buffer_and_its_epochs():
+    datasets = pytest.importorskip("datasets")
+    columns = {"text": [f"row {k}" for k in range(1200)], "label": [k // 300 for k in range(1200)]}
+    stream = datasets.Dataset.from_dict(columns).to_iterable_dataset()
+    for wrap in (lambda stream: stream, lambda stream: DataLoader(stream, 16)):
+        assert not rs.audit(wrap(stream.shuffle(seed=0, buffer_size=1200))).findings
+        (finding,) = rs.audit(wrap(stream.shuffle(seed=0, buffer_size=20))).findings
+        assert "buffer is too small" in finding
+    assert rs.audit(stream.batch(16)).same_order
+    assert rs.audit(datasets.concatenate_datasets([stream] * 2).batch(16)).repeated == 1200
