@@ -62,7 +62,7 @@ def test_codes_and_numbered_columns(cli):
 
 
 def test_report(cli, houses):
-    report = cli("fit", "houses.csv", "--json").json
+    report = cli("fit", "houses.csv", "--no-time", "--json").json
     assert (report["rows"], report["features"], report["task"]) == (200, 8, "regression")
     assert report["status"] == "converged" and report["gap"] <= 1e-6 * report["objective"]
     assert report["held_out"]["r2"] > 0.6 > 0 >= report["baseline"]["r2"]

@@ -31,12 +31,17 @@ def test_a_budget_gives_the_model_of_the_fit_in_memory(cli, path):
 
 def test_held_out_rows_are_not_among_those_trained_on(path):
     store = rs.data.open(path, weights="weight", memory="1MB")
-    seen, unseen = store.hold_out(0)
+    seen, unseen = store.hold_out(0.2, 0)
+    unseen = np.vstack([piece.X for piece in unseen.pieces()])
     X, weights = map(
         np.concatenate,
         zip(*seen.reduce(lambda b: [(b.array().copy(), b.weights.copy())]), strict=True),
     )
-    assert len(np.unique(np.vstack([X, unseen.X]), axis=0)) == seen.n + unseen.n > 0.9 * store.n
+    assert (
+        len(np.unique(np.vstack([X, unseen]), axis=0))
+        == seen.n + len(unseen)
+        == store.class_sizes.sum()
+    )
     assert weights.mean() == pytest.approx(1)
 
 

@@ -220,10 +220,14 @@ def test_codes_become_categories_on_request(write, rng):
 @pytest.mark.parametrize(
     ("y", "task", "classes"),
     [
-        (range(20), None, [str(k) for k in range(20)]),
-        (range(21), None, []),
+        ([*range(20)] * 2, None, [str(k) for k in range(20)]),
+        ([*range(21)] * 2, None, []),
+        (range(12), None, []),
+        ([4100, 5250, 3990, 7020] * 3, None, []),
+        ([200, 404, 500] * 10, None, ["200", "404", "500"]),
+        (["control", "PD"], None, ["PD", "control"]),
         ([0.5, 1.5], None, []),
-        ([10, 9.0, -1], None, ["-1", "9", "10"]),
+        ([10, 9.0, -1] * 10, None, ["-1", "9", "10"]),
         (["1", "1.0", "+2"], None, ["1", "2"]),
         (["07", "10"], None, ["07", "10"]),
         (["None", "some"], None, ["None", "some"]),

@@ -11,7 +11,7 @@ import pytest
 
 import reshuffle as rs
 from reshuffle.data.read.source import Source
-from reshuffle.data.store import budget, opening
+from reshuffle.data.store import budget, opening, scratch
 from reshuffle.data.store.files import RowFiles
 from tests.data.sorted_files import table, write_libsvm
 
@@ -188,7 +188,7 @@ def test_temporary_blocks_last_as_long_as_something_uses_them(path, temporary):
 def test_blocks_of_a_killed_run_are_cleared_and_those_of_others_are_kept(path, tmp_path):
     ended = subprocess.Popen([sys.executable, "-S", "-c", ""])
     ended.wait()
-    owners = f"{opening._machine()}-{ended.pid}", f"{opening._machine()}-{os.getpid()}", "far-1"
+    owners = f"{scratch._machine()}-{ended.pid}", f"{scratch._machine()}-{os.getpid()}", "far-1"
     dead, alive, foreign = (tmp_path / "cache" / f"_reshuffle-{owner}-x" for owner in owners)
     for folder in dead, alive, foreign:
         folder.mkdir(parents=True)

@@ -86,7 +86,11 @@ def test_small_counts_are_taken_for_classes_with_a_note(policies):
     [
         ({"loss": "poisson"}, {"claims": -2}, "'claims' must be zero or positive.*row 8 it is -2"),
         ({"loss": "gamma", "target": "age"}, {"age": 0}, "must be positive.*row 8 it is 0"),
-        ({"exposure": "years"}, {"years": 0}, "'years' must be a positive.*row 8 it is 0"),
+        (
+            {"exposure": "years"},
+            {"years": 0, "claims": 3},
+            "'years' is 0.*row 8 it is 3",
+        ),
         ({"exposure": "years", "loss": "huber"}, {}, "--exposure needs the loss poisson"),
         ({"loss": "tweedie:3"}, {}, "from 1 to 2, not 3"),
         ({"loss": "quantile:1"}, {}, "between 0 and 1, not 1"),

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score, roc_auc_score
 
 import reshuffle as rs
-from reshuffle.model.scores import _auc
+from reshuffle.model.scores import auc
 
 
 @pytest.fixture
@@ -56,14 +56,11 @@ def test_an_index_of_periods_orders_the_rows(walks):
     assert (report["held_out_rows"], report["held_out_from"]) == (100, "2013-05-01")
 
 
-def test_dates_in_no_order_leave_the_choice_random(walks):
-    assert rs.fit(walks.sample(frac=1, random_state=0)).report["held_out_by"] is None
-
-
 def test_auc_with_ties_and_weights(rng):
     ranks, labels, weights = rng.integers(0, 9, 200), rng.integers(0, 2, 200), rng.random(200)
     expected = roc_auc_score(labels, ranks, sample_weight=weights)
-    assert _auc(ranks, labels, weights) == pytest.approx(expected)
+    counts = (np.bincount(ranks, weights * (labels == label)) for label in (0, 1))
+    assert auc(*counts) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

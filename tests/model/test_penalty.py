@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 import reshuffle as rs
 from reshuffle.model import penalty
@@ -16,10 +17,12 @@ def short_and_wide(rng, n=300, d=90):
 
 def test_the_chosen_penalty_beats_a_fixed_one_and_can_be_given_again(rng):
     table = short_and_wide(rng)
-    chosen, fixed = rs.fit(table).report, rs.fit(table, alpha=1e-4).report
+    models = rs.fit(table), rs.fit(table, alpha=1e-4)
+    chosen, fixed = (model.report for model in models)
     assert (chosen["alpha_chosen"], fixed["alpha_chosen"], fixed["alpha"]) == (True, False, 1e-4)
-    losses = chosen["held_out"]["log_loss"], chosen["baseline"]["log_loss"]
-    assert losses[0] < losses[1] < fixed["held_out"]["log_loss"]
+    fresh = short_and_wide(rng, 2000)
+    losses = [log_loss(fresh.y, model.predict_proba(fresh)) for model in models]
+    assert losses[0] < np.log(2) < losses[1]
     assert rs.fit(table, alpha=str(chosen["alpha"])).report == chosen | {"alpha_chosen": False}
 
 
@@ -32,20 +35,11 @@ def test_the_rows_that_score_have_no_part_in_the_choice(rng):
     X = rng.standard_normal((100, 40))
     table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.standard_normal(100))
     rows, recipe = rs.data.read(table), penalty.Recipe()
-    held = rows.hold_out(0, by_weight=True)[0].weights == 0
-    before = penalty.choose(rows, recipe, None, False, False)
+    first = penalty.Examination.of(rows, 0)
+    held = np.isin(rows.keys, first.unseen.keys)
     rows.y[held] = 1e3 * rng.standard_normal(held.sum())
-    after = penalty.choose(rows, recipe, None, False, False)
+    before, after = (penalty.choose(e, recipe) for e in (first, penalty.Examination.of(rows, 0)))
     assert held.sum() == 20 and np.allclose(before.losses, after.losses, rtol=1e-9)
-
-
-def test_dated_rows_are_predicted_from_earlier_ones(rng):
-    days = pd.date_range("2020-01-01", periods=200)
-    rows = rs.data.read({"day": days, "x": rng.random(200), "y": rng.random(200)})
-    folds = penalty._in_time(rows, penalty.Strata.of(rs.Linear(rows.X, rows.y)))
-    assert len(folds) == 5
-    for fold in folds:
-        assert rows.dates[fold.train.counts()].max() < rows.dates[fold.test.counts()].min()
 
 
 @pytest.mark.filterwarnings("error")

@@ -4,7 +4,7 @@ A held-out row with a copy in training rewards memorising, so copies must stay o
 where the columns have few values, equal rows are separate draws, and new rows will repeat them too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,7 @@ from reshuffle.orders.hashing import Words, hashes
 #: So many of a key's lowest bits stand for the row's target, and the others for its inputs.
 _TARGET_BITS = 16
 _TARGET_MASK = np.uint64(2**_TARGET_BITS - 1)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 #: Entries of a matrix that are hashed at a time.
 _PIECE = 2**16
 #: With more distinct rows than this, and than so many for each feature, no single row matters to a
@@ -45,12 +46,22 @@ def row_keys(inputs: Words, targets: Words) -> Words:
 
 def matrix_keys(X: MatrixLike, y: Array) -> Words:
     """The keys of numbers. They are the same for dense and sparse rows, of either precision."""
-    return row_keys(_row_hashes(X), _row_hashes(y.reshape(len(y), -1)))
+    return row_keys(row_hashes(X), row_hashes(y.reshape(len(y), -1)))
 
 
-def _row_hashes(X: MatrixLike) -> Words:
-    """The sums are of whole numbers, since rounding could set equal rows apart."""
-    sums = []
+def column_hashes(columns: Iterable[Array], rows: int) -> Words:
+    """A hash of each row, from every bit of its numbers in these columns. All gaps are equal."""
+    sums = np.zeros(rows, np.uint64)
+    for values in columns:
+        bits = (np.fmax(values, -np.inf) + 0.0).view(np.uint64)
+        sums += bits ^ bits >> 32
+        sums *= _ODD
+    return sums
+
+
+def row_hashes(X: MatrixLike) -> Words:
+    """A hash of each row. It sums whole numbers, since rounding could set equal rows apart."""
+    sums = [np.empty(0, np.uint64)]
     for piece in _pieces(X):
         if sparse.issparse(piece):
             terms = _bits(piece.data) * mixed(piece.indices.astype(np.uint64))

@@ -39,6 +39,17 @@ def fit(
         str | None,
         Option(metavar="COLUMN", help="For counts: how long or how much each row was observed."),
     ] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out whole groups: rows with the same value here."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out the latest rows.  [default: the table's dates]"),
+    ] = None,
+    no_time: Annotated[
+        bool, Option("--no-time", help="Hold out rows at random, whatever their dates.")
+    ] = False,
     model: Annotated[str, Option(metavar="NAME", help="linear or mlp.")] = "linear",
     loss: options.Loss = None,
     alpha: Annotated[
@@ -94,12 +105,11 @@ def fit(
     if json:
         output.as_json(trained.report or {})
     else:
-        _show(trained.summary or {}, list(islice(trained.coefficients(), 10)), trained.link)
+        _show(trained.summary or {}, list(islice(trained.with_units(), 10)), trained.link)
 
 
 def _show(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
     from reshuffle.data.read.spellings import counted
-    from reshuffle.model.coefficients import as_factor
 
     gap = "no certified gap" if report["gap"] is None else f"gap {report['gap']:.1e}"
     fitted = "{model} model, {loss} loss, {method}".format(**report)
@@ -112,25 +122,44 @@ def _show(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
     elif report["status"] == "stopped":
         output.line(report["message"])
     output.line()
-    if scores := report["held_out"]:
-        if report["held_out_by"]:
-            output.line(
-                "the rows are ordered by {held_out_by!r}, so the latest are held out: "
-                "those from {held_out_from}".format(**report)
-            )
-        constant = "mean" if report["loss"] == "squared" else "best constant"
-        trivial = "commonest class" if report["classes"] else constant
-        heading = f"on {report['held_out_rows']:,} held-out rows", "model", f"baseline ({trivial})"
-        output.table([heading, *((m, scores[m], report["baseline"][m]) for m in scores)])
+    if report["held_out"]:
+        _show_score(report, report["classes"])
     else:
         output.line("too few rows for a held-out score")
+    if second := report["new_values"]:
+        output.line()
+        _show_score(second, report["classes"])
+        output.line(f"If that is your question, name {second['held_out_groups']!r} with --group.")
     if coefficients:
         output.line()
-        width = 3 if report["classes"] else 2
-        rows = [("strongest features", "factor" if link == "log" else "coefficient", "for class")]
-        if link == "log":
-            coefficients = [(item.feature, as_factor(item.value)) for item in coefficients]
-        output.table(row[:width] for row in [*rows, *coefficients])
+        _show_coefficients(report, coefficients, link)
     output.line()
     saved = f"saved the model of all {report['rows']:,} rows to {report['out']}"
     output.line(saved if report["out"] else "the model was not saved: pass --out MODEL to keep it")
+
+
+def _show_score(score: dict[str, Any], classes: list[str] | None) -> None:
+    metrics = score["held_out"]
+    constant = "mean" if next(iter(metrics)) == "rmse" else "best constant"
+    baseline = f"baseline ({'commonest class' if classes else constant})"
+    heading = f"on {score['held_out_rows']:,} held-out rows", "model", baseline
+    output.line(score["question"])
+    output.table([heading, *((name, metrics[name], score["baseline"][name]) for name in metrics)])
+    if (totals := score["totals"]) and totals["predicted"] is not None:
+        output.line("in total: {predicted:,.7g} predicted, {actual:,.7g} actual".format(**totals))
+    if score["verdict"]:
+        output.line(score["verdict"])
+
+
+def _show_coefficients(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
+    from reshuffle.model.coefficients import SORTED_BY, as_factor
+
+    effect = f"{'factor on' if link == 'log' else 'change in'} {report['target']}"
+    if report["classes"]:
+        is_log_odds = report["loss"] in ("logistic", "multinomial")
+        effect = "change in log-odds" if is_log_odds else "change in margin"
+    rows = [("strongest features", effect, "unit", "for class")]
+    for (feature, value, label), unit in coefficients:
+        rows.append((feature, as_factor(value) if link == "log" else value, unit, label))
+    output.table(row if report["classes"] else row[:-1] for row in rows)
+    output.line(f"sorted by {SORTED_BY}")

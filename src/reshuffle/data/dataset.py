@@ -1,22 +1,23 @@
 """Whole data sets in memory: the batches of a source, joined."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from reshuffle._split import Marks, Scan, Split
 from reshuffle._types import Array, Floats, MatrixLike
+from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.features import are_codes
 from reshuffle.data.encode.infer import Roles, infer
 from reshuffle.data.encode.levels import codes_like_gaps, stated_values
 from reshuffle.data.encode.survey import Survey, find_conventions
-from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Columns, Hints, Source
 
@@ -62,11 +63,52 @@ class TrainingSet(ABC):
         """The rows in memory, or a random sample of as many as the budget allows."""
 
     @abstractmethod
-    def hold_out(self, seed: int, by_weight: bool = False) -> tuple["TrainingSet", "Dataset"]:
-        """Rows to train on, and a fifth to score on: the latest, if dates order the rows.
+    def pieces(self, features: bool = True) -> Iterator["Dataset"]:
+        """All rows in order, as many at a time as fit. `X` may be left empty, unless `features`."""
 
-        With `by_weight`, the held-out rows may stay among the others, weighing nothing.
-        """
+    @abstractmethod
+    def subsets(self, masks: Callable[["Dataset"], list[Array]]) -> list["TrainingSet"]:
+        """Copies of the rows that each of the masks of a piece picks, from one pass."""
+
+    @cached_property
+    def class_sizes(self) -> Array:
+        """How many rows with any weight each of the `Dataset.strata` has, from stratum 1 on."""
+        count = max(len(self.classes), 2) + 1
+        pieces = self.pieces(features=False)
+        sizes: Array = sum(np.bincount(piece.strata, minlength=count) for piece in pieces)
+        return sizes[1:]
+
+    def scan(self, by_time: bool = True, by_group: bool | None = None) -> Scan:
+        """The rows as a split sees them. By default, groups count only if they were named."""
+        return Scan(
+            lambda visit: [visit(p.marks(by_time, by_group)) for p in self.pieces(features=False)],
+            lambda visit: [visit(piece.X) for piece in self.pieces()],
+            self.features,
+        )
+
+    def hold_out(
+        self, share: float, seed: int, by_time: bool = True, by_group: bool | None = None
+    ) -> list["TrainingSet"]:
+        """The rows to train on, and about this share of all rows to score on, which may be none."""
+        return self._sides(share, seed, by_time, by_group, count=2)
+
+    def thinned(self, share: float, seed: int) -> "TrainingSet":
+        """About this share of the rows, and all those of rare classes."""
+        return self._sides(1 - share, seed, False, False, count=1)[0]
+
+    def _sides(
+        self, share: float, seed: int, by_time: bool, by_group: bool | None, count: int
+    ) -> list["TrainingSet"]:
+        split = Split(self.scan(by_time, by_group), float(share), seed)
+        if not split.sides:
+            return [self, next(self.pieces()).take(np.arange(0))]
+        codes_of = split.coder()
+
+        def masks(piece: Dataset) -> list[Array]:
+            codes = codes_of(piece.marks(by_time, by_group))
+            return [side[codes] for side in split.sides[0][:count]]
+
+        return self.subsets(masks)
 
 
 @dataclass(frozen=True)
@@ -84,9 +126,11 @@ class Dataset(TrainingSet):
         Everything that was dropped, skipped or assumed.
     encoder : Encoder
         What turned the rows into `X` and `y`.
-    weights, offsets, dates : ndarray or None
-        The weights and the logarithms of the exposures, if their columns were named; the days of
-        a column that orders the rows.
+    weights, offsets : ndarray or None
+        The weights, and the logarithms of the exposures, if their columns were named. Under a
+        Gamma or Tweedie loss, the weights also make it the rate that is fitted.
+    dates, groups, keys : ndarray or None
+        For holding rows out: the time of each, a hash of its group, and a hash of its cells.
 
     Examples
     --------
@@ -103,12 +147,14 @@ class Dataset(TrainingSet):
     weights: Floats | None = None
     offsets: Floats | None = None
     dates: Floats | None = None
+    groups: Floats | None = None
+    keys: Array | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", len(self.y))
 
     def take(self, rows: Array) -> "Dataset":
-        arrays = {name: a[rows] for name, a in vars(self).items() if hasattr(a, "shape")}
+        arrays = {name: getattr(self, name)[rows] for name in ["X", *self.encoder.vectors]}
         return replace(self, **arrays)
 
     def arguments(self) -> dict[str, Any]:
@@ -119,24 +165,28 @@ class Dataset(TrainingSet):
     def excerpt(self) -> "Dataset":
         return self
 
-    def hold_out(self, seed: int, by_weight: bool = False) -> tuple["Dataset", "Dataset"]:
-        weights = np.ones(self.n) if self.weights is None else self.weights
-        if self.encoder.timeline and self.dates is not None:
-            held = self.dates >= self.encoder.timeline.cutoff
-        else:
-            order = np.random.default_rng(seed).permutation(self.n)
-            held = self._fifth_of_each_class(order[weights[order] > 0])
-        seen = replace(self, weights=weights * ~held) if by_weight else self.take(~held)
-        return seen, self.take(held & (weights > 0))
+    def pieces(self, features: bool = True) -> Iterator["Dataset"]:
+        yield self
 
-    def _fifth_of_each_class(self, order: Array) -> Array:
-        groups = self.y[order].astype(np.int16) if self.classes else np.zeros(len(order), np.int16)
-        counts = np.bincount(groups)
-        ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-        held = np.zeros(self.n, dtype=bool)
-        by_class = order[groups.argsort(kind="stable")]
-        held[by_class[ranks % HOLD_ONE_IN == HOLD_ONE_IN - 1]] = True
-        return held
+    def subsets(self, masks: Callable[["Dataset"], list[Array]]) -> list[TrainingSet]:
+        return [self.take(np.flatnonzero(mask)) for mask in masks(self)]
+
+    @property
+    def strata(self) -> Array:
+        """Each row's class from 1, or for counts whether it is zero; 0 if it weighs nothing."""
+        target = self.encoder.target
+        strata = np.ones(self.n, np.int16)
+        if not isinstance(target, Number):
+            strata += self.y.astype(np.int16)
+        elif (target.mean, target.scale) == (0, 1):
+            strata += self.y > 0
+        return strata if self.weights is None else strata * (self.weights > 0)
+
+    def marks(self, by_time: bool, by_group: bool | None) -> Marks:
+        if by_group is None:
+            by_group = self.encoder.groups is not None and self.encoder.groups.named
+        times = self.dates if by_time else None
+        return Marks(cast(Array, self.keys), self.strata, times, self.groups if by_group else None)
 
 
 def read(
@@ -163,7 +213,7 @@ def read(
     target : str or int, optional
         A name, or a position from 1. The last column by default.
     task : {"regression", "classification"}, optional
-        By default, text or at most 20 distinct whole numbers are classes.
+        By default, text and a few whole numbers that repeat are classes.
     drop : str or int, or a sequence of them
         Columns to leave out.
     categorical : str or int, or a sequence of them
@@ -205,7 +255,7 @@ def gather(source: Source, roles: Roles) -> Dataset:
 
     encoder, rows, notes = infer(source, keeping(), roles, lambda: kept)
     X: Any = [] if encoder.sparse else np.empty((rows, encoder.width))
-    vectors = {name: np.empty(rows) for name in ["y", *encoder.vectors]}
+    vectors = {name: np.empty(rows, kind) for name, kind in encoder.vectors.items()}
     end = 0
     for part in encoder.stream(kept.pop(0) for _ in range(len(kept))):
         here = slice(end, end + part.n)

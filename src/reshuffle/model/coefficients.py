@@ -9,10 +9,13 @@ from scipy import sparse
 
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.data.encode import cycles
-from reshuffle.data.encode.columns import Number
+from reshuffle.data.encode.columns import Column, Number
 from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.hashed import Text
+from reshuffle.data.read.spellings import DURATIONS
 
 _MOST_HASHED = 10_000
+SORTED_BY = "the size of the coefficient times the standard deviation of its feature"
 
 
 class Coefficient(NamedTuple):
@@ -33,11 +36,14 @@ def spreads(X: MatrixLike) -> Floats:
     return np.asarray(np.sqrt(np.maximum(squares.mean(axis=0) - X.mean(axis=0) ** 2, 0)))
 
 
-def ranked(encoder: Encoder, W: Floats, spreads: Floats | None) -> Iterator[Coefficient]:
-    """Each feature for each class, in the target's units. LIBSVM text omits its zeros.
+def ranked(
+    encoder: Encoder, W: Floats, spreads: Floats | None
+) -> Iterator[tuple[Coefficient, str]]:
+    """Each feature for each class, in the target's units, with the unit of the feature.
 
-    So do hashed columns, of whose coefficients only the strongest ten thousand are listed. A
-    column with bins is listed once, with the slope of the straight line nearest to its curve.
+    LIBSVM text omits its zeros. So do hashed columns, of whose coefficients only the strongest ten
+    thousand are listed. A column with bins is listed once, with the slope of the straight line
+    nearest to its curve.
     """
     hashed = encoder.hashed
     shown = W != 0 if encoder.indices else (W != 0) | ~hashed[:, None]
@@ -56,8 +62,19 @@ def ranked(encoder: Encoder, W: Floats, spreads: Floats | None) -> Iterator[Coef
     labels = encoder.classes[-W.shape[1] :]
     order = np.argsort(-effects, kind="stable")
     for at in np.delete(order, np.flatnonzero(hashed[features[order]])[_MOST_HASHED:]):
-        name = encoder.name_of(int(features[at]))
-        yield Coefficient(name, float(values[at] * unit), labels[outputs[at]] if labels else None)
+        feature = int(features[at])
+        label = labels[outputs[at]] if labels else None
+        item = Coefficient(encoder.name_of(feature), float(values[at] * unit), label)
+        yield item, "per 1" if encoder.indices else _unit(*encoder.column_of(feature))
+
+
+def _unit(column: Column, feature: int) -> str:
+    if isinstance(column, Text):
+        return "per 1 of the term's weight in the text"
+    if not isinstance(column, Number) or feature:
+        return "when true"
+    unit = "days" if column.dated else "s" if column.form.name in DURATIONS else column.form.unit
+    return f"per {column.scale:.4g} {unit}".rstrip() + " (one standard deviation)"
 
 
 def _slope_and_spread(column: Number, slope: Floats, rises: Floats) -> tuple[Floats, Floats]:

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle import _checks, _files, _inert
-from reshuffle.data.dataset import Dataset
-from reshuffle.data.encode.infer import Roles, describe
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.infer import Roles, describe, guesses
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.store.opening import training_rows
 from reshuffle.data.store.store import Store
-from reshuffle.errors import ConvergenceWarning
+from reshuffle.errors import ConvergenceWarning, DataWarning
 from reshuffle.methods import Method
-from reshuffle.model import coefficients, network, penalty, validation
+from reshuffle.model import coefficients, network, penalty, report
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
-from reshuffle.model.report import summary
 from reshuffle.model.training import train
+from reshuffle.model.validation import Examination
 from reshuffle.solver import Result
 
 #: A network has hundreds of weights for each word.
@@ -75,8 +75,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         The column to predict: a name, or a position from 1. The last column by default.
     **options
         The options of `reshuffle fit`, with underscores for hyphens: `l1_ratio=1`,
-        `drop=["id"]`, `date_order="day"`, `out="houses.model"`. With `progress=True`, the
-        command's notes and progress go to standard error.
+        `drop=["id"]`, `date_order="day"`, `time=False`, `out="houses.model"`. With
+        `progress=True`, the command's notes and progress go to standard error.
 
     Returns
     -------
@@ -88,6 +88,8 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     -----
     ConvergenceWarning
         If a linear fit that chose its own steps ends short of the optimum, or none exists.
+    DataWarning
+        For each guess that changes the model or drops rows, unless `progress` shows it.
 
     Examples
     --------
@@ -96,6 +98,10 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     >>> model.report["status"], model.predict({"area": 100}).round()
     ('converged', array([300.]))
     """
+    if options.pop("no_time", False):
+        if options.get("time") not in (None, False):
+            raise ValueError("pass --time or --no-time, not both")
+        options["time"] = False
     hints, roles, recipe, job = _split_options({"target": target, **options})
     if roles.exposure is not None:
         recipe = _for_exposures(recipe)
@@ -113,15 +119,19 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         rows = stack.enter_context(
             training_rows(source, roles, job.memory, job.cache, job.on_cluster)
         )
-        job.say(*describe(source, rows.encoder, rows.n), *rows.notes)
-        if isinstance(rows, Store):
-            job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
         if recipe.model == "mlp" and isinstance(rows, Dataset):
             rows = network.without_strays(rows)
+        examination = Examination.of(rows, recipe.seed)
+        notes = [*rows.notes, *examination.notes(rows)]
+        job.say(*describe(source, rows.encoder, rows.n), *notes)
+        for note in () if job.progress else guesses(notes):
+            warnings.warn(note, DataWarning, 2)
+        if isinstance(rows, Store):
+            job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
         path = None
         if recipe.chooses_alpha:
             job.say("choosing the penalty by cross-validation")
-            path = penalty.choose(rows, recipe, job.checkpoint, job.progress, bool(job.plot))
+            path = penalty.choose(examination, recipe, job.checkpoint, job.progress, bool(job.plot))
             recipe = replace(recipe, alpha=penalty.alpha_of(path))
         model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
         if job.out:
@@ -134,12 +144,29 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
         elif result.status == "stopped":
             warnings.warn(result.message, ConvergenceWarning, 2)
-        which = "the latest" if rows.encoder.timeline else "some"
-        job.say(f"fitting again without {which} rows, to score the model on them")
-        held_out = validation.held_out(rows, recipe, result, progress=job.progress)
+        summary = report.of_fit(rows, recipe, path is not None, result, job.out)
+        job.say("fitting again without some rows, to score the model on them")
+        scores = examination.scores(recipe, result, progress=job.progress)
+        summary |= report.of_score(examination, scores) | {"notes": notes, "new_values": None}
+        del examination  # with its copy of the rows
+        summary |= _on_new_values(rows, recipe, result, job, notes)
         spreads = coefficients.spreads(rows.excerpt().X)
-    report = summary(rows, recipe, path is not None, result, held_out, job.out)
-    return replace(model, summary=report, spreads=spreads)
+    return replace(model, summary=summary, spreads=spreads)
+
+
+def _on_new_values(
+    rows: TrainingSet, recipe: Recipe, result: Result, job: Job, notes: list[str]
+) -> dict[str, Any]:
+    """The report's second score, if a column looks like an identifier and repeats."""
+    groups = rows.encoder.groups
+    if groups is None or groups.named:
+        return {}
+    job.say(f"fitting again without some values of {groups.name!r}, which looks like an identifier")
+    examination = Examination.of(rows, recipe.seed, by_identifier=True)
+    if not (scores := examination.scores(recipe, result, progress=job.progress)):
+        return {}
+    note = report.identifier_note(groups.name, scores)
+    return {"new_values": report.of_score(examination, scores), "notes": [*notes, note]}
 
 
 def _split_options(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:

@@ -1,7 +1,6 @@
 """The saved model. Predicting needs NumPy alone: nothing is compiled."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,10 +16,11 @@ from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Category, Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.match import match
+from reshuffle.data.encode.target import typed_labels
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.read.typed import as_record
 from reshuffle.errors import DataWarning
-from reshuffle.model.coefficients import Coefficient, as_factor, ranked
+from reshuffle.model.coefficients import SORTED_BY, Coefficient, as_factor, ranked
 
 VERSION = 3
 #: Outputs to a piece of a stream. As text they take many times their own memory.
@@ -63,14 +63,18 @@ class Model:
         """After `reshuffle.fit`, the object that `reshuffle fit --json` prints. It is not saved."""
         if self.summary is None:
             return None
-        coefficients = [item._asdict() for item in self.coefficients()]
+        coefficients = [{**item._asdict(), "unit": unit} for item, unit in self.with_units()]
         if self.link == "log":
             for item in coefficients:
                 item["factor"] = as_factor(item["value"])
-        return {**self.summary, "coefficients": coefficients}
+        return {**self.summary, "sorted_by": SORTED_BY, "coefficients": coefficients}
 
     def coefficients(self) -> Iterator[Coefficient]:
         """A linear model's (feature, value, label), those that move the output most first."""
+        return (item for item, _ in self.with_units())
+
+    def with_units(self) -> Iterator[tuple[Coefficient, str]]:
+        """Each of the `coefficients`, with what it is for: "per 2.5 (one standard deviation)"."""
         linear = len(self.layers) == 1
         return ranked(self.encoder, self.layers[0][0], self.spreads) if linear else iter(())
 
@@ -87,12 +91,7 @@ class Model:
             values = np.array(labels, dtype=float)
             whole = np.all((values == np.rint(values)) & (np.abs(values) < 2**53))
             return values.astype(np.int64) if whole else values
-        if sorted(map(str.lower, labels)) == ["false", "true"]:
-            return np.array([label.lower() == "true" for label in labels])
-        if all(re.fullmatch("-?[1-9][0-9]{0,19}|0", label) for label in labels):
-            codes = np.array([int(label) for label in labels], dtype=object)
-            return codes.astype(np.int64) if np.abs(codes).max() < 2**63 else codes
-        return np.array(labels, dtype=object)
+        return typed_labels(labels)
 
     def predict(self, data: Any, **hints: Any) -> Array:
         """One prediction for each row, in the target's labels or units.
@@ -137,7 +136,7 @@ class Model:
         span = self._span and _forward.Span(self._span.low[features], self._span.high[features])
         with np.errstate(all="ignore"):
             scores = _forward.outputs([(W[features], b), *later], X, span=span)
-        return _finite(scores if offsets is None else scores + offsets[:, None])
+        return _finite(scores) if offsets is None else _finite(scores) + offsets[:, None]
 
     @cached_property
     def _span(self) -> _forward.Span | None:
@@ -161,6 +160,10 @@ class Model:
                 return _finite(np.exp(scores))
         if isinstance(target, Number):
             return scores * target.scale + target.mean
+        return self.probabilities(scores)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """The probabilities of the classes, from a classifier's `scores`."""
         if scores.shape[1] == 1:
             scores = np.hstack([np.zeros_like(scores), scores])
         odds = np.exp(self.sharpness * (scores - scores.max(axis=1, keepdims=True)))
@@ -240,6 +243,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         layers = [(arrays[f"W{k}"], arrays[f"b{k}"]) for k in range(len(arrays) // 2)]
         link = header["link"] if header["version"] > 1 else "identity"
+        if header["version"] < 3:  # its time was described otherwise, and predicting needs none
+            header.pop("timeline", None)
         link = _checks.one_of("link", link, ["identity", "log"])
         model = Model(Encoder.from_json(header), layers, float(header["sharpness"]), link)
         _check_layers(model)

@@ -10,14 +10,12 @@ from reshuffle import _forward, methods
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.data.encode.encoder import Encoder
-from reshuffle.data.store.store import Store
 from reshuffle.methods import standardised
 from reshuffle.model.recipe import Recipe
 from reshuffle.problems import MLP
 from reshuffle.solver import Result, solve
 from reshuffle.solver.auto.mlp import batch_size_for
 from reshuffle.solver.auto.network import (
-    copies,
     early_stopping,
     faint_columns,
     stray_values,
@@ -98,20 +96,9 @@ def train(
 
 
 def _split(data: TrainingSet, seed: int) -> tuple[TrainingSet, Dataset | None]:
-    """Rows to train on, and rows to stop on if there are enough. Dates play no part in it."""
-    seen: TrainingSet
-    if isinstance(data, Store):
-        seen, unseen = data.set_aside(early_stopping.share_to_hold_out(_HELD_OUT_SHARE, data.n))
-    else:
-        rows = data.excerpt()
-        if distinct := copies.merged(rows.X, rows.y, rows.weights):
-            kept, weights = distinct
-            rows = replace(rows.take(kept), weights=weights)
-        share = early_stopping.share_to_hold_out(_HELD_OUT_SHARE, rows.n)
-        labels = rows.y if data.classes else np.zeros(rows.n)
-        held = early_stopping.held_out_rows(labels, rows.weights, share, seed)
-        seen = rows.take(~held)
-        unseen = rows.take(held)
+    """Rows to train on, and rows to stop on if there are enough."""
+    seen, held = data.hold_out(early_stopping.share_to_hold_out(_HELD_OUT_SHARE, data.n), seed)
+    unseen = held.excerpt()
     return (seen, unseen) if unseen.n >= early_stopping.ENOUGH_HELD_OUT else (data, None)
 
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from reshuffle import _checks, losses, methods, orders
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.encoder import Encoder
@@ -69,11 +71,10 @@ class Recipe:
         return self.loss is not None and losses.resolve(self.loss).has_link
 
     def can_fit(self, data: TrainingSet) -> bool:
-        """Under a log link, a part of the rows may have only zeros, which no model fits."""
-        if not self.has_log_link:
-            return True
-        rows = data.excerpt()
-        return bool((rows.y if rows.weights is None else rows.y * rows.weights).any())
+        """A part of the rows may have one class alone, or only zero counts, which nothing fits."""
+        if data.classes:
+            return bool(np.count_nonzero(data.class_sizes) > 1)
+        return bool(data.class_sizes[1] if self.has_log_link else data.class_sizes.any())
 
     def roles(self, asked: Roles) -> Roles:
         """With the task that the loss implies, and the loss if it needs targets in their units."""

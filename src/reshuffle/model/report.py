@@ -6,22 +6,16 @@ from typing import Any
 
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.model.recipe import Recipe
-from reshuffle.model.scores import Score
+from reshuffle.model.scores import Scores
+from reshuffle.model.validation import Examination
 from reshuffle.solver import Result
 
 
-def summary(
-    rows: TrainingSet,
-    recipe: Recipe,
-    chosen: bool,
-    result: Result,
-    held_out: tuple[int, list[Score]],
-    out: Path | None,
+def of_fit(
+    rows: TrainingSet, recipe: Recipe, chosen: bool, result: Result, out: Path | None
 ) -> dict[str, Any]:
-    """All but the coefficients, which are many, and which `Model.report` adds when asked."""
+    """What was fitted. The coefficients are many, so `Model.report` adds them when asked."""
     encoder = rows.encoder
-    timeline = encoder.timeline if held_out[0] else None
-    count, scores = held_out
     return {
         "rows": rows.n,
         "features": encoder.width,
@@ -39,14 +33,47 @@ def summary(
         "objective": _finite(result.value),
         "gap": _finite(result.gap),
         "epochs": result.epochs,
-        "held_out_rows": count,
-        "held_out_by": timeline and timeline.name,
-        "held_out_from": timeline and timeline.cutoff_text,
-        "held_out": {score.metric: _finite(score.model) for score in scores},
-        "baseline": {score.metric: _finite(score.baseline) for score in scores},
-        "notes": list(rows.notes),
         "out": out and str(out),
     }
+
+
+def of_score(examination: Examination, scores: Scores | None) -> dict[str, Any]:
+    """How the model did on held-out rows, and which those were."""
+    time, groups = (examination.time, examination.groups) if scores else (None, None)
+    return {
+        "question": scores and examination.question,
+        "held_out_rows": scores.rows if scores else 0,
+        "held_out_by": time and time.name,
+        "held_out_from": time and examination.start,
+        "held_out_groups": groups and groups.name,
+        "held_out": _all_finite(scores.model if scores else {}),
+        "baseline": _all_finite(scores.baseline if scores else {}),
+        "totals": scores and scores.totals and _all_finite(scores.totals),
+        "verdict": scores and _verdict(scores),
+    }
+
+
+def identifier_note(column: str, scores: Scores) -> str:
+    metrics = ", ".join(f"{name} {value:.4g}" for name, value in scores.model.items())
+    return (
+        f"{column!r} looks like an identifier, and repeats. On new values of it the model scores "
+        f"{metrics}: if those are what you will predict, name it with --group"
+    )
+
+
+def _verdict(scores: Scores) -> str | None:
+    metric = next(iter(scores.model))
+    model, baseline = scores.model[metric], scores.baseline[metric]
+    if model < baseline:
+        return None
+    return (
+        "On these rows the model does no better than the baseline, which ignores every feature: "
+        f"its {metric} is {model:.4g}, against {baseline:.4g}."
+    )
+
+
+def _all_finite(values: dict[str, float]) -> dict[str, float | None]:
+    return {name: _finite(value) for name, value in values.items()}
 
 
 def _finite(value: float | None) -> float | None:

@@ -1,89 +1,129 @@
-"""How well a model does on rows that it was not trained on."""
+"""How well a model does on rows that it was not trained on, summed piece by piece."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from reshuffle import losses
-from reshuffle._types import Array, Floats
-from reshuffle.data import Dataset
+from reshuffle._split.tally import Tally, in_order
+from reshuffle._types import Floats
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.amounts import Exposure
 from reshuffle.data.encode.columns import Number
 from reshuffle.model.model import Model
 from reshuffle.problems import Linear
-from reshuffle.solver import quietly, solve
+from reshuffle.solver.path.alphas import null_model
+
+#: The AUC is exact for so many distinct outputs. Beyond that, near neighbours count as tied.
+_RANKS = 2**14
 
 
-class Score(NamedTuple):
-    """A metric, beside that of always giving one answer: the best under the loss."""
+class Scores(NamedTuple):
+    """Metrics on some held-out rows, by name. The loss's own comes first."""
 
-    metric: str
-    model: float
-    baseline: float
+    rows: int
+    model: dict[str, float]
+    #: Of always giving one answer: the best for the training rows.
+    baseline: dict[str, float]
+    #: Under a log link, the predicted and the actual total of the target.
+    totals: dict[str, float] | None = None
 
 
-def score(model: Model, loss: str, seen: Dataset, unseen: Dataset) -> list[Score]:
-    """The familiar metrics first; the last is an error, of the kind that the loss minimises."""
+def score(model: Model, loss: str, seen: TrainingSet, unseen: TrainingSet) -> Scores:
     if isinstance(target := model.encoder.target, Number):
         return _regression(model, loss, seen, unseen, target.scale)
     return _classification(model, seen, unseen)
 
 
 def _regression(
-    model: Model, name: str, seen: Dataset, unseen: Dataset, unit: float
-) -> list[Score]:
+    model: Model, name: str, seen: TrainingSet, unseen: TrainingSet, unit: float
+) -> Scores:
     loss = losses.resolve(name)
-    y = unseen.y
-    constant = np.full(unseen.n, _best_constant(name, seen))
-    constant += 0.0 if unseen.offsets is None else unseen.offsets
-    margins = model.scores(unseen.X, unseen.offsets)[:, 0], constant
-    with np.errstate(all="ignore"):
-        own = [_mean(loss.value(z, y), unseen) for z in margins]
-        errors = [_mean((y - loss.inverse_link(z)) ** 2, unseen) for z in margins]
+    constant = _best_constant(name, seen)
+    mean = _means(unseen, lambda rows: rows.y, features=False)
+
+    @np.errstate(all="ignore")
+    def terms(rows: Dataset) -> Floats:
+        offsets = np.zeros(rows.n) if rows.offsets is None else rows.offsets
+        z = np.array([model.scores(rows.X)[:, 0], np.full(rows.n, constant)]) + offsets
+        y = np.broadcast_to(rows.y, z.shape)
+        predicted = loss.inverse_link(z)
+        own = loss.value(z, y) * _exposure_weights(rows)
+        return np.array([own, (y - predicted) ** 2, (y - mean) ** 2, predicted, y <= z])
+
+    own, errors, spread, predicted, covered = _means(unseen, terms)
+    spread[spread <= (1e-12 * mean) ** 2] = np.nan
+    metrics = {"rmse": np.sqrt(errors) * unit, "r2": 1 - errors / spread}
+    totals = None
     if name.startswith("quantile:"):
-        covered = (_mean(y <= z, unseen) for z in margins)
-        return [Score("coverage", *covered), Score("pinball", *(mean * unit for mean in own))]
-    spread = _mean((y - _mean(y, unseen)) ** 2, unseen) or np.nan
-    scores = [
-        Score("r2", *(1 - error / spread for error in errors)),
-        Score("rmse", *(error**0.5 * unit for error in errors)),
-    ]
-    if loss.has_link:
-        return [*scores, Score("deviance", *(2 * mean for mean in own))]
-    return scores if name == "squared" else [*scores, Score(f"{name} loss", *own)]
+        metrics = {"pinball": own * unit, "coverage": covered}
+    elif loss.has_link:
+        metrics = {"deviance": 2 * own, **metrics}
+        totals = {"predicted": float(predicted[0] * unseen.n), "actual": float(mean * unseen.n)}
+    elif name != "squared":
+        metrics = {f"{name} loss": own, **metrics}
+    return _paired(unseen.n, metrics)._replace(totals=totals)
 
 
-def _best_constant(name: str, rows: Dataset) -> float:
+def _best_constant(name: str, rows: TrainingSet) -> float:
     """The margin of the best model with no features: a mean, a rate or a quantile."""
     if name == "squared":
-        return _mean(rows.y, rows)
-    blank = Linear(np.zeros((rows.n, 1)), rows.y, name, weights=rows.weights, offset=rows.offsets)
-    with quietly():
-        return float(solve(blank).w[-1])
+        return float(_means(rows, lambda piece: piece.y, features=False))
+    return float(null_model(Linear(loss=name, **rows.arguments()))[-1, 0])
 
 
-def _classification(model: Model, seen: Dataset, unseen: Dataset) -> list[Score]:
-    labels = unseen.y.astype(np.intp)
-    probabilities = model.outputs(unseen.X)
-    shares = np.bincount(seen.y.astype(np.intp), seen.weights, len(seen.classes))
-    chances = probabilities[np.arange(unseen.n), labels], shares[labels] / shares.sum()
-    choices = probabilities.argmax(axis=1), shares.argmax()
-    scores = [Score("accuracy", *(_mean(labels == choice, unseen) for choice in choices))]
-    if len(shares) == 2:
-        outputs = model.scores(unseen.X)  # unlike probabilities, they never saturate
-        ranks = outputs[:, -1] - outputs[:, :-1].sum(axis=1)
-        scores.append(Score("auc", _auc(ranks, labels, unseen.weights), 0.5))
-    surprises = (-np.log(np.maximum(chance, 1e-15)) for chance in chances)
-    return [*scores, Score("log_loss", *(_mean(values, unseen) for values in surprises))]
+def _classification(model: Model, seen: TrainingSet, unseen: TrainingSet) -> Scores:
+    count = len(seen.classes)
+    pieces = seen.pieces(features=False)
+    shares = np.sum([np.bincount(p.y.astype(np.intp), p.weights, count) for p in pieces], axis=0)
+    ranks = Tally(_RANKS)
+
+    def terms(rows: Dataset) -> Floats:
+        labels = rows.y.astype(np.intp)
+        outputs = model.scores(rows.X)
+        probabilities = model.probabilities(outputs)
+        if count == 2:  # outputs, unlike probabilities, never saturate
+            margins = outputs[:, -1] - outputs[:, :-1].sum(axis=1)
+            ranks.add(in_order(margins), np.eye(2)[labels] * _weights(rows)[:, None])
+        chances = probabilities[np.arange(rows.n), labels], shares[labels] / shares.sum()
+        hits = labels == probabilities.argmax(axis=1), labels == shares.argmax()
+        return np.array([-np.log(np.maximum(chances, 1e-15)), hits])
+
+    metrics = dict(zip(["log_loss", "accuracy"], _means(unseen, terms), strict=True))
+    if count == 2:
+        metrics["auc"] = np.array([auc(*ranks.counts.T), 0.5])
+    return _paired(unseen.n, metrics)
 
 
-def _auc(ranks: Floats, labels: Array, weights: Floats | None) -> float:
-    """The chance that a row of class 1 ranks above one of class 0. A tie counts half."""
-    _, places = np.unique(ranks, return_inverse=True)
-    counts = np.bincount(2 * places + labels, weights, 2 * places.max() + 2)
-    negatives, positives = counts.reshape(-1, 2).T
+def auc(negatives: Floats, positives: Floats) -> float:
+    """The chance that a positive ranks above a negative, from their counts at each rank in turn."""
     pairs = float(negatives.sum()) * float(positives.sum())
     return float(positives @ (negatives.cumsum() - negatives / 2)) / pairs if pairs else np.nan
 
 
-def _mean(values: Array, rows: Dataset) -> float:
-    return float(np.average(values, weights=rows.weights))
+def _paired(rows: int, metrics: dict[str, Floats]) -> Scores:
+    model, baseline = ({name: float(pair[k]) for name, pair in metrics.items()} for k in (0, 1))
+    return Scores(rows, model, baseline)
+
+
+def _means(rows: TrainingSet, terms: Callable[[Dataset], Floats], features: bool = True) -> Floats:
+    """The weighted means of terms whose last axis runs over the rows of a piece."""
+    total = weight = np.zeros(())
+    for piece in rows.pieces(features):
+        weights = _weights(piece)
+        total = total + terms(piece) @ weights
+        weight = weight + weights.sum()
+    return total / weight
+
+
+def _weights(rows: Dataset) -> Floats:
+    """The weights as the user gave them."""
+    return np.ones(rows.n) if rows.weights is None else rows.weights / _exposure_weights(rows)
+
+
+def _exposure_weights(rows: Dataset) -> Floats | float:
+    exposure = rows.encoder.exposure
+    if isinstance(exposure, Exposure) and rows.offsets is not None:
+        return exposure.weights(rows.offsets)
+    return 1.0

@@ -1,27 +1,78 @@
-"""Held-out rows: an honest score for a model."""
+"""Held-out rows: an honest score for a model, and the question that it answers."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from reshuffle.data.dataset import TrainingSet
+from reshuffle.data.encode.timeline import Groups, Timeline
+from reshuffle.data.read.spellings import counted
 from reshuffle.model.recipe import Recipe
-from reshuffle.model.scores import Score, score
+from reshuffle.model.scores import Scores, score
 from reshuffle.model.training import train
 from reshuffle.solver import Result
 
+#: The share of the rows, or of the groups, that is held out.
+SHARE = 0.2
 
-def held_out(
-    data: TrainingSet, recipe: Recipe, full: Result, **options: Any
-) -> tuple[int, list[Score]]:
-    """Train again without a fifth of the rows: their number, and the scores on them."""
-    # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
-    # Nor need its rows be copied: it is enough that the others weigh nothing.
-    certain = full.status == "converged" and full.gap is not None
-    certain = certain and recipe.strength > 0 and not recipe.epochs
-    seen, unseen = data.hold_out(recipe.seed, by_weight=certain)
-    sample = seen.excerpt()
-    if unseen.n < 2 or not (sample.n if sample.weights is None else sample.weights.any()):
-        return 0, []
-    if not recipe.can_fit(sample):
-        return 0, []
-    model, _ = train(seen, recipe, w0=full.w if certain else None, **options)
-    return unseen.n, score(model, recipe.loss_for(data.encoder), sample, unseen)
+
+class Examination(NamedTuple):
+    """The rows that a second fit trains on, those that score it, and what parts the two."""
+
+    seen: TrainingSet
+    unseen: TrainingSet
+    time: Timeline | None
+    groups: Groups | None
+
+    @classmethod
+    def of(cls, rows: TrainingSet, seed: int, by_identifier: bool = False) -> "Examination":
+        """Groups count if the user named them, or if `by_identifier` says so."""
+        time, groups = rows.encoder.timeline, rows.encoder.groups
+        groups = groups if groups and (groups.named or by_identifier) else None
+        seen, unseen = rows.hold_out(SHARE, seed, by_group=groups is not None)
+        named = [column.name for column in (time, groups) if column and column.named]
+        if named and not (unseen.n or by_identifier):
+            raise ValueError(
+                f"there are too few different values of {' and '.join(map(repr, named))} to hold "
+                "any out: a score needs some to train on, and others to be scored on"
+            )
+        return cls(seen, unseen, time, groups)
+
+    def scores(self, recipe: Recipe, full: Result, **options: Any) -> Scores | None:
+        """Train again on the seen rows, and score on the others. None if they are too few."""
+        if self.unseen.n < 2 or not recipe.can_fit(self.seen):
+            return None
+        # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
+        certain = full.status == "converged" and full.gap is not None
+        certain = certain and recipe.strength > 0 and not recipe.epochs
+        model, _ = train(self.seen, recipe, w0=full.w if certain else None, **options)
+        return score(model, recipe.loss_for(model.encoder), self.seen, self.unseen)
+
+    @property
+    def start(self) -> str | None:
+        """The time of the earliest held-out row."""
+        pieces = self.unseen.pieces(features=False)
+        return self.time and self.time.shown(min(float(np.min(piece.dates)) for piece in pieces))
+
+    @property
+    def question(self) -> str:
+        rows = "later rows" if self.time else "rows"
+        if self.groups:
+            rows += f" with new values of {self.groups.name!r}"
+        if self.time:
+            rows += f" (those with {self.time.name!r} from {self.start} on)"
+        elif not self.groups:
+            rows = "new rows that are drawn like these"
+        return f"The score says how well the model predicts {rows}."
+
+    def notes(self, rows: TrainingSet) -> list[str]:
+        """On the rows that are on neither side, for want of a time or a group."""
+        notes = []
+        for column, name in (self.time, "dates"), (self.groups, "groups"):
+            values = (getattr(piece, name) for piece in rows.pieces(features=False))
+            if column and (gaps := sum(int(np.isnan(part).sum()) for part in values)):
+                notes.append(
+                    f"{column.name!r} is missing in {counted(gaps, 'row')}, which the saved model "
+                    "learns from, but the score and the choice of the penalty leave out"
+                )
+        return notes

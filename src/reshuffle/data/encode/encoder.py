@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from reshuffle._split.copies import column_hashes, row_hashes, row_keys
 from reshuffle._types import Array, Floats, MatrixLike
+from reshuffle.data.encode import terms
+from reshuffle.data.encode.amounts import Exposure
 from reshuffle.data.encode.columns import Category, Classes, Column, Number
 from reshuffle.data.encode.hashed import Hashed
-from reshuffle.data.encode.timeline import Timeline
+from reshuffle.data.encode.timeline import Groups, Timeline
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.spellings import name_key
 
@@ -23,7 +26,7 @@ class Encoded(NamedTuple):
     """Rows ready for training: the matrix, and the `Encoder.vectors` by name."""
 
     X: MatrixLike
-    vectors: dict[str, Floats]
+    vectors: dict[str, Array]
 
     @property
     def n(self) -> int:
@@ -31,13 +34,6 @@ class Encoded(NamedTuple):
 
     def take(self, rows: Array | slice) -> "Encoded":
         return Encoded(self.X[rows], {name: v[rows] for name, v in self.vectors.items()})
-
-    @staticmethod
-    def joined(parts: Sequence["Encoded"]) -> "Encoded":
-        matrices = [part.X for part in parts]
-        X = sparse.vstack(matrices, "csr") if sparse.issparse(matrices[0]) else np.vstack(matrices)
-        names = parts[0].vectors
-        return Encoded(X, {n: np.concatenate([part.vectors[n] for part in parts]) for n in names})
 
 
 class EncodedRecord(NamedTuple):
@@ -71,6 +67,7 @@ class Encoder:
     weights: Number | None = None
     exposure: Number | None = None
     timeline: Timeline | None = None
+    groups: Groups | None = None
 
     @property
     def task(self) -> str:
@@ -105,8 +102,13 @@ class Encoder:
         """One of `feature_names`, without making them all."""
         if self.indices:
             return str(self.indices[0] + feature)
+        column, place = self.column_of(feature)
+        return column.feature_names[place]
+
+    def column_of(self, feature: int) -> tuple[Column, int]:
+        """The column of a table that gives this feature, and its place among that column's."""
         at = bisect_right(self._starts, feature) - 1
-        return self.columns[at].feature_names[feature - self._starts[at]]
+        return self.columns[at], feature - self._starts[at]
 
     @property
     def numbers(self) -> dict[int, Number]:
@@ -121,10 +123,13 @@ class Encoder:
         return np.repeat(kinds, np.diff(self._starts)) if kinds else np.zeros(self.width, bool)
 
     @property
-    def vectors(self) -> dict[str, Number | Timeline]:
-        """The columns that give each row a number beside its target, by their name in `Dataset`."""
-        columns = {"weights": self.weights, "offsets": self.exposure, "dates": self.timeline}
-        return {name: column for name, column in columns.items() if column}
+    def vectors(self) -> dict[str, type]:
+        """The type of each number that a row has beside its features, by its name in `Dataset`."""
+        is_weighted = self.weights or getattr(self.exposure, "power", 1) != 1
+        optional = {"weights": is_weighted, "offsets": self.exposure}
+        optional |= {"dates": self.timeline, "groups": self.groups}
+        present = {name: np.float64 for name, column in optional.items() if column}
+        return {"y": np.float64, **present, "keys": np.uint64}
 
     def transform(self, batch: Batch) -> MatrixLike:
         """The features of every row: an array, or a CSR matrix if `sparse`."""
@@ -154,7 +159,8 @@ class Encoder:
     def offsets(self, batch: Batch) -> Floats | None:
         """The logarithm of each row's exposure, if there are exposures."""
         column = self.exposure
-        return None if column is None else np.log(column.cells(batch).read(column.form))
+        with np.errstate(divide="ignore"):
+            return None if column is None else np.log(column.values(column.cells(batch)))
 
     def transform_record(self, record: Mapping[Any, object]) -> EncodedRecord | None:
         """One row of clean values, without the reader; None for any other."""
@@ -180,14 +186,40 @@ class Encoder:
         return EncodedRecord(np.array([values]), np.array(features, np.intp), offsets, notes)
 
     def encode(self, batch: Batch) -> Encoded:
-        """The rows that have a target. It is standardised, or counts the classes from 0."""
+        """The rows with a target and any exposure. It is standardised, or counts classes from 0."""
         y = self.target.targets(self.target.cells(batch))
         kept = ~np.isnan(y)
-        batch = batch.only(kept)
-        vectors = {name: c.cells(batch).read(c.form) for name, c in self.vectors.items()}
         if self.exposure:
-            vectors["offsets"] = np.log(vectors["offsets"])
-        return Encoded(self.transform(batch), {"y": y[kept], **vectors})
+            kept &= self.exposure.values(self.exposure.cells(batch)) > 0
+        batch = batch.only(kept)
+        X = self.transform(batch)
+        vectors: dict[str, Any] = {"y": y[kept], "keys": self._keys(batch, X, y[kept])}
+        if self.weights:
+            vectors["weights"] = self.weights.values(self.weights.cells(batch))
+        if self.exposure:
+            vectors["offsets"] = self.offsets(batch)
+        if isinstance(self.exposure, Exposure) and "weights" in self.vectors:
+            factors = self.exposure.weights(vectors["offsets"])
+            vectors["weights"] = factors * vectors.get("weights", 1)
+        if self.timeline:
+            vectors["dates"] = self.timeline.times(batch)
+        if self.groups:
+            vectors["groups"] = self.groups.hashes(batch)
+        return Encoded(X, vectors)
+
+    def _keys(self, batch: Batch, X: MatrixLike, y: Floats) -> Array:
+        """They go by the cells, since the features' last bits depend on the order of the rows."""
+
+        def values(column: Column) -> Array:
+            cells = column.cells(batch)
+            if isinstance(column, Number | Category):
+                return column.values(cells)
+            return terms.category_hashes(cells)
+
+        inputs = row_hashes(X) if self.indices else column_hashes(map(values, self.columns), len(y))
+        amounts = map(values, filter(None, [self.weights, self.exposure]))
+        outcomes = [y if self.classes else values(self.target), *amounts]
+        return row_keys(inputs, column_hashes(outcomes, len(y)))
 
     def stream(self, batches: Iterable[Batch]) -> Iterator[Encoded]:
         return (rows for rows in map(self.encode, batches) if rows.n)
@@ -206,7 +238,7 @@ class Encoder:
         roles = [name for name in cls.__annotations__ if isinstance(stored.get(name), dict)]
         single = {name: Column.from_json(stored[name], len(names)) for name in roles}
         span = stored["indices"] and range(*stored["indices"])
-        features = not any(isinstance(column, Classes | Timeline) for column in columns)
+        features = not any(isinstance(column, Classes | Timeline | Groups) for column in columns)
         if bool(span) == bool(columns) or not features or not isinstance(single["target"], Target):
             raise ValueError("it has no valid features or target")
         if span and span.start not in (0, 1):

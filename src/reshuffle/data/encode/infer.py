@@ -1,7 +1,11 @@
 """From one pass over a source to an encoder."""
 
+import re
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array
@@ -18,6 +22,7 @@ from reshuffle.data.read.source import Columns, Source
 from reshuffle.data.read.spellings import NUMBERS, counted, listed
 
 TASKS = ("regression", "classification")
+_NO_GUESS = re.compile(r"^dropped .*(, as asked$|(it|each) is (constant|empty))|with no exposure$")
 
 
 class Roles(NamedTuple):
@@ -34,6 +39,9 @@ class Roles(NamedTuple):
     #: The loss, if it has a link and so needs the targets as they are.
     loss: str | None = None
     bins: int | None = None
+    group: str | int | None = None
+    #: False says that the table has no time.
+    time: str | int | bool | None = None
 
 
 class Inferred(NamedTuple):
@@ -67,7 +75,7 @@ class _Inference:
         self.source = source
         self.notes: list[str] = []
         self.task = roles.task and _checks.one_of("task", roles.task, TASKS)
-        self.amounts = amounts.Check.for_loss(roles.loss)
+        self.amounts = amounts.TargetCheck.for_loss(roles.loss)
         if self.amounts:
             self.task = "regression"
         self.dropped = source.find_all(roles.drop)
@@ -85,14 +93,17 @@ class _Inference:
         self.exposure = (
             None if roles.exposure is None else source.find(roles.exposure, "column of exposures")
         )
+        self.group = None if roles.group is None else source.find(roles.group, "column of groups")
+        self.guessing_time = roles.time is None and roles.group is None
+        is_timed = roles.time is not None and roles.time is not False
+        self.time = source.find(cast(str, roles.time), "column of times") if is_timed else None
         self.guessing_target = roles.target is None and self.task != "regression"
         self.surveys = {
             place: Survey(name, MAX_CATEGORIES) if place in self.categorical else Survey(name)
             for place, name in enumerate(source.names)
-            if place not in self.dropped
         }
         self._set_target(self._find_target(roles.target))
-        self.time_columns: list[timeline.Candidate] | None = None
+        self.rows_read = self.unexposed = 0
         self.first_index = 0 if source.parts[0].zero_based else 1
         self.end_index = 0
 
@@ -100,6 +111,7 @@ class _Inference:
         """Take in some rows, and stop at once if they pass a limit."""
         if self.guessing_target and not self.target_survey.rows:
             self._look_past_text(batch)
+        batch = self._checked(batch)
         labels = batch.columns[self.target]
         survey = self.target_survey
         survey.add(labels.only(~labels.missing))
@@ -108,34 +120,49 @@ class _Inference:
             self.task == "classification" or not survey.looks_numeric
         ):
             target(survey, self.target, self.task, self._context())  # it names the cause
-        labelled = self._labelled(batch)
-        above = survey.rows - batch.rows
-        if self.amounts:
-            self.amounts.add(survey.name, labels, above)
-        if self.exposure is not None:
-            name = self.source.names[self.exposure]
-            amounts.check_exposures(name, batch.columns[self.exposure], above, labelled)
-        batch = batch.only(labelled)
+        batch = batch.only(self._labelled(batch))
         if not batch.rows:
             return
+        spelled = {*self.text, *self.categorical, self.group}
         for place, survey in self.surveys.items():
             survey.add(batch.columns[place])
-            if survey.holds_measurements and place not in self.text | self.categorical:
+            if survey.holds_measurements and place not in spelled:
                 batch.columns[place].forget_text()
-        if self.time_columns is None:
-            candidates = timeline.candidates(batch, self.source.names)
-            self.time_columns = [found for found in candidates if found.place != self.target]
-        for candidate in self.time_columns:
-            candidate.add(batch)
         if self.source.sparse and batch.matrix.nnz:
             self.first_index = min(self.first_index, int(batch.matrix.indices.min()))
             self.end_index = max(self.end_index, batch.matrix.shape[1])
+
+    def _checked(self, batch: Batch) -> Batch:
+        """The batch without its rows of no exposure, which say nothing."""
+        above = self.rows_read
+        self.rows_read += batch.rows
+        labels = batch.columns[self.target]
+        exposed = self._exposed(batch)
+        if self.exposure is not None:
+            name = self.source.names[self.exposure]
+            labelled = self._labelled(batch)
+            amounts.check_exposures(name, batch.columns[self.exposure], above, labelled)
+            amounts.check_no_claims(name, labels, above, labelled & ~exposed)
+            self.unexposed += int((~exposed).sum())
+        if self.amounts:
+            self.amounts.add(self.target_survey.name, labels, above, exposed)
+        return batch.only(exposed)
+
+    def _exposed(self, batch: Batch) -> Array:
+        if self.exposure is None:
+            return np.ones(batch.rows, dtype=bool)
+        return ~amounts.are_zero(batch.columns[self.exposure])
 
     def finish(self, again: Callable[[], Iterable[Batch]], memory: int) -> Inferred:
         source = self.source
         total = self.target_survey.rows
         if not total:
-            raise ValueError(f"{source.name} has no rows of data")
+            kind = "with any exposure" if self.unexposed else "of data"
+            raise ValueError(f"{source.name} has no rows {kind}")
+        # A column that is no feature may still be the time, or an identifier.
+        unused = {place: self.surveys.pop(place) for place in {*self.dropped, self.group} - {None}}
+        for survey in unused.values():
+            survey.finish()
         context = self._context()
         notes = context.notes
         goal, rows = target(self.target_survey, self.target, self.task, context)
@@ -143,11 +170,20 @@ class _Inference:
             goal = self.amounts.unscaled(goal)
         if rows < total:
             notes.append(f"dropped {counted(total - rows, 'row')} without a target")
+        if self.unexposed:
+            notes.append(f"left out {counted(self.unexposed, 'row')} with no exposure")
         weights = self._amounts(self.weights, "weights", context)
         exposure = self._amounts(self.exposure, "exposures", context)
+        if exposure:
+            power = self.amounts.power if self.amounts else 1.0
+            exposure = amounts.Exposure(exposure.name, exposure.place, exposure.form, power=power)
+
+        def used_rows() -> Iterable[Batch]:
+            return (batch.only(self._labelled(batch) & self._exposed(batch)) for batch in again())
+
         notes += [f"dropped {source.names[place]!r}, as asked" for place in sorted(self.dropped)]
         classes = 0 if isinstance(goal, Number) else len(goal.levels)
-        columns = self._features(context, again, memory, classes if classes > 2 else 1)
+        columns = self._features(context, used_rows, memory, classes if classes > 2 else 1)
         if not columns and self.end_index <= self.first_index:
             unique = any(hashing.IDENTIFIER in note for note in notes)
             raise ValueError(
@@ -155,18 +191,30 @@ class _Inference:
                 + "".join(f"; {note}" for note in notes[:3])
                 + ("; if a column holds words or tags, name it with --text" if unique else "")
             )
-        last = max(column.place for column in [goal, exposure, *columns] if column)
+        surveys = dict(sorted((self.surveys | unused).items()))
+        time, groups = self._time_and_groups(surveys, columns, context)
+        last = max(column.place for column in [goal, exposure, time, groups, *columns] if column)
         names = source.names[: max(source.filled, last + 1)]
         indices = (self.first_index, self.end_index) if source.sparse else None
-        order = timeline.timeline(self._time_columns_as_read(columns), names, rows)
-        encoder = Encoder(columns, goal, names, source.named, indices, weights, exposure, order)
-        encoder = shaping.shaped(encoder, again, rows, self.bins, notes)
+        encoder = Encoder(
+            columns, goal, names, source.named, indices, weights, exposure, time, groups
+        )
+        encoder = shaping.shaped(encoder, used_rows, rows, self.bins, notes)
         return Inferred(encoder, rows, notes)
 
-    def _time_columns_as_read(self, columns: list[Column]) -> list[timeline.Candidate]:
-        """01/02/2024 may be in order under both readings, of which only one was chosen."""
-        chosen = {c.place: c.form.name for c in columns if isinstance(c, Number) and c.dated}
-        return [c for c in self.time_columns or () if chosen.get(c.place) in (None, c.form.name)]
+    def _time_and_groups(
+        self, surveys: dict[int, Survey], columns: list[Column], context: Context
+    ) -> tuple[timeline.Timeline | None, timeline.Groups | None]:
+        time = timeline.guessed_time(surveys, context.conventions) if self.guessing_time else None
+        if self.time is not None:
+            time = timeline.named_time(surveys, self.time, context.conventions)
+        for column in columns:
+            if time and column.place == time.place:
+                time = replace(time, missing=column.missing)
+        if self.group is not None:
+            return time, timeline.Groups(surveys[self.group].name, self.group, named=True)
+        others = {j: survey for j, survey in surveys.items() if not (time and j == time.place)}
+        return time, timeline.guessed_groups(others, columns, context.conventions)
 
     def _find_target(self, named: str | int | None) -> int:
         last = max(self._free, default=None)
@@ -180,11 +228,13 @@ class _Inference:
             )
         if self.text & {place, self.weights, self.exposure}:
             raise ValueError("only a feature can be text")
+        if ({self.group, self.time} - {None}) & {place, self.weights, self.exposure}:
+            raise ValueError("the group or the time cannot also be the target, weights or exposure")
         return place
 
     @property
     def _free(self) -> list[int]:
-        taken = {*self.dropped, *self.text, self.weights, self.exposure}
+        taken = {*self.dropped, *self.text, self.weights, self.exposure, self.group, self.time}
         return [place for place in range(self.source.filled) if place not in taken]
 
     def _set_target(self, place: int) -> None:
@@ -209,7 +259,8 @@ class _Inference:
         return labelled
 
     def _context(self) -> Context:
-        conventions = find_conventions(self.source, [self.target_survey, *self.surveys.values()])
+        used = [survey for place, survey in self.surveys.items() if place not in self.dropped]
+        conventions = find_conventions(self.source, [self.target_survey, *used])
         return Context(self.source, conventions, [*self.source.notes, *self.notes])
 
     def _amounts(self, place: int | None, role: str, context: Context) -> Number | None:
@@ -237,9 +288,8 @@ class _Inference:
             for place, survey in self.surveys.items()
         }
         if wanted := [kind for kind in kinds.values() if isinstance(kind, ToHash)]:
-            batches = (batch.only(self._labelled(batch)) for batch in again())
             limits = hashing.Limits(memory, outputs, self.max_terms)
-            hashed = hashing.hash_columns(wanted, batches, limits, context.notes)
+            hashed = hashing.hash_columns(wanted, again(), limits, context.notes)
             kinds.update(zip((kind.place for kind in wanted), hashed, strict=True))
         columns = []
         useless: dict[str, list[str]] = {}
@@ -253,6 +303,11 @@ class _Inference:
             apart = [f"dropped {name!r}: it is {cause}" for name in alike]
             context.notes += [together] if len(alike) > 5 else apart
         return columns
+
+
+def guesses(notes: list[str]) -> list[str]:
+    """The notes, but for those on what was asked for, or could not have mattered."""
+    return [note for note in notes if not _NO_GUESS.search(note)]
 
 
 def describe(source: Source, encoder: Encoder, rows: int) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from reshuffle._types import Array
 from reshuffle.data.encode.columns import Category, Classes, Number
 from reshuffle.data.encode.encoder import Target
 from reshuffle.data.encode.features import Context, are_codes, mean_and_scale
@@ -17,6 +18,9 @@ from reshuffle.data.read.spellings import DATES, DURATIONS, as_text, listed
 
 MAX_CLASSES = 1000
 _WHOLE_CLASSES = 20
+#: Whole numbers that lie far apart are codes only if they are so few, and each has so many rows.
+_FAR_CODES = 6
+_ROWS_OF_A_CODE = 10
 #: Among numbers, these say that a value is unknown, and not that it is large or small.
 _UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|(?-i:None)")
 
@@ -88,17 +92,32 @@ def _numbers(
     numbers = Cells(pa.array(spellings, pa.string())).read(form).tolist()
     labels = {v: text for v, text in zip(numbers, spellings, strict=True) if not np.isnan(v)}
     few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name not in DURATIONS
-    if task == "regression" or not (task or few):
+    values = sorted(labels)
+    if task == "regression" or not (task or (few and _look_like_classes(values, reading.count))):
+        if not task and few and reading.count >= _ROWS_OF_A_CODE * len(values):
+            context.notes.append(
+                f"took the {len(values)} whole numbers of {name!r} for amounts: pass "
+                "--task classification if they are classes, or --task regression"
+            )
         mean, scale = mean_and_scale(survey, reading, [])
         return Number(name, place, form, mean, scale or 1.0)
-    values = sorted(labels)
-    if not task and len(values) > 2 and values[0] >= 0:
+    if not task and len(values) > 2:
+        counts = "--loss poisson if they are counts, or " if values[0] >= 0 else ""
         context.notes.append(
-            f"took the {len(values)} whole numbers of {name!r} for classes: pass --loss poisson "
-            "if they are counts, or --task regression"
+            f"took the {len(values)} whole numbers of {name!r} for classes: "
+            f"pass {counts}--task regression if they are amounts"
         )
     shown = [labels[v] if labels[v].isdigit() else as_text(v) for v in values]
     return Classes(name, place, form, values, shown)
+
+
+def _look_like_classes(values: list[float], rows: int) -> bool:
+    """Classes are numbered closely and repeat. Codes, such as 200, 404 and 500, repeat a lot."""
+    if len(values) <= 2:
+        return True
+    if values[-1] - values[0] < 3 * len(values):
+        return rows >= 1.5 * len(values) or len(values) == 3
+    return len(values) <= _FAR_CODES and rows >= _ROWS_OF_A_CODE * len(values)
 
 
 def _labels(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Category, int]:
@@ -123,7 +142,17 @@ def _labels(survey: Survey, place: int, task: str | None, context: Context) -> t
     doubtful = (text for text in gaps if text.lower() in codes or text in frequent)
     _ask_about(name, doubtful if survey.tally else (), "among its labels")
     rows = survey.filled + survey.gaps.total() - sum(gaps.values())
-    return Category(name, place, found), rows
+    return Category(name, place, [found[k] for k in typed_labels(found).argsort()]), rows
+
+
+def typed_labels(labels: list[str]) -> Array:
+    """The labels of a `Category`, as the booleans, whole numbers or text that they stand for."""
+    if sorted(map(str.lower, labels)) == ["false", "true"]:
+        return np.array([label.lower() == "true" for label in labels])
+    if labels and all(re.fullmatch("-?[1-9][0-9]{0,19}|0", label) for label in labels):
+        codes = np.array([int(label) for label in labels], dtype=object)
+        return codes.astype(np.int64) if np.abs(codes).max() < 2**63 else codes
+    return np.array(labels, dtype=object)
 
 
 def _case(text: str) -> tuple[bool, bool, bool]:

@@ -69,6 +69,12 @@ def categories(cells: Cells) -> Iterator[CellTerms]:
         yield _hashed(rows, np.arange(len(rows)), levels)
 
 
+def category_hashes(cells: Cells) -> Array:
+    """The hash of each cell's term."""
+    hashes = (found.hashes[found.places] for found in categories(cells))
+    return np.concatenate([np.empty(0, np.uint32), *hashes])
+
+
 def words_and_pairs_of(cell: str) -> list[str]:
     """The same terms for one cell, without the milliseconds that compiling `_BREAKS` takes."""
     text = _folded_cell(cell)

@@ -1,97 +1,184 @@
-"""Whether the rows are ordered by a date, so that a fair score must hold out the latest."""
+"""The columns that say when a row was recorded and whose it is, which a fair score must respect.
+
+They are found from their names and contents, never from the order of the rows.
+"""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from reshuffle.data.encode.columns import Column
-from reshuffle.data.encode.statistics import Histogram
-from reshuffle.data.read.dates import iso_text
+from reshuffle._types import Floats
+from reshuffle.data.encode import terms
+from reshuffle.data.encode.columns import Category, Column
+from reshuffle.data.encode.hashed import Hashed, Text
+from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.survey import Conventions, Survey
+from reshuffle.data.read.dates import MONTHS, iso_text
 from reshuffle.data.read.part import Batch
-from reshuffle.data.read.spellings import DATES, Form
+from reshuffle.data.read.spellings import DATES, FORMS, NUMBERS, Form
 
-HOLD_ONE_IN = 5
-_BINS = 4096
-_COUNTS_TIME = re.compile(r"(?i)year|yr|quarter|month|week|(.*[\W_])?(date|datetime|timestamp)")
+#: The parts of a year, the usual first, by the words that name them.
+_CYCLES = {"month": "month|mo|mon|mnth", "quarter": "quarter|qtr", "week": "week|wk"}
+_YEAR = r"\b(year|yr)\b"
+_RUNNING_COUNT = re.compile(r"quarter|month|week|(.* )?(date|datetime|timestamp)")
+#: These dates describe a person or a thing, and not when its row was recorded.
+_NOT_OF_THE_ROW = re.compile(r"birth|\b(dob|born|built|founded)\b|expir")
+_PLAINLY_TIME = re.compile(r"date|time|timestamp|datetime|date time|day|ds")
+#: A column is taken for the time only if this share of the rows has one.
+_FILLED = 0.8
+#: The least number of different dates, and of years, that is taken for a time.
+_FEWEST_DATES = 3
+_FEWEST_YEARS = 5
+
+_NAMES_IDENTIFIER = re.compile(
+    r"(.* )?(u?u?id|guid|identifier)|id .*|(account|client|customer|host|household|member|"
+    r"participant|patient|person|policy|respondent|shop|store|student|subject|user)"
+    r" ?(id|key|code|name|no|nr|number)?"
+)
+#: The least number of values of an identifier: by its name, of codes such as C17, and of any text.
+_FEWEST_NAMED = 10
+_FEWEST_CODES = 50
+_FEWEST_WORDS = 200
 
 
 @dataclass(frozen=True)
 class Timeline(Column):
-    """The column that orders the rows, and the day from which they are the latest fifth."""
+    """The time of each row: a date, a number, or a year and a part of it, such as 202403."""
 
     form: Form
-    cutoff: float
+    #: The kind of that part, and the place of its column.
+    cycle: str = ""
+    cycle_place: int = 0
+    #: Whether the user named it.
+    named: bool = False
 
-    @property
-    def cutoff_text(self) -> str:
-        return iso_text(self.cutoff) if self.form.name in DATES else f"{self.cutoff:.12g}"
+    def times(self, batch: Batch) -> Floats:
+        times = self.cells(batch).read(self.form)
+        if not self.cycle:
+            return times
+        spellings, places = batch.columns[self.cycle_place].distinct
+        parts: Floats = np.array([_ordinal(text or "") for text in spellings.to_pylist()])[places]
+        return 100 * times + parts
 
-
-class Candidate:
-    """A column that may order the rows: how it moves from row to row, read in one form."""
-
-    def __init__(self, place: int, form: str) -> None:
-        self.place = place
-        self.form = Form(form)
-        self.rises = self.falls = 0
-        self.days = Histogram()
-        self._last = np.nan
-        self._bin = 2.0**-24
-
-    @property
-    def agreement(self) -> float:
-        """The share of steps that go one way. It is high too if each shop's rows are in order."""
-        return max(self.rises, self.falls) / max(self.rises + self.falls, 1)
-
-    @property
-    def agreement_needed(self) -> float:
-        """Dates in no order agree half of the time. Mere numbers must leave no doubt."""
-        if self.form.name not in DATES:
-            return 0.99
-        return 0.75 if self.rises + self.falls > 50 else 0.9
-
-    def add(self, batch: Batch) -> None:
-        if min(self.rises, self.falls) > 1000 and self.agreement < 0.6:
-            return
-        days = batch.columns[self.place].read(self.form)
-        days = days[~np.isnan(days)]
-        steps = np.diff(days, prepend=self._last)
-        self.rises += int((steps > 0).sum())
-        self.falls += int((steps < 0).sum())
-        self._last = days[-1] if len(days) else self._last
-        self.days = self.days.including(days // self._bin * self._bin)
-        while len(self.days.values) > _BINS:
-            self._bin *= 2
-            values, counts = self.days
-            self.days = Histogram().including(values // self._bin * self._bin, counts)
+    def shown(self, time: float) -> str:
+        if not self.cycle:
+            return iso_text(time) if self.form.name in DATES else f"{time:.12g}"
+        year, part = divmod(int(time), 100)
+        return f"{year}-{part:02}" if self.cycle == "month" else f"{self.cycle} {part} of {year}"
 
 
-def candidates(batch: Batch, names: list[str]) -> list[Candidate]:
-    """The columns whose first filled cells are mostly dates, or are numbers named as dates."""
+@dataclass(frozen=True)
+class Groups(Column):
+    """The group of each row. Unless it was `named`, it is a feature that looks like an id."""
+
+    named: bool
+
+    def hashes(self, batch: Batch) -> Floats:
+        """A number for each group, and NaN for a gap."""
+        cells = self.cells(batch)
+        return np.where(cells.missing, np.nan, terms.category_hashes(cells))
+
+
+def named_time(surveys: Mapping[int, Survey], place: int, conventions: Conventions) -> Timeline:
+    survey = surveys[place]
+    if not (reading := survey.numbers(conventions)):
+        cause = f"has {survey.obstacles}" if survey.filled else "is empty"
+        raise ValueError(f"the time {survey.name!r} must be dates or numbers, but it {cause}")
+    return Timeline(survey.name, place, reading.form, *_part_of_year(survey, surveys), True)
+
+
+def guessed_time(surveys: Mapping[int, Survey], conventions: Conventions) -> Timeline | None:
+    """Dates come before a year with its month, and that before a year or a count alone."""
     found = []
-    for place, cells in enumerate(batch.columns):
-        if cells.plain is not None and _COUNTS_TIME.fullmatch(names[place]):
-            found.append(Candidate(place, "point"))
-        if DATES[0] in cells.possible_forms():
-            first = cells[~cells.missing][:64]
-            forms = (form for form in DATES if np.isnan(first.read(Form(form))).sum() <= 4)
-            found += [Candidate(place, form) for form in forms]
-    return found
+    for place, survey in surveys.items():
+        words = _words(survey.name)
+        reading = _reading(survey, conventions)
+        if not reading or reading.count < _FILLED * survey.rows or _NOT_OF_THE_ROW.search(words):
+            continue
+        cycle, cycle_place = _part_of_year(survey, surveys)
+        values = len(reading.extremes.values)  # all of them, unless there are many
+        if reading.form.name in DATES:
+            kind = 3 if values >= _FEWEST_DATES else 0
+        elif cycle:
+            kind = 2 if values * len(surveys[cycle_place].tally or ()) >= _FEWEST_DATES else 0
+        else:
+            kind = int(_counts_time(words, reading, values))
+        if kind:
+            rank = kind, bool(_PLAINLY_TIME.fullmatch(words)), reading.count, -place
+            found.append((rank, Timeline(survey.name, place, reading.form, cycle, cycle_place)))
+    return max(found)[1] if found else None
 
 
-def timeline(found: list[Candidate], names: list[str], rows: int) -> Timeline | None:
-    ordered = [
-        column
-        for column in found
-        if len(column.days.values) > 2
-        and column.days.counts.sum() >= 0.8 * rows
-        and column.agreement >= column.agreement_needed
-    ]
-    if not ordered:
-        return None
-    best = max(ordered, key=lambda c: (c.form.name in DATES, c.agreement * c.days.counts.sum()))
-    days, counts = best.days
-    later = counts.sum() - counts.cumsum()[:-1]
-    cutoff = days[1:][np.abs(later - counts.sum() / HOLD_ONE_IN).argmin()]
-    return Timeline(names[best.place], best.place, best.form, float(cutoff))
+def _counts_time(words: str, reading: Reading, values: int) -> bool:
+    """Twelve months or four quarters without their year are seasons."""
+    if reading.form.name not in NUMBERS or values < _FEWEST_YEARS:
+        return False
+    if words == "time":
+        return 1800 <= reading.low <= reading.high <= 2200
+    return words in ("year", "yr") or bool(_RUNNING_COUNT.fullmatch(words) and values > 12)
+
+
+def _part_of_year(year: Survey, surveys: Mapping[int, Survey]) -> tuple[str, int]:
+    """The column that goes with a year, as `arrival month` does with `arrival year`."""
+    stems = re.split(_YEAR, _words(year.name))
+    if len(stems) == 3 and "point" in year.best(FORMS):
+        for cycle, names in _CYCLES.items():
+            pattern = f"{re.escape(stems[0])}({names})( number)?{re.escape(stems[2])}"
+            for place, survey in surveys.items():
+                if re.fullmatch(pattern, _words(survey.name)) and _holds_ordinals(survey):
+                    return cycle, place
+    return "", 0
+
+
+def _holds_ordinals(survey: Survey) -> bool:
+    return bool(survey.tally) and all(_ordinal(text) <= 53 for text in survey.tally or ())
+
+
+def _ordinal(text: str) -> float:
+    """The number of 3, 03, Q3 or March."""
+    if number := re.fullmatch(r"[A-Za-z]? ?([0-9]{1,2})(\.0*)?", text):
+        return float(number[1])
+    months = [month[:3] for month in MONTHS.split()]
+    return months.index(text[:3].lower()) + 1.0 if text[:3].lower() in months else np.nan
+
+
+def guessed_groups(
+    surveys: Mapping[int, Survey], columns: list[Column], conventions: Conventions
+) -> Groups | None:
+    """Of the columns that look like identifiers and repeat, the one that most plainly does."""
+    kinds = {column.place: column for column in columns}
+    found = []
+    for place, survey in surveys.items():
+        column = kinds.get(place)
+        values = np.inf if survey.tally is None else len(survey.tally)
+        is_category = isinstance(column, Category | Hashed) and not isinstance(column, Text)
+        if is_named := bool(_NAMES_IDENTIFIER.fullmatch(_words(survey.name))):
+            repeats = is_category or _repeats(survey, _reading(survey, conventions))
+            qualifies = repeats and values >= _FEWEST_NAMED
+        else:
+            are_codes = all(re.fullmatch(r"[A-Za-z]+[-_ ]?\d+", text) for text in survey.examples)
+            qualifies = is_category and values >= (_FEWEST_CODES if are_codes else _FEWEST_WORDS)
+        if qualifies:
+            found.append(((is_named, values, -place), Groups(survey.name, place, named=False)))
+    return max(found)[1] if found else None
+
+
+def _repeats(survey: Survey, reading: Reading | None) -> bool:
+    if reading is None:
+        return not survey.hardly_repeats
+    is_crowded = reading.high - reading.low < 0.9 * reading.count
+    return reading.whole and (is_crowded or not survey.hardly_repeats)
+
+
+def _reading(survey: Survey, conventions: Conventions) -> Reading | None:
+    """None also for a column that is ambiguous, which may be why the user has dropped it."""
+    with suppress(ValueError):
+        return survey.numbers(conventions)
+    return None
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()

@@ -30,7 +30,6 @@ class Buffers:
         files: RowFiles,
         rows: range,
         size: int,
-        allocate: Callable[[int, int], Buffer],
         load: Callable[[range, Buffer, int, int], None],
     ) -> None:
         self._rows = rows
@@ -41,7 +40,7 @@ class Buffers:
         self._slots = min(BUFFERS * BUFFER_BLOCKS, count)
         self._entries = max(map(files.count_entries, runs(rows, size)))
         # In CSR a row ends where the next begins, so an unused row closes each slot.
-        self._buffer = allocate(self._slots * (size + 1), self._slots * self._entries)
+        self._buffer = files.allocate(self._slots * (size + 1), self._slots * self._entries)
         self._all = files.view(self._buffer)
         self._held: OrderedDict[int, tuple[int, Future[None]]] = OrderedDict()
         self._shifts = np.zeros(count, np.int64)

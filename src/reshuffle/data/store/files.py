@@ -18,7 +18,9 @@ from reshuffle.problems.inputs import frozen
 
 #: Writable arrays, by the name of their file, that rows are read into.
 Buffer: TypeAlias = dict[str, Array]
-_TYPES = {"columns": "<u4", "starts": "<i8"}
+_TYPES = {"columns": "<u4", "starts": "<i8", "keys": "<u8"}
+#: The vectors that only a split reads, and training does not.
+FOR_SPLITS = {"dates", "groups", "keys"}
 
 
 @dataclass(eq=False)
@@ -39,8 +41,8 @@ class RowFiles:
 
     @property
     def nbytes(self) -> int:
-        """Of what training reads, which leaves out the dates."""
-        per_row = 8 * (len({*self.vectors} - {"dates"}) + (not self.dense))
+        """The size of what training reads."""
+        per_row = 8 * (len({*self.vectors} - FOR_SPLITS) + (not self.dense))
         return self.n * per_row + self.entries * (8 if self.dense else 12)
 
     def beneath(self, name: str) -> "RowFiles":
@@ -63,7 +65,7 @@ class RowFiles:
     def seal(self) -> dict[str, int]:
         """The checksum of each file. From now on, reading a file that has changed is an error."""
         checksums = {}
-        for name in self.allocate(0, 0):
+        for name in dict.fromkeys([*self.vectors, *self.allocate(0, 0)]):
             with self._open(name) as file:
                 self.stamps[name] = _stamp(file)
                 checksums[name] = 0
@@ -81,7 +83,7 @@ class RowFiles:
         return int(last - first)
 
     def allocate(self, rows: int, entries: int) -> Buffer:
-        buffer: Buffer = {name: np.empty(rows) for name in self.vectors}
+        buffer: Buffer = {name: np.empty(rows) for name in self.vectors if name not in FOR_SPLITS}
         buffer["values"] = np.empty((rows, self.features) if self.dense else entries)
         if not self.dense:
             buffer |= {"columns": np.empty(entries, "u4"), "starts": np.empty(rows + 1, "u4")}
@@ -97,7 +99,7 @@ class RowFiles:
     def load(self, rows: range, buffer: Buffer, row: int = 0, entry: int = 0) -> None:
         """Read `rows` into `buffer`, from its place `row` and its stored `entry` onwards."""
         here = slice(row, row + len(rows))
-        for name in self.vectors:
+        for name in buffer.keys() & self.vectors:
             self._fill(name, rows.start, buffer[name][here])
         if self.dense:
             self._fill("values", rows.start * self.features, buffer["values"][here])
@@ -113,7 +115,13 @@ class RowFiles:
     def read(self, rows: range) -> Encoded:
         buffer = self.allocate(len(rows), self.count_entries(rows))
         self.load(rows, buffer)
-        return Encoded(self.view(buffer).matrix(), {name: buffer[name] for name in self.vectors})
+        return Encoded(self.view(buffer).matrix(), self.read_vectors(rows))
+
+    def read_vectors(self, rows: range) -> dict[str, Array]:
+        vectors = {name: np.empty(len(rows), _TYPES.get(name, "<f8")) for name in self.vectors}
+        for name, vector in vectors.items():
+            self._fill(name, rows.start, vector)
+        return vectors
 
     def _starts(self, rows: range) -> Array:
         starts = np.empty(len(rows) + 1, np.int64)

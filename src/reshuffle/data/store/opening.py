@@ -1,20 +1,15 @@
 """Making a block store, or finding it in a cache."""
 
-import errno
 import json
 import os
-import platform
-import re
 import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
-from tempfile import gettempdir, mkdtemp
+from tempfile import gettempdir
 from typing import Any
-
-import psutil
 
 from reshuffle import __version__, _files
 from reshuffle.data.dataset import TrainingSet, gather
@@ -24,11 +19,11 @@ from reshuffle.data.read.source import Columns, Hints, Source
 from reshuffle.data.store import budget
 from reshuffle.data.store.files import RowFiles
 from reshuffle.data.store.scatter import scatter
+from reshuffle.data.store.scratch import clear_abandoned, scratch
 from reshuffle.data.store.store import Store
 
-VERSION = 2
+VERSION = 3
 _INDEX = "index.zip"
-_SCRATCH = "_reshuffle-"
 #: A fit in memory holds several times the matrix: the parsed text, and a copy for held-out scores.
 _OVERHEAD = 6
 Folder = str | os.PathLike[str]
@@ -103,9 +98,9 @@ def training_rows(
 def _open(source: Source, roles: Roles, memory: int, cache: Folder | None) -> Store:
     parent = Path(cache or gettempdir()).resolve()
     parent.mkdir(parents=True, exist_ok=True)
-    strays = _clear_abandoned(parent)
+    strays = clear_abandoned(parent)
     if cache is None or not source.paths:
-        with _scratch(parent) as folder:
+        with scratch(parent) as folder:
             files, index = _build(source, roles, folder, memory)
             weakref.finalize(files, shutil.rmtree, folder, ignore_errors=True)
     else:
@@ -124,7 +119,7 @@ def _cached(
     # A source that is a folder leaves out names with an underscore, so the cache may lie in it.
     home = cache / f"_store-{sha256(json.dumps(settings, default=str).encode()).hexdigest()[:16]}"
     if not home.exists():
-        with _scratch(cache) as folder:
+        with scratch(cache) as folder:
             files, index = _build(source, roles, folder, memory)
             _files.write_archive(folder / _INDEX, "store", VERSION, index, {})
             with suppress(OSError):  # another process got there first
@@ -152,35 +147,3 @@ def _build(
         "files": [files.features, files.dense, files.vectors, files.n, files.entries],
         "checksums": files.seal(),
     }
-
-
-@contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
-    """A new, private folder, which is removed if the work in it fails or is interrupted."""
-    folder = Path(mkdtemp(prefix=f"{_SCRATCH}{_machine()}-{os.getpid()}-", dir=parent))
-    try:
-        yield folder
-    except BaseException as error:
-        shutil.rmtree(folder, ignore_errors=True)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            cause = f"the disk is full ({os.strerror(error.errno)}): put the cache on another"
-            raise OSError(error.errno, cause, str(parent)) from None
-        raise
-
-
-def _clear_abandoned(parent: Path) -> list[str]:
-    """Remove the folders of this machine's dead processes, and name those of other machines."""
-    notes = []
-    for folder in parent.glob(f"{_SCRATCH}*"):
-        owner = re.fullmatch(rf"{_SCRATCH}{_machine()}-(\d{{1,9}})-\w+", folder.name)
-        if not owner:
-            notes.append(f"{folder} holds another run's blocks: delete it if that run has ended")
-        elif not psutil.pid_exists(int(owner[1])):
-            shutil.rmtree(folder, ignore_errors=True)
-    return notes
-
-
-def _machine() -> str:
-    """Within what a process number means one process: a host, and on Linux a container."""
-    namespace = Path("/proc/self/ns/pid").resolve().name
-    return sha256(f"{platform.node()} {namespace}".encode()).hexdigest()[:8]

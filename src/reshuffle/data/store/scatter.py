@@ -35,7 +35,7 @@ def scatter(
         again = partial(map, _columns, _tables(spool))
         encoder, _, notes = infer(source, spooled, roles, again, memory)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's memory for good
-    files = RowFiles(folder, encoder.width, not encoder.sparse, ["y", *encoder.vectors])
+    files = RowFiles(folder, encoder.width, not encoder.sparse, [*encoder.vectors])
     limit = min(memory // 4, 2**26)
     _shuffle(
         _encoded(spool, encoder, limit), _BUCKETS, files, files, limit, np.random.default_rng(0)

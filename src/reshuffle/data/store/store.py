@@ -1,9 +1,9 @@
 """The block store: rows on disk, behind the same seam as rows in memory."""
 
-import math
 import os
 import shutil
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
@@ -17,10 +17,10 @@ from reshuffle._types import Array, Indices
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoded, Encoder
-from reshuffle.data.encode.timeline import HOLD_ONE_IN
 from reshuffle.data.store import budget
 from reshuffle.data.store.buffers import BUFFER_BLOCKS, BUFFERS, Buffers, ReadAhead, by_blocks
-from reshuffle.data.store.files import Buffer, RowFiles, runs
+from reshuffle.data.store.files import FOR_SPLITS, Buffer, RowFiles, runs
+from reshuffle.data.store.scratch import scratch
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import Blocks, Stored, add
 
@@ -32,6 +32,8 @@ _LARGEST_BUFFER = 2**24
 _SLAB_IN_ANY_BUDGET = 800_000
 #: About how many copies of a model a fit holds at once.
 _COPIES = 16
+#: Rows that are read at a time without their features.
+_BARE_ROWS = 2**13
 
 
 @dataclass(repr=False, eq=False)
@@ -65,8 +67,6 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
     _temporary: bool
     _rows: range
     _mean_weight: float = 1.0
-    _cutoff: float | None = None
-    """Rows from this day on weigh nothing."""
     _width: int = 1
     _signed: bool = False
     _own_units: bool = False
@@ -119,9 +119,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         return next(self._slabs(self._rows, min(count, self.window)))
 
     def identity(self) -> Iterable[object]:
-        used = {name: found for name, found in self._checksums.items() if name != "dates"}
-        if self._cutoff is not None:
-            used["cutoff"] = hash(self._cutoff)
+        used = {name: found for name, found in self._checksums.items() if name not in FOR_SPLITS}
         return used, self.features, self._rows.start, self.n, self.memory
 
     def split(self, count: int) -> list[Blocks]:
@@ -141,50 +139,46 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         return {"X": self}
 
     def excerpt(self) -> Dataset:
-        rows = self._read(self._rows[: self._excerpt_rows])
-        return rows.take(~self._latest(rows.dates)) if self._cutoff is not None else rows
+        return next(self.pieces())
 
-    def hold_out(self, seed: int, by_weight: bool = False) -> tuple["Store", Dataset]:
-        """The stored order is random, so the first rows that qualify are a fair sample."""
-        if self.encoder.timeline:
-            seen = replace(self, _cutoff=self.encoder.timeline.cutoff)
-            rows = self._rows[: HOLD_ONE_IN * self._excerpt_rows]
-            parts = map(self._files.read, runs(rows, self._excerpt_rows))
-            latest = [part.take(seen._latest(part.vectors["dates"])) for part in parts]
-            unseen = self._dataset(Encoded.joined(latest))
-        else:
-            unseen = self._read(self._rows[: min(self.n // HOLD_ONE_IN, self._excerpt_rows)])
-            seen = replace(self, _rows=self._rows[unseen.n :])
-        return seen.normalised(), unseen if unseen.weights is None else unseen.take(
-            unseen.weights > 0
-        )
+    def pieces(self, features: bool = True) -> Iterator[Dataset]:
+        room = max(min(self.window, self.memory // (64 * (len(self.classes) + 1))), 1)
+        for rows in runs(self._rows, room if features else _BARE_ROWS):
+            if features:
+                X, vectors = self._files.read(rows)
+            else:
+                X, vectors = np.empty((len(rows), 0)), self._files.read_vectors(rows)
+            yield Dataset(self.encoder, self.notes, X, **vectors)
 
-    def set_aside(self, share: float) -> tuple["Store", Dataset]:
-        """The other rows, and that share of them at random, or as many as the budget allows."""
-        count = min(math.ceil(share * self.n), self._excerpt_rows)
-        rows = replace(self, _rows=self._rows[:count]).excerpt()
-        rows = rows if rows.weights is None else rows.take(rows.weights > 0)
-        return replace(self, _rows=self._rows[count:]).normalised(), rows
+    def subsets(self, masks: Callable[[Dataset], list[Array]]) -> list[TrainingSet]:
+        """The copies lie beside this store, where a cluster sees them, until they are dropped."""
+        copies: dict[int, RowFiles] = {}
+        for piece in self.pieces():
+            rows = Encoded(piece.X, {name: getattr(piece, name) for name in self._files.vectors})
+            for number, mask in enumerate(masks(piece)):
+                if number not in copies:
+                    copies[number] = self._empty_files()
+                if mask.any():
+                    copies[number].append(rows.take(np.flatnonzero(mask)))
+        none = piece.take(np.arange(0))
+        return [self._of(files) if files.n else none for files in copies.values()]
+
+    def _empty_files(self) -> RowFiles:
+        with scratch(self.folder.parent) as folder:
+            files = RowFiles(folder, self.features, self.dense, self._files.vectors)
+            weakref.finalize(files, shutil.rmtree, folder, ignore_errors=True)
+        return files
+
+    def _of(self, files: RowFiles) -> "Store":
+        rows = range(files.n)
+        return Store(self.encoder, [], self.memory, files, files.seal(), True, rows).normalised()
 
     def normalised(self) -> "Store":
         """The same rows, with weights that average 1."""
-        if "weights" not in self._allocate(0, 0):
+        if "weights" not in self._files.vectors:
             return self
         mean = self.reduce(lambda block: float(np.sum(block.weights / self.n)))
         return replace(self, _mean_weight=self._mean_weight * (mean or 1))
-
-    @property
-    def _excerpt_rows(self) -> int:
-        return max(min(self.window, self.memory // (64 * (len(self.classes) + 1))), 1)
-
-    def _read(self, rows: range) -> Dataset:
-        return self._dataset(self._files.read(rows))
-
-    def _dataset(self, rows: Encoded) -> Dataset:
-        return Dataset(self.encoder, self.notes, rows.X, **rows.vectors)
-
-    def _latest(self, dates: Any) -> Array:
-        return np.asarray(dates >= self._cutoff)
 
     @cached_property
     def _slab_rows(self) -> int:
@@ -200,7 +194,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         if (process := os.getpid()) not in mine:
             twin = replace(self)  # a copy, or the cycle would keep the memory
             size = self._block_rows
-            mine[process] = Buffers(self._files, self._rows, size, twin._allocate, twin._load)
+            mine[process] = Buffers(self._files, self._rows, size, twin._load)
         return mine[process]
 
     def _slabs(self, rows: range, length: int) -> Iterator[RowBlock]:
@@ -208,14 +202,10 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         capacity = -1
         for run in runs(rows, length):
             if (entries := self._files.count_entries(run)) > capacity:
-                buffer = self._allocate(len(run), entries)
+                buffer = self._files.allocate(len(run), entries)
                 capacity = entries
             self._load(run, buffer, 0, 0)
             yield self._files.view(buffer, run.start).part(0, len(run))
-
-    def _allocate(self, rows: int, entries: int) -> Buffer:
-        weights = {} if self._cutoff is None else {"weights": np.empty(rows)}
-        return weights | self._files.allocate(rows, entries)
 
     def _load(self, rows: range, buffer: Buffer, row: int, entry: int) -> None:
         self._files.load(rows, buffer, row, entry)
@@ -229,7 +219,4 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
             y += target.mean / target.scale  # in this order, a zero comes back as exactly zero
             y *= target.scale
         if "weights" in buffer:
-            weights = buffer["weights"][here] if self.encoder.weights else 1.0
-            if self._cutoff is not None:
-                weights = weights * ~self._latest(buffer["dates"][here])
-            buffer["weights"][here] = weights / self._mean_weight
+            buffer["weights"][here] /= self._mean_weight
