@@ -1,10 +1,11 @@
 """Atomic writes, and the archive of JSON and arrays that models and checkpoints are stored in."""
 
+import io
 import json
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +22,7 @@ _REFERENCE = "$array"
 def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Write beside `path`, then rename over it: a reader sees the old file or the whole new one."""
     path = Path(path).resolve()
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    partial = _beside(path)
     try:
         with partial.open("xb") as file:
             if path.exists():
@@ -35,7 +36,22 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def buffered(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Gather in memory what is then written atomically, for writers that garble a failed write."""
+    content = io.BytesIO()
+    yield content
+    with atomic(path) as file:
+        file.write(content.getbuffer())
+
+
+def _beside(path: Path) -> Path:
+    """A new, hidden name that is short enough wherever the path's own is."""
+    return path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.partial")
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -43,7 +59,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {path}: it is not a regular file")
-    probe = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+    probe = _beside(target)
     try:
         probe.touch(exist_ok=False)
         probe.unlink()

@@ -237,7 +237,8 @@ PARQUET = pd.DataFrame({"a": range(50), "b": range(50)}).to_parquet()
 BAD = {
     "is empty": b"",
     "csv is empty": b" \n\n",
-    "is JSON": '{"a":1,"b":2}\n{"a":3,"b":4}\n',
+    "is JSON, but line 1 is not one whole record": '[{"a":1,"b":2},\n{"a":3,"b":4}]\n',
+    "is JSON, but line 3": '{"a":1,"b":2}\n\n{"a":3,"b":\n',
     "another encoding, pass --encoding": TABLE.encode("utf-32"),
     "binary": bytes(range(256)) * 20,
     "is a binary": b"PK\x03\x04\x14\0\0\0\x08\0" + bytes(100),

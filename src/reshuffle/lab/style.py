@@ -127,5 +127,5 @@ def finish(
 
 def save(canvas: Figure, path: Path) -> None:
     """Write the figure atomically, in the format that the suffix names."""
-    with _files.atomic(path) as file:
+    with _files.buffered(path) as file:
         canvas.savefig(file, format=path.suffix[1:])

@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 from operator import index
 from typing import Any, ClassVar, NamedTuple
+from uuid import UUID
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from reshuffle.data.read.spellings import (
     Form,
     as_text,
     bare,
+    fold,
     key,
 )
 
@@ -121,7 +123,10 @@ class Column:
             _checks.one_of("form", form.name, FORMS)
             fields["form"] = form
             texts.append(form.unit)
-        column = Column.kinds[stored["kind"]](**fields)
+        kind = Column.kinds[stored["kind"]]
+        if hasattr(kind, "folds"):
+            fields.setdefault("folds", False)  # it came with version 3
+        column = kind(**fields)
         sound = all(isinstance(text, str) for text in texts) and column.is_sound()
         if not sound or index(column.place) not in range(width):
             raise ValueError(f"its column {column.name!r} is not valid")
@@ -247,6 +252,7 @@ class Number(Column):
         value = self._clean_value(cell)
         marked = self.missing and value in as_numbers(self.missing)
         doubtful = self.is_noted(value) or (self.is_far(value) and is_usual_sentinel(value))
+        doubtful |= self.form.unit == "%" and abs(value) <= 1  # it may be a fraction
         if marked or doubtful or not math.isfinite(value):
             return None
         entry = {0: (value - self.mean) / self.scale} | self._in_bins(value)
@@ -313,6 +319,8 @@ class Category(Column):
     """Text or codes: one feature for each level, all zero for a level never seen."""
 
     levels: list[str]
+    folds: bool = field(default=True, kw_only=True)
+    """Whether capitals match by `fold`, or else by Python's `casefold` alone."""
 
     @cached_property
     def feature_names(self) -> list[str]:
@@ -366,7 +374,8 @@ class Category(Column):
             text = MISSING_LEVEL
         if text in self._exact:
             return self._exact[text]
-        return next((self._loose[like] for like in _likenesses(text) if like in self._loose), -1)
+        likenesses = self._likenesses(text)
+        return next((self._loose[like] for like in likenesses if like in self._loose), -1)
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -374,27 +383,31 @@ class Category(Column):
 
     @cached_property
     def _loose(self) -> dict[str, int]:
-        found = {_likenesses(level)[0]: code for level, code in self._exact.items()}
+        found = {self._likenesses(level)[0]: code for level, code in self._exact.items()}
         for level, code in self._exact.items():
-            if MISSING_LEVEL in _likenesses(level):
+            if MISSING_LEVEL in self._likenesses(level):
                 found.setdefault(MISSING_LEVEL, code)
+        return found
+
+    def _likenesses(self, text: str) -> list[str]:
+        """What a spreadsheet or pandas makes of a level: 07 is 7, TRUE is true, None a gap."""
+        if text.lower() in MISSING or text.lower() == "none":
+            return [text.lower(), MISSING_LEVEL]
+        found = []
+        with suppress(ValueError):
+            found.append(str(int(text)))
+        with suppress(ValueError):
+            found.append(as_text(float(text)))
+        if self.folds:
+            return found or [fold(text)]
+        found = found or [text.casefold()]
+        with suppress(ValueError):  # such a model holds the UUIDs of a frame as their bytes
+            found.append(key(str(UUID(text).bytes)).casefold())
         return found
 
 
 def unseen_note(name: str, count: int, rows: int) -> str:
     return f"{name!r}: {count:,} of {rows:,} cells hold categories not seen in training"
-
-
-def _likenesses(text: str) -> list[str]:
-    """What a spreadsheet or pandas makes of a level: 07 is 7, TRUE is true, None and NA a gap."""
-    if text.lower() in MISSING or text.lower() == "none":
-        return [text.lower(), MISSING_LEVEL]
-    found = []
-    with suppress(ValueError):
-        found.append(str(int(text)))
-    with suppress(ValueError):
-        found.append(as_text(float(text)))
-    return found or [text.casefold()]
 
 
 @dataclass(frozen=True)

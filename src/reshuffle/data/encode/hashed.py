@@ -3,7 +3,7 @@
 import unicodedata
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +26,7 @@ class Hashed(Column):
     #: Only to name the features: the start of each one's term, as lines of UTF-8.
     terms: Array
     hash: str
+    folds: bool = field(default=True, kw_only=True)
 
     @cached_property
     def feature_names(self) -> Sequence[str]:
@@ -69,14 +70,14 @@ class Hashed(Column):
         )
 
     def _entry(self, text: str, notes: list[str]) -> Entry:
-        term = terms.category_of(text)
+        term = terms.category_of(text, self.folds)
         features = self._known([term])
         if term and not len(features):
             notes.append(unseen_note(self.name, 1, 1))
         return dict.fromkeys(features.tolist(), 1.0)
 
     def _codes(self, cells: Cells) -> Array:
-        return np.concatenate([self._features(some) for some in terms.categories(cells)])
+        return np.concatenate([*map(self._features, terms.categories(cells, self.folds))])
 
     def _known(self, found: list[str]) -> Array:
         """The features of those terms that have one."""
@@ -110,7 +111,7 @@ class Text(Hashed):
         return f"{self.name} has '{term}'"
 
     def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
-        return map(self._entries, terms.words_and_pairs(cells))
+        return map(self._entries, terms.words_and_pairs(cells, self.folds))
 
     def unseen(self, cells: Cells) -> int:
         """New words are to be expected."""
@@ -127,7 +128,7 @@ class Text(Hashed):
         )
 
     def _entry(self, text: str, notes: list[str]) -> Entry:
-        found = self._known(terms.words_and_pairs_of(text))
+        found = self._known(terms.words_and_pairs_of(text, self.folds))
         features, counts = np.unique(found, return_counts=True)
         values = (1 + np.log(counts)) * self.weights[features]
         values /= np.linalg.norm(values)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from reshuffle.data.encode.survey import Survey
-from reshuffle.data.read.spellings import MISSING, key, name_key
+from reshuffle.data.read.spellings import MISSING, fold, key, name_key
 
 _INITIALS = [set("yn"), set("tf"), set("mfu")]
 
@@ -19,14 +19,14 @@ def levels(survey: Survey, kept: Collection[str]) -> list[str]:
     tally += survey.tally or Counter()
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for text, count in tally.items():
-        groups[key(text).casefold()][key(text)] += count
+        groups[fold(key(text))][key(text)] += count
     initials = any(groups.keys() <= letters for letters in _INITIALS)
     cased = [len(word) for word, group in groups.items() if _case_matters(group) and not initials]
     mixed = sum(len(group) > 1 for group in groups.values())
     longest = max(cased) if cased and 3 * len(cased) >= mixed else 0
     found = {}
     for text in sorted(tally, key=lambda text: (tally[text], text.istitle(), text)):
-        found[key(text) if len(key(text)) <= longest else key(text).casefold()] = text
+        found[key(text) if len(key(text)) <= longest else fold(key(text))] = text
     found.pop("", None)
     return sorted(found.values(), key=lambda level: (name_key(level), key(level)))
 
@@ -53,9 +53,11 @@ def _case_matters(group: Counter[str]) -> bool:
     if len(group) < 2:
         return False
     word = next(iter(group)).lower()
-    irregular = group.keys() - {word, word.upper(), word.title(), word.capitalize()}
-    if len(irregular) > (len(word) > 4) and " " not in word:
+    styles = str.lower, str.upper, str.title, str.capitalize
+    regular = {next((style for style in styles if style(text) == text), None) for text in group}
+    irregular = len(group) - len(regular - {None})
+    if irregular > (len(word) > 4) and " " not in word:
         return True
     common = 10 * group.most_common(2)[1][1] >= group.total()
-    symbols = word not in group and word not in ("no", "ok")
+    symbols = str.lower not in regular and word not in ("no", "ok")
     return common and len(word) <= 2 and (len(set(word)) == 1 or symbols)

@@ -14,7 +14,17 @@ from reshuffle.data.encode.survey import Conventions, Survey, find_conventions
 from reshuffle.data.read import units
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, DURATIONS, NUMBERS, as_text, listed, name_key
+from reshuffle.data.read.spellings import (
+    DATES,
+    DURATION,
+    DURATIONS,
+    NUMBERS,
+    Form,
+    as_text,
+    listed,
+    name_key,
+    number_like,
+)
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
@@ -31,7 +41,7 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
     if encoder.named != source.named:
         notes.append("matched columns by position, since one of the tables has no header")
     columns = [replace(c, place=j) for c, j in zip(needed, places, strict=True)]
-    surveys = {c.place: Survey(c.name, form=c.form) for c in columns if isinstance(c, Number)}
+    surveys = {c.place: Survey(c.name, form=_form(c)) for c in columns if isinstance(c, Number)}
     unseen = dict.fromkeys(places, 0)
     rows = 0
     for batch in batches:
@@ -47,9 +57,7 @@ def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferre
             raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
     conventions = find_conventions(source, surveys.values())
     columns = [
-        _respelled(c, surveys[c.place], conventions, source.not_missing[c.place], notes)
-        if isinstance(c, Number)
-        else c
+        _respelled(c, surveys[c.place], conventions, source, notes) if isinstance(c, Number) else c
         for c in columns
     ]
     notes += [unseen_note(source.names[j], count, rows) for j, count in unseen.items() if count]
@@ -91,25 +99,40 @@ def _places_by_name(encoder: Encoder, source: Source) -> list[int]:
     return [places[column.name] for column in encoder.columns]
 
 
+def _form(column: Number) -> Form:
+    """A column that held only fractions takes 12% for 0.12, and any other takes it for 12."""
+    are_fractions = column.span and max(map(abs, column.span)) <= 1 and not column.form.unit
+    return column.form._replace(unit=units.FRACTION) if are_fractions else column.form
+
+
+def _possible_forms(column: Number, survey: Survey) -> list[str]:
+    """The forms in which new cells can mean what the column's did, the likeliest first."""
+    form = column.form
+    if column.dated:
+        plain = survey.readings.get("point")
+        # A spreadsheet's serial numbers count the same days.
+        are_serial = plain and plain.count and 1e4 < plain.low <= plain.high < 1e5
+        return [*(NUMBERS if are_serial else DATES)]
+    if form.name in DURATIONS:
+        return [form.name, *NUMBERS]
+    return [*NUMBERS, DURATION] if units.factor("s", form.unit) > 0 else [*NUMBERS]
+
+
 def _respelled(
-    column: Number,
-    survey: Survey,
-    conventions: Conventions,
-    not_missing: list[str],
-    notes: list[str],
+    column: Number, survey: Survey, conventions: Conventions, source: Source, notes: list[str]
 ) -> Number:
     """The column with the form that it has in this data."""
-    if survey.typed and survey.readings.keys() == set(DURATIONS) and not column.dated:
-        return column
-    forms: tuple[str, ...] = DATES if column.dated else NUMBERS
-    plain = survey.readings.get("point")
-    if column.dated and plain and plain.count and 1e4 < plain.low <= plain.high < 1e5:
-        forms = NUMBERS  # a spreadsheet's serial numbers count the same days
-    best = survey.best([column.form.name, *forms] if column.form.name in DURATIONS else forms)
-    if not best or (len(survey.examples) > 2 and not survey.readings[best[0]].count):
+    timed = survey.typed and survey.readings.keys() == set(DURATIONS)
+    if timed and not (column.form.converts or column.dated):
+        return column  # a model of version 1 was trained on the bare counts of a duration's ticks
+    best = survey.best(_possible_forms(column, survey))
+    # Two words in a short table may be gaps, but an amount in another unit is no gap.
+    unmistakable = len(survey.examples) > 2 or any(map(number_like, survey.examples))
+    if not best or (unmistakable and not survey.readings[best[0]].count):
         kind = "dates" if column.dated else "numbers"
+        unit = f" in {column.form.unit}" if column.form.unit else ""
         raise ValueError(
-            f"column {column.name!r} should hold {kind}, but has {listed(survey.examples)}"
+            f"column {column.name!r} should hold {kind}{unit}, but has {listed(survey.examples)}"
         )
     likely = [f for f in best if f in NUMBERS and _resembles(column, survey.readings[f])]
     proven = column.form.name if column.proven else None
@@ -120,13 +143,34 @@ def _respelled(
         raise ValueError(
             f"column {column.name!r} has the unit {min(unclear)!r}, unlike in training"
         )
+    _check_percentages(column, reading)
     notes += survey.unread_note(reading)
     marks = [value for value in reading.sentinels() if column.is_far(value, widths=0)]
     marks += [v for v in reading.extremes.values if is_usual_sentinel(v) and column.is_far(v)]
-    if marks := unless_stated(sorted(set(marks)), not_missing):
+    if marks := unless_stated(sorted(set(marks)), source.not_missing[column.place]):
         notes.append(sentinel_note(column.name, marks))
     notes += _far_notes(column, reading.extremes.without(marks).values)
     return replace(column, form=reading.form, missing=[*column.missing, *map(as_text, marks)])
+
+
+def _check_percentages(column: Number, reading: Reading) -> None:
+    """Stop where 0.5 may be either a half or half a percent, as when a workbook keeps 50% so."""
+    if not reading.count:
+        return
+    largest = max(-reading.low, reading.high)
+    signed = reading.carried["%"] > 0
+    if reading.form.unit == "%" and not signed and largest <= 1 and not reading.whole:
+        unusual = reading.count >= 5 or column.is_far(reading.high, widths=0)
+        if unusual and abs(column.mean) > 2:
+            raise ValueError(
+                f"column {column.name!r} held percentages in training, and now seems to hold "
+                "fractions: write its cells with the % sign"
+            )
+    if reading.form.unit == units.FRACTION and signed and largest <= 0.01 < abs(column.mean) / 2:
+        raise ValueError(
+            f"column {column.name!r} had no % sign in training, where it held either fractions or "
+            "percentages: write its cells as they were then"
+        )
 
 
 def _far_notes(column: Number, extremes: Iterable[float]) -> list[str]:

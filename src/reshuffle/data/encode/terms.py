@@ -1,6 +1,7 @@
 """From cells to the terms that are hashed: words and pairs of words, or whole categories.
 
 Saved models depend on every detail here. A change needs new names for `TOKENISER` or `HASH`.
+Where `folds` is false, letters are only put in lower case, as models before version 3 expect.
 """
 
 import re
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from reshuffle._types import Array
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.spellings import MISSING, bare
+from reshuffle.data.read.spellings import MARKS_OF_CASE, MISSING, bare
 
 #: Scripts that put no spaces between words. Each character counts as one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -46,9 +47,9 @@ class CellTerms(NamedTuple):
     hashes: Array
 
 
-def words_and_pairs(cells: Cells) -> Iterator[CellTerms]:
+def words_and_pairs(cells: Cells, folds: bool = True) -> Iterator[CellTerms]:
     for rows, text in _pieces(_text(cells)):
-        spaced = pc.replace_substring_regex(_folded(text), _BREAKS, r" \1 ")
+        spaced = pc.replace_substring_regex(_folded(text, folds), _BREAKS, r" \1 ")
         lists = pc.utf8_split_whitespace(spaced)
         words = lists.flatten()
         filled = pc.not_equal(words, "")
@@ -60,10 +61,10 @@ def words_and_pairs(cells: Cells) -> Iterator[CellTerms]:
         yield _hashed(rows, owners, pa.concat_arrays([words, pairs]))
 
 
-def categories(cells: Cells) -> Iterator[CellTerms]:
+def categories(cells: Cells, folds: bool = True) -> Iterator[CellTerms]:
     """One for each cell, and "" for a gap. 007 and 7.0 are 7, as a spreadsheet would make them."""
     for rows, text in _pieces(_text(cells)):
-        levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text)), " ")
+        levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text, folds)), " ")
         if pc.any(pc.match_substring_regex(levels, r"^0|\.0*$")).as_py():
             levels = pc.replace_substring_regex(levels, _WHOLE, r"\1")
         yield _hashed(rows, np.arange(len(rows)), levels)
@@ -75,17 +76,17 @@ def category_hashes(cells: Cells) -> Array:
     return np.concatenate([np.empty(0, np.uint32), *hashes])
 
 
-def words_and_pairs_of(cell: str) -> list[str]:
+def words_and_pairs_of(cell: str, folds: bool = True) -> list[str]:
     """The same terms for one cell, without the milliseconds that compiling `_BREAKS` takes."""
-    text = _folded_cell(cell)
+    text = _folded_cell(cell, folds)
     kinds = "".join([_kinds(code // _PAGE)[code % _PAGE] for code in map(ord, text)])
     words = [text[word.start() : word.end()] for word in re.finditer("[sS][mS]*|[wm]+", kinds)]
     return words + list(map(" ".join, pairwise(words)))
 
 
-def category_of(cell: str) -> str:
+def category_of(cell: str, folds: bool = True) -> str:
     """The term that `categories` gives one cell."""
-    return re.sub(_WHOLE, r"\1", re.sub(r"\s+", " ", _folded_cell(cell)))
+    return re.sub(_WHOLE, r"\1", re.sub(r"\s+", " ", _folded_cell(cell, folds)))
 
 
 @cache
@@ -98,9 +99,9 @@ def _kinds(page: int) -> str:
     return "".join(np.select([sign & mark, sign, mark, word], list("Ssmw"), " "))
 
 
-def _folded_cell(cell: str) -> str:
+def _folded_cell(cell: str, folds: bool) -> str:
     text = "" if bare(cell).lower() in MISSING else bare(cell)
-    return text.lower() if text.isascii() else str(_folded(pa.array([text]))[0].as_py())
+    return text.lower() if text.isascii() else str(_folded(pa.array([text]), folds)[0].as_py())
 
 
 def words_per_cell(text: Any) -> float:
@@ -128,10 +129,15 @@ def _pieces(text: Any) -> Iterator[tuple[range, Any]]:
         yield range(start, stop), text[start:stop]
 
 
-def _folded(text: Any) -> Any:
+def _folded(text: Any, folds: bool) -> Any:
     if pc.all(pc.string_is_ascii(text)).as_py():
         return pc.ascii_lower(text)
-    return pc.utf8_lower(pc.utf8_normalize(text, "NFKD"))
+    text = pc.utf8_normalize(text, "NFKD")
+    if not folds:
+        return pc.utf8_lower(text)
+    # This is `spellings.fold` for a column. Arrow maps one letter to one, so it keeps a sharp s.
+    text = pc.replace_substring(pc.utf8_lower(pc.utf8_upper(text)), "\xdf", "ss")
+    return pc.replace_substring_regex(text, MARKS_OF_CASE, r"\1\2")
 
 
 def _hashed(rows: range, cells: Array, terms: Any) -> CellTerms:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,8 @@ class Cells:
     def __init__(self, array: Any) -> None:
         if isinstance(array, pa.ChunkedArray):
             array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        if getattr(array.type, "extension_name", "") == "arrow.uuid":
+            array = _spelled(array.to_pylist())
         self.original = array = getattr(array, "storage", array)
         self.declared: bool = types.is_dictionary(array.type)
         if self.declared:
@@ -176,6 +179,8 @@ class Cells:
     def read(self, form: Form) -> Floats:
         """The values in the form's unit, NaN where missing or not of this form."""
         values, found, places = self.amounts(form.name)
+        if form.name in DURATIONS and form.unit:
+            return values * units.factor("s", form.unit)
         if places is None:
             return values
         usable = [form.converts or unit in ("", form.unit) for unit in found]
@@ -216,14 +221,38 @@ class Cells:
 
 
 def from_values(column: Any) -> Any:
-    """A series, an array or a list, as Arrow holds it."""
-    try:
-        array = pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # numbers among text, or periods
-        return _spelled(getattr(cell, "start_time", cell) for cell in column)
+    """A series, an array or a list becomes an Arrow array, of text if no one type holds it all."""
+    array = _converted(column)
+    if array is None:
+        column = list(map(python_value, column))
+        array = _converted(column)
     # Among dates, Arrow would cut the times off.
-    timed = types.is_date(array.type) and any(isinstance(cell, datetime) for cell in column)
-    return _spelled(column) if timed else array
+    timed = array is not None and types.is_date(array.type)
+    if array is None or (timed and any(isinstance(cell, datetime) for cell in column)):
+        return _spelled(map(python_value, column))
+    return array
+
+
+def python_value(cell: object) -> object:
+    """Python's own value for a scalar of NumPy or pandas, and None for a gap."""
+    if not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"):
+        return None
+    if isinstance(cell, np.timedelta64):
+        return cell.astype("m8[us]").item()
+    if isinstance(cell, np.datetime64):
+        moment = cell.astype("M8[us]").item()
+        return moment if isinstance(moment, datetime) else str(cell)  # Python stops at year 9999
+    if isinstance(cell, np.integer | np.floating | np.bool_):
+        return cell.item()
+    return str(cell) if isinstance(cell, UUID) else getattr(cell, "start_time", cell)
+
+
+def _converted(column: Any) -> Any:
+    """None stands for what Arrow refuses: numbers among text, periods, or NumPy's hours."""
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return None
 
 
 def as_numbers(marks: Collection[str]) -> list[float]:
@@ -254,8 +283,8 @@ def _text(array: Any) -> Any:
 
 
 def _spelled(cells: Iterable[object]) -> Any:
-    cells = (None if isinstance(cell, datetime) and cell != cell else cell for cell in cells)  # NaT
-    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+    texts = (None if cell is None else str(cell).encode(errors="replace") for cell in cells)
+    return pa.array(list(texts), pa.string())
 
 
 def _numpy(array: Any) -> Array:

@@ -12,13 +12,14 @@ from pyarrow import csv
 
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.layout import LaidOut, ragged
-from reshuffle.data.read.part import Batch, check_width
+from reshuffle.data.read.part import MAX_COLUMNS, Batch, check_width
 from reshuffle.data.read.quotes import Quotes
-from reshuffle.data.read.separators import best_split
+from reshuffle.data.read.separators import find_separator
 from reshuffle.data.read.spellings import MISSING, PADDING, number_like
 from reshuffle.data.read.text import TextFile, count_lines
 
 _TOKEN = re.compile(rb'"(?:[^"]++|"")*+"|[^ \t\r\n]++|\r\n?|\n')
+_LONG_LINE = 2**19
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
@@ -31,14 +32,15 @@ class Delimited(LaidOut):
         self.text_bytes = text.size
         first = re.split("[\r\n]", text.head.lstrip(), maxsplit=1)[0]
         check_width(text.path, max(map(first.count, ",;\t|")) + 1)
-        split = best_split(text.path, text.head)
-        super().__init__(text.path, split.width, split.rows, header)
+        found = find_separator(text.path, text.head)
+        super().__init__(text.path, found.width, found.rows, header)
         self.notes = [*text.notes, *self.notes]
-        self.separator, self._aligned = split.separator
+        self.separator, self._aligned = found.separator
         self._mark = "\x1f" if self._aligned else self.separator
 
     def batches(self, size: int) -> Iterator[Batch]:
         for above, block in self._blocks(size):
+            self._check_long_rows(block, above)
             if self._aligned:
                 block = b"\x1f".join(_TOKEN.findall(block))
                 for end in b"\r", b"\n":
@@ -66,6 +68,24 @@ class Delimited(LaidOut):
         if rest:
             path = self._text.path
             raise ValueError(f"{path}: line {above + 1} opens a quote that is never closed")
+
+    def _check_long_rows(self, block: bytes, above: int) -> None:
+        """Refuse a row of millions of cells unparsed: each would take a hundred bytes."""
+        ends = range(_LONG_LINE, len(block), _LONG_LINE)
+        pieces = (block[end - _LONG_LINE : end] for end in ends)
+        if all(b"\n" in piece or b"\r" in piece for piece in pieces):
+            return
+        separator = rb"[ \t]+" if self._aligned else re.escape(self.separator.encode())
+        quoted = rb'(?<![^%s\r\n])"(?:[^"]++|"")*+"' % (b" \t" if self._aligned else separator)
+        unquoted = re.sub(quoted, b"q", block)
+        for line in re.finditer(rb"(?<![^\r\n])[^\r\n]{%d,}" % _LONG_LINE, unquoted):
+            cells = 1 + sum(1 for _ in islice(re.finditer(separator, line[0]), 2 * MAX_COLUMNS))
+            if cells > 2 * MAX_COLUMNS:
+                number = above + 1 + count_lines(unquoted[: line.start()])
+                raise ValueError(
+                    f"{self._text.path}: line {number} is ragged: it has far more cells than the "
+                    f"limit of {MAX_COLUMNS:,}"
+                )
 
     def _table(self, block: bytes, above: int) -> Any:
         """Lines of spaces are no rows, and empty cells may overhang the last column."""

@@ -4,34 +4,48 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from reshuffle.data.read.spellings import MISSING, number_like
 
 _TOP_ROWS = 30
 """A header is looked for this far down."""
+_MOST_ROWS = 4
+"""A header has at most so many rows."""
+_SURPRISE = 8
+"""A row of headings is less likely than any row of data by so much, in natural logarithms."""
 _COMPARED = 100
 """So many columns are enough to tell numbers that are names from data."""
 _PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _PERIOD = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d{4}|[A-Za-z]{3}\W\d")
 """Found in a date, a time or a range, which may name a column of plain numbers."""
+_NUMBER = "\0"
 
 Row = list[str]
 
 
-def find_header(rows: list[Row], apart: list[bool], header: bool | None) -> tuple[int | None, int]:
-    """The places of the header, if there is one, and of the first row of data.
+class Header(NamedTuple):
+    """The names, if there are any, the place of the first row of data, and the rows that name."""
+
+    names: Row | None
+    end: int
+    rows: range
+
+
+def find_header(rows: list[Row], apart: list[bool], header: bool | None) -> Header:
+    """The header among the first rows of a table, with any further rows of headings below it.
 
     `apart` says which rows follow an empty one, as a header follows a title.
     """
     if header is False:
-        return None, 0
+        return Header(None, 0, range(0))
     columns = [Counter(column) for column in zip(*set(map(tuple, rows)), strict=True)]
     numeric = [_numbers(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
     fullest = max(map(_filled, rows[:_TOP_ROWS]))
     top = None
     best = (0, 0, False)
+    is_whole = False
     for place, row in enumerate(rows[:_TOP_ROWS]):
         votes = _votes(row, columns, numeric)
         named = votes.words > votes.numbers + votes.repeats or (
@@ -41,20 +55,27 @@ def find_header(rows: list[Row], apart: list[bool], header: bool | None) -> tupl
             named = named or bool(header or votes.words > votes.repeats or _counts_up(row))
         # Names of groups, above the names of columns, leave gaps or repeat.
         merit = _filled([row[0], *set(row[1:])]), votes.words, apart[place] and votes.words > 0
-        if named and merit > best:
+        if named and merit > best and (apart[place] or not is_whole):
             top = place
             best = merit
+            is_whole = _are_names(row) and not votes.numbers  # rows right below only add to it
             if not any(numeric) and _filled(row) > fullest / 2:
                 break
         elif not named and (_filled(row) > 2 or _filled(row) == fullest):
             break  # the data have begun: details of an export fill only a cell or two
     if top is None:
-        return None, 0
-    if top + 2 < len(rows):
-        words, numbers, repeats, others = _votes(rows[top + 1], columns, numeric)
-        if not numbers and not repeats and words > bool(others):
-            return top, top + 2  # a row of units
-    return top, top + 1
+        return Header(None, 0, range(0))
+    end = top + 1
+    while end < min(top + _MOST_ROWS, len(rows) - 1) and (
+        (end == top + 1 and _are_units(_votes(rows[end], columns, numeric)))
+        or _is_subheading(rows[end], rows[top], rows[end + 1 :], numeric)
+    ):
+        end += 1
+    if top and not apart[top] and _are_questions(rows[top - 1]) and not _are_names(rows[top]):
+        top -= 1
+    if end > top + 1 and not _are_names(rows[top]):
+        return Header(_joined(rows[top], rows[top + 1]), end, range(top, top + 2))
+    return Header(rows[top], end, range(top, top + 1))
 
 
 def has_row_names(rows: list[Row], width: int) -> bool:
@@ -99,6 +120,71 @@ def _votes(row: Row, columns: list[Counter[str]], numeric: list[Row]) -> _Votes:
 
     cells = zip(row, columns, numeric, strict=True)
     return _Votes(**Counter(kind(*cell) for cell in cells if cell[0].lower() not in MISSING))
+
+
+def _are_units(votes: _Votes) -> bool:
+    return not votes.numbers and not votes.repeats and votes.words > bool(votes.others)
+
+
+def _is_subheading(row: Row, names: Row, below: list[Row], numeric: list[Row]) -> bool:
+    """Whether a row under the names holds more headings, as survey tools write them.
+
+    Such a row has next to no numbers. It names what the row above left unnamed, or else it is far
+    more surprising than any row of data, by the Good-Turing chance of a cell never seen before.
+    """
+    kinds = [_kind(cell, numbers) for cell, numbers in zip(row, numeric, strict=True)]
+    numbers = kinds.count(_NUMBER)
+    if 2 * numbers > sum(map(bool, numeric)) or not any(row):
+        return False
+    unnamed = [cell for cell, name in zip(row[1:], names[1:], strict=True) if not name]
+    if any(numeric) and not numbers and unnamed and all(unnamed):
+        return True
+    body = below[_MOST_ROWS - 2 :] if len(below) > 2 * _MOST_ROWS else below
+    data = [list(map(_kind, other, numeric)) for other in body]
+    counts = [Counter(column) for column in zip(*data, strict=True)]
+    odds = [math.log(len(data) / (1 + list(count.values()).count(1))) for count in counts]
+
+    def surprise(cells: Row, seen: int) -> dict[int, float]:
+        return {
+            j: odds[j] for j, cell in enumerate(cells) if counts[j][cell] == seen and odds[j] > 1
+        }
+
+    odd = surprise(kinds, seen=0)
+    words = sum(bool(kinds[j]) for j in odd)
+    if len(odd) < 2 or words <= numbers:
+        return False
+    usual = max(sum(surprise(other, seen=1).values()) for other in data)
+    attainable = math.log(len(data)) + 1 if words > 1 else math.inf
+    return sum(odd.values()) > usual + min(_SURPRISE, attainable)
+
+
+def _kind(cell: str, numbers: Row) -> str:
+    """The cell, but that all gaps are alike, and so are all numbers in a column of them."""
+    if cell.lower() in MISSING:
+        return ""
+    return _NUMBER if numbers and number_like(cell) else cell
+
+
+def _are_names(row: Row) -> bool:
+    """Whether each column has a name of its own, but for a first one of row labels."""
+    return all(row[1:]) and len(set(row)) == len(row)
+
+
+def _are_questions(row: Row) -> bool:
+    return bool(row[0]) and any(row[1:]) and not any(map(number_like, row))
+
+
+def _joined(upper: Row, lower: Row) -> Row:
+    """One name from two rows: a heading alone, or with the lower cell if it spans several."""
+    spanning = list(accumulate(upper, lambda before, cell: cell or before))
+    parts: dict[str, list[str]] = {}
+    for heading, part in zip(spanning, lower, strict=True):
+        parts.setdefault(heading, []).extend(filter(None, [part]))
+    shared = {heading for heading, found in parts.items() if heading and len(set(found)) > 1}
+    return [
+        f"{heading} - {part}" if heading in shared and part else name or part
+        for name, heading, part in zip(upper, spanning, lower, strict=True)
+    ]
 
 
 def _filled(row: Row) -> int:

@@ -44,16 +44,11 @@ class LaidOut(Part):
             j > 0 and (lines[j] > lines[j - 1] + 1 or not any(table[j - 1]))
             for j in range(len(table))
         ]
-        top, first = find_header(table, apart, header)
-        if top is None:
-            self.header = None
-            end = start
-            titles = rows[:start]
-        else:
-            self.header = table[top]
-            end = places[first - 1] + 1
-            titles = rows[: places[top]] + rows[places[top] + 1 : end]
-        if top is None and header is None:
+        self.header, first, naming = find_header(table, apart, header)
+        end = places[first - 1] + 1 if first else start
+        named = {places[j] for j in naming}
+        titles = [row for place, row in enumerate(rows[:end]) if place not in named]
+        if self.header is None and header is None:
             _check_no_header(name, titles, table, lines[0] + 1)
             self.top = table[0]
         texts = (" ".join(filter(None, map(bare, row))) for _, row in titles)

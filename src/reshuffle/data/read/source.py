@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,12 +16,14 @@ import pyarrow as pa
 from reshuffle import _checks
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.delimited import Delimited
+from reshuffle.data.read.json_lines import JsonLines
 from reshuffle.data.read.libsvm import Libsvm, is_libsvm
 from reshuffle.data.read.names import Names
+from reshuffle.data.read.packed import ZIP, open_bytes
 from reshuffle.data.read.part import Batch, Hints, Marks, Part
 from reshuffle.data.read.rows import data_rows
 from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
-from reshuffle.data.read.text import TextFile, open_bytes
+from reshuffle.data.read.text import EmptyFileError, TextFile
 from reshuffle.data.read.typed import MemoryMatrix, MemoryTable, Parquet
 
 __all__ = ["Columns", "Hints", "Source"]
@@ -34,7 +38,7 @@ Columns = str | int | Sequence[str | int]
 class Source:
     """Rows that can be read again and again, a bounded batch at a time.
 
-    Opening reads only the top of each file, and leaves none open.
+    Opening finds the size, the names and the layout of each file, and leaves none open.
 
     Attributes
     ----------
@@ -62,6 +66,7 @@ class Source:
         if hints.date_order is not None:
             _checks.one_of("date order", hints.date_order, DATES)
         self.paths: list[Path] = []
+        self._files: list[Path] = []
         self.stamps: list[list[object]] = []
         self.parts: list[Part]
         if isinstance(data, str) and data == "diabetes" and not Path(data).is_file():
@@ -69,9 +74,11 @@ class Source:
             self.parts = [_diabetes()]
         elif isinstance(data, str | os.PathLike):
             self.name = os.fspath(data)
-            self.paths = _files(Path(data))
-            self.stamps = _stamps(self.paths)
-            self.parts = [_open(path, hints) for path in self.paths]
+            self._files = _files(Path(data))
+            self.stamps = _stamps(self._files)
+            opened = _open_all(self.name, self._files, hints)
+            self.paths = list(opened)
+            self.parts = list(opened.values())
         else:
             self.name = "the data"
             self.parts = [MemoryMatrix(data) if hasattr(data, "tocsr") else MemoryTable(data)]
@@ -106,7 +113,7 @@ class Source:
 
     def check_unchanged(self) -> None:
         try:
-            unchanged = _stamps(self.paths) == self.stamps
+            unchanged = _stamps(self._files) == self.stamps
         except FileNotFoundError:
             unchanged = False
         if not unchanged:
@@ -191,13 +198,24 @@ class Source:
         return found
 
 
+def _open_all(name: str, paths: list[Path], hints: Hints) -> dict[Path, Part]:
+    """The readers of the files, less the empty ones that Spark writes for an empty partition."""
+    parts = {}
+    for path in paths:
+        with suppress(EmptyFileError):
+            parts[path] = _open(path, hints)
+    if not parts:
+        raise ValueError(f"{name} is empty")
+    return parts
+
+
 def _open(path: Path, hints: Hints) -> Part:
     """The reader that the content of a file calls for, whatever its name."""
     with open_bytes(path) as file:
         start = file.read(5)
     if start == b"PAR1\x15":
         return Parquet(path)
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if start.startswith((ZIP, b"\xd0\xcf\x11\xe0")):
         from reshuffle.data.read.workbook import Workbook
 
         return Workbook(path, hints)
@@ -207,7 +225,7 @@ def _open(path: Path, hints: Hints) -> Part:
 
         return Arff(text)
     if re.match(r'\s*(\[\s*)?\{\s*"', text.head):
-        raise ValueError(f"{path} is JSON, which is not read: save it as CSV or Parquet")
+        return JsonLines(text)
     return Libsvm(text) if is_libsvm(text.head) else Delimited(text, hints.header)
 
 
@@ -218,17 +236,14 @@ def _stamps(paths: list[Path]) -> list[list[object]]:
 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
-        if not path.stat().st_size or not path.is_file():
-            raise ValueError(f"{path} is {'empty' if path.is_file() else 'not a regular file'}")
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ValueError(f"{path} is not a regular file")
         return [path]
-    found = [
+    return [
         file
         for file in sorted(path.rglob("*"))
         if file.is_file() and not any(name[0] in "._" for name in file.relative_to(path).parts)
     ]
-    if not found:
-        raise ValueError(f"the folder {path} is empty")
-    return found
 
 
 def _diabetes() -> Part:

@@ -19,6 +19,8 @@ DURATION = "duration"
 DURATIONS = (DURATION, "stopwatch")
 """The forms of a duration or a time of day: 12:30 is hours and minutes, or minutes and seconds."""
 FORMS = (*DATES, *NUMBERS, *DURATIONS)
+#: The dot of a Turkish capital I, and a Greek accent, in decomposed lower case.
+MARKS_OF_CASE = "(i)\u0307|([\u03b1-\u03c9]\u0308?)\u0301"
 
 # Exports write ="007" to keep a spreadsheet from reformatting the cell.
 _FORMULA = r'^="([^"]*)"$'
@@ -49,10 +51,21 @@ def key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).replace("\u2019", "'").split())
 
 
+def fold(text: str) -> str:
+    """Text in no letter case: Unicode's folding, and what capitals do to Turkish and Greek.
+
+    Turkish has two letters i, and Greek capitals drop their accents.
+    """
+    if text.isascii():
+        return text.lower()
+    folded = unicodedata.normalize("NFD", text).upper().casefold()
+    return unicodedata.normalize("NFC", re.sub(MARKS_OF_CASE, r"\1\2", folded))
+
+
 @lru_cache(2**14)
 def name_key(name: str) -> str:
     """What identifies a column: letter case never matters either."""
-    return key(name.strip(PADDING)).casefold()
+    return fold(key(name.strip(PADDING)))
 
 
 def listed(items: Sequence[str], most: int = 3) -> str:

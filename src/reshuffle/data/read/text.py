@@ -1,59 +1,40 @@
-"""From a file, plain or compressed, to blocks of whole lines in UTF-8."""
+"""A text file is decoded here, and handed on in blocks of whole lines in UTF-8."""
 
-import bz2
-import gzip
 import io
 import re
-import zlib
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_LE
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
+from reshuffle.data.read.packed import open_bytes
+
+#: The most characters in one row.
 MAX_LINE = 2**24
-"""Characters in one row."""
 _HEAD = 2**17
+_CONTEXT = 64
+#: A guess at an encoding that is less sure than this rests on a sign or two, such as a pound.
+_LEAST_CONFIDENCE = 0.01
 _READ_UNASKED = ("utf-8", "cp1252")
-#: Encodings that are told from those, so that they are not garbled, but are read only when named.
-#: Mac Roman cannot be one: Windows-1252's curly apostrophe would pass for one of its letters.
-_RECOGNISED = (
-    "cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 iso8859-5 koi8-r "
-    "cp932 gb18030 cp949 big5"
-)
-_FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*+")
-#: A table may have only a word or two to judge by. These settle a near tie for Windows-1252.
-_WESTERN_WORDS = b"que les der och the und della".split() * 2
+#: These are told from those, so that they are not garbled, but they are read only when named.
+_RECOGNISED = "cp1251 cp1253 cp1254 cp1255 cp1256 cp866 koi8-r cp932 gb18030 cp949 big5"
 
 
-@contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content, decompressed if its first bytes say that it is gzip or bzip2."""
-    with path.open("rb") as file, _unpacked(file, path) as stream:
-        yield stream
-
-
-@contextmanager
-def _unpacked(file: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
-    start = file.read(10)
-    file.seek(0)
-    if start.startswith(b"\x1f\x8b"):
-        stream: IO[bytes] = gzip.open(file)  # type: ignore[assignment]  # noqa: SIM115
-    elif start.startswith(b"BZh") and start[4:10] == b"1AY&SY":
-        stream = bz2.open(file)  # noqa: SIM115
-    else:
-        yield file
-        return
-    try:
-        yield stream
-    except (EOFError, OSError, zlib.error) as error:
-        raise ValueError(f"{path} is truncated or damaged ({error})") from None
+class EmptyFileError(ValueError):
+    """A file holds no text at all, which is no fault in one part of a folder."""
 
 
 class TextFile:
-    """A text file, of which opening reads the `head`: some hundred lines, or fewer long ones."""
+    """A text file, of which opening measures the whole and keeps the start.
+
+    Attributes
+    ----------
+    head : str
+        Some hundred lines, or fewer long ones.
+    size, lines : int
+        How many bytes and lines it holds when it is unpacked.
+    """
 
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
@@ -67,7 +48,8 @@ class TextFile:
                 f"{path} is a binary file, not a table in text, Parquet or a workbook, nor ARFF "
                 "or LIBSVM text (for text in another encoding, pass --encoding)"
             )
-        self.encoding = encoding or _detect(path)
+        self.size, self.lines, accented = self._measure()
+        self.encoding = encoding or (self._detect(accented) if accented else "utf-8")
         assumed = self.encoding == "cp1252" and not encoding
         self.notes = ["read as Windows-1252 text"] if assumed else []
         head = bytearray()
@@ -75,12 +57,9 @@ class TextFile:
             head += block
             if len(head) >= MAX_LINE or count_lines(head) > (40 if len(head) < 2**22 else 8):
                 break
-        if not head.strip():
-            raise ValueError(f"{path} is empty")
+        if head.strip() in (b"", b'""'):  # pandas writes those quotes for a frame with no columns
+            raise EmptyFileError(f"{path} is empty")
         self.head = head.decode()
-        with path.open("rb") as file, _unpacked(file, path) as stream:
-            self.size = path.stat().st_size * len(stream.read(2**21)) / file.tell()
-        self.lines = self.size * count_lines(head) / len(head)
 
     def blocks(self, size: int) -> Iterator[bytes]:
         """Whole lines, about `size` characters at a time."""
@@ -92,7 +71,7 @@ class TextFile:
                     begun = len(block) - 1 - max(ended, block.rfind("\r", ended + 1))
                     rest = text.readline(MAX_LINE + 1)
                     if begun + len(rest.rstrip("\r\n")) > MAX_LINE:
-                        raise ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters")
+                        raise self._too_long()
                     yield (block + rest).removeprefix("\ufeff").encode()
             except LookupError:
                 raise ValueError(f"unknown encoding {self.encoding!r}") from None
@@ -102,23 +81,40 @@ class TextFile:
                     f"({getattr(error, 'reason', error)}): pass --encoding"
                 ) from None
 
+    def _measure(self) -> tuple[int, int, bytes]:
+        """Its bytes, its lines, and a stretch from just before the first byte that is not ASCII.
+
+        The start of a compressed file says nothing of how far the rest expands.
+        """
+        size = lines = unbroken = 0
+        accented = b""
+        with open_bytes(self.path) as file:
+            while stretch := file.read(_HEAD) + file.readline(_HEAD):
+                size += len(stretch)
+                lines += (ended := count_lines(stretch))
+                unbroken = 0 if ended else unbroken + len(stretch)
+                if unbroken > 4 * MAX_LINE:  # no character takes more bytes
+                    raise self._too_long()
+                if not (accented or stretch.isascii()):
+                    first = int(np.argmax(np.frombuffer(stretch, np.uint8) > 127))
+                    accented = stretch[max(first - _CONTEXT, 0) :]
+        return size, lines, accented
+
+    def _detect(self, accented: bytes) -> str:
+        import chardet
+
+        candidates = [*_READ_UNASKED, *_RECOGNISED.split()]
+        found = chardet.detect(accented, include_encodings=candidates, compat_names=False)
+        encoding = str(found["encoding"]) if found["confidence"] >= _LEAST_CONFIDENCE else "cp1252"
+        if encoding not in _READ_UNASKED:
+            raise ValueError(
+                f"{self.path} is not UTF-8, UTF-16 or Windows-1252 text: pass --encoding"
+            )
+        return encoding
+
+    def _too_long(self) -> ValueError:
+        return ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters, the limit")
+
 
 def count_lines(text: bytes | bytearray) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n"))) or text.count(b"\r")
-
-
-def _detect(path: Path) -> str:
-    """Judged on the words of the first stretch that is not plain ASCII, however late it comes."""
-    with open_bytes(path) as file:
-        while (stretch := file.read(_HEAD) + file.readline(MAX_LINE)) and stretch.isascii():
-            pass
-    if not stretch:
-        return "utf-8"
-    import chardet
-
-    words = b",".join([*_WESTERN_WORDS, *dict.fromkeys(_FOREIGN_WORD.findall(stretch)), b""])
-    candidates = [*_READ_UNASKED, *_RECOGNISED.split()]
-    found = chardet.detect(words, include_encodings=candidates, compat_names=False)["encoding"]
-    if found not in _READ_UNASKED:
-        raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text: pass --encoding")
-    return found

@@ -12,65 +12,81 @@ import pyarrow as pa
 from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.dates import period_starts
 from reshuffle.data.read.libsvm import Libsvm
+from reshuffle.data.read.packed import open_bytes
 from reshuffle.data.read.part import Batch, Part, check_width
-from reshuffle.data.read.text import open_bytes
+from reshuffle.data.read.text import EmptyFileError
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _PERIOD = re.compile(r"period\[\d*([YQMWDh]|min|[mun]?s)-?([A-Z]{3}|)\]")
 
 
-class Parquet(Part):
-    """What pandas keeps in the metadata counts too: its categories, periods and index."""
+class _StoredFrame:
+    """What pandas keeps in the metadata of an Arrow schema: its index, categories and periods."""
 
+    def __init__(self, schema: Any, rows: int) -> None:
+        pandas = schema.pandas_metadata or {}
+        index = pandas.get("index_columns", [])
+        about = {column.get("field_name"): column for column in pandas.get("columns", [])}
+        self._declared = {n for n, c in about.items() if c.get("pandas_type") == "categorical"}
+        self._periods = {
+            name: found.groups()
+            for name, column in about.items()
+            if (found := _PERIOD.fullmatch(str(column.get("numpy_type"))))
+        }
+        ranges = {
+            str(level["name"]): range(level["start"], level["stop"], level["step"])
+            for level in index
+            if isinstance(level, dict) and level["name"]
+        }
+        # A slice or a filter keeps the metadata, whose range then numbers other rows.
+        self._ranges = {name: found for name, found in ranges.items() if len(found) == rows}
+        self._fields = [
+            (place, field.name)
+            for place, field in enumerate(schema)
+            if not _UNNAMED_INDEX.fullmatch(field.name)
+            or field.name in self._periods
+            or pa.types.is_temporal(field.type)
+        ]
+        self._fields.sort(key=lambda field: field[1] not in index)
+        names = [*self._ranges, *(name for _, name in self._fields)]
+        self.row_labels = {j for j, name in enumerate(names) if _UNNAMED_INDEX.fullmatch(name)}
+        self.header = ["" if j in self.row_labels else name for j, name in enumerate(names)]
+
+    def columns(self, rows: Any, above: int = 0) -> list[Any]:
+        """The columns of some rows, with the index first. So many rows came `above` these."""
+        numbers = above + np.arange(len(rows))
+        columns = [pa.array(found.start + found.step * numbers) for found in self._ranges.values()]
+        return columns + [self._typed(name, rows.column(place)) for place, name in self._fields]
+
+    def _typed(self, name: str, column: Any) -> Any:
+        if name in self._periods:
+            return period_starts(Cells(column).array, *self._periods[name])
+        return column.dictionary_encode() if name in self._declared else column
+
+
+class Parquet(Part):
     format = "Parquet"
 
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._open() as file:
-            schema = file.schema_arrow
-            self.rows = file.metadata.num_rows
-            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            about = file.metadata
+            self.rows = about.num_rows
+            groups = map(about.row_group, range(about.num_row_groups))
             self.text_bytes = sum(group.total_byte_size for group in groups)
-        pandas = schema.pandas_metadata or {}
-        levels = pandas.get("index_columns", [])
-        self._ranges = [level for level in levels if isinstance(level, dict) and level["name"]]
-        self._periods = {
-            column.get("field_name"): found.groups()
-            for column in pandas.get("columns", [])
-            if (found := _PERIOD.fullmatch(str(column.get("numpy_type"))))
-        }
-        dated = [*self._periods, *(f.name for f in schema if pa.types.is_temporal(f.type))]
-        unnamed = [name for name in schema.names if _UNNAMED_INDEX.fullmatch(name)]
-        useless = [name for name in unnamed if name not in dated]
-        places = [j for j, name in enumerate(schema.names) if name not in useless]
-        self._places = sorted(places, key=lambda j: schema.names[j] not in levels)
-        self._declared = {
-            column.get("field_name")
-            for column in pandas.get("columns", [])
-            if column.get("pandas_type") == "categorical"
-        }
-        names = [str(level["name"]) for level in self._ranges]
-        names += [schema.names[j] for j in self._places]
-        self.row_labels = {j for j, name in enumerate(names) if name in unnamed}
-        self.header = ["" if name in unnamed else name for name in names]
-        self.width = check_width(path, len(names))
-        if not names:
-            raise ValueError(f"{path} has no columns")
+            self._frame = _StoredFrame(file.schema_arrow, about.num_rows)
+        self.header = self._frame.header
+        self.row_labels = self._frame.row_labels
+        self.width = check_width(path, len(self.header))
+        if not self.width:
+            raise EmptyFileError(f"{path} has no columns")
 
     def batches(self, size: int) -> Iterator[Batch]:
-        done = 0
+        above = 0
         with self._open() as file:
             for rows in file.iter_batches(self.rows_in(size), use_threads=False):
-                numbers = done + np.arange(len(rows))
-                done += len(rows)
-                columns = [pa.array(r["start"] + r["step"] * numbers) for r in self._ranges]
-                columns += [self._typed(rows.field(j).name, rows[j]) for j in self._places]
-                yield Batch([Cells(column) for column in columns])
-
-    def _typed(self, name: str, column: Any) -> Any:
-        if name in self._periods:
-            return period_starts(getattr(column, "storage", column), *self._periods[name])
-        return column.dictionary_encode() if name in self._declared else column
+                yield Batch([Cells(column) for column in self._frame.columns(rows, above)])
+                above += len(rows)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -93,7 +109,13 @@ class MemoryTable(Part):
     format = "a table"
 
     def __init__(self, data: Any) -> None:
-        names, columns = _named_columns(data)
+        if hasattr(data, "__arrow_c_stream__") and not _is_frame(data):
+            table = pa.table(data)
+            frame = _StoredFrame(table.schema, len(table))
+            self.row_labels = frame.row_labels
+            names, columns = frame.header, frame.columns(table)
+        else:
+            names, columns = _named_columns(data)
         if len({len(column) for column in columns}) != 1:
             raise ValueError("data must have columns, all of the same length")
         self.header = None if names == list(range(len(names))) else list(map(str, names))
@@ -143,6 +165,11 @@ def as_record(data: Any) -> dict[Any, Any] | None:
     return None if any(map(_is_column, record.values())) else record
 
 
+def _is_frame(data: Any) -> bool:
+    """Whether it is of pandas or Polars, whose own columns say more than their Arrow export."""
+    return hasattr(data, "items") or hasattr(data, "get_columns")
+
+
 def _is_column(cells: object) -> bool:
     return isinstance(cells, Sized) and not isinstance(cells, str | bytes)
 
@@ -158,9 +185,8 @@ def _named_columns(data: Any) -> tuple[list[Any], list[Any]]:
         if not all(map(_is_column, columns)):
             raise ValueError("data must be all columns or all single cells, not some of each")
         return [name for name, _ in data.items()], columns
-    if hasattr(data, "__arrow_c_stream__"):
-        table = pa.table(data)
-        return table.column_names, table.columns
+    if hasattr(data, "get_columns"):  # Polars
+        return data.columns, data.get_columns()
     if fields := getattr(getattr(data, "dtype", None), "names", None):
         return list(fields), [data[name] for name in fields]
     if np.ndim(data) != 2:
@@ -173,7 +199,9 @@ def _arrow(column: Any) -> Any:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     if hasattr(column, "to_arrow"):
-        return column.to_arrow()
+        # For a column of Python objects, Polars would give their addresses.
+        holds_objects = str(getattr(column, "dtype", "")) == "Object"
+        return from_values(column.to_list()) if holds_objects else column.to_arrow()
     kind = getattr(column, "dtype", None)
     values = getattr(column, "array", column)
     categories = getattr(kind, "categories", None)

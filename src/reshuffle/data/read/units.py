@@ -14,6 +14,8 @@ MAGNITUDES = {
 }
 #: Without a currency or another magnitude beside them, these may be metres, flats or tonnes.
 UNCLEAR = {"m", "b", "B", "T"}
+#: The unit of numbers among which 12% is 0.12.
+FRACTION = "fraction"
 _MEASURES: list[dict[str, Any]] = [
     {"μg": 1e-6, "mg": 1e-3, "g": 1.0, "kg": 1e3, "t": 1e6, "oz": 28.349523125}
     | dict.fromkeys(["lb", "lbs"], 453.59237),
@@ -25,7 +27,7 @@ _MEASURES: list[dict[str, Any]] = [
     | dict.fromkeys(["week", "weeks"], 7 * 86400),
     {"month": 1, "months": 1, "year": 12, "years": 12, "yr": 12, "yrs": 12},
     {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12, "kib": 2**10, "mib": 2**20, "gib": 2**30},
-    {"%": 1},
+    {"%": 1, FRACTION: 100},
     {"hz": 1, "khz": 1e3, "mhz": 1e6, "ghz": 1e9},
 ]
 
@@ -54,7 +56,8 @@ def common(counts: Mapping[str, float]) -> str:
 
 def factor(found: str, unit: str) -> float:
     """What turns a number that carries `found` into one in `unit`; NaN if nothing does."""
-    if not found or (found[0], found.lower()) == (unit[:1], unit.lower()):
+    same = (found[:1], found.lower()) == (unit[:1], unit.lower())
+    if same or not found or (found == "%" and not unit):
         return 1.0
     if len({currency(found), currency(unit)} - {""}) > 1:
         return math.nan

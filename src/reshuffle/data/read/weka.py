@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -13,6 +14,11 @@ from reshuffle.data.read.part import Batch, Part, check_width
 from reshuffle.data.read.text import TextFile
 
 _ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""")
+_DATE_FIELDS = {
+    **{"y": "%Y", "yy": "%y", "M": "%m", "MMM": "%b", "MMMM": "%B", "d": "%d", "D": "%j"},
+    **{"E": "%a", "EEEE": "%A", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f"},
+    **{"a": "%p", "X": "%z", "Z": "%z", "z": "%Z"},
+}
 
 
 class Arff(Part):
@@ -24,16 +30,24 @@ class Arff(Part):
         self.rows = text.lines
         self.text_bytes = text.size
         self.notes = text.notes
+        self._patterns: dict[str, str] = {}
         with self._open(2**16) as relation:
-            self.header = [name for name, _ in relation["attributes"]]
-            self._nominal = [isinstance(kind, list) for _, kind in relation["attributes"]]
-        self.width = check_width(text.path, len(self._nominal))
+            self._kinds = dict(relation["attributes"])
+        self.header = list(self._kinds)
+        self.width = check_width(text.path, len(self._kinds))
 
     def batches(self, size: int) -> Iterator[Batch]:
         with self._open(size) as relation:
             while rows := list(islice(relation["data"], self.rows_in(size // 4 + 1))):
-                columns = zip(map(from_values, zip(*rows, strict=True)), self._nominal, strict=True)
-                yield Batch([Cells(c.dictionary_encode() if kind else c) for c, kind in columns])
+                yield Batch(list(map(self._cells, self._kinds, zip(*rows, strict=True))))
+
+    def _cells(self, name: str, values: tuple[Any, ...]) -> Cells:
+        if pattern := self._patterns.get(name):
+            with suppress(ValueError):  # dates that defy their pattern are read as any text is
+                days = {text: datetime.strptime(text, pattern) for text in set(values) if text}
+                values = tuple(map(days.get, values))
+        array = from_values(values)
+        return Cells(array.dictionary_encode() if isinstance(self._kinds[name], list) else array)
 
     @contextmanager
     def _open(self, size: int) -> Iterator[dict[str, Any]]:
@@ -44,7 +58,7 @@ class Arff(Part):
             for block in self._text.blocks(size):
                 for line in block.splitlines():
                     number += 1
-                    yield _declaration(line.decode().strip())
+                    yield self._declaration(line.decode().strip())
 
         try:
             yield arff.load(lines(), return_type=arff.DENSE_GEN)
@@ -53,12 +67,24 @@ class Arff(Part):
             cause = error.message.replace("%d", str(number), 1)
             raise ValueError(f"{self._text.path} is not valid ARFF: {cause}") from None
 
+    def _declaration(self, line: str) -> str:
+        """The library takes no tabs, dates or ranges, and cuts the fractions off integers."""
+        if not line.startswith("@"):
+            return line
+        if not (found := _ATTRIBUTE.fullmatch(line)):
+            return re.sub(r"(?i)(@relation).*", r"\1 table", line)
+        name, kind = found.groups()
+        if dated := re.fullmatch(r"""(?i)date\s*(["']?)(.*)\1""", kind):
+            self._patterns[name.strip("'\"")] = _strptime_pattern(dated[2].replace("\\", ""))
+            kind = "string"
+        kind = re.sub(r"(?i)^(integer|real|numeric)\b.*", "numeric", kind)
+        return f"@attribute {name} {kind}"
 
-def _declaration(line: str) -> str:
-    """The library takes no tabs, no dates and no ranges, and cuts the fractions off integers."""
-    if not line.startswith("@"):
-        return line
-    if not (found := _ATTRIBUTE.fullmatch(line)):
-        return re.sub(r"(?i)(@relation).*", r"\1 table", line)
-    kind = re.sub(r"(?i)^(integer|real|numeric)\b.*", "numeric", found[2])
-    return f"@attribute {found[1]} {re.sub(r'(?i)^date.*', 'string', kind)}"
+
+def _strptime_pattern(java: str) -> str:
+    """Java's pattern of a date, such as dd/MM/yyyy 'at' HH:mm, in the notation of C."""
+
+    def translated(found: re.Match[str]) -> str:
+        return _DATE_FIELDS.get(found[0], _DATE_FIELDS.get(found[0][0], found[0].strip("'")))
+
+    return re.sub(r"'[^']*'|([A-Za-z])\1*", translated, java)

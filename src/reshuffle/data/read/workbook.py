@@ -1,10 +1,8 @@
-"""One sheet of an Excel or OpenDocument workbook."""
+"""One sheet of an Excel or OpenDocument workbook is read as a table."""
 
 import io
-import re
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import date
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -13,13 +11,11 @@ from typing import Any
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from reshuffle.data.read.cells import Cells, from_values
+from reshuffle.data.read.extent import check_extent
 from reshuffle.data.read.layout import SAMPLE_ROWS, LaidOut
+from reshuffle.data.read.packed import ZIP, open_bytes
 from reshuffle.data.read.part import Batch, Hints
 from reshuffle.data.read.spellings import as_text, listed, name_key
-from reshuffle.data.read.text import open_bytes
-
-#: A sheet is held whole, as a rectangle, however few of its cells are filled.
-MAX_CELLS = 50_000_000
 
 
 class Workbook(LaidOut):
@@ -29,7 +25,8 @@ class Workbook(LaidOut):
     def __init__(self, path: Path, hints: Hints) -> None:
         with open_bytes(path) as file:
             content = io.BytesIO(file.read())
-        _check_extent(path, content)
+            if content.getvalue().startswith(ZIP):
+                check_extent(path, zipfile.ZipFile(content))
         content.seek(0)
         try:
             self._sheet = _choose(path, CalamineWorkbook.from_filelike(content), hints.sheet)
@@ -76,23 +73,8 @@ def _choose(path: Path, book: Any, wanted: str | int | None) -> Any:
     return max(sheets, key=lambda sheet: (sheet.name in tables, sheet.height))
 
 
-def _check_extent(path: Path, content: io.BytesIO) -> None:
-    """The library ends the process if it cannot allocate a sheet, so look at its size first."""
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(content) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                found = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
-            if found:
-                width = sum((letter - 64) * 26**k for k, letter in enumerate(found[1][::-1]))
-                if width * int(found[2]) > MAX_CELLS:
-                    raise ValueError(
-                        f"{path} has a sheet that reaches {found[1].decode()}{int(found[2])}, over "
-                        f"the limit of {MAX_CELLS:,} cells: delete stray cells, or save it as CSV"
-                    )
-
-
 def _column(cells: tuple[Any, ...]) -> Any:
-    """Typed if all cells are of one type. Arrow would cut the times off a mix with dates."""
+    """The cells keep their type if they all have the same one, and are otherwise text."""
     if len({type(cell) for cell in cells} - {type(None)}) > 1:
         return from_values([_spelled(cell) for cell in cells])
     return from_values(cells)

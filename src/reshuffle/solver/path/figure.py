@@ -49,6 +49,6 @@ def draw(
     if file is not None:
         suffix = Path(file).suffix.lower()
         _checks.one_of("suffix for a figure", suffix, [".png", ".pdf", ".svg"])
-        with _files.atomic(file) as out:
+        with _files.buffered(file) as out:
             canvas.savefig(out, format=suffix[1:])
     return canvas
