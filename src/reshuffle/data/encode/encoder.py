@@ -16,6 +16,7 @@ from reshuffle.data.encode.amounts import Exposure
 from reshuffle.data.encode.columns import Category, Classes, Column, Number
 from reshuffle.data.encode.hashed import Hashed
 from reshuffle.data.encode.timeline import Groups, Timeline
+from reshuffle.data.read.cells import python_value
 from reshuffle.data.read.part import Batch
 from reshuffle.data.read.spellings import name_key
 
@@ -171,7 +172,7 @@ class Encoder:
         entries = []
         for column in filter(None, [*self.columns, self.exposure]):
             name = name_key(column.name)
-            entry = column.entry(_plain(cells.pop(name)), notes) if name in cells else None
+            entry = column.entry(python_value(cells.pop(name)), notes) if name in cells else None
             if entry is None:
                 return None
             entries.append(entry)
@@ -249,12 +250,3 @@ class Encoder:
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *np.cumsum([column.width for column in self.columns]).tolist()]
-
-
-def _plain(cell: object) -> object:
-    """Python's own value for a scalar of NumPy or pandas, and None for a gap."""
-    if not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"):
-        return None
-    if isinstance(cell, np.integer | np.floating | np.bool_):
-        return cell.item()
-    return getattr(cell, "start_time", cell)

@@ -40,9 +40,9 @@ class LaidOut(Part):
             header = True
         table = [[bare(cell) for cell in rows[place][1][:width]] for place in places]
         lines = [rows[place][0] for place in places]
+        ends = [line + 1 + "".join(row).count("\n") for line, row in zip(lines, table, strict=True)]
         apart = [
-            j > 0 and (lines[j] > lines[j - 1] + 1 or not any(table[j - 1]))
-            for j in range(len(table))
+            j > 0 and (lines[j] > ends[j - 1] or not any(table[j - 1])) for j in range(len(table))
         ]
         self.header, first, naming = find_header(table, apart, header)
         end = places[first - 1] + 1 if first else start
