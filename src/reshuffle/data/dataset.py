@@ -18,7 +18,7 @@ from reshuffle.data.encode.features import are_codes
 from reshuffle.data.encode.infer import Roles, infer
 from reshuffle.data.encode.levels import codes_like_gaps, stated_values
 from reshuffle.data.encode.survey import Survey, find_conventions
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Columns, Hints, Source
 
 
@@ -246,9 +246,9 @@ def read(
 
 def gather(source: Source, roles: Roles) -> Dataset:
     """Parse the source once, and give up each batch as soon as it is encoded."""
-    kept: list[Batch] = []
+    kept: list[RowBatch] = []
 
-    def keeping() -> Iterator[Batch]:
+    def keeping() -> Iterator[RowBatch]:
         for batch in source.batches():
             kept.append(batch)
             yield batch

@@ -22,7 +22,7 @@ from reshuffle.data.encode.sentinels import is_usual_sentinel
 from reshuffle.data.encode.tails import WILD_WIDTHS
 from reshuffle.data.read import dates
 from reshuffle.data.read.cells import Cells, as_numbers
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import (
     DATES,
     DURATIONS,
@@ -103,7 +103,7 @@ class Column:
         """How many cells hold something that training never showed."""
         return 0
 
-    def cells(self, batch: Batch) -> Cells:
+    def cells(self, batch: RowBatch) -> Cells:
         return batch.columns[self.place].without(self.missing)
 
     def is_sound(self) -> bool:

@@ -17,7 +17,7 @@ from reshuffle.data.encode.columns import Category, Classes, Column, Number
 from reshuffle.data.encode.hashed import Hashed
 from reshuffle.data.encode.timeline import Groups, Timeline
 from reshuffle.data.read.cells import python_value
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import name_key
 
 Target = Number | Category | Classes
@@ -132,7 +132,7 @@ class Encoder:
         present = {name: np.float64 for name, column in optional.items() if column}
         return {"y": np.float64, **present, "keys": np.uint64}
 
-    def transform(self, batch: Batch) -> MatrixLike:
+    def transform(self, batch: RowBatch) -> MatrixLike:
         """The features of every row: an array, or a CSR matrix if `sparse`."""
         if self.indices:
             matrix = sparse.csr_array(batch.matrix[:, slice(*self.indices)])
@@ -157,7 +157,7 @@ class Encoder:
             (values, (rows, features.astype(np.int32))), (batch.rows, self.width)
         )
 
-    def offsets(self, batch: Batch) -> Floats | None:
+    def offsets(self, batch: RowBatch) -> Floats | None:
         """The logarithm of each row's exposure, if there are exposures."""
         column = self.exposure
         with np.errstate(divide="ignore"):
@@ -186,7 +186,7 @@ class Encoder:
         values = [value for entry in entries for value in entry.values()]
         return EncodedRecord(np.array([values]), np.array(features, np.intp), offsets, notes)
 
-    def encode(self, batch: Batch) -> Encoded:
+    def encode(self, batch: RowBatch) -> Encoded:
         """The rows with a target and any exposure. It is standardised, or counts classes from 0."""
         y = self.target.targets(self.target.cells(batch))
         kept = ~np.isnan(y)
@@ -208,7 +208,7 @@ class Encoder:
             vectors["groups"] = self.groups.hashes(batch)
         return Encoded(X, vectors)
 
-    def _keys(self, batch: Batch, X: MatrixLike, y: Floats) -> Array:
+    def _keys(self, batch: RowBatch, X: MatrixLike, y: Floats) -> Array:
         """They go by the cells, since the features' last bits depend on the order of the rows."""
 
         def values(column: Column) -> Array:
@@ -222,7 +222,7 @@ class Encoder:
         outcomes = [y if self.classes else values(self.target), *amounts]
         return row_keys(inputs, column_hashes(outcomes, len(y)))
 
-    def stream(self, batches: Iterable[Batch]) -> Iterator[Encoded]:
+    def stream(self, batches: Iterable[RowBatch]) -> Iterator[Encoded]:
         return (rows for rows in map(self.encode, batches) if rows.n)
 
     def to_json(self) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from reshuffle.data.encode.hashed import Hashed, Text
 from reshuffle.data.encode.survey import Survey
 from reshuffle.data.encode.vocabulary import Counts, Vocabulary
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 
 IDENTIFIER = "an identifier (its text hardly ever repeats)"
 #: The most features that one column may have, unless the user says otherwise.
@@ -78,7 +78,7 @@ def is_text(survey: Survey) -> bool:
     return terms.words_per_cell(sample) >= (_PHRASE if many else _SENTENCE)
 
 
-def find_labels(batch: Batch, places: list[int]) -> int | None:
+def find_labels(batch: RowBatch, places: list[int]) -> int | None:
     """If the last of these columns holds text: the only other that looks like its labels."""
     *others, last = places
     if not _looks_like_text(batch.columns[last]):
@@ -106,7 +106,7 @@ def _is_varied(cells: Cells) -> bool:
 
 
 def hash_columns(
-    wanted: list[ToHash], batches: Iterable[Batch], limits: Limits, notes: list[str]
+    wanted: list[ToHash], batches: Iterable[RowBatch], limits: Limits, notes: list[str]
 ) -> list[Hashed | str]:
     """For each column, its features or why it has none."""
     vocabularies = [Vocabulary(limits.terms_to_count(len(wanted))) for _ in wanted]

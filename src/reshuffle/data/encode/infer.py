@@ -17,7 +17,7 @@ from reshuffle.data.encode.hashing import ToHash
 from reshuffle.data.encode.levels import stated_values
 from reshuffle.data.encode.survey import MAX_CATEGORIES, Survey, find_conventions
 from reshuffle.data.encode.target import MAX_CLASSES, target
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Columns, Source
 from reshuffle.data.read.spellings import NUMBERS, counted, listed
 
@@ -54,9 +54,9 @@ class Inferred(NamedTuple):
 
 def infer(
     source: Source,
-    batches: Iterable[Batch],
+    batches: Iterable[RowBatch],
     roles: Roles,
-    again: Callable[[], Iterable[Batch]] | None = None,
+    again: Callable[[], Iterable[RowBatch]] | None = None,
     memory: int = 10**9,
 ) -> Inferred:
     """Fit an encoder in one pass over all the `batches` of `source`.
@@ -107,7 +107,7 @@ class _Inference:
         self.first_index = 0 if source.parts[0].zero_based else 1
         self.end_index = 0
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: RowBatch) -> None:
         """Take in some rows, and stop at once if they pass a limit."""
         if self.guessing_target and not self.target_survey.rows:
             self._look_past_text(batch)
@@ -132,7 +132,7 @@ class _Inference:
             self.first_index = min(self.first_index, int(batch.matrix.indices.min()))
             self.end_index = max(self.end_index, batch.matrix.shape[1])
 
-    def _checked(self, batch: Batch) -> Batch:
+    def _checked(self, batch: RowBatch) -> RowBatch:
         """The batch without its rows of no exposure, which say nothing."""
         above = self.rows_read
         self.rows_read += batch.rows
@@ -148,12 +148,12 @@ class _Inference:
             self.amounts.add(self.target_survey.name, labels, above, exposed)
         return batch.only(exposed)
 
-    def _exposed(self, batch: Batch) -> Array:
+    def _exposed(self, batch: RowBatch) -> Array:
         if self.exposure is None:
             return np.ones(batch.rows, dtype=bool)
         return ~amounts.are_zero(batch.columns[self.exposure])
 
-    def finish(self, again: Callable[[], Iterable[Batch]], memory: int) -> Inferred:
+    def finish(self, again: Callable[[], Iterable[RowBatch]], memory: int) -> Inferred:
         source = self.source
         total = self.target_survey.rows
         if not total:
@@ -178,7 +178,7 @@ class _Inference:
             power = self.amounts.power if self.amounts else 1.0
             exposure = amounts.Exposure(exposure.name, exposure.place, exposure.form, power=power)
 
-        def used_rows() -> Iterable[Batch]:
+        def used_rows() -> Iterable[RowBatch]:
             return (batch.only(self._labelled(batch) & self._exposed(batch)) for batch in again())
 
         notes += [f"dropped {source.names[place]!r}, as asked" for place in sorted(self.dropped)]
@@ -241,7 +241,7 @@ class _Inference:
         self.target = place
         self.target_survey = Survey(self.surveys.pop(place).name, MAX_CLASSES)
 
-    def _look_past_text(self, batch: Batch) -> None:
+    def _look_past_text(self, batch: RowBatch) -> None:
         """Labelled messages usually come with the label first."""
         labels = hashing.find_labels(batch, self._free)
         if labels is not None and labels not in self.categorical:
@@ -252,7 +252,7 @@ class _Inference:
                 f"took {self.target_survey.name!r} as the target, as {text!r} is text"
             )
 
-    def _labelled(self, batch: Batch) -> Array:
+    def _labelled(self, batch: RowBatch) -> Array:
         labels = batch.columns[self.target]
         kept = stated_values(labels.declared, self.source.not_missing[self.target])
         labelled: Array = ~labels.missing | (labels.among(kept) if kept else False)
@@ -279,7 +279,7 @@ class _Inference:
         return Number(survey.name, place, reading.form)
 
     def _features(
-        self, context: Context, again: Callable[[], Iterable[Batch]], memory: int, outputs: int
+        self, context: Context, again: Callable[[], Iterable[RowBatch]], memory: int, outputs: int
     ) -> list[Column]:
         named: dict[int, Any] = dict.fromkeys(self.categorical, features.category)
         named |= dict.fromkeys(self.text, features.text)

@@ -12,7 +12,7 @@ from reshuffle.data.encode.reading import Reading
 from reshuffle.data.encode.sentinels import is_usual_sentinel, sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey, find_conventions
 from reshuffle.data.read import units
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import (
     DATES,
@@ -27,7 +27,7 @@ from reshuffle.data.read.spellings import (
 )
 
 
-def match(encoder: Encoder, source: Source, batches: Iterable[Batch]) -> Inferred:
+def match(encoder: Encoder, source: Source, batches: Iterable[RowBatch]) -> Inferred:
     """The encoder whose `transform` suits `source`, after one pass over all its `batches`."""
     if source.sparse != (encoder.indices is not None):
         trained = "LIBSVM text" if encoder.indices else "a table"

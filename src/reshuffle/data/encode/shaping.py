@@ -17,7 +17,7 @@ from reshuffle.data.encode.columns import Category, Column, Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.statistics import RunningMoments
 from reshuffle.data.read.dates import DAY
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import DURATIONS, listed
 
 MAX_BINS = 256
@@ -37,7 +37,11 @@ class _Sample(NamedTuple):
 
 
 def shaped(
-    encoder: Encoder, again: Callable[[], Iterable[Batch]], rows: int, bins: int, notes: list[str]
+    encoder: Encoder,
+    again: Callable[[], Iterable[RowBatch]],
+    rows: int,
+    bins: int,
+    notes: list[str],
 ) -> Encoder:
     """The encoder with its numbers scaled robustly, cut into `bins`, and given their cycles.
 
@@ -78,7 +82,7 @@ def _possible_cycles(column: Number) -> list[str]:
 
 def _draw(
     encoder: Encoder,
-    batches: Iterable[Batch],
+    batches: Iterable[RowBatch],
     rows: int,
     columns: list[Number] | list[Number | Category],
     suspects: list[Number],

@@ -17,7 +17,7 @@ from reshuffle.data.encode.hashed import Hashed, Text
 from reshuffle.data.encode.reading import Reading
 from reshuffle.data.encode.survey import Conventions, Survey
 from reshuffle.data.read.dates import MONTHS, iso_text
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import DATES, FORMS, NUMBERS, Form
 
 #: The parts of a year, the usual first, by the words that name them.
@@ -55,7 +55,7 @@ class Timeline(Column):
     #: Whether the user named it.
     named: bool = False
 
-    def times(self, batch: Batch) -> Floats:
+    def times(self, batch: RowBatch) -> Floats:
         times = self.cells(batch).read(self.form)
         if not self.cycle:
             return times
@@ -76,7 +76,7 @@ class Groups(Column):
 
     named: bool
 
-    def hashes(self, batch: Batch) -> Floats:
+    def hashes(self, batch: RowBatch) -> Floats:
         """A number for each group, and NaN for a gap."""
         cells = self.cells(batch)
         return np.where(cells.missing, np.nan, terms.category_hashes(cells))

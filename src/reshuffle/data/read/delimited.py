@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.layout import LaidOut, ragged
-from reshuffle.data.read.part import MAX_COLUMNS, Batch, check_width
+from reshuffle.data.read.part import MAX_COLUMNS, RowBatch, check_width
 from reshuffle.data.read.quotes import Quotes
 from reshuffle.data.read.separators import find_separator
 from reshuffle.data.read.spellings import MISSING, PADDING, number_like
@@ -38,7 +38,7 @@ class Delimited(LaidOut):
         self.separator, self._aligned = found.separator
         self._mark = "\x1f" if self._aligned else self.separator
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         for above, block in self._blocks(size):
             self._check_long_rows(block, above)
             if self._aligned:
@@ -46,7 +46,7 @@ class Delimited(LaidOut):
                 for end in b"\r", b"\n":
                     block = block.replace(b"\x1f" + end, end).replace(end + b"\x1f", end)
             if block:
-                yield Batch([Cells(column) for column in self._table(block, above).columns])
+                yield RowBatch([Cells(column) for column in self._table(block, above).columns])
 
     def _blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
         """Whole rows of strict CSV, and the number of lines above them."""

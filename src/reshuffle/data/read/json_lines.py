@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reshuffle.data.read.cells import Cells, from_values
-from reshuffle.data.read.part import Batch, Part, check_width
+from reshuffle.data.read.part import Part, RowBatch, check_width
 from reshuffle.data.read.text import TextFile
 
 _BLOCK = 2**20
@@ -29,12 +29,14 @@ class JsonLines(Part):
             self.width = check_width(text.path, len(keys))
         self._keys = self.header = list(keys)
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         most = self.rows_in(size)
         for records in self._records(size // 4 + 1):
             for start in range(0, len(records), most):
                 some = records[start : start + most]
-                yield Batch([_column([record.get(key) for record in some]) for key in self._keys])
+                yield RowBatch(
+                    [_column([record.get(key) for record in some]) for key in self._keys]
+                )
 
     def _records(self, size: int) -> Iterator[list[dict[str, Any]]]:
         above = 0

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.part import Batch, Part
+from reshuffle.data.read.part import Part, RowBatch
 from reshuffle.data.read.text import TextFile
 
 MAX_INDEX = 10_000_000
@@ -33,7 +33,7 @@ class Libsvm(Part):
         self.text_bytes = text.size
         self.zero_based = "# Column indices are zero-based" in text.head[:4096]
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         above = 0
         for block in self._text.blocks(size):
             lines = block.splitlines()
@@ -46,7 +46,7 @@ class Libsvm(Part):
             yield batch
 
 
-def _parse(lines: list[bytes]) -> Batch:
+def _parse(lines: list[bytes]) -> RowBatch:
     from sklearn.datasets import load_svmlight_file
 
     too_large = ValueError(f"an index is over the limit of {MAX_INDEX:,}")
@@ -58,7 +58,7 @@ def _parse(lines: list[bytes]) -> Batch:
         raise too_large
     if not (np.isfinite(matrix.data).all() and np.isfinite(labels).all()):
         raise ValueError("a value is NaN or infinite")
-    return Batch([Cells(pa.array(labels))], matrix)
+    return RowBatch([Cells(pa.array(labels))], matrix)
 
 
 def _first_fault(lines: list[bytes]) -> int:

@@ -26,7 +26,7 @@ class Hints(NamedTuple):
     sheet: str | int | None = None
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     """Some rows. LIBSVM text has one column, the labels, and a CSR matrix by index from 0."""
 
     columns: list[Cells]
@@ -36,11 +36,11 @@ class Batch(NamedTuple):
     def rows(self) -> int:
         return len(self.columns[0])
 
-    def take(self, rows: slice | Array) -> "Batch":
+    def take(self, rows: slice | Array) -> "RowBatch":
         matrix = None if self.matrix is None else self.matrix[rows]
-        return Batch([cells[rows] for cells in self.columns], matrix)
+        return RowBatch([cells[rows] for cells in self.columns], matrix)
 
-    def only(self, kept: Array) -> "Batch":
+    def only(self, kept: Array) -> "RowBatch":
         return self if kept.all() else self.take(kept)
 
 
@@ -66,7 +66,7 @@ class Part:
     zero_based = False
     """Whether LIBSVM text says that its indices start at 0."""
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         """The rows, about `size` bytes at a time."""
         raise NotImplementedError
 

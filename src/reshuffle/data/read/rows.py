@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from reshuffle._types import Array
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.part import Batch, Part
+from reshuffle.data.read.part import Part, RowBatch
 from reshuffle.data.read.spellings import bare, counted
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
@@ -16,7 +16,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 Note = Callable[[str], object]
 
 
-def data_rows(part: Part, size: int, note: Note) -> Iterator[Batch]:
+def data_rows(part: Part, size: int, note: Note) -> Iterator[RowBatch]:
     """Without repeated headers, or totals and empty rows at the end. Those within count."""
     previous = last = None  # the last batch with data waits, as it may end in a total
     empty_rows = 0
@@ -27,7 +27,7 @@ def data_rows(part: Part, size: int, note: Note) -> Iterator[Batch]:
             if last:
                 yield last
             if empty_rows:
-                yield Batch([Cells(pa.nulls(empty_rows, pa.string()))] * part.width)
+                yield RowBatch([Cells(pa.nulls(empty_rows, pa.string()))] * part.width)
             previous = last
             last = filled
             empty_rows = 0
@@ -38,7 +38,7 @@ def data_rows(part: Part, size: int, note: Note) -> Iterator[Batch]:
         yield _without_total(last, previous, note)
 
 
-def _without_headers(batch: Batch, header: Sequence[str] | None, note: Note) -> Batch:
+def _without_headers(batch: RowBatch, header: Sequence[str] | None, note: Note) -> RowBatch:
     """Joining files leaves their headers among the rows."""
     if not header or not any(header):
         return batch
@@ -48,13 +48,13 @@ def _without_headers(batch: Batch, header: Sequence[str] | None, note: Note) -> 
     return batch.only(~repeated)
 
 
-def _without_empty_end(batch: Batch) -> Batch:
+def _without_empty_end(batch: RowBatch) -> RowBatch:
     filled = np.flatnonzero(~_rows_spelled(batch, [""] * len(batch.columns)))
     end = filled.max(initial=-1) + 1
     return batch if end == batch.rows else batch.take(slice(end))
 
 
-def _without_total(batch: Batch, previous: Batch | None, note: Note) -> Batch:
+def _without_total(batch: RowBatch, previous: RowBatch | None, note: Note) -> RowBatch:
     """A word such as Total marks one, unless the rows above use it too."""
     if not previous and batch.rows == 1:
         return batch
@@ -67,7 +67,7 @@ def _without_total(batch: Batch, previous: Batch | None, note: Note) -> Batch:
     return batch
 
 
-def _rows_spelled(batch: Batch, row: Sequence[str]) -> Array:
+def _rows_spelled(batch: RowBatch, row: Sequence[str]) -> Array:
     """Which rows hold just these cells."""
     found = np.ones(batch.rows, dtype=bool)
     for cells, text in zip(batch.columns, row, strict=True):

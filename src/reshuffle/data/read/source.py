@@ -20,7 +20,7 @@ from reshuffle.data.read.json_lines import JsonLines
 from reshuffle.data.read.libsvm import Libsvm, is_libsvm
 from reshuffle.data.read.names import Names
 from reshuffle.data.read.packed import ZIP, open_bytes
-from reshuffle.data.read.part import Batch, Hints, Marks, Part
+from reshuffle.data.read.part import Hints, Marks, Part, RowBatch
 from reshuffle.data.read.rows import data_rows
 from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
 from reshuffle.data.read.text import EmptyFileError, TextFile
@@ -101,7 +101,7 @@ class Source:
         self.not_missing = self._by_column(hints.not_missing)
         self._orders = [self._order(index) for index in range(len(self.parts))]
 
-    def batches(self, size: int | None = None) -> Iterator[Batch]:
+    def batches(self, size: int | None = None) -> Iterator[RowBatch]:
         """The rows in order, about `size` bytes of text at a time."""
         try:
             for index in range(len(self.parts)):
@@ -147,7 +147,7 @@ class Source:
             return f"did you mean {names[nearest[0]]!r}?"
         return f"its {len(names)} columns are {listed(self.names, 12)}"
 
-    def _batches_of(self, index: int, size: int) -> Iterator[Batch]:
+    def _batches_of(self, index: int, size: int) -> Iterator[RowBatch]:
         """Of one file, with the columns of its folders, in the order of the first file."""
         part = self.parts[index]
         partition = self._partitions[index].values()
@@ -156,7 +156,7 @@ class Source:
             if batch.rows:
                 columns = [Cells(pa.repeat(cell, batch.rows)) for cell in partition] + batch.columns
                 ordered = (columns[place] for place in self._orders[index])
-                yield Batch(list(map(Cells.without, ordered, self.missing)), batch.matrix)
+                yield RowBatch(list(map(Cells.without, ordered, self.missing)), batch.matrix)
 
     def _order(self, index: int) -> list[int]:
         """Where each column stands in one file of a folder."""

@@ -13,7 +13,7 @@ from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.dates import period_starts
 from reshuffle.data.read.libsvm import Libsvm
 from reshuffle.data.read.packed import open_bytes
-from reshuffle.data.read.part import Batch, Part, check_width
+from reshuffle.data.read.part import Part, RowBatch, check_width
 from reshuffle.data.read.text import EmptyFileError
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -81,11 +81,11 @@ class Parquet(Part):
         if not self.width:
             raise EmptyFileError(f"{path} has no columns")
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         above = 0
         with self._open() as file:
             for rows in file.iter_batches(self.rows_in(size), use_threads=False):
-                yield Batch([Cells(column) for column in self._frame.columns(rows, above)])
+                yield RowBatch([Cells(column) for column in self._frame.columns(rows, above)])
                 above += len(rows)
 
     @contextmanager
@@ -129,9 +129,9 @@ class MemoryTable(Part):
             columns = kept + columns
         self.width = check_width("the data", len(columns))
         self.rows = len(columns[0])
-        self._batch = Batch([Cells(_arrow(column)) for column in columns])
+        self._batch = RowBatch([Cells(_arrow(column)) for column in columns])
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         yield self._batch
 
 
@@ -146,8 +146,8 @@ class MemoryMatrix(Part):
         self._matrix = matrix.tocsr()
         self.rows = matrix.shape[0]
 
-    def batches(self, size: int) -> Iterator[Batch]:
-        yield Batch([Cells(pa.nulls(self.rows, pa.float64()))], self._matrix)
+    def batches(self, size: int) -> Iterator[RowBatch]:
+        yield RowBatch([Cells(pa.nulls(self.rows, pa.float64()))], self._matrix)
 
 
 def as_record(data: Any) -> dict[Any, Any] | None:

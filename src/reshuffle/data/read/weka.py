@@ -10,7 +10,7 @@ from typing import Any
 from sklearn.externals import _arff as arff  # liac-arff, as scikit-learn keeps it for OpenML
 
 from reshuffle.data.read.cells import Cells, from_values
-from reshuffle.data.read.part import Batch, Part, check_width
+from reshuffle.data.read.part import Part, RowBatch, check_width
 from reshuffle.data.read.text import TextFile
 
 _ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""")
@@ -36,10 +36,10 @@ class Arff(Part):
         self.header = list(self._kinds)
         self.width = check_width(text.path, len(self._kinds))
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         with self._open(size) as relation:
             while rows := list(islice(relation["data"], self.rows_in(size // 4 + 1))):
-                yield Batch(list(map(self._cells, self._kinds, zip(*rows, strict=True))))
+                yield RowBatch(list(map(self._cells, self._kinds, zip(*rows, strict=True))))
 
     def _cells(self, name: str, values: tuple[Any, ...]) -> Cells:
         if pattern := self._patterns.get(name):

@@ -14,7 +14,7 @@ from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.extent import check_extent
 from reshuffle.data.read.layout import SAMPLE_ROWS, LaidOut
 from reshuffle.data.read.packed import ZIP, open_bytes
-from reshuffle.data.read.part import Batch, Hints
+from reshuffle.data.read.part import Hints, RowBatch
 from reshuffle.data.read.spellings import as_text, listed, name_key
 
 
@@ -41,10 +41,10 @@ class Workbook(LaidOut):
             raise ValueError(f"the sheet {self._sheet.name!r} of {path} is empty")
         super().__init__(path, len(top[0][1]), top, hints.header)
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int) -> Iterator[RowBatch]:
         rows = islice(self._cells(), self.skip, None)
         while some := list(islice(rows, self.rows_in(size))):
-            yield Batch([Cells(_column(column)) for column in zip(*some, strict=True)])
+            yield RowBatch([Cells(_column(column)) for column in zip(*some, strict=True)])
 
     def _cells(self) -> Iterator[list[Any]]:
         for row in self._sheet.iter_rows() if self._sheet.height else ():

@@ -15,7 +15,7 @@ from reshuffle.data.encode.encoder import Encoded, Encoder
 from reshuffle.data.encode.hashed import Text
 from reshuffle.data.encode.infer import Roles, infer
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.part import Batch
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Source
 from reshuffle.data.store.files import RowFiles, runs
 
@@ -74,7 +74,7 @@ def _shuffle(
         shutil.rmtree(bucket.folder)
 
 
-def _spooling(batches: Iterable[Batch], file: Any) -> Iterator[Batch]:
+def _spooling(batches: Iterable[RowBatch], file: Any) -> Iterator[RowBatch]:
     """Each batch is an Arrow stream of its own, as a column's type may differ between them."""
     for batch in batches:
         yield batch  # inference may shed its text
@@ -106,14 +106,14 @@ def _encoded(spool: Path, encoder: Encoder, limit: int) -> Iterator[Encoded]:
     spool.unlink()
 
 
-def _columns(table: Any) -> Batch:
-    return Batch([Cells(column) for column in table.columns])
+def _columns(table: Any) -> RowBatch:
+    return RowBatch([Cells(column) for column in table.columns])
 
 
-def _batch(table: Any, encoder: Encoder) -> Batch:
+def _batch(table: Any, encoder: Encoder) -> RowBatch:
     if not encoder.indices:
         return _columns(table)
     labels, values, indices = table.columns
     parts = [part.to_numpy() for part in (values.values, indices.values, values.offsets)]
     width = max(encoder.indices[1], int(parts[1].max(initial=0)) + 1)
-    return Batch([Cells(labels)], sparse.csr_array(tuple(parts), (len(table), width)))
+    return RowBatch([Cells(labels)], sparse.csr_array(tuple(parts), (len(table), width)))
