@@ -1,6 +1,7 @@
 """Coordinate descent on a quadratic model plus a penalty with a factor for each entry.
 
 An entry's violation is how far its slope is from one that the penalty balances, over its factor.
+A `box` has the entries' lower bounds in its first row and their upper bounds in its second.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -27,6 +28,11 @@ def _minimiser(penalty: Any, factor: float, x: float, slope: float, curvature: f
 
 
 @helper
+def _clipped(x: float, box: Floats | None, e: int) -> Any:
+    return x if box is None else min(max(x, box[0, e]), box[1, e])
+
+
+@helper
 def _violation(change: float, curvature: float, factor: float) -> float:
     return abs(change) * curvature / (factor if factor > 0 else 1.0)
 
@@ -37,6 +43,7 @@ def sweep_matrix(
     slope: Floats,
     penalty: Any,
     factors: Floats,
+    box: Floats | None,
     theta: Floats,
     step: Floats,
     sweeps: int,
@@ -52,6 +59,7 @@ def sweep_matrix(
             curvature = hessian[j, j]
             x = theta[j] + step[j]
             new = _minimiser(penalty, factors[j], x, slope[j], max(curvature, _FLAT))
+            new = _clipped(new, box, j)
             if new != x and (curvature > 0 or abs(new) < abs(x)):
                 step[j] = new - theta[j]
                 worst = max(worst, _violation(new - x, curvature, factors[j]))
@@ -222,6 +230,7 @@ def descend(
     residual: AnyResidual,
     entries: Entries,
     penalty: Any,
+    box: Floats | None,
     momentum: Momentum,
     sweeps: int,
     enough: float,
@@ -253,7 +262,7 @@ def descend(
             curvature = entries.diagonal[e]
             of_residual = derivative(residual, columns, numbers[e])
             slope = of_residual + entries.linear[e] + entries.ridge[e] * x
-            new = _minimiser(penalty, factor, x, slope, curvature)
+            new = _clipped(_minimiser(penalty, factor, x, slope, curvature), box, e)
             if new != x:
                 update(residual, columns, numbers[e], new - x)
                 entries.x[e] = new

@@ -128,7 +128,9 @@ class PenalisedTerms(NamedTuple):
     terms: LinearTerms
     l2: float
     penalty: Any
-    factors: Floats  # for each entry of `w`
+    factors: Floats  # for each entry of `w`, as are the bounds
+    low: Floats
+    high: Floats
 
     def mean_gradient(
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
@@ -147,6 +149,7 @@ class PenalisedTerms(NamedTuple):
         for j in range(len(w)):
             if self.factors[j] > 0:
                 w[j] = prox(self.penalty, w[j], step * self.factors[j])
+            w[j] = min(max(w[j], self.low[j]), self.high[j])
 
 
 class AnchoredTerms(NamedTuple):

@@ -104,14 +104,3 @@ def gram_diagonal(rows: Rows, c: Floats, outputs: int | None, out: Floats) -> No
 def squared_norms(rows: Rows, out: Floats) -> None:
     for i in range(len(out)):
         out[i] = squared_norm(rows, i)
-
-
-@kernel
-def column_moments(rows: Rows, weights: Floats, out: Floats) -> None:
-    """Add up each column's weighted entries, their squares, and the weights of those not zero."""
-    for i in range(len(weights)):
-        for place in range(length(rows, i) if weights[i] else 0):
-            j, x = entry(rows, i, place)
-            out[0, j] += weights[i] * x
-            out[1, j] += weights[i] * x * x
-            out[2, j] += weights[i] * (x != 0)

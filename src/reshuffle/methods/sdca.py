@@ -65,8 +65,8 @@ class SDCA(Method):
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         if not (isinstance(problem, Linear) and problem.l2 and has_ascent(problem.objective)):
             raise ValueError(
-                "sdca needs a Linear problem with l2 > 0, no other penalty than L1, and a loss "
-                "with a dual step: use svrg"
+                "sdca needs a Linear problem with l2 > 0, no other penalty than L1, no bounds, and "
+                "a loss with a dual step: use svrg"
             )
         check_rows_in_memory(self, problem)
         if order.repeats or order.needs_gradients:

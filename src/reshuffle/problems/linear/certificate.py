@@ -7,16 +7,17 @@ there is an intercept, and with `v` the weighted mean of `u_i x_i`, weak duality
 
 Both brackets are sums of terms that are never negative, so no large numbers cancel.
 
-For a coefficient with no penalty, `R*` is finite only where `v` is zero. There an entry of `v` that
-is within rounding of zero counts as zero. The bound then holds exactly for columns that differ from
-the given ones by rounding, as does any answer from a QR factorisation.
+For a coefficient with no penalty, `R*` is finite only where `v` is zero or points at a bound. There
+an entry of `v` that is within rounding of zero counts as zero. The bound then holds exactly for
+columns that differ from the given ones by rounding, as does any answer from a QR factorisation.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from reshuffle._types import EPSILON, Floats
+from reshuffle._types import EPSILON, Array, Floats
 from reshuffle.problems.blocks import RowBlock, bend
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
@@ -45,10 +46,12 @@ def duality_gap(
     penalty = objective.penalty
     n = objective.blocks.n
     u = _feasible(objective, duals)
-    if len(objective.free_columns):
+    w = theta[: objective.features]
+    if not penalty.is_zero and (loose := penalty.is_loose(w.shape)).any():
         level = rounding_of_pull(objective, u)
-        u = _balance_free_columns(objective, u, level)
-        of_free = level[: objective.features] * (penalty.factors == 0)
+        left, right = penalty.slopes(w)
+        u = _balance_free_entries(objective, u, level, loose & (left == right))
+        of_free = level[: objective.features] * loose
         forgiven = of_free if forgiven is None else np.maximum(forgiven, of_free)
     if objective.intercept:
         balance = _balance_signs if objective.outputs == 1 else _balance_classes
@@ -67,26 +70,27 @@ def duality_gap(
             return np.inf
         return block.total(loss.slack(z, y, scaled))
 
+    def gap_at(scale: float, of_rows: float) -> float:
+        gap = of_rows / n + penalty.slack(w, scale * pull)
+        if len(objective.left_out):
+            gap += _gain_of_left_out_columns(objective, lambda block: scale * u(block))
+        return float(gap) if gap == gap else np.inf
+
     # Without an L2 term the duals must first be scaled, which takes a pass of its own.
     unscaled = bool(np.min(penalty.ridge) > 0)
     pull, total = objective.reduce(
         lambda block: (block.gather(u(block)), unscaled and slack(block))
     )
-    w = theta[: objective.features]
     pull = pull[: objective.features] / -n
     with np.errstate(all="ignore"):
         if forgiven is not None:
             ideal = penalty.nearest_gradient(w, pull)
             near = np.abs(ideal - pull) <= forgiven
             pull = np.where(near, ideal, pull + np.sign(ideal - pull) * forgiven)
-        scale = 1.0
-        if not unscaled:
-            scale = penalty.feasible_scale(pull)
-            total = objective.reduce(lambda block: slack(block, scale))
-        gap = total / n + penalty.slack(w, scale * pull)
-        if len(objective.left_out):
-            gap += _gain_of_left_out_columns(objective, lambda block: scale * u(block))
-    return float(gap) if gap == gap else np.inf
+        if unscaled:
+            return gap_at(1.0, total)
+        scales = penalty.feasible_scales(w, pull)
+        return min(gap_at(scale, objective.reduce(partial(slack, scale=scale))) for scale in scales)
 
 
 def rounding_of_pull(objective: Objective, slopes: PerRow) -> Floats:
@@ -105,9 +109,10 @@ def bounded(objective: Objective, gap: float, value: float) -> float:
 def _gain_of_left_out_columns(objective: Objective, u: PerRow) -> float:
     """Their terms of the bound, with each entry of `v` as large as Cauchy-Schwarz allows."""
     size = np.sqrt(objective.mean(lambda block: u(block) ** 2))
-    penalty = replace(objective.penalty, factors=1.0)
+    penalty = replace(objective.penalty, factors=1.0, bounds=None)
     worst = np.append(objective.left_out, -objective.left_out) * size
-    return penalty.slack(0 * worst, worst) if penalty.feasible_scale(worst) == 1 else np.inf
+    zero = np.zeros_like(worst)
+    return penalty.slack(zero, worst) if penalty.feasible_scales(zero, worst) == {1} else np.inf
 
 
 def _feasible(objective: Objective, u: PerRow) -> PerRow:
@@ -115,16 +120,17 @@ def _feasible(objective: Objective, u: PerRow) -> PerRow:
     return objective.blocks.remember(lambda block: loss.feasible(u(block), block.targets))
 
 
-def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> PerRow:
-    """Tilt `u` within the conjugate's domain, until its pull on free columns is within `level`.
+def _balance_free_entries(objective: Objective, u: PerRow, level: Floats, free: Array) -> PerRow:
+    """Tilt `u` within the conjugate's domain, until its pull on `free` entries is within `level`.
 
     Each entry moves in proportion to its size; with several classes, to its probabilities. Where no
     small tilt will do, `u` comes back as it was, and the bound is a poor one.
     """
-    free = objective.free_columns
     outputs = objective.outputs
-    rows = np.append(free, np.arange(objective.features, objective.shape[0]))
-    if len(rows) * outputs > objective.largest_square:
+    columns = np.flatnonzero(free.any(axis=1))
+    free = np.vstack([free, np.ones((objective.intercept * 1, outputs), bool)])
+    kept = free[free.any(axis=1)].ravel()
+    if not len(columns) or len(kept) > objective.largest_square:
         return u
 
     def metric(block: RowBlock) -> Floats:
@@ -135,14 +141,14 @@ def _balance_free_columns(objective: Objective, u: PerRow, level: Floats) -> Per
             lambda block: scale * (u(block) + bend(metric(block), change(block)))
         )
 
-    solve = hessian.solver(hessian.hessian(objective, metric, free))
+    solve = hessian.solver(hessian.hessian(objective, metric, columns)[np.ix_(kept, kept)])
     tilt = np.zeros(objective.shape)
     change = objective.changes(tilt.copy())
     for _ in range(_REFINEMENTS):
-        pull = objective.gather(tilted(change))[rows]
-        if not (np.abs(pull) > level[rows] / 4).any():
+        pull = objective.gather(tilted(change))[free]
+        if not (np.abs(pull) > np.broadcast_to(level, free.shape)[free] / 4).any():
             break
-        tilt[rows] -= solve(pull.reshape(-1, 1)).reshape(pull.shape)
+        tilt[free] -= solve(pull[:, None])[:, 0]
         change = objective.changes(tilt.copy())
 
     def largest(block: RowBlock) -> float:

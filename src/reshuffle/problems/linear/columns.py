@@ -24,6 +24,17 @@ class ColumnsInUse:
     constant: Indices
     levels: Floats
 
+    @property
+    def caveat(self) -> str:
+        """This tells a user of the constant columns, of which a fit's F knows nothing."""
+        if not len(self.constant):
+            return ""
+        numbers = ", ".join(map(str, self.constant[:5])) + ", ..." * (len(self.constant) > 5)
+        return (
+            f"Columns that are constant but for rounding were left out, with coefficients of zero: "
+            f"{numbers}. If their last digits matter, subtract their means, in float64."
+        )
+
     def expand(self, w: Floats) -> Floats:
         size = len(self.kept) * self.outputs
         wide = np.zeros(self.features * self.outputs + len(w) - size)
@@ -53,8 +64,11 @@ def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
         stored = blocks.reduce(RowBlock.used_columns, operator.or_)
         if stored.mean() < _WORTH_NARROWING:
             used = stored
+    may_vanish = penalty.start((objective.features, 1))[:, 0] == 0
+    used |= ~may_vanish
     constant, deviations = objective.constant_columns
-    noisy = deviations > 0  # centring alone takes out an exactly constant column
+    # Centring alone takes out an exactly constant column.
+    noisy = (deviations > 0) & may_vanish[constant]
     constant = constant[noisy]
     deviations = deviations[noisy]
     used[constant] = False
@@ -66,11 +80,11 @@ def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
         return None
     kept = np.flatnonzero(used)
     factors = np.broadcast_to(penalty.factors, (objective.features, 1))[constant, 0]
-    penalised = (factors > 0) & (not penalty.is_zero)
+    penalised = (factors > 0) & bool(penalty.has_term or penalty.l2)
     narrowed = replace(
         objective,
         blocks=blocks.narrowed(kept),
-        penalty=penalty if penalty.is_uniform else replace(penalty, factors=penalty.factors[kept]),
+        penalty=penalty.on_columns(kept),
         left_out=deviations[penalised] / np.minimum(factors[penalised], 1),
     )
     levels = np.empty(0) if objective.centres is None else objective.centres[constant]

@@ -12,7 +12,7 @@ from reshuffle.problems.linear.objective import Objective
 def of_parts(objective: Objective) -> Iterable[object]:
     """Return the penalty's settings and, for users' own parts, some of what they compute."""
     penalty = objective.penalty
-    settings = [repr(penalty.term), penalty.factors]
+    settings = [repr(penalty.term), penalty.factors, *(penalty.bounds or ())]
     if _checks.is_built_in(objective.loss.original) and _checks.is_built_in(penalty.term):
         return tuple(settings)
     return *settings, _probe(objective)

@@ -13,7 +13,7 @@ from reshuffle._engine import linear, loop
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.losses import Loss
 from reshuffle.orders import Order
-from reshuffle.penalties import Penalty
+from reshuffle.penalties import Penalty, Regulariser
 from reshuffle.problems import inputs
 from reshuffle.problems.base import Problem
 from reshuffle.problems.blocks import RowBlock
@@ -71,6 +71,10 @@ class Linear(Problem):
     penalty_weights : array of shape (d,), optional
         A factor for each column, on both penalties. Zero leaves a column free. With them a step on
         a sparse row costs O(d).
+    bounds : (low, high), optional
+        The least and the greatest value of the coefficients, but not of `b`. Each is a number or
+        has one for each column, and may be infinite. Beyond them F is infinite, and a `w0` is
+        moved to the nearest point within them. With them a step on a sparse row costs O(d).
 
     Attributes
     ----------
@@ -88,6 +92,7 @@ class Linear(Problem):
     """
 
     convex = True
+    caveat = ""
     #: Set if this problem stands for a wider one, whose other columns cannot matter.
     _columns: ColumnsInUse | None = None
 
@@ -106,8 +111,10 @@ class Linear(Problem):
         penalty: Penalty | None = None,
         offset: ArrayLike | None = None,
         penalty_weights: ArrayLike | None = None,
+        bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
     ) -> None:
         self.loss = loss
+        self.penalty = penalty
         self.intercept = _checks.flag("intercept", intercept)
         self._names = inputs.column_names(X)
         regulariser = arguments.regulariser(l2, l1, penalty)
@@ -119,6 +126,8 @@ class Linear(Problem):
             blocks, part, self.classes = arguments.rows(X, y, named, weights, offset, classes)
         if penalty_weights is not None:
             regulariser = regulariser.weighted(penalty_weights, blocks.features)
+        if bounds is not None:
+            regulariser = regulariser.bounded(bounds, blocks.features)
         arguments.check_targets(loss, part, blocks)
         square = arguments.largest_square(blocks)
         self._adopt(Objective(blocks, part, regulariser, self.intercept, square))
@@ -133,6 +142,7 @@ class Linear(Problem):
         self.l2 = penalty.l2
         self.l1 = getattr(penalty.term, "soft_threshold", 0.0)
         self.composite = not penalty.is_smooth
+        self.only_bounded = self.composite and not penalty.has_term
         self.work = (blocks.entries // self.n + 4) * objective.outputs
         outweighing_its_end = min(self.dim, _LARGEST_CHUNK_WORK) // self.work  # which is O(dim)
         chunk = max(min(_CHUNK_WORK // self.work, _CHUNK_ROWS), outweighing_its_end, 1)
@@ -141,7 +151,7 @@ class Linear(Problem):
     def with_objective(self, objective: Objective) -> "Linear":
         """The same model with other rows, another penalty, or fewer columns."""
         twin = copy.copy(self)
-        for cached in "L", "mu", "value_scale", "least_squares_root":
+        for cached in "L", "mu", "value_scale", "least_squares_root", "_entry_penalty":
             vars(twin).pop(cached, None)
         twin._adopt(objective)
         return twin
@@ -157,13 +167,20 @@ class Linear(Problem):
         objective, columns = found
         twin = self.with_objective(objective)
         twin._columns = columns
+        twin.caveat = columns.caveat
         return twin
 
     def expand(self, w: Floats) -> Floats:
         return w.copy() if self._columns is None else self._columns.expand(w)
 
     def restrict(self, w: Floats) -> Floats:
-        return w.copy() if self._columns is None else self._columns.restrict(w)
+        w = w.copy() if self._columns is None else self._columns.restrict(w)
+        return np.clip(w, *self._entry_bounds) if self.objective.penalty.bounds else w
+
+    def initial(self, seed: int = 0) -> Floats:
+        """The default starting point: zero, or as near to it as the bounds allow."""
+        w = np.zeros(self.dim)
+        return np.clip(w, *self._entry_bounds) if self.objective.penalty.bounds else w
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
         """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
@@ -272,18 +289,28 @@ class Linear(Problem):
             queue=np.zeros(2, dtype=np.int64),
         )
 
+    @cached_property
+    def _entry_penalty(self) -> Regulariser:
+        """This has a factor, and any bounds, for each entry of `w`."""
+        objective = self.objective
+        rows, _ = np.indices(objective.shape)
+        return objective.penalty.on_entries(objective.flatten(rows), self.features)
+
+    @property
+    def _entry_bounds(self) -> tuple[Floats, Floats]:
+        return self._entry_penalty.bounds or (np.full(self.dim, -np.inf), np.full(self.dim, np.inf))
+
     def penalty_factors(self) -> Floats:
         """The factor of the penalties on each entry of `w`."""
-        factors = np.zeros(self.objective.shape)
-        factors[: self.features] = self.objective.penalty.factors
-        return self.objective.flatten(factors)
+        return np.asarray(self._entry_penalty.factors)
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         terms, local = self.row_terms(indices)
         if self.has_lazy_steps:
             return terms, local
         term = self.objective.penalty.term
-        return linear.PenalisedTerms(terms, self.l2, term, self.penalty_factors()), local
+        factors = self.penalty_factors()
+        return linear.PenalisedTerms(terms, self.l2, term, factors, *self._entry_bounds), local
 
     def descend(
         self,

@@ -103,8 +103,6 @@ UNSOLVED_STEPS = 12
 HOPEFUL_FALL = 1e-3
 #: A step that lowers F by this many decrements counts as unsolved too.
 STRAIGHT_FALL = 1.9
-#: A decrement under this share of the first F prompts a check for rows that run away.
-VANISHED = 1e-13
 #: A gap this many times the smoothing's bias shows that the dual variables need refining.
 LOOSE_GAP = 100
 #: Rounds of iterative refinement that may go into an estimate.
@@ -137,32 +135,6 @@ NEGLIGIBLE_BESIDE_MEAN = 0.1
 DIAGONAL_SHARE = 0.01
 #: Centring leaves a column at least this share of its square, since the difference cancels.
 LEAST_CENTRED_SHARE = 1e-10
-
-# Steps under an L1 term
-
-#: Up to this size the model is written out and minimised exactly, however it is conditioned.
-SMALL_MODEL = 500
-#: An entry joins the working set when it is within this share of wanting to move.
-NEARLY_MOVING = 0.05
-#: The working set may double in a step, or grow by this many rows.
-WORKING_SET_GROWTH = 100
-#: Steps are exact from this epoch on.
-EXACT_FROM_EPOCH = 40
-#: A larger model gets up to so many rounds of so many sweeps. Each round looks at all entries.
-MODEL_ROUNDS = 200
-ROUND_SWEEPS = 8
-#: Unless the step is to be exact, they end when a sweep gains this share of what the first did.
-LOOSE_SWEEPS = 1e-4
-#: On a written-out model, this many sweeps cost about as much as solving for one set of signs.
-SWEEPS_BEFORE_A_FACE = 100
-#: Such a model gets a round for each entry, and so many more.
-SPARE_ROUNDS = 50
-#: Dropping entries one at a time may factorise it hundreds of times. This much work may go there.
-SLOW_ROUND_WORK = 10**9
-#: A working set that is about to change gets only so many rounds.
-PASSING_ROUNDS = 2
-#: How far a step in one entry may move a margin, under a loss whose curvature dies away.
-TRUSTED_MARGIN = 300
 
 # Sums that `auto` cannot see into
 

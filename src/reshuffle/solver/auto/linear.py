@@ -11,7 +11,7 @@ from reshuffle.methods.linear import has_ascent, linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
-from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto import constants, costs, proximal
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
 from reshuffle.solver.auto.sdca import RevisitingSDCA
@@ -44,11 +44,14 @@ class Auto(Method):
         return cast(Linear, problem).narrowed()
 
     def stages(self) -> dict[str, Method]:
-        return {"sdca": RevisitingSDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
+        stages = {"sdca": RevisitingSDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
+        return stages | proximal.STAGES
 
     def first_stage(self, run: Run) -> str:
         problem = linear_of(run)
         objective = objective_of(run)
+        if stage := proximal.first_stage(objective, route_of(run).start_value):
+            return stage
         if objective.is_least_squares or objective.centres is not None:
             return "newton"  # one step solves the first, and compiled steps cannot centre columns
         cost = costs.hessian(objective)

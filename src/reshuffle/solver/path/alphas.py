@@ -13,8 +13,8 @@ from reshuffle.problems import Linear
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.objective import Objective
+from reshuffle.problems.moments import Moments
 from reshuffle.solver.call import quietly, solve
-from reshuffle.solver.path.moments import ColumnMoments
 from reshuffle.solver.path.views import MappedBlocks, NewtonOnly
 
 #: The weakest penalty, as a share of that at which a small column starts to count. With more
@@ -37,12 +37,19 @@ _ANY_RANGE = Range(1.0, _RATIO_IF_TALL)
 
 
 def null_model(problem: Linear) -> Floats:
-    """The best `theta` whose penalised coefficients are all zero."""
+    """Return the best `theta` whose penalised coefficients are zero, or as near as bounds allow."""
     objective = problem.objective
+    penalty = objective.penalty
+    if penalty.bounds and (start := penalty.start((objective.features, 1))).any():
+        low, high = (np.where(penalty.factors > 0, start, wall) for wall in penalty.bounds)
+        pinned = objective.altered(penalty=Regulariser(bounds=(low, high)))
+        return objective.to_theta(_optimum(problem.with_objective(pinned)))
     theta = objective.constant_model()
     free = objective.free_columns
+    bounds = None
     if len(free):
         blocks = objective.blocks.narrowed(free)
+        bounds = penalty.on_columns(free).bounds
     else:
         if not objective.intercept:
             return theta
@@ -51,13 +58,17 @@ def null_model(problem: Linear) -> Floats:
         if _intercepts_are_optimal(objective, theta):
             return theta
         blocks = MappedBlocks(objective.blocks, _without_columns, features=1)
-    reduced = replace(objective, blocks=blocks, penalty=Regulariser(), left_out=np.empty(0))
-    with quietly():
-        w = solve(problem.with_objective(reduced), method=NewtonOnly(), tol=1e-12).w
-    fitted = reduced.arrange(w)
+    unpenalised = Regulariser(bounds=bounds)
+    reduced = replace(objective, blocks=blocks, penalty=unpenalised, left_out=np.empty(0))
+    fitted = reduced.arrange(_optimum(problem.with_objective(reduced)))
     theta[free] = fitted[: len(free)]
     theta[objective.features :] = fitted[reduced.features :]
     return objective.to_theta(objective.flatten(theta))
+
+
+def _optimum(problem: Linear) -> Floats:
+    with quietly():
+        return solve(problem, method=NewtonOnly(), tol=1e-12).w
 
 
 def _class_intercepts(objective: Objective) -> Floats | float:
@@ -81,23 +92,21 @@ def _without_columns(block: RowBlock) -> RowBlock:
     return replace(block, rows=Dense(frozen(np.zeros((len(block), 1)))), features=1)
 
 
-def find_range(
-    objective: Objective, null: Floats, moments: ColumnMoments, l1_ratio: float
-) -> Range:
-    """From a penalty that leaves the null model to one that hardly binds, in the data's units."""
+def find_range(objective: Objective, null: Floats, moments: Moments, l1_ratio: float) -> Range:
+    """Return the range from a penalty that leaves the null model to one that hardly binds."""
     loss = objective.loss
     margins = objective.margins(null)
-    value = objective.value(null, margins)
+    value = objective.mean(lambda block: loss.value(margins(block), block.targets))
     if loss.is_kinked(value) and value > 0:
         objective = objective.with_loss(CompleteLoss(loss.smoothed(_SMOOTHING * value)))
     factors = np.broadcast_to(objective.penalty.factors, (objective.features, 1))[:, 0]
-    counted = (factors > 0) & (moments.units > 0)
+    counted = (factors > 0) & (moments.variance > objective.resolution * moments.mean_square)
     slopes = objective.slopes(margins)
     squared_slope = objective.mean(lambda block: slopes(block) ** 2)
     if not (counted.any() and value > loss.least_value and squared_slope > 0):
         return _ANY_RANGE
     factors = factors[counted]
-    units = moments.units[counted]
+    units = moments.spread[counted]
     wide = objective.features >= objective.blocks.n
     ratio = _RATIO_IF_WIDE if wide else _RATIO_IF_TALL
     of_a_small_column = np.median if wide else np.min
@@ -107,20 +116,23 @@ def find_range(
     else:
         curvature = objective.mean(objective.curvatures(margins))
     weakest_l2 = ratio * curvature * float(of_a_small_column(units**2 / factors))
+    hessian_trace = curvature * np.sum(moments.variance[counted] / factors)
+    for_ridge = Range(float(RIDGE_MARGIN * hessian_trace), weakest_l2 / RIDGE_MARGIN)
     if not l1_ratio:
-        hessian_trace = curvature * np.sum(moments.deviations[counted] ** 2 / factors)
-        return Range(float(RIDGE_MARGIN * hessian_trace), weakest_l2 / RIDGE_MARGIN)
+        return for_ridge
 
     gradient = objective.gather(slopes)
     if objective.intercept:
-        gradient[:-1] -= np.outer(moments.means, gradient[-1])
-    correlations = np.abs(gradient[: objective.features][counted]).max(axis=1)
-    if not correlations.any():
-        return _ANY_RANGE
+        gradient[:-1] -= np.outer(moments.mean, gradient[-1])
+    gradient = gradient[: objective.features] * counted[:, None]
     # A hair above the least penalty that gives all zeros, so that rounding lets no coefficient in.
-    strongest = float(np.max(correlations / factors)) * (1 + 1e-9)
-    small_enters = float(np.max(correlations / units) * of_a_small_column(units / factors))
-    weakest = ratio * min(strongest, small_enters) / l1_ratio
+    strongest = objective.penalty.least_multiple(gradient) * (1 + 1e-9)
+    if not 0 < strongest < np.inf:  # no kink holds the coefficients, or a constraint alone does
+        return for_ridge
+    correlations = np.abs(gradient[counted]).max(axis=1)
+    small_enters = np.max(correlations / units) * of_a_small_column(units / factors)
+    share = min(float(small_enters / np.max(correlations / factors)), 1.0)
+    weakest = ratio * share * strongest / l1_ratio
     if l1_ratio < 1:
         weakest = min(weakest, weakest_l2 / (1 - l1_ratio))
     return Range(strongest / l1_ratio, weakest)

@@ -35,14 +35,17 @@ def path(
 ) -> Path:
     """Fit a linear model at many strengths of a penalty, and find the best by cross-validation.
 
-    The penalty at `alpha` is `alpha (l1_ratio norm1(w) + (1 - l1_ratio) norm2(w)^2 / 2)`.
+    The penalty at `alpha` is `alpha (l1_ratio norm1(w) + (1 - l1_ratio) norm2(w)^2 / 2)`. If the
+    problem has a `penalty`, that takes the place of `norm1`; with `l1_ratio=0` it stays as it is,
+    and only the L2 term varies.
 
     Parameters
     ----------
     problem : Linear
-        With any loss, weights, offsets and penalty weights, but no penalty of its own.
+        With any loss, weights, offsets, penalty weights and bounds, but no `l1` or `l2`.
     alphas : int or array
-        The strengths, or how many to take from a range that suits the data.
+        The strengths, or how many to take from a range that suits the data. More follow, at
+        the same spacing, if the held-out loss still falls at its end.
     l1_ratio : float
         1 is the lasso, 0 is ridge, and those between are elastic nets.
     folds : int or iterable of (train, test), optional
@@ -67,7 +70,7 @@ def path(
     Warns
     -----
     ConvergenceWarning
-        If any fit, a fold's included, ends short of `tol`.
+        If any fit, a fold's included, ends short of `tol`, or a point's gap stays above it.
 
     Examples
     --------
@@ -93,7 +96,7 @@ def path(
     if checkpoint is not None:
         driver.resume(checkpoint, alphas)
     grid, (fits,) = fit_grid([driver], alphas)
-    if (message := warning_for(fits)) and not is_quiet():
+    if (message := warning_for(fits) or fits[0].unproved()) and not is_quiet():
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return driver.result(grid, fits)
 
@@ -102,10 +105,10 @@ def _check_problem(problem: Problem) -> None:
     if not isinstance(problem, Linear):
         raise ValueError(f"a path needs a Linear problem, not {problem!r:.60}")
     penalty = problem.objective.penalty
-    if penalty.l2 or not penalty.is_smooth:
+    if penalty.l2 or (penalty.has_term and problem.penalty is None):
         raise ValueError(
             "the problem already has a penalty, but a path sets that itself: "
-            "leave l2, l1 and penalty out of Linear, and give alphas and l1_ratio instead"
+            "leave l2 and l1 out of Linear, and give alphas and l1_ratio instead"
         )
     if not np.any(penalty.factors):
         raise ValueError("penalty_weights are all zero, which leaves a path nothing to vary")
@@ -118,7 +121,7 @@ def check_l1_ratio(name: str, value: object) -> float:
 
 
 def check_alphas(alphas: int | ArrayLike) -> int | Floats:
-    """A count, or the values in decreasing order."""
+    """Return a count, or the values in decreasing order."""
     if isinstance(alphas, Real):
         if not isinstance(alphas, Integral):
             raise ValueError(f"alphas must be a count or a list of penalties, such as [{alphas}]")

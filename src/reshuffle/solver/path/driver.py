@@ -17,7 +17,7 @@ from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.path.alphas import Range, find_range
-from reshuffle.solver.path.fits import PathFit, Record, Shared, losses_of
+from reshuffle.solver.path.fits import Mixture, PathFit, Record, Shared, losses_of
 from reshuffle.solver.path.folds import Fold
 from reshuffle.solver.path.result import Path, Points, best_of
 from reshuffle.solver.path.views import SharedReads
@@ -56,13 +56,15 @@ class PathDriver:
         self._fits: list[PathFit] = []
         self._reads: SharedReads | None = None
 
-        # Any strength will do here: it only marks the columns that the path penalises.
-        penalty = replace(problem.objective.penalty, term=L1(1.0))
+        penalty = problem.objective.penalty
+        own_term = penalty.has_term
+        penalty = penalty if own_term else replace(penalty, term=L1(1.0))
         penalised = problem.with_objective(replace(problem.objective, penalty=penalty))
         placed = cast(Linear, self.method.place(penalised, seed))
         objective = placed.objective.with_confirmed_centres()
         with self._blas_limit():
-            self.shared = Shared(problem.with_objective(objective), placed, l1_ratio, tol, seed)
+            mixture = Mixture(objective.penalty, l1_ratio, own_term)
+            self.shared = Shared(problem.with_objective(objective), placed, mixture, tol, seed)
         self._fold_objective = objective
         if folds and problem.objective.blocks.whole is not None and objective.blocks.whole is None:
             # Shards of rows from memory lose their order, which folds go by.
@@ -135,6 +137,7 @@ class PathDriver:
             None if losses is None else best_of(losses),
             fits[0].points or Points(),
             self.problem.intercept * self.problem.objective.outputs,
+            tuple(record.messages),
         )
 
     def _make_fits(self, on_all_rows: bool, keep: int) -> tuple[list[PathFit], SharedReads | None]:
@@ -187,7 +190,8 @@ class PathDriver:
             own = under(str(number), saved)
             try:
                 fit.theta = own["theta"]
-                fit.record = Record(**own["record"])
+                unworded = [""] * len(own["record"]["values"])  # version 0.2 saved no messages
+                fit.record = Record(**{"messages": unworded, **own["record"]})
                 if fit.points is not None:
                     fit.points = Points.from_saved(own)
             except KeyError as error:

@@ -1,29 +1,33 @@
 """The warm-started fits along a path, to all rows or to a fold's."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from reshuffle import _threads
-from reshuffle._engine.rows import Rows
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding, Run
+from reshuffle.penalties import Regulariser
 from reshuffle.problems import Linear
 from reshuffle.problems.blocks import RowBlock
+from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
+from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
 from reshuffle.solver.auto import costs
-from reshuffle.solver.auto.newton.columns import columns_of
+from reshuffle.solver.auto.proximal import form_for
 from reshuffle.solver.call import quietly, solve
+from reshuffle.solver.newton import descent, ridge
+from reshuffle.solver.newton.by_columns import ByColumns
+from reshuffle.solver.newton.by_hessian import ByHessian
+from reshuffle.solver.newton.by_working_set import ByWorkingSet
+from reshuffle.solver.newton.proximal import ProximalNewton, extrapolated, moments_of, whole_of
 from reshuffle.solver.path.alphas import null_model
-from reshuffle.solver.path.by_columns import ByColumns
-from reshuffle.solver.path.by_hessian import ByHessian
 from reshuffle.solver.path.folds import Fold, mean_losses
-from reshuffle.solver.path.moments import ColumnMoments
-from reshuffle.solver.path.newton import ElasticNet, ProximalNewton, extrapolated
 from reshuffle.solver.path.result import Points
 from reshuffle.solver.path.views import NewtonOnly
 from reshuffle.solver.result import Status
@@ -34,61 +38,93 @@ _AFFORDABLE_HESSIAN = 100
 _MOST_EXTRAPOLATION = 2.0
 
 
+class Mixture(NamedTuple):
+    """How `alpha` is shared between a path's two terms."""
+
+    #: It has the factors and bounds, and the term that `l1_ratio * alpha` multiplies.
+    unit: Regulariser
+    l1_ratio: float
+    #: Whether that term is the user's, which may be a constraint and so must never be dropped.
+    own_term: bool
+
+    def at(self, alpha: float) -> Regulariser:
+        multiple = alpha * self.l1_ratio
+        if self.own_term:
+            multiple = max(multiple, 1e-100) if self.l1_ratio else 1.0
+        return self.unit.at(multiple, alpha * (1 - self.l1_ratio))
+
+
 class Shared:
     """What is found once for all folds of a path. None of them changes it."""
 
     def __init__(
-        self, problem: Linear, narrowed: Linear, l1_ratio: float, tol: float, seed: int
+        self, problem: Linear, narrowed: Linear, mixture: Mixture, tol: float, seed: int
     ) -> None:
         """`problem` lacks the columns that cannot matter, which `narrowed.expand` puts back."""
         self.problem = problem
         self.expand = narrowed.expand
-        self.l1_ratio = l1_ratio
+        self.caveat = narrowed.caveat
+        self.mixture = mixture
+        self.l1_ratio = mixture.l1_ratio
         self.tol = tol
         self.seed = seed
-        objective = problem.objective
         self.null = null_model(problem)
-        self.moments = ColumnMoments.of(objective)
-        zero = problem.initial()
-        run = Run(problem, zero, tol=tol, usual_value=problem.value_scale)
-        run.first_value = problem.unchecked_value(zero)
+        start = problem.initial()
+        run = Run(problem, start, tol=tol, usual_value=problem.value_scale)
+        run.first_value = problem.unchecked_value(start)
         self.judge = stopping.Judge(run, autonomous=True)
-        self._route = self._choose_route()
-        self._columns: Rows | None = None
-        self._gram: Floats | None = None
-        if self._route is ByColumns:
-            whole = replace(cast(RowBlock, objective.blocks.whole), centres=objective.centres)
-            self._columns = columns_of(whole.matrix())
-        elif self._route is ByHessian and objective.loss.is_quadratic:
-            self._gram = hessian(objective, RowBlock.ones)
+        objective = problem.objective.altered(penalty=mixture.at(1.0))
+        self._form = self._choose_form(objective)
+        self._columns = self._gram = self.products = None
+        self._is_ridge = ridge.applies(objective)
+        if self._form is ByColumns:
+            self._columns = descent.columns_of(whole_of(objective).matrix())
+        elif self._is_ridge and ridge.is_wide(objective):
+            self.products = ridge.row_products(objective)
+        elif self._form is ByHessian and objective.loss.is_quadratic:
+            self._gram = hessian(problem.objective, RowBlock.ones)
 
-    def _choose_route(self) -> type[ByHessian | ByColumns] | None:
-        """None if each penalty is left to `solve`."""
-        objective = self.problem.objective
-        if not ProximalNewton.applies(objective, objective.value(self.null)):
+    @cached_property
+    def moments(self) -> Moments:
+        return moments_of(self.problem.objective)
+
+    def _choose_form(self, objective: Objective) -> type[ProximalNewton[Any]] | None:
+        """Return None if each penalty is left to `solve`."""
+        if not ProximalNewton.applies(objective, self.problem.objective.value(self.null)):
             return None
         if objective.blocks.whole is None:
             return ByHessian if objective.fits_square else None
-        affordable = costs.hessian(objective) <= _AFFORDABLE_HESSIAN
-        if self.l1_ratio and objective.outputs == 1:
-            tall = objective.blocks.n > objective.features
-            return ByHessian if affordable and tall else ByColumns
-        return ByHessian if affordable else None
+        if not objective.penalty.is_smooth:
+            return form_for(objective, _AFFORDABLE_HESSIAN)
+        decomposed = objective.loss.is_quadratic and objective.fits_square
+        return ByHessian if decomposed or costs.hessian(objective) <= _AFFORDABLE_HESSIAN else None
+
+    def gram(self, all_rows: Objective, training: Objective, fold: Fold | None) -> Floats | None:
+        """Return the Hessian of least squares on a fold's training rows, if there is one of all."""
+        if self._gram is None or fold is None:
+            return self._gram
+        gram = fold.gram(all_rows, self._gram)
+        # That is a difference, which loses the digits of a column that is large only on other rows.
+        if gram is None or (4 * np.diag(gram) < np.diag(self._gram)).any():
+            return hessian(training, RowBlock.ones)
+        return gram
+
+    def ridge(self, training: Objective, gram: Floats | None) -> ridge.Ridge | None:
+        if self.products is not None:
+            return ridge.WideRidge(training, self.products)
+        return ridge.TallRidge(training, gram) if self._is_ridge and gram is not None else None
 
     def newton(
-        self, all_rows: Objective, training: Objective, fold: Fold | None, start: Floats
+        self, training: Objective, fold: Fold | None, start: Floats, gram: Floats | None
     ) -> ProximalNewton[Any] | None:
-        if self._route is None:
+        if self._form is None or self.products is not None:
             return None
-        moments = self.moments if fold is None else ColumnMoments.of(training)
+        moments = self.moments if fold is None else moments_of(training)
         if self._columns is not None:
-            return ByColumns(training, moments, self._columns, start)
-        gram = self._gram
-        if gram is not None and fold is not None:
-            # A difference would lose the digits of a column that is large only on the other rows.
-            safe = (self.moments.rms <= 2 * moments.rms) | (moments.rms == 0)
-            gram = fold.gram(all_rows, gram) if safe.all() else None
-        return ByHessian(training, moments, start, gram)
+            return ByColumns(training, moments, start, self._columns)
+        if self._form is ByWorkingSet:
+            return ByWorkingSet(training, moments, start)
+        return ByHessian(training, moments, start, costs.hessian(training), gram)
 
 
 @dataclass
@@ -98,6 +134,7 @@ class Record:
     values: list[float] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)
     statuses: list[Status] = field(default_factory=list)
+    messages: list[str] = field(default_factory=list)
     #: On a fold's held-out rows.
     losses: list[float] = field(default_factory=list)
     #: The message of the first fit that did not converge.
@@ -105,7 +142,7 @@ class Record:
 
 
 class PathFit:
-    """Newton's steps reach each optimum, or come as near as they can; `solve` does the rest."""
+    """A closed form or Newton's steps reach each optimum if they can; `solve` does the rest."""
 
     def __init__(self, shared: Shared, all_rows: Objective, fold: Fold | None, keep: bool) -> None:
         """Unless `keep` is set, the solutions themselves are dropped."""
@@ -114,16 +151,31 @@ class PathFit:
         self.points = Points() if keep else None
         self.theta = self._previous_theta = shared.null
         self._shared = shared
-        self._all_rows = self._training = self._held_out = all_rows
+        self._all_rows = all_rows
+        self.release()
+
+    def release(self) -> None:
+        """Free the memory that `advance` took. It may still be called again."""
+        self._prepared = False
+        self._training = self._held_out = self._all_rows
+        self._gram: Floats | None = None
+        self._ridge: ridge.Ridge | None = None
         self._newton: ProximalNewton[Any] | None = None
         #: The last two penalties.
         self._alphas: list[float] = []
 
     def advance(self, alphas: Floats) -> None:
         """Fit at the next penalties, and record the results."""
-        if not self._alphas:
+        if not self._prepared:
             self._prepare()
-        record = self.record
+        if self._ridge is not None:
+            alphas = alphas[self._advance_in_closed_form(self._ridge, alphas) :]
+            if not len(alphas):
+                return
+            self._ridge = None  # under weaker penalties, its rounding only matters more
+        if not self._alphas:
+            self._newton = self._shared.newton(self._training, self.fold, self.theta, self._gram)
+            self._held_out = self._held_out_part(self._all_rows)
         thetas = []
         for alpha in alphas.tolist():
             _threads.stop_if_cancelled()
@@ -131,34 +183,78 @@ class PathFit:
             found, verdict = self._fit(alpha)
             self._previous_theta = start
             self._alphas = [*self._alphas[-1:], alpha]
-            record.values.append(cast(float, found.value))
-            record.gaps.append(math.nan if found.gap is None else found.gap)
-            record.statuses.append(verdict.status)
-            if verdict.status != "converged" and not record.failure:
-                record.failure = f"At alpha = {alpha:.3g}: {verdict.message}"
-            if self.points is not None:
-                self.points.append(self._shared.expand(self._training.to_w(self.theta)))
+            self._note(alpha, found, verdict)
+            self._keep(self.theta)
             if self.fold is not None:
                 thetas.append(self.theta)
         if self.fold is not None:
-            record.losses += mean_losses(self._held_out, thetas).tolist()
+            self.record.losses += mean_losses(self._held_out, thetas).tolist()
 
-    def release(self) -> None:
-        """Free the memory that `advance` took. It may still be called again."""
-        self._training = self._held_out = self._all_rows
-        self._newton = None
-        self._alphas = []
+    def unproved(self) -> str:
+        """Return a warning if some point has a gap that is above `tol`, else an empty string."""
+        record, allowed = self.record, self._shared.judge.run.allowed_gap
+        pairs = zip(record.gaps, record.values, strict=True)
+        above = [k for k, (gap, value) in enumerate(pairs) if gap > allowed(value)]
+        if not above:
+            return ""
+        count = f"{len(above)} of the path's {len(record.values)} points have a gap above tol."
+        return f"{count} At point {above[0]}: {record.messages[above[0]]}"
 
     def _prepare(self) -> None:
-        all_rows = self._all_rows
+        shared, all_rows = self._shared, self._all_rows
         if self.fold is not None:
             self._training = all_rows.altered(blocks=self.fold.training_rows(all_rows.blocks))
-            self._held_out = all_rows.altered(blocks=self.fold.held_out_rows(all_rows.blocks))
-        self._newton = self._shared.newton(all_rows, self._training, self.fold, self.theta)
+        self._gram = shared.gram(all_rows, self._training, self.fold)
+        self._ridge = shared.ridge(self._training, self._gram)
+        if self._ridge is not None:
+            self._held_out = self._held_out_part(shared.products or all_rows)
+        self._prepared = True
+
+    def _held_out_part(self, rows: Objective) -> Objective:
+        return (
+            rows if self.fold is None else rows.altered(blocks=self.fold.held_out_rows(rows.blocks))
+        )
+
+    def _advance_in_closed_form(self, solver: ridge.Ridge, alphas: Floats) -> int:
+        """Record fits until one cannot be proved, and return their number."""
+        fits = solver.fit(alphas)
+        count = 0
+        for alpha, value, gap in np.transpose([alphas, fits.values, fits.gaps]).tolist():
+            if not gap <= self._shared.judge.run.allowed_gap(value):
+                break
+            found = Finding(value, certificate.bounded(self._training, gap, value))
+            self._note(alpha, found, stopping.Verdict("converged"))
+            count += 1
+        solutions = fits.solutions[:, :count]
+        if count and self.points is not None:
+            for theta in solver.thetas(solutions).T:
+                self._keep(theta[:, None])
+        if count and self.fold is not None:
+            self.record.losses += ridge.mean_losses(self._held_out, solutions).tolist()
+        if count < len(alphas) and fits.gaps[count] < fits.values[count]:
+            self.theta = self._previous_theta = solver.thetas(fits.solutions[:, [count]])
+        return count
+
+    def _note(self, alpha: float, found: Finding, verdict: stopping.Verdict) -> None:
+        record = self.record
+        value = cast(float, found.value)
+        gap = math.nan if found.gap is None else found.gap
+        proved = verdict.status == "converged" and gap <= self._shared.judge.run.allowed_gap(value)
+        record.values.append(value)
+        record.gaps.append(gap)
+        record.statuses.append(verdict.status)
+        remarks = "" if proved else verdict.message, self._shared.caveat
+        record.messages.append(" ".join(filter(None, remarks)))
+        if verdict.status != "converged" and not record.failure:
+            record.failure = f"At alpha = {alpha:.3g}: {verdict.message}"
+
+    def _keep(self, theta: Floats) -> None:
+        if self.points is not None:
+            self.points.append(self._shared.expand(self._training.to_w(theta)))
 
     def _fit(self, alpha: float) -> tuple[Finding, stopping.Verdict]:
         shared, newton = self._shared, self._newton
-        penalty = ElasticNet(alpha * shared.l1_ratio, alpha * (1 - shared.l1_ratio))
+        penalty = shared.mixture.at(alpha)
         extrapolation = self._extrapolation(alpha)
         if newton is not None and alpha:
             found = newton.minimise(penalty, extrapolation, shared.judge.run.allowed_gap)
@@ -167,9 +263,12 @@ class PathFit:
             if verdict and verdict.status == "converged":
                 return found, verdict
         else:
-            kinked = self._training.features if penalty.l1 else 0
-            start = extrapolated(self.theta, self._previous_theta, extrapolation, kinked)
-        objective = penalty.applied_to(self._training)
+            start = self.theta + extrapolation * (self.theta - self._previous_theta)
+            rows = slice(self._training.features)
+            start[rows] = extrapolated(
+                self.theta[rows], self._previous_theta[rows], extrapolation, penalty
+            )
+        objective = self._training.altered(penalty=penalty)
         with quietly():
             result = solve(
                 shared.problem.with_objective(objective),
@@ -184,7 +283,7 @@ class PathFit:
         return Finding(result.value, result.gap), stopping.Verdict(result.status, result.message)
 
     def _extrapolation(self, alpha: float) -> float:
-        """The next move, as a multiple of the last. A lasso's path is made of straight lines."""
+        """Return the next move as a multiple of the last. A lasso's path has straight parts."""
         if len(self._alphas) < 2 or not 0 < alpha < self._alphas[1] < self._alphas[0]:
             return 0.0
         older, last = self._alphas
@@ -194,12 +293,12 @@ class PathFit:
 
 
 def losses_of(fits: list[PathFit]) -> Floats:
-    """The held-out losses, a row for each fold."""
+    """Return the held-out losses, a row for each fold."""
     return np.array([fit.record.losses for fit in fits if fit.fold is not None])
 
 
 def warning_for(fits: list[PathFit]) -> str:
-    """Empty if all have converged."""
+    """Return a warning, or an empty string if all have converged."""
     statuses = [status for fit in fits for status in fit.record.statuses]
     failed = len(statuses) - statuses.count("converged")
     if not failed:

@@ -81,6 +81,8 @@ class Path:
         For each point, a proven upper bound on `F(w) - F*`. NaN where there is none.
     statuses : tuple of str
         For each point, as `Result.status`.
+    messages : tuple of str
+        For each point, why it has no gap within `tol`, or what its gap leaves out. Most are empty.
     losses : array of shape (folds, alphas), or None
         The mean loss on each fold's held-out rows, of the fit to its other rows.
     best : int or None
@@ -103,6 +105,7 @@ class Path:
     _points: Points = field(repr=False)
     #: How many entries at the end of `w` are intercepts.
     _intercepts: int = field(repr=False)
+    messages: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         for array in self.alphas, self.values, self.gaps, self.losses:

@@ -49,6 +49,6 @@ def newton_step(
         return replace(block, weights=UNWEIGHTED).gather(u[block.start :][: len(block)])
 
     step[:features] = (objective.reduce(gather)[:features] - gradient) / l2
-    left = objective.hessian_times(curvatures, step) + point.gradient
-    # What the residual could still gain must be small beside what the step does.
-    return step if np.vdot(left, left) / l2 <= -0.1 * np.vdot(step, point.gradient) else None
+    # Any step that gains will do: the next one takes up what rounding has left.
+    bend = np.vdot(step, objective.hessian_times(curvatures, step))
+    return step if 0 < bend < -1.5 * np.vdot(step, point.gradient) else None

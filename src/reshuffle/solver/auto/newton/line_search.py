@@ -39,7 +39,7 @@ def search(run: Run, objective: Objective, base: Point, direction: Floats) -> Mo
     def go(size: float) -> Move:
         theta = base.theta + size * direction if size else base.theta
         if not penalty.is_smooth:  # rounding must not carry an entry past a constraint
-            theta[:features] = penalty.prox(theta[:features], 0.0)
+            theta[:features] = penalty.moved(w, size * along) if size else w
         move_to(run, theta)
         return Move(current_point(run, objective), size, change, decrement)
 

@@ -83,7 +83,8 @@ def _review(run: Run, iteration: _Iteration) -> Finding:
     move = iteration.move
     value = _true_value(run, move.point)
     allowed = run.allowed_gap(value)
-    if obstacle := _separation(run, iteration, allowed):
+    obstacle, is_undecided = _separation(run, iteration, allowed)
+    if obstacle or is_undecided:
         return Finding(_reported_value(run, move.point), obstacle=obstacle)
 
     onward = _next_direction(run, iteration)
@@ -113,15 +114,17 @@ def _review(run: Run, iteration: _Iteration) -> Finding:
     return found
 
 
-def _separation(run: Run, iteration: _Iteration, allowed: float) -> str:
-    """Why no optimum exists, if the step shows that. Otherwise empty."""
+def _separation(run: Run, iteration: _Iteration, allowed: float) -> separation.Separation:
+    """Judge whether the step shows that no optimum exists."""
     true = objective_of(run)
     move = iteration.move
     obstacle = separation.complete(true, move.point)
-    vanished = constants.VANISHED * abs(route_of(run).start_value)
-    if not obstacle and move.decrement <= max(allowed, vanished):
-        return separation.partial(true, move.point, iteration.step.direction)
-    return obstacle
+    vanished = separation.VANISHED * abs(route_of(run).start_value)
+    if obstacle or move.decrement > max(allowed, vanished):
+        return separation.Separation(obstacle)
+    lost = separation.VANISHED * max(abs(move.point.value), vanished)
+    is_last = move.decrement <= lost or move.size != 1
+    return separation.partial(true, move.point, iteration.step.direction, is_last)
 
 
 def _is_near(run: Run, move: Move, onward: Floats | None, value: float) -> bool:

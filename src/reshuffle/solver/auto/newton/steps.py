@@ -11,9 +11,9 @@ from reshuffle.methods.linear import linear_of
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto import constants, costs
 from reshuffle.solver.auto.newton import conjugate, few_rows
-from reshuffle.solver.auto.newton.proximal import proximal_step
 from reshuffle.solver.auto.newton.state import state_of
 from reshuffle.solver.auto.route import route_of
+from reshuffle.solver.newton.by_working_set import careful_step
 
 
 class Step(NamedTuple):
@@ -40,9 +40,9 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
     state = state_of(run)
     curvatures = objective.curvatures(point.margins, state.damping)
     if not objective.penalty.is_smooth:
-        exact = bool(state.smoothing or state.idle) or run.epoch > constants.EXACT_FROM_EPOCH
+        exact = bool(state.smoothing or state.idle)
         allowed = run.allowed_gap(point.value)
-        direction, solved = proximal_step(objective, point, curvatures, exact, allowed)
+        direction, solved = careful_step(objective, point, curvatures, exact, allowed)
         return Step(direction, curvatures, solved)
     if not state.direct:
         # Once the products have cost as much as an exact step would, take exact steps.

@@ -1,4 +1,4 @@
-"""A quadratic model with a penalty that has kinks, written out and minimised exactly."""
+"""A quadratic model with a kinked penalty, written out and minimised by an active-set method."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,15 @@ from reshuffle._engine import lasso
 from reshuffle._types import EPSILON, Array, Floats
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.linear.hessian import solver
-from reshuffle.solver.auto import constants
+from reshuffle.solver.newton.descent import box_of
 
+#: This many sweeps cost about as much as solving on one face. An exact minimum gets fewer.
+_SWEEPS_BEFORE_A_FACE = 100
+_SWEEPS_IF_EXACT = 8
+#: The model gets a round for each entry, and so many more.
+_SPARE_ROUNDS = 50
+#: Dropping entries one at a time may factorise it hundreds of times. This much work may go there.
+_SLOW_ROUND_WORK = 10**9
 #: The relative move over which a change of the penalty's slope shows that it is curved.
 _NUDGE = 1e-9
 
@@ -45,12 +52,11 @@ def minimise(
     """
     step = np.zeros_like(theta) if guess is None else guess - theta
     slope = gradient + matrix @ step
-    sweeps = constants.SWEEPS_BEFORE_A_FACE if enough else constants.ROUND_SWEEPS
-    slow_rounds = 2 + constants.SLOW_ROUND_WORK // len(step) ** 3
-    for _ in range(constants.SPARE_ROUNDS + len(step)):
-        if lasso.sweep_matrix(
-            matrix, slope, penalty.term, penalty.factors, theta, step, sweeps, enough
-        ):
+    sweeps = _SWEEPS_BEFORE_A_FACE if enough else _SWEEPS_IF_EXACT
+    parts = penalty.term, penalty.factors, box_of(penalty)
+    slow_rounds = 2 + _SLOW_ROUND_WORK // len(step) ** 3
+    for _ in range(_SPARE_ROUNDS + len(step)):
+        if lasso.sweep_matrix(matrix, slope, *parts, theta, step, sweeps, enough):
             return step, True
         if not _drop_together(matrix, slope, penalty, theta, step):
             slow_rounds -= 1
@@ -58,7 +64,7 @@ def minimise(
                 break
             _drop_in_turn(matrix, gradient, penalty, theta, step)
         slope = gradient + matrix @ step
-        x = penalty.prox(theta + step, 0.0)
+        x = penalty.moved(theta, step)
         rounding = 16 * EPSILON * (np.abs(gradient) + np.abs(matrix) @ np.abs(step))
         # On a straight piece the system was just solved. Only on a curved one can that fall short.
         curved = penalty.slopes(x)[0] != penalty.slopes(x * (1 + _NUDGE))[0]
@@ -69,7 +75,7 @@ def minimise(
 
 
 def _solve(matrix: Floats, free: Array, pull: Floats) -> Floats:
-    """The move of the free entries that balances `pull` on them."""
+    """Return the move of the free entries that balances `pull` on them."""
     move = np.zeros_like(pull)
     if free.any():
         move[free] = solver(matrix[np.ix_(free, free)])(pull[free, None]).ravel()
@@ -80,7 +86,7 @@ def _drop_together(
     matrix: Floats, slope: Floats, penalty: Regulariser, theta: Floats, step: Floats
 ) -> bool:
     """Stop at its kink each entry that would pass one, until none does. True if that gains."""
-    x = penalty.prox(theta + step, 0.0)
+    x = penalty.moved(theta, step)
     free, penalty_slope, low, high = Face.of(penalty, x)
     pull = -(slope + penalty_slope)
     move = np.zeros_like(x)
@@ -103,7 +109,7 @@ def _drop_in_turn(
 ) -> None:
     """Stop them one at a time, which always gains where the penalty's pieces are straight."""
     for _ in range(len(step)):
-        x = penalty.prox(theta + step, 0.0)
+        x = penalty.moved(theta, step)
         face = Face.of(penalty, x)
         slope = gradient + matrix @ step
         move = _solve(matrix, face.free, -(slope + face.slope))

@@ -1,7 +1,10 @@
-"""Proximal Newton steps that carry what they learn from one penalty to the next.
+"""The proximal Newton method (Lee, Sun and Saunders, 2014), as glmnet applies it to linear models.
 
-The gap is that of `certificate`, with the loss's slopes `u` as the dual point, but bounded so that
-it takes no further product with X:
+Each step minimises a quadratic model of the loss plus the penalty itself. A solver carries what it
+learns from one penalty to the next.
+
+The gap is that of `certificate`, with the loss's slopes `u` as the dual point. Under an elastic net
+it is bounded so that it takes no further product with X:
 
 - With an intercept, `u` must add up to zero, so those of one sign shrink by a share `e`.
 - By Cauchy-Schwarz, that moves the gradient in a centred column by at most `e rms(u)` times the
@@ -14,19 +17,21 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from reshuffle import _threads
 from reshuffle._engine import lasso
 from reshuffle._types import EPSILON, Floats
 from reshuffle.methods.base import Finding
-from reshuffle.penalties import L1
+from reshuffle.penalties import Regulariser
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
-from reshuffle.problems.linear.objective import Objective
-from reshuffle.solver.path.moments import ColumnMoments
+from reshuffle.problems.linear.objective import Objective, PerRow
+from reshuffle.problems.moments import Moments
 
-#: After so many steps at one penalty, or halvings of one step, `solve` takes over.
+#: After so many steps at one penalty, or halvings of one step, the solver gives up.
 _MOST_STEPS = 30
 _MOST_HALVINGS = 10
 #: A step's model is solved until violations are this share of those that it is likely to leave.
@@ -37,25 +42,33 @@ _TIGHTENING = 0.7
 _GROWTH_FROM_NULL = 4
 
 
-@dataclass(frozen=True)
-class ElasticNet:
-    l1: float
-    l2: float
-
-    def applied_to(self, objective: Objective) -> Objective:
-        """The objective with these strengths, and its own factors."""
-        return objective.altered(penalty=replace(objective.penalty, l2=self.l2, term=L1(self.l1)))
+def whole_of(objective: Objective) -> RowBlock:
+    """Return all rows of an objective in memory, less any centres."""
+    return replace(cast(RowBlock, objective.blocks.whole), centres=objective.centres)
 
 
-class Norms(NamedTuple):
-    """The sums of each factor times the size of its coefficient, and times its square."""
+def moments_of(objective: Objective) -> Moments:
+    """Return the moments of the columns. Without an intercept, all means count as zero."""
+    moments = objective.reduce(Moments.of_block, Moments.merge)
+    return moments if objective.intercept else moments.about_zero()
 
-    l1: float
-    squared_l2: float
 
-    @classmethod
-    def of(cls, w: Floats, factors: Floats) -> "Norms":
-        return cls(float(factors @ np.abs(w)), float((factors * w) @ w))
+class Coefficients(NamedTuple):
+    """Penalised coefficients, among them all that are not zero, with their factors."""
+
+    w: Floats
+    factors: Floats
+
+    @property
+    def size(self) -> float:
+        return float(self.factors @ np.abs(self.w))
+
+    def value(self, penalty: Regulariser) -> float:
+        """Return the penalty, taking it that the coefficients are within their bounds."""
+        total = float(self.factors @ penalty.term.value(self.w))
+        if penalty.l2:
+            total += penalty.l2 / 2 * float((self.factors * self.w) @ self.w)
+        return total
 
 
 @dataclass
@@ -63,26 +76,26 @@ class Iterate:
     """A point, and the means over rows that its gap is made of."""
 
     theta: Floats
-    norms: Norms
+    coefficients: Coefficients
     loss: float
     #: The size of the mean slope; zero without an intercept.
     net_slope: float
     absolute_slope: float
     squared_slope: float
 
-    def value(self, penalty: ElasticNet) -> float:
-        return self.loss + penalty.l1 * self.norms.l1 + penalty.l2 / 2 * self.norms.squared_l2
+    def value(self, penalty: Regulariser) -> float:
+        return self.loss + self.coefficients.value(penalty)
 
     @property
     def imbalance(self) -> float:
-        """The share by which the slopes of the heavier sign must shrink to add up to zero."""
+        """By this share the slopes of the heavier sign must shrink, to add up to zero."""
         if not self.net_slope:
             return 0.0
         return 2 * self.net_slope / (self.absolute_slope + self.net_slope)
 
     @property
     def dual_shift(self) -> float:
-        """A bound on the root mean square of what that takes from the slopes."""
+        """This bounds the root mean square of what that takes from the slopes."""
         return self.imbalance * math.sqrt(self.squared_slope)
 
 
@@ -96,11 +109,12 @@ class Gradient(NamedTuple):
     factors: Floats
 
 
-def extrapolated(theta: Floats, previous: Floats, multiple: float, kinked: int) -> Floats:
-    """On the line through two points. The first `kinked` rows stop at zero, and do not cross it."""
-    line: Floats = theta + multiple * (theta - previous)
-    line[:kinked] *= line[:kinked] * theta[:kinked] > 0
-    return line
+def extrapolated(w: Floats, previous: Floats, multiple: float, penalty: Regulariser) -> Floats:
+    """Go on along the line through two points, but stop at any constraint, or kink at zero."""
+    line: Floats = w + multiple * (w - previous)
+    if penalty.grip:
+        line *= line * w > 0
+    return penalty.nearest(line)
 
 
 T = TypeVar("T", bound=Iterate)
@@ -113,36 +127,52 @@ class ProximalNewton(ABC, Generic[T]):
     #: The solution at the penalty before.
     previous: T
 
-    def __init__(self, objective: Objective, moments: ColumnMoments) -> None:
+    def __init__(self, objective: Objective, moments: Moments) -> None:
+        """Of the objective's penalty only the factors and bounds count: `minimise` has the rest."""
         self.objective = objective
-        self.moments = moments
-        shape = objective.features, objective.outputs
-        self.factors = np.broadcast_to(objective.penalty.factors, shape).flatten()
+        self.means = moments.mean
+        squares = moments.mean_square
+        self.rms = np.sqrt(squares)
+        #: These are rounded up, so that bounds which rest on them hold.
+        self.deviations = np.sqrt(moments.variance + objective.resolution * squares)
+        self.factors = np.empty((objective.features, objective.outputs))
+        self.factors[:] = objective.penalty.factors
+        self.factors = self.factors.ravel()
         self._total_factor = float(self.factors.sum())
+        self._all_penalised = bool(self.factors.all())
         #: By what share the gradient exceeds the L1 term: now, and after a penalty's first step.
         self._violation = self._first_violation = 0.0
         #: If it is not, the quick bound only says when to ask `certificate` for a proof.
         self._bound_is_proof = (
-            objective.outputs == 1 and self.factors.all() and not len(objective.left_out)
+            objective.outputs == 1 and self._all_penalised and not len(objective.left_out)
         )
 
     @staticmethod
     def applies(objective: Objective, value: float) -> bool:
+        """Say whether there is a gap to go by, and a loss that is smooth where F has this value."""
         loss = objective.loss
-        return loss.slack is not None and loss.least_value > -np.inf and not loss.is_kinked(value)
+        smooth = loss.least_value > -np.inf and not loss.is_kinked(value)
+        return smooth and certificate.has_dual(objective)
+
+    def coefficients(self, w: Floats, factors: Floats) -> Coefficients:
+        if self._all_penalised:
+            return Coefficients(w, factors)
+        return Coefficients(w[factors > 0], factors[factors > 0])
 
     @abstractmethod
     def evaluate(self, theta: Floats) -> T: ...
 
     @abstractmethod
-    def propose(self, penalty: ElasticNet, extrapolation: float | None, tolerance: float) -> Floats:
-        """A point at which the model's violations are under `tolerance`.
+    def propose(
+        self, penalty: Regulariser, extrapolation: float | None, tolerance: float
+    ) -> Floats:
+        """Return a point at which the model's violations are under `tolerance`.
 
         A penalty's first step starts `extrapolation` times the last move on. The others have None.
         """
 
     @abstractmethod
-    def accept(self, iterate: T, penalty: ElasticNet) -> None:
+    def accept(self, iterate: T, penalty: Regulariser) -> None:
         """Make `iterate` the current one."""
 
     @abstractmethod
@@ -150,20 +180,23 @@ class ProximalNewton(ABC, Generic[T]):
 
     @abstractmethod
     def slack(self, scale: float) -> float:
-        """The mean of the loss's slack at `scale` times its slopes."""
+        """Return the mean of the loss's slack at `scale` times its slopes."""
+
+    def margins(self) -> PerRow:
+        return self.objective.margins(self.current.theta)
 
     def extra_gap(self) -> float:
-        """Anything else that the gap must allow for."""
+        """Return anything else that the gap must allow for."""
         return 0.0
 
     @np.errstate(all="ignore")
-    def restart(self, theta: Floats, penalty: ElasticNet) -> None:
+    def restart(self, theta: Floats, penalty: Regulariser) -> None:
         """Go on from a point that was found in another way."""
         self.accept(self.evaluate(theta), penalty)
 
     @np.errstate(all="ignore")
     def minimise(
-        self, penalty: ElasticNet, extrapolation: float, allowed_gap: Callable[[float], float]
+        self, penalty: Regulariser, extrapolation: float, allowed_gap: Callable[[float], float]
     ) -> Finding:
         """Move to the optimum under `penalty`, or as near as steps get."""
         start = self.current
@@ -172,6 +205,7 @@ class ProximalNewton(ABC, Generic[T]):
         gap = math.inf
         tightening = 1.0
         for step in range(_MOST_STEPS):
+            _threads.stop_if_cancelled()
             tolerance = tightening * self._tolerance_for(allowed, penalty)
             tolerance = max(tolerance, self._forcing_term(penalty, step))
             proposal = self.propose(penalty, None if step else extrapolation, tolerance)
@@ -187,16 +221,20 @@ class ProximalNewton(ABC, Generic[T]):
             gap = self._gap(penalty, value, allowed)
             if not step:
                 self._first_violation = self._violation
-            # The first step off the null model has no line to go by, and errs most.
-            left_null = not step and iterate.norms.l1 > _GROWTH_FROM_NULL * start.norms.l1
-            if gap <= allowed and (self.objective.loss.is_quadratic or not left_null):
+            if gap <= allowed and (step or not self._has_left_null(start)):
                 break
             tightening *= _TIGHTENING
         self.previous = start
         change = self._change_by_rounding(penalty)
         return Finding(value + change, gap + abs(change))
 
-    def _backtrack(self, theta: Floats, penalty: ElasticNet, ceiling: float) -> T | None:
+    def _has_left_null(self, start: T) -> bool:
+        """The first step off the null model has no line to go by, and errs most."""
+        if self.objective.loss.is_quadratic:
+            return False
+        return self.current.coefficients.size > _GROWTH_FROM_NULL * start.coefficients.size
+
+    def _backtrack(self, theta: Floats, penalty: Regulariser, ceiling: float) -> T | None:
         for _ in range(_MOST_HALVINGS):
             iterate = self.evaluate(theta)
             if iterate.value(penalty) <= ceiling:
@@ -204,7 +242,7 @@ class ProximalNewton(ABC, Generic[T]):
             theta = (theta + self.current.theta) / 2
         return None
 
-    def _change_by_rounding(self, penalty: ElasticNet) -> float:
+    def _change_by_rounding(self, penalty: Regulariser) -> float:
         """If columns are centred, the intercepts in `w` have fewer digits than those in `theta`."""
         objective, current = self.objective, self.current
         if objective.centres is None:
@@ -214,37 +252,39 @@ class ProximalNewton(ABC, Generic[T]):
             return 0.0
         return self.evaluate(rounded).value(penalty) - current.value(penalty)
 
-    def _tolerance_for(self, gap: float, penalty: ElasticNet) -> float:
-        """The violations that would leave about this gap."""
+    def _tolerance_for(self, gap: float, penalty: Regulariser) -> float:
+        """Return the violations that would leave about this gap."""
         height = max(self.current.loss - self.objective.loss.least_value, gap, 1e-300)
-        norm = max(self.current.norms.l1, 1e-300)
-        under_l1 = min(gap / norm, penalty.l1 * math.sqrt(gap / height) / 2)
-        under_l2 = math.sqrt(penalty.l2 * gap / self._total_factor)
+        under_l1 = gap / max(self.current.coefficients.size, 1e-300)
+        if penalty.grip or penalty.l2:
+            under_l1 = min(under_l1, penalty.grip * math.sqrt(gap / height) / 2)
+        under_l2 = math.sqrt(penalty.l2 * gap / (self._total_factor or 1))
         return max(under_l1, under_l2)
 
-    def _forcing_term(self, penalty: ElasticNet, step: int) -> float:
+    def _forcing_term(self, penalty: Regulariser, step: int) -> float:
         """There is no point in solving the model far past its own error."""
         if self.objective.loss.is_quadratic:
             return 0.0
         if step:
-            return penalty.l1 * min(self._violation**2, _FORCING * self._violation, _FORCING)
-        return penalty.l1 * _FORCING * min(self._first_violation, 1)
+            return penalty.grip * min(self._violation**2, _FORCING * self._violation, _FORCING)
+        return penalty.grip * _FORCING * min(self._first_violation, 1)
 
-    def _gap(self, penalty: ElasticNet, value: float, allowed: float) -> float:
-        gap = self._quick_bound(penalty, allowed)
-        if not self._bound_is_proof:
+    def _gap(self, penalty: Regulariser, value: float, allowed: float) -> float:
+        l1 = penalty.l1
+        gap = 0.0 if l1 is None else self._quick_bound(l1, penalty.l2, allowed)
+        if l1 is None or not self._bound_is_proof:
             if not gap <= allowed:
                 return math.inf
-            objective = penalty.applied_to(self.objective)
-            theta = self.current.theta
-            margins = objective.margins(theta)
-            gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
+            objective = self.objective.altered(penalty=penalty)
+            margins = self.margins()
+            slopes = objective.slopes(margins)
+            gap = certificate.duality_gap(objective, self.current.theta, margins, slopes)
             gap += self.extra_gap()
         return certificate.bounded(self.objective, gap, value)
 
-    def _quick_bound(self, penalty: ElasticNet, allowed: float) -> float:
-        """From the better of two dual points: the slopes as they are, or scaled to suit L1."""
-        l1_scale, scaled, unscaled = lasso.elastic_slacks(*self.gradient(), penalty.l1, penalty.l2)
+    def _quick_bound(self, l1: float, l2: float, allowed: float) -> float:
+        """Take the better of two dual points: the slopes as they are, or scaled to suit L1."""
+        l1_scale, scaled, unscaled = lasso.elastic_slacks(*self.gradient(), l1, l2)
         self._violation = 1 / l1_scale - 1 if l1_scale else 0.0
         extra = self.extra_gap()
         duals = [(l1_scale, scaled + extra), (1.0, unscaled + extra)]

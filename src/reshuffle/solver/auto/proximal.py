@@ -1,0 +1,100 @@
+"""The stages of `auto` that finish in one epoch: proximal Newton, and ridge on few rows.
+
+Neither keeps a state, and either leaves what it cannot prove to the careful Newton stage.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from reshuffle._types import Floats
+from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.linear import objective_of
+from reshuffle.problems.linear import certificate
+from reshuffle.problems.linear.objective import Objective
+from reshuffle.solver.auto import costs
+from reshuffle.solver.newton import descent, ridge
+from reshuffle.solver.newton.by_columns import ByColumns
+from reshuffle.solver.newton.by_hessian import ByHessian
+from reshuffle.solver.newton.by_working_set import ByWorkingSet
+from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_of
+
+#: In passes over the data: the dearest Hessian that one fit writes out, and the dearest products of
+#: the rows that are formed before conjugate gradients have been tried.
+_AFFORDABLE_HESSIAN = 15
+_AFFORDABLE_PRODUCTS = 60
+
+
+def form_for(objective: Objective, affordable: float) -> type[ProximalNewton[Any]]:
+    """Return the form of the solver that suits rows in memory, if a Hessian may cost so much."""
+    if costs.hessian(objective) <= affordable and objective.blocks.n > objective.features:
+        return ByHessian
+    return ByColumns if objective.outputs == 1 else ByWorkingSet
+
+
+def first_stage(objective: Objective, value: float) -> str:
+    """Return the stage here that suits an objective of about this value, or an empty string."""
+    if objective.blocks.whole is None:  # an epoch of many passes could not be saved or shown
+        return ""
+    if not objective.penalty.is_smooth:
+        return "proximal" if ProximalNewton.applies(objective, value) else ""
+    exact = ridge.applies(objective) and ridge.is_wide(objective) and objective.penalty.l2
+    return "ridge" if exact and costs.row_products(objective) < _AFFORDABLE_PRODUCTS else ""
+
+
+class _OneEpoch(Method):
+    def visits_rows(self, run: Run) -> bool:
+        return False
+
+    def assess(self, run: Run) -> Finding:
+        return run.finding or super().assess(run)
+
+    def error(self, run: Run) -> None:
+        """There is none to follow, since the stage has nothing more to give."""
+
+
+@dataclass(frozen=True)
+class ProximalStage(_OneEpoch):
+    name = "prox-newton"
+
+    def end_epoch(self, run: Run) -> None:
+        objective = objective_of(run)
+        theta, run.finding = minimise(objective, objective.to_theta(run.w), run.allowed_gap)
+        run.w[:] = objective.to_w(theta)
+
+
+@dataclass(frozen=True)
+class RidgeStage(_OneEpoch):
+    name = "newton"
+
+    def end_epoch(self, run: Run) -> None:
+        objective = objective_of(run)
+        theta, (value,), (gap,) = ridge.fit_once(objective)
+        if gap < value:
+            run.w[:] = objective.to_w(theta)
+        if gap <= run.allowed_gap(value):
+            run.finding = Finding(float(value), certificate.bounded(objective, gap, value))
+        else:  # that gap allows for the worst rounding, and the rows may show a smaller one
+            run.finding = Finding(*run.problem.assess(run.w, spare_no_cost=False))
+
+
+STAGES: dict[str, Method] = {"proximal": ProximalStage(), "ridge": RidgeStage()}
+
+
+def minimise(
+    objective: Objective, start: Floats, allowed_gap: Callable[[float], float]
+) -> tuple[Floats, Finding]:
+    """Return the optimum of one objective in memory, or the nearest point that was reached."""
+    moments = moments_of(objective)
+    form = form_for(objective, _AFFORDABLE_HESSIAN)
+    solver: ProximalNewton[Any]
+    if form is ByHessian:
+        solver = ByHessian(objective, moments, start, costs.hessian(objective), None)
+    elif form is ByColumns:
+        solver = ByColumns(
+            objective, moments, start, descent.columns_of(whole_of(objective).matrix())
+        )
+    else:
+        solver = ByWorkingSet(objective, moments, start)
+    found = solver.minimise(objective.penalty, 0.0, allowed_gap)
+    return solver.current.theta, found
