@@ -49,15 +49,16 @@ def test_a_bad_number_of_bins_is_refused(bins):
         first_column([1, 2, 3], [1.5, 2, 4], bins=bins)
 
 
-def test_the_size_of_the_batches_changes_no_bin(write, rng):
-    x = rng.normal(size=30_000).round(4)
-    source = Source(write("x,y\n" + "".join(f"{value},{value}\n" for value in x)))
-    small, large = (
-        infer(source, source.batches(size), Roles(bins=4), lambda size=size: source.batches(size))
-        for size in (20_000, 10**7)
-    )
-    assert small.encoder.columns[0].edges == large.encoder.columns[0].edges
-    assert small.encoder.columns[0].edges[1:-1] == pytest.approx([-0.674, 0, 0.674], abs=0.04)
+def test_neither_the_order_of_the_rows_nor_the_size_of_the_batches_changes_a_bin(write, rng):
+    def edges(x, size):
+        source = Source(write("x,y\n" + "".join(f"{value},{value}\n" for value in x)))
+        found = infer(source, source.batches(size), Roles(bins=4), lambda: source.batches(size))
+        return found.encoder.columns[0].edges
+
+    x = rng.normal(size=30_000)
+    assert edges(x, 100_000) == edges(np.sort(x), 10**7)
+    assert edges(x, 10**7)[1:-1] == pytest.approx([-0.674, 0, 0.674], abs=0.04)
+    assert edges(x.round(), 10**7)[1:-1] == [-1, 0, 1]
 
 
 @pytest.mark.parametrize(

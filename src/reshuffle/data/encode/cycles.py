@@ -82,8 +82,9 @@ def within(span: float) -> list[str]:
 def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[str], Floats]:
     """Those cycles that predict the residuals of other rows, and the residuals that they leave.
 
-    The residuals are (rows, outputs), of targets with variance 1. The other rows are those of
-    other turns of the cycle, where there are some, so that a slow drift does not pass for one.
+    The residuals are (rows, outputs), of targets with variance 1, in random order.
+    The other rows are those of other turns of the cycle, where there are some, so that a slow drift
+    does not pass for one.
     """
     kept = []
     rows = np.arange(len(days))
@@ -96,7 +97,7 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
         shape = len(days), len(cycle.knots)
         X = sparse.csr_array((shares.ravel(), (np.tile(rows, 2), knots.ravel())), shape)
         turns = (days - days.min()) / cycle.period
-        groups = turns if turns.max() > 1.5 else np.random.default_rng(0).permutation(rows)
+        groups = turns if turns.max() > 1.5 else rows
         folds = groups.astype(np.int64) % _FOLDS
         left = residuals.copy()
         for fold in np.unique(folds):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from reshuffle._split.copies import column_hashes, mixed
 from reshuffle._types import Floats
 from reshuffle.data.encode import cycles, tails
 from reshuffle.data.encode.columns import Category, Column, Number
@@ -87,26 +88,38 @@ def _draw(
     columns: list[Number] | list[Number | Category],
     suspects: list[Number],
 ) -> _Sample:
-    """Random rows, and all that hold a far value. The size of the batches plays no part."""
+    """Random rows, and all that hold a far value. They are drawn by content, not by place."""
     size = np.clip(_SAMPLE_CELLS // len(columns), *_SAMPLE_ROWS)
     share = min(size / rows, 1)
     # By Chebyshev's inequality, at most `size` cells lie so many standard deviations out.
     far = math.sqrt(len(suspects) / share)
-    rng = np.random.default_rng(0)
     parts = []
     for batch in batches:
         y = encoder.target.targets(encoder.target.cells(batch))
-        labelled = ~np.isnan(y)
+        by_place = {c.place: np.asarray(c.values(c.cells(batch)), float) for c in columns}
         certain = np.zeros(batch.rows, dtype=bool)
         for column in suspects:
-            certain |= np.abs(column.targets(column.cells(batch))) > far
-        chosen = labelled & ((rng.random(batch.rows) < share) | certain)
-        values = [column.values(column.cells(batch).only(chosen)) for column in columns]
-        parts.append(np.array([y[chosen], np.where(certain[chosen], 1, 1 / share), *values]))
-    y, weights, *values = np.hstack(parts)
+            certain |= np.abs(by_place[column.place] - column.mean) > far * column.scale
+        lots = _lots([y.round(3), *by_place.values()])
+        chosen = np.flatnonzero(~np.isnan(y) & ((lots <= share) | certain))
+        table = [lots, y, np.where(certain, 1, 1 / share), *by_place.values()]
+        parts.append(np.array([column[chosen] for column in table]))
+    drawn = np.hstack(parts)
+    _, y, weights, *values = drawn[:, np.argsort(drawn[0])]
     commonest = np.argsort(-np.bincount(y.astype(int)))[:_CLASSES] if encoder.classes else None
     targets = y[:, None] if commonest is None else np.equal.outer(y, commonest).astype(float)
     return _Sample({c.place: v for c, v in zip(columns, values, strict=True)}, targets, weights)
+
+
+def _lots(columns: list[Floats]) -> Floats:
+    """A uniform number for each row, from a hash of its values. Copies draw one each."""
+    hashes = column_hashes(columns, len(columns[0]))
+    order = np.argsort(hashes)
+    ordered = hashes[order]
+    places = np.arange(len(order))
+    firsts = np.maximum.accumulate(np.where(ordered != np.roll(ordered, 1), places, 0))
+    hashes[order] += (places - firsts).astype(np.uint64)
+    return mixed(hashes) / 2.0**64
 
 
 def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
