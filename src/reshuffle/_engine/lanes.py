@@ -2,7 +2,7 @@
 
 An array with a last axis of runs is handed to compiled code as an array of vectors. The engine's
 losses, rules and terms then work on it unchanged, and no sum ever crosses from one lane to another.
-Only a linear model's products are written anew here, since a number of the row now meets a vector.
+Only a linear model's products are written anew, since a number of the row now meets a vector.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -14,10 +14,10 @@ from numba.extending import typeof_impl
 from reshuffle._engine import vector_math  # noqa: F401
 from reshuffle._engine.heads import Head, differentiate, evaluate, outputs
 from reshuffle._engine.jit import generic, helper, kernel
-from reshuffle._engine.linear import LinearTerms, coefficients, look_ahead, offset, weight
+from reshuffle._engine.lane_rows import TILE, add_rows, find_overlaps, find_products
+from reshuffle._engine.linear import LinearTerms, coefficients, offset, weight
 from reshuffle._engine.loop import Rule, Terms, mean_gradient, shrink, take_step
 from reshuffle._engine.networks.denormals import flush_denormals, restore_flags
-from reshuffle._engine.rows import Rows, entry, length
 from reshuffle._engine.vectors import (
     Vector,
     VectorType,
@@ -33,8 +33,6 @@ from reshuffle._types import Array, Floats, Indices
 
 #: The rows whose margins are found at a time where no batch decides it: few enough for the cache.
 SLAB = 64
-#: So many dense rows meet each coefficient while it is in a register.
-_TILE = 4
 _SMALLEST_SCALE = 1e-100
 
 
@@ -102,167 +100,77 @@ class LaneTerms(NamedTuple):
         _find_slopes(terms, indices, start, stop, w, one)
         for j in range(len(w)):
             out[j] = terms.l2 * w[j] if j < penalised else 0.0
-        _add_slopes(terms, indices, start, stop, one / (stop - start), one / (stop - start), out)
+        add_rows(terms, indices, start, stop, one / (stop - start), out)
+        _add_intercepts(terms, terms.z, stop - start, one / (stop - start), out)
 
     def shrink(self, w: Floats, step: float) -> None:
         shrink(self.terms, w, step)
 
 
 @helper
-def _product(rows: Rows, i: int, w: Floats) -> Vector:
-    """Row i times `w`, in four sums that need not wait for each other."""
-    a = b = c = d = splat(w[0], 0)
-    count = length(rows, i)
-    for place in range(0, count - 3, 4):
-        a += _entry_times(rows, i, place, w)
-        b += _entry_times(rows, i, place + 1, w)
-        c += _entry_times(rows, i, place + 2, w)
-        d += _entry_times(rows, i, place + 3, w)
-    for place in range(count & ~3, count):
-        a += _entry_times(rows, i, place, w)
-    return (a + b) + (c + d)
+def _make_margins(terms: LinearTerms, i: int, z: Floats, w: Floats, scale: Vector) -> None:
+    """Turn a row's products into its margins, with the coefficients times `scale`."""
+    first_intercept = coefficients(terms)
+    for k in range(outputs(terms.head)):
+        intercept = w[first_intercept + k] if len(w) > first_intercept else 0.0
+        z[k] = scale * z[k] + (intercept + offset(terms, i))
 
 
 @helper
-def _entry_times(rows: Rows, i: int, place: int, w: Floats) -> Vector:
-    column, x = entry(rows, i, np.uint64(place))
-    return x * w[column]
-
-
-@helper
-def _tiled_end(rows: Rows, start: int, stop: int) -> int:
-    """Where the whole tiles end. Sparse rows share no columns, and so form none."""
-    return stop - (stop - start) % _TILE if rows.values.ndim == 2 else start
-
-
-@helper
-def _find_margins(
-    terms: LinearTerms, indices: Indices, start: int, stop: int, w: Floats, scale: Vector
-) -> None:
-    """Leave in `terms.z` the margins of some rows, with the coefficients times `scale`."""
-    rows, z, count, tiled = (
-        terms.rows,
-        terms.z,
-        outputs(terms.head),
-        _tiled_end(terms.rows, start, stop),
-    )
-    for k in range(count):
-        part = w[k * terms.features :]
-        intercept = w[coefficients(terms) + k] if len(w) > coefficients(terms) else 0.0
-        for position in range(start, tiled, _TILE):
-            for member in range(_TILE):
-                look_ahead(terms, indices, position + member)
-            first, second = indices[position], indices[position + 1]
-            third, fourth = indices[position + 2], indices[position + 3]
-            a = b = c = d = splat(scale, 0)
-            for j in range(terms.features):
-                a += _entry_times(rows, first, j, part)
-                b += _entry_times(rows, second, j, part)
-                c += _entry_times(rows, third, j, part)
-                d += _entry_times(rows, fourth, j, part)
-            at = (position - start) * count + k
-            z[at], z[at + count], z[at + 2 * count], z[at + 3 * count] = a, b, c, d
-        for position in range(start, stop):
-            i, at = indices[position], (position - start) * count + k
-            if position >= tiled:
-                look_ahead(terms, indices, position)
-            product = z[at] if position < tiled else _product(rows, i, part)
-            z[at] = scale * product + (intercept + offset(terms, i))
+def _make_slopes(terms: LinearTerms, i: int, z: Floats) -> None:
+    """Turn a row's margins into its weighted slopes."""
+    differentiate(terms.head, z, terms.y[i])
+    for k in range(outputs(terms.head) if len(terms.weights) else 0):
+        z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
 
 
 @helper
 def _find_slopes(
     terms: LinearTerms, indices: Indices, start: int, stop: int, w: Floats, scale: Vector
 ) -> None:
-    """Likewise their weighted slopes."""
-    _find_margins(terms, indices, start, stop, w, scale)
-    count = outputs(terms.head)
-    for position in range(start, stop):
-        i, z = indices[position], terms.z[np.uint64((position - start) * count) :]
-        differentiate(terms.head, z, terms.y[i])
-        for k in range(count if len(terms.weights) else 0):
-            z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
+    """Leave in `terms.z` the weighted slopes of some rows."""
+    find_products(terms, indices, start, stop, w)
+    for member in range(stop - start):
+        i, z = indices[start + member], terms.z[member * outputs(terms.head) :]
+        _make_margins(terms, i, z, w, scale)
+        _make_slopes(terms, i, z)
 
 
 @helper
-def _add_slopes(
-    terms: LinearTerms,
-    indices: Indices,
-    start: int,
-    stop: int,
-    factor: Vector,
-    for_intercept: Vector,
-    w: Floats,
-) -> None:
-    """Add multiples of the gradients whose slopes are in `terms.z`."""
-    rows, z, count, tiled = (
-        terms.rows,
-        terms.z,
-        outputs(terms.head),
-        _tiled_end(terms.rows, start, stop),
-    )
-    for k in range(count):
-        part, total = w[k * terms.features :], splat(factor, 0)
-        for position in range(start, tiled, _TILE):
-            first, second = indices[position], indices[position + 1]
-            third, fourth = indices[position + 2], indices[position + 3]
-            at = (position - start) * count + k
-            a, b, c, d = z[at], z[at + count], z[at + 2 * count], z[at + 3 * count]
-            total += (a + b) + (c + d)
-            a, b, c, d = factor * a, factor * b, factor * c, factor * d
-            for j in range(terms.features):
-                moved = part[j] + entry(rows, first, j)[1] * a
-                moved += entry(rows, second, j)[1] * b
-                moved += entry(rows, third, j)[1] * c
-                part[j] = moved + entry(rows, fourth, j)[1] * d
-        for position in range(tiled, stop):
-            i, slope = indices[position], z[(position - start) * count + k]
-            total += slope
-            move = factor * slope
-            for place in range(length(rows, i)):
-                column, x = entry(rows, i, place)
-                part[column] += x * move
-        if len(w) > coefficients(terms):
-            w[coefficients(terms) + k] += for_intercept * total
+def _add_intercepts(terms: LinearTerms, z: Floats, rows: int, factor: Vector, w: Floats) -> None:
+    """Add to the intercepts a multiple of the slopes of so many rows."""
+    count = outputs(terms.head)
+    for k in range(len(w) - coefficients(terms)):
+        total = splat(factor, 0)
+        for member in range(rows):
+            total += z[member * count + k]
+        w[coefficients(terms) + k] += factor * total
 
 
 class Mover(Protocol):
-    """Takes the updates of runs in lanes. The first `scaled` entries of `w` lack a factor."""
+    """A mover takes the updates of runs in lanes."""
 
     @property
-    def scaled(self) -> int: ...
+    def scaled(self) -> int:
+        """So many entries of `w` lack a factor, so that the L2 term costs one multiplication."""
 
     def move(
-        self, w: Floats, scale: Vector, visit: Indices, turn: int, batch: int, step: Vector
+        self, w: Floats, scale: Vector, visit: Indices, turns: range, batch: int, steps: Floats
     ) -> Vector:
-        """Take one update, and return the factor that `w` then lacks."""
+        """Take some updates of an epoch, and return the factor that `w` then lacks."""
 
 
 @generic
 def move(
-    mover: Mover, w: Floats, scale: Vector, visit: Indices, turn: int, batch: int, step: Vector
+    mover: Mover, w: Floats, scale: Vector, visit: Indices, turns: range, batch: int, steps: Floats
 ) -> Vector:
-    return mover.move(w, scale, visit, turn, batch, step)
+    return mover.move(w, scale, visit, turns, batch, steps)
 
 
-class PlainMover(NamedTuple):
-    """Plain SGD on a linear model with no L1 term. A step costs the rows' non-zeros."""
-
-    terms: LinearTerms
-    scaled: int
-
-    def move(
-        self, w: Floats, scale: Vector, visit: Indices, turn: int, batch: int, step: Vector
-    ) -> Vector:
-        start = turn * batch
-        stop = min(start + batch, len(visit))
-        _find_slopes(self.terms, visit, start, stop, w, scale)
-        pull = step * (-1 / batch)  # every row weighs the same, in a short last batch too
-        scale = scale + scale * (pull * ((stop - start) * self.terms.l2))
-        if any_lane(abs(scale) < _SMALLEST_SCALE):
-            scale = _settle(w, self.scaled, scale)
-        _add_slopes(self.terms, visit, start, stop, pull / scale, pull, w)
-        return scale
+@helper
+def _step(steps: Floats, turn: int) -> Vector:
+    """An epoch has a step for each update, or one for all."""
+    return steps[min(turn, len(steps) - 1)]
 
 
 class RuleMover(NamedTuple):
@@ -274,15 +182,84 @@ class RuleMover(NamedTuple):
     scaled: int = 0
 
     def move(
-        self, w: Floats, scale: Vector, visit: Indices, turn: int, batch: int, step: Vector
+        self, w: Floats, scale: Vector, visit: Indices, turns: range, batch: int, steps: Floats
     ) -> Vector:
-        take_step(self.terms, self.rule, w, self.g, visit, turn, batch, step)
+        for turn in turns:
+            take_step(self.terms, self.rule, w, self.g, visit, turn, batch, _step(steps, turn))
         return scale
 
 
+class PlainMover(NamedTuple):
+    """Plain SGD on a linear model with no L1 term. A step costs the rows' non-zeros."""
+
+    terms: LinearTerms
+    scaled: int
+
+    def move(
+        self, w: Floats, scale: Vector, visit: Indices, turns: range, batch: int, steps: Floats
+    ) -> Vector:
+        terms = self.terms
+        for turn in turns:
+            start = turn * batch
+            stop = min(start + batch, len(visit))
+            _find_slopes(terms, visit, start, stop, w, scale)
+            pull = _step(steps, turn) * (-1 / batch)  # in a short last batch too
+            scale = _kept_in_range(w, self.scaled, scale * (1 + pull * (stop - start) * terms.l2))
+            add_rows(terms, visit, start, stop, pull / scale, w)
+            _add_intercepts(terms, terms.z, stop - start, pull, w)
+        return scale
+
+
+class TileMover(NamedTuple):
+    """The same for single dense rows, with a tile of steps for each sweep of the coefficients.
+
+    A step adds a multiple of its row to `w`. So a later row's margin is its product with the old
+    `w`, plus those multiples of its products with the earlier rows. Chronopoulos and Gear (1989)
+    call such a rearrangement an s-step method.
+    """
+
+    terms: LinearTerms
+    scaled: int
+    overlaps: Floats  # scratch, (TILE, TILE)
+
+    def move(
+        self, w: Floats, scale: Vector, visit: Indices, turns: range, batch: int, steps: Floats
+    ) -> Vector:
+        terms, multiples, count = self.terms, self.terms.z, outputs(self.terms.head)
+        for start in range(turns.start, turns.stop, TILE):
+            stop = min(start + TILE, turns.stop)
+            find_products(terms, visit, start, stop, w)
+            find_overlaps(terms, visit, start, self.overlaps)
+            for member in range(stop - start):
+                i, step = visit[start + member], _step(steps, start + member)
+                z, decay = multiples[member * count :], 1 - step * terms.l2
+                _make_margins(terms, i, z, w, scale)
+                for k in range(count):
+                    for earlier in range(member):
+                        z[k] += self.overlaps[member, earlier] * multiples[earlier * count + k]
+                        multiples[earlier * count + k] *= decay
+                _make_slopes(terms, i, z)
+                _add_intercepts(terms, z, 1, -step, w)
+                for k in range(count):
+                    z[k] *= -step
+                scale *= decay
+            scale = _kept_in_range(w, self.scaled, scale)
+            add_rows(terms, visit, start, stop, 1 / scale, w)
+        return scale
+
+
+def plain_mover(terms: LinearTerms, batch: int) -> Mover:
+    """The quickest way to take plain steps on these rows."""
+    if batch == 1 and terms.rows.values.ndim == 2:
+        return TileMover(terms, coefficients(terms), np.empty((TILE, TILE)))
+    return PlainMover(terms, coefficients(terms))
+
+
 @helper
-def _settle(w: Floats, scaled: int, scale: Vector) -> Vector:
-    """Make `w` the true iterates. Returns the factor that they then lack."""
+def _kept_in_range(w: Floats, scaled: int, scale: Vector) -> Vector:
+    """The factor that `w` lacks, after paying it if it is about to underflow in some lane."""
+    if not any_lane(abs(scale) < _SMALLEST_SCALE):
+        return scale
     for j in range(scaled):
         w[j] *= scale
     return splat(scale, 1)
@@ -300,36 +277,39 @@ def follow(
 ) -> None:
     """Run a chunk of (epochs, samples), and copy `w` to `trail[k]` after `marks[k]` updates.
 
-    `steps` has a column for each update, or one for all. None for `batch` compiles for single rows.
+    None for `batch` compiles a loop for single rows.
     """
     flags, size, scale = flush_denormals(), 1 if batch is None else batch, splat(w[0], 1)
-    done = kept = 0
+    updates, kept = -(-indices.shape[1] // size), 0
     for epoch in range(len(indices)):
-        visit = indices[epoch]
-        for turn in range(-(-len(visit) // size)):
-            step = steps[epoch, min(turn, steps.shape[1] - 1)]
-            scale = move(mover, w, scale, visit, turn, size, step)
-            done += 1
-            if kept < len(marks) and done == marks[kept]:
+        turn = 0
+        while turn < updates:
+            mark = marks[kept] - epoch * updates if kept < len(marks) else updates + 1
+            stop = min(mark, updates)
+            scale = move(mover, w, scale, indices[epoch], range(turn, stop), size, steps[epoch])
+            turn = stop
+            if turn == mark:
                 for j in range(len(w)):
                     trail[kept, j] = w[j] * scale if j < mover.scaled else w[j]
                 kept += 1
-    _settle(w, mover.scaled, scale)
+    for j in range(mover.scaled):
+        w[j] *= scale
     restore_flags(flags)
 
 
 @kernel
 def add_values(terms: LinearTerms, indices: Indices, points: Floats, out: Floats) -> None:
     """Add to `out[k]` the sum over these rows of the loss and the penalties at `points[k]`."""
-    flags, count = flush_denormals(), outputs(terms.head)
+    flags = flush_denormals()
     for k in range(len(points)):
         w = points[k]
         total = penalties = splat(w[0], 0)
         for start in range(0, len(indices), SLAB):
             stop = min(start + SLAB, len(indices))
-            _find_margins(terms, indices, start, stop, w, splat(total, 1))
-            for position in range(start, stop):
-                i, z = indices[position], terms.z[np.uint64((position - start) * count) :]
+            find_products(terms, indices, start, stop, w)
+            for member in range(stop - start):
+                i, z = indices[start + member], terms.z[member * outputs(terms.head) :]
+                _make_margins(terms, i, z, w, splat(total, 1))
                 if weight(terms, i):
                     total += weight(terms, i) * evaluate(terms.head, z, terms.y[i])
         for j in range(coefficients(terms)):

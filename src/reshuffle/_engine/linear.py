@@ -76,12 +76,18 @@ def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
     last = len(indices) - 1
     later: int = indices[min(position + 16, last)]
     fetch(terms.rows, indices[min(position + 6, last)], later, terms.queue)
-    prefetch(terms.y, 8 * later)
-    if len(terms.weights):
-        prefetch(terms.weights, 8 * later)
-    if len(terms.offsets):
-        prefetch(terms.offsets, 8 * later)
+    fetch_target(terms, later)
     return later
+
+
+@helper
+def fetch_target(terms: LinearTerms, i: int) -> None:
+    """Ask for all that belongs to row i, but for the row itself."""
+    prefetch(terms.y, 8 * i)
+    if len(terms.weights):
+        prefetch(terms.weights, 8 * i)
+    if len(terms.offsets):
+        prefetch(terms.offsets, 8 * i)
 
 
 @helper

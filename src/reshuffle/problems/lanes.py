@@ -19,8 +19,8 @@ from reshuffle.problems.quadratic import Quadratic
 class LaneProblem(ABC):
     """It stands in for the problem in a `Run` whose `w` has a column for each lane."""
 
-    #: The entries of `w` that plain SGD may keep up to a factor. With none, it has no short cut.
-    scaled = 0
+    #: Whether plain SGD can put off the penalty, and so has a `plain_mover`.
+    has_plain_mover = False
     #: The margins of a row.
     outputs = 0
     #: Whether users' code is compiled into the loops.
@@ -78,7 +78,7 @@ class _LinearLanes(LaneProblem):
         self._problem = problem
         self._blocks = problem.objective.blocks
         self.outputs = problem.objective.outputs
-        self.scaled = 0 if problem.composite else problem.features * self.outputs
+        self.has_plain_mover = not problem.composite
         self.has_users_code = not _checks.is_built_in(problem.objective.loss.original)
         self.memory = self._blocks.memory
 
@@ -89,7 +89,7 @@ class _LinearLanes(LaneProblem):
     def values(self, points: Floats) -> Floats:
         def total(block: RowBlock) -> Floats:
             out = lanes.zeros(len(points))
-            terms = self._terms_of(block, lanes.SLAB)
+            terms = self._terms_of(block)
             lanes.add_values(terms, np.arange(len(block)), as_vectors(points), as_vectors(out))
             return out
 
@@ -98,7 +98,7 @@ class _LinearLanes(LaneProblem):
     def unchecked_gradient(self, w: Floats) -> Floats:
         def total(block: RowBlock) -> Floats:
             scratch, out = lanes.zeros(2, self.dim)
-            terms = lanes.LaneTerms(self._terms_of(block, lanes.SLAB))
+            terms = lanes.LaneTerms(self._terms_of(block))
             lanes.add_gradients(terms, np.arange(len(block)), *map(as_vectors, (w, scratch, out)))
             return out
 
@@ -110,8 +110,8 @@ class _LinearLanes(LaneProblem):
         mean: Floats = (self._blocks.reduce(total) if whole is None else total(whole)) / self.n
         return mean
 
-    def _terms_of(self, block: RowBlock, batch: int) -> LinearTerms:
+    def _terms_of(self, block: RowBlock, batch: int = 1) -> LinearTerms:
         terms = self._problem.block_terms(block)
         head: Any = lanes.LaneByLane(terms.head, terms.z) if self.has_users_code else terms.head
-        margins = lanes.zeros(batch * self.outputs)
+        margins = lanes.zeros(max(batch, lanes.SLAB) * self.outputs)
         return terms._replace(head=head, z=as_vectors(margins))

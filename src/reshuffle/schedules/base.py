@@ -60,8 +60,8 @@ class Schedule(ABC):
 
     def grid(self, epochs: range, updates: range, n: int) -> Floats:
         """The steps of some `updates` (columns) in some `epochs` (rows) of n updates each."""
-        shape = len(epochs), len(updates)
-        return np.broadcast_to(self.compact_grid(epochs, updates, n), shape).copy()
+        steps = self.compact_grid(epochs, updates, n)
+        return steps if steps.shape[1] == len(updates) else steps.repeat(len(updates), axis=1)
 
     def compact_grid(self, epochs: range, updates: range, n: int) -> Floats:
         """As `grid`, but with a single column if the step is the same throughout each epoch."""

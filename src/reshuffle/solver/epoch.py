@@ -63,9 +63,10 @@ class Stepper:
         if self.schedule is None:
             return np.full((len(epochs), len(updates)), run.step)
         total = -(-run.problem.n // run.batch_size)
-        steps = np.empty((len(epochs), len(updates)))
-        steps[:] = checked_steps(self.schedule, epochs, updates, total)
-        return steps
+        steps = self.schedule.grid(epochs, updates, total)
+        if steps.shape != (len(epochs), len(updates)):
+            raise ValueError(f"the schedule {self.schedule!r} must give one step for each update")
+        return checked_steps(steps, epochs)
 
     def advance(self, indices: Indices, steps: Floats) -> None:
         """Compiled code does not see Ctrl-C, so calls are kept short."""
@@ -75,13 +76,12 @@ class Stepper:
         self._timed_chunk = int(min(max(in_time, 1), _LARGEST_CHUNK))
 
 
-def checked_steps(schedule: Schedule, epochs: range, updates: range, total: int) -> Floats:
-    """The schedule's compact grid, for epochs of `total` updates."""
-    steps = schedule.compact_grid(epochs, updates, total)
+def checked_steps(steps: Floats, epochs: range) -> Floats:
+    """The steps that a schedule gave, with a row for each of these epochs, if all are valid."""
     if not (steps.min() >= 0 and steps.max() < math.inf):
-        row, column = np.argwhere(~((steps >= 0) & (steps < math.inf)))[0]
+        place = tuple(np.argwhere(~((steps >= 0) & (steps < math.inf)))[0])
         raise ValueError(
-            f"the schedule gives the step {steps[row, column]} in epoch {epochs[row]}: "
+            f"the schedule gives the step {steps[place]} in epoch {epochs[place[0]]}: "
             "steps must be finite, and positive or zero"
         )
     return steps

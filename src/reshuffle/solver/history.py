@@ -35,6 +35,8 @@ def recording(record: Record, problem: Problem) -> Callable[[float], float]:
     slack = _ROUNDING / problem.n
     if isinstance(record, str) or not isinstance(record, Iterable):
         every = max(_tidy(_epochs("record", record, _checks.positive)), 1 / problem.n)
+        if isinstance(every, int):
+            return lambda epoch: (epoch // every + 1) * every
         return lambda epoch: _tidy(((epoch + slack) // every + 1) * every)
     given = (_epochs("a recorded epoch", epoch, _checks.non_negative) for epoch in record)
     listed = [*sorted(map(_tidy, given)), np.inf]
@@ -64,7 +66,7 @@ def planned_marks(after: Callable[[float], float], epochs: int, n: int, batch: i
     now = 0.0
     while now < epochs:
         epoch, share = divmod(min(after(now), epochs), 1)
-        marks.append(int(epoch) * updates + updates_until(share, n, batch))
+        marks.append(epoch * updates + (share and updates_until(share, n, batch)))
         epoch, done = divmod(marks[-1], updates)
         now = epoch + done * batch / n
     return np.array(marks, np.int64)

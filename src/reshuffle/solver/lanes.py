@@ -85,6 +85,7 @@ class Packs:
         for runs in self._runs:
             for run in runs:
                 method.start(run)
+        self._first_steps: list[list[Floats]] = [[] for _ in self._packs]
         #: The time spent on updates so far.
         self.seconds = 0.0
 
@@ -109,6 +110,8 @@ class Packs:
             rows = [self._problem.terms(read(seed, stretch), self._batch) for seed in range(seeds)]
             for pack, schedules in enumerate(self._packs):
                 steps = _steps(schedules, stretch, updates)
+                if stretch.updates.start == 0:
+                    self._first_steps[pack].append(steps[:, 0].copy())
                 for runs, (terms, local), kept in zip(self._runs, rows, trail, strict=True):
                     _threads.stop_if_cancelled()
                     if stretch.updates.start == 0:
@@ -127,6 +130,10 @@ class Packs:
     def iterates(self, trail: Floats) -> Floats:
         """The same iterates as (schedules, seeds, marks, dim)."""
         return self._by_schedule(trail)
+
+    def first_steps(self) -> Floats:
+        """The first step of each epoch so far, as (schedules, epochs)."""
+        return np.hstack(list(map(np.concatenate, self._first_steps))).T[: self._count]
 
     def _by_schedule(self, packed: Floats) -> Floats:
         unpacked = np.moveaxis(packed, (1, -1), (0, 1))
@@ -155,8 +162,8 @@ class Packs:
     ) -> None:
         method = self._method
         mover: lanes.Mover
-        if type(method) is SGD and self._problem.scaled:
-            mover = lanes.PlainMover(terms.terms, self._problem.scaled)
+        if type(method) is SGD and self._problem.has_plain_mover:
+            mover = lanes.plain_mover(terms.terms, self._batch)
         else:
             corrected = method.corrected(run, terms)
             mover = lanes.RuleMover(
@@ -187,8 +194,8 @@ def trials(
 
 def _steps(schedules: Sequence[Schedule], stretch: Stretch, updates: int) -> Floats:
     """The steps of a pack as (epochs, updates or 1, lanes). Spare lanes stand still."""
-    grids = [checked_steps(each, stretch.epochs, stretch.updates, updates) for each in schedules]
+    grids = [each.compact_grid(stretch.epochs, stretch.updates, updates) for each in schedules]
     steps = lanes.zeros(len(stretch.epochs), max(grid.shape[1] for grid in grids))
     for place, grid in enumerate(grids):
         steps[:, :, place] = grid
-    return steps
+    return checked_steps(steps, stretch.epochs)

@@ -308,9 +308,8 @@ class Setup:
         last = packs.iterates(trail[:, :, -1:])[:, :, 0]
         passes = np.maximum(np.ceil(self.recorded).astype(int) - 1, 0)
         traces = []
-        for row, schedule in enumerate(schedules):
-            first_steps = schedule.grid(range(self.epochs), range(1), -(-problem.n // self._batch))
-            shared = {"epoch": self.recorded, "step": first_steps[passes, 0], "seconds": seconds}
+        for row, steps in enumerate(packs.first_steps()[:, passes]):
+            shared = {"epoch": self.recorded, "step": steps, "seconds": seconds}
             for place, seed in enumerate(seeds):
                 history = shared | {name: got[row, place] for name, got in columns.items()}
                 traces.append(self._judged(seed, history, last[row, place]))
