@@ -1,15 +1,17 @@
-"""How far down a path to go: past the penalty with the least held-out loss."""
+"""How far down a path to go, on how many folds, and which penalty the held-out losses favour."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from reshuffle._types import Floats
-from reshuffle.solver.path.alphas import RIDGE_MARGIN, Range
+from reshuffle.solver.path.alphas import RIDGE_MARGIN
 from reshuffle.solver.path.driver import PathDriver
-from reshuffle.solver.path.fits import PathFit, losses_of
-from reshuffle.solver.path.result import Path, best_of
+from reshuffle.solver.path.fits import PathFit
+from reshuffle.solver.path.result import Path
 
 #: The held-out loss still falls if it has lost this share over the last factor of ten in alpha.
 _STILL_FALLING = 2e-3
@@ -18,6 +20,10 @@ _WIDENING = 100
 _MOST_WIDENINGS = 3
 #: Within this share of the least loss, and of the gain, the stronger penalty is the safer choice.
 _TIE = 2e-3
+#: Two folds settle a search if they hold out so many rows, and their joint choice comes within this
+#: share of each one's least loss.
+_ENOUGH_HELD_OUT = 400
+_AGREEING = 0.01
 #: Penalties that a search tries in each factor of ten.
 _RIDGE_PER_DECADE = 2
 _WITH_L1_PER_DECADE = 4
@@ -33,14 +39,20 @@ def fit_grid(
         ranges = [driver.range() for driver in drivers]
         strongest = max(each.strongest for each in ranges)
         weakest = min(each.weakest for each in ranges)
-        return _fit_widening(runs, np.geomspace(strongest, weakest, alphas)), found
+        grid = np.geomspace(strongest, weakest, alphas)
+        return _fit_widening(runs, grid, partial(np.mean, axis=0)), found
     for driver, fits in runs:
         driver.run(alphas, fits)
     return alphas, found
 
 
-def _fit_widening(runs: list[tuple[PathDriver, list[PathFit]]], alphas: Floats) -> Floats:
-    """Fit at `alphas`, and on at the same spacing while the held-out loss falls. Returns all."""
+def _fit_widening(
+    runs: list[tuple[PathDriver, list[PathFit]]], alphas: Floats, curve: Callable[[Floats], Floats]
+) -> Floats:
+    """Fit at `alphas`, and on at that spacing while the `curve` of the folds' losses falls.
+
+    Returns all the penalties that were tried.
+    """
     for widenings in range(_MOST_WIDENINGS + 1):
         if widenings:
             ratio = alphas[-1] / alphas[-2]
@@ -48,35 +60,80 @@ def _fit_widening(runs: list[tuple[PathDriver, list[PathFit]]], alphas: Floats) 
             alphas = np.append(alphas, alphas[-1] * ratio ** np.arange(1, more + 1))
         for driver, fits in runs:
             driver.run(alphas, fits)
-        losses = losses_of([fit for _, fits in runs for fit in fits])
-        # A run that was resumed may have gone further already.
-        if not (len(losses) and _still_falls(alphas, losses[:, : len(alphas)])):
+        losses = _losses([fit for _, fits in runs for fit in fits], alphas)
+        if not (len(losses) and _still_falls(alphas, curve(losses))):
             break
     return alphas
 
 
-def search(driver: PathDriver, with_points: bool) -> Path:
-    """Fit the folds alone. The values, gaps and any solutions are those of the first fold."""
-    span = driver.range()
-    per_decade = _WITH_L1_PER_DECADE
-    if not driver.shared.l1_ratio:  # the held-out loss is all but flat at both ends of the range
-        span = Range(span.strongest / RIDGE_MARGIN, span.weakest * RIDGE_MARGIN)
-        per_decade = _RIDGE_PER_DECADE
-    count = math.ceil(per_decade * max(math.log10(span.strongest / span.weakest), 1)) + 1
-    alphas = span.strongest * 10 ** (-np.arange(count) / per_decade)
-    fits = driver.start(on_all_rows=False, keep=with_points)
-    alphas = _fit_widening([(driver, fits)], alphas)
-    found = driver.result(alphas, fits)
-    mean = losses_of(fits).mean(axis=0)
-    least = mean[found.best]
-    noise = driver.problem.dim / driver.problem.n  # the share of the loss that chance may add
-    tie = min(_TIE, noise) * min(abs(least), mean[0] - least)
-    return replace(found, best=int(np.argmax(mean <= least + tie)))
+def _losses(fits: list[PathFit], alphas: Floats) -> Floats:
+    """The held-out losses at these penalties. A run that was resumed may have gone further."""
+    return np.array([fit.record.losses[: len(alphas)] for fit in fits if fit.fold is not None])
 
 
-def _still_falls(alphas: Floats, losses: Floats) -> bool:
-    if best_of(losses) < len(alphas) - 1 or not alphas[-1] < alphas[0]:
+def _still_falls(alphas: Floats, curve: Floats) -> bool:
+    if not (curve[-1] <= np.fmin.reduce(curve) and alphas[-1] < alphas[0]):
         return False
-    mean = losses.mean(axis=0)
-    before = np.interp(np.log(10 * alphas[-1]), np.log(alphas[::-1]), mean[::-1])
-    return bool(before - mean[-1] > _STILL_FALLING * abs(mean[-1]))
+    before = np.interp(np.log(10 * alphas[-1]), np.log(alphas[::-1]), curve[::-1])
+    return bool(before - curve[-1] > _STILL_FALLING * abs(curve[-1]))
+
+
+def search(driver: PathDriver, with_points: bool) -> Path:
+    """Find the best penalty over the whole range, from two folds if they agree, and else from all.
+
+    The values, gaps and any solutions are those of the first fold.
+    """
+    problem = driver.problem
+    curve = partial(guarded_mean, of_classes=problem.classes is not None)
+    alphas = _grid(driver)
+    fits = driver.start(on_all_rows=False, keep=with_points)
+    used = fits[:2]
+    if sum(fold.test.counts().sum() for fold in driver.folds[:2]) < _ENOUGH_HELD_OUT:
+        used = fits
+    alphas = _fit_widening([(driver, used)], alphas, curve)
+    if len(used) < len(fits) and not _agree(_losses(used, alphas)):
+        driver.run(alphas, fits[2:])
+        used = fits
+        alphas = _fit_widening([(driver, used)], alphas, curve)
+    losses = curve(_losses(used, alphas))
+    least = losses.min()
+    noise = problem.dim / problem.n  # the share of the loss that chance may add
+    tie = min(_TIE, noise) * min(abs(least), losses[0] - least)
+    return replace(driver.result(alphas, used), best=int(np.argmax(losses <= least + tie)))
+
+
+def _grid(driver: PathDriver) -> Floats:
+    """Round penalties, which the last bits of the data cannot move."""
+    strongest, weakest = driver.range()
+    per_decade = _WITH_L1_PER_DECADE
+    if not driver.shared.l1_ratio:
+        per_decade = _RIDGE_PER_DECADE
+        strongest /= RIDGE_MARGIN  # beyond which the model is all but constant
+        if driver.problem.features >= driver.problem.n:  # whose weakest fits are slow, and alike
+            weakest *= RIDGE_MARGIN
+    first = math.ceil(per_decade * math.log10(strongest))
+    last = min(round(per_decade * math.log10(weakest)), first - per_decade)
+    return 10 ** (np.arange(first, last - 1, -1) / per_decade)
+
+
+def _agree(losses: Floats) -> bool:
+    least = losses.min(axis=1)
+    return bool((losses[:, losses.sum(axis=0).argmin()] <= least + _AGREEING * abs(least)).all())
+
+
+def guarded_mean(losses: Floats, of_classes: bool) -> Floats:
+    """The mean over the folds at each penalty, with a limit on what one odd fold can add.
+
+    A fold's regret is its loss above its own least. The largest regret may pass the next by no
+    more than a usual fold's whole loss. For classes that is the loss at the strongest penalty,
+    since a few confident mistakes in one fold are the first sign of overfitting.
+    """
+    losses = np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
+    least = losses.min(axis=1, keepdims=True)
+    least[np.isinf(least)] = 0
+    regrets = np.sort(losses - least, axis=0)
+    if len(regrets) > 2:
+        usual = np.abs(np.median(losses[:, :1] if of_classes else losses, axis=0))
+        regrets[-1] = np.minimum(regrets[-1], regrets[-2] + usual)
+    curve: Floats = regrets.mean(axis=0) + np.median(least)
+    return curve
