@@ -122,11 +122,34 @@ def test_a_tiny_first_cell_leaves_no_huge_coefficient(tiny, rng, stream):
     assert abs(model.coef_[2]) < y.std()
 
 
-def test_rare_large_values_are_believed_in_the_end(rng, stream):
+@pytest.mark.parametrize(
+    ("loss", "share", "size", "batch"),
+    [
+        ("squared_error", 0.01, 1e2, 1000),
+        ("squared_error", 0.002, -1e5, 100),
+        ("poisson", 0.002, 1e4, 5000),
+    ],
+)
+def test_large_targets_that_keep_coming_are_believed(loss, share, size, batch, rng, stream):
     X = rng.standard_normal((60_000, 1))
-    y = 1 + 0.1 * X[:, 0] + 100 * (rng.random(len(X)) < 0.01)
-    model = stream(ShuffleRegressor(random_state=0), X, y, 1000)
-    assert model.intercept_[0] == pytest.approx(y.mean(), rel=0.25)
+    y = rng.gamma(2, 1, len(X)) + size * (rng.random(len(X)) < share)
+    model = stream(ShuffleRegressor(loss, random_state=0), X, y, batch)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.25)
+
+
+def test_large_cells_that_keep_coming_are_believed_but_a_larger_lone_one_is_not(rng, stream):
+    X = rng.standard_normal((30_000, 1)) + 1e4 * (rng.random((30_000, 1)) < 0.002)
+    y = 5.0 * (X[:, 0] > 100) + rng.standard_normal(len(X))
+    X[-5] = 1e9
+    model = stream(ShuffleRegressor(random_state=0), X, y, 500)
+    assert model.predict([[1e4]])[0] == pytest.approx(5, rel=0.2)
+
+
+def test_a_few_wild_targets_are_still_clipped(rng, stream):
+    X, y = table(ShuffleRegressor, rng, 20_000)
+    dirty = y.copy()
+    dirty[[3000, 11_000, 19_000]] = 1e9
+    assert stream(ShuffleRegressor(random_state=0), X, dirty, 500).score(X, y) > 0.98
 
 
 def test_noisy_labels_get_short_steps(rng, stream):

@@ -77,6 +77,8 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def call(*args: Any) -> R:
         key = _shape_of(args)
+        if loop := compiled.get(key):
+            return loop(*args)
         if (foreign := users.get(key)) is None:
             foreign = users[key] = [kind for kind in _parts(args) if not _is_ours(kind)]
         if foreign:
@@ -101,13 +103,15 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _shape_of(value: Any) -> Any:
-    """What decides a value's Numba type, found far faster than by `numba.typeof`."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim, value.flags.num & 0x503  # layout, aligned, writeable
-    if isinstance(value, tuple):
-        return type(value), *map(_shape_of, value)
-    return type(value)
+def _shape_of(values: tuple[Any, ...]) -> Hashable:
+    """This decides the values' Numba types, and is found far faster than by `numba.typeof`."""
+    shape: list[Any] = [type(values)]
+    for value in values:
+        if isinstance(value, np.ndarray):
+            shape += value.dtype, value.ndim, value.flags.num & 0x503  # layout, aligned, writeable
+        else:
+            shape.append(_shape_of(value) if isinstance(value, tuple) else type(value))
+    return tuple(shape)
 
 
 def _is_ours(kind: type) -> bool:

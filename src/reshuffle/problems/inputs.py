@@ -68,7 +68,8 @@ def matrix_like(X: MatrixLike, features: int, names: list[object] | None) -> Mat
     return X
 
 
-def _canonical(X: MatrixLike) -> MatrixLike:
+def checked_csr(X: MatrixLike) -> MatrixLike:
+    """A sparse matrix of any format becomes a CSR one, whose indices all lie inside it."""
     X = copy.copy(X)  # SciPy's checks rebind attributes
     try:
         if X.format in ("csr", "csc", "bsr"):
@@ -77,10 +78,16 @@ def _canonical(X: MatrixLike) -> MatrixLike:
                 raise ValueError("indptr must not decrease")
         elif X.format == "coo":
             X = sparse.coo_array((X.data, X.coords), shape=X.shape)
+        is_checked = X.format in ("csr", "csc", "bsr", "coo")
         X = X.tocsr()
-        X.check_format(full_check=False)
+        X.check_format(full_check=not is_checked)
     except ValueError as error:
         raise ValueError(f"X is a sparse matrix with an index out of range: {error}") from None
+    return X
+
+
+def _canonical(X: MatrixLike) -> MatrixLike:
+    X = checked_csr(X)
     parts = _checks.floats("X", X.data), *map(np.ascontiguousarray, (X.indices, X.indptr))
     X = sparse.csr_array(parts, shape=X.shape)
     if not X.has_canonical_format:

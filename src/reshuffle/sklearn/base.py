@@ -1,14 +1,13 @@
 """What the estimators share: checks of data, the call of `solve`, and its report."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
+from scipy import sparse, special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, compute_class_weight
@@ -20,10 +19,11 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Problem, inputs
 from reshuffle.problems.moments import Moments
+from reshuffle.sklearn import turns
 from reshuffle.solver import Result, quietly, solve
 from reshuffle.solver.bookmark import Bookmark
 
-_FORMATS = {"accept_sparse": ["csr", "csc", "coo"], "dtype": [np.float64, np.float32]}
+_FORMATS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class Examples(NamedTuple):
@@ -61,7 +61,11 @@ class Scales(NamedTuple):
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    """Subclasses add `_fit` and `_partial_fit`, which take `Examples`."""
+    """Subclasses add `_fit` and `_partial_fit`, which take `Examples`.
+
+    Both are called on a draft, as `turns.atomically` explains: they must replace attributes, and
+    never write into them.
+    """
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """`arguments` are the locals of one of our constructors, whatever a subclass takes."""
@@ -90,22 +94,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         offset: ArrayLike | None = None,
     ) -> list[Result]:
         """The fits that ended short of `tol`."""
-        warm = _checks.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        _checks.whole("max_iter", self.max_iter)
-        with self._unchanged_on_failure():
-            data = self._weighed_examples(X, y, sample_weight, offset, first=not warm)
-            unfinished: list[Result] = self._fit(data, warm)
-        return unfinished
 
-    @contextmanager
-    def _unchanged_on_failure(self) -> Iterator[None]:
-        """Restore the attributes, or the old weights would predict the new data's classes."""
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
+        def learn(draft: Self) -> list[Result]:
+            warm = _checks.flag("warm_start", draft.warm_start) and draft.__sklearn_is_fitted__()
+            _checks.whole("max_iter", draft.max_iter)
+            data = draft._weighed_examples(X, y, sample_weight, offset, first=not warm)
+            unfinished: list[Result] = draft._fit(data, warm)
+            return unfinished
+
+        return turns.atomically(self, learn)
 
     def _weighed_examples(
         self,
@@ -129,11 +126,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         offset: ArrayLike | None = None,
         **labels: Any,
     ) -> Self:
-        first = not self.__sklearn_is_fitted__()
-        with self._unchanged_on_failure():
-            data = self._examples(X, y, sample_weight, first, **labels).with_offset(offset)
+        def learn(draft: Self) -> None:
+            first = not draft.__sklearn_is_fitted__()
+            data = draft._examples(X, y, sample_weight, first, **labels).with_offset(offset)
             if first or not data.is_weightless:
-                self._partial_fit(data, first)
+                draft._partial_fit(data, first)
+
+        turns.atomically(self, learn)
         return self
 
     def _examples(
@@ -143,6 +142,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if first or not (self._is_ready(X) and _is_plain(targets, X.shape[0])):
             several = self.__sklearn_tags__().target_tags.multi_output
             y = _with_none_for_na(y)
+            X = _if_sparse_checked(X)
             X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
             X = inputs.matrix(X)
         n = X.shape[0]
@@ -169,7 +169,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__() and self._is_ready(X):
             return X
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, accept_sparse="csr", dtype=_FORMATS["dtype"])
+        return validate_data(self, _if_sparse_checked(X), reset=False, **_FORMATS)
 
     def _solve(
         self, problem: Problem, method: str | Method, bookmark: Bookmark, **options: Any
@@ -287,6 +287,11 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     ) -> Examples:
         data = super()._examples(X, y, weights, first)
         return data._replace(y=_checks.floats("y", data.y, np.float64))
+
+
+def _if_sparse_checked(X: MatrixLike) -> MatrixLike:
+    """SciPy's compiled code trusts the indices, so they are checked before anything converts X."""
+    return inputs.checked_csr(X) if sparse.issparse(X) and X.ndim == 2 else X
 
 
 def _is_plain(y: Any, n: int) -> bool:

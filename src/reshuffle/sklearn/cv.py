@@ -15,6 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from reshuffle import _checks, losses
 from reshuffle._types import MatrixLike
 from reshuffle.problems import Linear
+from reshuffle.sklearn import turns
 from reshuffle.sklearn.base import Classifier, Examples
 from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
 from reshuffle.sklearn.linear_base import LinearModel
@@ -48,9 +49,12 @@ class _CrossValidated(LinearModel):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose `alpha_`, and fit all rows with it. `groups` is for a splitter that needs them."""
-        with self._unchanged_on_failure():
-            data = self._weighed_examples(X, y, sample_weight, offset, first=True)
-            warning = self._cross_validate(data, sample_weight, groups)
+
+        def learn(draft: Self) -> str:
+            data = draft._weighed_examples(X, y, sample_weight, offset, first=True)
+            return draft._cross_validate(data, sample_weight, groups)
+
+        warning = turns.atomically(self, learn)
         if warning:
             warnings.warn(f"{type(self).__name__}: {warning}", ConvergenceWarning, stacklevel=2)
         return self

@@ -5,7 +5,7 @@ import operator
 import time
 from copy import deepcopy
 from functools import cache, cached_property, lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from reshuffle.methods.state import under
 from reshuffle.problems import inputs
 from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
+from reshuffle.sklearn import turns
 from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 
 _SAMPLED_ROWS = 256
@@ -40,9 +41,14 @@ class Streaming(Estimator):
 
     While a stream runs it is the model, and `coef_` and `history_` are views that each call of
     `partial_fit` discards. Any `coef_` in the instance wins, since the user may have changed it.
+
+    The stream is too large to copy for each call, so it is the one thing that changes in place.
+    Whoever uses it first has it take back a batch that this estimator has not counted.
     """
 
     _stream: Stream | None = None
+    #: The number of the stream's last batch whose call came to its end.
+    _batches = 0
     #: What a new stream needs to know of earlier rows.
     _scales: Scales | None = None
     _sample: Sample | None = None
@@ -52,38 +58,46 @@ class Streaming(Estimator):
     @cached_property
     def coef_(self) -> Floats:
         """The coefficients."""
-        w = self._running_stream("coef_").coefficients().T
+        with turns.lock_of(self):
+            w = self._running_stream("coef_").coefficients().T
         return w[0] if isinstance(self, Regressor) else w
 
     @cached_property
     def history_(self) -> Any:
         """The records of the last call of `fit` or `partial_fit`."""
-        stream = self._running_stream("history_")
-        loss, seconds = self._last_batch
-        value = loss + stream.goal.penalty.value(stream.coefficients(stream.columns.met))
-        record = {"epoch": self.n_iter_, "value": value, "step": math.nan, "seconds": seconds}
+        with turns.lock_of(self):
+            stream = self._running_stream("history_")
+            loss, seconds = self._last_batch
+            value = loss + stream.goal.penalty.value(stream.coefficients(stream.columns.met))
+            record = {"epoch": self.n_iter_, "value": value, "step": math.nan, "seconds": seconds}
         history = {name: np.array([item]) for name, item in record.items()}
         return [history] * self._count() if self._count() > 1 else history
 
-    def __copy__(self) -> Self:
-        """A stream changes in place, so a copy gets its own."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = vars(self) | {"_stream": deepcopy(self._stream)}
-        return twin
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle gets a stream of its own, as it stands between two calls."""
+        with turns.lock_of(self):
+            state: dict[str, Any] = dict(super().__getstate__())
+            if self._stream is not None:
+                state["_stream"] = deepcopy(self._running_stream("state"))
+        return state
 
     def _running_stream(self, wanted: str) -> Stream:
         if self._stream is None:
             raise AttributeError(f"this {type(self).__name__} has no {wanted} until it is fitted")
+        self._stream.settle(self._batches)
         return self._stream
 
     def _scores(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         return self._margins(self._rows(X), offset)
 
     def _margins(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
-        if self._stream is None or "coef_" in vars(self):
-            z = np.asarray(X @ np.atleast_2d(self.coef_).T + self.intercept_)
-        else:
-            z = np.asarray(self._stream.products(X) + self.intercept_)
+        with turns.lock_of(self):
+            intercepts = self.intercept_
+            if self._stream is None or "coef_" in vars(self):
+                w = np.atleast_2d(self.coef_).T
+            else:
+                X, w = self._running_stream("coef_").factors(X)
+        z = np.asarray(X @ w + intercepts)
         return z if offset is None else z + _checks.vector("offset", offset, len(z))[:, None]
 
     def _is_online(self) -> bool:
@@ -91,10 +105,14 @@ class Streaming(Estimator):
         return named and self.schedule is None
 
     def _stream_on(self, data: Examples, first: bool) -> None:
-        """Learn a batch. The stream changes in place, so every check comes first."""
+        """Learn a batch, as a draft of the estimator."""
         began = time.perf_counter()
         epoch = 0 if first else self.n_iter_
         settings = _parameters(self.__class__)(self)  # type: ignore[arg-type]
+        if self._stream is not None:
+            stream = self._running_stream("state")
+            self._batches += 1
+            stream.begin(self._batches)
         goal = self._stream.goal if self._stream and self._has(settings) else self._goal()
         block = RowBlock(
             rows_of(data.X),

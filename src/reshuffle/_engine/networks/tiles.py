@@ -40,7 +40,7 @@ _AHEAD = 12
 #: terms in the bits of one word.
 ROW_VECTORS, ROW_TERMS = 8, 64
 _SIZE = cgutils.intp_t
-_lock = threading.Lock()
+_lock = threading.RLock()
 
 
 def routines(dtype: np.dtype[Any]) -> Array:

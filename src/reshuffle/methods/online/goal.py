@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from reshuffle._engine.streams import steps
 from reshuffle._types import Array, Floats
 from reshuffle.losses import CompleteLoss, Loss
-from reshuffle.methods.online import steps
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective
@@ -81,6 +81,9 @@ class Goal:
                     f"{name} has a value of size {size:.3g}, but a stream takes none above "
                     f"{_LARGEST:g}"
                 )
+        classes = self.outputs if self.has_labels else 1
+        if classes > 1 and not 0 <= y.min() <= y.max() < classes:
+            raise ValueError(f"y has a class beyond the {classes} that this stream began with")
         if self.loss.allows is not None and not (allowed := self.loss.allows(y)).all():
             row = int(np.argmin(allowed))
             raise ValueError(

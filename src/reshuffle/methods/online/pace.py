@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reshuffle._engine.streams.moments import Scales
 from reshuffle._types import Floats
-from reshuffle.methods.online.moments import Scales
 
 #: Nothing counts as more than so many times its usual size.
 SURPRISE = 10.0

@@ -1,5 +1,6 @@
 """The running location and spread of a stream's columns, kept only for those that were met."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,15 +9,17 @@ import numpy as np
 
 from reshuffle import _rounding
 from reshuffle._engine.rows import Dense, Rows, Sparse
+from reshuffle._engine.streams import moments
 from reshuffle._engine.vectors import CACHE_LINE, aligned_zeros
 from reshuffle._types import Array, Floats, Indices
-from reshuffle.methods.online import moments
 from reshuffle.methods.state import Saved, derived, to_saved
 from reshuffle.problems.moments import Moments
 
 _RESERVED_BYTES = 2**26
 #: Large arrays start on a huge page, since their first slots are the busiest.
 _HUGE_PAGE = 2**21
+#: Tickets have 32 bits, and start again from here.
+_MOST_TICKETS = 2**31
 
 
 class Batch(NamedTuple):
@@ -53,6 +56,12 @@ class RunningScales:
     means: Floats = field(default_factory=lambda: np.empty(0))
     #: For each column, one more than its slot, or zero.
     _slots: Array = derived()  # noqa: RUF009
+    #: What `add_cells` has overwritten since `savepoint`. Its arrays serve again and again.
+    log: moments.UndoLog = derived()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        slots, size = np.zeros((2, 1), np.int64)
+        self.log = moments.UndoLog(slots, np.zeros(1, moments.MOMENTS), size, 0, 0)
 
     @classmethod
     def of(cls, known: Moments) -> "RunningScales":
@@ -97,6 +106,25 @@ class RunningScales:
         self._slots[new] = slots + 1
         self.used += len(new)
 
+    def savepoint(self) -> "RunningScales":
+        """Start a new log, and return a twin that shares the arrays. `undo` restores them."""
+        self._make_room(0)
+        room = self.used + 1, self.features + 1
+        slots, rows = with_room(self.log.slots, *room), with_room(self.log.moments, *room)
+        self.log = moments.UndoLog(slots, rows, np.zeros(1, np.int64), self.used, self.tickets)
+        return copy.copy(self)
+
+    @property
+    def logged(self) -> Indices:
+        """The slots that were in use at the savepoint, and have been touched since."""
+        return self.log.slots[: self.log.size[0]]
+
+    def undo(self, used: int) -> None:
+        """Undo what the original of this savepoint has done, which now uses so many slots."""
+        self.table[self.logged] = self.log.moments[: len(self.logged)]
+        self.table[self.used : used] = 0
+        self._slots = None  # type: ignore[assignment]
+
     def absorb(self, rows: Rows, indices: Indices, centring: bool) -> Batch:
         """Add some rows to the moments, and return them as a method should see them."""
         self.noise_level = max(self.noise_level, _rounding.noise_level(rows.values.dtype))
@@ -127,12 +155,17 @@ class RunningScales:
 
     def _add(self, cells: Sparse) -> Indices:
         """Returns the filled slots, then the cells' other ones. `cells` now index that list."""
+        if self.tickets > _MOST_TICKETS:
+            tickets = self.table["ticket"][: self.used]
+            tickets[:] = tickets > self.log.last_ticket
+            self.tickets, self.log = 1, self.log._replace(last_ticket=0)
         size = int(cells.starts[-1])
         listed = len(self.filled)
         slots = np.empty(listed + size + 1, np.int64)
         slots[:listed] = self.filled
+        seen, first_ticket = float(self.rows), self.tickets + 1
         listed = moments.add_cells(
-            cells, self.table, float(self.rows), self.noise_level, self.tickets + 1, slots, listed
+            cells, self.table, seen, self.noise_level, first_ticket, slots, listed, self.log
         )
         self.tickets += listed
         self.rows += len(cells.starts) - 1

@@ -1,17 +1,17 @@
 """A linear model that learns from batches of rows, at the cost of their non-zeros."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from reshuffle._engine.rows import Dense
+from reshuffle._engine.streams import steps
+from reshuffle._engine.streams.moments import MOMENTS, Scales
 from reshuffle._types import Array, Floats, Indices, MatrixLike
-from reshuffle.methods.online import steps
 from reshuffle.methods.online.goal import Goal
-from reshuffle.methods.online.moments import Scales
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
@@ -19,7 +19,7 @@ from reshuffle.problems.blocks import NO_OFFSETS, RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.moments import Moments
 
-_VERSION = 1
+_VERSION = 2
 #: A coefficient is too large if one spread of its column moves a margin by so many natural ranges.
 _PLAUSIBLE_RANGES = 2.0
 #: A spread has grown if it was less than this share of what it is.
@@ -52,6 +52,9 @@ class Stream:
     intercept_information: float = 0.0
     #: Of all rows so far.
     weight: float = 0.0
+    _savepoint: "_Savepoint | None" = None
+    #: The earlier sums of the slots in the columns' log. It serves again and again.
+    _logged_sums: Floats | None = None
 
     @classmethod
     def new(cls, goal: Goal, features: int) -> "Stream":
@@ -63,6 +66,26 @@ class Stream:
             intercepts=np.zeros(goal.outputs),
             sums=np.empty((0, goal.outputs + 1)),
         )
+
+    def begin(self, number: int) -> None:
+        """What happens from now on is the batch of this number, which `settle` can take back."""
+        used, features = self.columns.used, self.columns.features
+        self.sums = with_room(self.sums, used, features)
+        log = self.sums[:0].copy() if self._logged_sums is None else self._logged_sums
+        self._logged_sums = log = with_room(log, used, features)
+        columns, targets = self.columns.savepoint(), self.targets.savepoint()
+        pace = replace(self.pace)
+        before = replace(self, columns=columns, targets=targets, pace=pace, _savepoint=None)
+        self._savepoint = _Savepoint(number, before, log)
+
+    def settle(self, accepted: int) -> None:
+        """Take back the last batch, even part of one, if its number is above `accepted`.
+
+        If this is interrupted, the next call does it all again.
+        """
+        savepoint = self._savepoint
+        if savepoint and savepoint.number > accepted:
+            vars(self).update(vars(savepoint.restored(self)))
 
     def inherit(self, columns: Moments, targets: Moments | None, curvature: float) -> None:
         """Count the rows that have these moments as seen. `move_to` must follow.
@@ -115,17 +138,21 @@ class Stream:
         w[slots >= 0] = self._gather(slots[slots >= 0])[0]
         return w
 
-    def products(self, X: MatrixLike) -> Floats:
-        """An array or a CSR matrix times the coefficients, (rows, outputs)."""
+    def factors(self, X: MatrixLike) -> tuple[MatrixLike, Floats]:
+        """Two factors whose product is X times the coefficients, and costs only X's non-zeros."""
         if not sparse.issparse(X) or X.nnz > X.shape[1] // 4:
-            return np.asarray(X @ self.coefficients())
+            return X, self.coefficients()
         columns, places = np.unique(X.indices, return_inverse=True)
         narrow = sparse.csr_array((X.data, places, X.indptr), (X.shape[0], len(columns)))
-        return np.asarray(narrow @ self.coefficients(columns))
+        return narrow, self.coefficients(columns)
 
     @np.errstate(all="ignore")
     def learn(self, block: RowBlock, indices: Indices) -> float:
         """Take a step on each of these rows. Returns their mean loss on arrival."""
+        if block.features != self.columns.features:
+            raise ValueError(
+                f"X has {block.features} columns, but this stream has {self.columns.features}"
+            )
         if len(block.weights):
             indices = indices[block.weights[indices] > 0]
         size = _PIECE_ENTRIES * len(block) // (block.entries + 1)
@@ -170,8 +197,7 @@ class Stream:
         slope = self.pace.follow_slopes(squared_slope, added)
 
         inverse_steps, intercept_step = self._steps(batch, slope, self.weight + added)
-        w *= inverse_steps[:, None]
-        theta += w  # under the new steps, this stands for the same coefficients
+        steps.restate(w, inverse_steps, theta)
         steps.descend(
             goal.head,
             batch.rows,
@@ -191,6 +217,8 @@ class Stream:
         if self.weight:
             self.pace.follow_margins(margin_size, len(y), self.columns.rows)
         self.weight += added
+        if self._savepoint:
+            self._savepoint.log_sums(self.sums)
         steps.scatter(theta, inverse_steps, batch.slots, self.sums)
         if len(batch.centred):
             intercepts -= batch.shifts @ self._gather(self.columns.filled)[0]
@@ -263,12 +291,53 @@ class Stream:
     def load(cls, goal: Goal, saved: Saved) -> "Stream":
         if saved["version"] > _VERSION:
             raise ValueError("this stream was saved by a newer version: upgrade reshuffle")
+        if saved["version"] == 1:
+            saved = _from_version_1(saved)
         columns = RunningScales(**under("columns", saved))
         targets = RunningScales(**under("targets", saved))
         return cls(goal, columns, targets, Pace(**under("pace", saved)), **under("own", saved))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream.load, (self.goal, self.save())
+
+
+@dataclass
+class _Savepoint:
+    """With this undo log, a stream can take back a batch at no more cost than learning it."""
+
+    number: int
+    #: The stream as it was, but for the rows of its arrays that have been overwritten since.
+    before: Stream
+    #: The earlier sums of the first `logged` slots in the columns' log.
+    sums: Floats
+    logged: int = 0
+
+    def log_sums(self, sums: Floats) -> None:
+        """This must come before the stream writes to its sums."""
+        slots = self.before.columns.logged
+        if sums is self.before.sums:  # or else the earlier ones are no longer written to
+            new = slice(self.logged, len(slots))
+            sums.take(slots[new], axis=0, out=self.sums[new], mode="clip")  # "raise" would copy
+            self.logged = len(slots)
+
+    def restored(self, after: Stream) -> Stream:
+        before = self.before
+        before.sums[before.columns.logged[: self.logged]] = self.sums[: self.logged]
+        before.sums[before.columns.used : after.columns.used] = 0.0
+        before.columns.undo(after.columns.used)
+        before.targets.undo(after.targets.used)
+        return before
+
+
+def _from_version_1(saved: Saved) -> Saved:
+    """The moments had no reach, and a wider ticket. Tickets need not outlast their batch."""
+    saved = dict(saved)
+    for name in "columns.table", "targets.table":
+        kept = list(saved[name].dtype.names[:-1])
+        table = np.zeros(len(saved[name]), MOMENTS)
+        table[kept] = saved[name][kept]
+        saved[name] = table
+    return saved
 
 
 def _shrink_as_spreads_grow(

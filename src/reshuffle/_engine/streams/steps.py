@@ -2,6 +2,8 @@
 
 After rows that weigh `W` in all, a column's coefficients are
 `soft(theta, W l1) / (inverse step + W l2)`. So the penalties act on a column without touching it.
+This is FTRL-Proximal (McMahan, AISTATS 2011), with the implicit steps of Kulis and Bartlett (ICML
+2010).
 """
 
 import math
@@ -94,6 +96,18 @@ def products(rows: Sparse, w: Floats, weights: Floats, z: Floats, out: Floats) -
         squares += weights[i] * largest**2
         weight += weights[i]
     return math.sqrt(squares / weight)
+
+
+@kernel
+def restate(w: Floats, inverse_steps: Floats, rest: Floats) -> None:
+    """Turn `rest` into the `theta` that stands for the coefficients `w` under these steps."""
+    if w.shape[1] == 1:
+        for place in range(len(w)):
+            rest[place, 0] += w[place, 0] * inverse_steps[place]
+        return
+    for place in range(len(w)):
+        for k in range(w.shape[1]):
+            rest[place, k] += w[place, k] * inverse_steps[place]
 
 
 @kernel

@@ -2,7 +2,11 @@
 
 A column's lowest and highest cells are held apart, and count only if the others make them
 plausible. Those others are clipped as they come. So one wild cell sets no scale, not even if it
-comes first. Zeros are accounted for in bulk, when the column is next met. While all of its
+comes first. But each surprise makes a larger one plausible for a while, so large cells that keep
+coming are soon believed.
+
+The moments are updated as by Chan, Golub and LeVeque, "Algorithms for Computing the Sample
+Variance", 1983. Zeros are accounted for in bulk, when the column is next met. While all of its
 non-zeros are equal, as in hashed data, only their value and their count are kept.
 """
 
@@ -26,11 +30,16 @@ MOMENTS = np.dtype(
         ("mean", "f8"),  # of the other cells
         ("squares", "f8"),  # their squared deviations, summed
         ("spread", "f8"),  # as last described
-        ("ticket", "i8"),  # the last batch's first ticket, plus its place in that batch
+        ("reach", "f4"),  # the square of the number of spreads that recent surprises make plausible
+        ("ticket", "u4"),  # the last piece's first ticket, plus its place in that piece
     ]
 )
 #: The square of the number of spreads that is always plausible.
 _PLAUSIBLE = 100.0
+#: A surprise makes five times its deviation plausible. That fades with each later cell, so the
+#: reach grows only if surprises come more often than one cell in about 6,000.
+_WIDENING = 25.0
+_FADING = 1 - 1 / 2000
 #: Smaller cells teach next to nothing, since their squares could underflow.
 _LEAST_SQUARE = 1e-200
 #: Cells by which memory is asked for in advance.
@@ -50,6 +59,19 @@ class Scales(NamedTuple):
     limit: Floats
     #: Among the columns that are centred, or -1.
     position: Array
+
+
+class UndoLog(NamedTuple):
+    """It holds the moments that columns had before a batch, if the batch has touched them."""
+
+    slots: Indices
+    moments: Array
+    #: Its one entry counts the slots. No interrupt can come between a change and this count.
+    size: Indices
+    #: The slots from this one on were not in use, and are not logged.
+    used: int
+    #: A column whose ticket is higher has been logged already.
+    last_ticket: int
 
 
 @kernel
@@ -93,13 +115,16 @@ def add_cells(
     first_ticket: int,
     touched: Indices,
     listed: int,
+    log: UndoLog,
 ) -> int:
     """Add the cells to the moments, which cover `seen` rows. Returns the number of columns touched.
 
     Their slots are added to the `listed` ones in `touched`, and each cell's slot gives way to its
     place in that list. `first_ticket` is above all that were given out before.
     """
+    logged = np.uint64(log.size[0])
     for place in range(listed):
+        logged += _log(log, logged, table, touched[place])
         table[touched[place]]["ticket"] = first_ticket + place
     slots = cells.columns
     last = cells.starts[-1] - np.uint64(1)
@@ -107,6 +132,7 @@ def add_cells(
         for at in range(cells.starts[i], cells.starts[i + 1]):
             prefetch(table, table.itemsize * slots[min(at + np.uint64(_AHEAD), last)])
             slot = slots[at]
+            logged += _log(log, logged, table, slot)
             x = cells.values[at]
             column = table[slot]
             count = column["count"]
@@ -123,7 +149,16 @@ def add_cells(
             slots[at] = ticket - first_ticket
             touched[np.uint64(listed)] = slot
             listed += is_new
+    log.size[0] = logged
     return listed
+
+
+@helper
+def _log(log: UndoLog, at: Any, table: Array, slot: int) -> Any:
+    """Write a column to the log, and return 1 if it should stay there. A branch would cost more."""
+    log.slots[at] = slot
+    log.moments[at] = table[slot]
+    return np.uint64((table[slot]["ticket"] <= log.last_ticket) & (slot < log.used))
 
 
 @kernel
@@ -240,10 +275,16 @@ def _add(column: Any, x: float, noise: float) -> None:
     middle = min(max(x, column["lowest"]), column["highest"])
     if column["rows"] >= 2:
         deviation = middle - column["mean"]
-        if deviation**2 * column["count"] > _PLAUSIBLE * column["squares"]:
+        is_surprise = deviation**2 * column["count"] > _PLAUSIBLE * column["squares"]
+        if is_surprise:
             middle = _clipped(middle, column["mean"], _limit(column, noise))
-        merged = _merged(column["mean"], column["squares"], column["rows"] - 2, middle, 1.0)
+        earlier = column["squares"]
+        merged = _merged(column["mean"], earlier, column["rows"] - 2, middle, 1.0)
         column["mean"], column["squares"] = merged
+        column["reach"] = max(column["reach"] * _FADING, 1.0)
+        if is_surprise and column["squares"] > 0:
+            wanted = _WIDENING * (column["squares"] - earlier) * column["count"]
+            column["reach"] = max(column["reach"] * earlier, wanted) / column["squares"]
     column["lowest"] = min(x, column["lowest"])
     column["highest"] = max(x, column["highest"])
     column["rows"] += 1
@@ -263,8 +304,8 @@ def _with_extremes(column: Any, limit: float) -> tuple[float, float]:
 def _limit(column: Any, noise: float) -> float:
     """The square of the largest plausible deviation from the mean.
 
-    It is wide while few cells tell the spread. It also widens slowly, so that a heavy tail is
-    believed in the end.
+    It is wide while few cells tell the spread. It also widens slowly, since a long stream has
+    more of any tail.
     """
     count = column["count"] - (column["lowest"] != 0) - (column["highest"] != 0)
     mean = column["mean"]
@@ -273,7 +314,8 @@ def _limit(column: Any, noise: float) -> float:
         squares = count * mean * mean
     if count < 2 or squares == 0:
         return math.inf
-    return float(squares / count * (_PLAUSIBLE + 4 * math.sqrt(count) + 900 / count))
+    usual = _PLAUSIBLE + 4 * math.sqrt(count) + 900 / count
+    return float(squares / count * max(usual, column["reach"]))
 
 
 @helper
