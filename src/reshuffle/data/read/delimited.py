@@ -40,7 +40,6 @@ class Delimited(LaidOut):
 
     def batches(self, size: int) -> Iterator[RowBatch]:
         for above, block in self._blocks(size):
-            self._check_long_rows(block, above)
             if self._aligned:
                 block = b"\x1f".join(_TOKEN.findall(block))
                 for end in b"\r", b"\n":
@@ -60,6 +59,7 @@ class Delimited(LaidOut):
                 titles = [line[0] for line in islice(_LINE.finditer(block), self.skip - above)]
                 block = block[sum(map(len, titles)) :]
                 above += sum(map(bool, titles))
+            self._check_long_rows(block, above, separators)
             if b'"' in block:
                 block, rest = quotes.mend(block, last=not lines)
             if block:
@@ -69,23 +69,22 @@ class Delimited(LaidOut):
             path = self._text.path
             raise ValueError(f"{path}: line {above + 1} opens a quote that is never closed")
 
-    def _check_long_rows(self, block: bytes, above: int) -> None:
+    def _check_long_rows(self, block: bytes, above: int, separators: bytes) -> None:
         """Refuse a row of millions of cells unparsed: each would take a hundred bytes."""
         ends = range(_LONG_LINE, len(block), _LONG_LINE)
         pieces = (block[end - _LONG_LINE : end] for end in ends)
         if all(b"\n" in piece or b"\r" in piece for piece in pieces):
             return
-        separator = rb"[ \t]+" if self._aligned else re.escape(self.separator.encode())
-        quoted = rb'(?<![^%s\r\n])"(?:[^"]++|"")*+"' % (b" \t" if self._aligned else separator)
-        unquoted = re.sub(quoted, b"q", block)
-        for line in re.finditer(rb"(?<![^\r\n])[^\r\n]{%d,}" % _LONG_LINE, unquoted):
-            cells = 1 + sum(1 for _ in islice(re.finditer(separator, line[0]), 2 * MAX_COLUMNS))
-            if cells > 2 * MAX_COLUMNS:
-                number = above + 1 + count_lines(unquoted[: line.start()])
-                raise ValueError(
-                    f"{self._text.path}: line {number} is ragged: it has far more cells than the "
-                    f"limit of {MAX_COLUMNS:,}"
-                )
+        marks = re.escape(separators)
+        cell = rb' *+(?:"(?:[^"]++|"")*+"?)?[^%s\r\n]*+' % marks
+        gap = b"[%s]%s" % (marks, b"++" if self._aligned else b"")
+        row = rb"%s(?:%s%s){0,%d}+(?:[\r\n]|\Z)" % (cell, gap, cell, 2 * MAX_COLUMNS)
+        if (fitting := re.match(b"(?:%s)*+" % row, block)) and fitting.end() < len(block):
+            line = above + 1 + count_lines(block[: fitting.end()])
+            raise ValueError(
+                f"{self._text.path}: line {line} is ragged: it has far more cells than the limit "
+                f"of {MAX_COLUMNS:,}"
+            )
 
     def _table(self, block: bytes, above: int) -> Any:
         """Lines of spaces are no rows, and empty cells may overhang the last column."""

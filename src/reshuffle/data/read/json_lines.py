@@ -6,7 +6,7 @@ from typing import Any
 
 from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.part import Part, RowBatch, check_width
-from reshuffle.data.read.text import TextFile
+from reshuffle.data.read.text import TextFile, first_fault
 
 _BLOCK = 2**20
 
@@ -42,22 +42,27 @@ class JsonLines(Part):
         above = 0
         for block in self._text.blocks(size):
             lines = block.splitlines()
-            numbered = enumerate(lines, above + 1)
-            yield [self._parse(number, line) for number, line in numbered if line.strip()]
+            try:
+                records = _parse(lines)
+            except ValueError as error:
+                raise ValueError(
+                    f"{self._text.path} is JSON, but line {above + first_fault(lines, _parse)} is "
+                    f"not one whole record ({error}): save it as JSON Lines, CSV or Parquet"
+                ) from None
             above += len(lines)
+            yield records
 
-    def _parse(self, number: int, line: bytes) -> dict[str, Any]:
-        try:
-            record = json.loads(line.decode())
-            if isinstance(record, dict):
-                return record
-            cause = "it is no object"
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", str(error))
-        raise ValueError(
-            f"{self._text.path} is JSON, but line {number} is not one whole record ({cause}): "
-            "save it as JSON Lines, CSV or Parquet"
-        )
+
+def _parse(lines: list[bytes]) -> list[dict[str, Any]]:
+    """One call for many lines is nearly twice as fast as one for each."""
+    filled = [line for line in lines if line.strip()]
+    try:
+        records: list[Any] = json.loads(f"[{b','.join(filled).decode()}]")
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(getattr(error, "msg", "it is nested too deeply")) from None
+    if len(records) != len(filled) or set(map(type, records)) - {dict}:
+        raise ValueError("it is no single object")
+    return records
 
 
 def _column(values: list[Any]) -> Cells:

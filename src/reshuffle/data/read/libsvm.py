@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import Part, RowBatch
-from reshuffle.data.read.text import TextFile
+from reshuffle.data.read.text import TextFile, first_fault
 
 MAX_INDEX = 10_000_000
 _PAIR = r"(qid|[-+]?\d+):[^\s,;:]+"
@@ -40,7 +40,7 @@ class Libsvm(Part):
             try:
                 batch = _parse(lines)
             except ValueError as error:
-                place = f"{self._text.path}: line {above + _first_fault(lines)}"
+                place = f"{self._text.path}: line {above + first_fault(lines, _parse)}"
                 raise ValueError(f"{place} is not valid LIBSVM: {error}") from None
             above += len(lines)
             yield batch
@@ -59,16 +59,3 @@ def _parse(lines: list[bytes]) -> RowBatch:
     if not (np.isfinite(matrix.data).all() and np.isfinite(labels).all()):
         raise ValueError("a value is NaN or infinite")
     return RowBatch([Cells(pa.array(labels))], matrix)
-
-
-def _first_fault(lines: list[bytes]) -> int:
-    good = 0
-    bad = len(lines)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        try:
-            _parse(lines[good:middle])
-            good = middle
-        except ValueError:
-            bad = middle
-    return bad

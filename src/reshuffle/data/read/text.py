@@ -3,7 +3,7 @@
 import io
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_LE
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +114,20 @@ class TextFile:
 
     def _too_long(self) -> ValueError:
         return ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters, the limit")
+
+
+def first_fault(lines: list[bytes], parse: Callable[[list[bytes]], object]) -> int:
+    """The number of the first line for which `parse` raises a ValueError, found by bisection."""
+    good = 0
+    bad = len(lines)
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        try:
+            parse(lines[good:middle])
+            good = middle
+        except ValueError:
+            bad = middle
+    return bad
 
 
 def count_lines(text: bytes | bytearray) -> int:
