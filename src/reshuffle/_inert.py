@@ -22,6 +22,12 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a table, with its columns aligned."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
 def cell(value: object) -> object:
     """The guard for all CSV output: text stays on one line, and starts no formula."""
     if not isinstance(value, str):

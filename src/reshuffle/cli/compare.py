@@ -12,6 +12,7 @@ from typer import Context, Option
 from reshuffle.cli import options, output, study
 
 if TYPE_CHECKING:
+    from reshuffle.data.read.source import Hints
     from reshuffle.lab.entry_list import ScheduleLike
 
 T = TypeVar("T", int, float)
@@ -21,6 +22,7 @@ _FOLDER = Path("results/compare")
 _INCIDENTAL = ("data", "out", "overwrite", "threads", "json")
 
 
+@options.reading
 def compare(
     context: Context,
     data: options.Data,
@@ -103,19 +105,14 @@ def compare(
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
-    not_missing: options.NotMissing = None,
-    sheet: options.Sheet = None,
     json: options.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
     """Rank orders, schedules and methods. Writes a figure and a report."""
     from reshuffle import _checks, lab
     from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Hints, Source
+    from reshuffle.data.read.source import Source
     from reshuffle.lab.metrics import NAMED as METRICS
     from reshuffle.lab.report import Origin
     from reshuffle.lab.runner import ORDERS
@@ -132,7 +129,7 @@ def compare(
     budgets = _numbers("--epochs", epochs, int)
     batch_sizes = _numbers("--batch-size", batch_size, int) or [1]
     metrics = [_checks.one_of("metric", name, METRICS) for name in study.names(metric)]
-    source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
+    source = Source(data, hints)
     roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha, intercept, note)
     budgets = budgets or [min(max(50_000 // problem.n * 10, 20), 1000)]

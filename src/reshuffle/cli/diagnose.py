@@ -1,13 +1,17 @@
 """`reshuffle diagnose`."""
 
 import math
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from reshuffle.cli import options, output, study
 
+if TYPE_CHECKING:
+    from reshuffle.data.read.source import Hints
 
+
+@options.reading
 def diagnose(
     data: options.Data,
     target: options.Target = None,
@@ -24,23 +28,18 @@ def diagnose(
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
-    not_missing: options.NotMissing = None,
-    sheet: options.Sheet = None,
     json: options.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
     """Train, and test Nguyen and Tran's assumptions on the run."""
     from reshuffle import theory
     from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Hints, Source
+    from reshuffle.data.read.source import Source
 
     visit = study.order(order)
     steps = None if schedule is None else options.schedule(schedule, epochs or 100)
-    source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
+    source = Source(data, hints)
     roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha, intercept)
     seen = theory.diagnose(problem, order=visit, schedule=steps, epochs=epochs, seed=seed)

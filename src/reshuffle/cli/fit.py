@@ -2,13 +2,17 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
 from reshuffle.cli import options, output
 
+if TYPE_CHECKING:
+    from reshuffle.data.read.source import Hints
 
+
+@options.reading
 def fit(
     context: Context,
     data: options.Data,
@@ -88,14 +92,9 @@ def fit(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Train on the cluster of this Dask scheduler.")
     ] = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
-    not_missing: options.NotMissing = None,
-    sheet: options.Sheet = None,
     json: options.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
     """Train a model on a file, and score it on held-out rows."""
     from reshuffle.model import fit

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from reshuffle._inert import note, printable
+from reshuffle._inert import aligned, note, printable
 
 __all__ = ["as_json", "line", "note", "printable", "standard_output", "table"]
 
@@ -29,10 +29,8 @@ def line(text: str = "") -> None:
 
 def table(rows: Iterable[Sequence[object]]) -> None:
     """Rows in aligned columns, on standard output. Floats get four significant digits."""
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        line("  ".join(map(str.ljust, row, widths)).rstrip())
+    for text in aligned([[_cell(value) for value in row] for row in rows]):
+        line(text)
 
 
 def as_json(record: Mapping[str, Any]) -> None:

@@ -7,10 +7,12 @@ from typer import Option
 from reshuffle.cli import options, output, study
 
 if TYPE_CHECKING:
+    from reshuffle.data.read.source import Hints
     from reshuffle.theory import Constants, Plan
     from reshuffle.theory.order_plans import ForecastPlans
 
 
+@options.reading
 def plan(
     data: options.Data,
     accuracy: Annotated[float, Option(metavar="EPS", help="The F - F* to reach.")],
@@ -33,26 +35,21 @@ def plan(
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
-    not_missing: options.NotMissing = None,
-    sheet: options.Sheet = None,
     json: options.Json = False,
+    *,
+    hints: "Hints",
 ) -> None:
     """Forecast the epochs that an accuracy takes. Also gives steps and a shuffle buffer."""
     from reshuffle import _checks
     from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Hints, Source
+    from reshuffle.data.read.source import Source
     from reshuffle.theory.order_plans import ORDERS, forecast_plans
     from reshuffle.theory.planning import plans_for
     from reshuffle.theory.problem_constants import NAMES, Facts
 
     _checks.positive("--accuracy", accuracy)
     orders = study.orders(order, ORDERS)
-    source = Source(data, Hints(encoding, header, decimal, date_order, missing, not_missing, sheet))
+    source = Source(data, hints)
     roles = Roles(target, task, drop or (), categorical or ())
     problem = study.problem(source, roles, model, loss, alpha, intercept)
     facts = Facts(problem, None).complete()

@@ -3,35 +3,33 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from reshuffle.cli import options, output
 
+if TYPE_CHECKING:
+    from reshuffle.data.read.source import Hints
 
+
+@options.reading
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file saved by `reshuffle fit`.")],
     data: options.Data,
     out: Annotated[
         Path | None, Option(metavar="CSV", help="Write here.  [default: standard output]")
     ] = None,
-    encoding: options.Encoding = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    date_order: options.DateOrder = None,
-    missing: options.Missing = None,
-    not_missing: options.NotMissing = None,
-    sheet: options.Sheet = None,
+    *,
+    hints: "Hints",
 ) -> None:
     """Predict each row of a file, as CSV. Classifiers add their probabilities."""
     from reshuffle import _files, _inert
-    from reshuffle.data.read.source import Hints, Source
+    from reshuffle.data.read.source import Source
     from reshuffle.model import load
 
     _files.check_outputs([model, data], out=out)
     trained = load(model)
-    hints = Hints(encoding, header, decimal, date_order, missing, not_missing, sheet)
     notes, batches = trained.stream(Source(data, hints))
     for text in notes:
         output.note(text)

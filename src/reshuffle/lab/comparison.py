@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from matplotlib.figure import Figure
 
-from reshuffle import _checks, _files
+from reshuffle import _checks, _files, _inert
 from reshuffle.lab import output, report, standings, style
 from reshuffle.lab.figures import Drawing
 from reshuffle.lab.standings import Baseline, Outcome
@@ -88,9 +88,9 @@ class Comparison(Sequence[Row]):
 
     def __repr__(self) -> str:
         """The ranking and any sweep as tables, then what became of entries that did not finish."""
-        lines = [*_aligned(standings.table(self.ranking, self._baseline)), ""]
+        lines = [*_inert.aligned(standings.table(self.ranking, self._baseline)), ""]
         if self._sweep:
-            lines += [*_aligned(self._sweep.table()), ""]
+            lines += [*_inert.aligned(self._sweep.table()), ""]
         lines.append(self._baseline.explanation)
         if any(standing.forecast is not None for standing in self.ranking):
             lines.append("A forecast is an estimate of the mean error, and no bound.")
@@ -159,11 +159,6 @@ class Comparison(Sequence[Row]):
             for record in records:
                 numbers = dict(zip(names, record, strict=True))
                 yield {**labels, "seed": seed, **numbers, "status": status}
-
-
-def _aligned(table: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def is_free(folder: Path, key: str) -> bool:
