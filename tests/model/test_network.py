@@ -39,7 +39,9 @@ def test_copies_of_rows_are_not_memorised(rng):
     y = X[:, 0] + rng.standard_normal(200)
     table = {f"x{j}": np.tile(X[:, j], 4) for j in range(10)}
     model = rs.fit({**table, "y": np.tile(y, 4)}, model="mlp")
-    assert np.std(model.predict(table) - np.tile(y, 4)) > 0.7
+    new = rng.standard_normal((500, 10))
+    assert np.std(model.predict({f"x{j}": new[:, j] for j in range(10)}) - new[:, 0]) < 0.55
+    assert np.std(model.predict(table) - np.tile(y, 4)) > 0.5  # the noise has 1
 
 
 @pytest.mark.parametrize("towns", [2, 50])  # dense and sparse

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn import datasets
 from sklearn.exceptions import ConvergenceWarning
@@ -10,10 +8,10 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.preprocessing import scale
 
+from reshuffle._split import held_out
 from reshuffle.errors import DivergenceWarning
+from reshuffle.problems.moments import Moments
 from reshuffle.sklearn import ShuffleMLPClassifier, ShuffleMLPRegressor
-from reshuffle.solver.auto.network import copies
-from reshuffle.solver.auto.network.early_stopping import held_out_rows
 
 pytestmark = pytest.mark.filterwarnings("error:Shuffle:sklearn.exceptions.ConvergenceWarning")
 
@@ -72,11 +70,15 @@ def test_each_target_has_its_own_scale(rng):
     assert ((predicted - Y).std(axis=0) <= 0.05 * Y.std(axis=0)).all()
 
 
+def _standardised(X, y):
+    return Moments.of(X).standardise(X), scale(y)
+
+
 def test_early_stopping_keeps_the_best_network(rng):
     X = rng.standard_normal((300, 30))
     y = X[:, 0] + rng.standard_normal(300)
     model = ShuffleMLPRegressor(validation_fraction=0.3, random_state=0).fit(X, y)
-    held = held_out_rows(np.zeros(300), None, 0.3, 0)
+    held = held_out(*_standardised(X, y), None, 0.3, 0, classes=False)
     assert model.n_iter_ == len(model.validation_scores_) < 50
     assert model.best_validation_score_ > model.validation_scores_[-1]
     assert model.score(X[held], y[held]) == pytest.approx(model.best_validation_score_, abs=1e-4)
@@ -94,47 +96,20 @@ def test_the_default_predicts_new_rows_and_a_number_as_tol_fits_the_old_ones(rng
     assert log_loss(old[1], model.predict_proba(old[0])) < 0.02
 
 
-@given(
-    st.lists(st.integers(1, 60), min_size=1, max_size=8), st.floats(0.01, 0.99), st.integers(0, 9)
-)
-def test_each_class_gives_its_share_of_held_out_rows_and_keeps_some(counts, share, seed):
-    counts = np.array(counts)
-    labels = np.repeat(np.arange(len(counts)), 2 * counts)
-    weights = np.arange(len(labels)) % 2
-    held = held_out_rows(labels, weights, share, seed)
-    given_up = np.bincount(labels[held], minlength=len(counts))
-    assert weights[held].all()
-    assert (given_up < counts).all()
-    assert (abs(given_up - share * counts * (counts >= 5)) <= 1).all()
+def test_copies_of_rows_are_not_memorised(rng):
+    X = np.tile(rng.standard_normal((200, 10)), (4, 1))
+    y = X[:, 0] + np.tile(rng.standard_normal(200), 4)
+    assert np.std(ShuffleMLPRegressor(random_state=0).fit(X, y).predict(X) - y) > 0.7
 
 
-@pytest.mark.parametrize("form", [np.asfortranarray, sparse.csr_array])
-def test_copies_of_rows_count_as_weights(rng, form):
-    X = 1.0 * (rng.random((200, 60)) < 0.4)
-    y = rng.random(200) < 0.2 + 0.6 * X[:, 0]
-    counts = rng.integers(1, 6, 200)
-    weights = rng.integers(0, 4, 200)
-    rows = np.repeat(np.arange(200), counts)
-    copied = ShuffleMLPClassifier(random_state=0).fit(form(X[rows]), y[rows], weights[rows])
-    once = weights > 0
-    weighted = ShuffleMLPClassifier(random_state=0)
-    weighted.fit(form(X[once]), y[once], (weights * counts)[once])
-    np.testing.assert_allclose(copied.predict_proba(X), weighted.predict_proba(X))
-
-
-def test_rows_that_repeat_by_chance_are_not_copies(rng):
-    cells = rng.integers(3, size=(600, 4))
-    one_hot = np.eye(3)[cells].reshape(600, -1)
-    assert copies.merged(one_hot, cells.sum(axis=1) % 2, None) is None
-    shops = rng.standard_normal((100, 5))[rng.integers(100, size=600)]
-    assert copies.merged(shops, rng.random(600) < 0.3, None) is None
-
-
-def test_a_very_common_row_is_not_held_out_whole(rng):
-    X = np.vstack([np.zeros((100, 5)), *[rng.standard_normal((200, 5))] * 2])
-    rows, weights = copies.merged(X, X[:, 0], None)
-    assert rows.tolist() == list(range(300))
-    assert weights.tolist() == [1] * 100 + [2] * 200
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_class_too_rare_to_be_held_out_is_learnt_with_weights(rng, class_weight):
+    for _ in range(3):
+        X = rng.standard_normal((240, 5))
+        y = X[:, 0] >= np.sort(X[:, 0])[-3]
+        model = ShuffleMLPClassifier((8,), class_weight=class_weight, random_state=0)
+        chances = model.fit(X, y, rng.uniform(0.5, 2, 240)).predict_proba(X)[:, 1]
+        assert chances[y].mean() > 0.3 > 0.05 > chances[~y].mean()
 
 
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])

@@ -5,9 +5,6 @@ import pytest
 from scipy import sparse
 
 import reshuffle as rs
-from reshuffle.methods import standardised
-from reshuffle.solver.auto.network import early_stopping
-from reshuffle.solver.tuning import Tuned
 
 slow = pytest.mark.slow
 
@@ -85,17 +82,3 @@ def test_weights_of_absent_columns_start_at_zero_and_are_kept_once_trained(rng):
     trained = rs.solve(whole).w
     before, after = (part.unpack(w)[0][0][1] for w in (trained, rs.solve(part, w0=trained).w))
     np.testing.assert_array_equal(after, before)
-
-
-def test_early_stopping_resumes_to_the_bit(rng, tmp_path):
-    X = rng.standard_normal((300, 5))
-    y = X[:, 0] + rng.standard_normal(300)
-    network, held = rs.MLP(X[:250], y[:250], (9,)), rs.MLP(X[250:], y[250:], (9,))
-    adam = standardised.Standardised(early_stopping.for_new_rows(rs.methods.Adam()))
-    settings = {"method": Tuned(adam, early_stopping.EarlyStopping(held=held)), "batch_size": 16}
-    whole = rs.solve(network, tol=1e-3, **settings)
-    settings |= {"tol": 1e-3, "checkpoint": tmp_path / "run"}
-    rs.solve(network, callback=lambda state: state.epoch == 3, **settings)
-    resumed = rs.solve(network, **settings)
-    assert (resumed.status, resumed.epochs) == ("converged", whole.epochs)
-    np.testing.assert_array_equal(resumed.w, whole.w)

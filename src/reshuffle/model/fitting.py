@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from reshuffle import _checks, _files, _inert
-from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.infer import Roles, describe, guesses
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.store.opening import training_rows
 from reshuffle.data.store.store import Store
 from reshuffle.errors import ConvergenceWarning, DataWarning
 from reshuffle.methods import Method
-from reshuffle.model import coefficients, network, penalty, report
+from reshuffle.model import coefficients, penalty, report
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.training import train
@@ -81,8 +81,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     Returns
     -------
     Model
-        Trained on all rows, but for those that a network stops on. Its `report` is the object
-        that `--json` prints.
+        Trained on all rows. Its `report` is the object that `--json` prints.
 
     Warns
     -----
@@ -119,8 +118,6 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         rows = stack.enter_context(
             training_rows(source, roles, job.memory, job.cache, job.on_cluster)
         )
-        if recipe.model == "mlp" and isinstance(rows, Dataset):
-            rows = network.without_strays(rows)
         examination = Examination.of(rows, recipe.seed)
         notes = [*rows.notes, *examination.notes(rows)]
         job.say(*describe(source, rows.encoder, rows.n), *notes)

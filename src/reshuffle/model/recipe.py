@@ -54,8 +54,6 @@ class Recipe:
                 _checks.one_of(option, name, names)
         if isinstance(self.schedule, str):
             object.__setattr__(self, "schedule", parse_schedule(self.schedule, self.epochs or 100))
-        if self.model == "mlp" and self.loss is not None:
-            _checks.one_of("loss for a network", self.loss, ["squared", "logistic", "multinomial"])
 
     @property
     def chooses_alpha(self) -> bool:
@@ -63,8 +61,16 @@ class Recipe:
         return self.alpha == "auto" and self.model == "linear" and self.schedule is None
 
     @property
+    def averages_networks(self) -> bool:
+        """Networks stop on held-out rows, unless the recipe says how long to train one."""
+        return self.model == "mlp" and not (self.epochs or getattr(self.schedule, "length", None))
+
+    @property
     def strength(self) -> float:
-        return USUAL_ALPHA if isinstance(self.alpha, str) else self.alpha
+        """Averaged networks need no penalty, as their weights decay."""
+        if not isinstance(self.alpha, str):
+            return self.alpha
+        return 0.0 if self.averages_networks else USUAL_ALPHA
 
     @property
     def has_log_link(self) -> bool:
@@ -92,18 +98,21 @@ class Recipe:
 
     def problem(self, data: TrainingSet, intercept: bool = True) -> Linear | MLP:
         encoder = data.encoder
-        parameters = encoder.width * (_HIDDEN[0] if self.model == "mlp" else len(data.classes))
-        if parameters > MAX_PARAMETERS:
-            raise ValueError(
-                f"the model would have {parameters:,} parameters, "
-                f"over the limit of {MAX_PARAMETERS:,}"
-            )
+        outputs = _HIDDEN[0] if self.model == "mlp" else len(data.classes)
+        check_parameters(encoder.width * outputs)
         l1 = self.strength * self.l1_ratio
         l2 = self.strength * (1 - self.l1_ratio)
         shared = {**data.arguments(), "loss": self.loss_for(encoder), "l2": l2}
         if self.model == "mlp":
             return MLP(hidden=_HIDDEN, **shared)
         return Linear(intercept=intercept, l1=l1, **shared)
+
+
+def check_parameters(count: int) -> None:
+    if count > MAX_PARAMETERS:
+        raise ValueError(
+            f"the model would have {count:,} parameters, over the limit of {MAX_PARAMETERS:,}"
+        )
 
 
 def _alpha(name: str, value: object) -> float | str:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from reshuffle._forward import Layers
+from reshuffle._types import Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.errors import DivergenceWarning
 from reshuffle.model import network
@@ -15,34 +17,39 @@ from reshuffle.problems import MLP, Linear
 from reshuffle.solver import Result, quietly, solve
 
 
-def train(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Model, Result]:
-    """The model of these rows. `options` go to `solve`."""
-    problem: Linear | MLP
+def train(
+    data: TrainingSet, recipe: Recipe, w0: Floats | None = None, **options: Any
+) -> tuple[Model, Result]:
+    """Return the model of these rows. The `options` are a `checkpoint` and `progress`."""
     with quietly(), warnings.catch_warnings(action="ignore", category=DivergenceWarning):
-        if recipe.model == "mlp":
-            problem, result = network.train(data, recipe, **options)
+        if recipe.averages_networks:
+            layers, result = network.train(data, recipe, **options)
         else:
-            problem = recipe.problem(data)
-            result = solve(
-                problem,
-                method=recipe.method,
-                order=recipe.order,
-                schedule=recipe.schedule,
-                epochs=recipe.epochs,
-                seed=recipe.seed,
-                **options,
-            )
+            layers, result = _minimise(data, recipe, w0=w0, **options)
     result = replace(result, message=result.message.replace("l2=", "--alpha "))
     if result.status == "diverged":
         raise ValueError(f"{result.message} No model was saved.")
-    if isinstance(problem, MLP):
-        return Model(data.encoder, problem.unpack(result.w)), result
-    coef, intercept = problem.unpack(result.w)
-    layer = np.atleast_2d(coef).T, np.atleast_1d(intercept)
-    model = Model(data.encoder, [layer], link="log" if recipe.has_log_link else "identity")
-    if data.classes and problem.loss not in ("logistic", "multinomial"):
+    model = Model(data.encoder, layers, link="log" if recipe.has_log_link else "identity")
+    if data.classes and recipe.loss_for(data.encoder) not in ("logistic", "multinomial"):
         model = replace(model, sharpness=_sharpness(model, data.excerpt()))
     return model, result
+
+
+def _minimise(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Layers, Result]:
+    problem = recipe.problem(data)
+    result = solve(
+        problem,
+        method=recipe.method,
+        order=recipe.order,
+        schedule=recipe.schedule,
+        epochs=recipe.epochs,
+        seed=recipe.seed,
+        **options,
+    )
+    if isinstance(problem, MLP):
+        return problem.unpack(result.w), result
+    coef, intercept = problem.unpack(result.w)
+    return [(np.atleast_2d(coef).T, np.atleast_1d(intercept))], result
 
 
 def _sharpness(model: Model, data: Dataset) -> float:

@@ -297,10 +297,14 @@ class MLP(Problem):
         return self._blocks.reduce(total) / self.n
 
     @property
+    def is_of_one_class(self) -> bool:
+        return self.classes is not None and self.constant_value <= _ONE_CLASS
+
+    @property
     def is_learnable(self) -> bool:
-        """Whether the targets and some column vary, so that a constant might be beaten."""
-        negligible = 0.0 if self.classes is None else _ONE_CLASS
-        return self.constant_value > negligible and not self.column_moments.constant.all()
+        """The targets and some column must vary, if a constant is to be beaten."""
+        targets_vary = self.constant_value > 0 and not self.is_of_one_class
+        return targets_vary and not self.column_moments.constant.all()
 
     def has_learnt_nothing(self, value: float) -> bool:
         return value >= _NO_BETTER * self.constant_value and self.is_learnable

@@ -3,24 +3,22 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from reshuffle import _checks, _forward, methods, orders
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
+from reshuffle.networks import Arrays, NetworkRecipe, faint_columns, stray_values
+from reshuffle.networks.early_stopping import held_out_scores
 from reshuffle.problems import MLP
 from reshuffle.problems.moments import Moments
 from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.solver import Result
-from reshuffle.solver.auto.mlp import batch_size_for
-from reshuffle.solver.auto.network import copies, early_stopping, faint_columns, stray_values
 from reshuffle.solver.bookmark import Bookmark
-from reshuffle.solver.step_policies import NETWORK_TOL, Cooling
-from reshuffle.solver.tuning import Tuned
 
 #: Adam's steps are bounded, so on standardised data no batch can make it diverge.
 _STREAM_SCHEDULE = Polynomial(0.003, power=0.5, offset=300)
@@ -38,95 +36,62 @@ class _NetworkModel(Estimator):
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         if warm:
             self._check_widths(data)
-        if self._stops_early() and (distinct := copies.merged(data.X, data.y, data.weights)):
-            rows, weights = distinct
-            data = data.take(rows)._replace(weights=weights)
         data, scales, span = self._clip_and_measure(data, first=not warm)
         w0 = None
         if warm:
             scales, w0 = self._warm_start(scales)
-        data = _standardise(data, scales)
-        problem, result, unseen = self._best_run(data, w0)
-        stopped_early = unseen is not None
+        rows = self._standardised(data, scales)
+        recipe = self._recipe(rows.n)
+        network, result, unseen = recipe.train(rows, w0)
         bookmark = Bookmark(result.w, result.epochs)
-        if not stopped_early:
+        if unseen is None:
             bookmark = result.bookmark or Bookmark(result.w)
-        w = self._without_faint_columns(result.w, unseen or data, scales.columns)
-        self._keep(problem, w, result, scales, bookmark)
+        w = _without_faint_columns(result.w, recipe, cast(Arrays, unseen or rows), scales.columns)
+        self._keep(network, w, result, scales, bookmark)
         self._span = span
         self.loss_curve_ = result.history["value"][1:].tolist()
-        self.validation_scores_ = early_stopping.scores(result) if stopped_early else None
+        self.validation_scores_ = None if unseen is None else held_out_scores(result)
         self.best_validation_score_ = max(self.validation_scores_ or (), default=None)
-        if stopped_early and result.status == "stopped":  # not a fault of convergence
-            warnings.warn(result.message, stacklevel=4)
+        if unseen is not None and result.status == "stopped":  # not a fault of convergence
+            warnings.warn(result.message, stacklevel=6)
             return []
         return [] if result.status == "converged" else [result]
 
-    def _best_run(self, data: Examples, w0: Floats | None) -> tuple[MLP, Result, Examples | None]:
-        """The problem that was solved, its result, and any rows that were held out of it."""
-        held = self._held_out_rows(data)
-        if held is None:
-            problem = self._problem(data)
-            return problem, self._minimise(problem, w0), None
-        unseen = data.take(np.flatnonzero(held))
-        problem = self._problem(data.take(np.flatnonzero(~held)))
-        judge = self._problem(unseen, penalised=False)
-        result = self._stop_early(problem, judge, w0)
-        is_automatic = self.early_stopping == "auto" and self.schedule is None
-        if is_automatic and early_stopping.may_underfit(problem):
-            plain = self._minimise(problem, w0)
-            if early_stopping.is_clearly_better(plain.w, result.w, judge):
-                problem = self._problem(data)
-                return problem, self._minimise(problem, plain.w), None
-        return problem, result, unseen
-
-    def _stops_early(self) -> bool:
-        if self.early_stopping == "auto":
-            return bool(self.tol == "auto")
-        return _checks.flag("early_stopping", self.early_stopping)
-
-    def _held_out_rows(self, data: Examples) -> Array | None:
-        if not self._stops_early():
-            return None
+    def _recipe(self, rows: int) -> NetworkRecipe:
+        """Check the parameters, and turn them into a recipe for so many rows."""
+        batch_size = None
+        if self.batch_size != "auto":
+            batch_size = _checks.whole("batch_size", self.batch_size)
+        if not isinstance(self.solver, Method):
+            _checks.one_of("solver", self.solver, ["auto", *methods.NAMED])
         share = _checks.positive("validation_fraction", self.validation_fraction)
         if share >= 1:
             raise ValueError(f"validation_fraction must be less than 1, not {share!r}")
-        labels = data.y if isinstance(self, Classifier) else np.zeros(len(data.y))
-        if self.early_stopping == "auto":
-            share = early_stopping.share_to_hold_out(share, len(labels))
-        held = early_stopping.held_out_rows(labels, data.weights, share, self._seed)
-        if self.early_stopping == "auto" and held.sum() < early_stopping.ENOUGH_HELD_OUT:
-            return None
-        if held.sum() < 2:
-            raise ValueError(
-                "early stopping needs two held-out rows, and takes none from a class of fewer than "
-                "5: raise validation_fraction, or pass early_stopping=False"
-            )
-        return held
-
-    def _stop_early(self, problem: MLP, held: MLP, w0: Floats | None) -> Result:
-        scheduled = self.schedule is not None
-        method = self._method() if scheduled else early_stopping.for_new_rows(self._method())
-        policy = early_stopping.EarlyStopping(
-            held=held,
-            scheduled=scheduled,
-            first_step=self._step(),
-            patience=self._patience(),
-            warm=w0 is not None,
+        return NetworkRecipe(
+            hidden=self.hidden_layer_sizes,
+            activation=self._activation(),
+            loss="multinomial" if isinstance(self, Classifier) else "squared",
+            l2=_checks.non_negative("alpha", self.alpha) / min(batch_size or 200, rows),
+            method=self.solver,
+            order=self.order,
+            schedule=self.schedule,
+            first_step=_checks.optional(_checks.positive)(
+                "learning_rate_init", self.learning_rate_init
+            ),
+            batch_size=batch_size,
+            epochs=self.max_iter,
+            tol=self.tol,
+            patience=_checks.whole("n_iter_no_change", self.n_iter_no_change),
+            stops_early=self._stops_early(),
+            held_out_share=share,
+            seed=self._seed,
+            progress=bool(self.verbose),
         )
-        tol = early_stopping.HELD_OUT_TOL if self.tol == "auto" else self.tol
-        start = self._start(problem, w0)
-        batch = self._batch(problem)
-        method = Tuned(method, policy)
-        return self._solve(problem, method, start, batch_size=batch, tol=tol, record=1)
 
-    def _minimise(self, problem: MLP, w0: Floats | None) -> Result:
-        tol = NETWORK_TOL if self.tol == "auto" else self.tol
-        start = self._start(problem, w0)
-        return self._train(problem, start, cools=self.solver != "sgd", tol=tol, record=1)
-
-    def _start(self, problem: MLP, w0: Floats | None) -> Bookmark:
-        return Bookmark(problem.initial(self._seed) if w0 is None else w0)
+    def _stops_early(self) -> bool | Literal["auto"]:
+        if self.early_stopping == "auto":
+            return "auto" if self.tol == "auto" else False
+        return _checks.flag("early_stopping", self.early_stopping)
 
     def _warm_start(self, now: Scales) -> tuple[Scales, Floats]:
         """The fitted scales and weights, but for columns that have only now begun to vary."""
@@ -152,23 +117,24 @@ class _NetworkModel(Estimator):
         # A problem's weights average 1, which in a single row would make them all alike.
         importance = _mean_weight(measured.columns) / (_mean_weight(scales.columns) or 1)
         data = data if importance else data._replace(weights=None)
-        data = _standardise(data, scales)
-        problem = self._problem(data)
+        rows = self._standardised(data, scales)
+        recipe = self._recipe(rows.n)
+        if self.solver in ("auto", "adam") and self.schedule is None:
+            recipe = replace(recipe, method="adam", schedule=recipe.first_step or _STREAM_SCHEDULE)
+        network = recipe.network(rows)
         if importance != 1:
-            problem = problem.with_importance(importance)
-        bookmark = Bookmark(problem.initial(self._seed)) if first else self._bookmark
+            network = network.with_importance(importance)
+        bookmark = recipe.start(network) if first else self._bookmark
         if not first:  # the weights stay those of centred columns, whichever are stored centred
             bookmark = replace(bookmark, w=bookmark.w.copy())
-            W, b = problem.layer_views(bookmark.w)[0]
+            W, b = network.layer_views(bookmark.w)[0]
             b -= (_off_centre(scales.columns) - _off_centre(self._scales.columns)) @ W
-        options: dict[str, Any] = {"epochs": 1, "tol": None}
-        if self.solver in ("auto", "adam") and self.schedule is None:
-            options["schedule"] = self._step() or _STREAM_SCHEDULE
-        result = self._train(problem, bookmark, cools=False, **options)
+        method = recipe.minimiser(network, cools=False)
+        result = recipe.run(network, method, bookmark, tol=None, epochs=1)
         w = result.w
-        if problem.n >= _TELLING_ROWS:
-            w = self._without_faint_columns(w, data, scales.columns)
-        self._keep(problem, w, result, scales, result.bookmark or bookmark)
+        if rows.n >= _TELLING_ROWS:
+            w = _without_faint_columns(w, recipe, rows, scales.columns)
+        self._keep(network, w, result, scales, result.bookmark or bookmark)
         self._span = span
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
 
@@ -186,11 +152,12 @@ class _NetworkModel(Estimator):
             scales = self._measure(data)
         return data, scales, span
 
-    def _without_faint_columns(self, w: Floats, data: Examples, columns: Moments) -> Floats:
-        def network_on(X: MatrixLike) -> MLP:
-            return self._problem(data._replace(X=X))
-
-        return faint_columns.without_useless(w, network_on, data.X, columns.mean, columns.spread)
+    def _standardised(self, data: Examples, scales: Scales) -> Arrays:
+        """Return a copy in float32, so that all fits share one compilation."""
+        X = scales.columns.standardise(data.X)
+        if isinstance(self, Classifier):
+            return Arrays(X, data.y, data.weights, np.arange(len(self.classes_)))
+        return Arrays(X, Scaling.of(*scales).standard_targets(data.y), data.weights, None)
 
     def _check_widths(self, data: Examples) -> None:
         outputs = len(self.classes_) if isinstance(self, Classifier) else data.y[0].size
@@ -200,32 +167,6 @@ class _NetworkModel(Estimator):
                 f"the fitted network has the widths {self._widths}, but hidden_layer_sizes and y "
                 f"now ask for {widths}: start anew with fit and warm_start=False"
             )
-
-    def _problem(self, data: Examples, penalised: bool = True) -> MLP:
-        X, y, weights, _ = data
-        classes = self._classes()
-        rows = 200 if self.batch_size == "auto" else _checks.whole("batch_size", self.batch_size)
-        l2 = _checks.non_negative("alpha", self.alpha) / min(rows, len(y))
-        return MLP(
-            X,
-            y,
-            self.hidden_layer_sizes,
-            self._activation(),
-            "squared" if classes is None else "multinomial",
-            l2=l2 if penalised else 0.0,
-            dtype="float32",
-            weights=weights,
-            classes=classes,
-        )
-
-    def _train(self, problem: MLP, bookmark: Bookmark, cools: bool, **options: Any) -> Result:
-        method = self._method()
-        step = self._step()
-        if options.get("schedule", self.schedule) is None:
-            # Memorising noise gains a few rows' loss in each epoch; less with few columns to use.
-            chance = min(problem.widths[0] / 2, 5.0) if self.tol == "auto" else 0.0
-            method = Tuned(method, Cooling(cools, step, self._patience(), chance))
-        return self._solve(problem, method, bookmark, batch_size=self._batch(problem), **options)
 
     def _keep(
         self, problem: MLP, w: Floats, result: Result, scales: Scales, bookmark: Bookmark
@@ -251,33 +192,17 @@ class _NetworkModel(Estimator):
         layers = list(zip(self.coefs_, self.intercepts_, strict=True))
         return _forward.outputs(layers, X, self._activation(), span=self._span)
 
-    def _method(self) -> Method:
-        if isinstance(self.solver, Method):
-            return self.solver
-        auto = methods.Adam if self.schedule is None else methods.SGD
-        return _checks.lookup("solver", self.solver, {"auto": auto, **methods.NAMED})()
-
-    def _step(self) -> float | None:
-        return _checks.optional(_checks.positive)("learning_rate_init", self.learning_rate_init)
-
-    def _batch(self, problem: MLP) -> Any:
-        return batch_size_for(problem) if self.batch_size == "auto" else self.batch_size
-
     def _activation(self) -> str:
         return "sigmoid" if self.activation == "logistic" else str(self.activation)
 
-    def _classes(self) -> Any:
-        return np.arange(len(self.classes_)) if isinstance(self, Classifier) else None
 
-    def _patience(self) -> int:
-        return _checks.whole("n_iter_no_change", self.n_iter_no_change)
+def _without_faint_columns(
+    w: Floats, recipe: NetworkRecipe, rows: Arrays, columns: Moments
+) -> Floats:
+    def network_on(X: MatrixLike) -> MLP:
+        return recipe.network(rows._replace(X=X))
 
-
-def _standardise(data: Examples, scales: Scales) -> Examples:
-    """A copy in float32, so that every fit shares one compilation and reads half the bytes."""
-    scaling = Scaling.of(*scales)
-    y = scaling.standard_targets(data.y) if scales.targets else data.y
-    return Examples(scales.columns.standardise(data.X), y, data.weights)
+    return faint_columns.without_useless(w, network_on, rows.X, columns.mean, columns.spread)
 
 
 def _outgrown(then: Moments, now: Moments) -> Array:
@@ -322,7 +247,7 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         The least number of epochs over which gains are judged.
     early_stopping : bool or "auto"
         In `fit`, hold rows out, stop when their loss no longer falls, and keep the best network.
-        Copies of a row are first merged into one of more weight, so that none is on both sides.
+        Copies of a row stay on one side.
         Without a schedule, Adam's weights then also decay and are averaged. "auto" does so if
         `tol` is "auto" and at least 6 rows would be held out. A regressor of up to 500 rows and 5
         columns then also tries plain training, and goes on with it on all rows if it is far better.

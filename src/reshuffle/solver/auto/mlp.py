@@ -13,10 +13,10 @@ from reshuffle.solver.step_policies import Cooling
 from reshuffle.solver.tuning import StepPolicy, Tuned, value_or_infinity
 
 
-def batch_size_for(network: MLP) -> int:
-    """An epoch needs enough updates, and an update enough rows to outweigh its O(dim) cost."""
-    wanted = max(min(network.n // 16, 128), 8, 8 * network.dim // network.work)
-    return min(wanted, 256, network.n)
+def batch_size_for(network: MLP, updates: int = 16, multiple: int = 1) -> int:
+    """An epoch needs so many `updates`, and an update enough rows to outweigh its O(dim) cost."""
+    wanted = max(min(network.n // updates, 128), 8, 8 * network.dim // network.work)
+    return min(max(wanted // multiple, 1) * multiple, 256, network.n)
 
 
 @dataclass(frozen=True)
