@@ -343,16 +343,18 @@ def screen(
 @kernel
 def elastic_slacks(
     w: Floats, gradient: Floats, errors: Floats, factors: Floats, l1: float, l2: float
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, float]:
     """An elastic net's part of the gap, for any `v` within `errors` of `-gradient`.
 
     Returns the scale that brings `v` within the L1 term's reach, `R(w) + R*(v) - v.w` at that
-    scale, and the same with no scaling. Entries with a factor of zero are left out.
+    scale, the same with no scaling, and the worst violation over `l1`. Entries with a factor of
+    zero are left out.
     """
-    strongest = l1
+    strongest = net = l1
     for j in range(len(w)):
         if factors[j] > 0:
             strongest = max(strongest, (abs(gradient[j]) + errors[j]) / factors[j])
+            net = max(net, abs(gradient[j] / factors[j] + l2 * w[j]) + errors[j] / factors[j])
     scale = l1 / strongest if strongest > l1 else 1.0
     scaled = unscaled = 0.0
     for j in range(len(w)):
@@ -365,4 +367,4 @@ def elastic_slacks(
                 excess = max(abs(v) - l1 * factors[j], 0.0)
                 worst = max(worst, own - v * w[j] + excess * excess / (2 * l2 * factors[j]))
             unscaled += worst
-    return scale, scaled, unscaled if l2 > 0 else np.inf
+    return scale, scaled, unscaled if l2 > 0 else np.inf, net / l1 - 1 if l1 > 0 else 0.0

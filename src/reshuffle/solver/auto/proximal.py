@@ -4,12 +4,16 @@ Neither keeps a state, and either leaves what it cannot prove to the careful New
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.linear import objective_of
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.auto import costs
@@ -23,6 +27,11 @@ from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_o
 #: the rows that are formed before conjugate gradients have been tried.
 _AFFORDABLE_HESSIAN = 15
 _AFFORDABLE_PRODUCTS = 60
+#: A dense X of so many entries is narrowed to the columns that are in use or nearly so, if these
+#: are at most this share of all. That saves measuring, copying or multiplying the others.
+_WORTH_NARROWING = 2**18
+_NARROW_SHARE = 0.35
+_NEARLY_IN_USE = 0.2
 
 
 def form_for(objective: Objective, affordable: float) -> type[ProximalNewton[Any]]:
@@ -59,7 +68,9 @@ class ProximalStage(_OneEpoch):
 
     def end_epoch(self, run: Run) -> None:
         objective = objective_of(run)
-        theta, run.finding = minimise(objective, objective.to_theta(run.w), run.allowed_gap)
+        theta, run.finding = _minimise_on_few_columns(
+            objective, objective.to_theta(run.w), run.allowed_gap
+        )
         run.w[:] = objective.to_w(theta)
 
 
@@ -81,7 +92,39 @@ class RidgeStage(_OneEpoch):
 STAGES: dict[str, Method] = {"proximal": ProximalStage(), "ridge": RidgeStage()}
 
 
-def minimise(
+def _minimise_on_few_columns(
+    objective: Objective, theta: Floats, allowed_gap: Callable[[float], float]
+) -> tuple[Floats, Finding]:
+    """Solve on a growing set of columns, until the gap of all columns bears the result out."""
+    blocks, penalty, features = objective.blocks, objective.penalty, objective.features
+    narrows = blocks.dense and blocks.entries >= _WORTH_NARROWING and objective.centres is None
+    kept = np.empty(0, np.int64)
+    margins = objective.margins(theta)
+    while narrows and penalty.grip:
+        w = theta[:features]
+        gradient = objective.gather(objective.slopes(margins))[:features] + penalty.ridge * w
+        urge = penalty.violation(w, gradient)
+        if len(kept) and np.delete(urge, kept, axis=0).max() <= 0:
+            value = objective.value(theta, margins)
+            gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
+            return theta, Finding(value, certificate.bounded(objective, gap, value))
+        wanted = (w != 0) | (urge >= -_NEARLY_IN_USE * penalty.grip * penalty.factors)
+        kept = np.union1d(kept, np.flatnonzero(wanted.any(axis=1)))
+        if not 0 < len(kept) <= _NARROW_SHARE * features:
+            break
+        few = replace(objective, blocks=blocks.narrowed(kept), penalty=penalty.on_columns(kept))
+        rows = np.append(kept, np.arange(features, len(theta)))
+        theta[rows], _ = _minimise(few, theta[rows], lambda value: allowed_gap(value) / 2)
+        whole = whole_of(few)
+        margins = partial(_rows_of, whole.with_offsets(whole.times(theta[rows])))
+    return _minimise(objective, theta, allowed_gap)
+
+
+def _rows_of(values: Floats, block: RowBlock) -> Floats:
+    return values[block.start :][: len(block)]
+
+
+def _minimise(
     objective: Objective, start: Floats, allowed_gap: Callable[[float], float]
 ) -> tuple[Floats, Finding]:
     """Return the optimum of one objective in memory, or the nearest point that was reached."""

@@ -284,8 +284,7 @@ class ProximalNewton(ABC, Generic[T]):
 
     def _quick_bound(self, l1: float, l2: float, allowed: float) -> float:
         """Take the better of two dual points: the slopes as they are, or scaled to suit L1."""
-        l1_scale, scaled, unscaled = lasso.elastic_slacks(*self.gradient(), l1, l2)
-        self._violation = 1 / l1_scale - 1 if l1_scale else 0.0
+        l1_scale, scaled, unscaled, self._violation = lasso.elastic_slacks(*self.gradient(), l1, l2)
         extra = self.extra_gap()
         duals = [(l1_scale, scaled + extra), (1.0, unscaled + extra)]
         height = self.current.loss - self.objective.loss.least_value

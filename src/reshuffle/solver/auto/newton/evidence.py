@@ -15,6 +15,9 @@ from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.newton import conjugate
 from reshuffle.solver.auto.newton.steps import Step
 
+#: Terms of a margin that cancel by more than this are the fit's own doing, and excuse no error.
+_MOST_CANCELLATION = 1e4
+
 
 def predicted_duals(
     objective: Objective, base: Point, curvatures: PerRow, change: PerRow
@@ -54,13 +57,16 @@ def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Fl
     """The duality gap, if a column's pull counts as right when it is within `level` of that."""
     loss = true.loss
     features = true.features
-    if loss.slack is not None and (true.penalty.has_conjugate or true.penalty.is_zero):
-        return certificate.duality_gap(true, point.theta, point.margins, duals, level[:features])
-    # With no conjugate at hand, a parabola stands in for each row's loss.
     w = point.theta[:features]
     pull = -true.gather(duals)
     ideal = np.zeros_like(pull)
     ideal[:features] = true.penalty.nearest_gradient(w, pull[:features])
+    if loss.slack is not None and (true.penalty.has_conjugate or true.penalty.is_zero):
+        gap = certificate.duality_gap(true, point.theta, point.margins, duals, level[:features])
+        # What is forgiven still matters where huge coefficients cancel each other.
+        forgiven = np.minimum(np.abs(pull - ideal), level)[:features]
+        return gap + float(np.vdot(forgiven, np.abs(w))) * true.penalty.is_zero
+    # With no conjugate at hand, a parabola stands in for each row's loss.
     missed = np.maximum(np.abs(pull - ideal) - level, 0.0)
     convexity = np.zeros_like(pull)
     convexity[:features] = true.penalty.ridge
@@ -85,6 +91,8 @@ def rounding_of_value(true: Objective, point: Point) -> float:
         squares += true.mean(curvatures) * float(np.sum((np.abs(true.centres) @ sizes[:-1]) ** 2))
     if true.loss.is_kinked(point.value):  # a row at its kink has the whole slope on one side
         terms = np.sqrt(np.sum(true.column_squares(RowBlock.ones) * sizes**2))
+        margins = np.sqrt(true.mean(lambda block: point.margins(block) ** 2))
+        terms = min(terms, _MOST_CANCELLATION * margins)
         first_order += min(true.loss.largest_slope, 1.0) * float(terms)
     return EPSILON * first_order + (4 * EPSILON) ** 2 * squares
 

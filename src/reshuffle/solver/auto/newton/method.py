@@ -210,6 +210,8 @@ def _adapt(run: Run, base: Point, step: Step, move: Move) -> None:
     fall = base.value - move.point.value
     # A fall of twice the decrement met no curvature: rounding put the Hessian's there.
     crawled = not state.damping and fall > constants.STRAIGHT_FALL * move.decrement > 0
+    if crawled:  # damping gives a straight stretch of the loss a curvature, and so a longer step
+        _set_damping(run, constants.LEAST_DAMPING)
     hopeful = (step.solved and not crawled) or fall > constants.HOPEFUL_FALL * abs(base.value)
     state.unsolved = 0 if hopeful else state.unsolved + 1
     state.decrement = move.decrement
