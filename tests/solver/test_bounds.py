@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 import reshuffle as rs
+from reshuffle.solver.auto import proximal
 from tests import naive
 
 SMOOTH = ["squared", "logistic", "poisson", "multinomial", "huber"]
@@ -80,7 +81,7 @@ def test_a_bounded_quantile_fit_matches_a_linear_program(rng):
     assert -1e-9 <= fit.value - truth.fun <= fit.gap <= 1e-6 * fit.value
 
 
-@pytest.mark.parametrize("method", ["sgd", "svrg", "saga", "smg", "nasg"])
+@pytest.mark.parametrize("method", ["sgd", "svrg", "saga", "smg", "nasg", "momentum", "adam"])
 def test_other_methods_keep_to_the_bounds_from_any_start(rng, method):
     X, y = naive.data(rng, "squared")
     problem = rs.Linear(X, y, l2=0.1, bounds=(0.05, [1, 1, 1, 0.1, 0.1, 0.1]))
@@ -135,3 +136,16 @@ def test_a_bound_gives_separable_classes_an_optimum_only_on_its_own_side():
 def test_bad_bounds_name_their_cause(bounds, cause):
     with pytest.raises(ValueError, match=cause):
         rs.Linear(np.eye(2), [0, 1], bounds=bounds)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
+def test_a_fit_on_few_columns_of_a_large_x_is_that_of_all(rng, monkeypatch, loss):
+    X, y = naive.data(rng, loss, 200, 150, density=1)
+    X[:, 1] = X[:, 0] / 2 + X[:, 1] / 10
+    strongest = rs.path(rs.Linear(X, y, loss), 1).alphas[0]
+    problem = rs.Linear(X, y, loss, 1e-3, 0.6 * strongest, bounds=(-0.05, np.inf))
+    whole = rs.solve(problem, tol=1e-10)
+    monkeypatch.setattr(proximal, "_WORTH_NARROWING", 0)
+    narrow = rs.solve(problem, tol=1e-10)
+    assert narrow.epochs == 1 and narrow.gap <= 1e-10 * narrow.value
+    assert_allclose(narrow.w, whole.w, atol=1e-4)

@@ -8,8 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 from scipy.special import xlogy
+from sklearn import linear_model
 
 import reshuffle as rs
+from reshuffle.sklearn import ShuffleRegressorCV
 from tests import naive
 
 
@@ -197,3 +199,52 @@ def test_solve_changes_no_argument(rng):
     _, _, weights, offset, factors, w0 = arguments
     problem = rs.Linear(X, y, l1=0.1, weights=weights, offset=offset, penalty_weights=factors)
     assert rs.solve(problem, w0=w0).status == "converged"
+
+
+class Lopsided(NamedTuple):
+    """`w` above zero, and `3 |w|` below."""
+
+    kinks: tuple = (0.0,)
+
+    def value(self, w):
+        return np.maximum(w, -3 * w)
+
+    def slopes(self, w):
+        return np.where(w > 0, 1.0, -3.0), np.where(w < 0, -3.0, 1.0)
+
+    def prox(self, w, step):
+        return w - np.minimum(np.maximum(w, -3 * step), step)
+
+    def conjugate(self, v):
+        return np.zeros_like(v)
+
+
+@pytest.mark.parametrize("d", [6, 70])
+def test_a_path_multiplies_a_users_penalty(rng, d):
+    X, y = naive.data(rng, "squared", 50, d)
+    found = rs.path(rs.Linear(X, y, penalty=Lopsided()), 6, folds=2, tol=1e-9)
+    assert (found.gaps <= 1e-9 * found.values).all()
+    after = rs.path(rs.Linear(X, y, penalty=Lopsided()), [0.99 * found.alphas[0]])
+    assert not found.w(0)[:-1].any() and after.w(0)[:-1].any()
+    peer = linear_model.Lasso(found.alphas[2], positive=True, tol=1e-12, max_iter=10**5)
+    parts = peer.fit(np.hstack([X, -X / 3]), y).coef_
+    assert_allclose(found.w(2)[:-1], parts[:d] - parts[d:] / 3, atol=1e-4)
+
+
+def test_cross_validation_keeps_a_users_constraint(rng):
+    X, y = naive.data(rng, "squared")
+    model = ShuffleRegressorCV(penalty=NonNegative(), alphas=5, tol=1e-10).fit(X, y)
+    peer = linear_model.Ridge(len(y) * model.alpha_, positive=True, tol=1e-12).fit(X, y)
+    assert_allclose(model.coef_, peer.coef_, atol=1e-4)
+    assert model.coef_.min() == 0
+    assert rs.path(rs.Linear(X, y, penalty=NonNegative()), [1, 0]).w(1)[:-1].min() == 0
+
+
+@pytest.mark.parametrize("groups", [lambda w: w, lambda w: w.reshape(2, 5)])
+def test_a_penalty_that_couples_coefficients_is_refused(groups):
+    class GroupLasso(Lopsided):
+        def value(self, w):
+            return np.linalg.norm(groups(w), axis=1)
+
+    with pytest.raises(ValueError, match="each coefficient alone"):
+        rs.Linear(np.eye(10), np.ones(10), penalty=GroupLasso())

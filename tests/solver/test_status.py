@@ -168,3 +168,22 @@ def test_the_rows_of_a_short_last_batch_weigh_as_much_as_any(method):
     problem = rs.Custom(33, 1, lambda w, i: w - centres[i])
     options = {"order": "incremental", "schedule": 0.01, "batch_size": 16, "epochs": 400}
     assert rs.solve(problem, method=method, **options).w == pytest.approx([1.0], abs=0.03)
+
+
+@pytest.mark.parametrize("tol", [0.3, 1e-2, 1e-3])
+def test_a_loose_tol_never_makes_an_optimum_vanish(tol):
+    for seed in 23, 85, *range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((200, 5))
+        X[:, 0] = rng.lognormal(size=200) ** (1 if seed > 10 else 3)
+        y = rng.poisson(np.exp(X[:, 1] / 2 - np.minimum(X[:, 0], 2) / 2))
+        for options in {}, {"l2": 0.01, "penalty_weights": [0, 1, 1, 1, 1]}:
+            assert rs.solve(rs.Linear(X, y, "poisson", **options), tol=tol).status == "converged"
+
+
+@pytest.mark.parametrize("l1", [0, 1e-4])
+def test_a_rare_flag_with_a_large_effect_does_not_stall_the_huber_loss(rng, l1):
+    X = np.c_[rng.standard_normal((1000, 3)), np.arange(1000) < 5]
+    y = X @ [1, 1, 1, 50] + rng.standard_normal(1000)
+    fit = rs.solve(rs.Linear(X, y, "huber", l1=l1, epsilon=1.35))
+    assert fit.status == "converged" and fit.w[3] == pytest.approx(50, abs=2)

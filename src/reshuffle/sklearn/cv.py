@@ -14,12 +14,13 @@ from sklearn.utils.metaestimators import available_if
 
 from reshuffle import _checks, losses
 from reshuffle._types import MatrixLike
+from reshuffle.penalties import Penalty
 from reshuffle.problems import Linear
 from reshuffle.sklearn import turns
 from reshuffle.sklearn.base import Classifier, Examples
 from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
 from reshuffle.sklearn.linear_base import LinearModel
-from reshuffle.solver.path.call import check_alphas, check_l1_ratio
+from reshuffle.solver.path.call import check_alphas, check_l1_ratio, check_problem
 from reshuffle.solver.path.driver import PathDriver
 from reshuffle.solver.path.fits import PathFit, losses_of, warning_for
 from reshuffle.solver.path.folds import Fold, make_folds
@@ -28,10 +29,14 @@ from reshuffle.solver.path.search import fit_grid
 
 
 class _CrossValidated(LinearModel):
-    """Fits the path of each of a linear estimator's problems, on the same folds."""
+    """It fits the path of each of a linear estimator's problems, on the same folds."""
 
     #: The estimator of one penalty, which scorers are shown.
     _single: type[LinearModel]
+    #: Estimators that version 0.2 pickled lack these parameters.
+    penalty: Any = None
+    penalty_weights: Any = None
+    bounds: Any = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "alpha_")
@@ -60,13 +65,16 @@ class _CrossValidated(LinearModel):
         return self
 
     def _cross_validate(self, data: Examples, sample_weight: ArrayLike | None, groups: Any) -> str:
-        """Returns what to warn of."""
+        """Fit the paths, and return what to warn of."""
         alphas = check_alphas(self.alphas)
         tol = _checks.non_negative("tol", self.tol)
         l1_ratio = check_l1_ratio("l1_ratio", self.l1_ratio)
         scorer = None if self.scoring is None else self._scorer()
         seed = 0 if self.random_state is None else self._seed
-        problems = [self._linear(data, k) for k in range(self._count())]
+        if isinstance(self.penalty, str):
+            raise ValueError(f"penalty is for your own penalty, not {self.penalty!r}: set l1_ratio")
+        problems = [self._linear(data, k, penalty=self.penalty) for k in range(self._count())]
+        check_problem(problems[0])
         y = self.classes_[data.y] if isinstance(self, Classifier) else data.y
         folds = self._folds(problems[0], data._replace(y=y), groups, seed)
         drivers = [
@@ -113,7 +121,7 @@ class _CrossValidated(LinearModel):
         return make_folds(problem, count, seed)
 
     def _score_fold(self, scorer: Any, data: Examples, fits: tuple[PathFit, ...]) -> list[float]:
-        """A fold's score at each penalty."""
+        """Return a fold's score at each penalty."""
         counts = cast(Fold, fits[0].fold).test.counts()
         X, y, weights, offset = data.take(np.repeat(np.arange(len(counts)), counts))
         keywords = {} if weights is None else {"sample_weight": weights}
@@ -147,18 +155,22 @@ class ShuffleClassifierCV(_CrossValidated, ShuffleClassifier):
 
     Parameters
     ----------
-    loss, epsilon, fit_intercept, class_weight, tol, verbose
+    loss, epsilon, fit_intercept, class_weight, tol, verbose, penalty_weights, bounds
         As in `ShuffleClassifier`.
     l1_ratio : float
         The share of L1 in the penalty: 0 is ridge, and 1 is the lasso.
     alphas : int or array
-        The strengths to try, or how many to take from a range that suits the data.
+        The strengths to try, or how many to take from a range that suits the data. More follow,
+        at the same spacing, if the held-out loss still falls at its end.
     cv : int, splitter or iterable of (train, test)
         A number gives shuffled folds, stratified for classes.
     scoring : str or callable, optional
         One of scikit-learn's scorers. By default, the least held-out `loss` wins.
     random_state : int or RandomState, optional
         The seed of the folds. Without one they are the same each time.
+    penalty : Penalty, optional
+        Your own penalty, in place of the L1 term. With `l1_ratio=0` it stays as it is, and only
+        the L2 term's strength is chosen.
 
     Attributes
     ----------
@@ -198,6 +210,9 @@ class ShuffleClassifierCV(_CrossValidated, ShuffleClassifier):
         tol: float = 1e-6,
         random_state: Any = None,
         verbose: int = 0,
+        penalty: Penalty | None = None,
+        penalty_weights: ArrayLike | None = None,
+        bounds: Any = None,
     ) -> None:
         self._set_parameters(locals())
 
@@ -207,9 +222,9 @@ class ShuffleRegressorCV(_CrossValidated, ShuffleRegressor):
 
     Parameters
     ----------
-    loss, epsilon, fit_intercept, tol, verbose
+    loss, epsilon, fit_intercept, tol, verbose, penalty_weights, bounds
         As in `ShuffleRegressor`.
-    l1_ratio, alphas, cv, scoring, random_state
+    l1_ratio, alphas, cv, scoring, random_state, penalty
         As in `ShuffleClassifierCV`.
 
     Attributes
@@ -243,5 +258,8 @@ class ShuffleRegressorCV(_CrossValidated, ShuffleRegressor):
         tol: float = 1e-6,
         random_state: Any = None,
         verbose: int = 0,
+        penalty: Penalty | None = None,
+        penalty_weights: ArrayLike | None = None,
+        bounds: Any = None,
     ) -> None:
         self._set_parameters(locals())

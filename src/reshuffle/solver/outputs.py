@@ -16,7 +16,7 @@ def solve_outputs(problem: Linear, targets: Floats, tol: float) -> list[Result |
     """Return the fit of `problem` with each column of `targets` in place of its own `y`.
 
     There is None for each column that must be solved alone: all of them, unless this is least
-    squares in memory with at most an L2 term, and otherwise any whose gap rounding keeps above `tol`.
+    squares in memory with at most an L2 term, and otherwise any whose gap is above `tol`.
     """
     narrowed = problem.narrowed()
     objective = narrowed.objective
@@ -31,7 +31,7 @@ def solve_outputs(problem: Linear, targets: Floats, tol: float) -> list[Result |
         w = objective.to_w(theta[:, None])
         run = Run(narrowed, w, tol=tol, epoch=1)
         found = Finding(value, certificate.bounded(objective, gap, value))
-        results.append(_result(run, found) if gap <= run.allowed_gap(value) else None)
+        results.append(_result(run, found) if gap <= run.allowed_gap(value) < np.inf else None)
     return results
 
 

@@ -245,3 +245,19 @@ def test_a_free_column_does_not_drift_where_the_softmax_is_flat(rng, intercept):
     found = rs.path(rs.Linear(X, y, "multinomial", **options), 4)
     single = rs.solve(rs.Linear(X, y, "multinomial", l1=found.alphas[1], **options))
     assert max(np.abs(w).max() for w in (single.w, *map(found.w, range(4)))) < 1e3
+
+
+def test_a_point_that_rounding_leaves_unproved_says_why(rng):
+    G = rng.standard_normal((400, 3))
+    with pytest.warns(rs.errors.ConvergenceWarning, match="gap above tol"):
+        found = rs.path(rs.Linear(G * [1e9, 1, 1e-9], G.sum(axis=1) + rng.random(400)), 20)
+    unproved = (found.gaps > 1e-6 * found.values).tolist()
+    assert ["rounding forbids" in message for message in found.messages] == unproved
+
+
+def test_a_column_that_is_left_out_as_constant_is_named(rng):
+    X, y = naive.data(rng, "squared")
+    X[:, 2] = 0.3 + np.spacing(0.3) * rng.integers(-1, 2, len(y))
+    problem = rs.Linear(X, y)
+    for message in rs.solve(problem).message, *rs.path(problem, 2).messages:
+        assert "left out, with coefficients of zero: 2." in message

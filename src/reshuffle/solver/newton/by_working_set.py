@@ -191,4 +191,6 @@ def _through_columns(
     step[features:] -= means @ step[chosen]
     if isinstance(residual, Residual):
         step[features:] -= residual.inverse_curvature * residual.values[-1]
+    else:  # a shift of all intercepts changes nothing, so they keep their sum
+        step[features:] -= step[features:].mean(axis=1, keepdims=True)
     return step, solved

@@ -82,7 +82,7 @@ def path(
     >>> bool((found.gaps <= 1e-6 * found.values).all())
     True
     """
-    _check_problem(problem)
+    check_problem(problem)
     alphas = check_alphas(alphas)
     l1_ratio = check_l1_ratio("l1_ratio", l1_ratio)
     tol = _checks.non_negative("tol", tol)
@@ -101,7 +101,7 @@ def path(
     return driver.result(grid, fits)
 
 
-def _check_problem(problem: Problem) -> None:
+def check_problem(problem: Problem) -> None:
     if not isinstance(problem, Linear):
         raise ValueError(f"a path needs a Linear problem, not {problem!r:.60}")
     penalty = problem.objective.penalty
