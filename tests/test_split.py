@@ -55,7 +55,7 @@ def test_copies_go_where_their_original_goes(rng, form):
     assert (held_out(form(X[rows]), y[rows], None, 0.2, 0, classes=True) == once[rows]).all()
 
 
-@pytest.mark.parametrize("kind", ["few values", "shops", "one common row"])
+@pytest.mark.parametrize("kind", ["few values", "shops", "one common row", "two targets"])
 def test_rows_that_repeat_by_chance_are_on_both_sides(rng, kind):
     if kind == "few values":
         cells = rng.integers(3, size=(2000, 3))
@@ -63,10 +63,11 @@ def test_rows_that_repeat_by_chance_are_on_both_sides(rng, kind):
     elif kind == "shops":
         X, y = rng.standard_normal((20, 5))[rng.integers(20, size=2000)], rng.integers(2, size=2000)
     else:
-        X = rng.standard_normal((2000, 5)) * (np.arange(2000) >= 300)[:, None]
-        y = X[:, 0]
+        X = rng.standard_normal((2000, 5)) * (np.arange(2000) >= 160)[:, None]
+        y = X[:, 0] + (np.arange(2000) % 2 if kind == "two targets" else 0)
+        X[200:400], y[200:400] = X[400:600], y[400:600]
     held = held_out(X, y, None, 0.2, 0, classes=False)
-    assert held.sum() == 400
+    assert abs(held.sum() - 400) < 20
     assert 0 < held[(X[0] == X).all(axis=1) & (y == y[0])].mean() < 0.5
 
 

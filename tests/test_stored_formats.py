@@ -118,6 +118,14 @@ def test_a_checkpoint_of_a_path(tmp_path):
     assert_allclose(resumed.w(0), unbroken.w(0), atol=1e-3)
 
 
+def test_a_checkpoint_of_a_fit_keeps_the_penalty_that_it_chose(tmp_path):
+    """Release 0.2 left it, with this penalty and objective."""
+    path = shutil.copy(STORED / "fit-2.checkpoint", tmp_path)
+    report = rs.fit({"a": X[:, 0], "b": X[:, 1], "y": y}, checkpoint=path).report
+    assert (report["alpha"], report["alpha_chosen"]) == (0.0072, True)
+    assert report["objective"] == pytest.approx(0.52706205, rel=1e-6)
+
+
 def write_sales(path):
     lines = ["size,rooms,town,sold,price"]
     for k in range(3000):

@@ -56,6 +56,24 @@ def test_counts_with_an_exposure_from_fit_to_predict(policies, tmp_path, capsys,
         rs.load(saved).predict({"age": [30, 40], "city": ["no", "no"], "years": [1, -1]})
 
 
+@pytest.mark.parametrize("power", [1.5, 2])
+def test_under_an_exposure_the_rate_is_fitted_and_idle_rows_are_left_out(policies, power):
+    table = policies.assign(claims=100 * (policies.claims + (power == 2)))
+    table.loc[:7, ["years", "claims"]] = 0
+    model = rs.fit(table, loss=f"tweedie:{power}", exposure="years", alpha=1e-9)
+    used = table[8:]
+    X = np.column_stack([used.age, used.city == "yes"])
+    peer = linear_model.TweedieRegressor(power=power, alpha=0, solver="newton-cholesky", tol=1e-9)
+    rates = peer.fit(X, used.claims / used.years, used.years).predict(X)
+    assert_allclose(model.predict(table), [0] * 8 + [*rates * used.years], rtol=3e-3)
+    assert model.predict(table.iloc[0].to_dict()) == 0
+
+    report = model.report
+    assert (report["rows"], next(iter(report["held_out"]))) == (1992, "deviance")
+    assert report["totals"]["actual"] == pytest.approx(used.claims.sum() / 5, rel=0.15)
+    assert report["totals"]["predicted"] == pytest.approx(report["totals"]["actual"], rel=0.1)
+
+
 def test_a_store_of_standardised_targets_gives_a_log_link_its_own(policies, tmp_path):
     policies.to_csv(path := tmp_path / "policies.csv", index=False)
     store = rs.data.open(path, task="regression", memory="1MB")
@@ -77,8 +95,10 @@ def test_each_loss_is_scored_by_its_own_error_in_the_units_of_the_target(policie
     assert gamma.report["held_out"]["deviance"] == pytest.approx(deviance, rel=0.25)
 
 
-def test_small_counts_are_taken_for_classes_with_a_note(policies):
-    assert any("--loss poisson" in note for note in rs.data.read(policies).notes)
+def test_small_counts_are_taken_for_classes_with_a_warning(policies):
+    with pytest.warns(rs.errors.DataWarning, match="--loss poisson") as seen:
+        rs.fit(policies.assign(same=1), "claims", drop="city", alpha=1)
+    assert len(seen) == 1
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
 import reshuffle as rs
 from reshuffle.model import penalty
+from reshuffle.solver.path.search import guarded_mean
 
 
 def short_and_wide(rng, n=300, d=90):
@@ -42,7 +44,27 @@ def test_the_rows_that_score_have_no_part_in_the_choice(rng):
     assert held.sum() == 20 and np.allclose(before.losses, after.losses, rtol=1e-9)
 
 
-@pytest.mark.filterwarnings("error")
+def test_one_odd_fold_cannot_outvote_the_others():
+    usual = np.array([9.0, 4.0, 1.0, 0.5, 0.6])
+    losses = np.array([usual, usual + 0.1, usual * 1.2, usual, [9.0, 5.0, 50.0, 500.0, np.nan]])
+    assert guarded_mean(losses, of_classes=False).argmin() == 3
+    assert_allclose(np.diff(guarded_mean(losses[:4], False)), np.diff(losses[:4].mean(axis=0)))
+
+
+def test_the_search_goes_past_a_bump(rng):
+    level, p, q, noise = rng.normal(size=(4, 2000))
+    p[1440:1600] += 3
+    q[1440:1600] -= 3
+    sensors = {
+        "a": level + 0.2 * p + 0.01 * q,
+        "b": level + 0.2 * p - 0.01 * q,
+        "c": level - 0.2 * p,
+    }
+    table = {"step": np.arange(2000), **sensors, "y": 3 * level + p + q + 0.2 * noise}
+    assert rs.fit(table, time="step").report["held_out"]["rmse"] < 0.23
+
+
+@pytest.mark.filterwarnings("error::reshuffle.errors.ConvergenceWarning")
 @pytest.mark.parametrize(("first_claim", "scored"), [(70, True), (95, False)])
 def test_counts_that_are_zero_in_all_earlier_rows_are_fitted(rng, first_claim, scored):
     claims = (np.arange(100) >= first_claim) * rng.integers(1, 4, 100)
@@ -50,6 +72,7 @@ def test_counts_that_are_zero_in_all_earlier_rows_are_fitted(rng, first_claim, s
     report = rs.fit(table, loss="poisson").report
     assert report["status"] == "converged"
     assert report["alpha_chosen"] == bool(report["held_out"]) == scored
+    assert any("--no-time" in note for note in report["notes"]) != scored
 
 
 def test_blocks_on_disk_and_a_sample_choose_as_well_as_all_rows(rng, tmp_path, monkeypatch):

@@ -27,9 +27,10 @@ _MANY_FOR_A_FEATURE = 8
 #: targets have so few values that they often agree too.
 _DISAGREEING = 0.25
 _FEW_TARGETS = 20
-#: A row is too common to be held out whole if it has this share of the table, and so many copies.
-_COMMON_SHARE = 0.05
-_COMMON_COUNT = 50
+#: In any table, a row that occurs so often repeats by chance if its inputs are as frequent with
+#: another target, or if it makes up this share of the table.
+_FREQUENT = 50
+_COMMON = 0.05
 #: Fewer distinct rows than this could not be split at all.
 _FEWEST = 5
 
@@ -114,8 +115,11 @@ class Repeats:
         if self._has_all and counts.max() > 1 and self._have_few_values(counts, entropy):
             self._keys = self._keys[counts > 1]
         else:
-            is_common = self._counts > _COMMON_SHARE * self._rows
-            self._keys = self._keys[is_common & (counts >= _COMMON_COUNT)]
+            is_frequent = counts >= _FREQUENT
+            keys = self._keys[is_frequent]
+            cells = _groups(keys >> _TARGET_BITS)
+            disagrees = np.bincount(cells)[cells] > 1
+            self._keys = keys[disagrees | (self._counts[is_frequent] > _COMMON * self._rows)]
 
     def _have_few_values(self, counts: Array, entropy: Callable[[], float]) -> bool:
         of_targets = _entropy(np.bincount(_groups(self._keys & _TARGET_MASK), counts), counts.sum())

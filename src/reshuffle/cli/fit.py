@@ -116,6 +116,8 @@ def _show(report: dict[str, Any], coefficients: list[Any], link: str) -> None:
     output.line(f"{fitted}: {outcome}, objective {report['objective']:.6g}, {gap}")
     if report["alpha_chosen"]:
         output.line("penalty: alpha = {alpha:g}, chosen by cross-validation".format(**report))
+    elif report["model"] == "linear":
+        output.line("penalty: alpha = {alpha:g}, not cross-validated".format(**report))
     if report["status"] != "converged" and report["model"] == "linear":
         output.line(f"The fit has not converged. {report['message']}")
     elif report["status"] == "stopped":

@@ -119,14 +119,16 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             training_rows(source, roles, job.memory, job.cache, job.on_cluster)
         )
         examination = Examination.of(rows, recipe.seed)
-        notes = [*rows.notes, *examination.notes(rows)]
+        notes = [*rows.notes, *examination.notes(rows, recipe)]
         job.say(*describe(source, rows.encoder, rows.n), *notes)
         for note in () if job.progress else guesses(notes):
             warnings.warn(note, DataWarning, 2)
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
         path = None
-        if recipe.chooses_alpha:
+        if earlier := recipe.chooses_alpha and penalty.chosen_earlier(rows, recipe, job.checkpoint):
+            recipe = replace(recipe, alpha=earlier)
+        elif recipe.chooses_alpha:
             job.say("choosing the penalty by cross-validation")
             path = penalty.choose(examination, recipe, job.checkpoint, job.progress, bool(job.plot))
             recipe = replace(recipe, alpha=penalty.alpha_of(path))
@@ -141,7 +143,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
         elif result.status == "stopped":
             warnings.warn(result.message, ConvergenceWarning, 2)
-        summary = report.of_fit(rows, recipe, path is not None, result, job.out)
+        summary = report.of_fit(rows, recipe, bool(path or earlier), result, job.out)
         job.say("fitting again without some rows, to score the model on them")
         scores = examination.scores(recipe, result, progress=job.progress)
         summary |= report.of_score(examination, scores) | {"notes": notes, "new_values": None}

@@ -10,6 +10,7 @@ from reshuffle.data.dataset import TrainingSet
 from reshuffle.model.recipe import USUAL_ALPHA, Recipe
 from reshuffle.model.validation import SHARE, Examination
 from reshuffle.problems import Linear
+from reshuffle.solver import migration
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
 from reshuffle.solver.path import Path
@@ -58,14 +59,25 @@ def choose(
     return replace(found, alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
 
 
+def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | None) -> float | None:
+    """The penalty of a fit that release 0.2 has left in the checkpoint."""
+    if not (checkpoint and (saved := SearchCheckpoint.of_release_0_2(checkpoint))):
+        return None
+    sizes = rows.n, _parameters(rows), rows.excerpt().n
+    return migration.alpha_of_release_0_2(saved, *sizes, recipe.l1_ratio)
+
+
 def alpha_of(found: Path | None) -> float:
     """The best penalty, rounded so that the printed number gives the same model again."""
     return USUAL_ALPHA if found is None else float(f"{found.alphas[found.best]:.2g}")
 
 
+def _parameters(rows: TrainingSet) -> int:
+    return (rows.features + 1) * (len(rows.classes) if len(rows.classes) > 2 else 1)
+
+
 def _rows_needed(rows: TrainingSet) -> float:
-    outputs = len(rows.classes) if len(rows.classes) > 2 else 1
-    wanted = max(_SAMPLED_EACH * (rows.features + 1) * outputs, _LEAST_SAMPLE)
+    wanted = max(_SAMPLED_EACH * _parameters(rows), _LEAST_SAMPLE)
     others = 1 - rows.class_sizes.max() / rows.n
     return float(wanted * max(_BALANCED / others, 1) if others else wanted)
 

@@ -17,6 +17,8 @@ from reshuffle.solver.path.alphas import null_model
 
 #: The AUC is exact for so many distinct outputs. Beyond that, near neighbours count as tied.
 _RANKS = 2**14
+#: The last bits of an output may differ between equal rows.
+_NOISY_BITS = 20
 
 
 class Scores(NamedTuple):
@@ -85,7 +87,8 @@ def _classification(model: Model, seen: TrainingSet, unseen: TrainingSet) -> Sco
         probabilities = model.probabilities(outputs)
         if count == 2:  # outputs, unlike probabilities, never saturate
             margins = outputs[:, -1] - outputs[:, :-1].sum(axis=1)
-            ranks.add(in_order(margins), np.eye(2)[labels] * _weights(rows)[:, None])
+            tied = in_order(margins) >> _NOISY_BITS
+            ranks.add(tied, np.eye(2)[labels] * _weights(rows)[:, None])
         chances = probabilities[np.arange(rows.n), labels], shares[labels] / shares.sum()
         hits = labels == probabilities.argmax(axis=1), labels == shares.argmax()
         return np.array([-np.log(np.maximum(chances, 1e-15)), hits])

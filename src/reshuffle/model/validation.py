@@ -65,9 +65,16 @@ class Examination(NamedTuple):
             rows = "new rows that are drawn like these"
         return f"The score says how well the model predicts {rows}."
 
-    def notes(self, rows: TrainingSet) -> list[str]:
-        """On the rows that are on neither side, for want of a time or a group."""
+    def notes(self, rows: TrainingSet, recipe: Recipe) -> list[str]:
+        """Why there can be no score, and which rows lack the time or group to be on a side."""
         notes = []
+        if (column := self.time or self.groups) and not recipe.can_fit(self.seen):
+            lacking = "only one class" if rows.classes else "no target above zero"
+            notes.append(
+                f"holding out rows by {column.name!r} leaves {lacking} to learn from, so there is "
+                "no score and the penalty is not chosen"
+                + ("" if column.named else ": pass --no-time to hold out rows at random")
+            )
         for column, name in (self.time, "dates"), (self.groups, "groups"):
             values = (getattr(piece, name) for piece in rows.pieces(features=False))
             if column and (gaps := sum(int(np.isnan(part).sum()) for part in values)):

@@ -153,6 +153,13 @@ class SearchCheckpoint(Checkpoint):
 
     _has_fit = False
 
+    @staticmethod
+    def of_release_0_2(path: Path) -> dict[str, Any] | None:
+        """The search of that release, if its fit has begun. Its folds cannot be dealt again."""
+        header = _files.read_archive(path, "checkpoint", _VERSION)[0] if path.exists() else {}
+        search: dict[str, Any] = header.get("search", {}).get("values", {})
+        return search if "alphas" in search and "settings" in header else None
+
     def load(self) -> dict[str, Any] | None:
         if not self._path.exists():
             return None
@@ -163,8 +170,10 @@ class SearchCheckpoint(Checkpoint):
                 "was given: pass that to resume it (--alpha 1e-4 was the default), or delete it"
             )
         try:
-            self._check(header["search"]["settings"])
             saved: dict[str, Any] = header["search"]["values"]
+            if "alphas" in saved:  # as only release 0.2 saved them, the search starts again
+                return None
+            self._check(header["search"]["settings"])
         except KeyError as error:
             raise self.damaged(error) from None
         self._has_fit = "settings" in header

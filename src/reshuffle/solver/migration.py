@@ -1,7 +1,9 @@
-"""Version 1 of checkpoints and of pickled estimators, in the names of version 2."""
+"""What earlier releases saved in checkpoints and pickled estimators, in today's terms."""
 
 import math
 import re
+
+import numpy as np
 
 from reshuffle.methods.state import Saved, under
 
@@ -70,3 +72,17 @@ def state_from_version_1(old: Saved) -> Saved:
         elif name != "plateau":
             new[f"method.{name}"] = item
     return new
+
+
+def alpha_of_release_0_2(search: Saved, n: int, dim: int, excerpt: int, l1_ratio: float) -> float:
+    """The penalty that release 0.2 chose from this search, for `n` rows and `dim` parameters.
+
+    It searched on a sample if that was enough, and `excerpt` rows could be held in memory.
+    """
+    wanted = max(200 * dim, 20_000)
+    used = min(wanted, excerpt) if n > 2 * wanted and excerpt > wanted / 2 else n
+    folds = [item["losses"] for name, item in search.items() if name.endswith(".record")]
+    mean = np.mean(folds, axis=0)
+    tie = min(2e-3, dim / used) * min(abs(mean.min()), mean[0] - mean.min())
+    best = search["alphas"][np.argmax(mean <= mean.min() + tie)]
+    return float(f"{best * (0.8 * min(used / n, 0.8)) ** (1 - l1_ratio / 2):.2g}")
