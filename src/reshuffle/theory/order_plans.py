@@ -6,7 +6,7 @@ from typing import NamedTuple
 from reshuffle import orders
 from reshuffle.schedules import Interpolated
 from reshuffle.theory.forecast import Forecast
-from reshuffle.theory.forecast.buffers import Buffers
+from reshuffle.theory.forecast.buffers import BufferSurvey
 from reshuffle.theory.forecast.forecast import in_scope
 from reshuffle.theory.guarantees import BEST, permutes
 from reshuffle.theory.planning import Plan
@@ -35,7 +35,7 @@ class ForecastPlans(NamedTuple):
     orders: dict[str, OrderPlan]
     #: The error against the size of a shuffle buffer, after so many epochs of the schedule that is
     #: best under a full reshuffle.
-    buffers: Buffers | None = None
+    buffers: BufferSurvey | None = None
     buffer_epochs: int | None = None
     reason: str | None = None
 

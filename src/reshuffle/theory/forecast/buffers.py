@@ -9,7 +9,7 @@ _LADDER = 4
 _HALVINGS = 4
 
 
-class Buffers(NamedTuple):
+class BufferSurvey(NamedTuple):
     """The forecast for each size, the last being a full reshuffle; and the least that does."""
 
     sizes: list[int]
@@ -17,7 +17,7 @@ class Buffers(NamedTuple):
     least: int
 
 
-def survey(last_error: Callable[[int], float], n: int) -> Buffers:
+def survey(last_error: Callable[[int], float], n: int) -> BufferSurvey:
     """Try a ladder of sizes, then narrow the gap above the largest one that falls short."""
     full = last_error(n)
     errors: dict[int, float | None] = {n: full}
@@ -42,4 +42,4 @@ def survey(last_error: Callable[[int], float], n: int) -> Buffers:
         else:
             short = middle
     sizes = sorted(errors)
-    return Buffers(sizes, [errors[size] for size in sizes], least)
+    return BufferSurvey(sizes, [errors[size] for size in sizes], least)

@@ -32,7 +32,11 @@ class Flow:
     """
 
     def __init__(
-        self, problem: Linear | Quadratic, start: Floats, optimum: Solution, local: moments.Moments
+        self,
+        problem: Linear | Quadratic,
+        start: Floats,
+        optimum: Solution,
+        local: moments.LocalMoments,
     ) -> None:
         self._problem = problem
         self._optimum = optimum
@@ -47,7 +51,7 @@ class Flow:
         self._spline = CubicSpline(times, offsets) if len(times) > 1 else None
 
     def __call__(self, times: Floats) -> Floats:
-        """The offset at each time, along a new last axis."""
+        """Return the offset at each time, along a new last axis."""
         within = np.minimum(times, self._end)
         offsets = self._last if self._spline is None else self._spline(within)
         return np.asarray(offsets * np.exp((within - times)[..., None] * self._curvatures))

@@ -7,18 +7,20 @@ from reshuffle._types import Floats
 from reshuffle.problems import Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.theory.forecast import moments
-from reshuffle.theory.forecast.buffers import Buffers, survey
-from reshuffle.theory.forecast.design import Designer
+from reshuffle.theory.forecast.answers import Answers
+from reshuffle.theory.forecast.buffers import BufferSurvey, survey
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.model import Model
+from reshuffle.theory.forecast.model import MomentModel
 from reshuffle.theory.forecast.overshoot import Overshoot
-from reshuffle.theory.forecast.probes import is_built_in
+from reshuffle.theory.forecast.simulation import Simulation
 from reshuffle.theory.optimum import Solution, nearest, solution
 from reshuffle.theory.structure import has_kink
 
 MOST_COEFFICIENTS = 3000
 #: For so many pairs of an order and a batch size, tables and designs are kept.
 _KEPT = 8
+#: An update on one row is stable up to the step 2 / L.
+_NEARLY_UNSTABLE = 1.9
 
 
 class Forecast:
@@ -28,14 +30,17 @@ class Forecast:
     Hessians scatter there, and the gradient flow from the start. An epoch then costs O(dim^2),
     whatever n is. A forecast is no bound: runs end on either side of it.
 
-    "reshuffle", "once", "replacement" and "flipflop" have formulas. The noise of any other order
-    is measured on a few real epochs from the optimum. An order whose noise changes much in the
-    course of a run is refused.
+    "reshuffle", "once", "replacement" and "flipflop" have formulas. The noise of another built-in
+    order is measured on a few real epochs from the optimum. Where the formulas cannot be trusted,
+    the forecast is the mean of up to 32 real runs, or is refused if those would take too long. That
+    is so for far more columns than rows, for data that the model fits exactly, and for your own
+    orders.
 
     Parameters
     ----------
     problem : Quadratic or Linear
-        With a smooth loss, no L1 term, an optimum, and at most 3000 coefficients.
+        With a smooth loss, no L1 term, an optimum, and at most 3000 coefficients. With twice as
+        many coefficients as rows, it is the rows that must be at most 3000.
     w0 : array, optional
         The start; by default `problem.initial(0)`.
     w_star : array, optional
@@ -63,14 +68,16 @@ class Forecast:
         self, problem: Problem, w0: ArrayLike | None = None, *, w_star: ArrayLike | None = None
     ) -> None:
         self._problem = problem = in_scope(problem)
-        start = problem.initial(0) if w0 is None else problem.checked_point(w0, "w0")
+        self._start = start = problem.initial(0) if w0 is None else problem.checked_point(w0, "w0")
         optimum = solution(problem).w if w_star is None else problem.checked_point(w_star, "w_star")
-        self._optimum = optimum = nearest(problem, optimum, start)
-        self._local = moments.measure(problem, optimum)
-        least = Solution(optimum, problem.unchecked_value(optimum))
-        self._flow = Flow(problem, start, least, self._local)
-        self._overshoot = Overshoot(problem, self._flow)
-        self._kept: list[tuple[orders.Order, int, Designer]] = []
+        optimum = nearest(problem, optimum, start)
+        self._optimum = Solution(optimum, problem.unchecked_value(optimum))
+        self._study = None
+        if not is_wide(problem):
+            local = moments.measure(problem, optimum)
+            flow = Flow(problem, start, self._optimum, local)
+            self._study = local, flow, Overshoot(problem, flow)
+        self._kept: list[tuple[orders.Order, int, Answers]] = []
 
     def errors(
         self,
@@ -85,7 +92,7 @@ class Forecast:
         """
         epochs = _checks.whole("epochs", epochs)
         schedule = schedules.resolve(schedule).bind(self._problem, epochs)
-        return self._designer(order, batch_size).model.errors(schedule, epochs)
+        return self._answers(order, batch_size).errors(schedule, epochs)
 
     def last_error(
         self,
@@ -97,14 +104,14 @@ class Forecast:
         """The last of the `errors`. Beyond 512 epochs it skips most of them, to within about 2%."""
         epochs = _checks.whole("epochs", epochs)
         schedule = schedules.resolve(schedule).bind(self._problem, epochs)
-        return self._designer(order, batch_size).model.last_error(schedule, epochs)
+        return self._answers(order, batch_size).last_error(schedule, epochs)
 
     def largest_step(self, order: orders.OrderLike, batch_size: int = 1) -> float:
         """The step up to which the forecast always holds. Beyond it, noise may grow unchecked.
 
         Where F flattens towards its optimum, later epochs may take larger ones.
         """
-        return float(self._designer(order, batch_size).model.limit_at(0.0))
+        return self._answers(order, batch_size).largest_step
 
     def best_schedule(
         self, order: orders.OrderLike, epochs: int, batch_size: int = 1
@@ -113,7 +120,7 @@ class Forecast:
 
         It has one step for each epoch, and lasts for `epochs`.
         """
-        return self._designer(order, batch_size).best(_checks.whole("epochs", epochs)).schedule
+        return self._answers(order, batch_size).design(_checks.whole("epochs", epochs)).schedule
 
     def epochs_for(self, target: float, order: orders.OrderLike, batch_size: int = 1) -> int:
         """The fewest epochs whose best schedule has a forecast of at most `target`.
@@ -121,11 +128,11 @@ class Forecast:
         Above 200 the count may be 1% too high. More than ten million raise a `ValueError`.
         """
         target = _checks.positive("target", target)
-        return self._designer(order, batch_size).epochs_for(target)
+        return self._answers(order, batch_size).epochs_for(target)
 
     def buffers(
         self, schedule: float | schedules.Schedule, epochs: int, batch_size: int = 1
-    ) -> Buffers:
+    ) -> BufferSurvey:
         """Is a shuffle buffer large enough? The last error of `Window` against its size.
 
         Returns
@@ -142,23 +149,43 @@ class Forecast:
 
         return survey(last_error, self._problem.n)
 
-    def _designer(self, order: orders.OrderLike, batch_size: int) -> Designer:
+    def _answers(self, order: orders.OrderLike, batch_size: int) -> Answers:
         order = orders.resolve(order)
         batch = min(_checks.whole("batch_size", batch_size), self._problem.n)
         if order.needs_gradients:
             raise ValueError(
                 f"the order {order.name!r} follows the gradients of a run, so it has no forecast"
             )
-        for known, known_batch, designer in self._kept:
+        for known, known_batch, answers in self._kept:
             if known == order and known_batch == batch:
-                return designer
-        model = Model(
-            self._problem, self._optimum, self._local, self._flow, self._overshoot, order, batch
-        )
-        designer = Designer(model)
-        if is_built_in(order):
-            self._kept = [(order, batch, designer), *self._kept][:_KEPT]
-        return designer
+                return answers
+        problem = self._problem
+        model = None
+        if self._study is None:
+            step = _NEARLY_UNSTABLE / (problem.L or 1.0)
+        else:
+            model = MomentModel(problem, self._optimum.w, *self._study, order, batch)
+            step = float(model.limit_at(0.0))
+        runs = Simulation(problem, self._start, self._optimum.value, order, batch, step)
+        period = 2 if isinstance(order, orders.FlipFlop) else 1
+        if not _is_built_in(order):
+            return Answers(None, runs, period)
+        answers = Answers(model, runs, period)
+        self._kept = [(order, batch, answers), *self._kept][:_KEPT]
+        return answers
+
+
+def _is_built_in(order: orders.Order) -> bool:
+    """Users' code may do anything in a later epoch, or be edited between two calls."""
+    if isinstance(order, orders.FlipFlop):
+        return _is_built_in(order.base)
+    return type(order).__module__.startswith(orders.__name__) and type(order) is not orders.Function
+
+
+def is_wide(problem: Problem) -> bool:
+    """Say whether the rows are so few that runs are both surer and cheaper than a study."""
+    few_rows = problem.n <= min(problem.dim / 2, MOST_COEFFICIENTS)
+    return few_rows and isinstance(problem, Linear) and bool(problem.L)
 
 
 def in_scope(problem: Problem) -> Linear | Quadratic:
@@ -175,7 +202,7 @@ def in_scope(problem: Problem) -> Linear | Quadratic:
         )
     if isinstance(problem, Linear) and has_kink(problem):
         raise ValueError(f"a forecast needs a smooth loss, and {problem.loss!r} has a kink")
-    if problem.dim > MOST_COEFFICIENTS:
+    if problem.dim > MOST_COEFFICIENTS and not is_wide(problem):
         raise ValueError(
             f"a forecast works in the Hessian's full basis, so it takes at most "
             f"{MOST_COEFFICIENTS:,} coefficients, and this problem has {problem.dim:,}"

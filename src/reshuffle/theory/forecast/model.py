@@ -5,18 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from reshuffle import orders
-from reshuffle._types import Floats, Indices
+from reshuffle._types import Array, Floats, Indices
 from reshuffle.problems import Problem
 from reshuffle.schedules import Schedule
+from reshuffle.theory.forecast.doubt import Doubt
 from reshuffle.theory.forecast.epoch import Parts, weigh
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.moments import Moments
-from reshuffle.theory.forecast.noise import UNIFORM, Formula, Noise, Sampling
+from reshuffle.theory.forecast.moments import LocalMoments
+from reshuffle.theory.forecast.noise import UNIFORM, EpochNoise, NoiseFormula, Sampling
 from reshuffle.theory.forecast.overshoot import Overshoot
-from reshuffle.theory.forecast.probes import Probe
-from reshuffle.theory.forecast.recursion import Epoch, Recursion
+from reshuffle.theory.forecast.probes import NoiseProbe
+from reshuffle.theory.forecast.recursion import EpochEffect, Recursion
 from reshuffle.theory.forecast.stretches import representatives
-from reshuffle.theory.forecast.table import Source, Table
+from reshuffle.theory.forecast.table import NoiseSource, NoiseTable
 
 _PARTS = 16
 #: Multiplicative noise feeds back on itself, and diverges at a gain of 1. The model holds to here.
@@ -32,14 +33,14 @@ _CHUNK = 50
 _LEAST_PROGRESS = 1e-7
 
 
-class Model:
+class MomentModel:
     """`limit` is the largest step for which it holds near the optimum, as an epoch's mean."""
 
     def __init__(
         self,
         problem: Problem,
         optimum: Floats,
-        local: Moments,
+        local: LocalMoments,
         flow: Flow,
         overshoot: Overshoot,
         order: orders.Order,
@@ -49,27 +50,26 @@ class Model:
         self.curvatures = local.curvatures
         self.parts = Parts(n, batch, _PARTS)
         self._halves = Parts(n, batch, 2)
-        #: The number of epochs that belong together.
-        self.period = 2 if isinstance(order, orders.FlipFlop) else 1
         if isinstance(order, orders.Window) and order.size >= n:
             order = orders.Reshuffle()
-        self._source: Source
+        self._source: NoiseSource
         if sampling := next((found for known, found in UNIFORM if known == order), None):
-            self._source = Formula(local, self.parts, sampling)
+            self._source = NoiseFormula(local, self.parts, sampling)
         else:
             sampling = Sampling(shared=None if order.repeats else 2)
-            self._source = Probe(problem, optimum, local, order, self.parts)
+            self._source = NoiseProbe(problem, optimum, local, order, self.parts)
         self._recursion = Recursion(local, flow, sampling)
         left_out = (n - batch) / max(n - 1, 1) if sampling.permutes else 1.0
         nearly_unstable = local.stable_step(left_out / batch / _MOST_FEEDBACK)
         self._unstable = min(nearly_unstable / _MOST_FEEDBACK, 2 / self.curvatures[-1])
+        self._doubt = Doubt(local, flow, self.parts, left_out / batch, self._unstable)
         self._times = overshoot.times
         self._limits = np.minimum(
             0.995 * nearly_unstable, overshoot.largest_steps(left_out / batch)
         )
         self.limit = float(self._limits[-1])
         least = _LEAST_PROGRESS / (self.parts.total * self.curvatures[-1])
-        self._table = Table(self._source, self.parts, least, self.limit, self._unstable)
+        self._table = NoiseTable(self._source, self.parts, least, self.limit, self._unstable)
 
     def limit_at(self, time: Floats | float) -> Floats:
         """The largest step once the earlier ones add up to `time`. It never falls."""
@@ -81,7 +81,8 @@ class Model:
         sums = np.cumsum(epochs * np.append(means[0], means[:-1]))
         return self.limit_at(sums * self.parts.n / self.parts.batch)
 
-    def errors(self, schedule: Schedule, epochs: int) -> Floats:
+    def errors(self, schedule: Schedule, epochs: int) -> tuple[Floats, Array]:
+        """Return the error after each epoch, and whether it is in doubt."""
         if epochs > _MOST_EPOCHS:
             raise ValueError(f"errors lists at most {_MOST_EPOCHS:,} epochs, not {epochs:,}")
         steps = self.parts.steps(schedule, epochs)
@@ -93,21 +94,26 @@ class Model:
                 state = self._recursion.start(epoch)
             state = self._recursion.advance(state, epoch, number)
             errors[number] = self._recursion.error(state).item()
-        return errors
+        return errors, self._doubt(errors, means, np.ones(epochs, np.int64))
 
-    def last_error(self, schedule: Schedule, epochs: int) -> float:
-        """The last of the `errors`; for a long run, a close estimate of it from above."""
+    def last_error(self, schedule: Schedule, epochs: int) -> float | None:
+        """Return the last of the `errors`, or None if that is in doubt.
+
+        A long run gets a close estimate from above.
+        """
         if epochs <= 2 * _PAIRS:
-            return float(self.errors(schedule, epochs)[-1])
+            return self._walked(schedule, epochs)
         numbers, repeats = representatives(epochs, _PAIRS)
         total = self.parts.total
         updates = range(0, total, -(-total // 64))
         steps = np.vstack([schedule.grid(range(k, k + 1), updates, total) for k in numbers])
         if np.ptp(steps[-1]):  # the table has no such epochs, and the last ones decide
-            return float(self.errors(schedule, epochs)[-1])
+            return self._walked(schedule, epochs)
         means = steps.mean(axis=1)
         self._check(numbers, steps.max(axis=1), means)
-        return float(self.last_errors(means[:, None], repeats).item()) * (1 + _MARGIN)
+        error = self.last_errors(means[:, None], repeats) * (1 + _MARGIN)
+        counts = np.append(repeats.repeat(2), 1)[: len(means)]
+        return None if self._doubt(error, means, counts).item() else error.item()
 
     def last_errors(self, steps: Floats, repeats: Indices) -> Floats:
         """Quickly, the last error of several schedules, each a column of `steps`.
@@ -127,9 +133,11 @@ class Model:
             state = self._recursion.advance(state, epoch, number)
         return self._recursion.error(state)
 
+    def _walked(self, schedule: Schedule, epochs: int) -> float | None:
+        errors, in_doubt = self.errors(schedule, epochs)
+        return None if in_doubt[-1] else float(errors[-1])
+
     def _check(self, numbers: Indices, largest: Floats, means: Floats) -> None:
-        if isinstance(self._source, Probe):
-            self._source.check_steady(int(numbers[-1]) + 1)
         limits = self.limits(numbers, means)
         holds = (largest < self._unstable) & (means <= limits * (1 + 1e-12))
         if not holds.all():
@@ -139,7 +147,7 @@ class Model:
                 f"forecast: at this batch size, the model holds up to {limits[first]:.3g} there"
             )
 
-    def _epochs(self, steps: Floats, means: Floats) -> Iterator[Epoch]:
+    def _epochs(self, steps: Floats, means: Floats) -> Iterator[EpochEffect]:
         varies = np.ptp(steps, axis=0) > self._source.level * means
         direct = varies | (len(np.unique(means)) <= self._source.few)
         for start in range(0, len(means), _CHUNK):
@@ -152,7 +160,7 @@ class Model:
             together = self._recursion.epochs(weights, added)
             yield from (together.at(slice(row, row + 1)) for row in range(len(some)))
 
-    def _noise(self, steps: Floats, means: Floats, odd: Indices, direct: Floats) -> Noise:
+    def _noise(self, steps: Floats, means: Floats, odd: Indices, direct: Floats) -> EpochNoise:
         """Measured at the very steps where `direct`, and elsewhere looked up."""
         pieces = []
         if not direct.all():
@@ -160,6 +168,6 @@ class Model:
         if direct.any():
             different, which = np.unique(steps[:, direct], axis=1, return_inverse=True)
             measured = self._source.measure(different)
-            pieces.append(Noise(*(field[which.ravel(), odd[direct]] for field in measured)))
+            pieces.append(EpochNoise(*(field[which.ravel(), odd[direct]] for field in measured)))
         places = np.argsort(np.argsort(direct, kind="stable"))
-        return Noise(*(np.concatenate(field)[places] for field in zip(*pieces, strict=True)))
+        return EpochNoise(*(np.concatenate(field)[places] for field in zip(*pieces, strict=True)))

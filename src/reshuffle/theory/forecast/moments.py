@@ -15,9 +15,11 @@ from reshuffle.problems.linear.objective import Objective, PerRow
 _ROTATED = 2**21
 #: Random projections of each row's Hessian, where it has several outputs and so a rank above 1.
 _PROJECTIONS = 8
+#: For each dimension, a curvature up to this share of the largest may be mere rounding.
+FLAT = 16 * EPSILON
 
 
-class Moments(NamedTuple):
+class LocalMoments(NamedTuple):
     """Means over the components, of their gradient g and of E, their Hessian less that of F."""
 
     #: The eigenvalues of F's Hessian, and its eigenvectors as columns.
@@ -61,7 +63,7 @@ def hessian(problem: Linear | Quadratic, w: Floats) -> Floats:
     return np.asarray(change.T @ matrix @ change)
 
 
-def measure(problem: Linear | Quadratic, optimum: Floats) -> Moments:
+def measure(problem: Linear | Quadratic, optimum: Floats) -> LocalMoments:
     curvatures, basis = np.linalg.eigh(hessian(problem, optimum))
     if not curvatures[-1] > 0:
         raise ValueError("F has no curvature at its optimum, and the forecast is built on that")
@@ -72,11 +74,11 @@ def measure(problem: Linear | Quadratic, optimum: Floats) -> Moments:
     else:
         means = _of_rows(problem, optimum, basis)
     additive, multiplicative, drift, scatter, skew = means
-    curved = curvatures > 16 * problem.dim * EPSILON * curvatures[-1]
+    curved = curvatures > FLAT * problem.dim * curvatures[-1]
     inverse_roots = curved / np.sqrt(curvatures)
     scatter = (scatter + scatter.T) / 2 * np.outer(inverse_roots, inverse_roots)
     # Rounding may have left means of squares below zero.
-    return Moments(
+    return LocalMoments(
         curvatures, basis, additive.clip(0), multiplicative.clip(0), drift, scatter, skew
     )
 

@@ -8,10 +8,10 @@ import numpy as np
 from reshuffle import orders
 from reshuffle._types import Floats
 from reshuffle.theory.forecast.epoch import Parts, Weights, weigh
-from reshuffle.theory.forecast.moments import Moments
+from reshuffle.theory.forecast.moments import LocalMoments
 
 
-class Noise(NamedTuple):
+class EpochNoise(NamedTuple):
     """For each epoch and direction, the mean of what is added, and its random part.
 
     The random part is a sum of independent terms, and `amplitudes[..., k, :]` is the standard
@@ -43,7 +43,7 @@ UNIFORM = (
 )
 
 
-class Formula:
+class NoiseFormula:
     """The noise of independent draws, or of a uniform permutation.
 
     The gradients at the optimum give two terms, and so does the Hessians' scatter acting on them:
@@ -54,14 +54,14 @@ class Formula:
     few = 32
     level = 1e-12
 
-    def __init__(self, local: Moments, parts: Parts, sampling: Sampling) -> None:
+    def __init__(self, local: LocalMoments, parts: Parts, sampling: Sampling) -> None:
         self._local = local
         self._parts = parts
         self._permutes = sampling.permutes
         backwards = -1.0 if sampling.mirrored else 1.0
         self._signs = np.array([[1.0, 1.0, 1.0, 1.0], [backwards, 1.0, backwards, 1.0]])
 
-    def measure(self, steps: Floats) -> Noise:
+    def measure(self, steps: Floats) -> EpochNoise:
         weights = weigh(self._parts, steps, self._local.curvatures)
         uncancelled = weights.uncancelled if self._permutes else np.ones_like(weights.whole_decay)
         drift, of_slow, of_fast = _second_order(weights, self._local, self._permutes, uncancelled)
@@ -70,7 +70,9 @@ class Formula:
         deviations = np.sqrt(self._local.additive * _bessel(weights, self._permutes))
         first = [deviations * norm for norm in _odd_and_even(weights, self._permutes)]
         amplitudes = np.stack([*first, *second], axis=1)
-        return Noise(np.stack([drift] * 2, axis=1), amplitudes[:, None] * self._signs[:, :, None])
+        return EpochNoise(
+            np.stack([drift] * 2, axis=1), amplitudes[:, None] * self._signs[:, :, None]
+        )
 
 
 def _bessel(weights: Weights, permutes: bool) -> float:
@@ -107,7 +109,7 @@ def _odd_and_even(weights: Weights, permutes: bool) -> tuple[Floats, Floats]:
 
 
 def _second_order(
-    weights: Weights, local: Moments, permutes: bool, uncancelled: Floats
+    weights: Weights, local: LocalMoments, permutes: bool, uncancelled: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The drift, and the variance that the Hessians' scatter makes of the distance on the way.
 

@@ -7,14 +7,14 @@ import numpy as np
 from reshuffle._types import Floats
 from reshuffle.theory.forecast.epoch import Weights
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.moments import Moments
-from reshuffle.theory.forecast.noise import Noise, Sampling
+from reshuffle.theory.forecast.moments import LocalMoments
+from reshuffle.theory.forecast.noise import EpochNoise, Sampling
 
 #: The most that one round of feedback is taken to return, so that the series of all has a sum.
 _FEEDBACK = 0.95
 
 
-class Epoch(NamedTuple):
+class EpochEffect(NamedTuple):
     """What an epoch does. The first index tells epochs, or schedules, apart."""
 
     time: Floats
@@ -32,11 +32,11 @@ class Epoch(NamedTuple):
     lingering: Floats
     steady: Floats
 
-    def at(self, index: slice) -> "Epoch":
-        return Epoch(*(field[index] for field in self))
+    def at(self, index: slice) -> "EpochEffect":
+        return EpochEffect(*(field[index] for field in self))
 
 
-class State(NamedTuple):
+class Distance(NamedTuple):
     """The distance in each direction, for each of several schedules."""
 
     #: The sum of the steps so far, and the flow's offset at that time.
@@ -44,7 +44,7 @@ class State(NamedTuple):
     flow: Floats
     #: The mean, less the flow.
     shift: Floats
-    #: Noise whose randomness later epochs share, and the variance of all the rest.
+    #: EpochNoise whose randomness later epochs share, and the variance of all the rest.
     amplitudes: Floats
     variance: Floats
 
@@ -63,12 +63,12 @@ class State(NamedTuple):
 class Recursion:
     """Chains the epochs of one way to sample."""
 
-    def __init__(self, local: Moments, flow: Flow, sampling: Sampling) -> None:
+    def __init__(self, local: LocalMoments, flow: Flow, sampling: Sampling) -> None:
         self._local = local
         self._flow = flow
         self._sampling = sampling
 
-    def epochs(self, weights: Weights, noise: Noise) -> Epoch:
+    def epochs(self, weights: Weights, noise: EpochNoise) -> EpochEffect:
         parts = weights.parts
         half = len(parts.updates) // 2
         decay = weights.whole_decay
@@ -83,7 +83,7 @@ class Recursion:
             time = weights.time[:, None]
             pairs = time**2 * others / max(parts.n - 1, 1) / (2 + time * self._local.curvatures)
             decay = decay * np.exp(-pairs @ self._local.multiplicative)
-        return Epoch(
+        return EpochEffect(
             time=weights.time,
             decay=decay,
             drift=noise.drift,
@@ -96,15 +96,15 @@ class Recursion:
             steady=(weights.later * weights.sums).sum(axis=0),
         )
 
-    def start(self, like: Epoch) -> State:
+    def start(self, like: EpochEffect) -> Distance:
         time = np.zeros_like(like.time)
         zeros = np.zeros_like(like.decay)
-        return State(time, self._flow(time), zeros, np.zeros_like(like.amplitudes), zeros)
+        return Distance(time, self._flow(time), zeros, np.zeros_like(like.amplitudes), zeros)
 
-    def error(self, state: State) -> Floats:
+    def error(self, state: Distance) -> Floats:
         return np.asarray((state.mean**2 + state.spread) @ self._local.curvatures / 2)
 
-    def advance(self, state: State, epoch: Epoch, number: int) -> State:
+    def advance(self, state: Distance, epoch: EpochEffect, number: int) -> Distance:
         """The state after the epoch with this number."""
         spread = state.spread
         variance = self._multiplicative_noise(state.mean**2 + spread, epoch)
@@ -115,7 +115,7 @@ class Recursion:
         variance = state.variance + np.square(state.amplitudes).sum(axis=1)
         return state._replace(amplitudes=np.zeros_like(state.amplitudes), variance=variance)
 
-    def skip(self, state: State, even: Epoch, odd: Epoch, pairs: int) -> State:
+    def skip(self, state: Distance, even: EpochEffect, odd: EpochEffect, pairs: int) -> Distance:
         """The state after many equal pairs of epochs, without most of the multiplicative noise."""
         decay = even.decay * odd.decay
         drift = odd.decay * even.drift + odd.drift
@@ -135,16 +135,16 @@ class Recursion:
 
     def _moved(
         self,
-        state: State,
+        state: Distance,
         time: Floats,
         decay: Floats,
         drift: Floats,
         amplitudes: Floats,
         variance: Floats,
-    ) -> State:
+    ) -> Distance:
         # Finite steps do not shrink a distance quite as the flow does.
         lag = (decay - np.exp(-time[:, None] * self._local.curvatures)) * state.flow
-        return State(
+        return Distance(
             state.time + time,
             self._flow(state.time + time),
             decay * state.shift + lag + drift,
@@ -152,7 +152,7 @@ class Recursion:
             decay**2 * state.variance + variance,
         )
 
-    def _multiplicative_noise(self, mean_square: Floats, epoch: Epoch) -> Floats:
+    def _multiplicative_noise(self, mean_square: Floats, epoch: EpochEffect) -> Floats:
         """The variance that the Hessians' scatter makes of the distance at the epoch's start."""
         scatter = self._local.multiplicative
         direct = epoch.late * ((epoch.remembered * mean_square) @ scatter)

@@ -7,14 +7,14 @@ import numpy as np
 
 from reshuffle._types import Floats, Indices
 from reshuffle.theory.forecast.epoch import Parts
-from reshuffle.theory.forecast.noise import Noise
+from reshuffle.theory.forecast.noise import EpochNoise
 
 #: Noise is divided by this power of the step, which leaves it nearly flat.
 _POWER = 1.5
 _NEIGHBOURS = 4
 
 
-class Source(Protocol):
+class NoiseSource(Protocol):
     """Where the noise comes from: a formula, or a probe."""
 
     #: The ratio of neighbours in the table.
@@ -24,18 +24,18 @@ class Source(Protocol):
     #: Steps that vary by less than this share within an epoch count as equal.
     level: float
 
-    def measure(self, steps: Floats) -> Noise:
+    def measure(self, steps: Floats) -> EpochNoise:
         """For each column of the parts' steps, the noise of an even and of an odd epoch."""
 
 
-class Table:
+class NoiseTable:
     """The noise at a ladder of steps up to `top`, measured as they are asked for.
 
     The ladder is geometric in the odds `step / (pole - step)`, where noise is smooth at both ends.
     """
 
     def __init__(
-        self, source: Source, parts: Parts, bottom: float, top: float, pole: float
+        self, source: NoiseSource, parts: Parts, bottom: float, top: float, pole: float
     ) -> None:
         self._source = source
         self._parts = parts
@@ -44,7 +44,7 @@ class Table:
         self._top_odds = top / (pole - top)
         self._known: dict[int, tuple[Floats, ...]] = {}
 
-    def look_up(self, steps: Floats, odd: Indices) -> Noise:
+    def look_up(self, steps: Floats, odd: Indices) -> EpochNoise:
         """The noise of epochs with one step each, by cubic interpolation."""
         odds = np.maximum(steps, self._bottom) / (self._pole - steps)
         places = np.log(self._top_odds / odds) / math.log(self._source.ratio)
@@ -63,7 +63,7 @@ class Table:
                 lagrange * scale
             )
         fields = zip(*(self._known[place] for place in needed.tolist()), strict=True)
-        return Noise(*(np.tensordot(shares, np.array(field)) for field in fields))
+        return EpochNoise(*(np.tensordot(shares, np.array(field)) for field in fields))
 
     def _steps(self, places: Indices) -> Floats:
         return np.asarray(self._pole / (1 + self._source.ratio**places / self._top_odds))

@@ -1,0 +1,111 @@
+"""This module answers each question by the model of moments if that holds, and else by runs."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from reshuffle._types import Floats
+from reshuffle.schedules import Schedule
+from reshuffle.theory.forecast.model import MomentModel
+from reshuffle.theory.forecast.search import Design, best_steps
+from reshuffle.theory.forecast.simulation import Simulation
+
+_MOST_EPOCHS = 10**7
+#: A count of epochs is found to within this share, or one epoch.
+_RESOLUTION = 0.01
+
+
+class Answers:
+    """These are the forecasts for one order and batch size. Each design is searched for once.
+
+    `period` is the number of epochs that belong together.
+    """
+
+    def __init__(self, model: MomentModel | None, runs: Simulation, period: int) -> None:
+        self._model = model
+        self._runs = runs
+        self._period = period
+        self.largest_step = runs.step
+        self._designs: dict[int, Design] = {}
+
+    def errors(self, schedule: Schedule, epochs: int) -> Floats:
+        if self._model is None:
+            return self._runs.errors(schedule, epochs)
+        errors, in_doubt = self._model.errors(schedule, epochs)
+        if in_doubt.any():
+            count = int(np.flatnonzero(in_doubt)[-1]) + 1
+            errors[:count] = self._runs.errors(schedule, count)
+        return errors
+
+    def last_error(self, schedule: Schedule, epochs: int) -> float:
+        error = self._model and self._model.last_error(schedule, epochs)
+        return float(self._runs.errors(schedule, epochs)[-1]) if error is None else error
+
+    def design(self, epochs: int) -> Design:
+        if epochs not in self._designs:
+            self._designs[epochs] = self._search(epochs)
+        return self._designs[epochs]
+
+    def epochs_for(self, target: float) -> int:
+        """Errors fall from one whole period to the next, but may rise within one."""
+        period = self._period
+        most = max(self._longest // period, 1)
+        # Runs cost in proportion to their length, so a trial must not overshoot by far.
+        growth = 4 if self._model is None else 30
+        periods = _fewest(lambda count: self.design(period * count).error, target, most, growth)
+        if periods is None:
+            raise ValueError(
+                f"by the forecast, even {period * most:,} epochs end at an error of "
+                f"{self.design(period * most).error:.2g}: ask for less, or scale the columns"
+            )
+        counts = range(period * (periods - 1) + 1, period * periods + 1)
+        return next(count for count in counts if self.design(count).error <= target)
+
+    @property
+    def _longest(self) -> int:
+        return _MOST_EPOCHS if self._model else self._runs.longest_design
+
+    def _search(self, epochs: int) -> Design:
+        if epochs > self._longest:
+            raise ValueError(f"a design has at most {self._longest:,} epochs here, not {epochs:,}")
+        if self._model:
+            schedule = best_steps(self._model, epochs)
+            if (error := self._model.last_error(schedule, epochs)) is not None:
+                return Design(schedule, error)
+            if epochs > self._runs.longest_design:
+                return Design(schedule, float(self._runs.errors(schedule, epochs)[-1]))
+        return self._runs.design(epochs)
+
+
+def _fewest(error: Callable[[int], float], target: float, most: int, growth: int) -> int | None:
+    """The least count up to `most` whose error reaches the target, if errors fall as counts grow.
+
+    Each trial is dear, so the next is where a power law through two earlier ones meets the target.
+    """
+    logs: dict[int, float] = {}
+    short = 0
+    enough = most + 1
+    count = 1
+    while True:
+        logs[count] = math.log(error(count) / target + 1e-300)
+        if logs[count] <= 0:
+            enough = count
+        else:
+            short = count
+        margin = max(int(_RESOLUTION * short), 1)
+        if enough - short <= margin:
+            return enough if enough <= most else None
+        guess = _crossing(logs) if len(logs) > 1 else 2.0
+        if enough > most:
+            guess = min(guess if guess > short else math.inf, growth * short, most)
+        elif not short < guess < enough or len(logs) > 12:
+            guess = math.sqrt(short * enough)
+        count = int(np.clip(math.ceil(guess), short + margin, max(enough - margin, short + 1)))
+
+
+def _crossing(logs: dict[int, float]) -> float:
+    """Where the line through the last two trials, on logarithmic axes, crosses zero."""
+    *_, before, last = logs
+    slope = (logs[last] - logs[before]) / math.log(last / before)
+    return last * math.exp(min(-logs[last] / slope, 10)) if slope < 0 else math.inf

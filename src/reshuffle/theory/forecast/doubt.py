@@ -1,0 +1,59 @@
+"""This module says which of the recursion's errors cannot be trusted.
+
+An update turns part of the distance that it removes into noise, which slows the decay. The
+recursion follows that only roughly, and a mistake in a rate compounds: on data that the model fits
+exactly, to many powers of ten. So an error is trusted only if the whole slowing would add little to
+it. The recursion also takes each direction to be shared by many rows. Where leverages are high that
+is false, and it matters at steps near the limit.
+"""
+
+import numpy as np
+
+from reshuffle._types import Array, Floats, Indices
+from reshuffle.theory.forecast.epoch import Parts
+from reshuffle.theory.forecast.flow import Flow
+from reshuffle.theory.forecast.moments import FLAT, LocalMoments
+
+#: The slowing may add at most this share to an error.
+_MOST_ADDED = 0.3
+#: The mean leverage, times the step's share of the unstable one, may be at most this.
+_MOST_LEVERAGE = 0.3
+_CHUNK = 256
+
+
+class Doubt:
+    """`share` is a batch's variance over a row's, and the step `unstable` makes the noise grow."""
+
+    def __init__(
+        self, local: LocalMoments, flow: Flow, parts: Parts, share: float, unstable: float
+    ) -> None:
+        curved = local.curvatures > FLAT * len(local.curvatures) * local.curvatures[-1]
+        self._curvatures = curvatures = local.curvatures[curved]
+        self._updates = parts.n / parts.batch
+        self._first_errors = curvatures * flow(np.zeros(1))[0, curved] ** 2 / 2
+        scatter = share * local.multiplicative[np.ix_(curved, curved)]
+        # Noise that passes to a steeper direction dies sooner, and counts for that much less.
+        returned = (scatter / np.maximum.outer(curvatures, curvatures)).sum(axis=1)
+        # A row's own direction may lie across the Hessian's, and the unstable step shows that.
+        hidden = 2 / unstable / (returned + curvatures).max()
+        #: A step s slows each direction's decay by the share `s * slowing`.
+        self._slowing = max(hidden, 1.0) * returned / 2
+        leverages = scatter @ (1 / curvatures) / curvatures / self._updates
+        self._leverage_per_step = float(leverages.mean()) / unstable
+
+    def __call__(self, errors: Floats, steps: Floats, counts: Indices) -> Array:
+        """Judge the errors after the last few of these steps, each taken for so many epochs."""
+        last = slice(-len(errors), None)
+        times = self._updates * np.cumsum(counts * steps)[last, None]
+        squares = self._updates * np.cumsum(counts * steps**2)[last, None]
+        in_doubt = steps[last] * self._leverage_per_step > _MOST_LEVERAGE
+        for start in range(0, len(errors), _CHUNK):
+            some = slice(start, start + _CHUNK)
+            plain = self._left(times[some])
+            slowed = self._left(np.maximum(times[some] - squares[some] * self._slowing, 0))
+            in_doubt[some] |= slowed - plain > _MOST_ADDED * np.maximum(errors[some], plain)
+        return np.asarray(in_doubt)
+
+    def _left(self, times: Floats) -> Floats:
+        """Return what the gradient flow of F's quadratic model leaves of the first error."""
+        return np.asarray(np.exp(-2 * times * self._curvatures) @ self._first_errors)

@@ -1,0 +1,126 @@
+"""This module forecasts by a few real runs, where the recursion of moments cannot be trusted.
+
+That is so when single rows carry directions of their own, when the model interpolates the data, and
+under a user's order. The runs of one seed share their reads in `sweep`, so a search is cheap too.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reshuffle import orders
+from reshuffle._types import EPSILON, Floats
+from reshuffle.problems import Problem
+from reshuffle.schedules import Schedule
+from reshuffle.solver.sweep import sweep
+from reshuffle.theory.forecast.probes import FIRST_SEED, SEEDLESS
+from reshuffle.theory.forecast.search import Design, falls, knots, through
+
+#: A forecast takes this many runs at least and at most, and a search that many for each trial.
+_RUNS = 4, 32
+_SEARCH_RUNS = 2, 8
+#: Work is counted in multiplications. More runs are taken within the first, none beyond the second.
+_EASY_WORK = 2e9
+_MOST_WORK = 3e10
+#: Beside its multiplications, a row and an epoch cost about so many.
+_ROW_WORK = 50
+_EPOCH_WORK = 5000
+_KNOTS = 5
+_ROUNDS = 10
+#: For each of its seeds, a search costs as much as so many single runs.
+_SEARCH_WORK = 50
+#: F* counts as zero below this share of F at the start.
+_INTERPOLATES = 1e-20
+
+
+class Simulation:
+    """A simulation averages real runs in one order. `step` is one that is about to be unstable."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        start: Floats,
+        least: float,
+        order: orders.Order,
+        batch: int,
+        step: float,
+    ) -> None:
+        self._problem = problem
+        self._start = start
+        self._order = order
+        self._batch = batch
+        self.step = step
+        first = abs(problem.unchecked_value(start) or 0.0)
+        self._least = 0.0 if abs(least) <= _INTERPOLATES * first else least
+        self._epoch_work = problem.n * (problem.work + _ROW_WORK) + _EPOCH_WORK
+        self._is_random = type(order) not in SEEDLESS
+        #: It can search for the steps of at most so many epochs.
+        self.longest_design = int(_MOST_WORK / _SEARCH_WORK / _SEARCH_RUNS[0] / self._epoch_work)
+
+    def errors(self, schedule: Schedule, epochs: int) -> Floats:
+        """Return the mean error after each epoch."""
+        (errors,) = self._means([schedule], epochs, self._seeds(epochs, _RUNS), record=1)
+        if not np.isfinite(errors).all():
+            raise ValueError(
+                f"the step in epoch {np.isfinite(errors).argmin() - 1} is too large for a "
+                "forecast: trial runs diverge there"
+            )
+        return np.asarray(errors[1:])
+
+    def design(self, epochs: int) -> Design:
+        """Find the best constant step, and improve on it by compass search over a few knots."""
+        places = knots(epochs, _KNOTS)
+        seeds = [FIRST_SEED + seed for seed in self._seeds(_SEARCH_WORK * epochs, _SEARCH_RUNS)]
+
+        def last_errors(candidates: Floats, seeds: Sequence[int] = seeds) -> Floats:
+            schedules = [through(places, logs) for logs in candidates]
+            return self._means(schedules, epochs, seeds, record=epochs)[:, -1]
+
+        def best(candidates: Floats) -> Floats:
+            return np.asarray(candidates[last_errors(candidates).argmin()])
+
+        level = np.ones(len(places))
+        constant = best(np.log(self.step) + np.outer(np.arange(-24, 8) / 2, level))
+        constant = best(constant + np.outer(np.arange(-8, 8) / 16, level))
+        heights = constant[0] + np.arange(4) * 0.6
+        point = best(np.array([high - fall for high in heights for fall in falls(places)]))
+        moves = np.vstack([np.eye(len(places)), level])
+        moves = np.vstack([moves, -moves])
+        length = 0.3
+        joint = np.zeros(len(places))
+        for _ in range(_ROUNDS):
+            candidates = np.vstack([point, point + length * moves, point + joint])
+            errors = last_errors(candidates)
+            helpful = length * moves[errors[1:-1] < errors[0]]
+            joint = point + helpful.sum(axis=0) - candidates[errors.argmin()]
+            point = candidates[errors.argmin()]
+            length /= 1 if errors.min() < 0.9 * errors[0] else 2
+        # The search has fitted its few seeds, so new ones choose between the two.
+        finalists = np.array([point, constant])
+        errors = last_errors(finalists, self._seeds(epochs, _RUNS))
+        return Design(through(places, finalists[errors.argmin()]), float(errors.min()))
+
+    def _seeds(self, epochs: int, counts: tuple[int, int]) -> range:
+        fewest, most = counts if self._is_random else (1, 1)
+        work = epochs * self._epoch_work
+        if fewest * work > _MOST_WORK:
+            raise ValueError(
+                f"no formula holds for this run, and trial runs of {epochs:,} epochs take too "
+                f"long: ask for at most {int(_MOST_WORK / fewest / self._epoch_work):,}"
+            )
+        return range(FIRST_SEED, FIRST_SEED + int(np.clip(_EASY_WORK / work, fewest, most)))
+
+    def _means(
+        self, schedules: Sequence[Schedule], epochs: int, seeds: Sequence[int], record: int
+    ) -> Floats:
+        values = sweep(
+            self._problem,
+            schedules,
+            seeds=seeds,
+            order=self._order,
+            epochs=epochs,
+            batch_size=self._batch,
+            record=record,
+            w0=self._start,
+        ).values
+        return np.maximum(values.mean(axis=1) - self._least, EPSILON * abs(self._least))
