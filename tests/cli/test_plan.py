@@ -33,8 +33,11 @@ def test_the_forecasts_steps_reach_the_accuracy_in_a_comparison(cli):
 def test_forecasts_come_first_beside_the_theorems_that_cover_each_order(cli):
     options = "--accuracy", 1000, "--alpha", 50, "--order", "reshuffle,once,replacement,grab"
     lines = cli("plan", "diabetes", *options).out.splitlines()
-    assert "estimate" in lines[2] and [line.split()[1] for line in lines[4:8]] == [*"111-"]
-    assert "Ahn-Sra" in lines[4] and "Nguyen-Tran" in lines[5] and lines[6].endswith("-")
+    assert "in about 1 epoch" in lines[0] and "Interpolated" in lines[1] and "estimate" in lines[3]
+    assert [line.split()[1] for line in lines[5:9]] == [*"111-"]
+    assert "Mishchenko" in lines[6] and lines[7].endswith("-")
+    theorems = lines[lines.index("What the theorems prove, for batches of one:") + 1 : -1]
+    assert len(theorems) == 7
     assert any("grab" in line and "follows the gradients" in line for line in lines)
 
 

@@ -51,11 +51,14 @@ def exact(problem, order, schedule, epochs, batch=1):
     return np.array(errors)
 
 
+def mean_errors(problem, order, schedules, epochs, seeds=24, **options):
+    """The mean last error of real runs, for each schedule."""
+    found = rs.sweep(problem, schedules, seeds=seeds, order=order, epochs=epochs, **options)
+    return found.values[:, :, -1].mean(axis=1) - rs.theory.solution(problem).value
+
+
 def measured(problem, order, schedule, epochs, seeds=24, **options):
-    """The mean last error of real runs."""
-    options |= {"order": order, "schedule": schedule, "epochs": epochs, "record": ()}
-    values = [rs.solve(problem, seed=seed, **options).value for seed in range(seeds)]
-    return np.mean(values) - rs.theory.solution(problem).value
+    return mean_errors(problem, order, [schedule], epochs, seeds, **options).item()
 
 
 def assert_within(factor, forecast, truth):
@@ -337,21 +340,61 @@ def test_a_bad_question_is_refused(ask, cause):
         ask(Forecast(quadratic(4, 2)))
 
 
-@pytest.mark.parametrize("sorted_epochs", [range(12), range(40, 50), range(0)])
-def test_an_order_that_changes_in_the_course_of_a_run_is_refused(sorted_epochs):
+@pytest.mark.parametrize("sorted_epochs", [range(12), range(27, 29), range(0)])
+def test_a_users_order_is_followed_to_the_end_of_the_run_and_no_further(sorted_epochs, rng):
     problem = rs.Quadratic(np.ones((600, 1, 1)), np.linspace(0, 2, 600)[:, None])
+    recorded = [np.arange(600) if k in sorted_epochs else rng.permutation(600) for k in range(30)]
+    forecast, order = Forecast(problem), recorded.__getitem__
+    w, truth = 0.0, []
+    for visit in recorded:
+        for i in visit:
+            w -= 1e-3 * (w - problem.b[i, 0])
+        truth.append((w - 1) ** 2 / 2)
+    assert forecast.errors(order, 1e-3, 30) == approx(truth, abs=1e-14)
+    assert forecast.best_schedule(order, 30).epochs == 30
 
-    def order(epoch):
-        shuffled = np.random.default_rng(epoch).permutation(600)
-        return np.arange(600) if epoch in sorted_epochs else shuffled
 
-    forecast = Forecast(problem)
-    if sorted_epochs:
-        with pytest.raises(ValueError, match="changes as the run goes on"):
-            forecast.errors(order, 1e-3, 50)
-    else:
-        expected = forecast.errors("reshuffle", 1e-3, 50)[-1]
-        assert_within(2, forecast.errors(order, 1e-3, 50)[-1], expected)
+def fitted_exactly(n, d, rare=False):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(n, d))
+    if rare:
+        X[:, 0] = np.sqrt(n) * (np.arange(n) == 0)
+    return rs.Linear(X, X @ rng.normal(size=d), intercept=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "epochs"),
+    [
+        ((40, 80), "reshuffle", 20),
+        ((30, 300), "once", 8),
+        ((24, 3200), "flipflop", 4),
+        ((50, 60), "reshuffle", 30),
+        ((320, 40), "reshuffle", 5),
+        ((200, 10, True), "reshuffle", 8),
+    ],
+)
+def test_data_that_is_fitted_exactly_is_forecast_and_designed_for(shape, order, epochs):
+    forecast = Forecast(problem := fitted_exactly(*shape))
+    constants = list(forecast.largest_step(order) * np.linspace(0.1, 0.95, 15))
+    schedules = [forecast.best_schedule(order, epochs), *constants]
+    truth = mean_errors(problem, order, schedules, epochs, seeds=30)
+    found = [forecast.errors(order, schedule, epochs)[-1] for schedule in schedules[::3]]
+    assert_within(3, found, truth[::3])
+    assert truth[0] <= 1.2 * truth[1:].min()  # the least of many noisy means is flattered
+
+
+def test_on_wide_data_the_epochs_reach_their_target_and_long_runs_are_refused():
+    forecast = Forecast(problem := fitted_exactly(30, 300))
+    epochs = forecast.epochs_for(1e-8, "reshuffle")
+    errors = [
+        measured(problem, "reshuffle", forecast.best_schedule("reshuffle", k), k)
+        for k in (epochs, epochs - 2)
+    ]
+    assert errors[0] < 3e-8 and errors[1] > 1e-8
+    with pytest.raises(ValueError, match="take too long: ask for at most"):
+        forecast.errors("reshuffle", 1e-3, 10**7)
+    with pytest.raises(ValueError, match="too large for a forecast"):
+        forecast.errors("reshuffle", 10 / problem.L, 20)
 
 
 def test_a_forecast_that_has_measured_an_order_can_go_to_another_process():

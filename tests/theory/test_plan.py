@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import reshuffle as rs
-from reshuffle.schedules import AhnSra, NguyenTran, Polynomial
+from reshuffle.schedules import AhnSra, NguyenTran, Polynomial, Trapezoid
 from reshuffle.theory import AhnSraBounds, constants, guarantee, plan, solution
+from reshuffle.theory.problem_constants import Facts
 
 seeds = st.integers(0, 999)
 
@@ -42,7 +43,7 @@ def test_the_mean_over_all_permutations_is_under_ahn_and_sras_bound(seed, schedu
 @settings(max_examples=25)
 @given(
     seeds,
-    st.sampled_from(["incremental", "once", "flipflop"]),
+    st.sampled_from(["incremental", rs.orders.Window(2), rs.orders.FlipFlop("incremental")]),
     st.sampled_from([0, 0.1]),
     st.booleans(),
 )
@@ -54,6 +55,49 @@ def test_every_run_is_under_nguyen_and_trans_bound(seed, order, noise, growing):
     best = np.minimum.accumulate(run.history["value"][:-1]) - solution(problem).value
     assert label == "Nguyen-Tran bound"
     assert (best <= values).all()
+
+
+def expected_errors(problem, order, schedule, epochs, w0):
+    """The mean over every sequence of permutations that the order can give."""
+    every = list(permutations(range(problem.n)))
+    sequences = {
+        "reshuffle": product(every, repeat=epochs),
+        "once": ([visit] * epochs for visit in every),
+        "flipflop": ([a, a[::-1], b] for a, b in product(every, repeat=2)),
+    }
+    values = []
+    for sequence in sequences[order]:
+        w = np.array(w0)
+        for epoch, visit in enumerate(sequence):
+            for i, step in zip(visit, schedule.steps(epoch, problem.n), strict=True):
+                w -= step * (problem.A[i] @ w - problem.b[i])
+            values.append(w @ (problem.A.mean(axis=0) @ w / 2 - problem.mean_b))
+    return np.reshape(values, (-1, epochs)).mean(axis=0) - solution(problem).value
+
+
+@settings(max_examples=40)
+@given(seeds, st.sampled_from(["reshuffle", "once", "flipflop"]), st.integers(2, 3), st.booleans())
+def test_the_mean_over_all_permutations_is_under_mishchenkos_bound(seed, order, n, at_optimum):
+    problem = quadratic(seed, n, noise=3.0)
+    w0 = solution(problem).w if at_optimum else np.zeros(2)
+    bounds, top = Facts(problem, w0).mishchenko(), 1 / problem.L
+    for schedule in Polynomial(top, 0.0), Polynomial(top), Trapezoid(top, 3, 0.2, 0.8):
+        truth = expected_errors(problem, order, schedule, 3, w0)
+        assert (truth <= bounds.unrolled(schedule, 3) + 1e-12).all()
+        assert (truth <= guarantee(problem, order, schedule, 3, w0).values + 1e-12).all()
+
+
+def test_mishchenkos_bound_is_the_papers_for_a_constant_step(rng):
+    X, y = rng.normal(size=(30, 3)), rng.normal(size=30)
+    problem = rs.Linear(X, y, l2=0.5, intercept=False)
+    found, step = constants(problem), 0.5 / problem.L
+    left = (1 - step * 0.5) ** (30 * np.arange(1, 5))
+    squares = left * found.r0**2 + (1 - left) * step**2 * found.L * 30 * found.s2 / (2 * 0.5)
+    smoothness = np.linalg.norm(X, 2) ** 2 / 30 + 0.5
+    assert guarantee(problem, "once", step, 4).values == approx(smoothness / 2 * squares)
+    chosen = plan(problem, 1e-3)["Mishchenko Theorem 1"]
+    unrolled = guarantee(problem, "once", chosen.schedule, chosen.epochs).values[-1]
+    assert chosen.bound / 5 < unrolled <= chosen.bound <= 1e-3
 
 
 def test_a_guarantee_under_reshuffling_is_the_distance_bound_in_units_of_f():
@@ -70,8 +114,9 @@ def test_a_guarantee_under_reshuffling_is_the_distance_bound_in_units_of_f():
         {"order": "replacement"},
         {"order": rs.orders.FlipFlop("replacement")},
         {"order": lambda epoch: [0, 0, 0]},
-        {"order": "once", "schedule": 0.3},
-        {"order": "once", "schedule": AhnSra(0.01, variant="per-iteration")},
+        {"order": "incremental", "schedule": 0.3},
+        {"order": "once", "schedule": 0.9},
+        {"order": "incremental", "schedule": AhnSra(0.01, variant="per-iteration")},
         {"schedule": 5.0},
         {"batch_size": 2},
         {"problem": rs.Linear([[1.0], [2.0]], [0, 1], l2=1.0, l1=0.1, intercept=False)},
@@ -95,7 +140,7 @@ def test_running_a_plan_reaches_its_accuracy(seed):
         assert chosen.guaranteed and chosen.bound <= target, name
         assert chosen.gradients == 3 * chosen.epochs
         run = rs.solve(problem, seed=seed, **chosen.options)
-        end = run.w if name.startswith("Ahn") else run.best_w
+        end = run.best_w if name.startswith("Nguyen") else run.w
         assert problem.value(end) - least <= chosen.bound < problem.value([0, 0]) - least, name
 
 

@@ -70,12 +70,12 @@ def plan(
             }
         )
         return
-    output.line(f"{problem.n:,} rows, {problem.dim:,} parameters")
-    output.line()
     if forecasts.reason:
         output.line(f"There is no forecast: {forecasts.reason}")
     else:
-        _show_orders(forecasts, accuracy)
+        _show_answer(forecasts, accuracy)
+        _show_orders(forecasts)
+    if forecasts.buffers:
         _show_buffers(forecasts)
     _show_theorems(constants, theorems)
 
@@ -94,8 +94,21 @@ def _forecast_record(forecasts: "ForecastPlans") -> dict[str, Any]:
     }
 
 
-def _show_orders(forecasts: "ForecastPlans", accuracy: float) -> None:
-    output.line(f"Epochs of SGD to F - F* <= {accuracy:g}. The forecast is an estimate, no proof.")
+def _show_answer(forecasts: "ForecastPlans", accuracy: float) -> None:
+    goal = f"F - F* <= {accuracy:g}"
+    reached = [name for name, plan in forecasts.orders.items() if plan.epochs]
+    if not reached:
+        output.line(f"The forecast finds no order that reaches {goal}.")
+        return
+    name = min(reached, key=lambda name: forecasts.orders[name].epochs or 0)
+    best = forecasts.orders[name]
+    output.line(f"SGD reaches {goal} in about {_epochs(best.epochs)}, soonest under {name}.")
+    output.line(f"Its steps, as (epoch, step): {best.schedule}")
+
+
+def _show_orders(forecasts: "ForecastPlans") -> None:
+    output.line()
+    output.line("Epochs for each order. A forecast is an estimate, and no proof:")
     rows: list[tuple[object, ...]] = [("order", "forecast", "last error", "proven", "by")]
     for name, plan in forecasts.orders.items():
         rows.append(
@@ -112,6 +125,10 @@ def _count(epochs: int | None) -> str | None:
     return None if epochs is None else format(epochs, "," if epochs < 10**9 else ".3g")
 
 
+def _epochs(count: int | None) -> str:
+    return "1 epoch" if count == 1 else f"{_count(count)} epochs"
+
+
 def _show_buffers(forecasts: "ForecastPlans") -> None:
     assert forecasts.buffers is not None
     sizes, errors, least = forecasts.buffers
@@ -119,7 +136,7 @@ def _show_buffers(forecasts: "ForecastPlans") -> None:
     output.line()
     output.line(
         "A shuffle buffer over the file's own order: the estimated error after "
-        f"{forecasts.buffer_epochs:,} epochs of the best steps for reshuffle."
+        f"{_epochs(forecasts.buffer_epochs)} of the best steps for reshuffle."
     )
     rows: list[tuple[object, ...]] = [("buffer", "error", "times a full reshuffle's")]
     for size, error in zip(sizes, errors, strict=True):
@@ -137,15 +154,12 @@ def _show_theorems(constants: "Constants", theorems: "dict[str, Plan]") -> None:
 
     output.line()
     output.line("What the theorems prove, for batches of one:")
-    remarks = constants.missing | constants.status
-    rows = [(name, getattr(constants, name), remarks[name]) for name in NAMES]
-    output.table([("constant", "value", "status"), *rows])
     for name, plan in theorems.items():
-        output.line()
         if plan.reason:
-            output.line(f"{name} does not apply: {plan.reason}")
+            output.line(f"  {name} does not apply: {plan.reason}")
             continue
-        output.line(f"{name}: {plan.epochs:.4g} epochs, {plan.gradients:.4g} gradients")
-        output.line(f"  with {plan.schedule!r}")
-        doubt = "" if plan.guaranteed else "; no guarantee, as constants were only observed"
-        output.line(f"  {plan.covers} is then at most {plan.bound:.4g}{doubt}")
+        doubt = "" if plan.guaranteed else ", but from observed constants, which prove nothing"
+        output.line(f"  {name}: {_epochs(plan.epochs)} of {plan.schedule!r}{doubt}")
+    known = [name for name in NAMES if name in constants.status]
+    values = ", ".join(f"{name} = {getattr(constants, name):.4g}" for name in known)
+    output.line(f"Their constants: {values or 'none is known'}.")

@@ -1,4 +1,4 @@
-"""What the two papers prove (constants, bounds, plans, tests of assumptions), and forecasts.
+"""This package holds what the papers prove (bounds, plans, tests of assumptions), and forecasts.
 
 Examples
 --------
@@ -10,7 +10,8 @@ array([0.961586])
 from reshuffle.theory.ahn_sra import AhnSraBounds, ahn_sra_bound
 from reshuffle.theory.ball import radius
 from reshuffle.theory.chung_lemmas import chung, chung_variant
-from reshuffle.theory.diagnosis import Diagnosis, diagnose
+from reshuffle.theory.diagnosis import diagnose
+from reshuffle.theory.findings import Diagnosis
 from reshuffle.theory.forecast import Forecast
 from reshuffle.theory.guarantees import guarantee
 from reshuffle.theory.nguyen_tran import NguyenTranBounds, network_pl, star_smoothness

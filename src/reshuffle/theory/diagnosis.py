@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,67 +13,10 @@ from reshuffle.errors import DivergenceWarning
 from reshuffle.problems import Problem
 from reshuffle.problems.base import check_problem
 from reshuffle.solver import solve
-from reshuffle.theory import findings
-from reshuffle.theory.findings import Judgement
+from reshuffle.theory.findings import Diagnosis, judge
 from reshuffle.theory.optimum import solution
 from reshuffle.theory.replay import EpochStatistics, replay
 from reshuffle.theory.structure import proven_pl, structure
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    """What a run showed. Printing it gives the findings in plain words.
-
-    Every number errs on the unsafe side: a run can refute an assumption, but never prove it.
-
-    Attributes
-    ----------
-    findings : list of Judgement
-        For each `assumption`, a `verdict` ("holds", "not refuted" or "refuted") and its `detail`.
-    mu_pl, pl : float or None
-        The least average-PL ratio, and the least PL ratio of F itself.
-    M, N : float or None
-        Constants of Assumption 5 that fit the run. N is 0 unless M was given or no M will do alone.
-    step : float
-        The step of the epoch that decided N, which grows as the step shrinks.
-    negative : float
-        The share of the updates that refute Assumption 5 with N = 0.
-    L, G : float or None
-        The largest secant ratio between an iterate and w*, and the largest gradient norm.
-    r0, s2 : float
-        The distance from the start to w*, and the mean squared gradient there.
-    excess : float or None
-        `F(w*) - mean f_i*`, which is zero under interpolation.
-    stand_in : bool
-        Whether the run's best iterate stood in for w*.
-    history : dict
-        For each watched epoch: `epoch`, `step`, `value`, `average_pl`, `pl`, `M`, `N`, `negative`.
-
-    Examples
-    --------
-    >>> import reshuffle as rs
-    >>> seen = diagnose(rs.Linear([[1.0], [2.0]], [1.0, 2.0], intercept=False), schedule=0.1)
-    >>> [finding.verdict for finding in seen.findings], round(seen.M, 6)
-    (['holds', 'holds', 'holds', 'holds', 'holds'], 4.0)
-    """
-
-    mu_pl: float | None
-    pl: float | None
-    M: float | None
-    N: float | None
-    step: float
-    negative: float
-    L: float | None
-    G: float
-    r0: float
-    s2: float
-    excess: float | None
-    stand_in: bool
-    history: dict[str, Floats] = field(repr=False)
-    findings: list[Judgement] = field(default_factory=list, repr=False)
-
-    def __str__(self) -> str:
-        return "\n".join(f"{name}: {verdict}. {detail}" for name, verdict, detail in self.findings)
 
 
 def diagnose(
@@ -149,7 +91,7 @@ def diagnose(
     if not look(0, start):
         solve(problem, record=epochs, callback=lambda state: look(state.epoch, state.w), **run)
     seen = tracker.diagnosis(M, stand_in)
-    seen.findings.extend(findings.judge(problem, seen, tracker.scale))
+    seen.findings.extend(judge(problem, seen, tracker.scale))
     return seen
 
 
@@ -216,13 +158,13 @@ class _Tracker:
         names = ("epoch", "step", "value", "average_pl", "pl")
         history = dict(zip(names, np.array(self._rows).T, strict=True))
         history["epoch"] = history["epoch"].astype(int)
-        history["M"] = np.array([epoch.M for epoch in epochs])
-        L = max(epoch.L for epoch in epochs)
+        history["M"] = np.array([epoch.least_M for epoch in epochs])
+        L = max(epoch.largest_secant for epoch in epochs)
         without_N = float(history["M"].max())
         if M is None:
             M = without_N if math.isfinite(without_N) else (self._problem.L or L)
-        history["N"] = np.array([epoch.N(M) for epoch in epochs])
-        history["negative"] = np.array([epoch.negative for epoch in epochs])
+        history["N"] = np.array([epoch.least_N(M) for epoch in epochs])
+        history["negative"] = np.array([epoch.negative_share for epoch in epochs])
         known = self._least is not None and self._floor is not None and math.isfinite(self._floor)
         return Diagnosis(
             mu_pl=_least(history["average_pl"]),
@@ -232,7 +174,7 @@ class _Tracker:
             step=float(history["step"][history["N"].argmax()]),
             negative=float(history["negative"].mean()),
             L=L or None,
-            G=max(epoch.G for epoch in epochs),
+            G=max(epoch.largest_gradient for epoch in epochs),
             r0=self._r0,
             s2=self._s2,
             excess=max((self._least or 0) - (self._floor or 0), 0.0) if known else None,
@@ -244,7 +186,7 @@ class _Tracker:
         if self._form is not None:
             return self._form.squared_gradients(w)
         still = replay(self._problem, w, w, orders.Incremental().indices(self._problem.n, 0, 0))
-        return still.gradients, still.G**2
+        return still.mean_squared_gradient, still.largest_gradient**2
 
     def _ratio(self, squared: float, value: float | None, least: float | None) -> float:
         """`squared / (2 (value - least))`, or NaN where either is lost in rounding."""

@@ -1,12 +1,11 @@
 """A diagnosis in plain words."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from reshuffle._types import Floats
 from reshuffle.problems import MLP, Linear, Problem
 from reshuffle.theory.structure import has_kink, proven_pl, structure
-
-if TYPE_CHECKING:
-    from reshuffle.theory.diagnosis import Diagnosis
 
 HOLDS = "holds"
 OPEN = "not refuted"
@@ -21,7 +20,64 @@ class Judgement(NamedTuple):
     detail: str
 
 
-def judge(problem: Problem, seen: "Diagnosis", scale: float) -> list[Judgement]:
+@dataclass(frozen=True)
+class Diagnosis:
+    """What a run showed. Printing it gives the findings in plain words.
+
+    Every number errs on the unsafe side: a run can refute an assumption, but never prove it.
+
+    Attributes
+    ----------
+    findings : list of Judgement
+        For each `assumption`, a `verdict` ("holds", "not refuted" or "refuted") and its `detail`.
+    mu_pl, pl : float or None
+        The least average-PL ratio, and the least PL ratio of F itself.
+    M, N : float or None
+        Constants of Assumption 5 that fit the run. N is 0 unless M was given or no M will do alone.
+    step : float
+        The step of the epoch that decided N, which grows as the step shrinks.
+    negative : float
+        The share of the updates that refute Assumption 5 with N = 0.
+    L, G : float or None
+        The largest secant ratio between an iterate and w*, and the largest gradient norm.
+    r0, s2 : float
+        The distance from the start to w*, and the mean squared gradient there.
+    excess : float or None
+        `F(w*) - mean f_i*`, which is zero under interpolation.
+    stand_in : bool
+        Whether the run's best iterate stood in for w*.
+    history : dict
+        For each watched epoch: `epoch`, `step`, `value`, `average_pl`, `pl`, `M`, `N`, `negative`.
+
+    Examples
+    --------
+    >>> import reshuffle as rs
+    >>> problem = rs.Linear([[1.0], [2.0]], [1.0, 2.0], intercept=False)
+    >>> seen = rs.theory.diagnose(problem, schedule=0.1)
+    >>> [finding.verdict for finding in seen.findings], round(seen.M, 6)
+    (['holds', 'holds', 'holds', 'holds', 'holds'], 4.0)
+    """
+
+    mu_pl: float | None
+    pl: float | None
+    M: float | None
+    N: float | None
+    step: float
+    negative: float
+    L: float | None
+    G: float
+    r0: float
+    s2: float
+    excess: float | None
+    stand_in: bool
+    history: dict[str, Floats] = field(repr=False)
+    findings: list[Judgement] = field(default_factory=list, repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {verdict}. {detail}" for name, verdict, detail in self.findings)
+
+
+def judge(problem: Problem, seen: Diagnosis, scale: float) -> list[Judgement]:
     """`scale` is the size of a gradient, against which one counts as zero."""
     return [
         Judgement("Assumption 1 (each component has a minimum)", *_minima(problem)),
@@ -45,7 +101,7 @@ def _minima(problem: Problem) -> tuple[str, str]:
     return OPEN, "A run cannot test it."
 
 
-def _smoothness(problem: Problem, seen: "Diagnosis") -> tuple[str, str]:
+def _smoothness(problem: Problem, seen: Diagnosis) -> tuple[str, str]:
     secant = f"The largest secant ratio was {_shown(seen.L)}"
     if problem.L is not None:
         return HOLDS, f"L is {problem.L:.3g}. {secant}."
@@ -58,7 +114,7 @@ def _smoothness(problem: Problem, seen: "Diagnosis") -> tuple[str, str]:
     return OPEN, f"{secant}, so L is at least that."
 
 
-def _average_pl(problem: Problem, seen: "Diagnosis") -> tuple[str, str]:
+def _average_pl(problem: Problem, seen: Diagnosis) -> tuple[str, str]:
     ratios = f"The least ratio was {_shown(seen.mu_pl)}; that of F itself was {_shown(seen.pl)}."
     form = structure(problem)
     if proven := proven_pl(problem):
@@ -70,7 +126,7 @@ def _average_pl(problem: Problem, seen: "Diagnosis") -> tuple[str, str]:
     return OPEN, ratios
 
 
-def _interpolation(problem: Problem, seen: "Diagnosis", scale: float) -> tuple[str, str]:
+def _interpolation(problem: Problem, seen: Diagnosis, scale: float) -> tuple[str, str]:
     where = "At the run's best iterate" if seen.stand_in else "At w*"
     detail = f"{where}, the variance s2 is {seen.s2:.3g}"
     if seen.excess is not None:
@@ -84,7 +140,7 @@ def _interpolation(problem: Problem, seen: "Diagnosis", scale: float) -> tuple[s
     return REFUTED, f"{detail}. The bounds have an error floor."
 
 
-def _star(problem: Problem, seen: "Diagnosis") -> tuple[str, str]:
+def _star(problem: Problem, seen: Diagnosis) -> tuple[str, str]:
     fit = f"M = {_shown(seen.M)} and N = {_shown(seen.N)}"
     if seen.N != 0:
         fit += f" at the step {seen.step:.3g}"

@@ -42,9 +42,9 @@ def guarantee(
     w0: ArrayLike | None = None,
     batch_size: int = 1,
 ) -> Guarantee | None:
-    """A proven bound on `F - F*` after each epoch of plain SGD, or None if neither paper has one.
+    """Return a proven bound on `F - F*` after each epoch of plain SGD, or None if there is none.
 
-    If both have, this is the one that ends lower. Observed constants are never used. The arguments
+    Of several, this is the one that ends lowest. Observed constants are never used. The arguments
     are those of `solve`.
 
     Examples
@@ -54,6 +54,8 @@ def guarantee(
     >>> label, covers, values = guarantee(problem, "incremental", 0.05, epochs=250, w0=[1.0])
     >>> label, covers, values[-1].round(6)
     ('Nguyen-Tran bound', 'the best F - F* so far', np.float64(0.126705))
+    >>> guarantee(problem, "once", 0.05, epochs=250).label
+    'Mishchenko bound'
     >>> guarantee(problem, "replacement", 0.05, epochs=250) is None
     True
     """
@@ -78,7 +80,12 @@ def guarantee_for(
     n = facts.problem.n
     found = []
     schedule = schedules.resolve(schedule).bind(problem, epochs)
-    if type(problem.arrange(order)) is orders.Reshuffle:  # rows on disk are shuffled by blocks
+    arranged = problem.arrange(order)  # rows on disk are shuffled by blocks
+    if is_uniform(arranged):
+        with suppress(ValueError):
+            gaps = facts.mishchenko().unrolled(schedule, epochs)
+            found.append(Guarantee("Mishchenko bound", EXPECTED, gaps))
+    if reshuffles(arranged):
         with suppress(ValueError):
             bounds = facts.ahn_sra(radius(schedule, n=n, epochs=epochs, **facts.ball()))
             xi = bounds.unrolled(schedule, epochs, facts.quadratic)
@@ -89,6 +96,18 @@ def guarantee_for(
             values = sure.capped(_epoch_steps(schedule, n, epochs), r0)
             found.append(Guarantee("Nguyen-Tran bound", BEST, values))
     return min(found, key=lambda bound: bound.values[-1], default=None)
+
+
+def reshuffles(order: orders.Order) -> bool:
+    """Say whether every epoch is a new, uniform permutation."""
+    return type(order) is orders.Reshuffle
+
+
+def is_uniform(order: orders.Order) -> bool:
+    """Say whether each epoch, taken alone, is a uniform permutation."""
+    if type(order) is orders.FlipFlop:
+        return is_uniform(order.base)
+    return type(order) in (orders.Reshuffle, orders.Once)
 
 
 def permutes(order: orders.Order) -> bool:

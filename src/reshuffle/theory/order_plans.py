@@ -1,6 +1,7 @@
 """For each order, the epochs that an accuracy takes: by the forecast, and by the theorems."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from reshuffle import orders
@@ -8,8 +9,7 @@ from reshuffle.schedules import Interpolated
 from reshuffle.theory.forecast import Forecast
 from reshuffle.theory.forecast.buffers import BufferSurvey
 from reshuffle.theory.forecast.forecast import in_scope
-from reshuffle.theory.guarantees import BEST, permutes
-from reshuffle.theory.planning import Plan
+from reshuffle.theory.planning import Plan, holds_in
 from reshuffle.theory.problem_constants import Facts
 
 ORDERS = ("reshuffle", "flipflop", "once", "incremental", "replacement")
@@ -61,8 +61,10 @@ def forecast_plans(
             plans[name] = plans[name]._replace(proven_epochs=epochs, theorem=theorem)
     note("trying shuffle buffers")
     epochs = _designed(forecast, target, "reshuffle", batch_size).epochs or _FALLBACK_EPOCHS
-    schedule = forecast.best_schedule("reshuffle", epochs, batch_size)
-    return ForecastPlans(plans, forecast.buffers(schedule, epochs, batch_size), epochs)
+    with suppress(ValueError):  # the trial runs that it needs may take too long
+        schedule = forecast.best_schedule("reshuffle", epochs, batch_size)
+        return ForecastPlans(plans, forecast.buffers(schedule, epochs, batch_size), epochs)
+    return ForecastPlans(plans)
 
 
 def _designed(
@@ -79,11 +81,9 @@ def _designed(
 def _fewest_proven(
     theorems: Mapping[str, Plan], order: orders.Order
 ) -> tuple[int | None, str | None]:
-    """Ahn and Sra need a fresh uniform permutation in each epoch; Nguyen and Tran take any."""
     counts = [
         (plan.epochs, name)
         for name, plan in theorems.items()
-        if plan.epochs and plan.guaranteed
-        if order == orders.Reshuffle() or (plan.covers == BEST and permutes(order))
+        if plan.epochs and plan.guaranteed and holds_in(name, order)
     ]
     return min(counts, default=(None, None))

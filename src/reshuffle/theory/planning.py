@@ -3,21 +3,25 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
+from reshuffle.orders import Order
 from reshuffle.problems import Problem
 from reshuffle.schedules import AhnSra, NguyenTran, Schedule
 from reshuffle.theory.ahn_sra import AhnSraBounds
 from reshuffle.theory.ball import envelope, radius
-from reshuffle.theory.guarantees import BEST, EXPECTED
+from reshuffle.theory.guarantees import BEST, EXPECTED, is_uniform, permutes, reshuffles
 from reshuffle.theory.problem_constants import Facts
 
 #: The unrolled bound costs a microsecond an epoch, so it is followed only so far.
 _HORIZONS = (10**2, 10**4, 10**6)
+#: Falling steps are tried with these factors. Larger ones forget the start sooner, but add noise.
+_ALPHAS = (3, 6, 12, 24, 48)
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,9 @@ def plan(problem: Problem, target: float, *, w0: ArrayLike | None = None) -> dic
     """For each theorem, the schedule and epochs that it needs for `F - F* <= target`.
 
     Ahn and Sra's distance bounds are multiplied by `L / 2`, and hold in expectation under random
-    reshuffling. Nguyen and Tran's holds in any order, for the best start of an epoch. All are worst
-    cases: real runs need far fewer epochs.
+    reshuffling. That of Mishchenko et al. also holds under "once" and "flipflop". Nguyen and Tran's
+    holds in any order, for the best start of an epoch. All are worst cases: real runs need far
+    fewer epochs.
 
     Parameters
     ----------
@@ -92,6 +97,7 @@ def plan(problem: Problem, target: float, *, w0: ArrayLike | None = None) -> dic
 def plans_for(facts: Facts, target: float) -> dict[str, Plan]:
     ahn_sra = _AhnSraPlanner(facts, target)
     makers: dict[str, Callable[[], Plan]] = {
+        "Mishchenko Theorem 1": lambda: _mishchenko(facts, target),
         "Ahn-Sra unrolled": ahn_sra.unrolled,
         "Ahn-Sra Corollary 1": lambda: ahn_sra.search(AhnSraBounds.corollary_1, 3, "per-iteration"),
         "Ahn-Sra Theorem 1": lambda: ahn_sra.search(AhnSraBounds.theorem_1, 3, "two-phase"),
@@ -108,11 +114,42 @@ def plans_for(facts: Facts, target: float) -> dict[str, Plan]:
     return plans
 
 
+def holds_in(theorem: str, order: Order) -> bool:
+    """Say whether the theorem with this name covers the order."""
+    tests = {"Mishchenko": is_uniform, "Ahn-Sra": reshuffles, "Nguyen-Tran": permutes}
+    return tests[theorem.split()[0]](order)
+
+
 def _ready(
     facts: Facts, schedule: Schedule, epochs: int, bound: float, covers: str, guaranteed: bool
 ) -> Plan:
     options = {"schedule": schedule, "epochs": epochs, "order": "reshuffle", "w0": facts.w0}
     return Plan(schedule, epochs, epochs * facts.problem.n, bound, covers, guaranteed, options)
+
+
+def _fewest_epochs(gap: Callable[[int], float], target: float, least: int = 1) -> int:
+    """Find when a falling bound reaches the target, by doubling and then halving."""
+    enough = least
+    short = least - 1
+    while not gap(enough) <= target:
+        short = enough
+        enough = 2 * enough
+        if enough > 1e60:
+            raise ValueError(f"even 1e60 epochs give only {gap(enough):.3g}")
+    while enough - short > 1:
+        middle = (short + enough) // 2
+        short, enough = (short, middle) if gap(middle) <= target else (middle, enough)
+    return enough
+
+
+def _mishchenko(facts: Facts, target: float) -> Plan:
+    bounds = facts.mishchenko()
+    epochs, alpha = min(
+        (_fewest_epochs(partial(bounds.after_falling, alpha=alpha), target), alpha)
+        for alpha in _ALPHAS
+    )
+    bound = bounds.after_falling(epochs, alpha)
+    return _ready(facts, bounds.falling(alpha), epochs, bound, EXPECTED, True)
 
 
 def _nguyen_tran(facts: Facts, target: float) -> Plan:
@@ -152,7 +189,7 @@ class _AhnSraPlanner:
     def search(
         self, theorem: Callable[[AhnSraBounds, int, float], float], alpha: float, variant: str
     ) -> Plan:
-        """The fewest epochs for a closed form, by doubling and then halving."""
+        """Plan the fewest epochs for a closed form."""
         rest = self._at_rest()
         constant = variant == "constant"
         bounds_for = self._reach(AhnSra(alpha, rest.mu, rest.L, variant))
@@ -160,16 +197,7 @@ class _AhnSraPlanner:
         def gap(epochs: int) -> float:
             return rest.L / 2 * theorem(bounds_for(epochs), epochs, alpha)
 
-        enough = rest.fewest_epochs(alpha) if constant else 1
-        short = enough - 1
-        while not gap(enough) <= self.target:
-            short = enough
-            enough = 2 * enough
-            if enough > 1e60:
-                raise ValueError(f"even 1e60 epochs give only {gap(enough):.3g}")
-        while enough - short > 1:
-            middle = (short + enough) // 2
-            short, enough = (short, middle) if gap(middle) <= self.target else (middle, enough)
+        enough = _fewest_epochs(gap, self.target, rest.fewest_epochs(alpha) if constant else 1)
         schedule = AhnSra(alpha, rest.mu, rest.L, variant, enough)
         return _ready(self.facts, schedule, enough, gap(enough), EXPECTED, True)
 

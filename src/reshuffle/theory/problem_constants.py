@@ -14,6 +14,7 @@ from reshuffle.problems import Problem
 from reshuffle.theory.ahn_sra import AhnSraBounds
 from reshuffle.theory.ball import radius
 from reshuffle.theory.diagnosis import diagnose
+from reshuffle.theory.mishchenko import MishchenkoBounds
 from reshuffle.theory.nguyen_tran import NguyenTranBounds, star_smoothness
 from reshuffle.theory.optimum import SharedSolution
 from reshuffle.theory.structure import Structure, proven_pl, structure
@@ -166,6 +167,14 @@ class Facts:
         values = self.constants.require(["L", "mu", "r0"])
         return AhnSraBounds(n=self.problem.n, G=self._gradient_bound(R), **values)
 
+    def mishchenko(self) -> MishchenkoBounds:
+        """Return their bounds, which are guarantees."""
+        mu = self.ball()["lo"]
+        if self.form is None or not mu:
+            raise ValueError(_WEAK)
+        values = self.constants.require(["L", "s2", "r0"])
+        return MishchenkoBounds(n=self.problem.n, mu=mu, smoothness=self.form.smoothness, **values)
+
     def ball(self) -> dict[str, float]:
         """The arguments of `radius` that do not depend on the run."""
         if self.form is None or not self.problem.convex:
@@ -261,5 +270,6 @@ class Facts:
 _KINK = "the loss has a kink, a curvature without bound, or none at all"
 _CONCAVE = "the components are not all convex; `diagnose` observes it"
 _FLAT = "some direction may be flat; l2 > 0 on every column, with intercept=False, leaves none"
+_WEAK = "not every component is strongly convex; l2 > 0, with intercept=False, makes them so"
 _UNEVEN = "under penalty_weights it is known only if all are positive, with intercept=False"
 _NO_MINIMUM = "a component has no minimum; l2 > 0 on every column, with intercept=False, gives one"

@@ -47,6 +47,11 @@ class Structure(ABC):
     def average_pl(self) -> tuple[float, str] | None:
         """mu_pl and its status."""
 
+    @property
+    @abstractmethod
+    def smoothness(self) -> float:
+        """This bounds F's curvature, for smooth components with no intercept."""
+
     def attains_minima(self) -> bool:
         """False if some component is known to have no minimum."""
         return self.floor() != -math.inf
@@ -118,6 +123,10 @@ class _QuadraticStructure(Structure):
         curvatures = self._problem.component_eigenvalues
         safe = float(curvatures[curvatures > self._rounding * self._problem.L].min())
         return _least_ratio(stacked.T @ stacked, values, safe)
+
+    @property
+    def smoothness(self) -> float:
+        return float(self._problem.spectrum[0][-1])
 
     @cached_property
     def _centres(self) -> Floats | None:
@@ -212,6 +221,14 @@ class _LinearStructure(Structure):
         if slope == math.inf or self._problem.composite:
             return math.inf
         return slope * self._longest_row + (self._l2 * norm if self._l2 else 0.0)
+
+    @cached_property
+    def smoothness(self) -> float:
+        problem = self._problem
+        if problem.features > _DENSE or self._loss.smoothness is None:
+            return problem.L or math.inf
+        gram = self._blocks.reduce(lambda block: block.gram(block.ones()))[:-1, :-1]
+        return self._loss.smoothness * float(np.linalg.eigvalsh(gram)[-1]) / problem.n + self._l2
 
     @cached_property
     def _longest_row(self) -> float:

@@ -69,13 +69,14 @@ class Answers:
     def _search(self, epochs: int) -> Design:
         if epochs > self._longest:
             raise ValueError(f"a design has at most {self._longest:,} epochs here, not {epochs:,}")
-        if self._model:
-            schedule = best_steps(self._model, epochs)
-            if (error := self._model.last_error(schedule, epochs)) is not None:
-                return Design(schedule, error)
-            if epochs > self._runs.longest_design:
-                return Design(schedule, float(self._runs.errors(schedule, epochs)[-1]))
-        return self._runs.design(epochs)
+        if self._model is None:
+            return self._runs.design(epochs)
+        schedule = best_steps(self._model, epochs)
+        if (error := self._model.last_error(schedule, epochs)) is not None:
+            return Design(schedule, error)
+        if epochs > self._runs.longest_design:
+            return Design(schedule, float(self._runs.errors(schedule, epochs)[-1]))
+        return self._runs.design(epochs, rival=schedule)
 
 
 def _fewest(error: Callable[[int], float], target: float, most: int, growth: int) -> int | None:

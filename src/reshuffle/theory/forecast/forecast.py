@@ -32,7 +32,7 @@ class Forecast:
 
     "reshuffle", "once", "replacement" and "flipflop" have formulas. The noise of another built-in
     order is measured on a few real epochs from the optimum. Where the formulas cannot be trusted,
-    the forecast is the mean of up to 32 real runs, or is refused if those would take too long. That
+    the forecast comes from up to 90 real runs, or is refused if those would take too long. That
     is so for far more columns than rows, for data that the model fits exactly, and for your own
     orders.
 

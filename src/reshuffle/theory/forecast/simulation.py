@@ -11,22 +11,26 @@ import numpy as np
 from reshuffle import orders
 from reshuffle._types import EPSILON, Floats
 from reshuffle.problems import Problem
-from reshuffle.schedules import Schedule
+from reshuffle.schedules import Interpolated, Schedule
 from reshuffle.solver.sweep import sweep
 from reshuffle.theory.forecast.probes import FIRST_SEED, SEEDLESS
 from reshuffle.theory.forecast.search import Design, falls, knots, through
 
 #: A forecast takes this many runs at least and at most, and a search that many for each trial.
-_RUNS = 4, 32
-_SEARCH_RUNS = 2, 8
+_RUNS = 4, 90
+_SEARCH_RUNS = 2, 24
+#: One run can outweigh all others, so a forecast is the median of the means of groups this large.
+_GROUP = 30
 #: Work is counted in multiplications. More runs are taken within the first, none beyond the second.
-_EASY_WORK = 2e9
+_EASY_WORK = 1e9
 _MOST_WORK = 3e10
 #: Beside its multiplications, a row and an epoch cost about so many.
 _ROW_WORK = 50
 _EPOCH_WORK = 5000
 _KNOTS = 5
 _ROUNDS = 10
+#: A step that is rounded to three digits stays under a limit if it was this share of it.
+_CAUTION = 0.99
 #: For each of its seeds, a search costs as much as so many single runs.
 _SEARCH_WORK = 50
 #: F* counts as zero below this share of F at the start.
@@ -67,17 +71,24 @@ class Simulation:
             )
         return np.asarray(errors[1:])
 
-    def design(self, epochs: int) -> Design:
-        """Find the best constant step, and improve on it by compass search over a few knots."""
+    def design(self, epochs: int, rival: Interpolated | None = None) -> Design:
+        """Find the best constant step, and improve on it by compass search over a few knots.
+
+        A `rival` is the design of a model of moments. The search then keeps to the steps that this
+        model accepts, and the rival wins if its runs end lower.
+        """
         places = knots(epochs, _KNOTS)
+        ceiling = np.log(_CAUTION * self.step) if rival else np.inf
         seeds = [FIRST_SEED + seed for seed in self._seeds(_SEARCH_WORK * epochs, _SEARCH_RUNS)]
 
-        def last_errors(candidates: Floats, seeds: Sequence[int] = seeds) -> Floats:
-            schedules = [through(places, logs) for logs in candidates]
-            return self._means(schedules, epochs, seeds, record=epochs)[:, -1]
+        def schedule(logs: Floats) -> Interpolated:
+            return through(places, np.minimum(logs, ceiling))
+
+        def last_errors(candidates: Floats) -> Floats:
+            return self._means(list(map(schedule, candidates)), epochs, seeds, epochs)[:, -1]
 
         def best(candidates: Floats) -> Floats:
-            return np.asarray(candidates[last_errors(candidates).argmin()])
+            return np.minimum(candidates[last_errors(candidates).argmin()], ceiling)
 
         level = np.ones(len(places))
         constant = best(np.log(self.step) + np.outer(np.arange(-24, 8) / 2, level))
@@ -93,12 +104,12 @@ class Simulation:
             errors = last_errors(candidates)
             helpful = length * moves[errors[1:-1] < errors[0]]
             joint = point + helpful.sum(axis=0) - candidates[errors.argmin()]
-            point = candidates[errors.argmin()]
+            point = np.minimum(candidates[errors.argmin()], ceiling)
             length /= 1 if errors.min() < 0.9 * errors[0] else 2
-        # The search has fitted its few seeds, so new ones choose between the two.
-        finalists = np.array([point, constant])
-        errors = last_errors(finalists, self._seeds(epochs, _RUNS))
-        return Design(through(places, finalists[errors.argmin()]), float(errors.min()))
+        # The search has fitted its few seeds, so new ones choose the winner.
+        finalists = [schedule(point), schedule(constant), *([rival] if rival else [])]
+        errors = self._means(finalists, epochs, self._seeds(epochs, _RUNS), epochs)[:, -1]
+        return Design(finalists[errors.argmin()], float(errors.min()))
 
     def _seeds(self, epochs: int, counts: tuple[int, int]) -> range:
         fewest, most = counts if self._is_random else (1, 1)
@@ -123,4 +134,7 @@ class Simulation:
             record=record,
             w0=self._start,
         ).values
-        return np.maximum(values.mean(axis=1) - self._least, EPSILON * abs(self._least))
+        groups = np.array_split(values, -(-len(seeds) // _GROUP), axis=1)
+        means = np.median([group.mean(axis=1) for group in groups], axis=0)
+        means[np.isinf(values).any(axis=1)] = np.inf
+        return np.maximum(means - self._least, EPSILON * abs(self._least))
