@@ -83,7 +83,6 @@ def test_the_file_order_of_w8a_costs_a_factor_of_ten(cli, data_folder):
         (["--epochs", "10,many"], "--epochs takes positive whole numbers"),
         (["--batch-size", "0"], "--batch-size takes positive"),
         (["--steps", "nan"], "--steps takes positive"),
-        (["--epochs", "2,4", "--schedule", "cosine:0.1"], "epochs"),
         (["--metric", "score"], "choose from distance"),
         (["--model", "tree"], "choose from linear, mlp"),
         (["--method", "saga", "--order", "grab"], "no entry could run: saga's table"),

@@ -86,7 +86,7 @@ def test_tuning_never_sees_a_ranked_seed():
 
     used = []
     rs.compare(PROBLEM, Spy(), seeds=[4, 2], epochs=1, threads=1, forecast=False)
-    assert len(set(used[:-2])) == 20 and min(used[:-2]) > 4 and used[-2:] == [4, 2]
+    assert len(set(used[:-2])) == 7 and min(used[:-2]) > 4 and used[-2:] == [4, 2]
 
 
 @pytest.mark.parametrize("family", ["polynomial", "exponential", "cosine", rs.schedules.Polynomial])
@@ -314,3 +314,62 @@ def test_slow_forecasts_are_made_only_if_asked_for(monkeypatch):
     for asked in None, True:
         found = rs.compare(PROBLEM, "once", 0.01, seeds=1, epochs=2, forecast=asked)
         assert (found.ranking[0].forecast is None, bool(found.notes)) == (not asked,) * 2
+
+
+def test_a_grid_of_steps_in_lanes_gives_the_rows_of_solve_and_one_failure_spoils_no_other():
+    class Late(rs.schedules.Schedule):
+        def size(self, epoch, update, n):
+            return 0.01 - 0.004 * epoch
+
+    schedules = [0.01, rs.schedules.Cosine(0.05, 6), "polynomial:0.1,power=0.5"]
+    found = rs.compare(PROBLEM, "reshuffle", schedules, seeds=2, epochs=6, record=0.5)
+    run = rs.solve(PROBLEM, schedule=schedules[1], seed=1, record=0.5)
+    rows = pd.DataFrame(found).query("seed == 1 and schedule.str.startswith('Cosine')")
+    for name in "epoch", "step", "value":
+        np.testing.assert_allclose(rows[name], run.history[name], rtol=1e-12)
+    assert found.plot().axes[0].lines[0].get_xdata()[0] == 0.5
+    found = rs.compare(PROBLEM, "reshuffle", [*schedules, Late()], seeds=2, epochs=6)
+    assert [s.status for s in found.ranking] == ["finished"] * 3 + ["failed"]
+
+
+def test_svrg_pays_for_its_gradients():
+    found = rs.compare(PROBLEM, "reshuffle", 0.01, ["sgd", "svrg"], seeds=1, epochs=4)
+    last = {row["method"]: row["gradients"] for row in found}
+    assert last == {"sgd": 4 * 40, "svrg": 3 * 4 * 40}
+    (axes,) = [axes for axes in found.plot().axes if axes.get_xlabel() == "gradient evaluations"]
+    assert [line.get_xdata()[-1] for line in axes.lines] == list(last.values())
+
+
+@pytest.mark.parametrize("schedule", [1e-3, 0.05, rs.schedules.Cosine(0.05, 60)])
+def test_an_exponential_fall_a_floor_and_a_cosine_have_no_rate(schedule):
+    problem = rs.Quadratic(np.ones((40, 1, 1)), np.linspace(99, 101, 40)[:, None])
+    (only,) = rs.compare(problem, "replacement", schedule, seeds=20, epochs=60).ranking
+    assert only.error > 1e-8 and only.rate is None
+
+
+@pytest.mark.parametrize(("shift", "origin"), [(0, "loss itself"), (-9, "median")])
+def test_no_runs_own_luck_is_the_baseline(shift, origin):
+    class Unknown(rs.Problem):
+        n, dim, terms, identity = PROBLEM.n, PROBLEM.dim, PROBLEM.terms, PROBLEM.identity
+
+        def unchecked_value(self, w):
+            return PROBLEM.value(w) - MINIMUM + shift
+
+    found = rs.compare(Unknown(), "replacement", 0.05, seeds=5, epochs=5)
+    assert origin in repr(found) and min(row["error"] for row in found) > 1e-4
+
+
+def test_an_iterable_of_indices_is_refused_rather_than_frozen():
+    class Sampler:
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(PROBLEM.n).tolist())
+
+    for orders in Sampler(), [Sampler()], iter(Sampler()):
+        with pytest.raises(ValueError, match="Sampler|iterator"):
+            rs.compare(PROBLEM, orders, 0.01)
+
+
+def test_the_report_says_what_is_minimised(rng):
+    problem = rs.Linear(rng.normal(size=(9, 2)), rng.normal(size=9), l2=0.5, intercept=False)
+    said = "squared loss of a linear model with no intercept, and an L2 penalty of 0.5."
+    assert said in repr(rs.compare(problem, "once", 0.01, seeds=1, epochs=1))

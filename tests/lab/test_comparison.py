@@ -93,3 +93,23 @@ def test_only_the_same_comparison_is_replaced_unasked(tmp_path, undrawn):
     assert (tmp_path / "runs.csv").read_bytes() == before
     other.save(tmp_path, overwrite=True)
     assert (tmp_path / "runs.csv").read_bytes() != before
+
+
+def test_an_order_keeps_its_colour_ticks_can_be_read_and_legends_cover_nothing():
+    colours = set()
+    for orders, epochs in (["once", "reshuffle"], 5), (["reshuffle"], [30, 31]):
+        figure = rs.compare(PROBLEM, orders, 0.001, seeds=2, epochs=epochs).plot()
+        figure.draw_without_rendering()
+        for axes in figure.axes:
+            assert (
+                not axes.get_legend()
+                .get_window_extent()
+                .overlaps(axes.get_tightbbox(None, bbox_extra_artists=[]))
+            )
+            for axis in axes.xaxis, axes.yaxis:
+                low, high = axis.get_view_interval()
+                labels = zip(axis.get_majorticklocs(), axis.get_majorticklabels(), strict=True)
+                assert len({text.get_text() for at, text in labels if low <= at <= high}) >= 3
+        lines = figure.axes[0].lines
+        colours |= {line.get_color() for line in lines if line.get_label().startswith("reshuffle")}
+    assert len(colours) == 1

@@ -76,6 +76,12 @@ def test_lanes_of_a_quadratic_equal_solve(only_lanes, method):
     assert_equals_solve(quadratic(), method=method, batch_size=2, record=0.5, w0=[1.0, 2.0, 3.0])
 
 
+@slow
+def test_bounds_and_penalty_weights_have_lanes(only_lanes, rng):
+    options = {"l2": 0.1, "l1": 0.02, "bounds": (-0.05, 0.2), "penalty_weights": np.arange(6)}
+    assert_equals_solve(rs.Linear(*naive.data(rng, "squared"), **options), method="svrg")
+
+
 @pytest.mark.parametrize("runs", [1, 17, 40])
 def test_any_number_of_runs_in_any_chunks_and_parts(only_lanes, monkeypatch, rng, runs):
     problem = rs.Linear(*naive.data(rng, "logistic"), "logistic", l2=0.5, intercept=False)

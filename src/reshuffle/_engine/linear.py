@@ -131,7 +131,7 @@ def prox(penalty: Any, w: float, step: float) -> Any:
 class PenalisedTerms(NamedTuple):
     """Terms under any penalty, at O(dim) a step. Those in `terms` must have none of their own."""
 
-    terms: LinearTerms
+    terms: Any
     l2: float
     penalty: Any
     factors: Floats  # for each entry of `w`, as are the bounds

@@ -13,7 +13,6 @@ from reshuffle.cli import options, output, study
 
 if TYPE_CHECKING:
     from reshuffle.data.read.source import Hints
-    from reshuffle.lab.entry_list import ScheduleLike
 
 T = TypeVar("T", int, float)
 
@@ -66,8 +65,8 @@ def compare(
             "--schedules",
             "--step",
             metavar="STEP",
-            help=f"{options.SCHEDULE_HELP} The step of a bare constant, polynomial, exponential or "
-            "cosine is searched for; designed is the forecast's best. May be repeated.  "
+            help=f"{options.SCHEDULE_HELP} A step that is left out, as in a bare cosine, is "
+            "searched for; designed is the forecast's best. May be repeated.  "
             "[default: constant]",
         ),
     ] = None,
@@ -87,6 +86,10 @@ def compare(
     batch_size: Annotated[
         list[str] | None,
         Option(metavar="COUNTS", help="The rows in an update. Several make a sweep.  [default: 1]"),
+    ] = None,
+    record: Annotated[
+        float | None,
+        Option(metavar="EPOCHS", help="Evaluate F this often; 0.1 looks inside the epochs."),
     ] = None,
     metric: Annotated[
         list[str] | None,
@@ -134,7 +137,7 @@ def compare(
     problem = study.problem(source, roles, model, loss, alpha, intercept, note)
     budgets = budgets or [min(max(50_000 // problem.n * 10, 20), 1000)]
     texts = study.names(schedule) or ["constant"]
-    schedules = dict(_schedule(text, budgets) for text in texts)
+    schedules = dict(map(_schedule, texts))
 
     chosen = {"order": list(orders), "method": methods, "schedule": texts, "metric": metrics}
     sizes = {"steps": first_steps, "epochs": budgets, "batch_size": batch_sizes}
@@ -150,6 +153,7 @@ def compare(
         steps=first_steps or None,
         epochs=budgets,
         batch_size=batch_sizes,
+        record=record,
         metrics=metrics,
         forecast=forecast,
         threads=threads,
@@ -182,13 +186,12 @@ def _numbers(flag: str, given: list[str] | None, kind: Callable[[str], T]) -> li
     return numbers
 
 
-def _schedule(text: str, budgets: list[int]) -> "tuple[str, ScheduleLike]":
-    """A label, and what it stands for. No one length suits all the budgets of a sweep."""
-    from reshuffle.lab.entry_list import SCHEDULE_NAMES
-
-    epochs = budgets[0] if len(budgets) == 1 else None
-    found = text if text in SCHEDULE_NAMES else options.schedule(text, epochs)
-    return f"step {text}" if isinstance(found, float) else text, found
+def _schedule(text: str) -> tuple[str, float | str]:
+    """A label, and the step or the schedule's text that it stands for."""
+    try:
+        return f"step {text}", float(text)
+    except ValueError:
+        return text, text
 
 
 def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:

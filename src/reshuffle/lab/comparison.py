@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.lab import output, report, standings, style
+from reshuffle.lab.baseline import Baseline
 from reshuffle.lab.figures import Drawing
-from reshuffle.lab.standings import Baseline, Outcome
-from reshuffle.lab.sweep import Sweep
+from reshuffle.lab.standings import Outcome
+from reshuffle.lab.trends import Trend
 from reshuffle.problems import Problem
 from reshuffle.solver.checkpoint import fingerprint
 
@@ -29,15 +32,17 @@ class Comparison(Sequence[Row]):
     ----------
     rows : list of dict
         One for each recorded epoch of each run: the labels `order`, `schedule` and `method`; the
-        `seed`; the `epoch`, and the first `step` of the pass that ended there; the `seconds` of
-        training so far; the `value` of F; the `error`, which is `F - F*`; and each metric; and the
-        `status` that the run ended with. A sweep adds the `first_step`, `epochs` and `batch_size`.
+        `seed`; the `epoch`, and the first `step` of the pass that ended there; the `gradients`
+        evaluated and the `seconds` of training so far; the `value` of F; the `error`, which is
+        `F - F*`; each metric; and the `status` that the run ended with. A sweep adds the
+        `first_step`, `epochs` and `batch_size`.
         A run that failed has one row, with None for its numbers.
     ranking : list of Standing
         The entries, by their last error. Those that diverged or failed come last.
     slopes : dict
-        In a sweep, each curve's slope on logarithmic axes, or None with under two points above
-        rounding. Against the step it is fitted from the best step up, if that gives three points.
+        In a sweep, each curve's slope on logarithmic axes, or None where the points above rounding
+        follow no power law. Against the step it is fitted from the best step up, if that gives
+        three points.
     notes : list of str
         Why any forecasts are missing.
     optimum : float
@@ -59,22 +64,26 @@ class Comparison(Sequence[Row]):
         problem: Problem,
         outcomes: list[Outcome],
         baseline: Baseline,
-        sweep: Sweep | None,
+        trend: Trend | None,
         settings: Row,
         call: str,
         notes: list[str],
     ) -> None:
         self._problem = problem
         self._baseline = baseline
-        self._sweep = sweep
+        self._outcomes = outcomes
+        self._trend = trend
         self._call = call
-        self._drawing = Drawing(outcomes, baseline, settings["metrics"], sweep)
+        self._drawing = Drawing(problem, outcomes, baseline, settings["metrics"], trend)
         self.optimum = baseline.value
         self.settings = settings
         self.notes = notes
         self.ranking = standings.rank(outcomes, baseline, settings["metrics"])
-        self.slopes = {series.name: series.slope for series in sweep.series} if sweep else {}
-        self.rows = [row for outcome in outcomes for row in self._rows(outcome)]
+        self.slopes = {series.name: series.slope for series in trend.series} if trend else {}
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [row for outcome in self._outcomes for row in self._rows(outcome)]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -89,9 +98,9 @@ class Comparison(Sequence[Row]):
     def __repr__(self) -> str:
         """The ranking and any sweep as tables, then what became of entries that did not finish."""
         lines = [*_inert.aligned(standings.table(self.ranking, self._baseline)), ""]
-        if self._sweep:
-            lines += [*_inert.aligned(self._sweep.table()), ""]
-        lines.append(self._baseline.explanation)
+        if self._trend:
+            lines += [*_inert.aligned(self._trend.table()), ""]
+        lines += [report.objective(self._problem), self._baseline.explanation]
         if any(standing.forecast is not None for standing in self.ranking):
             lines.append("A forecast is an estimate of the mean error, and no bound.")
         return "\n".join([*lines, *standings.troubles(self.ranking), *self.notes])
@@ -99,6 +108,7 @@ class Comparison(Sequence[Row]):
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """The error against epochs and against seconds, or against the axis of a sweep.
 
+        Gradient evaluations get a panel too, if some methods take more of them than others.
         It has 95% bands, any forecasts and bounds, and a panel for each metric. A `path` that ends
         in .png, .pdf or .svg saves the Matplotlib figure too.
         """
@@ -127,6 +137,7 @@ class Comparison(Sequence[Row]):
             "command": origin.command,
             "n": self._problem.n,
             "dim": self._problem.dim,
+            "objective": report.objective(self._problem),
             **self.settings,
             "optimum": self.optimum,
             "ranking": [standing._asdict() for standing in self.ranking],
@@ -148,13 +159,15 @@ class Comparison(Sequence[Row]):
     def _rows(self, outcome: Outcome) -> Iterator[Row]:
         entry = outcome.entry
         labels: Row = entry.labels._asdict()
-        if self._sweep:
+        if self._trend:
             labels.update(first_step=outcome.step, epochs=entry.epochs, batch_size=entry.batch_size)
-        names = "epoch", "step", "seconds", "value", "error", *self.settings["metrics"]
-        for seed, status, _, history in outcome.traces:
+        names = "epoch", "step", "gradients", "seconds", "value", "error", *self.settings["metrics"]
+        for seed, status, _, history, _ in outcome.traces:
             records: Any = [[None] * len(names)]
             if history:
                 columns = history | {"error": history["value"] - self.optimum}
+                samples = np.rint(history["epoch"] * self._problem.n).astype(np.int64)
+                columns["gradients"] = entry.gradients_per_sample * samples
                 records = zip(*(columns[name].tolist() for name in names), strict=True)
             for record in records:
                 numbers = dict(zip(names, record, strict=True))

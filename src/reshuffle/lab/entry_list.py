@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from functools import partial
-from itertools import product
+from itertools import islice, product
 from numbers import Integral, Real
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, TypeVar
 
 from reshuffle import _checks, methods, orders, schedules
 from reshuffle.methods import Method
 from reshuffle.schedules import Schedule
+from reshuffle.schedules.text import parse_open
 
 T = TypeVar("T")
 #: One thing, a list of them, or a dictionary of them by label.
@@ -20,19 +20,7 @@ Several: TypeAlias = T | Iterable[T] | Mapping[str, T]
 Family: TypeAlias = Callable[[float], float | Schedule]
 ScheduleLike: TypeAlias = str | float | Schedule | Family
 
-#: Each name's schedule, given the first step and the length of the run.
-FAMILIES: dict[str, Callable[..., Schedule]] = {
-    "constant": lambda step, epochs: schedules.Constant(step),
-    "polynomial": lambda step, epochs: schedules.Polynomial(step),
-    "exponential": lambda step, epochs: schedules.Exponential(step, 1e-3 ** (1 / epochs)),
-    "cosine": schedules.Cosine,
-}
-_PROVEN: dict[str, Callable[[int], Schedule]] = {
-    "ahn-sra": lambda epochs: schedules.AhnSra(),
-    "nguyen-tran": schedules.NguyenTran,
-}
 DESIGNED: Final = "designed"
-SCHEDULE_NAMES = (*FAMILIES, *_PROVEN, DESIGNED)
 #: Where an entry's steps come from.
 Steps: TypeAlias = Schedule | Family | Literal["designed"] | None
 #: So many plain numbers among the schedules are a sweep over the step. Fewer show as curves.
@@ -59,16 +47,17 @@ class Entry(NamedTuple):
     epochs: int
     batch_size: int
 
+    @property
+    def gradients_per_sample(self) -> int:
+        return getattr(self.method, "gradients_per_sample", 1)
+
 
 def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
     """The things given, by label."""
     if isinstance(given, Mapping):
         found = {str(label): thing for label, thing in given.items()}
     else:
-        several = isinstance(given, Iterable) and not isinstance(given, str)
-        things: list[Any] = list(given) if several else [given]
-        if kind == "orders" and things and all(isinstance(thing, Integral) for thing in things):
-            things = [things]  # one permutation
+        things: list[Any] = _items(kind, given)
         found = {}
         counts = Counter(map(_name, things))
         for place, thing in enumerate(things, 1):
@@ -79,6 +68,22 @@ def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
     if not found:
         raise ValueError(f"{kind} is empty: there is nothing to compare")
     return found
+
+
+def _items(kind: str, given: Any) -> list[Any]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [given]
+    is_stored = isinstance(given, Sequence) or hasattr(given, "__array__")
+    items = iter(given)
+    first = list(islice(items, 1))
+    if kind != "orders" or not first or not isinstance(first[0], Integral):
+        return [*first, *items]
+    if not is_stored:
+        raise ValueError(
+            f"orders is a {type(given).__name__} that yields indices, and may yield others in each "
+            "epoch. Give an order's name, or a function from the epoch to its indices"
+        )
+    return [given]  # one permutation
 
 
 def _name(thing: object) -> str:
@@ -131,6 +136,14 @@ class Grid:
         return next((axis for axis, swept in varies.items() if swept), None)
 
     @property
+    def is_timed(self) -> bool:
+        """Whether each run must have a pass of its own, so that the entries' seconds compare."""
+        if self.axis:
+            return False
+        adapts = any(orders.resolve(order).needs_gradients for order in self.orders.values())
+        return adapts or len(self.methods) > 1 or len(self.schedules) < _FEWEST_SWEPT
+
+    @property
     def _lists_steps(self) -> bool:
         numbers = {schedule for schedule in self.schedules.values() if isinstance(schedule, Real)}
         return len(numbers) == len(self.schedules) >= _FEWEST_SWEPT
@@ -164,7 +177,7 @@ class Grid:
             else:
                 raise ValueError(
                     f"the schedule {label!r} has steps of its own, so steps cannot be set for it: "
-                    f"choose from {', '.join(FAMILIES)}, or give a function of the step"
+                    "give a name such as constant or cosine, or a function of the step"
                 )
 
     def _named(self, entry: Entry) -> Entry:
@@ -194,11 +207,9 @@ def _method(given: str | Method) -> str | Method:
 
 def _schedule(given: ScheduleLike, epochs: int) -> Steps:
     if isinstance(given, str):
-        if _checks.one_of("schedule", given, SCHEDULE_NAMES) == DESIGNED:
+        if given == DESIGNED:
             return DESIGNED
-        if given in _PROVEN:
-            return _PROVEN[given](epochs)
-        return partial(FAMILIES[given], epochs=epochs)
+        given = parse_open(given, epochs)
     if isinstance(given, Schedule) or not callable(given):
         return schedules.resolve(given)
     return given

@@ -2,19 +2,34 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from reshuffle._types import Array, Floats
 from reshuffle.lab import style
-from reshuffle.lab.standings import Baseline, Outcome
-from reshuffle.lab.sweep import Sweep
+from reshuffle.lab.baseline import Baseline
+from reshuffle.lab.standings import Outcome
+from reshuffle.lab.trends import Trend
+from reshuffle.methods import SGD
+from reshuffle.problems import Problem
 from reshuffle.theory.guarantees import BEST
 
 _MOST_CURVES = 7
+_GRADIENTS = "gradient evaluations"
+#: How plain SGD's error falls with a budget of K epochs, on a smooth and strongly convex problem
+#: (Ahn and Sra's Table 1). Reshuffling shows the steeper law while F is close to a quadratic.
+_LAWS = {
+    "replacement": [(-1, "1/K")],
+    "once": [(-2, "1/K²")],
+    "reshuffle": [(-2, "1/K²"), (-3, "1/K³")],
+}
+
+#: What tells a series from others in a panel: its number, and the order whose colour it has.
+_Key: TypeAlias = tuple[int, str]
 
 
 class _Panel(NamedTuple):
@@ -28,10 +43,11 @@ class _Panel(NamedTuple):
 class Drawing:
     """All that is drawn of a comparison."""
 
+    problem: Problem
     outcomes: list[Outcome]
     baseline: Baseline
     metrics: Sequence[str]
-    sweep: Sweep | None
+    trend: Trend | None
 
     def whole(self) -> Figure:
         rows = list(self._rows())
@@ -57,96 +73,124 @@ class Drawing:
     def _rows(self) -> Iterator[list[_Panel]]:
         """Orders vary fastest, and rows hold whole sets of them, so an order keeps its look."""
         error = self.baseline.label
-        if sweep := self.sweep:
-            row = [_Panel(f"{error} against {sweep.label}", partial(self._swept, sweep), True)]
+        if trend := self.trend:
+            row = [_Panel(f"{error} against {trend.label}", partial(self._swept, trend), True)]
             for name in self.metrics:
-                row.append(_Panel(f"the last {name}", partial(_swept_metric, sweep, name)))
+                row.append(_Panel(f"the last {name}", partial(self._swept_metric, trend, name)))
             yield row
             return
-        orders = len({outcome.entry.labels.order for outcome in self.outcomes})
-        size = _MOST_CURVES // orders * orders or _MOST_CURVES
+        places = ["epochs", "seconds"]
+        if len({outcome.entry.gradients_per_sample for outcome in self.outcomes}) > 1:
+            places.append(_GRADIENTS)
+        size = _MOST_CURVES // self._orders * self._orders or _MOST_CURVES
         for start in range(0, len(self.outcomes), size):
             group = self.outcomes[start : start + size]
             row = [
                 _Panel(f"{error} against {x}", partial(self._errors, group, x), True)
-                for x in ("epochs", "seconds")
+                for x in places
             ]
             for name in self.metrics:
-                row.append(_Panel(f"{name} against epochs", partial(_metric, group, name)))
+                row.append(_Panel(f"{name} against epochs", partial(self._metric, group, name)))
             if any(outcome.bound for outcome in group):
                 row.append(_Panel("proven bounds", partial(self._bounds, group)))
             yield row
 
+    @cached_property
+    def _orders(self) -> int:
+        return len({outcome.entry.labels.order for outcome in self.outcomes})
+
+    def _keys(self, group: Sequence[Outcome]) -> list[_Key]:
+        """Where several series all have one order, colour is free to tell them apart."""
+        by_order = self._orders > 1 or len(group) == 1
+        return [(k, o.entry.order.name if by_order else "") for k, o in enumerate(group)]
+
     def _errors(self, group: list[Outcome], x: str, axes: Axes) -> None:
-        for series, outcome in enumerate(group):
+        for key, outcome in zip(self._keys(group), group, strict=True):
             name = _label(outcome.entry.name)
             if outcome.trouble:
                 _absent(axes, f"{name} ({outcome.trouble[0]})")
             else:
-                self._curve(axes, outcome, x, series, name)
+                self._curve(axes, outcome, x, key, name)
         style.finish(axes, x, self.baseline.label)
 
     def _bounds(self, group: list[Outcome], axes: Axes) -> None:
         """A panel of their own: bounds lie so far above the curves that they would flatten them."""
-        for series, outcome in enumerate(group):
+        for key, outcome in zip(self._keys(group), group, strict=True):
             if bound := outcome.bound:
-                epochs = outcome.epochs
-                self._curve(axes, outcome, "epochs", series, "")
+                self._curve(axes, outcome, "epochs", key, "")
                 covers = " on the best so far" if bound.covers == BEST else ""
                 label = f"{_label(outcome.entry.name)}: {bound.label}{covers}"
-                values = np.maximum(bound.values[epochs - 1], self.baseline.resolution)
-                style.bound(axes, epochs, values, label, series)
+                style.bound(axes, *self._at_ends(outcome, bound.values), label, *key)
         style.finish(axes, "epochs", self.baseline.label)
         _level([axes])
 
-    def _curve(self, axes: Axes, outcome: Outcome, x: str, series: int, label: str) -> None:
-        curves = outcome.curves(self.baseline)
-        style.curve(axes, getattr(curves, x), curves.errors, label, series, geometric=True)
+    def _curve(self, axes: Axes, outcome: Outcome, x: str, key: _Key, label: str) -> None:
+        epochs, seconds, errors = outcome.curves(self.baseline)
+        gradients = epochs * self.problem.n * outcome.entry.gradients_per_sample
+        places = {"epochs": epochs, "seconds": seconds, _GRADIENTS: gradients}[x]
+        style.curve(axes, places, errors, label, *key, geometric=True)
         if x == "epochs" and outcome.forecast is not None:
-            values = np.maximum(outcome.forecast[curves.epochs - 1], self.baseline.resolution)
-            style.forecast(axes, curves.epochs, values, series)
+            style.forecast(axes, *self._at_ends(outcome, outcome.forecast), *key)
 
-    def _swept(self, sweep: Sweep, axes: Axes) -> None:
-        for number, series in enumerate(sweep.series):
+    def _at_ends(self, outcome: Outcome, values: Floats) -> tuple[Array, Floats]:
+        """Bounds and forecasts speak only of the ends of epochs. These are the recorded ones."""
+        epochs = outcome.epochs[outcome.epochs % 1 == 0].astype(int)
+        return epochs, np.maximum(values[epochs - 1], self.baseline.resolution)
+
+    def _swept(self, trend: Trend, axes: Axes) -> None:
+        keys = self._keys([series.outcomes[0] for series in trend.series])
+        for key, series in zip(keys, trend.series, strict=True):
             name = _label(series.name)
             if not series.finished:
                 _absent(axes, f"{name} (none finished)")
                 continue
             label = name if series.slope is None else f"{name}: slope {series.slope:.2f}"
-            style.curve(axes, series.x, series.errors, label, number, geometric=True)
-            if series.slope is not None:
-                style.fit(axes, series.x[series.fitted], series.means[series.fitted], number)
+            style.curve(axes, series.x, series.errors, label, *key, geometric=True)
             lasts = [np.nan if o.forecast is None else o.forecast[-1] for o in series.finished]
             if not np.isnan(lasts).all():
-                style.forecast(axes, series.x, np.maximum(lasts, self.baseline.resolution), number)
-        style.finish(axes, sweep.label, f"last {self.baseline.label}")
+                style.forecast(axes, series.x, np.maximum(lasts, self.baseline.resolution), *key)
+        if trend.axis == "epochs" and self.problem.L and self.problem.mu:
+            _draw_laws(trend, axes)
+        style.finish(axes, trend.label, f"last {self.baseline.label}")
+
+    def _metric(self, group: list[Outcome], name: str, axes: Axes) -> None:
+        curves = [
+            (key, outcome.entry.name, outcome.epochs, outcome.column(name))
+            for key, outcome in zip(self._keys(group), group, strict=True)
+            if not outcome.trouble
+        ]
+        _measured(axes, curves, "epochs", name)
+
+    def _swept_metric(self, trend: Trend, name: str, axes: Axes) -> None:
+        keys = self._keys([series.outcomes[0] for series in trend.series])
+        curves = []
+        for key, series in zip(keys, trend.series, strict=True):
+            if lasts := [outcome.column(name)[:, -1] for outcome in series.finished]:
+                curves.append((key, series.name, series.x, np.transpose(lasts)))
+        _measured(axes, curves, trend.label, f"last {name}")
 
 
-def _metric(group: list[Outcome], name: str, axes: Axes) -> None:
-    curves = [
-        (series, outcome.entry.name, outcome.epochs, outcome.column(name))
-        for series, outcome in enumerate(group)
-        if not outcome.trouble
-    ]
-    _measured(axes, curves, "epochs", name)
+def _draw_laws(trend: Trend, axes: Axes) -> None:
+    """The papers' slopes, each from the start of a curve that it speaks of."""
+    laws = {
+        law: series
+        for series in reversed(trend.series)
+        if len(series.x) > 1 and type(series.outcomes[0].entry.method) is SGD
+        for law in _LAWS.get(series.order, ())
+    }
+    for (power, text), series in laws.items():
+        style.guide(axes, series.x, series.means[0], power, text)
+    if laws:
+        axes.plot([], [], color="0.55", linewidth=0.8, label="the papers' slopes")
 
 
-def _swept_metric(sweep: Sweep, name: str, axes: Axes) -> None:
-    curves = []
-    for number, series in enumerate(sweep.series):
-        if lasts := [outcome.column(name)[:, -1] for outcome in series.finished]:
-            curves.append((number, series.name, series.x, np.transpose(lasts)))
-    _measured(axes, curves, sweep.label, f"last {name}")
-
-
-def _measured(axes: Axes, curves: list[style.Curve], x: str, y: str) -> None:
+def _measured(axes: Axes, curves: list[tuple[_Key, str, Array, Floats]], x: str, y: str) -> None:
     """A distance falls through powers of ten, and needs a logarithmic axis. A score does not."""
     values = np.concatenate([np.empty(0), *(runs.ravel() for *_, runs in curves)])
     values = values[np.isfinite(values)]
     spans_powers = bool(len(values)) and 0 < 10 * values.min() < values.max()
-    for series, name, places, runs in curves:
-        finite = np.where(np.isfinite(runs), runs, np.nan)
-        style.curve(axes, places, finite, _label(name), series, geometric=spans_powers)
+    for key, name, places, runs in curves:
+        style.curve(axes, places, np.where(np.isfinite(runs), runs, np.nan), _label(name), *key)
     style.finish(axes, x, y, log_y=spans_powers)
 
 

@@ -16,7 +16,7 @@ Metric: TypeAlias = Callable[[Floats], Any]
 #: The columns that rows have of their own, and those of `solve`'s history.
 _TAKEN = (
     *("order", "schedule", "method", "first_step", "epochs", "batch_size", "seed"),
-    *("epoch", "step", "seconds", "value", "error", "status", "gap"),
+    *("epoch", "step", "gradients", "seconds", "value", "error", "status", "gap"),
 )
 
 

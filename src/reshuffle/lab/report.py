@@ -14,6 +14,7 @@ from reshuffle import __version__
 from reshuffle.lab import standings
 from reshuffle.lab.figures import Drawing
 from reshuffle.lab.standings import Standing
+from reshuffle.problems import MLP, Linear, Problem
 
 
 class Origin(NamedTuple):
@@ -22,6 +23,35 @@ class Origin(NamedTuple):
     title: str
     command: str
     notes: Sequence[str] = ()
+
+
+def objective(problem: Problem) -> str:
+    """A sentence that says what F is: its loss, its penalties, and whether it has an intercept."""
+    if isinstance(problem, MLP):
+        layers = "-".join(map(str, problem.widths))
+        model = f"a {layers} {problem.activation} network with biases"
+    elif isinstance(problem, Linear):
+        model = f"a linear model with {'an' if problem.intercept else 'no'} intercept"
+    else:
+        return f"F is the mean of the {problem.n:,} components of a {type(problem).__name__}."
+    penalties = [f"an L2 penalty of {problem.l2:g}"] if problem.l2 else []
+    if isinstance(problem, Linear):
+        penalties += _other_penalties(problem)
+    penalised = " and ".join(penalties) or "no penalty"
+    return f"F is the mean {problem.loss} loss of {model}, and {penalised}."
+
+
+def _other_penalties(problem: Linear) -> list[str]:
+    penalty = problem.objective.penalty
+    strength = getattr(penalty.term, "soft_threshold", None)
+    found = [f"an L1 penalty of {strength:g}"] if strength else []
+    if strength is None:
+        found.append(f"the penalty {penalty.term!r}")
+    if not penalty.is_uniform:
+        found.append("a weight for each column's penalty")
+    if penalty.bounds:
+        found.append("bounds on the coefficients")
+    return found
 
 
 def versions() -> dict[str, str]:
@@ -43,7 +73,7 @@ def page(
         origin=origin,
         summary=summary,
         baseline=drawing.baseline,
-        sweep=drawing.sweep,
+        sweep=drawing.trend,
         ranking=standings.table(ranking, drawing.baseline),
         troubles=standings.troubles(ranking),
         figures=drawing.apart(),

@@ -1,29 +1,30 @@
 """`compare`: it checks a call, has the entries tuned and run, and gathers what came of them."""
 
-from collections.abc import Callable, Iterable
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks
-from reshuffle._threads import cores, on_threads
-from reshuffle.lab import entry_list, sweep
+from reshuffle._threads import on_threads
+from reshuffle.lab import entry_list, trends
 from reshuffle.lab.comparison import Comparison
 from reshuffle.lab.entry_list import Grid, ScheduleLike, Several
 from reshuffle.lab.experiment import Experiment
 from reshuffle.lab.metrics import Metric
 from reshuffle.methods import Method
-from reshuffle.orders import Incremental, OrderLike
+from reshuffle.orders import OrderLike
 from reshuffle.problems import Problem
 from reshuffle.problems.base import check_problem
 from reshuffle.schedules import Schedule
+from reshuffle.solver.history import Record, recording
+from reshuffle.solver.sweep import is_in_memory, seeds_of, usual_threads
 
 T = TypeVar("T")
 
 ORDERS = ("incremental", "once", "reshuffle", "replacement")
-#: In multiplications. Shorter epochs are mostly Python, and threads would only queue for the GIL.
-_LONG_EPOCH = 100_000
 
 
 def compare(
@@ -36,6 +37,7 @@ def compare(
     steps: float | Iterable[float] | None = None,
     epochs: int | Iterable[int] | None = None,
     batch_size: int | Iterable[int] = 1,
+    record: Record = None,
     metrics: Several[str | Metric] | None = None,
     forecast: bool | None = None,
     w0: ArrayLike | None = None,
@@ -56,9 +58,9 @@ def compare(
     orders, schedules, methods
         Each is one item, a list, or a dictionary from labels to items. Orders and methods are those
         of `solve`. A schedule that is a number or a `Schedule` is used as it is; so are "ahn-sra"
-        and "nguyen-tran". "designed" is `Forecast.best_schedule`. For "constant", "polynomial",
-        "exponential", "cosine", or a function from a step to a schedule, each entry's step is
-        searched for, on the same budget and on seeds that are not among `seeds`.
+        and "nguyen-tran". "designed" is `Forecast.best_schedule`. For a name that leaves the step
+        open, such as "constant" or "trapezoid:decay=1", or for a function from a step to a
+        schedule, each entry's step is searched for, on seeds that are not among `seeds`.
     seeds : int or list of int
         How many (counted from 0), or which.
     steps : float or list of float, optional
@@ -67,6 +69,9 @@ def compare(
         The length of a run; by default the longest of the schedules' own, or 100.
     batch_size : int or list of int
         As in `solve`.
+    record : float or list of float, optional
+        As in `solve`: 0.1 shows what happens inside the epochs. By default the ends of about a
+        hundred epochs are recorded.
     metrics : optional
         One item, a list or a dictionary again, of functions from `w` to a number. "distance" is the
         distance to w*, and "gradient" the norm of F's gradient. Each gets a column and a panel.
@@ -76,8 +81,8 @@ def compare(
     w0 : array, optional
         As in `solve`.
     optimum : float, optional
-        F*. By default it is computed for a convex problem; for a network, 0 stands in for it, and
-        for any other problem the lowest value that these runs or a self-tuned one reach.
+        F*. By default it is computed for a convex problem. Otherwise the report says what stands in
+        for it; for a network, that is 0.
     threads : int, optional
         By default one for each core, but just one if the problem is tiny or plain Python. Only
         the `seconds` depend on it. Data on disk always get one.
@@ -114,21 +119,25 @@ def compare(
         batch_sizes=_different("batch_size", batch_size, _checks.whole),
     )
     entries = grid.entries()
-    seeds = _seeds(seeds)
-    threads = _threads(problem, threads)
+    seeds = _different("seeds", seeds_of(seeds), lambda _, seed: int(seed))
+    threads = usual_threads(problem) if threads is None else _checks.whole("threads", threads)
+    threads = threads if is_in_memory(problem) else 1
+    record = list(record) if isinstance(record, Iterator | np.ndarray) else record
+    recording(record, problem)
     forecast = _checks.optional(_checks.flag)("forecast", forecast)
     start = None if w0 is None else problem.checked_point(w0, "w0")
     if optimum is not None:
         optimum = _checks.vector("optimum", [optimum], 1).item()
     measures = entry_list.labelled("metrics", metrics) if metrics else {}
-    experiment = Experiment(problem, start, measures, max(seeds) + 1, progress)
+    experiment = Experiment(
+        problem, start, measures, record, max(seeds) + 1, grid.is_timed, progress
+    )
 
     # All compiling and tuning comes first, so that none of it is on any run's clock.
     outcomes = _alone(lambda: experiment.design(entries))
     outcomes = on_threads(experiment.prepare, outcomes, threads)
-    jobs = list(product(outcomes, seeds))
-    traces = on_threads(experiment.trace, jobs, threads)
-    for (outcome, _), trace in zip(jobs, traces, strict=True):
+    jobs = _alone(lambda: experiment.jobs(outcomes, seeds))
+    for outcome, trace in chain.from_iterable(on_threads(experiment.run, jobs, threads)):
         outcome.traces.append(trace)
     baseline = _alone(lambda: experiment.conclude(outcomes, optimum))
     notes = _alone(lambda: experiment.forecaster.add_to(outcomes, forecast))
@@ -143,10 +152,11 @@ def compare(
     parts["metrics"] = measures
     settings = {kind: list(things) for kind, things in parts.items()} | numbers
     sources = {kind: entry_list.source(things) for kind, things in parts.items() if things}
-    others = {"forecast": forecast, "w0": None if w0 is None else "w0", "optimum": optimum}
-    swept = sweep.gather(grid.axis, outcomes, baseline) if grid.axis else None
+    others = {"record": record, "forecast": forecast, "optimum": optimum}
+    others["w0"] = None if w0 is None else "w0"
+    trend = trends.gather(grid.axis, outcomes, baseline) if grid.axis else None
     call = _call(sources | numbers | others)
-    return Comparison(problem, outcomes, baseline, swept, settings, call, notes)
+    return Comparison(problem, outcomes, baseline, trend, settings, call, notes)
 
 
 def _different(name: str, given: Any, check: Callable[[str, Any], T]) -> list[T]:
@@ -155,21 +165,6 @@ def _different(name: str, given: Any, check: Callable[[str, Any], T]) -> list[T]
     if not values or len(set(values)) < len(values):
         raise ValueError(f"{name} must be one or more different numbers, not {values}")
     return values
-
-
-def _seeds(given: int | Iterable[int]) -> list[int]:
-    if not isinstance(given, Iterable):
-        return list(range(_checks.whole("seeds", given)))
-    return _different("seeds", given, lambda _, seed: _checks.whole("a seed", seed, 0))
-
-
-def _threads(problem: Problem, asked: int | None) -> int:
-    if asked is None:
-        asked = cores() if problem.compiled and problem.n * problem.work >= _LONG_EPOCH else 1
-    threads = _checks.whole("threads", asked)
-    order = Incremental()
-    in_memory = problem.arrange(order) is order
-    return threads if in_memory else 1  # other rows pass through one set of buffers
 
 
 def _alone(work: Callable[[], T]) -> T:

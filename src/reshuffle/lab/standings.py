@@ -3,48 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from reshuffle._types import Array, Floats
 from reshuffle.lab import style
+from reshuffle.lab.baseline import Baseline
 from reshuffle.lab.entry_list import Entry
 from reshuffle.schedules import Schedule
+from reshuffle.solver.sweep import Trace
 from reshuffle.theory.guarantees import Guarantee
 
-_ORIGINS = {
-    "given": ("F - F*", "F* = {:.12g} was given."),
-    "beaten": ("F - F*", "F* = {:.12g} was given, but runs went below it, and cannot be ranked."),
-    "solved": ("F - F*", "F* = {:.12g} was solved for."),
-    "zero": ("loss F", "The minimum of a network is not known, so the error is the loss itself."),
-    "lowest": ("F - lowest F", "F* is not known. The lowest F reached, {:.12g}, stands in for it."),
-}
-
-
-class Baseline(NamedTuple):
-    """What errors are measured from. One below `resolution` is rounding."""
-
-    value: float
-    origin: str
-    resolution: float
-
-    @property
-    def label(self) -> str:
-        return _ORIGINS[self.origin][0]
-
-    @property
-    def explanation(self) -> str:
-        return _ORIGINS[self.origin][1].format(self.value)
-
-
-class Trace(NamedTuple):
-    """One seed's run. One that raised has no history."""
-
-    seed: int
-    status: str
-    message: str
-    history: dict[str, Array]
+#: A curve has a rate if it strays from a power law by less than this share of its fall.
+_STRAIGHT = 0.08
+_LEAST_POWER = 0.05
 
 
 class Curves(NamedTuple):
@@ -60,7 +34,7 @@ class Outcome:
     """All that became of an entry."""
 
     entry: Entry
-    schedule: float | Schedule | None = None
+    schedule: Schedule | None = None
     step: float | None = None
     #: Why it could not be prepared, in which case all its seeds fail.
     failure: str = ""
@@ -79,7 +53,7 @@ class Outcome:
                 return status, hit[0].message + which
         return None
 
-    @property
+    @cached_property
     def epochs(self) -> Array:
         """Those after the start that any seed recorded."""
         epochs = np.unique(np.concatenate([trace.history["epoch"] for trace in self.traces]))
@@ -116,10 +90,11 @@ class Standing(NamedTuple):
         seeds or more. An error below the rounding of F counts as that much.
     rate : float or None
         The slope of the log of that mean against the log of the epoch, over the last three
-        quarters of the run: -2 means that the error falls like `1 / epochs^2`. None if too few
-        records there lie above rounding.
+        quarters of the run: -2 means that the error falls like `1 / epochs^2`. None where the
+        curve is no falling or rising power law, or has reached the level of rounding.
     seconds : float or None
-        The median time of a run, without that of evaluating F.
+        The median time of a run, without that of evaluating F. Runs that share a pass over the
+        rows share its time.
     bound : float or None
         What one of the two papers proves for the end of this run, if either applies.
     forecast : float or None
@@ -170,17 +145,34 @@ def _standing(outcome: Outcome, baseline: Baseline, metrics: Sequence[str]) -> S
         return standing
     epochs, seconds, errors = outcome.curves(baseline)
     mean, low, high = style.interval(errors, geometric=True)
-    fitted = (epochs >= epochs[-1] / 4) & (epochs % 2 == 0) & (mean > 100 * baseline.resolution)
+    fitted = (epochs >= epochs[-1] / 4) & (epochs % 2 == 0)
+    has_rate = fitted.sum() > 2 and (mean[fitted] > 100 * baseline.resolution).all()
     return standing._replace(
         error=float(mean[-1]),
         low=float(low[-1]) if len(errors) > 1 else None,
         high=float(high[-1]) if len(errors) > 1 else None,
-        rate=style.slope(epochs[fitted], mean[fitted]) if fitted.sum() > 2 else None,
+        rate=power(epochs[fitted], errors[:, fitted], _STRAIGHT) if has_rate else None,
         seconds=float(seconds[-1]),
         bound=outcome.bound and float(outcome.bound.values[-1]),
         forecast=None if outcome.forecast is None else float(outcome.forecast[-1]),
         metrics={name: _finite_mean(outcome.column(name)[:, -1]) for name in metrics},
     )
+
+
+def power(x: Floats, errors: Floats, tolerance: float) -> float | None:
+    """The exponent of the power law that the errors follow, a seed to a row. None if there is none.
+
+    On logarithmic axes, each seed's curve is split into a line and two bends. The mean line must
+    stand out from the seeds' noise. Beyond that noise, a bend may be the share `tolerance` of it.
+    """
+    logs = np.log(errors)
+    shapes = np.linalg.qr(np.vander(np.log(x / x[0]), 4, increasing=True)).Q[:, 1:]
+    parts = logs @ shapes
+    line, *bends = np.abs(parts.mean(axis=0))
+    noise = 2 * parts.std(axis=0, ddof=min(len(parts) - 1, 1)) / math.sqrt(len(parts))
+    slope = style.slope(x, np.exp(logs.mean(axis=0)))
+    is_straight = (bends <= tolerance * line + noise[1:]).all()
+    return slope if is_straight and line > noise[0] and abs(slope) >= _LEAST_POWER else None
 
 
 def _finite_mean(values: Floats) -> float | None:

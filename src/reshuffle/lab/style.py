@@ -1,7 +1,9 @@
 """The look of every figure: drawn without pyplot, and readable in grey."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from textwrap import fill
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -9,14 +11,25 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import Formatter, Locator, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from reshuffle import _files
-from reshuffle._types import Array, Floats
+from reshuffle._types import Floats
 
-# Okabe and Ito's colours. Each comes with its own marker and dashes, so none is needed.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
+# An order has one of Okabe and Ito's colours in every figure, and all else has one of Paul Tol's.
+# Each series also has its own marker and dashes, so no colour is needed to tell them apart.
+_ORDER_COLOURS = {
+    "reshuffle": "#0072B2",
+    "replacement": "#D55E00",
+    "once": "#009E73",
+    "incremental": "#000000",
+    "flipflop": "#CC79A7",
+    "grab": "#E69F00",
+}
+_COLOURS = ("#332288", "#999933", "#882255", "#33BBEE", "#117733", "#EE3377", "#777777")
 _MARKERS = "os^DvP<X"
 _DASHES = ("-", "--", "-.")
 _LARGEST_LOG = 700.0
@@ -24,8 +37,40 @@ _TRUE_TYPE = 42
 _FORECAST = "forecast"
 _ESTIMATE: dict[str, Any] = {"linestyle": (0, (2, 2)), "linewidth": 1.1}
 
-#: The number of a series, its name, its places along the x axis, and its runs, one to a row.
-Curve: TypeAlias = tuple[int, str, Array, Floats]
+#: Where ticks may stand within each power of ten, from the sparsest choice on.
+_TICK_CHOICES = (1,), (1, 3), (1, 2, 5), (1, 2, 3, 4, 6, 8)
+_FEWEST_TICKS = 3
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+#: The legend begins so many inches below the axes, and its lines hold so many characters.
+_LEGEND_DROP = 0.5
+_LEGEND_WIDTH = 64
+
+
+class _Ticks(Locator):
+    """It gives a logarithmic axis a few round ticks, however little the axis spans."""
+
+    def __call__(self) -> Any:
+        axis: Any = self.axis
+        low, high = sorted(axis.get_view_interval())
+        for multiples in _TICK_CHOICES:
+            ticks = np.asarray(LogLocator(subs=multiples, numticks=8).tick_values(low, high))
+            if len(ticks := ticks[(low <= ticks) & (ticks <= high)]) >= _FEWEST_TICKS:
+                return ticks
+        return MaxNLocator(5).tick_values(low, high)
+
+
+class _TickLabels(Formatter):
+    """It writes plain numbers, unless some of them would have many zeros."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:.12g}"
+
+    def format_ticks(self, values: Sequence[float]) -> list[str]:
+        if all(1e-3 <= value < 1e5 for value in values):
+            return list(map(self, values))
+        parts = (f"{value:.11e}".split("e") for value in values)
+        texts = (f"{float(m):.12g}·10{str(int(power)).translate(_RAISED)}" for m, power in parts)
+        return [text.removeprefix("1·") for text in texts]
 
 
 class _Figure(Figure):
@@ -40,14 +85,14 @@ class _Figure(Figure):
 
 def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
     """A figure and its panels, row by row."""
-    canvas = _Figure(figsize=(4.6 * columns, 3.8 * rows), dpi=100, layout="constrained")
+    canvas = _Figure(figsize=(4.6 * columns, 4.4 * rows), dpi=100, layout="constrained")
     return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
 
 
-def look(series: int) -> dict[str, Any]:
-    """The colour, marker and dashes of the series with this number."""
+def look(series: int, order: str = "") -> dict[str, Any]:
+    """The colour, marker and dashes of the series with this number, and with any order."""
     return {
-        "color": _COLOURS[series % len(_COLOURS)],
+        "color": _ORDER_COLOURS.get(order, _COLOURS[series % len(_COLOURS)]),
         "marker": _MARKERS[series % len(_MARKERS)],
         "linestyle": _DASHES[series % len(_DASHES)],
     }
@@ -73,36 +118,47 @@ def slope(x: ArrayLike, y: ArrayLike) -> float:
 
 
 def curve(
-    axes: Axes, x: ArrayLike, runs: ArrayLike, label: str, series: int = 0, geometric: bool = False
+    axes: Axes,
+    x: ArrayLike,
+    runs: ArrayLike,
+    label: str,
+    series: int = 0,
+    order: str = "",
+    geometric: bool = False,
 ) -> None:
     """The mean of `runs`, one to a row, with its confidence band."""
     runs = np.atleast_2d(runs)
     mean, low, high = interval(runs, geometric)
     # A log axis cannot show an interval that reaches zero: the band then ends at the best run.
     low = np.where((low > 0) | (runs.min(axis=0) <= 0), low, runs.min(axis=0))
-    style = look(series)
+    style = look(series, order)
     spacing = (0.02 * (series % 6), 0.12) if len(mean) > 12 else None
     axes.plot(x, mean, label=label, linewidth=1.4, markersize=4, markevery=spacing, **style)
     axes.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
 
 
-def bound(axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0) -> None:
+def bound(
+    axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0, order: str = ""
+) -> None:
     """A proven bound: dotted, with the hollow marker of the series that it bounds."""
-    style: dict[str, Any] = look(series) | {"linestyle": ":", "markerfacecolor": "white"}
+    style: dict[str, Any] = look(series, order) | {"linestyle": ":", "markerfacecolor": "white"}
     axes.plot(x, values, label=label, linewidth=1.2, markersize=4, markevery=0.3, **style)
 
 
-def forecast(axes: Axes, x: ArrayLike, values: ArrayLike, series: int = 0) -> None:
+def forecast(axes: Axes, x: ArrayLike, values: ArrayLike, series: int = 0, order: str = "") -> None:
     """An estimate: short dashes on a white ground, over the curve of its series."""
     ground = [withStroke(linewidth=2.4, foreground="white")]
-    colour = look(series)["color"]
+    colour = look(series, order)["color"]
     axes.plot(x, values, color=colour, gid=_FORECAST, path_effects=ground, zorder=3, **_ESTIMATE)
 
 
-def fit(axes: Axes, x: Floats, y: Floats, series: int = 0) -> None:
-    """The straight line whose slope `slope` gives."""
-    line = np.polyfit(np.log(x), np.log(y), 1)
-    axes.plot(x, np.exp(np.polyval(line, np.log(x))), color=look(series)["color"], linewidth=0.6)
+def guide(axes: Axes, x: Floats, first: float, power: float, text: str) -> None:
+    """A grey power law from the height `first`, to hold the curves' slopes against."""
+    line = first * (x / x[0]) ** power
+    axes.plot(x, line, color="0.55", linewidth=0.8, zorder=1)
+    end = float(x[-1]), float(line[-1])
+    beside: dict[str, Any] = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
+    axes.annotate(text, end, color="0.35", fontsize="small", parse_math=False, **beside)
 
 
 def finish(
@@ -117,12 +173,36 @@ def finish(
     axes.set_xlabel(x, parse_math=False)
     axes.set_ylabel(y, parse_math=False)
     axes.set_title(title, fontsize="medium", parse_math=False)
-    axes.tick_params(axis="x", which="minor", labelbottom=False)  # such labels collide
+    for axis in axes.xaxis, axes.yaxis:
+        if axis.get_scale() == "log":
+            axis.set_major_locator(_Ticks())
+            axis.set_major_formatter(_TickLabels())
+            axis.set_minor_formatter(NullFormatter())
     axes.grid(color="0.9", linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
-    if axes.get_legend_handles_labels()[0]:
-        for text in axes.legend(fontsize="x-small", handlelength=3.2).get_texts():
-            text.set_parse_math(False)
+    _legend_below(axes)
+
+
+def _legend_below(axes: Axes) -> None:
+    """There it covers no data."""
+    handles, labels = axes.get_legend_handles_labels()
+    if not handles:
+        return
+    legend = axes.legend(
+        handles,
+        [fill(label, _LEGEND_WIDTH) for label in labels],
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=axes.transAxes
+        + ScaledTranslation(0, -_LEGEND_DROP, axes.figure.dpi_scale_trans),
+        ncols=2 if max(map(len, labels)) <= 0.4 * _LEGEND_WIDTH else 1,
+        fontsize="x-small",
+        handlelength=3.2,
+        borderaxespad=0,
+        frameon=False,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def save(canvas: Figure, path: Path) -> None:

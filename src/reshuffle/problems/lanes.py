@@ -1,6 +1,7 @@
 """A problem at several points at once, for runs in vector lanes. Points are (dim, lanes) arrays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from reshuffle._engine import lanes, loop
 from reshuffle._engine.lanes import as_vectors
 from reshuffle._engine.linear import LinearTerms
 from reshuffle._types import Floats, Indices
+from reshuffle.penalties import L1
 from reshuffle.problems.base import Problem
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import Linear
@@ -46,10 +48,10 @@ class LaneProblem(ABC):
 
 
 def in_lanes(problem: Problem) -> LaneProblem | None:
-    """None if this problem has no lanes. A subclass may compute otherwise, and has none."""
+    """None if this problem has no lanes, as a subclass has not, nor a user's penalty."""
     if type(problem) is Quadratic:
         return _QuadraticLanes(problem)
-    if type(problem) is Linear and problem.has_lazy_steps:
+    if type(problem) is Linear and type(problem.objective.penalty.term) is L1:
         return _LinearLanes(problem)
     return None
 
@@ -78,13 +80,13 @@ class _LinearLanes(LaneProblem):
         self._problem = problem
         self._blocks = problem.objective.blocks
         self.outputs = problem.objective.outputs
-        self.has_plain_mover = not problem.composite
+        self.has_plain_mover = problem.has_lazy_steps and not problem.composite
         self.has_users_code = not _checks.is_built_in(problem.objective.loss.original)
         self.memory = self._blocks.memory
 
     def terms(self, indices: Indices, batch: int) -> tuple[loop.Terms, Indices]:
         block, local = self._blocks.select(indices)
-        return lanes.LaneTerms(self._terms_of(block, batch)), local
+        return self._problem.penalised(lanes.LaneTerms(self._terms_of(block, batch))), local
 
     def values(self, points: Floats) -> Floats:
         def total(block: RowBlock) -> Floats:
@@ -93,18 +95,24 @@ class _LinearLanes(LaneProblem):
             lanes.add_values(terms, np.arange(len(block)), as_vectors(points), as_vectors(out))
             return out
 
-        return self._mean(total)
+        values = self._mean(total)
+        if not self._problem.has_lazy_steps:  # so the terms have no penalties
+            objective = self._problem.objective
+            for k, run in np.ndindex(values.shape):
+                theta = objective.arrange(points[k, :, run])
+                values[k, run] += objective.penalty.value(theta[: objective.features])
+        return values
 
     def unchecked_gradient(self, w: Floats) -> Floats:
         def total(block: RowBlock) -> Floats:
             scratch, out = lanes.zeros(2, self.dim)
-            terms = lanes.LaneTerms(self._terms_of(block))
+            terms = self._problem.penalised(lanes.LaneTerms(self._terms_of(block)))
             lanes.add_gradients(terms, np.arange(len(block)), *map(as_vectors, (w, scratch, out)))
             return out
 
         return self._mean(total)
 
-    def _mean(self, total: Any) -> Floats:
+    def _mean(self, total: Callable[[RowBlock], Floats]) -> Floats:
         """Rows in memory need no slabs here, since the loops make no temporaries."""
         whole = self._blocks.whole
         mean: Floats = (self._blocks.reduce(total) if whole is None else total(whole)) / self.n

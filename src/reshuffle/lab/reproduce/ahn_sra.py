@@ -11,9 +11,15 @@ from reshuffle import theory
 from reshuffle._types import Floats
 from reshuffle.lab import output, style
 from reshuffle.lab.reproduce import ahn_sra_dimensions
-from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, Instance
+from reshuffle.lab.reproduce.instances import (
+    EQUAL,
+    KINK,
+    UNEQUAL,
+    Copies,
+    Instance,
+    squared_distances,
+)
 from reshuffle.schedules import Schedule
-from reshuffle.solver import solve
 
 Record = dict[str, Any]
 
@@ -64,12 +70,11 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
                 names, "two-phase", points, series, bounds if order == "reshuffle" else None
             )
             label = f"{order}: slope {series.slope:.2f}, predicted {predicted:.2f}"
-            style.curve(axes, x, series.errors, label, number)
-        style.bound(axes, x, bounds, "unrolled bound for reshuffle")
+            style.curve(axes, x, series.errors, label, number, order)
+        style.bound(axes, x, bounds, "unrolled bound for reshuffle", 0, "reshuffle")
         fixed = f"{points[0][1]} epochs" if against == "n" else f"n = {points[0][0]}"
         style.finish(axes, against, "mean squared distance", f"{instance.name}, {fixed}")
         axes.set_xticks(x, map(str, x))
-        axes.set_ylim(bottom=axes.get_ylim()[0] / 100)  # room for the legend
     style.save(canvas, folder / "rates.png")
     note("per-epoch against two-phase")
     summary = {"key": "ahn-sra", "slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
@@ -114,18 +119,9 @@ def _errors(
         columns = [place for place, point in enumerate(points) if point[0] == n]
         ends = [points[place][1] for place in columns]
         problem = Copies(instance, n, COPIES)
-        for seed in range(seeds):
-            history = solve(
-                problem,
-                order=order,
-                schedule=schedule,
-                epochs=ends[-1],
-                w0=np.full(COPIES, start),
-                seed=seed,
-                record=ends[0],
-                metrics={"error": lambda x: x @ x / COPIES},
-            ).history
-            errors[seed, columns] = history["error"][np.isin(history["epoch"], ends)]
+        w0 = np.full(COPIES, start)
+        squares = squared_distances(problem, order, [schedule], ends, seeds, w0)
+        errors[:, columns] = squares[0] / COPIES
     return errors
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from reshuffle import theory
 from reshuffle._types import Floats
 from reshuffle.lab import output, style
-from reshuffle.lab.reproduce.instances import rotating
+from reshuffle.lab.reproduce.instances import rotating, squared_distances
 from reshuffle.problems import Quadratic
 from reshuffle.schedules import AhnSra, Schedule
-from reshuffle.solver import solve
 
 Record = dict[str, Any]
 
@@ -59,10 +58,9 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> list[Rec
             for x, error, low, high in zip(study.x, *style.interval(errors), strict=True):
                 rows.append({**names, "x": x, "error": error, "low": low, "high": high})
             label = f"{name}: slope {slope:.2f}, theory {expected:.2f}"
-            style.curve(axes, study.x, errors, label, series)
+            style.curve(axes, study.x, errors, label, series, name.partition(",")[0])
         style.finish(axes, study.against, "mean squared distance", study.title)
         axes.set_xticks(study.x, [f"{x:.4g}" if x > 1 else f"1/{1 / x:g}" for x in study.x])
-        axes.set_ylim(bottom=axes.get_ylim()[0] / 10)  # room for the legend
     style.save(canvas, folder / "dimensions.png")
     output.write_csv(folder / "dimensions.csv", rows)
     return slopes
@@ -109,21 +107,21 @@ def _by_constant_step(seeds: int) -> _Study:
     problem = rotating(N, DIMENSION, KAPPA)
     curves = []
     for order, expected in ("reshuffle", 3.0), ("replacement", 1.0):
-        errors = [_errors(problem, order, step, [2 * _LONG], seeds) for step in STEPS]
-        curves.append(_Curve(order, np.hstack(errors), expected))
+        errors = squared_distances(problem, order, STEPS, [2 * _LONG], seeds, _start(problem))
+        curves.append(_Curve(order, errors[:, :, 0].T, expected))
     return _Study("the floor of a constant step", "step", STEPS, curves)
 
 
 def _errors(
     problem: Quadratic, order: str, schedule: float | Schedule, epochs: list[int], seeds: int
 ) -> Floats:
-    """The squared distance to w* = 0 after these epochs, from a start at the distance 1."""
-    options: Record = {
-        "order": order,
-        "schedule": schedule,
-        "epochs": epochs[-1],
-        "record": epochs,
-        "w0": np.full(problem.dim, problem.dim**-0.5),
-        "metrics": {"error": lambda w: w @ w},
-    }
-    return np.array([solve(problem, seed=k, **options).history["error"][1:] for k in range(seeds)])
+    """The squared distances after these epochs, a seed to a row."""
+    errors: Floats = squared_distances(problem, order, [schedule], epochs, seeds, _start(problem))[
+        0
+    ]
+    return errors
+
+
+def _start(problem: Quadratic) -> Floats:
+    """A point at the distance 1 from w* = 0."""
+    return np.full(problem.dim, problem.dim**-0.5)

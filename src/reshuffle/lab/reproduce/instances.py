@@ -1,14 +1,17 @@
 """Sums on which to measure the rates of random reshuffling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from reshuffle import orders
 from reshuffle._engine.kinks import KinkedTerms
 from reshuffle._types import Floats, Indices
+from reshuffle.methods import SGD
 from reshuffle.problems import Problem, Quadratic
-from reshuffle.schedules import AhnSra
+from reshuffle.schedules import AhnSra, Schedule, resolve
+from reshuffle.solver.sweep import Setup
 
 
 class Instance(NamedTuple):
@@ -121,3 +124,19 @@ def rotating(n: int, dimension: int, kappa: float) -> Quadratic:
     gradients /= np.linalg.norm(gradients, axis=1, keepdims=True)
     hessians = np.eye(dimension) + np.concatenate([reflections, -reflections])
     return Quadratic(np.outer(roots, roots) * hessians, np.concatenate([gradients, -gradients]))
+
+
+def squared_distances(
+    problem: Problem,
+    order: str,
+    schedules: Sequence[float | Schedule],
+    epochs: list[int],
+    seeds: int,
+    w0: Floats,
+) -> Floats:
+    """`|w - w*|^2` after these epochs, as (schedules, seeds, epochs), where w* is zero."""
+    metrics = {"error": lambda w: w @ w}
+    setup = Setup(problem, orders.resolve(order), SGD(), epochs[-1], 1, epochs, w0, metrics)
+    bound = [resolve(schedule).bind(problem, epochs[-1]) for schedule in schedules]
+    rows = setup.traces(bound, range(seeds))
+    return np.array([[trace.history["error"][1:] for trace in row] for row in rows])

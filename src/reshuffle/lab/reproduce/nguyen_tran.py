@@ -18,12 +18,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle import _checks
-from reshuffle._threads import on_threads
 from reshuffle.data.regressions import Regression
 from reshuffle.lab import output, style
 from reshuffle.lab.reproduce import nguyen_tran_rate
+from reshuffle.methods import SGD
+from reshuffle.orders import Reshuffle
 from reshuffle.problems import MLP
+from reshuffle.schedules import Constant
 from reshuffle.solver import Result, solve
+from reshuffle.solver.sweep import Setup, Trace
 
 SEEDS = (1, 2, 3, 4, 5)
 COARSE_GRID = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -128,7 +131,7 @@ class _Experiment:
         around = [float(f"{best * factor:g}") for factor in FINE_FACTORS]
         step, fine = self._search(network, "fine", around, lengths.fine)
         self.note(f"training {len(SEEDS)} seeds for {lengths.training:,} epochs")
-        runs = self._train(network, "seed", [(step, seed) for seed in SEEDS], lengths.training)
+        runs = self._train(network, "seed", [step], SEEDS, lengths.training)
         whole = [run for run in runs if run.status != "diverged"]
         if not whole:
             raise ValueError(f"every seed diverged at the step {step:g}: lengthen the grids")
@@ -189,7 +192,7 @@ class _Experiment:
     ) -> tuple[float, list[Record]]:
         """The step with the least final loss, and the loss of each."""
         # Not seed 0, whose start would retrace the pre-training that made the labels.
-        runs = self._train(network, name, [(step, len(SEEDS) + 1) for step in steps], epochs)
+        runs = self._train(network, name, steps, [len(SEEDS) + 1], epochs)
         losses = dict(zip(steps, map(_loss, runs), strict=True))
         stable = {step: loss for step, loss in losses.items() if loss is not None}
         if not stable:
@@ -199,23 +202,22 @@ class _Experiment:
         return best, [{"step": step, "loss": loss} for step, loss in losses.items()]
 
     def _train(
-        self, network: MLP, name: str, jobs: list[tuple[float, int]], epochs: int
-    ) -> list[Result]:
+        self, network: MLP, name: str, steps: Sequence[float], seeds: Sequence[int], epochs: int
+    ) -> list[Trace]:
         # Enough points to show the loss fluctuate, yet few beside the epochs between them.
         points = int(np.clip(epochs // 4, 4, 300)) if name == "seed" else 1
         record = np.geomspace(epochs, 1, points).round().astype(int).tolist()
 
-        def run(job: tuple[float, int]) -> Result:
-            step, seed = job
-            path = self.checkpoints / f"{name}-{step:g}-{seed}"
-            options: Record = {"epochs": epochs, "record": record, "checkpoint": path}
-            return solve(network, schedule=step, seed=seed, **options)
+        def checkpoint(schedule: Any, seed: int) -> Path:
+            return self.checkpoints / f"{name}-{schedule.step:g}-{seed}"
 
-        return on_threads(run, jobs, len(jobs))
+        setup = Setup(network, Reshuffle(), SGD(), epochs, record=record, checkpoint=checkpoint)
+        rows = setup.traces(list(map(Constant, steps)), seeds, threads=len(steps) * len(seeds))
+        return [trace for row in rows for trace in row]
 
 
-def _loss(run: Result) -> float | None:
-    return None if run.status == "diverged" else run.value
+def _loss(run: Result | Trace) -> float | None:
+    return None if run.status == "diverged" else float(run.history["value"][-1])
 
 
 def _duration(seconds: float) -> str:
@@ -230,7 +232,7 @@ def _draw(records: list[Record], path: Path) -> None:
         run = record["run"]
         losses = np.array(record["losses"])
         label = f"step {run['step']:g}: mean of {run['seeds']} seeds, 95% interval"
-        style.curve(axes, record["epochs"][1:], losses[:, 1:], label)
+        style.curve(axes, record["epochs"][1:], losses[:, 1:], label, order="reshuffle")
         title = f"{SETTINGS[run['data']].title}: {run['n']} x {run['features']}, {run['layers']}"
         style.finish(axes, "epoch", "train loss", title)
     style.save(canvas, path)

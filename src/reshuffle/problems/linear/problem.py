@@ -306,11 +306,15 @@ class Linear(Problem):
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
         terms, local = self.row_terms(indices)
+        return self.penalised(terms), local
+
+    def penalised(self, terms: loop.Terms) -> loop.Terms:
+        """The terms of some rows, with any penalties that `block_terms` leaves out."""
         if self.has_lazy_steps:
-            return terms, local
+            return terms
         term = self.objective.penalty.term
         factors = self.penalty_factors()
-        return linear.PenalisedTerms(terms, self.l2, term, factors, *self._entry_bounds), local
+        return linear.PenalisedTerms(terms, self.l2, term, factors, *self._entry_bounds)
 
     def descend(
         self,

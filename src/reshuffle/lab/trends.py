@@ -1,4 +1,4 @@
-"""Sweeps: the last error against the step, the number of epochs or the batch size."""
+"""The trend of a sweep: the last error against the step, the number of epochs or the batch size."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,11 +7,14 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.lab import style
-from reshuffle.lab.standings import Baseline, Outcome
+from reshuffle.lab.baseline import Baseline
+from reshuffle.lab.standings import Outcome, power
 
 #: What a sweep can run over, and its label in figures.
 AXES = {"step": "step", "epochs": "epochs", "batch_size": "batch size"}
 _FEWEST_ON_THE_RISE = 3
+#: A series has a slope if it strays from a power law by less than this share of its change.
+_STRAIGHT = 0.2
 
 
 class Series(NamedTuple):
@@ -33,14 +36,18 @@ class Series(NamedTuple):
     def slope(self) -> float | None:
         if self.fitted.sum() < 2:
             return None
-        return style.slope(self.x[self.fitted], self.means[self.fitted])
+        return power(self.x[self.fitted], self.errors[:, self.fitted], _STRAIGHT)
+
+    @property
+    def order(self) -> str:
+        return self.outcomes[0].entry.order.name
 
     @property
     def finished(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if not outcome.trouble]
 
 
-class Sweep(NamedTuple):
+class Trend(NamedTuple):
     axis: str
     series: list[Series]
 
@@ -63,10 +70,10 @@ class Sweep(NamedTuple):
         return rows
 
 
-def gather(axis: str, outcomes: list[Outcome], baseline: Baseline) -> Sweep:
+def gather(axis: str, outcomes: list[Outcome], baseline: Baseline) -> Trend:
     """Entries with no place on the axis, such as methods that set their own steps, are left out."""
     placed = [outcome for outcome in outcomes if getattr(outcome.entry, axis) is not None]
-    return Sweep(axis, list(_series(axis, placed, baseline)))
+    return Trend(axis, list(_series(axis, placed, baseline)))
 
 
 def _series(axis: str, outcomes: list[Outcome], baseline: Baseline) -> Iterator[Series]:
