@@ -108,7 +108,7 @@ class PathDriver:
         with self._blas_limit(), checkpoint.deferring_signals() if checkpoint else nullcontext():
             for first in range(0, len(fits), _MOST_AT_ONCE):
                 group = fits[first : first + _MOST_AT_ONCE]
-                batch = 1
+                batch = self._largest_batch() if self.shared.is_closed_form else 1
                 while (done := len(group[0].record.values)) < len(alphas):
                     began = time.perf_counter()
                     self._advance(group, alphas[done : done + batch], self._reads, threads)
@@ -157,9 +157,12 @@ class PathDriver:
 
     def _next_batch(self, batch: int, seconds: float) -> int:
         in_time = batch * min(_BATCH_SECONDS / seconds, 8)
+        return min(max(int(in_time), 1), self._largest_batch())
+
+    def _largest_batch(self) -> int:
         quarter_of_memory = self.problem.objective.blocks.memory / 8 / 4
         numbers = min(_BATCH_NUMBERS, quarter_of_memory / _MOST_AT_ONCE)
-        return max(int(min(in_time, numbers / self.shared.problem.dim)), 1)
+        return max(int(numbers / self.shared.problem.dim), 1)
 
     def _blas_limit(self) -> AbstractContextManager[None]:
         """On threads, folds get one BLAS thread each. Without that limit the bits would differ."""

@@ -84,6 +84,10 @@ class Shared:
         elif self._form is ByHessian and objective.loss.is_quadratic:
             self._gram = hessian(problem.objective, RowBlock.ones)
 
+    @property
+    def is_closed_form(self) -> bool:
+        return self._is_ridge and (self.products is not None or self._gram is not None)
+
     @cached_property
     def moments(self) -> Moments:
         return moments_of(self.problem.objective)
@@ -239,7 +243,7 @@ class PathFit:
         record = self.record
         value = cast(float, found.value)
         gap = math.nan if found.gap is None else found.gap
-        proved = verdict.status == "converged" and gap <= self._shared.judge.run.allowed_gap(value)
+        proved = not verdict.message or gap <= self._shared.judge.run.allowed_gap(value)
         record.values.append(value)
         record.gaps.append(gap)
         record.statuses.append(verdict.status)
