@@ -5,13 +5,15 @@ ones). Each side runs at its loosest tolerance at which no point's relative erro
 ours starts at 1e-2. Our time includes every gap and the copy of the
 data into columns, which the peers are handed. Times are CPU seconds. Cross-validation fits five
 folds and all rows, which for adelie means six paths with weights. In the dense set all columns have
-correlation 0.5. The weak L1 term is a single fit, which we prove to 1e-6.
+correlation 0.5. The weak L1 term is a single fit, which we prove to 1e-6. Ridge with
+folds tries 30 penalties on each side: we fit five folds and all rows, and `RidgeCV` leaves one out.
 """
 
 import signal
 import statistics
 import time
 import warnings
+from functools import partial
 
 import adelie
 import numpy as np
@@ -22,7 +24,8 @@ from sklearn.model_selection import KFold
 
 import reshuffle as rs
 from benchmarks import sets
-from benchmarks.harness import Row, cpu_times, speedup
+from benchmarks.harness import Row, best_times, cpu_times, speedup
+from reshuffle.sklearn import ShuffleRegressor, ShuffleRegressorCV
 
 ERROR = 1e-5
 #: A run of `lasso_path`, or one with a weak L1 term, is given up at this many times our time.
@@ -165,7 +168,23 @@ def weak_l1():
         yield speedup(f"{work} at l1 max / 1000, raw counts of news20", ours, peer, theirs)
 
 
+def ridge():
+    rng = np.random.default_rng(0)
+    for shape in (80, 5000), (5000, 200):
+        X = rng.standard_normal(shape) + rng.standard_normal((shape[0], 1))
+        y = X[:, :20].sum(axis=1) + rng.standard_normal(len(X))
+        models = ShuffleRegressorCV(), linear_model.RidgeCV(np.logspace(-1, 5, 30))
+        ours, theirs = best_times(*(partial(model.fit, X, y) for model in models))
+        yield speedup(f"ridge with folds, {shape[0]} x {shape[1]}", ours, "RidgeCV", theirs)
+    X = rng.standard_normal((50_000, 500))
+    Y = X[:, :30] + rng.standard_normal((len(X), 30))
+    models = ShuffleRegressor(alpha=1 / len(X)), linear_model.Ridge()
+    ours, theirs = best_times(*(partial(model.fit, X, Y) for model in models), repeats=2)
+    yield speedup("ridge on 30 outputs, 50000 x 500", ours, "Ridge", theirs)
+
+
 def measure():
     warnings.simplefilter("ignore")
     yield from paths()
     yield from weak_l1()
+    yield from ridge()

@@ -176,7 +176,7 @@ def update(residual: AnyResidual, columns: Rows, j: int, change: float) -> None:
     residual.update(columns, j, change)
 
 
-class Entries(NamedTuple):
+class Movable(NamedTuple):
     """The entries that may move. The model's slope in one is `linear + ridge x + derivative`."""
 
     numbers: Indices
@@ -187,7 +187,7 @@ class Entries(NamedTuple):
     diagonal: Floats
 
 
-class Momentum(NamedTuple):
+class Inertia(NamedTuple):
     """What one call of `descend` hands to the next."""
 
     #: The entries and the residual after the last sweep but one.
@@ -228,10 +228,10 @@ def _extrapolate(now: Floats, before: Floats, share: float) -> None:
 def descend(
     columns: Rows,
     residual: AnyResidual,
-    entries: Entries,
+    entries: Movable,
     penalty: Any,
     box: Floats | None,
-    momentum: Momentum,
+    momentum: Inertia,
     sweeps: int,
     enough: float,
 ) -> tuple[float, float]:
@@ -287,7 +287,7 @@ def combine(columns: Rows, numbers: Indices, w: Floats, out: Floats) -> None:
             add_row(columns, numbers[e], w[e], out, 0, None)
 
 
-class Bounds(NamedTuple):
+class Screening(NamedTuple):
     """Safe screening: a column's `|gradient| / factor` is at most `base + rate * distance`.
 
     Since it was last found, it has changed by at most the column's deviation times the distance
@@ -303,7 +303,7 @@ class Bounds(NamedTuple):
 @kernel
 def screen(
     columns: Rows,
-    bounds: Bounds,
+    bounds: Screening,
     slopes: Floats,
     w: Floats,
     distance: float,

@@ -38,7 +38,7 @@ class _RowIterate(Iterate):
 
 
 class ByColumns(ProximalNewton[_RowIterate]):
-    """Safe screening (see `lasso.Bounds`) proves that the other columns add nothing to the gap."""
+    """`lasso.Screening` proves that the other columns add nothing to the gap."""
 
     def __init__(self, objective: Objective, moments: Moments, start: Floats, stored: Rows) -> None:
         super().__init__(objective, moments)
@@ -47,7 +47,7 @@ class ByColumns(ProximalNewton[_RowIterate]):
         self.rows = cast(RowBlock, objective.blocks.whole)
         self.divisors = np.where(self.factors, self.factors, np.inf)
         rates = self.deviations / self.divisors
-        self.bounds = lasso.Bounds(np.full(features, np.inf), rates, self.means, self.factors)
+        self.screening = lasso.Screening(np.full(features, np.inf), rates, self.means, self.factors)
         #: The bounds are on the gradient over `scale`, which follows the size of the slopes.
         self.scale = 1.0
         #: How far the slopes over `scale` have travelled.
@@ -136,7 +136,7 @@ class ByColumns(ProximalNewton[_RowIterate]):
         if penalty.grip:
             share_of_x = max(self.shares_of_x[chosen].sum(), 0.01)
             tolerance = min(tolerance, penalty.grip * _LARGEST_VIOLATION * share_of_x)
-        entries = lasso.Entries(chosen, w, np.zeros(len(w)), ridge, factors, diagonal)
+        entries = lasso.Movable(chosen, w, np.zeros(len(w)), ridge, factors, diagonal)
         descent.minimise(
             self.columns, residual, entries, self._on(chosen, penalty), float(tolerance)
         )
@@ -153,7 +153,7 @@ class ByColumns(ProximalNewton[_RowIterate]):
         rest = new_square - 2 * multiple * product + multiple**2 * old_square
         self.scale *= multiple
         self.distance += math.sqrt(abs(rest) + self.objective.resolution * new_square) / self.scale
-        self.bounds.bases[iterate.support] = np.inf
+        self.screening.bases[iterate.support] = np.inf
         self.current = iterate
         self._screen(penalty.grip)
 
@@ -190,7 +190,7 @@ class ByColumns(ProximalNewton[_RowIterate]):
         current, scale = self.current, self.scale
         count = lasso.screen(
             self.columns,
-            self.bounds,
+            self.screening,
             current.residual / scale,
             current.theta[: len(self.factors), 0],
             self.distance,

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 
-from reshuffle._engine.lasso import AnyResidual, ClassResidual, Entries, Residual
+from reshuffle._engine.lasso import AnyResidual, ClassResidual, Movable, Residual
 from reshuffle._types import EPSILON, Array, Floats, Indices
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.linear.hessian import hessian
@@ -183,7 +183,7 @@ def _through_columns(
     x = start.copy()
     diagonal = descent.diagonal_of(columns, residual, numbers, penalty.ridge)
     linear = slopes[free] - penalty.ridge * x
-    entries = Entries(numbers, x, linear, penalty.ridge, penalty.factors, diagonal)
+    entries = Movable(numbers, x, linear, penalty.ridge, penalty.factors, diagonal)
     solved = descent.minimise(columns, residual, entries, penalty, float(tolerance))
 
     step = np.zeros_like(theta)

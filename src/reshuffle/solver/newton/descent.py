@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle._engine import lasso
-from reshuffle._engine.lasso import AnyResidual, Entries, Momentum
+from reshuffle._engine.lasso import AnyResidual, Inertia, Movable
 from reshuffle._engine.rows import Rows
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.penalties import Regulariser
@@ -40,13 +40,13 @@ def box_of(penalty: Regulariser) -> Floats | None:
 def minimise(
     columns: Rows,
     residual: AnyResidual,
-    entries: Entries,
+    entries: Movable,
     penalty: Regulariser,
     tolerance: float,
 ) -> bool:
     """Move `entries.x`, and with it the residual, down the model. Say whether the goal is met."""
     order = np.arange(len(entries.x))
-    momentum = Momentum(entries.x.copy(), residual.values.copy(), order, np.zeros(2, np.int64))
+    momentum = Inertia(entries.x.copy(), residual.values.copy(), order, np.zeros(2, np.int64))
     parts = columns, residual, entries, penalty.term, box_of(penalty), momentum
     negligible = 0.0 if tolerance else _TIGHT * lasso.descend(*parts, 1, 0.0)[1]
     for _ in range(_MOST_ROUNDS):

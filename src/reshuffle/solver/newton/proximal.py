@@ -53,7 +53,7 @@ def moments_of(objective: Objective) -> Moments:
     return moments if objective.intercept else moments.about_zero()
 
 
-class Coefficients(NamedTuple):
+class Penalised(NamedTuple):
     """Penalised coefficients, among them all that are not zero, with their factors."""
 
     w: Floats
@@ -76,7 +76,7 @@ class Iterate:
     """A point, and the means over rows that its gap is made of."""
 
     theta: Floats
-    coefficients: Coefficients
+    coefficients: Penalised
     loss: float
     #: The size of the mean slope; zero without an intercept.
     net_slope: float
@@ -154,10 +154,10 @@ class ProximalNewton(ABC, Generic[T]):
         smooth = loss.least_value > -np.inf and not loss.is_kinked(value)
         return smooth and certificate.has_dual(objective)
 
-    def coefficients(self, w: Floats, factors: Floats) -> Coefficients:
+    def coefficients(self, w: Floats, factors: Floats) -> Penalised:
         if self._all_penalised:
-            return Coefficients(w, factors)
-        return Coefficients(w[factors > 0], factors[factors > 0])
+            return Penalised(w, factors)
+        return Penalised(w[factors > 0], factors[factors > 0])
 
     @abstractmethod
     def evaluate(self, theta: Floats) -> T: ...
