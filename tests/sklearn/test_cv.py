@@ -75,9 +75,11 @@ def test_score_takes_the_exposure(rng, kind):
     y = rng.poisson(years * np.exp(X[:, 0] / 2))
     weights = rng.random(80)
     model = kind("poisson").fit(X, y, offset=np.log(years))
-    expected = metrics.r2_score(y, years * model.predict(X), sample_weight=weights)
+    means = years * model.predict(X, offset=0)
+    expected = metrics.d2_tweedie_score(y, means, sample_weight=weights, power=1)
     assert model.score(X, y, weights, offset=np.log(years)) == pytest.approx(expected)
-    assert model.score(X, y) < 0 < expected
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        model.score(X, y)
 
 
 def test_a_penalty_whose_predictions_the_scorer_refuses_is_passed_over(rng):

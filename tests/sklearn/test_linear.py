@@ -121,7 +121,8 @@ def test_moving_from_sgd_classifier(loss, G, labels):
 
 @pytest.mark.parametrize("loss", ["squared_error", "huber", "epsilon_insensitive"])
 def test_moving_from_sgd_regressor(loss, G, y):
-    shared = {"loss": loss, "alpha": 0.1, "epsilon": 0.5, "random_state": 0}
+    shared = {"loss": loss, "alpha": 0.1, "random_state": 0}
+    shared |= {} if loss == "squared_error" else {"epsilon": 0.5}
     peer = linear_model.SGDRegressor(max_iter=3000, tol=None, **shared).fit(G, y)
     same(ShuffleRegressor(**shared).fit(G, y), peer, 0.02)
 

@@ -57,7 +57,8 @@ def test_a_repeated_stream_nears_the_optimum(loss, penalty, intercept, rng):
     G = rng.standard_normal((200, 3))
     y = G @ [2.0, 0.0, -1.0] + 3 + rng.standard_normal(200)
     X, weights = G * [1, 0.3, 20] + [1, 0, 0], rng.random(200) + (y > 3)
-    settings = {"penalty": penalty, "alpha": 0.1, "epsilon": 0.5, "fit_intercept": intercept}
+    settings = {"penalty": penalty, "alpha": 0.1, "fit_intercept": intercept}
+    settings |= {} if loss == "squared_error" else {"epsilon": 0.5}
     model = ShuffleRegressor(loss, random_state=0, **settings)
     for rows in np.array_split(np.argsort(weights), 2) * 150:
         model.partial_fit(X[rows], y[rows], weights[rows])
@@ -126,12 +127,12 @@ def test_a_tiny_first_cell_leaves_no_huge_coefficient(tiny, rng, stream):
     ("loss", "share", "size", "batch"),
     [
         ("squared_error", 0.01, 1e2, 1000),
-        ("squared_error", 0.002, -1e5, 100),
+        ("squared_error", 0.002, -1e8, 500),
         ("poisson", 0.002, 1e4, 5000),
     ],
 )
 def test_large_targets_that_keep_coming_are_believed(loss, share, size, batch, rng, stream):
-    X = rng.standard_normal((60_000, 1))
+    X = rng.standard_normal((200_000, 1))
     y = rng.gamma(2, 1, len(X)) + size * (rng.random(len(X)) < share)
     model = stream(ShuffleRegressor(loss, random_state=0), X, y, batch)
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.25)

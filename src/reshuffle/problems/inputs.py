@@ -9,6 +9,8 @@ from scipy import sparse
 from reshuffle import _checks
 from reshuffle._types import Array, Floats, MatrixLike
 
+_SORTED_LABELS = 1024
+
 
 def matrix(X: MatrixLike) -> MatrixLike:
     """A C-ordered array or a canonical CSR array of finite floats. Copies only if it must."""
@@ -20,15 +22,15 @@ def matrix(X: MatrixLike) -> MatrixLike:
     return _canonical(X) if sparse.issparse(X) else X
 
 
-def is_ready(X: MatrixLike, features: int) -> bool:
-    """Whether `X` has this width, and is as `matrix` would return it. Quick on a few rows."""
+def is_ready(X: MatrixLike) -> bool:
+    """Whether `X` is as `matrix` would return it. Quick on a few rows."""
     if type(X) is np.ndarray:
         values = X
     elif type(X) in (sparse.csr_array, sparse.csr_matrix):
         values = X.data
     else:
         return False
-    if X.shape[1:] != (features,) or not X.shape[0] or values.dtype not in (np.float64, np.float32):
+    if X.ndim != 2 or 0 in X.shape or values.dtype not in (np.float64, np.float32):
         return False
     if not (values.flags.c_contiguous and _checks.all_finite(values)):
         return False
@@ -47,9 +49,15 @@ def _is_canonical(X: MatrixLike) -> bool:
         and starts[0] == 0
         and (starts[-1],) == columns.shape == X.data.shape
         and (starts[1:] >= starts[:-1]).all()
-        and 0 <= columns.min(initial=0) <= columns.max(initial=0) < X.shape[1]
+        and _all_below(columns, X.shape[1])
         and X.has_canonical_format
     )
+
+
+def _all_below(indices: Array, stop: int) -> bool:
+    """Read as unsigned, a negative index is huge, so one pass finds both faults."""
+    largest = int(indices.view(f"u{indices.itemsize}").max(initial=0))
+    return largest < min(stop, 2 ** (8 * indices.itemsize - 1))
 
 
 def column_names(X: MatrixLike) -> list[object] | None:
@@ -109,10 +117,12 @@ def one_per_row(y: ArrayLike | None, n: int) -> Array:
 def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
     """The sorted classes: those given, which must cover the labels, or else the labels' own."""
     try:
-        found = np.unique(labels[:: len(labels) // 256 + 1])  # sorting all would cost an epoch
-        if len(found) < 8 and labels.dtype.kind in "biuf":
-            labels = np.append(found, labels[~np.isin(labels, found, kind="sort")])
-        found = np.unique(labels)
+        stride = len(labels) // _SORTED_LABELS + 1  # sorting all would cost an epoch
+        found = np.unique(labels[::stride])
+        if stride > 1:
+            if len(found) < 8 and labels.dtype.kind in "biuf":
+                labels = np.append(found, labels[~np.isin(labels, found, kind="sort")])
+            found = np.unique(labels)
     except TypeError:
         raise ValueError("y mixes labels of different types, or has missing ones") from None
     if any(label is None or label != label or label in (np.inf, -np.inf) for label in found):
@@ -120,7 +130,7 @@ def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
     known: Array = found if classes is None else np.unique(np.asarray(classes))
     if len(known) < 2:
         raise ValueError(f"y has only one class, {known.tolist()}; classification needs two")
-    if unknown := found[~np.isin(found, known)].tolist():
+    if classes is not None and (unknown := found[~np.isin(found, known)].tolist()):
         raise ValueError(f"y has the label {unknown[0]!r}, which is not in {known.tolist()}")
     return known
 

@@ -1,13 +1,13 @@
 """What the estimators share: checks of data, the call of `solve`, and its report."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state, compute_class_weight
@@ -19,7 +19,7 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Problem, inputs
 from reshuffle.problems.moments import Moments
-from reshuffle.sklearn import turns
+from reshuffle.sklearn import predictions, turns
 from reshuffle.solver import Result, quietly, solve
 from reshuffle.solver.bookmark import Bookmark
 
@@ -37,11 +37,6 @@ class Examples(NamedTuple):
     @property
     def is_weightless(self) -> bool:
         return self.weights is not None and not self.weights.any()
-
-    def with_offset(self, offset: ArrayLike | None) -> "Examples":
-        if offset is None:
-            return self
-        return self._replace(offset=_checks.vector("offset", offset, len(self.y)))
 
     def take(self, rows: Indices) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
@@ -66,6 +61,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     Both are called on a draft, as `turns.atomically` explains: they must replace attributes, and
     never write into them.
     """
+
+    #: Whether the model was given an offset, and so means nothing without one.
+    _has_offset = False
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """`arguments` are the locals of one of our constructors, whatever a subclass takes."""
@@ -102,7 +100,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             unfinished: list[Result] = draft._fit(data, warm)
             return unfinished
 
+        self._warn_of_unused_parameters()
         return turns.atomically(self, learn)
+
+    def _warn_of_unused_parameters(self, stacklevel: int = 4) -> None:
+        for name, reason in self._unused_parameters():
+            setting = f"{type(self).__name__}: {name}={getattr(self, name)!r:.40}"
+            warnings.warn(f"{setting} has no effect {reason}", stacklevel=stacklevel)
+
+    def _unused_parameters(self) -> Iterable[tuple[str, str]]:
+        """Name the parameters that were set in vain, each with its reason."""
+        return ()
 
     def _weighed_examples(
         self,
@@ -113,7 +121,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         first: bool,
     ) -> Examples:
         """The rows for `fit`, of which some must have weight."""
-        data = self._examples(X, y, sample_weight, first).with_offset(offset)
+        self._has_offset = False
+        data = self._with_offset(self._examples(X, y, sample_weight, first), offset)
         if data.is_weightless:
             raise ValueError("sample_weight times class_weight must not be zero for all rows")
         return data
@@ -128,27 +137,49 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         def learn(draft: Self) -> None:
             first = not draft.__sklearn_is_fitted__()
-            data = draft._examples(X, y, sample_weight, first, **labels).with_offset(offset)
+            data = draft._with_offset(draft._examples(X, y, sample_weight, first, **labels), offset)
             if first or not data.is_weightless:
                 draft._partial_fit(data, first)
 
+        if not self.__sklearn_is_fitted__():
+            self._warn_of_unused_parameters()
         turns.atomically(self, learn)
         return self
+
+    def _with_offset(self, data: Examples, offset: ArrayLike | None) -> Examples:
+        checked = self._offset(offset, len(data.y))
+        self._has_offset = checked is not None
+        return data if checked is None else data._replace(offset=checked)
+
+    def _offset(self, offset: ArrayLike | None, n: int) -> Floats | None:
+        if offset is not None:
+            return _one_for_each_row("offset", offset, n)
+        if self._has_offset:
+            raise ValueError(
+                f"this {type(self).__name__} was fitted with an offset, so it needs one here too: "
+                "pass offset=0 if these rows have none. A search or cross-validation passes it on "
+                "only after sklearn.set_config(enable_metadata_routing=True), and only to the "
+                "estimator's own score; ShuffleRegressorCV and ShuffleClassifierCV always do"
+            )
+        return None
 
     def _examples(
         self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
     ) -> Examples:
         targets: Any = np.asarray(y) if isinstance(y, list) else y
-        if first or not (self._is_ready(X) and _is_plain(targets, X.shape[0])):
+        is_ready = inputs.is_ready(X) if first else self._is_ready(X)
+        if not (is_ready and _is_plain(targets, X.shape[0])):
             several = self.__sklearn_tags__().target_tags.multi_output
             y = _with_none_for_na(y)
             X = _if_sparse_checked(X)
             X, targets = validate_data(self, X, y, reset=first, multi_output=several, **_FORMATS)
             X = inputs.matrix(X)
+        elif first:
+            self.n_features_in_ = X.shape[1]
+            vars(self).pop("feature_names_in_", None)
         n = X.shape[0]
         if weights is not None:
-            weights = np.full(n, weights) if np.isscalar(weights) else weights
-            weights = _checks.vector("sample_weight", weights, n)
+            weights = _one_for_each_row("sample_weight", weights, n)
             if (least := weights.min()) < 0:
                 raise ValueError(f"sample_weight must not be negative, but one is {least:g}")
         if first:
@@ -157,7 +188,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _is_ready(self, X: MatrixLike) -> bool:
         """Whether to spare scikit-learn's checks, which take longer than a step on a few rows."""
-        return not hasattr(self, "feature_names_in_") and inputs.is_ready(X, self.n_features_in_)
+        is_ready = not hasattr(self, "feature_names_in_") and inputs.is_ready(X)
+        return is_ready and X.shape[1] == self.n_features_in_
 
     def _measure(self, data: Examples) -> Scales:
         X, y, weights, _ = data
@@ -219,6 +251,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Go on for one epoch, over these rows. The first call needs all `classes`."""
+        self._check_stream(classes)
+        return self._learn_more(X, y, sample_weight, classes=classes)
+
+    def _check_stream(self, classes: ArrayLike | None) -> None:
         if self.__sklearn_is_fitted__():
             given = self.classes_ if classes is None else np.asarray(classes)
             is_same = np.array_equal(given, self.classes_)  # which spares a sort
@@ -231,20 +267,18 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 f"class_weight={self.class_weight!r} needs all labels at once: for partial_fit, "
                 "pass a dictionary, as from sklearn.utils.compute_class_weight"
             )
-        return self._learn_more(X, y, sample_weight, classes=classes)
 
     def predict(self, X: MatrixLike) -> Array:
         """The likeliest class of each row."""
         return self._likeliest(self._scores(X))
 
     def _likeliest(self, scores: Floats) -> Array:
-        chosen = scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(int)
-        labels: Array = self.classes_[chosen]
+        chosen = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0
+        labels: Array = self.classes_.take(chosen)
         return labels
 
     def _log_softmax(self, scores: Floats) -> Floats:
-        logits = scores if scores.shape[1] > 1 else np.hstack([np.zeros_like(scores), scores])
-        return np.asarray(special.log_softmax(logits, axis=1))
+        return predictions.softmax(scores, log=True)
 
     def _examples(
         self,
@@ -258,7 +292,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         codes = None if first else _positions(labels, self.classes_)
         if codes is None:
             self.classes_ = inputs.find_classes(labels, classes if first else self.classes_)
-            check_classification_targets(labels)
+            if labels.dtype.kind not in "biuU" or 2 * len(self.classes_) > len(labels):
+                check_classification_targets(labels)  # which has nothing to say of other labels
             codes = np.searchsorted(self.classes_, labels)
         if self.class_weight == "balanced":
             totals = np.bincount(codes, weights, len(self.classes_))
@@ -292,6 +327,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 def _if_sparse_checked(X: MatrixLike) -> MatrixLike:
     """SciPy's compiled code trusts the indices, so they are checked before anything converts X."""
     return inputs.checked_csr(X) if sparse.issparse(X) and X.ndim == 2 else X
+
+
+def _one_for_each_row(name: str, values: ArrayLike, n: int) -> Floats:
+    return _checks.vector(name, np.full(n, values) if np.isscalar(values) else values, n)
 
 
 def _is_plain(y: Any, n: int) -> bool:

@@ -33,10 +33,7 @@ class _CrossValidated(LinearModel):
 
     #: The estimator of one penalty, which scorers are shown.
     _single: type[LinearModel]
-    #: Estimators that version 0.2 pickled lack these parameters.
-    penalty: Any = None
-    penalty_weights: Any = None
-    bounds: Any = None
+    _mixture = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "alpha_")
@@ -59,6 +56,7 @@ class _CrossValidated(LinearModel):
             data = draft._weighed_examples(X, y, sample_weight, offset, first=True)
             return draft._cross_validate(data, sample_weight, groups)
 
+        self._warn_of_unused_parameters(stacklevel=3)
         warning = turns.atomically(self, learn)
         if warning:
             warnings.warn(f"{type(self).__name__}: {warning}", ConvergenceWarning, stacklevel=2)
@@ -71,9 +69,9 @@ class _CrossValidated(LinearModel):
         l1_ratio = check_l1_ratio("l1_ratio", self.l1_ratio)
         scorer = None if self.scoring is None else self._scorer()
         seed = 0 if self.random_state is None else self._seed
-        if isinstance(self.penalty, str):
-            raise ValueError(f"penalty is for your own penalty, not {self.penalty!r}: set l1_ratio")
-        problems = [self._linear(data, k, penalty=self.penalty) for k in range(self._count())]
+        if isinstance(penalty := self._given_penalty(), str):
+            raise ValueError(f"penalty is for your own penalty, not {penalty!r}: set l1_ratio")
+        problems = [self._linear(data, k, penalty=penalty) for k in range(self._count())]
         check_problem(problems[0])
         y = self.classes_[data.y] if isinstance(self, Classifier) else data.y
         folds = self._folds(problems[0], data._replace(y=y), groups, seed)
@@ -130,6 +128,8 @@ class _CrossValidated(LinearModel):
         model.n_features_in_ = self.n_features_in_
         if isinstance(self, Classifier):
             model.classes_ = self.classes_
+        else:
+            model._outputs = self._count()
         if offset is not None:  # scorers pass none on, so it becomes a column
             parts = [X, offset[:, None]]
             X = sparse.hstack(parts, "csr") if sparse.issparse(X) else np.hstack(parts)

@@ -1,19 +1,21 @@
 """Linear models, under the names of scikit-learn's SGD estimators."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, d2_tweedie_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from reshuffle import losses, orders
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.schedules import Schedule
+from reshuffle.sklearn import predictions
 from reshuffle.sklearn.base import Classifier, Examples, Regressor
-from reshuffle.sklearn.linear_base import LinearModel
+from reshuffle.sklearn.linear_base import ALPHA, EPSILON, L1_RATIO, LinearModel
 
 
 class ShuffleClassifier(Classifier, LinearModel):
@@ -35,6 +37,11 @@ class ShuffleClassifier(Classifier, LinearModel):
         The share of L1 in "elasticnet".
     epsilon : float
         The width in the Huber and epsilon-insensitive losses.
+    bounds : (low, high), optional
+        The least and the greatest value of the coefficients. Each is a number or has one for each
+        column, and may be infinite.
+    penalty_weights : array of shape (d,), optional
+        A factor on each column's penalty. Zero leaves a column free.
     fit_intercept : bool
         The intercept is never penalised.
     class_weight : dict or "balanced", optional
@@ -77,14 +84,20 @@ class ShuffleClassifier(Classifier, LinearModel):
     (0.97, True)
     """
 
+    __metadata_request__decision_function = {"offset": True}  # noqa: RUF012
+    __metadata_request__predict_proba = {"offset": True}  # noqa: RUF012
+    __metadata_request__predict_log_proba = {"offset": True}  # noqa: RUF012
+
     def __init__(
         self,
         loss: str | losses.Loss = "log_loss",
         *,
         penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        epsilon: float = 0.1,
+        alpha: float = ALPHA,
+        l1_ratio: float = L1_RATIO,
+        epsilon: float = EPSILON,
+        bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
+        penalty_weights: ArrayLike | None = None,
         fit_intercept: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         max_iter: int = 1000,
@@ -115,6 +128,28 @@ class ShuffleClassifier(Classifier, LinearModel):
         """The likeliest class of each row. `offset` is added to the margins, as in `fit`."""
         return self._likeliest(self._scores(X, offset))
 
+    def score(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """The accuracy of `predict`. `offset` is as in `fit`."""
+        return float(accuracy_score(y, self._predicted(X, offset), sample_weight=sample_weight))
+
+    def partial_fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """Go on for one epoch, over these rows. The first call needs all `classes`."""
+        self._check_stream(classes)
+        return self._learn_more(X, y, sample_weight, offset, classes=classes)
+
     def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The margins: one for each row with two classes, otherwise a column for each class."""
         scores = self._scores(X, offset)
@@ -129,7 +164,7 @@ class ShuffleClassifier(Classifier, LinearModel):
     def predict_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The probability of each class, under "log_loss" or "modified_huber"."""
         if self.loss != "modified_huber":
-            return np.exp(self._log_softmax(self._scores(X, offset)))
+            return predictions.softmax(self._scores(X, offset))
         shares = (np.clip(self._scores(X, offset), -1, 1) + 1) / 2  # Zadrozny and Elkan, KDD 2002
         shares = shares if shares.shape[1] > 1 else np.hstack([1 - shares, shares])
         shares[~shares.any(axis=1)] = 1.0
@@ -139,7 +174,7 @@ class ShuffleClassifier(Classifier, LinearModel):
     def predict_log_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The logarithm of `predict_proba`."""
         if self.loss != "modified_huber":
-            return self._log_softmax(self._scores(X, offset))
+            return predictions.softmax(self._scores(X, offset), log=True)
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X, offset)))
 
@@ -155,17 +190,20 @@ class ShuffleRegressor(Regressor, LinearModel):
         "squared_error" (half the squared residual), "huber", "epsilon_insensitive",
         "squared_epsilon_insensitive" or "quantile:0.9". For counts and costs, "poisson", "gamma" or
         "tweedie:1.5"; each method's `offset` is then the logarithm of the exposure.
-    penalty, alpha, l1_ratio, epsilon, fit_intercept, max_iter, tol, warm_start, random_state
+    alpha : float or "auto"
+        The strength of the penalty. "auto" is a light one that gives the same model in any unit of
+        the targets: 1e-4 times the loss's curvature for L2, and times its slope for L1.
+    penalty, l1_ratio, epsilon, bounds, penalty_weights, fit_intercept, max_iter, tol
         As in `ShuffleClassifier`.
-    verbose, solver, order, schedule
+    warm_start, random_state, verbose, solver, order, schedule
         Likewise.
 
     Attributes
     ----------
-    coef_ : array of shape (d,)
-    intercept_ : array of shape (1,)
+    coef_ : array of shape (d,), or (outputs, d) if `y` has several columns
+    intercept_ : array of shape (1,) or (outputs,)
     gap_, n_iter_, solver_, history_
-        As in `ShuffleClassifier`.
+        As in `ShuffleClassifier`, with an output in place of a class.
 
     Examples
     --------
@@ -176,14 +214,18 @@ class ShuffleRegressor(Regressor, LinearModel):
     (4, 0.44)
     """
 
+    _outputs = 1
+
     def __init__(
         self,
         loss: str | losses.Loss = "squared_error",
         *,
         penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        epsilon: float = 0.1,
+        alpha: float | str = "auto",
+        l1_ratio: float = L1_RATIO,
+        epsilon: float = EPSILON,
+        bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
+        penalty_weights: ArrayLike | None = None,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-6,
@@ -197,18 +239,28 @@ class ShuffleRegressor(Regressor, LinearModel):
         self._set_parameters(locals())
 
     def _count(self) -> int:
-        return 1
+        return self._outputs
+
+    def _examples(
+        self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
+    ) -> Examples:
+        data = super()._examples(X, y, weights, first)
+        outputs = data.y[0].size
+        if not first and outputs != self._outputs:
+            raise ValueError(f"y has {outputs} outputs, but the fitted model has {self._outputs}")
+        self._outputs = outputs
+        return data._replace(y=data.y[:, 0]) if data.y.shape[1:] == (1,) else data
 
     def _targets(self, data: Examples, k: int) -> dict[str, Any]:
         loss, for_labels = self._loss()
         if for_labels:
             raise ValueError(f"the loss {self.loss!r} is for classes: use ShuffleClassifier")
-        return {"y": data.y, "loss": loss}
+        return {"y": data.y if data.y.ndim == 1 else data.y[:, k], "loss": loss}
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
         """The predicted target of each row: under a log link, its mean. `offset` is as in `fit`."""
-        z = self._scores(X, offset)[:, 0]
-        return losses.resolve(self._loss()[0]).inverse_link(z)
+        z = self._scores(X, offset)
+        return losses.resolve(self._loss()[0]).inverse_link(z if z.shape[1] > 1 else z[:, 0])
 
     def score(
         self,
@@ -217,10 +269,20 @@ class ShuffleRegressor(Regressor, LinearModel):
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> float:
-        """The R2 of `predict`. `offset` is as in `fit`."""
-        # A subclass may have its own `predict`, which takes no offset.
-        predicted = self.predict(X) if offset is None else self.predict(X, offset)
-        return float(r2_score(y, predicted, sample_weight=sample_weight))
+        """The R2 of `predict`; under "poisson", "gamma" or "tweedie", the D2 of that deviance.
+
+        Several outputs give the mean of their scores. `offset` is as in `fit`.
+        """
+        predicted = self._predicted(X, offset)
+        loss = losses.resolve(self._loss()[0]).original
+        if not isinstance(loss, losses.Tweedie):
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        d2 = partial(d2_tweedie_score, sample_weight=sample_weight, power=loss.power)
+        if predicted.ndim == 1:
+            return float(d2(y, predicted))
+        return float(
+            np.mean([d2(*pair) for pair in zip(np.transpose(y), predicted.T, strict=True)])
+        )
 
     def partial_fit(
         self,
@@ -234,6 +296,7 @@ class ShuffleRegressor(Regressor, LinearModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
         with suppress(ValueError):  # a bad loss is for `fit` to refuse
             tags.target_tags.positive_only = losses.resolve(self._loss()[0]).allows is not None
         return tags

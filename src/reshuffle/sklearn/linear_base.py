@@ -1,5 +1,6 @@
 """How the linear estimators set up their problems, and go on from one call to the next."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -9,20 +10,57 @@ from numpy.typing import ArrayLike
 from reshuffle import _checks, _threads, losses
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.methods import Method
+from reshuffle.methods.online import Units
 from reshuffle.problems import Linear
+from reshuffle.problems.moments import Moments
 from reshuffle.sklearn.base import Examples, Regressor
 from reshuffle.sklearn.streaming import Streaming
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.call import choose_method
 from reshuffle.solver.step_policies import BoldDriver
+from reshuffle.solver.outputs import solve_outputs
 from reshuffle.solver.tuning import Tuned
 
 _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}
+#: These are the defaults. Any other value shows that the user wants the parameter to count.
+ALPHA = 1e-4
+L1_RATIO = 0.15
+EPSILON = 0.1
 
 
 class LinearModel(Streaming):
     """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
+
+    # An offset has no other use, so metadata routing passes it on without being asked.
+    __metadata_request__fit = __metadata_request__partial_fit = {"offset": True}  # noqa: RUF012
+    __metadata_request__predict = __metadata_request__score = {"offset": True}  # noqa: RUF012
+
+    # Pickles of release 0.2 and earlier lack these parameters.
+    bounds: Any = None
+    penalty_weights: Any = None
+    #: This is the value of `penalty` under which `l1_ratio` mixes L1 with L2.
+    _mixture: str | None = "elasticnet"
+
+    @property
+    def penalty(self) -> Any:
+        """A mixture that is all L1 reads as "l1", by which `SelectFromModel` knows a lasso."""
+        given = self._given_penalty()
+        return "l1" if given == self._mixture and np.array_equal(self.l1_ratio, 1) else given
+
+    @penalty.setter
+    def penalty(self, value: Any) -> None:
+        vars(self)["penalty"] = value
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, each as it was given."""
+        parameters: dict[str, Any] = super().get_params(deep)
+        if "penalty" in parameters:
+            parameters["penalty"] = self._given_penalty()
+        return parameters
+
+    def _given_penalty(self) -> Any:
+        return vars(self).get("penalty")
 
     def fit(
         self,
@@ -37,7 +75,7 @@ class LinearModel(Streaming):
 
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         def task(k: int) -> Result:
-            problem = self._problem(data, k)
+            problem = self._problem(data, k, self._units(data, k))
             method = self._method(problem)
             start = self._point(k) if warm else problem.initial()
             result = self._solve(problem, method, Bookmark(start))
@@ -45,43 +83,98 @@ class LinearModel(Streaming):
                 return replace(result, bookmark=Bookmark(result.w, max(result.epochs, 1)))
             return result
 
-        classes = range(self._count())
-        threads = _threads.allowed() if len(classes) > 1 else 1
-        fits = _threads.on_threads(task, classes, threads) if threads > 1 else [*map(task, classes)]
+        together = self._fit_together(data)
+        rest = [k for k in range(self._count()) if k not in together]
+        threads = _threads.allowed() if len(rest) > 1 else 1
+        alone = _threads.on_threads(task, rest, threads) if threads > 1 else [*map(task, rest)]
+        found = together | dict(zip(rest, alone, strict=True))
+        fits = [found[k] for k in range(self._count())]
         self._keep(fits, certified=True)
-        self._summarise(data)
+        if data.y.ndim == 1:
+            self._summarise(data)
+        else:
+            self._stream = self._scales = self._sample = None
         return [result for result in fits if result.status != "converged"]
 
+    def _fit_together(self, data: Examples) -> dict[int, Result]:
+        """Return the fits of those outputs that can share their passes over the rows."""
+        if data.y.ndim == 1 or self.solver != "auto" or self.schedule is not None:
+            return {}
+        tol = _checks.optional(_checks.non_negative)("tol", self.tol)
+        problem = self._problem(data, 0, self._units(data, 0))
+        fits = [] if tol is None else solve_outputs(problem, data.y, tol)
+        return {k: result for k, result in enumerate(fits) if result}
+
     def _partial_fit(self, data: Examples, first: bool) -> None:
+        if data.y.ndim > 1:
+            raise ValueError(
+                f"partial_fit learns one output, not {data.y.shape[1]}: wrap this estimator in "
+                "sklearn.multioutput.MultiOutputRegressor"
+            )
         if self._is_online():
             return self._stream_on(data, first)
+        self._count_rows(data, first)
+        targets = self._scales and self._scales.targets
 
         def task(k: int) -> Result:
-            problem = self._problem(data, k)
+            problem = self._problem(data, k, self._units(data, k, targets))
             bookmark = Bookmark(problem.initial()) if first else self._bookmark(k)
             return self._solve(problem, self._method(problem), bookmark, epochs=1, tol=None)
 
         self._keep([task(k) for k in range(self._count())], certified=False)
-        self._count_rows(data, first)
 
-    def _problem(self, data: Examples, k: int) -> Linear:
-        alpha = _checks.non_negative("alpha", self.alpha)
+    def _unused_parameters(self) -> Iterator[tuple[str, str]]:
+        loss = self._loss()[0]
+        if self.epsilon != EPSILON and (
+            losses.resolve(loss, self.epsilon).original == losses.resolve(loss, EPSILON).original
+        ):
+            yield "epsilon", f"under loss={self.loss!r}"
+        if self.penalty == self._mixture or self._mixture is None:
+            return
+        under = f"under penalty={self.penalty!r}"
+        if self.l1_ratio not in (L1_RATIO, None, float(self.penalty == "l1")):
+            yield "l1_ratio", f"{under}: pass penalty='elasticnet' to use it"
+        if self.penalty is None and self.alpha not in (ALPHA, "auto", 0):
+            yield "alpha", under
+        if self.penalty is None and self.penalty_weights is not None:
+            yield "penalty_weights", under
+
+    def _has_relative_alpha(self) -> bool:
+        return isinstance(self.alpha, str) and self.alpha == "auto"
+
+    def _units(self, data: Examples, k: int, targets: Moments | None = None) -> Units:
+        """Return what `alpha` is a multiple of. `targets` stands for those in `data`, if given."""
+        if not (isinstance(self, Regressor) and self._has_relative_alpha()):
+            return Units()
+        loss = losses.resolve(self._loss()[0], self.epsilon)
+        if loss.is_quadratic and self.penalty == "l2":
+            return Units()
+        targets = targets or Moments.of(self._targets(data, k)["y"][:, None], data.weights)
+        return Units.of(loss, float(targets.mean[0]), float(targets.spread[0]))
+
+    def _problem(self, data: Examples, k: int, units: Units) -> Linear:
+        alpha = ALPHA if self._has_relative_alpha() else _checks.non_negative("alpha", self.alpha)
         settings: dict[str, Any] = {}
         if isinstance(self.penalty, tuple):
-            settings |= {"l2": alpha, "penalty": self.penalty}
+            settings |= {"l2": alpha * units.l2, "penalty": self.penalty}
         elif self.penalty is not None:
             ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
             ratio = _checks.lookup("penalty", self.penalty, ratios)
             if _checks.non_negative("l1_ratio", ratio) > 1:
                 raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
-            settings |= {"l2": alpha * (1 - ratio), "l1": alpha * ratio}
+            settings |= {"l2": alpha * (1 - ratio) * units.l2, "l1": alpha * ratio * units.l1}
         return self._linear(data, k, **settings)
 
     def _linear(self, data: Examples, k: int, **settings: Any) -> Linear:
-        """Problem k, with no penalty but those in `settings`."""
+        """Return problem k, with no penalty but those in `settings`."""
         settings |= {"intercept": self.fit_intercept, "epsilon": self.epsilon}
+        settings |= {"bounds": self.bounds, "penalty_weights": self.penalty_weights}
         settings |= {"weights": data.weights, "offset": data.offset}
         return Linear(data.X, **settings, **self._targets(data, k))
+
+    def _predicted(self, X: MatrixLike, offset: ArrayLike | None) -> Any:
+        """A subclass may have its own `predict`, which takes no offset."""
+        return self.predict(X) if offset is None else self.predict(X, offset)
 
     def _loss(self) -> tuple[Any, bool]:
         """The loss as `Linear` takes it, and whether it is one for labels."""
@@ -118,7 +211,7 @@ class LinearModel(Streaming):
         features = self.n_features_in_
         size = w.shape[1] // (features + bool(self.fit_intercept)) * features
         coef = w[:, :size].reshape(-1, features).copy()
-        self.coef_ = coef[0] if isinstance(self, Regressor) else coef
+        self.coef_ = coef[0] if isinstance(self, Regressor) and len(coef) == 1 else coef
         self.intercept_ = w[:, size:].flatten() if self.fit_intercept else np.zeros(len(coef))
 
     def _keep(self, results: list[Result], certified: bool) -> None:

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from reshuffle import _checks, losses, orders
+from reshuffle import losses, orders
 from reshuffle._types import Floats, Indices, MatrixLike
-from reshuffle.methods.online import Goal, Online, Pace, Stream
+from reshuffle.methods.online import Goal, Online, Pace, Stream, Units
 from reshuffle.methods.state import under
 from reshuffle.problems import inputs
 from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
-from reshuffle.sklearn import turns
+from reshuffle.sklearn import predictions, turns
 from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 
 _SAMPLED_ROWS = 256
@@ -68,7 +68,7 @@ class Streaming(Estimator):
         with turns.lock_of(self):
             stream = self._running_stream("history_")
             loss, seconds = self._last_batch
-            value = loss + stream.goal.penalty.value(stream.coefficients(stream.columns.met))
+            value = loss + stream.penalty()
             record = {"epoch": self.n_iter_, "value": value, "step": math.nan, "seconds": seconds}
         history = {name: np.array([item]) for name, item in record.items()}
         return [history] * self._count() if self._count() > 1 else history
@@ -88,17 +88,20 @@ class Streaming(Estimator):
         return self._stream
 
     def _scores(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        return self._margins(self._rows(X), offset)
+        X = self._rows(X)
+        return self._margins(X, self._offset(offset, X.shape[0]))
 
-    def _margins(self, X: MatrixLike, offset: ArrayLike | None) -> Floats:
+    def _margins(self, X: MatrixLike, offset: Floats | None) -> Floats:
         with turns.lock_of(self):
             intercepts = self.intercept_
             if self._stream is None or "coef_" in vars(self):
                 w = np.atleast_2d(self.coef_).T
             else:
                 X, w = self._running_stream("coef_").factors(X)
-        z = np.asarray(X @ w + intercepts)
-        return z if offset is None else z + _checks.vector("offset", offset, len(z))[:, None]
+        z = predictions.margins(X, w, intercepts)
+        if offset is not None:
+            z += offset[:, None]
+        return z
 
     def _is_online(self) -> bool:
         named = self.solver in ("auto", "online") or isinstance(self.solver, Online)
@@ -145,8 +148,11 @@ class Streaming(Estimator):
     def _goal(self) -> Goal:
         """That of a problem on one made-up row, since a batch alone need have no optimum."""
         y = losses.resolve(self._loss()[0], self.epsilon).inverse_link(np.zeros(1))
-        problem = self._problem(Examples(np.ones((1, 1)), y, None), 0)
-        return Goal.of(problem.objective, self._count() if self._count() > 1 else 0)
+        is_uniform = self.bounds is None and self.penalty_weights is None
+        row = np.ones((1, 1 if is_uniform else self.n_features_in_))
+        objective = self._problem(Examples(row, y, None), 0, Units()).objective
+        against_rest = self._count() if self._count() > 1 else 0
+        return Goal.of(objective, against_rest, is_relative=self._has_relative_alpha())
 
     def _coded(self, data: Examples) -> Floats:
         """The targets as a `Goal` takes them: two classes are -1 and +1."""
@@ -209,16 +215,20 @@ class Streaming(Estimator):
 
     def _summarise(self, data: Examples) -> None:
         """After `fit`, keep what `partial_fit` needs to give its rows their due."""
-        weights = np.ones(len(data.y)) if data.weights is None else data.weights
+        n = len(data.y)
+        weights = np.ones(n) if data.weights is None else data.weights
         counted = np.flatnonzero(weights)
-        size = min(len(counted), _SAMPLED_ROWS)
-        rows = np.sort(np.random.default_rng(0).choice(counted, size, replace=False))
-        shares = weights[rows] * (weights.sum() / weights[rows].sum())
-        sample = data.take(rows)._replace(weights=shares)
-        columns = Moments.of(sample.X, shares)
-        if len(rows) < len(counted):
-            X = data.X if len(counted) == len(weights) else data.X[counted]
-            columns = _with_rare_columns(columns, X)
+        if len(counted) == n <= _SAMPLED_ROWS:
+            sample, shares = data, weights.copy()
+            columns = Moments.of(data.X, shares)
+        else:
+            rows = counted[_sampled(len(counted))]
+            shares = weights[rows] * (weights.sum() / weights[rows].sum())
+            sample = data.take(rows)
+            columns = Moments.of(sample.X, shares)
+            if len(rows) < len(counted):
+                X = data.X if len(counted) == n else data.X[counted]
+                columns = _with_rare_columns(columns, X)
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
         self._stream = None
         self._scales = Scales(columns, targets)
@@ -230,6 +240,11 @@ class Streaming(Estimator):
             self._scales = self._measure(data)
         elif self._scales is not None:
             self._scales = self._scales.merge(self._measure(data))
+
+
+@lru_cache(maxsize=32)
+def _sampled(n: int) -> Indices:
+    return np.sort(np.random.default_rng(0).choice(n, min(n, _SAMPLED_ROWS), replace=False))
 
 
 @lru_cache(maxsize=32)

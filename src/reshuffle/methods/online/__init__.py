@@ -1,8 +1,8 @@
 """The method for streams: each row is seen once, and costs only its non-zeros."""
 
-from reshuffle.methods.online.goal import Goal
+from reshuffle.methods.online.goal import Goal, Units
 from reshuffle.methods.online.method import Online
 from reshuffle.methods.online.pace import Pace
 from reshuffle.methods.online.stream import Stream
 
-__all__ = ["Goal", "Online", "Pace", "Stream"]
+__all__ = ["Goal", "Online", "Pace", "Stream", "Units"]

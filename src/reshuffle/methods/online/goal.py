@@ -1,7 +1,8 @@
 """What a stream minimises."""
 
+import math
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,37 +18,72 @@ _LARGEST = 1e100
 _UNIFORM = np.empty(0)
 
 
+class Units(NamedTuple):
+    """Strengths that are multiples of these give the same model in any unit of the targets."""
+
+    l2: float = 1.0
+    l1: float = 1.0
+
+    @classmethod
+    def of(cls, loss: CompleteLoss, mean: float, spread: float) -> "Units":
+        """L2 is measured in the loss's curvature, and L1 in its slope, at targets of this kind.
+
+        Both are taken a spread away from the target. Under a link a margin has no unit, so there
+        both are the curvature at the mean.
+        """
+        if loss.has_link:
+            bend = float(loss.curvature(loss.best_constant(mean), mean)) if mean > 0 else 1.0
+            return cls(bend, bend) if bend > 0 else cls()
+        spread = spread if 0 < spread < math.inf else abs(mean) or 1.0
+        if loss.is_quadratic:
+            return cls(1.0, spread)
+        slope = float(np.abs(loss.slope(np.array([-spread, spread]), np.zeros(2))).sum()) / 2
+        return cls(slope / spread, slope) if slope > 0 else cls(1.0, spread)
+
+
 class Goal:
     """A linear model's objective, without its rows.
 
     If `against_rest` is not zero, the targets number so many classes, and the loss sets each of
-    them against the rest.
+    them against the rest. If `is_relative`, the penalty's strengths are in the targets' own units.
     """
 
     def __init__(
-        self, loss: Loss, penalty: Regulariser, intercept: bool, against_rest: int = 0
+        self,
+        loss: Loss,
+        penalty: Regulariser,
+        intercept: bool,
+        against_rest: int = 0,
+        is_relative: bool = False,
     ) -> None:
         self.loss = CompleteLoss(loss)
         self.penalty = penalty
         self.intercept = intercept
         self.against_rest = against_rest
+        self.is_relative = is_relative
         self.outputs = against_rest or self.loss.margins_per_row
         self.has_labels = bool(against_rest) or self.loss.takes_labels
-        if not (self.loss.has_dual_step and hasattr(penalty.term, "soft_threshold")):
+        if not self.loss.has_dual_step or penalty.l1 is None:
             raise ValueError(
-                "online, the method of partial_fit, needs a loss with a dual step and no other "
-                "penalties than L1 and L2: give a schedule, or a method such as sgd"
+                "online, the method of partial_fit, needs a loss with a dual step, no bounds, and "
+                "no other penalties than L1 and L2: give a schedule, or a method such as sgd"
             )
 
     @classmethod
-    def of(cls, objective: Objective, against_rest: int = 0) -> "Goal":
-        return cls(objective.loss.original, objective.penalty, objective.intercept, against_rest)
+    def of(cls, objective: Objective, against_rest: int = 0, is_relative: bool = False) -> "Goal":
+        loss = objective.loss.original
+        return cls(loss, objective.penalty, objective.intercept, against_rest, is_relative)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Goal, (self.loss.original, self.penalty, self.intercept, self.against_rest)
+        loss = self.loss.original
+        return Goal, (loss, self.penalty, self.intercept, self.against_rest, self.is_relative)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Goal) and repr(self.__reduce__()) == repr(other.__reduce__())
+        return (
+            isinstance(other, Goal)
+            and repr(self.__reduce__()) == repr(other.__reduce__())
+            and np.array_equal(self.penalty.factors, other.penalty.factors)  # which a repr abridges
+        )
 
     @cached_property
     def head(self) -> Any:
@@ -55,11 +91,12 @@ class Goal:
             return steps.AgainstRest(self.loss.original, self.against_rest)
         return self.loss.compiled_head
 
-    def strengths(self, columns: Array, slots: Array) -> steps.Strengths:
-        """The penalties on `columns[slots]`."""
+    def strengths(self, columns: Array, slots: Array, units: Units) -> steps.Strengths:
+        """Return the penalties on `columns[slots]`."""
         penalty: Any = self.penalty
         factors = _UNIFORM if penalty.is_uniform else penalty.factors[columns[slots], 0]
-        return steps.Strengths(float(penalty.l2), float(penalty.term.soft_threshold), factors)
+        l2, l1 = units if self.is_relative else Units()
+        return steps.Strengths(float(penalty.l2 * l2), float(penalty.l1 * l1), factors)
 
     def means(self, z: Floats, y: Floats, weights: Floats) -> tuple[float, float]:
         """Of the loss at the margins `z`, and of its squared slope."""
@@ -76,7 +113,7 @@ class Goal:
         y = block.y
         parts = {"X": block.rows.values, "y": y, "weight": block.weights, "offset": block.offsets}
         for name, values in parts.items():
-            if values.size and (size := max(values.max(), -values.min()).item()) > _LARGEST:
+            if _may_be_large(values) and (size := float(np.abs(values).max())) > _LARGEST:
                 raise ValueError(
                     f"{name} has a value of size {size:.3g}, but a stream takes none above "
                     f"{_LARGEST:g}"
@@ -90,3 +127,10 @@ class Goal:
                 f"y has the value {y[row]:g} in row {row}, but the targets of the loss "
                 f"{self.loss.original!r} must be {self.loss.allowed_targets}"
             )
+
+
+def _may_be_large(values: Floats) -> bool:
+    """One product is quicker than finding both extremes. No float32 is too large."""
+    if not values.size or values.dtype == np.float32:
+        return False
+    return bool(np.vdot(values, values) > _LARGEST**2)

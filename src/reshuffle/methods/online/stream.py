@@ -11,7 +11,7 @@ from reshuffle._engine.rows import Dense
 from reshuffle._engine.streams import steps
 from reshuffle._engine.streams.moments import MOMENTS, Scales
 from reshuffle._types import Array, Floats, Indices, MatrixLike
-from reshuffle.methods.online.goal import Goal
+from reshuffle.methods.online.goal import Goal, Units
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
@@ -52,6 +52,8 @@ class Stream:
     intercept_information: float = 0.0
     #: Of all rows so far.
     weight: float = 0.0
+    #: Those of the targets so far, for a goal whose penalty is relative to them.
+    units: Units = field(default_factory=Units)
     _savepoint: "_Savepoint | None" = None
     #: The earlier sums of the slots in the columns' log. It serves again and again.
     _logged_sums: Floats | None = None
@@ -95,6 +97,8 @@ class Stream:
         """
         self.columns = RunningScales.of(columns)
         self.targets = RunningScales.of(targets) if targets else self.targets
+        if targets:
+            self.units = Units.of(self.goal.loss, float(targets.mean[0]), float(targets.spread[0]))
         self.weight = columns.weight
         self.intercept_information = curvature * columns.weight
         squares = columns.variance + (columns.mean - columns.shift * self.goal.intercept) ** 2
@@ -109,7 +113,7 @@ class Stream:
         met = self.columns.met
         w = w[met]
         if descent is None:
-            l2, l1, factors = self.goal.strengths(met, np.arange(len(met)))
+            l2, l1, factors = self._strengths(np.arange(len(met)))
             descent = l2 * w + l1 * np.sign(w)
             descent *= factors[:, None] if len(factors) else 1.0
         else:
@@ -206,7 +210,7 @@ class Stream:
             offsets,
             theta.ravel(),
             inverse_steps,
-            goal.strengths(self.columns.columns, batch.slots),
+            self._strengths(batch.slots),
             intercepts,
             intercept_step,
             self.weight,
@@ -237,6 +241,7 @@ class Stream:
         mean = float(batch.scales.mean[0])
         spread = float(batch.scales.spread[0])
         level = margin_of(mean)
+        self.units = Units.of(goal.loss, mean, spread)
         pace.natural_range = abs(margin_of(mean + spread) - level)
         if pace.level is None:
             return batch.trust
@@ -261,16 +266,30 @@ class Stream:
         if self.intercept_information:
             self.information = with_room(self.information, columns.used, columns.features)
             inverse_steps += self.information[batch.slots]
+        if self.goal.loss.has_link and not self.goal.has_labels:
+            # Large targets make the slopes far greater than the curvature, and so the steps short.
+            # The intercept must still keep up with the mean of the targets.
+            of_intercepts = min(of_intercepts, weight * self.units.l2)
         of_intercepts += self.intercept_information
         return inverse_steps, self.goal.intercept / of_intercepts
 
     def _gather(self, slots: Indices) -> tuple[Floats, Floats]:
         """These columns' coefficients, and what the penalties take of their `theta`."""
         self.sums = with_room(self.sums, self.columns.used, self.columns.features)
-        strengths = self.goal.strengths(self.columns.columns, slots)
         w, rest = np.empty((2, len(slots), self.goal.outputs))
-        steps.gather(self.sums, slots, strengths, self.weight, w, rest)
+        steps.gather(self.sums, slots, self._strengths(slots), self.weight, w, rest)
         return w, rest
+
+    def _strengths(self, slots: Indices) -> steps.Strengths:
+        return self.goal.strengths(self.columns.columns, slots, self.units)
+
+    def penalty(self) -> float:
+        """Return the penalty's value at the coefficients."""
+        slots = np.arange(self.columns.used)
+        l2, l1, factors = self._strengths(slots)
+        w = self._gather(slots)[0]
+        terms = (l2 / 2 * w**2 + l1 * np.abs(w)).sum(axis=1)
+        return float(terms @ factors if len(factors) else terms.sum())
 
     def save(self) -> Saved:
         """All but the goal, as arrays and numbers."""
@@ -280,6 +299,7 @@ class Stream:
             **prefixed("columns", self.columns.save()),
             **prefixed("targets", self.targets.save()),
             **prefixed("pace", to_saved(self.pace)),
+            **prefixed("units", self.units._asdict()),
             "own.intercepts": self.intercepts,
             "own.sums": self.sums[:used],
             "own.information": self.information[:used],
@@ -295,7 +315,8 @@ class Stream:
             saved = _from_version_1(saved)
         columns = RunningScales(**under("columns", saved))
         targets = RunningScales(**under("targets", saved))
-        return cls(goal, columns, targets, Pace(**under("pace", saved)), **under("own", saved))
+        pace, units = Pace(**under("pace", saved)), Units(**under("units", saved))
+        return cls(goal, columns, targets, pace, units=units, **under("own", saved))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream.load, (self.goal, self.save())
