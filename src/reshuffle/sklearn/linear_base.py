@@ -46,7 +46,8 @@ class LinearModel(Streaming):
     def penalty(self) -> Any:
         """A mixture that is all L1 reads as "l1", by which `SelectFromModel` knows a lasso."""
         given = self._given_penalty()
-        return "l1" if given == self._mixture and np.array_equal(self.l1_ratio, 1) else given
+        is_mixture = isinstance(given, str | None) and given == self._mixture
+        return "l1" if is_mixture and np.array_equal(self.l1_ratio, 1) else given
 
     @penalty.setter
     def penalty(self, value: Any) -> None:
