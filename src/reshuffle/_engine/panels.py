@@ -8,17 +8,18 @@ from reshuffle._types import Floats
 
 #: Beyond this many columns a panel leaves the first cache, and BLAS does as well.
 LONGEST_ROW = 250
-#: A tile is this many rows of the result by two vectors, which is at most so many columns.
-_TILE_ROWS, _TILE_COLUMNS = 4, 16
-_PANEL_ENTRIES = 4096
+#: A tile is this many rows of the result by two vectors, which is at most so many bytes.
+_TILE_ROWS, _TILE_BYTES = 4, 128
+_PANEL_BYTES = 2**15
 
 
 def gram(X: Floats, roots: Floats) -> Floats:
     """The lower triangle of `[X 1]' diag(roots^2) [X 1]`. What lies above it is arbitrary."""
     size = X.shape[1] + 1
-    width = -(-size // _TILE_COLUMNS) * _TILE_COLUMNS
-    panel = aligned_zeros(max(_PANEL_ENTRIES // width, 32) * width, np.float64)
-    out = aligned_zeros(width * width, np.float64)
+    columns = _TILE_BYTES // roots.itemsize
+    width = -(-size // columns) * columns
+    panel = aligned_zeros(max(_PANEL_BYTES // roots.itemsize // width, 32) * width, roots.dtype)
+    out = aligned_zeros(width * width, roots.dtype)
     _add_panels(X, roots, width, panel, out)
     return out.reshape(width, width)[:size, :size]
 

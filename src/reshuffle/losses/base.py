@@ -115,6 +115,9 @@ class CompleteLoss:
     def has_dual_step(self) -> bool:
         return self.ascend is not None or hasattr(self.original, "improve")
 
+    def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
+        return self.value(z, y), self.slope(z, y)
+
     def inverse_link(self, z: Floats) -> Floats:
         return z
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.jit import helper
-from reshuffle._types import Floats
+from reshuffle._types import Floats, Indices
 from reshuffle.losses.base import TINY
 
 
@@ -56,34 +56,55 @@ class Multinomial(NamedTuple):
         damped: Floats = p + share * (truth - p)
         return damped
 
-    def value(self, z: Floats, y: Floats) -> Any:
-        return -(_log_softmax(z) * self._truth(y)).sum(axis=1, keepdims=True)
+    def value(self, z: Floats, y: Floats) -> Floats:
+        return self.value_and_slope(z, y)[0]
 
     def slope(self, z: Floats, y: Floats) -> Floats:
-        p = self.curvature(z, y)
-        truth = self._truth(y)
-        p[truth] = 0.0  # p - 1 would cancel where the model is sure
-        p[truth] = -p.sum(axis=1)
-        return p
+        return self.value_and_slope(z, y)[1]
+
+    def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Both come from the other classes' share, since `1 - p` cancels where the model is sure."""
+        p = _below_the_largest(z)
+        entries, own = _entries(p, y)
+        behind = -entries[own]
+        np.exp(p, out=p)
+        own_term = entries[own]
+        entries[own] = 0.0
+        others = p.sum(axis=1)
+        entries[own] = -others
+        p *= (1 / (own_term + others))[:, None]
+        return (behind + np.log1p(own_term - 1 + others))[:, None], p
 
     def curvature(self, z: Floats, y: Floats) -> Floats:
         """The probabilities `p`; the Hessian of a row is `diag(p) - p p'`."""
-        p: Floats = np.exp(z - z.max(axis=1, keepdims=True))
-        p /= p.sum(axis=1, keepdims=True)
+        p = _below_the_largest(z)
+        np.exp(p, out=p)
+        p *= 1 / p.sum(axis=1, keepdims=True)
         return p
 
     def slack(self, z: Floats, y: Floats, u: Floats) -> Any:
-        truth = self._truth(y)
-        p = u + truth
-        log_p = np.log(np.maximum(p, TINY))
-        log_p[truth] = np.log1p(np.maximum(u[truth], 1e-16 - 1))
-        return (p * (log_p - _log_softmax(z))).sum(axis=1, keepdims=True)
+        """The relative entropy of the probabilities that `u` stands for, to the model's."""
+        p = u.copy(order="K")
+        entries, own = _entries(p, y)
+        missing = entries[own]
+        entries[own] += 1
+        ratio = np.maximum(p, TINY)
+        np.log(ratio, out=ratio)
+        _entries(ratio, y)[0][own] = np.log1p(np.maximum(missing, 1e-16 - 1))
+        ratio -= z
+        ratio += np.take_along_axis(z, y.astype(np.intp), axis=1)
+        ratio *= p
+        return ratio.sum(axis=1, keepdims=True) + self.value(z, y)
 
     def feasible(self, u: Floats, y: Floats) -> Floats:
-        truth = self._truth(y)
-        others: Floats = np.maximum(u, 0.0) * ~truth
-        others /= np.maximum(others.sum(axis=1, keepdims=True), 1.0)
-        others[truth] = -others.sum(axis=1)
+        others: Floats = np.maximum(u, 0.0)
+        entries, own = _entries(others, y)
+        entries[own] = 0.0
+        total = others.sum(axis=1)
+        if total.max() > 1:
+            others /= np.maximum(total, 1.0)[:, None]
+            total = others.sum(axis=1)
+        entries[own] = -total
         return others
 
     def outputs(self) -> int:
@@ -122,13 +143,15 @@ class Multinomial(NamedTuple):
         return y == np.arange(self.classes)
 
 
-def _log_softmax(z: Floats) -> Any:
-    rows = np.arange(len(z))
-    top = z.argmax(axis=1)
-    z = z - z[rows, top][:, None]
-    rest = np.exp(z)
-    rest[rows, top] = 0.0
-    return z - np.log1p(rest.sum(axis=1, keepdims=True))
+def _below_the_largest(z: Floats) -> Floats:
+    below: Floats = z - z.max(axis=1, keepdims=True)
+    return below
+
+
+def _entries(matrix: Floats, y: Floats) -> tuple[Floats, Indices]:
+    """A flat view of a matrix that is contiguous either way, and each row's own class in it."""
+    row, column = (stride // matrix.itemsize for stride in matrix.strides)
+    return matrix.ravel("K"), y.ravel().astype(np.intp) * column + np.arange(len(y)) * row
 
 
 @helper

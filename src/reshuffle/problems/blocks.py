@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from reshuffle._engine import panels, products
@@ -14,6 +15,9 @@ from reshuffle.problems.inputs import frozen
 UNWEIGHTED = NO_OFFSETS = frozen(np.empty(0))
 #: On fewer dense rows BLAS is quick enough, and a small fit need not wait for the compiler.
 _WORTH_COMPILING = 2000
+#: The most multiplications that OpenBLAS treats as a small product, and the fewest rows worth one.
+_SMALL_PRODUCT = 10**6
+_LEAST_PIECE = 32
 
 
 def rows_of(X: MatrixLike) -> Rows:
@@ -62,7 +66,7 @@ class RowBlock:
         """A row of no weight counts for nothing, even if its value has overflowed."""
         if not len(self.weights):
             return values
-        product = values * self.weights[:, None]
+        product = values * self.weights[:, None].astype(values.dtype.type if values.dtype == np.float32 else np.float64, copy=False)
         if len(self._weightless) and np.isnan(product.sum()):
             product[self._weightless] = 0.0
         return product
@@ -78,14 +82,14 @@ class RowBlock:
         return z
 
     def total(self, values: Floats) -> float:
-        return float(self.weighted(values).sum())
+        return float(self.weighted(values).sum(dtype=np.float64))
 
     def times(self, theta: Floats) -> Floats:
         """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
         rows = self.centred_rows()
         outputs = theta.shape[1]
         if isinstance(rows, Dense):
-            z: Floats = rows.values @ theta[: self.features]
+            z = _dense_times(rows.values, theta[: self.features])
         else:
             z = np.empty((len(self), outputs))
             products.times(rows, theta.ravel(), _several(outputs), np.empty(outputs), z)
@@ -100,8 +104,9 @@ class RowBlock:
         outputs = u.shape[1]
         out = np.zeros((self.features + 1, outputs))
         if isinstance(rows, Dense):
-            np.matmul(rows.values.T, u, out=out[:-1])
+            out[:-1] = _dense_gather(rows.values, u)
         else:
+            u = np.ascontiguousarray(u)
             products.gather(rows, u, _several(outputs), np.empty(outputs), out.ravel())
         out[-1] = u.sum(axis=0)
         return out
@@ -126,15 +131,17 @@ class RowBlock:
             lower = np.zeros((size, size))
             products.gram(rows, c.ravel(), lower)
             return _symmetric(lower)
-        root = np.sqrt(c)
+        X = rows.values
+        root = np.sqrt(c).ravel()
         if self.features <= panels.LONGEST_ROW and len(self) >= _WORTH_COMPILING:
-            return _symmetric(panels.gram(rows.values, root.ravel()))
-        scaled = np.asarray(rows.values, c.dtype) if (c == 1).all() else rows.values * root
-        out = np.empty((size, size))
-        out[:-1, :-1] = scaled.T @ scaled
-        out[-1, :-1] = out[:-1, -1] = root[:, 0] @ scaled
-        out[-1, -1] = c.sum()
-        return out
+            return _symmetric(panels.gram(X, root))
+        if not root.all():
+            X = X[root > 0]
+            root = root[root > 0]
+        scaled = np.empty((len(X), size), root.dtype)
+        np.multiply(X, root[:, None], out=scaled[:, :-1], casting="same_kind")
+        scaled[:, -1] = root
+        return scaled.T @ scaled
 
     def gram_diagonal(self, c: Floats) -> Floats:
         """The diagonal of `gram` for each column of `c`."""
@@ -211,6 +218,13 @@ class RowBlock:
         used[rows.columns[rows.starts[0] : rows.starts[-1]]] = True
         return used
 
+    def in_precision(self, dtype: DTypeLike) -> "RowBlock":
+        """The same block, with dense rows centred and converted once for several products."""
+        rows = self.centred_rows()
+        if isinstance(rows, Sparse) or rows.values.dtype == dtype:
+            return self
+        return replace(self, rows=Dense(frozen(rows.values.astype(dtype))), centres=None)
+
     def centred_rows(self) -> Rows:
         return self.rows if self.centres is None else self._centred
 
@@ -225,6 +239,44 @@ def bend(curvature: Floats, change: Floats) -> Floats:
     if curvature.shape[1] > 1:
         bent -= curvature * bent.sum(axis=1, keepdims=True)
     return bent
+
+
+def _pieces(X: Floats, outputs: int) -> Floats:
+    """As many rows as fill a stack of small matrices, which BLAS multiplies without packing them.
+
+    With a few outputs that is up to four times as fast as one product with all rows.
+    """
+    height = _SMALL_PRODUCT // (X.shape[1] * outputs)
+    if outputs == 1 or height < _LEAST_PIECE:
+        return X[None]
+    count = -(-len(X) // height)
+    return X[: len(X) - len(X) % count].reshape(count, -1, X.shape[1])
+
+
+def _dense_times(X: Floats, theta: Floats) -> Floats:
+    """`X theta` with contiguous columns, since NumPy is slow along short rows."""
+    outputs = theta.shape[1]
+    if outputs == 1:
+        return X @ theta
+    pieces = _pieces(X, outputs)
+    if X.size * outputs > _SMALL_PRODUCT and len(pieces) == 1:
+        return (theta.T @ X.T).T
+    covered = pieces.size // X.shape[1]
+    z = np.empty((len(X), outputs), np.result_type(X, theta), order="F")
+    z[:covered] = (pieces @ theta).reshape(covered, outputs)
+    z[covered:] = X[covered:] @ theta
+    return z
+
+
+def _dense_gather(X: Floats, u: Floats) -> Floats:
+    """`X' u`."""
+    pieces = _pieces(X, u.shape[1])
+    if len(pieces) == 1:
+        return (u.T @ X).T
+    covered = pieces.size // X.shape[1]
+    factors = u[:covered].reshape(len(pieces), -1, u.shape[1]).swapaxes(1, 2)
+    total: Floats = (factors @ pieces).sum(axis=0) + u[covered:].T @ X[covered:]
+    return total.T
 
 
 def _symmetric(lower: Floats) -> Floats:

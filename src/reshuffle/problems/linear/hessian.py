@@ -1,13 +1,15 @@
 """The Hessian of a linear model's objective, written out and factorised."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import linalg
 
-from reshuffle._types import EPSILON, Floats, Indices
-from reshuffle.problems.blocks import RowBlock
+from reshuffle._types import Floats, Indices
+from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow
 
 #: With a smaller entry on the diagonal of its factor, a Hessian has lost its weakest directions.
@@ -24,7 +26,8 @@ def hessian(
     objective: Objective,
     curvatures: PerRow,
     features: Indices | None = None,
-    fraction: float = 1.0,
+    fraction: float = np.inf,
+    precision: DTypeLike = np.float64,
 ) -> Floats:
     """The Hessian in the flat `theta`, for all features or some; from all rows or a `fraction`."""
     count = objective.features if features is None else len(features)
@@ -32,23 +35,15 @@ def hessian(
 
     def task(block: RowBlock) -> Floats:
         c = curvatures(block)
-        if fraction < 1:  # one row from each stretch of 1 / fraction
-            jitter = np.random.default_rng(block.start).random(int(len(block) * fraction) + 1)
-            chosen = ((np.arange(len(jitter)) + jitter) / fraction).astype(np.int64)
-            chosen = chosen[chosen < len(block)]
-            if objective.blocks.dense:
-                block = block.take(chosen)
-                c = c[chosen]
-            else:  # a sparse row without curvature costs nothing
-                c = c * np.isin(np.arange(len(block)), chosen)[:, None]
         if features is not None and count < objective.features:
             block = block.columns(features)
+        gram = sampled_gram(block, own_curvatures(c), fraction, precision)
         if outputs == 1:
-            return block.gram(c)[:, None, :, None]
+            return gram(c)[:, None, :, None]
         # diag(p) - p p' is the sum over pairs of classes of p_k p_l (e_k - e_l)(e_k - e_l)'.
-        total = np.zeros((count + 1, outputs) * 2)
+        total = np.zeros((count + 1, outputs) * 2, precision)
         for k, other in combinations(range(outputs), 2):
-            pair = block.gram(c[:, [k]] * c[:, [other]])
+            pair = gram(c[:, k, None] * c[:, other, None])
             total[:, k, :, k] += pair
             total[:, other, :, other] += pair
             total[:, k, :, other] = total[:, other, :, k] = -pair
@@ -56,7 +51,7 @@ def hessian(
 
     rows = count + objective.intercept
     total = objective.reduce(task)[:rows, :, :rows].reshape(rows * outputs, -1)
-    total /= objective.blocks.n * fraction
+    total /= objective.blocks.n
     penalised = np.arange(count * outputs)
     ridge = np.broadcast_to(objective.penalty.ridge, (objective.features, outputs))
     total[penalised, penalised] += (ridge if features is None else ridge[features]).ravel()
@@ -70,6 +65,32 @@ def hessian(
     return total
 
 
+def own_curvatures(c: Floats) -> Floats:
+    """The second derivative of each row's loss in each of its margins."""
+    return c if c.shape[1] == 1 else c * (1 - c)
+
+
+def sampled_gram(
+    block: RowBlock, curvatures: Floats, fraction: float, precision: DTypeLike
+) -> Callable[[Floats], Floats]:
+    """An unbiased estimate of `block.gram`, which draws rows in proportion to their weight in it.
+
+    Over Gram matrices whose weights add up to the `curvatures`, at most about a `fraction` of the
+    block's length is drawn.
+    """
+    if fraction == np.inf:
+        return lambda c: block.gram(c.astype(precision, copy=False))
+    least = block.total(curvatures) / (fraction * len(block))
+    thresholds = least * np.random.default_rng(block.start).random((len(block), 1))
+    unweighted = replace(block, weights=UNWEIGHTED)
+
+    def gram(c: Floats) -> Floats:
+        c = block.weighted(c)
+        return unweighted.gram((np.maximum(c, least) * (c > thresholds)).astype(precision))
+
+    return gram
+
+
 def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
     """`scale` and a lower `factor` with `matrix = (scale factor)(scale factor)'`, up to rounding.
 
@@ -78,10 +99,11 @@ def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
     scale = np.sqrt(np.diag(matrix))[:, None]
     scale[scale == 0] = 1.0
     unit = matrix / scale / scale.T
-    damping = 16 * EPSILON
+    damping = 16 * float(np.finfo(matrix.dtype).eps)
+    factorise = linalg.get_lapack_funcs("potrf", dtype=matrix.dtype)
     while True:
         np.fill_diagonal(unit, 1 + damping)
-        factor, failed = linalg.lapack.dpotrf(unit, lower=True)
+        factor, failed = factorise(unit.T, lower=True)
         if not failed or damping > 1:
             return scale, factor
         damping *= 16
@@ -93,11 +115,11 @@ def solver(matrix: Floats) -> Callable[[Floats], Floats]:
     return lambda v: linalg.cho_solve((factor, True), v / scale, check_finite=False) / scale
 
 
-def inverse_root(objective: Objective, curvatures: PerRow, fraction: float = 1.0) -> Floats:
+def inverse_root(objective: Objective, curvatures: PerRow) -> Floats:
     """A matrix whose product with its transpose inverts the Hessian, or is its pseudo-inverse."""
-    matrix = hessian(objective, curvatures, fraction=fraction)
+    matrix = hessian(objective, curvatures)
     scale, factor = cholesky(matrix)
-    if np.diag(factor).min() < _WEAK_PIVOT and objective.outputs == 1 and fraction == 1:
+    if np.diag(factor).min() < _WEAK_PIVOT and objective.outputs == 1:
         root = _pivoted_root(objective, curvatures, matrix, least_pivot=_FLAT, cutoff=_FLAT)
         return orthogonal_root(objective, curvatures, cutoff=_FLAT) if root is None else root
     root = linalg.lapack.dtrtri(factor, lower=True)[0].T / scale

@@ -202,7 +202,7 @@ class Objective:
         if theta[: self.features].any():
             return lambda block: block.times(theta)
         level = theta[self.features :].sum(axis=0)
-        return lambda block: np.full((len(block), len(level)), level)
+        return lambda block: np.full((len(level), len(block)), level[:, None]).T
 
     def constant_model(self) -> Floats:
         """The `theta` with no coefficients, and the loss's choice of intercept."""
@@ -235,14 +235,16 @@ class Objective:
         mean_loss = self.mean(lambda block: loss.value(z(block), block.targets))
         return mean_loss + self.penalty.value(theta[: self.features])
 
-    def evaluate(self, theta: Floats) -> Point:
+    def evaluate(self, theta: Floats, rounded: Callable[[RowBlock], RowBlock] | None = None) -> Point:
+        """One pass. It is in float32 if it is told where to find each block `rounded` to that."""
         loss = self.loss
-        margins = self.margins(theta)
+        precision = np.float64 if rounded is None else np.float32
+        margins = self.margins(theta.astype(precision, copy=False))
 
         def task(block: RowBlock) -> tuple[float, Floats]:
-            z = margins(block)
-            y = block.targets
-            return block.total(loss.value(z, y)), block.gather(loss.slope(z, y))
+            block = block.in_precision(precision) if rounded is None else rounded(block)
+            values, slopes = loss.value_and_slope(margins(block), block.targets)
+            return block.total(values), block.gather(slopes.astype(precision, copy=False))
 
         total, gathered = self.reduce(task)
         gradient = self._trim(gathered)

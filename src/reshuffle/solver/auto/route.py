@@ -49,7 +49,7 @@ class Route:
         """Of the last Hessian. A checkpoint holds only where it was taken, since it is large."""
         if self.root is None:
             curvatures = objective.curvatures(objective.margins(np.asarray(self.hessian_at)))
-            self.root = inverse_root(objective, curvatures, self.hessian_fraction)
+            self.root = inverse_root(objective, curvatures)
         return self.root
 
     def newton_step(
@@ -61,7 +61,7 @@ class Route:
         """
         if self.staleness > constants.HESSIAN_SHELF_LIFE:
             self.root = inverse_root(
-                objective, objective.curvatures(point.margins, damping), fraction
+                objective, objective.curvatures(point.margins, damping)
             )
             self.hessian_at = point.theta
             self.hessian_fraction = fraction
