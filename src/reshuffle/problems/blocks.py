@@ -59,6 +59,10 @@ class RowBlock:
         """`y` with a row for each row, whether it has one column or several."""
         return self.y[:, None] if self.y.ndim == 1 else self.y
 
+    def own_part(self, values: Floats) -> Floats:
+        """Return this block's rows of an array that has one for each row of the data."""
+        return values[self.start : self.start + len(self)]
+
     def ones(self) -> Floats:
         return np.ones((len(self), 1))
 
@@ -66,7 +70,8 @@ class RowBlock:
         """A row of no weight counts for nothing, even if its value has overflowed."""
         if not len(self.weights):
             return values
-        product = values * self.weights[:, None].astype(values.dtype.type if values.dtype == np.float32 else np.float64, copy=False)
+        precision = np.float32 if values.dtype == np.float32 else np.float64
+        product: Floats = np.multiply(values, self.weights[:, None], dtype=precision)
         if len(self._weightless) and np.isnan(product.sum()):
             product[self._weightless] = 0.0
         return product
@@ -83,6 +88,10 @@ class RowBlock:
 
     def total(self, values: Floats) -> float:
         return float(self.weighted(values).sum(dtype=np.float64))
+
+    def class_weights(self, classes: int) -> Floats:
+        weights = self.weights if len(self.weights) else None
+        return np.bincount(self.y.astype(np.intp), weights, classes).astype(float)
 
     def times(self, theta: Floats) -> Floats:
         """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
@@ -155,6 +164,15 @@ class RowBlock:
         out = np.empty(len(self))
         products.squared_norms(self.centred_rows(), out)
         return out[:, None]
+
+    def column_ranges(self) -> Floats:
+        """Return how far apart each column's entries get, within a factor of 2 if it is sparse."""
+        X = self.matrix()
+        if not sparse.issparse(X):
+            return np.ptp(X, axis=0).astype(float)
+        ranges = np.zeros(self.features)
+        np.maximum.at(ranges, X.indices, np.abs(X.data, dtype=float))
+        return ranges
 
     def matrix(self) -> MatrixLike:
         """The rows, less the centres, as an array or a CSR array."""

@@ -4,9 +4,8 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, reduce
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +21,10 @@ T = TypeVar("T")
 
 #: Entries to a block in memory: few enough that a second sweep finds them in the cache.
 _SLAB = 2**19
+#: Margins to a block, so that the arrays of a loss stay in the cache.
+_MARGINS = 2**16
+#: The most threads that share a pass.
+_RUNS = 16
 
 
 def add(left: Any, right: Any) -> Any:
@@ -185,25 +188,36 @@ class InMemory(Blocks):
         self._outputs = outputs
 
     @cached_property
-    def _slabs(self) -> list[RowBlock]:
+    def slabs(self) -> list[RowBlock]:
+        """The blocks of a pass. They do not depend on the cores, so neither does any sum."""
         # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
         if self.dense:
-            count = min(self.entries // _SLAB, self.n // (1024 if self.features < 4096 else 64))
-        else:  # in pairs, for two cores
-            count = min(self.entries * self._outputs // _SLAB, self.entries // (8 * self.features))
-            count = 2 * min(count // 2, 4)
-        count = min(self.n, max(count, self.n * self._outputs // _SLAB, 1))
-        edges = np.linspace(0, self.n, count + 1).astype(int).tolist()
+            count = min(self.entries // _SLAB, self.n // (64 + 16 * self._outputs))
+        else:
+            count = min(self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8)
+        count = max(count, self.n * self._outputs // _MARGINS)
+        return self._cut(count - count % 2)
+
+    def in_slabs(self, count: int) -> "InMemory":
+        """Return the same rows, cut into so many slabs."""
+        twin = self.reweighted(self.whole.weights)
+        twin.slabs = self._cut(count)
+        return twin
+
+    def _cut(self, count: int) -> list[RowBlock]:
+        if (count := min(count, self.n)) <= 1:
+            return [self.whole]
+        edges = (self.n * k // count for k in range(count + 1))
         return [self.whole.part(start, stop) for start, stop in pairwise(edges)]
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
-        slabs = self._slabs
-        threads = 1 if self.dense or len(slabs) == 1 else _threads.allowed()  # BLAS has its own
-        if threads == 1:
-            return reduce(combine, map(task, slabs))
-        with ThreadPoolExecutor(threads) as pool:
-            rounds = (slabs[start : start + threads] for start in range(0, len(slabs), threads))
-            return reduce(combine, chain.from_iterable(pool.map(task, some) for some in rounds))
+        slabs = self.slabs
+        if len(slabs) == 1:
+            return task(slabs[0])
+        # Each thread adds up a run of slabs, so that only a few results are held at once.
+        length = -(-len(slabs) // _RUNS)
+        runs = [slabs[start : start + length] for start in range(0, len(slabs), length)]
+        return reduce(combine, _threads.ordered_map(lambda run: reduce(combine, map(task, run)), runs))
 
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self.whole, indices

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import linalg
 
-from reshuffle._types import Floats, Indices
+from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow
 
@@ -20,6 +21,8 @@ _FLAT = 1e-11
 _DOUBTFUL_PIVOT = 1e-6
 #: Columns whose sizes are within this factor count as alike.
 _ALIKE = 1e3
+#: For one column this long, LAPACK's solver is slower than two triangular solves of BLAS.
+_LONG_COLUMN = 64
 
 
 def hessian(
@@ -91,38 +94,61 @@ def sampled_gram(
     return gram
 
 
-def cholesky(matrix: Floats) -> tuple[Floats, Floats]:
-    """`scale` and a lower `factor` with `matrix = (scale factor)(scale factor)'`, up to rounding.
+class Cholesky(NamedTuple):
+    """`matrix = (scale factor)(scale factor)'` up to rounding, in the matrix's own precision."""
 
-    A singular matrix gets the least damping that lets it be factorised.
-    """
-    scale = np.sqrt(np.diag(matrix))[:, None]
-    scale[scale == 0] = 1.0
-    unit = matrix / scale / scale.T
-    damping = 16 * float(np.finfo(matrix.dtype).eps)
-    factorise = linalg.get_lapack_funcs("potrf", dtype=matrix.dtype)
-    while True:
-        np.fill_diagonal(unit, 1 + damping)
-        factor, failed = factorise(unit.T, lower=True)
-        if not failed or damping > 1:
-            return scale, factor
-        damping *= 16
+    scale: Floats
+    #: It is lower triangular, and the matrix that it stands for has ones on its diagonal.
+    factor: Floats
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Cholesky":
+        """Factorise a matrix. A singular one gets the least damping that makes that possible."""
+        scale = np.sqrt(matrix.diagonal())[:, None]
+        scale[scale == 0] = 1.0
+        is_single = matrix.dtype == np.float32
+        factorise = linalg.lapack.spotrf if is_single else linalg.lapack.dpotrf
+        damping = 16 * (2.0**-23 if is_single else EPSILON)
+        while True:
+            unit = matrix / scale
+            unit /= scale.T
+            unit.flat[:: len(unit) + 1] = 1 + damping
+            factor, failed = factorise(unit.T, lower=True, overwrite_a=True)
+            if not failed or damping > 1:
+                return cls(scale, factor)
+            damping *= 16
+
+    @property
+    def least_pivot(self) -> float:
+        return float(self.factor.diagonal().min())
+
+    def solve(self, columns: Floats) -> Floats:
+        """Multiply by the inverse of the matrix."""
+        factor = self.factor
+        is_single = factor.dtype == np.float32
+        scaled = columns / self.scale
+        if columns.shape[1] > 1 or len(columns) < _LONG_COLUMN:
+            solve = linalg.lapack.spotrs if is_single else linalg.lapack.dpotrs
+            solved = solve(factor, scaled, lower=True)[0]
+        else:
+            solve = linalg.blas.strsv if is_single else linalg.blas.dtrsv
+            solved = solve(factor, solve(factor, scaled, lower=True), lower=True, trans=1)
+        return np.divide(solved.reshape(columns.shape), self.scale, dtype=np.float64)
 
 
 def solver(matrix: Floats) -> Callable[[Floats], Floats]:
-    """A function that multiplies a column by the inverse of `matrix`, which is factorised once."""
-    scale, factor = cholesky(matrix)
-    return lambda v: linalg.cho_solve((factor, True), v / scale, check_finite=False) / scale
+    """Return a function that multiplies columns by the inverse of `matrix`."""
+    return Cholesky.of(matrix).solve
 
 
 def inverse_root(objective: Objective, curvatures: PerRow) -> Floats:
-    """A matrix whose product with its transpose inverts the Hessian, or is its pseudo-inverse."""
+    """Return a matrix whose product with its transpose is the Hessian's (pseudo-)inverse."""
     matrix = hessian(objective, curvatures)
-    scale, factor = cholesky(matrix)
-    if np.diag(factor).min() < _WEAK_PIVOT and objective.outputs == 1:
+    cholesky = Cholesky.of(matrix)
+    if cholesky.least_pivot < _WEAK_PIVOT and objective.outputs == 1:
         root = _pivoted_root(objective, curvatures, matrix, least_pivot=_FLAT, cutoff=_FLAT)
         return orthogonal_root(objective, curvatures, cutoff=_FLAT) if root is None else root
-    root = linalg.lapack.dtrtri(factor, lower=True)[0].T / scale
+    root = linalg.lapack.dtrtri(cholesky.factor, lower=True)[0].T / cholesky.scale
     return np.ascontiguousarray(root)
 
 

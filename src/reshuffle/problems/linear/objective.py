@@ -71,6 +71,11 @@ class Objective:
         """Whether F is a quadratic with no penalty."""
         return self.loss.is_quadratic and self.penalty.is_zero
 
+    @cached_property
+    def is_strongly_convex(self) -> bool:
+        """Whether an L2 term covers every column."""
+        return bool(np.all(self.penalty.ridge > 0))
+
     @property
     def resolution(self) -> float:
         """Relative to a column's size, the least change that rounding in a sum does not hide."""
@@ -180,6 +185,10 @@ class Objective:
         """The weighted mean over rows, summed over outputs."""
         return self.reduce(lambda block: block.total(values(block))) / self.blocks.n
 
+    def stacked(self, values: PerRow) -> Floats:
+        """The values of all rows, as one array."""
+        return np.vstack(self.reduce(lambda block: [values(block)]))
+
     def gather(self, u: PerRow) -> Floats:
         """The weighted mean of each row times its `u`, in the shape of `theta`."""
         return self._trim(self.reduce(lambda block: block.gather(u(block))))
@@ -209,6 +218,11 @@ class Objective:
         loss = self.loss
         theta = np.zeros(self.shape)
         if not self.intercept:
+            return theta
+        if self.outputs > 1:
+            counts = self.reduce(lambda block: block.class_weights(self.outputs))
+            theta[-1] = np.log(np.where(counts > 0, counts, counts[counts > 0].min() / 2))
+            theta[-1] -= theta[-1].mean()
             return theta
         theta[-1] = loss.best_constant(self.mean(lambda block: block.targets))
         if len(self.sample.offsets):

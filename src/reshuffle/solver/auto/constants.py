@@ -12,8 +12,6 @@ BLAS_SPEED = 40
 ROW_OVERHEAD = 10
 #: A Hessian that costs less makes SVRG and Newton faster than SDCA: ijcnn1's costs 4, w8a's 12.
 CHEAP_HESSIAN = 6
-#: Dense rows with fewer entries stay in the cache, where passes are too cheap for SVRG to pay.
-CACHED_ENTRIES = 2**21
 #: Up to this cost a Hessian is written out from the start; beyond it, conjugate gradients go first.
 AFFORDABLE_HESSIAN = 30
 #: So is a Hessian of at most this many rows, whatever it costs.
@@ -47,34 +45,27 @@ MOST_SWEEPS = 200
 #: The greatest share of one round's move that is carried into the next.
 MOST_MOMENTUM = 0.9
 
-# SVRG
+# L-BFGS
 
-#: It needs this many rows for each coefficient to average its noise out.
-SVRG_ROWS_EACH = 20
-#: An epoch has at least this many updates, and a batch at least this many rows if that allows.
-SVRG_UPDATES = 32
-SVRG_BATCH = 64
-#: A batch's work must be this many times that of its product with the inverse Hessian.
-SVRG_BATCH_WORK = 8
-#: Relative Newton decrements above which the optimum is far, and very far.
-FAR = 1e-3
-VERY_FAR = 0.1
-#: Rows to sample for each row of the Hessian (and `SAMPLE_MARGIN` more): very far off, and nearer.
-ROUGH_SAMPLE = 50
-FINE_SAMPLE = 400
-SAMPLE_MARGIN = 30
-#: A sampled Hessian may always cost this much.
-SAMPLE_COST = 0.1
-#: Far from the optimum, an epoch's steps add up to at most this many Newton steps.
-SVRG_REACH = 12
-#: Near it, they add up to this many, and half the logarithm of the rows for each coefficient.
-SVRG_NEAR_REACH = 1.5
-#: After an epoch that raises F, steps are this many times shorter.
-SVRG_CAUTION = 3
-#: After so many such epochs, Newton's method takes over.
-SVRG_SETBACKS = 2
-#: A gap this many times the allowed one, at the optimum, shows that the Hessian was too rough.
-STIFF_GAP = 100
+#: It keeps this many pairs.
+PAIRS = 12
+#: A first preconditioner may cost so many passes. A later one, this many times all passes so far.
+FIRST_BUDGET = 5
+BUDGET_GROWTH = 1.5
+#: After an overshoot, a preconditioner is damped by this many relative decrements.
+DAMPING = 10
+#: The stage ends when so many steps have not halved the decrement.
+CRAWLING_STEPS = 40
+#: In nanoseconds: the least work that gains from float32, and the least pass that gains from a batch.
+WORTH_FLOAT32 = 150_000
+WORTH_A_BATCH = 250_000
+#: A batch has this many times fewer rows than the next, and at least so many for each coefficient.
+BATCH_GROWTH = 8
+BATCH_ROWS_EACH = 5
+#: Where Newton's method must finish: the relative decrement at which it takes over.
+NEAR_ENOUGH = 1e-3
+#: A fit that only gives another its start takes at most so many passes.
+MOST_BATCH_STEPS = 15
 
 # Newton's method
 

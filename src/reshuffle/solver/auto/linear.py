@@ -12,22 +12,24 @@ from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
 from reshuffle.solver.auto import constants, costs, proximal
+from reshuffle.solver.auto.lbfgs.stage import LBFGS, batch_size
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
 from reshuffle.solver.auto.sdca import RevisitingSDCA
-from reshuffle.solver.auto.svrg import PreconditionedSVRG
 
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
-_REVISION = 1
+FORCE=['']
+_REVISION = 2
+_STAGES = {"lbfgs": LBFGS(), "sdca": RevisitingSDCA(), "newton": Newton(), **proximal.STAGES}
 
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """SDCA or preconditioned SVRG for as long as that is faster, and then Newton's method.
+    """The fastest stage for a problem, for as long as it gains, and then Newton's method.
 
-    A first stage is a method with one more hook: `error(run)`, a measure of what is left after an
-    epoch, or None if it has nothing more to give.
+    A first stage is a method with one more hook: `is_spent(run)` says after each epoch whether it
+    has nothing more to give.
     """
 
     proximal = True
@@ -43,34 +45,25 @@ class Auto(Method):
     def place(self, problem: Problem, seed: int) -> Problem:
         return cast(Linear, problem).narrowed()
 
-    def stages(self) -> dict[str, Method]:
-        stages = {"sdca": RevisitingSDCA(), "svrg": PreconditionedSVRG(), "newton": Newton()}
-        return stages | proximal.STAGES
-
     def first_stage(self, run: Run) -> str:
         problem = linear_of(run)
         objective = objective_of(run)
-        if stage := proximal.first_stage(objective, route_of(run).start_value):
+        value = route_of(run).start_value
+        if stage := proximal.first_stage(objective, value):
             return stage
-        if objective.is_least_squares or objective.centres is not None:
-            return "newton"  # one step solves the first, and compiled steps cannot centre columns
-        cost = costs.hessian(objective)
-        smooth = not (problem.composite or objective.loss.is_kinked(route_of(run).start_value))
-        tall = problem.n >= constants.SVRG_ROWS_EACH * problem.dim
-        blocks = objective.blocks
-        in_memory = blocks.whole is not None
-        if smooth and cost < constants.CHEAP_HESSIAN:
-            if blocks.dense and in_memory and blocks.entries < constants.CACHED_ENTRIES:
-                return "newton"
-            if tall:
-                return "svrg"
-        ascends = problem.l2 and in_memory and has_ascent(objective)
-        if ascends and not objective.loss.is_steep:  # F may overflow at a dual method's iterates
+        smooth = not (problem.composite or objective.loss.is_kinked(value))
+        if smooth and objective.is_strongly_convex and FORCE[0] != "sdca":
+            return "lbfgs"
+        if smooth and batch_size(objective) and not objective.is_least_squares and FORCE[0] != "sdca":
+            return "lbfgs"
+        ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
+        # Compiled steps cannot centre columns, and a steep F may overflow at a dual's iterates.
+        if ascends and objective.centres is None and not objective.loss.is_steep:
             return "sdca"
-        return "svrg" if smooth and tall and cost < constants.AFFORDABLE_HESSIAN else "newton"
+        return "newton"
 
     def _stage(self, run: Run) -> Method:
-        return self.stages()[route_of(run).stage]
+        return _STAGES[route_of(run).stage]
 
     def start(self, run: Run) -> None:
         self._plan(run, run.first_value)
@@ -95,10 +88,8 @@ class Auto(Method):
 
     def begin_epoch(self, run: Run) -> None:
         route = route_of(run)
-        while route.upcoming:
+        if route.upcoming:
             self._enter(run)
-            if route.stage == "svrg" and self._error(run) is None:
-                route.upcoming = "newton"
         run.finding = None
         self._stage(run).begin_epoch(run)
 
@@ -122,30 +113,12 @@ class Auto(Method):
         stage.end_epoch(run)
         if stage.route(run) not in route.route:
             route.route.append(stage.route(run))
-        if route.stage != "newton" and self._should_hand_over(run):
+        if route.stage != "newton" and cast(Any, stage).is_spent(run):
             route.upcoming = "newton"
             if objective_of(run).loss.is_kinked(route.start_value):  # to size the smoothing by
                 found = run.finding or stage.assess(run)
                 if found.value is not None and found.gap is not None:
                     route.floor = max(route.floor, found.value - found.gap)
-
-    def _should_hand_over(self, run: Run) -> bool:
-        """Whether the stage gains less than Newton's method would in the same time."""
-        route = route_of(run)
-        error = self._error(run)
-        if error is None:
-            return True
-        errors = route.errors
-        errors.append(error)
-        window = costs.epochs_per_newton_step(objective_of(run), route.start_value)
-        if len(errors) <= window + 1:  # the first epoch is no guide
-            return False
-        slow = not errors[-1] < errors[-1 - window] / constants.NEWTON_GAIN
-        return slow or len(errors) >= constants.MOST_EPOCHS_OF_A_STAGE
-
-    def _error(self, run: Run) -> float | None:
-        stage: Any = self._stage(run)
-        return cast(float | None, stage.error(run))
 
     def assess(self, run: Run) -> Finding:
         return self._stage(run).assess(run) if route_of(run).stage else super().assess(run)

@@ -58,8 +58,8 @@ class _OneEpoch(Method):
     def assess(self, run: Run) -> Finding:
         return run.finding or super().assess(run)
 
-    def error(self, run: Run) -> None:
-        """There is none to follow, since the stage has nothing more to give."""
+    def is_spent(self, run: Run) -> bool:
+        return True
 
 
 @dataclass(frozen=True)

@@ -26,11 +26,10 @@ class Route:
     upcoming: str = ""
     #: The names of the stages so far.
     route: list[str] = field(default_factory=list)
-    #: The stage's measure of its error after each of its epochs.
-    errors: list[float] = field(default_factory=list)
-    #: The `theta` and the share of the rows that the Hessian was last computed from.
+    #: How far each epoch of SDCA raised the dual objective.
+    gains: list[float] = field(default_factory=list)
+    #: The `theta` at which the Hessian was last computed.
     hessian_at: Floats | None = None
-    hessian_fraction: float = 1.0
     staleness: float = np.inf
     root: Floats | None = derived()  # noqa: RUF009
     latest: tuple[object, Point] | None = derived()
@@ -53,9 +52,9 @@ class Route:
         return self.root
 
     def newton_step(
-        self, objective: Objective, point: Point, fraction: float = 1.0, damping: float = 0.0
+        self, objective: Objective, point: Point, damping: float = 0.0
     ) -> Floats:
-        """The step from `point`, by a Hessian that is renewed, from a `fraction` of rows, if stale.
+        """The step from `point`, by a Hessian that is renewed if it is stale.
 
         The caller must discard a damped Hessian before the run is saved.
         """
@@ -64,7 +63,6 @@ class Route:
                 objective, objective.curvatures(point.margins, damping)
             )
             self.hessian_at = point.theta
-            self.hessian_fraction = fraction
             self.staleness = 0.0
         root = self.inverse_root(objective)
         whitened = point.gradient.ravel() @ root

@@ -10,7 +10,8 @@ from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Run
 from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.methods.sdca import SDCA, SDCAState
-from reshuffle.solver.auto import constants
+from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto.route import route_of
 
 
 @dataclass
@@ -46,9 +47,16 @@ class RevisitingSDCA(SDCA):
             state.earlier_duals[:] = duals
         super().end_epoch(run)
 
-    def error(self, run: Run) -> float:
-        state: RevisitingState = run.state
-        return state.gain
+    def is_spent(self, run: Run) -> bool:
+        """Say whether the epochs gain less than Newton's method would in the same time."""
+        route = route_of(run)
+        gains = route.gains
+        gains.append(run.state.gain)
+        window = costs.epochs_per_newton_step(objective_of(run), route.start_value)
+        if len(gains) <= window + 1:  # the first epoch is no guide
+            return False
+        slow = not gains[-1] < gains[-1 - window] / constants.NEWTON_GAIN
+        return slow or len(gains) >= constants.MOST_EPOCHS_OF_A_STAGE
 
     def _revisit(self, run: Run, rows: Indices) -> None:
         """Go on for as long as a visit gains more than those of the whole epoch did."""

@@ -1,0 +1,165 @@
+"""Cheap stand-ins for the inverse Hessian, from its diagonal up to all of it.
+
+Each is made from the curvatures at one point, and from rows that are drawn in proportion to these
+(Xu, Yang, Roosta-Khorasani, Re and Mahoney, "Sub-sampled Newton Methods with Non-uniform Sampling",
+2016). None of them decides whether a gap is true.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from reshuffle._types import Floats
+from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
+from reshuffle.problems.linear import hessian
+from reshuffle.problems.linear.objective import Objective, PerRow
+from reshuffle.problems.moments import Moments
+from reshuffle.problems.storage import InMemory
+
+#: It maps a gradient to a step, both in the shape of `theta`.
+Preconditioner: TypeAlias = Callable[[Floats], Floats]
+
+#: A factor in float32 with a smaller pivot has lost its weakest directions to rounding.
+_WEAK_PIVOT = 5e-3
+#: Through the rows, the intercept counts as a column whose penalty is this share of the others'.
+_INTERCEPT_PENALTY = 1e-3
+
+
+@dataclass
+class Curvature:
+    """The Hessian at one point, as the makers of preconditioners are told of it."""
+
+    objective: Objective
+    of_rows: PerRow
+    #: What the penalty, and any damping, add to the diagonal: a column with a row for each feature.
+    ridge: Floats
+    #: About this share of the rows is drawn. Infinity takes them all.
+    share: float
+    precision: DTypeLike
+
+    def own(self, block: RowBlock) -> Floats:
+        return hessian.own_curvatures(self.of_rows(block))
+
+    def mean_of_each_output(self) -> Floats:
+        totals = self.objective.reduce(lambda block: block.weighted(self.own(block)).sum(axis=0))
+        return np.maximum(totals.astype(float) / self.objective.blocks.n, np.finfo(float).tiny)
+
+    def grams(self, weights: PerRow) -> Floats:
+        """Return a matrix like the Hessian of one output, for each column of `weights`."""
+        objective = self.objective
+
+        def task(block: RowBlock) -> Floats:
+            c = weights(block)
+            gram = hessian.sampled_gram(block, c, self.share, self.precision)
+            return np.array([gram(column[:, None]) for column in c.T])
+
+        size = objective.shape[0]
+        grams = objective.reduce(task)[:, :size, :size]
+        grams /= objective.blocks.n
+        grams[:, *np.diag_indices(objective.features)] += self.ridge[:, 0]
+        return grams
+
+    def in_few_slabs(self, count: int) -> "Curvature":
+        """Return the same on longer slabs, each of which makes and adds up a large matrix."""
+        objective = self.objective
+        if not isinstance(objective.blocks, InMemory) or count >= len(objective.blocks.slabs):
+            return self
+        c = objective.stacked(self.of_rows)
+        return replace(
+            self,
+            objective=objective.altered(blocks=objective.blocks.in_slabs(count)),
+            of_rows=lambda block: block.own_part(c),
+        )
+
+
+class WeakPivot(Exception):
+    """A matrix needs float64."""
+
+
+def _solver(matrix: Floats) -> Preconditioner:
+    factor = hessian.Cholesky.of(matrix)
+    if matrix.dtype == np.float32 and not factor.least_pivot >= _WEAK_PIVOT:
+        raise WeakPivot
+    return factor.solve
+
+
+def diagonal(curvature: Curvature, moments: Moments) -> Preconditioner:
+    """Take the centred columns for independent, and all rows for equally curved."""
+    objective = curvature.objective
+    c = curvature.mean_of_each_output()
+    mean = moments.mean[:, None]
+    # A gradient lies in the span of the rows, where few of them make it that much more curved.
+    crowding = 1 + objective.features / objective.blocks.n * objective.blocks.dense
+    sizes = crowding * moments.variance[:, None] * c + curvature.ridge
+    scale = np.divide(1, sizes, np.zeros_like(sizes), where=sizes > 0)
+
+    def times(gradient: Floats) -> Floats:
+        if not objective.intercept:
+            return scale * gradient
+        step = np.empty_like(gradient)
+        step[:-1] = scale * (gradient[:-1] - mean * gradient[-1])
+        step[-1] = gradient[-1] / c - moments.mean @ step[:-1]
+        return step
+
+    return times
+
+
+def shared(curvature: Curvature) -> Preconditioner:
+    """Use one matrix for all classes, scaled so that each has the right diagonal."""
+    c = curvature.mean_of_each_output()
+    [gram] = curvature.grams(lambda block: curvature.own(block).mean(axis=1, keepdims=True))
+    of_rows = np.ones((len(gram), 1))
+    features = curvature.objective.features
+    of_rows[:features] -= curvature.ridge / np.maximum(gram.diagonal()[:features, None], 1e-300)
+    scale = (1 + np.clip(of_rows, 0, 1) * (c / c.mean() - 1)) ** -0.5
+    solve = _solver(gram)
+    return lambda gradient: scale * solve(scale * gradient)
+
+
+def by_class(curvature: Curvature) -> Preconditioner:
+    """Use the Hessian's own block for each class, and leave out how classes trade off."""
+    solvers = [_solver(gram) for gram in curvature.grams(curvature.own)]
+    return lambda g: np.hstack([solve(g[:, k, None]) for k, solve in enumerate(solvers)])
+
+
+def whole(curvature: Curvature) -> Preconditioner:
+    """Use all of the Hessian."""
+    objective = curvature.objective
+    size, outputs = objective.shape
+    bare = objective.altered(penalty=replace(objective.penalty, l2=0.0))
+    matrix = hessian.hessian(bare, curvature.of_rows, None, curvature.share, curvature.precision)
+    matrix[np.diag_indices(objective.features * outputs)] += curvature.ridge.repeat(outputs)
+    if outputs > 1:  # steps never shift all classes alike, so that direction need not be weak
+        levels = matrix.diagonal().reshape(size, outputs, 1).mean(axis=1, keepdims=True)
+        matrix.reshape(size, outputs, size, outputs)[range(size), :, range(size)] += levels / outputs
+    solve = _solver(matrix)
+    return lambda gradient: solve(gradient.reshape(-1, 1)).reshape(gradient.shape)
+
+
+def through_rows(curvature: Curvature, products: Floats) -> Preconditioner:
+    """With `A = sqrt(c / n) X`, Woodbury's identity inverts `l2 + A'A` by inverting `l2 + AA'`.
+
+    `products` are those of the rows, over the penalty's factors. Classes share one matrix.
+    """
+    objective = curvature.objective
+    penalty = objective.penalty
+    rows = cast(RowBlock, objective.blocks.whole)
+    rows = replace(rows, centres=objective.centres, weights=UNWEIGHTED).in_precision(np.float64)
+    variances = np.full((objective.shape[0], 1), 1 / (_INTERCEPT_PENALTY * penalty.l2))
+    variances[: objective.features] = 1 / penalty.ridge
+    c = objective.stacked(lambda block: block.weighted(curvature.own(block)))
+    roots = np.sqrt(c.mean(axis=1, keepdims=True, dtype=float) / len(rows))
+    matrix = products / penalty.l2 + variances[-1] * objective.intercept
+    matrix *= roots * roots.T
+    matrix[np.diag_indices(len(rows))] += 1
+    solve = _solver(matrix)
+
+    def times(gradient: Floats) -> Floats:
+        step = variances * gradient
+        step -= variances * rows.gather(roots * solve(roots * rows.times(step)))[: len(step)]
+        return step
+
+    return times

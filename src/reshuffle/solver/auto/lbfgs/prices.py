@@ -1,0 +1,81 @@
+"""What a pass and each preconditioner cost, and which is the best that a budget buys.
+
+Prices are nanoseconds on a typical core. They come from the sizes alone and never from a clock, so
+that a fit repeats its bits. `python -m benchmarks routes` shows what the rules that use them gain.
+"""
+
+import math
+from typing import NamedTuple
+
+from reshuffle.problems.linear.objective import Objective
+
+#: Rows to draw for each row of a matrix. With fewer, its noise costs more steps than it saves.
+_LEAST_ROWS_EACH = 4
+#: Beside small data, a preconditioner may hold this many numbers.
+_SMALL_MATRICES = 2**22
+
+
+class Offer(NamedTuple):
+    """A preconditioner at a price."""
+
+    #: The name of its function in `preconditioners`.
+    form: str
+    #: The share of the rows that it is made from. Infinity means all.
+    share: float
+    price: float
+
+
+def of_pass(objective: Objective) -> float:
+    """Return the price of a step: the products, the loss, and the interpreter's share."""
+    blocks = objective.blocks
+    outputs = objective.outputs
+    entry = max(0.2, outputs / 37) if blocks.dense else 1 + outputs / 4
+    model = objective.shape[0] * outputs
+    return 70_000 + blocks.n * (3 + 1.5 * outputs) + blocks.entries * entry + 10 * model
+
+
+def best_offer(objective: Objective, budget: float, has_products: bool) -> Offer | None:
+    """Return the closest form to the Hessian within the budget, from as many rows as that buys."""
+    blocks = objective.blocks
+    n = blocks.n
+    size, outputs = objective.shape
+    if goes_through_rows(objective):
+        products = 0 if has_products else n * blocks.entries / (90 if blocks.dense else 10)
+        price = 2 * _of_factorising(n) + products + of_pass(objective)
+        return Offer("through_rows", math.inf, price) if price <= budget else None
+
+    row = size**2 / 130 + size / 3 if blocks.dense else (blocks.entries / n) ** 2 / 2 + 5
+    pairs = max(outputs * (outputs - 1) // 2, 1)
+    # For each form: its matrices, their size, and the draws from the rows that go into each.
+    forms = {"whole": (1, size * outputs, pairs)}
+    if outputs > 1:
+        forms |= {"by_class": (outputs, size, outputs), "shared": (1, size, 1)}
+    for form, (count, side, draws) in forms.items():
+        fixed = count * _of_factorising(side) + draws * (20_000 + 3 * n)
+        # A row takes part in the matrices of several classes, and mostly in those of two.
+        most = n * min(2 * draws - 1, 2 * outputs)
+        least = min(_LEAST_ROWS_EACH * count * side, n * min(draws, 2))
+        rows = min((budget - fixed) / row, most)
+        if rows >= least and count * side**2 <= _room(objective):
+            if draws == 1 and 2 * rows >= n:
+                return Offer(form, math.inf, fixed + row * n)
+            return Offer(form, rows / n, fixed + row * rows)
+    return None
+
+
+def goes_through_rows(objective: Objective) -> bool:
+    """Say whether the products of the rows can be held, and make the smaller system."""
+    blocks = objective.blocks
+    few = blocks.n < min(objective.features, objective.largest_square)
+    return few and blocks.whole is not None and objective.is_strongly_convex
+
+
+def _of_factorising(size: int) -> float:
+    return 30_000 + size**3 / 250 + 4 * size**2
+
+
+def _room(objective: Objective) -> float:
+    """Return how many numbers a preconditioner may hold. Making it takes a few copies."""
+    if objective.blocks.whole is None:
+        return objective.largest_square**2
+    return max(objective.blocks.entries / 2, _SMALL_MATRICES)
