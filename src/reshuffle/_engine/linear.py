@@ -158,35 +158,6 @@ class PenalisedTerms(NamedTuple):
             w[j] = min(max(w[j], self.low[j]), self.high[j])
 
 
-class AnchoredTerms(NamedTuple):
-    """`rules.Anchored` for a linear model, reading each row once."""
-
-    terms: LinearTerms
-    anchor: Floats
-    full: Floats
-    ridge: Floats  # the strength of the L2 term on each entry of `w`
-
-    def mean_gradient(
-        self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
-    ) -> None:
-        terms, anchor, full, ridge = self
-        z, count, share = terms.z, outputs(terms.head), 1 / (stop - start)
-        for j in range(len(w)):
-            out[j] = full[j] + ridge[j] * (w[j] - anchor[j])
-        for position in range(start, stop):
-            look_ahead(terms, indices, position)
-            _find_slopes(terms, indices[position], anchor, 1.0)
-            for k in range(count):
-                z[count + k] = z[k]
-            _find_slopes(terms, indices[position], w, 1.0)
-            for k in range(count):
-                z[k] -= z[count + k]
-            _add_slopes(terms, indices[position], share, share, out)
-
-    def shrink(self, w: Floats, step: float) -> None:
-        pass
-
-
 class Backlog(NamedTuple):
     """What every step owes to every coefficient, paid only when a row touches it.
 

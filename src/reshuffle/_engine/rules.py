@@ -100,17 +100,6 @@ class _AdamUpdate(NamedTuple):
             square[j] = v
 
 
-class Preconditioned(NamedTuple):
-    inverse: Floats
-
-    def update(self, w: Floats, g: Floats, step: float) -> None:
-        for row in range(len(w)):
-            total = 0.0
-            for j in range(len(w)):
-                total += self.inverse[row, j] * g[j]
-            w[row] -= step * total
-
-
 class Anchored(NamedTuple):
     """SVRG's terms: `g_i(w) - g_i(anchor) + full`, where `full` is F's gradient at the anchor."""
 

@@ -40,13 +40,11 @@ class Cluster(Auto):
         if not isinstance(problem, Linear):
             raise ValueError(f"a cluster fits Linear problems only, not {type(problem).__name__}")
         if order != orders.Reshuffle():
-            raise ValueError(
-                f"a cluster chooses its own batches: leave out the order {order.name}"
-            )
+            raise ValueError(f"a cluster chooses its own batches: leave out the order {order.name}")
 
     def place(self, problem: Problem, seed: int) -> Problem:
         problem = cast(Linear, super().place(problem, seed))
-        return problem.on(Shards(self.client, problem.objective.blocks, seed))
+        return problem.on(Shards(self.client, problem.objective.blocks))
 
     def identity(self) -> object:
         return self.name

@@ -35,13 +35,12 @@ class Shards(Blocks):
     its sizes travel with them.
     """
 
-    def __init__(self, client: Client, source: Blocks, seed: int) -> None:
+    def __init__(self, client: Client, source: Blocks) -> None:
         self.n = source.n
         self.features = source.features
         self.entries = source.entries
         self.dense = source.dense
         self.memory = source.memory
-        self.seed = seed
         self._client = client
         self._source = source
         homes = [worker for worker, threads in self._workers().items() for _ in range(threads)]
@@ -55,7 +54,7 @@ class Shards(Blocks):
     def __getstate__(self) -> dict[str, Any]:
         return {name: item for name, item in vars(self).items() if not name.startswith("_")}
 
-    def each(self, task: Callable[[Blocks], T], combine: Callable[[T, T], T] = add) -> T:
+    def _each(self, task: Callable[[Blocks], T], combine: Callable[[T, T], T] = add) -> T:
         """One round: combine the task's results over all shards, always in the same order."""
         pickled_task = cloudpickle.dumps(task)
         pickled_combine = cloudpickle.dumps(combine)
@@ -92,7 +91,7 @@ class Shards(Blocks):
         return parts
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
-        return self.each(lambda shard: shard.reduce(task, combine), combine)
+        return self._each(lambda shard: shard.reduce(task, combine), combine)
 
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self._source.select(indices)

@@ -194,7 +194,9 @@ class InMemory(Blocks):
         if self.dense:
             count = min(self.entries // _SLAB, self.n // (64 + 16 * self._outputs))
         else:
-            count = min(self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8)
+            count = min(
+                self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8
+            )
         count = max(count, self.n * self._outputs // _MARGINS)
         return self._cut(count - count % 2)
 
@@ -217,7 +219,9 @@ class InMemory(Blocks):
         # Each thread adds up a run of slabs, so that only a few results are held at once.
         length = -(-len(slabs) // _RUNS)
         runs = [slabs[start : start + length] for start in range(0, len(slabs), length)]
-        return reduce(combine, _threads.ordered_map(lambda run: reduce(combine, map(task, run)), runs))
+        return reduce(
+            combine, _threads.ordered_map(lambda run: reduce(combine, map(task, run)), runs)
+        )
 
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self.whole, indices

@@ -249,7 +249,9 @@ class Objective:
         mean_loss = self.mean(lambda block: loss.value(z(block), block.targets))
         return mean_loss + self.penalty.value(theta[: self.features])
 
-    def evaluate(self, theta: Floats, rounded: Callable[[RowBlock], RowBlock] | None = None) -> Point:
+    def evaluate(
+        self, theta: Floats, rounded: Callable[[RowBlock], RowBlock] | None = None
+    ) -> Point:
         """One pass. It is in float32 if it is told where to find each block `rounded` to that."""
         loss = self.loss
         precision = np.float64 if rounded is None else np.float32

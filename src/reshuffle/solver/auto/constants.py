@@ -47,6 +47,8 @@ MOST_MOMENTUM = 0.9
 
 # L-BFGS
 
+#: Sparse data need this many rows for each column.
+SPARSE_ROWS_EACH = 4
 #: It keeps this many pairs.
 PAIRS = 12
 #: A first preconditioner may cost so many passes. A later one, this many times all passes so far.

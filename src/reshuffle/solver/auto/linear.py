@@ -11,17 +11,16 @@ from reshuffle.methods.linear import has_ascent, linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
-from reshuffle.solver.auto import constants, costs, proximal
-from reshuffle.solver.auto.lbfgs.stage import LBFGS, batch_size
+from reshuffle.solver.auto import proximal
+from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
 from reshuffle.solver.auto.sdca import RevisitingSDCA
 
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
-FORCE=['']
 _REVISION = 2
-_STAGES = {"lbfgs": LBFGS(), "sdca": RevisitingSDCA(), "newton": Newton(), **proximal.STAGES}
+_STAGES = {"lbfgs": lbfgs.LBFGS(), "sdca": RevisitingSDCA(), "newton": Newton(), **proximal.STAGES}
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,7 @@ class Auto(Method):
         value = route_of(run).start_value
         if stage := proximal.first_stage(objective, value):
             return stage
-        smooth = not (problem.composite or objective.loss.is_kinked(value))
-        if smooth and objective.is_strongly_convex and FORCE[0] != "sdca":
-            return "lbfgs"
-        if smooth and batch_size(objective) and not objective.is_least_squares and FORCE[0] != "sdca":
+        if not problem.composite and lbfgs.applies(objective, value):
             return "lbfgs"
         ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
         # Compiled steps cannot centre columns, and a steep F may overflow at a dual's iterates.

@@ -51,17 +51,13 @@ class Route:
             self.root = inverse_root(objective, curvatures)
         return self.root
 
-    def newton_step(
-        self, objective: Objective, point: Point, damping: float = 0.0
-    ) -> Floats:
+    def newton_step(self, objective: Objective, point: Point, damping: float = 0.0) -> Floats:
         """The step from `point`, by a Hessian that is renewed if it is stale.
 
         The caller must discard a damped Hessian before the run is saved.
         """
         if self.staleness > constants.HESSIAN_SHELF_LIFE:
-            self.root = inverse_root(
-                objective, objective.curvatures(point.margins, damping)
-            )
+            self.root = inverse_root(objective, objective.curvatures(point.margins, damping))
             self.hessian_at = point.theta
             self.staleness = 0.0
         root = self.inverse_root(objective)

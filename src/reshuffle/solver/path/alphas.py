@@ -15,7 +15,7 @@ from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.moments import Moments
 from reshuffle.solver.call import quietly, solve
-from reshuffle.solver.path.views import MappedBlocks, NewtonOnly
+from reshuffle.solver.path.views import MappedBlocks
 
 #: The weakest penalty, as a share of that at which a small column starts to count. With more
 #: columns than rows, weaker ones only fit noise.
@@ -68,7 +68,7 @@ def null_model(problem: Linear) -> Floats:
 
 def _optimum(problem: Linear) -> Floats:
     with quietly():
-        return solve(problem, method=NewtonOnly(), tol=1e-12).w
+        return solve(problem, tol=1e-12).w
 
 
 def _class_intercepts(objective: Objective) -> Floats | float:

@@ -29,7 +29,6 @@ from reshuffle.solver.newton.proximal import ProximalNewton, extrapolated, momen
 from reshuffle.solver.path.alphas import null_model
 from reshuffle.solver.path.folds import Fold, mean_losses
 from reshuffle.solver.path.result import Points
-from reshuffle.solver.path.views import NewtonOnly
 from reshuffle.solver.result import Status
 
 #: In passes over the data: the dearest Hessian that a path in memory writes out.
@@ -276,7 +275,6 @@ class PathFit:
         with quietly():
             result = solve(
                 shared.problem.with_objective(objective),
-                method=NewtonOnly() if objective.blocks.whole is None else "auto",
                 w0=objective.to_w(start),
                 tol=shared.tol,
                 seed=shared.seed,

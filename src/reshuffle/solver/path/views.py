@@ -4,28 +4,17 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from reshuffle._types import Indices
-from reshuffle.methods.base import Run
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.storage import Blocks, add
-from reshuffle.solver.auto.linear import Auto
 
 T = TypeVar("T")
 
 #: How long a fit waits for the others to ask for a pass too.
 _PATIENCE_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class NewtonOnly(Auto):
-    """`auto` without the stages that visit single rows, which a `View` does not hand out."""
-
-    def first_stage(self, run: Run) -> str:
-        return "newton"
 
 
 class View(Blocks):

@@ -205,7 +205,9 @@ class Descent:
     def _crawls(self) -> bool:
         decrements = self.state.decrements
         window = constants.CRAWLING_STEPS
-        return len(decrements) > window and 2 * min(decrements[-window:]) > min(decrements[:-window])
+        return len(decrements) > window and 2 * min(decrements[-window:]) > min(
+            decrements[:-window]
+        )
 
     def _worthwhile_offer(self, allowed_gap: float) -> Offer | None:
         """Return a preconditioner that costs less than the passes so far and half those to come."""

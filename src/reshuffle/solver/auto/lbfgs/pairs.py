@@ -66,7 +66,9 @@ class Pairs:
     def _places(self) -> slice | Indices:
         """Return where the pairs lie in `vectors`, oldest first."""
         most = len(self.vectors)
-        return slice(None) if self.count <= most else np.arange(self.count, self.count + most) % most
+        return (
+            slice(None) if self.count <= most else np.arange(self.count, self.count + most) % most
+        )
 
     def _times(self, vector: Floats) -> Floats:
         """Return S and Y M times a vector, oldest first."""

@@ -134,7 +134,9 @@ def whole(curvature: Curvature) -> Preconditioner:
     matrix[np.diag_indices(objective.features * outputs)] += curvature.ridge.repeat(outputs)
     if outputs > 1:  # steps never shift all classes alike, so that direction need not be weak
         levels = matrix.diagonal().reshape(size, outputs, 1).mean(axis=1, keepdims=True)
-        matrix.reshape(size, outputs, size, outputs)[range(size), :, range(size)] += levels / outputs
+        matrix.reshape(size, outputs, size, outputs)[range(size), :, range(size)] += (
+            levels / outputs
+        )
     solve = _solver(matrix)
     return lambda gradient: solve(gradient.reshape(-1, 1)).reshape(gradient.shape)
 

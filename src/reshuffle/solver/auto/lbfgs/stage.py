@@ -60,6 +60,18 @@ class LBFGS(Method):
         run.state = Descent(objective_of(run), state)
 
 
+def applies(objective: Objective, value: float) -> bool:
+    """Say whether this is the fastest way to begin, under a smooth penalty and at about this F."""
+    blocks = objective.blocks
+    # On wide sparse rows, a step's vectors cost more than its pass, and dual ascent needs few.
+    is_tall = blocks.n >= constants.SPARSE_ROWS_EACH * objective.features
+    if objective.loss.is_kinked(value) or objective.is_least_squares:
+        return False
+    if not objective.is_strongly_convex:
+        return bool(batch_size(objective))
+    return blocks.dense or is_tall or objective.features <= constants.SMALL_HESSIAN
+
+
 def batch_size(objective: Objective) -> int:
     """Return the rows of a first, random batch, or zero if so few would not stand for all."""
     size = objective.blocks.n // constants.BATCH_GROWTH
