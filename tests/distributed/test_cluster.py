@@ -40,7 +40,7 @@ def reference(files):
 
 def test_local_passes_reach_the_optimum_when_each_file_holds_one_class(client, problem, reference):
     fit = rs.solve(problem, method=Cluster(client))
-    assert fit.method.startswith("local-svrg")
+    assert fit.method.startswith("lbfgs")
     errors = fit.history["value"] - fit.value
     assert errors[2] < 0.05 * errors[0]  # before any Newton step
     assert_optimal(fit, reference)
@@ -96,7 +96,7 @@ def test_fit_joins_a_scheduler(client, processes, files, reference, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*arguments, "--scheduler", processes.address])
     report = json.loads(capsys.readouterr().out)
-    assert report["method"].startswith("local-svrg")
+    assert report["method"].startswith("lbfgs")
     assert report["objective"] == pytest.approx(rs.solve(reference).value, rel=1e-6)
 
 

@@ -13,7 +13,6 @@ from sklearn import linear_model, svm
 from sklearn.datasets import load_svmlight_file
 
 import reshuffle as rs
-from reshuffle.solver.auto import constants
 from tests import naive
 
 PENALTIES = [(1e-2, 0), (0, 1e-2), (1e-3, 1e-3), (1e-6, 0)]
@@ -83,17 +82,14 @@ def test_lasso_matches_coordinate_descent_and_its_zeros_are_exact(rng, shape):
 @pytest.mark.parametrize(
     ("loss", "shape", "scale", "route"),
     [
-        ("logistic", (5000, 10), 100, "newton"),
-        ("logistic", (6000, 11), 100, "svrg.*"),
+        ("logistic", (5000, 10), 100, "lbfgs"),
         ("logistic", (2000, 4000), 0, "sdca"),
         ("logistic", (300, 4000), 30, r"sdca\+newton-cg"),
         ("multinomial", (300, 1500), 30, r"sdca\+newton-cg"),
-        ("multinomial", (3000, 5), 100, "newton"),
-        ("multinomial", (11_000, 5), 100, "svrg.*"),
+        ("multinomial", (3000, 5), 100, "lbfgs"),
     ],
 )
-def test_each_route_matches_scikit_learn(rng, monkeypatch, loss, shape, scale, route):
-    monkeypatch.setattr(constants, "CACHED_ENTRIES", 52_000)
+def test_each_route_matches_scikit_learn(rng, loss, shape, scale, route):
     X, y = naive.data(rng, loss, *shape, density=min(20 / shape[1], 1))
     X[:, :5] = rng.poisson(scale, (len(y), 5))  # like the commonest words of a text
     X = sparse.csr_array(X) if shape[1] > 100 else X

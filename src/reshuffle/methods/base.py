@@ -195,6 +195,8 @@ class Method:
     reduces_variance = False
     #: Whether it needs neither a schedule, nor the driver to watch the gap.
     autonomous = False
+    #: Whether its state is of use to a later call, which may be on other rows.
+    carries_state = True
     #: The gradients that an epoch evaluates, for each sample.
     gradients_per_sample = 1
     #: Whether it is just its hooks, `rule` and `corrected`, and these take a `run.w` with a column

@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
 
@@ -162,7 +162,9 @@ def solve(
     )
     if checkpoint is not None:
         driver.checkpoint = Checkpoint(checkpoint, settings(driver, problem, start))
-    result = driver.solve()
+    # Passes share out their own rows. BLAS's threads would make the bits depend on the cores.
+    with _threads.single_blas_thread() if isinstance(method, Auto) else nullcontext():
+        result = driver.solve()
 
     stopped_by_callback = driver.verdict is None and result.status == "stopped"
     _warn(result, must_converge and not stopped_by_callback)

@@ -111,7 +111,8 @@ class Driver:
         run.first_value = value or 0.0
         began = time.perf_counter()
         with np.errstate(all="ignore"):
-            if bookmark and bookmark.state and bookmark.method == repr(method):
+            has_state = bookmark and bookmark.state and method.carries_state
+            if bookmark and has_state and bookmark.method == repr(method):
                 bookmark.restore(run, method, self.order)
                 method.carry_over(run)
             else:
@@ -280,7 +281,11 @@ class Driver:
     def _next_bookmark(self, verdict: Verdict) -> Bookmark | None:
         if self.bookmark is None or verdict.status == "diverged":
             return self.bookmark
-        return replace(Bookmark.of(self.run, self.method), w=self.run.problem.expand(self.run.w))
+        run = self.run
+        w = run.problem.expand(run.w)
+        if not self.method.carries_state:
+            return Bookmark(w, run.epoch)
+        return replace(Bookmark.of(run, self.method), w=w)
 
     def _last_finite(self) -> tuple[Floats, Finding]:
         run = self.run

@@ -33,6 +33,7 @@ class Auto(Method):
 
     proximal = True
     autonomous = True
+    carries_state = False
 
     def check(self, problem: Problem, order: Order, batch_size: int) -> None:
         if order.needs_gradients:
@@ -67,8 +68,6 @@ class Auto(Method):
             found = Finding(*run.problem.assess(run.w, spare_no_cost=False))
             if found.gap is not None and found.gap <= run.allowed_gap(run.first_value):
                 run.finding = found
-
-    carry_over = start
 
     def _plan(self, run: Run, value: float) -> None:
         """Start from `w` or a constant model: a bad `w` may lie where there is no curvature."""
@@ -124,7 +123,8 @@ class Auto(Method):
 
     def save_state(self, run: Run) -> Saved:
         route = prefixed("tuning", to_saved(run.tuning))
-        return {"revision": _REVISION, **route, **super().save_state(run)}
+        of_stage = self._stage(run).save_state(run) if route_of(run).stage else {}
+        return {"revision": _REVISION, **route, **of_stage}
 
     def load_state(self, run: Run, saved: Saved) -> None:
         if saved.get("revision") == _REVISION:
