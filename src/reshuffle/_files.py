@@ -1,4 +1,4 @@
-"""Atomic writes, and the archive of JSON and arrays that models and checkpoints are stored in."""
+"""Files are written atomically here, and models and checkpoints as archives of JSON and arrays."""
 
 import io
 import json
@@ -50,7 +50,7 @@ def buffered(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def _beside(path: Path) -> Path:
-    """A new, hidden name that is short enough wherever the path's own is."""
+    """Return a new, hidden name that is short enough wherever the path's own is."""
     return path.with_name(f".{path.name[:40]}.{os.urandom(4).hex()}.partial")
 
 
@@ -88,7 +88,7 @@ def write_archive(
     header: Mapping[str, Any],
     arrays: Mapping[str, Array],
 ) -> None:
-    """A zip file of `header.json` and one `.npy` member for each array.
+    """Write a zip file of `header.json` and one `.npy` member for each array.
 
     An array within the header becomes a member too, and `{"$array": its name}` takes its place.
     """
@@ -112,7 +112,7 @@ def write_archive(
 def read_archive(
     path: str | os.PathLike[str], kind: str, version: int
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays of an archive of this kind, written at `version` or before."""
+    """Return the header and arrays of an archive of this kind, written at `version` or before."""
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

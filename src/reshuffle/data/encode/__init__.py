@@ -1,1 +1,1 @@
-"""From columns to features: what each column is, and the matrix that comes of it."""
+"""This package decides what each column is, and turns the columns into a matrix of features."""

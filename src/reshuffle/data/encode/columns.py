@@ -1,4 +1,4 @@
-"""The kinds of column. Each says how its cells become features, and what a model file keeps."""
+"""Each kind of column says how its cells become features, and what a model file keeps."""
 
 import math
 import re
@@ -45,7 +45,7 @@ Entry = dict[int, float]
 
 
 class ColumnEntries(NamedTuple):
-    """A column's part of the matrix: `values` at (`rows`, `features`), each place at most once."""
+    """A column puts `values` at (`rows`, `features`) of the matrix, each place at most once."""
 
     rows: Array | slice
     features: Array | int
@@ -78,36 +78,36 @@ class Column:
 
     @property
     def filled(self) -> int:
-        """About how many of its features are not zero in a row."""
+        """Say about how many of its features are not zero in a row."""
         return 1
 
     @property
     def remarks(self) -> list[str]:
-        """The headings under which `fit` lists the column."""
+        """Return the headings under which `fit` lists the column."""
         return []
 
     def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
         raise NotImplementedError
 
     def entry(self, cell: object, notes: list[str]) -> Entry | None:
-        """The features of one clean Python value, at little cost; None leaves it to the reader."""
+        """Return the features of one clean Python value, or None to leave it to the reader."""
         return None
 
     def may_be_marked(self, cell: object) -> bool:
-        """Whether it may be one of `missing`, in some spelling."""
+        """Say whether it may be one of `missing`, in some spelling."""
         text = bare(str(cell)).lower()
         numeric = as_numbers(self.missing) and re.match(r"\W*\d", text)
         return bool(numeric) or text in map(str.lower, self.missing)
 
     def unseen(self, cells: Cells) -> int:
-        """How many cells hold something that training never showed."""
+        """Say how many cells hold something that training never showed."""
         return 0
 
     def cells(self, batch: RowBatch) -> Cells:
         return batch.columns[self.place].without(self.missing)
 
     def is_sound(self) -> bool:
-        """Whether fields that came from a file can be used."""
+        """Say whether fields that came from a file can be used."""
         return True
 
     def to_json(self) -> dict[str, Any]:
@@ -135,7 +135,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Number(Column):
-    """Numbers, dates or durations.
+    """This column holds numbers, dates or durations.
 
     The features are the standardised value, a flag on gaps, the bins, and the knots of each cycle.
     A gap counts as the mean, and is in no part of a cycle.
@@ -167,7 +167,7 @@ class Number(Column):
 
     @cached_property
     def bins(self) -> range:
-        """The places of the bins among the column's features."""
+        """Return the places of the bins among the column's features."""
         first = 1 + self.flagged
         return range(first, first + len(self.edges[1:]))
 
@@ -205,14 +205,14 @@ class Number(Column):
         return dates.iso_text(value) if self.dated else f"{value:.{12 if abs(value) > 1e6 else 7}g}"
 
     def values(self, cells: Cells) -> Floats:
-        """The values in the column's unit, with NaN in the gaps."""
+        """Return the values in the column's unit, with NaN in the gaps."""
         return cells.read(self.form)
 
     def days(self, values: Floats) -> Floats:
         return values if self.dated else values / dates.DAY
 
     def tamed(self, values: Floats) -> Floats:
-        """The values, with the nearer end of the span in place of each wild one."""
+        """Return the values, with the nearer end of the span in place of each wild one."""
         if not (self.limits and self.span):
             return values
         wild = (values < self.limits[0]) | (values > self.limits[1])
@@ -223,7 +223,7 @@ class Number(Column):
             return (self.tamed(values) - self.mean) / self.scale
 
     def targets(self, cells: Cells) -> Floats:
-        """The standardised values, with NaN in the gaps."""
+        """Return the standardised values, with NaN in the gaps."""
         return self.standardised(self.values(cells))
 
     def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
@@ -261,7 +261,7 @@ class Number(Column):
         return entry
 
     def is_far(self, value: float, widths: float = 2) -> bool:
-        """Whether it lies beyond the span of training by more than so many times its width."""
+        """Say whether it lies beyond the span of training by more than so many times its width."""
         low, high = self.span or (-math.inf, math.inf)
         return max(low - value, value - high) > widths * (high - low)
 
@@ -269,7 +269,7 @@ class Number(Column):
         return self.limits is not None and not self.limits[0] <= value <= self.limits[1]
 
     def is_noted(self, value: float) -> bool:
-        """Whether a new value is so far from those of training that the user must hear of it."""
+        """Say whether a new value is so far from training's that the user must hear of it."""
         return self.is_wild(value) or bool(self.limits and self.is_far(value, _NOTED_WIDTHS))
 
     def is_sound(self) -> bool:
@@ -283,7 +283,7 @@ class Number(Column):
         )
 
     def _clean_value(self, cell: object) -> float:
-        """The value of a cell that needs no parsing, and NaN for any other."""
+        """Return the value of a cell that needs no parsing, and NaN for any other."""
         form = self.form.name
         if self.dated and isinstance(cell, str | date | np.datetime64):
             return dates.iso_day(str(cell))
@@ -306,7 +306,7 @@ class Number(Column):
         return entry
 
     def _in_cycles(self, values: Floats) -> Iterator[tuple[Array, Floats]]:
-        """For each cycle, each value's feature and share at the knot before it, then after it."""
+        """Yield the features and shares of each cycle's knots before the values, then after."""
         first = self.bins.stop
         for name in self.cycles:
             knots, shares = CYCLES[name].shares(self.days(values))
@@ -316,7 +316,7 @@ class Number(Column):
 
 @dataclass(frozen=True)
 class Category(Column):
-    """Text or codes: one feature for each level, all zero for a level never seen."""
+    """Text or codes get one feature for each level, and all are zero for a level never seen."""
 
     levels: list[str]
     folds: bool = field(default=True, kw_only=True)
@@ -336,7 +336,7 @@ class Category(Column):
         return ["categories, one-hot"]
 
     def targets(self, cells: Cells) -> Floats:
-        """As a target: the place of each label among the levels; NaN where there is none."""
+        """Return the place of each label among the levels, and NaN where there is none."""
         spellings, places = cells.spellings
         texts = [key(text or "") for text in spellings.to_pylist()]
         kept = {level.lower() for level in self.levels}
@@ -364,7 +364,7 @@ class Category(Column):
         return int(((self.values(cells) < 0) & ~cells.missing).sum())
 
     def values(self, cells: Cells) -> Array:
-        """The place of each cell among the levels, and -1 for one that is not there."""
+        """Return the place of each cell among the levels, and -1 for one that is not there."""
         spellings, places = cells.spellings
         codes = [self._code(key(text or "")) for text in spellings.to_pylist()]
         return np.array(codes, dtype=np.int32)[places]
@@ -390,7 +390,7 @@ class Category(Column):
         return found
 
     def _likenesses(self, text: str) -> list[str]:
-        """What a spreadsheet or pandas makes of a level: 07 is 7, TRUE is true, None a gap."""
+        """Return what other programs make of a level: 07 is 7, TRUE is true, and None a gap."""
         if text.lower() in MISSING or text.lower() == "none":
             return [text.lower(), MISSING_LEVEL]
         found = []
@@ -412,7 +412,7 @@ def unseen_note(name: str, count: int, rows: int) -> str:
 
 @dataclass(frozen=True)
 class Classes(Column):
-    """Only a target: numbers that stand for classes, in increasing order."""
+    """This target holds numbers that stand for classes, in increasing order."""
 
     form: Form
     values: list[float]

@@ -1,4 +1,4 @@
-"""The cycles of the clock and the calendar, and which of them a target follows.
+"""The clock and the calendar have cycles, and a date gets those that the target follows.
 
 Most have a feature for each of their knots. A moment between two knots is shared between them,
 which makes a periodic B-spline of degree one, and a moment on a knot is one-hot.
@@ -26,7 +26,7 @@ _LEAST_GAIN = 8
 
 
 class Cycle(NamedTuple):
-    """A period in days, the names of its features, and how many of them have passed by each day."""
+    """A cycle has a period in days and named knots. `count` says how many a day has passed."""
 
     period: float
     knots: Sequence[str]
@@ -36,7 +36,7 @@ class Cycle(NamedTuple):
     needs_clock: bool = False
 
     def shares(self, days: Floats) -> tuple[Array, Floats]:
-        """The knots before and after each moment, and their shares; both are (2, moments)."""
+        """Return the knots before and after each moment, and their shares, as (2, moments)."""
         passed, fraction = np.divmod(self.count(days).round(6), 1)
         knots = np.array([passed, passed + 1]) % len(self.knots)
         return knots.astype(np.int32), HEIGHT * np.array([1 - fraction, fraction])
@@ -75,12 +75,12 @@ CYCLES = {
 
 
 def within(span: float) -> list[str]:
-    """The cycles that so many days can show."""
+    """Return the cycles that so many days can show."""
     return [name for name, cycle in CYCLES.items() if span >= cycle.least_turns * cycle.period]
 
 
 def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[str], Floats]:
-    """Those cycles that predict the residuals of other rows, and the residuals that they leave.
+    """Return the cycles that predict the residuals of other rows, and what they leave of those.
 
     The residuals are (rows, outputs), of targets with variance 1, in random order.
     The other rows are those of other turns of the cycle, where there are some, so that a slow drift
@@ -111,5 +111,5 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
 
 
 def _profile(X: sparse.csr_array, residuals: Floats) -> Floats:
-    """The value of each knot, by ridge regression."""
+    """Return the value of each knot, by ridge regression."""
     return np.linalg.solve((X.T @ X).toarray() + HEIGHT**2 * np.eye(X.shape[1]), X.T @ residuals)

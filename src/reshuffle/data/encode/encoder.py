@@ -1,4 +1,4 @@
-"""A fitted encoder: any batch of rows to a matrix and its targets."""
+"""A fitted encoder turns any batch of rows into a matrix and its targets."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ Target = Number | Category | Classes
 
 
 class Encoded(NamedTuple):
-    """Rows ready for training: the matrix, and the `Encoder.vectors` by name."""
+    """These rows are ready for training. They have the `Encoder.vectors` by name."""
 
     X: MatrixLike
     vectors: dict[str, Array]
@@ -38,7 +38,7 @@ class Encoded(NamedTuple):
 
 
 class EncodedRecord(NamedTuple):
-    """One row, as a matrix of only these `features`. The others are zero."""
+    """One row is a matrix of only these `features`. The others are zero."""
 
     X: Floats
     features: Array
@@ -48,7 +48,7 @@ class EncodedRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    """How the columns of one source become features and a target. `place`s refer to that source.
+    """An encoder makes features and a target of one source, to whose columns each `place` refers.
 
     Attributes
     ----------
@@ -84,7 +84,7 @@ class Encoder:
 
     @cached_property
     def width(self) -> int:
-        """The number of features."""
+        """Return the number of features."""
         return len(range(*self.indices)) if self.indices else self._starts[-1]
 
     @cached_property
@@ -94,38 +94,38 @@ class Encoder:
 
     @cached_property
     def feature_names(self) -> Sequence[object]:
-        """The name of each feature; for LIBSVM text, its index."""
+        """Return the name of each feature; for LIBSVM text, its index."""
         if self.indices:
             return range(*self.indices)
         return [name for column in self.columns for name in column.feature_names]
 
     def name_of(self, feature: int) -> str:
-        """One of `feature_names`, without making them all."""
+        """Return one of `feature_names`, without making them all."""
         if self.indices:
             return str(self.indices[0] + feature)
         column, place = self.column_of(feature)
         return column.feature_names[place]
 
     def column_of(self, feature: int) -> tuple[Column, int]:
-        """The column of a table that gives this feature, and its place among that column's."""
+        """Return the column that gives this feature, and its place among that column's."""
         at = bisect_right(self._starts, feature) - 1
         return self.columns[at], feature - self._starts[at]
 
     @property
     def numbers(self) -> dict[int, Number]:
-        """The columns of numbers, by the feature that holds their values."""
+        """Return the columns of numbers, by the feature that holds their values."""
         placed = zip(self._starts, self.columns, strict=False)
         return {start: column for start, column in placed if isinstance(column, Number)}
 
     @property
     def hashed(self) -> Array:
-        """For each feature, whether it stands for a hash."""
+        """Say for each feature whether it stands for a hash."""
         kinds = [isinstance(column, Hashed) for column in self.columns]
         return np.repeat(kinds, np.diff(self._starts)) if kinds else np.zeros(self.width, bool)
 
     @property
     def vectors(self) -> dict[str, type]:
-        """The type of each number that a row has beside its features, by its name in `Dataset`."""
+        """Return the types of a row's numbers beside its features, by their names in `Dataset`."""
         is_weighted = self.weights or getattr(self.exposure, "power", 1) != 1
         optional = {"weights": is_weighted, "offsets": self.exposure}
         optional |= {"dates": self.timeline, "groups": self.groups}
@@ -133,7 +133,7 @@ class Encoder:
         return {"y": np.float64, **present, "keys": np.uint64}
 
     def transform(self, batch: RowBatch) -> MatrixLike:
-        """The features of every row: an array, or a CSR matrix if `sparse`."""
+        """Return the features of every row: an array, or a CSR matrix if `sparse`."""
         if self.indices:
             matrix = sparse.csr_array(batch.matrix[:, slice(*self.indices)])
             matrix.resize(batch.rows, self.width)
@@ -158,13 +158,13 @@ class Encoder:
         )
 
     def offsets(self, batch: RowBatch) -> Floats | None:
-        """The logarithm of each row's exposure, if there are exposures."""
+        """Return the logarithm of each row's exposure, if there are exposures."""
         column = self.exposure
         with np.errstate(divide="ignore"):
             return None if column is None else np.log(column.values(column.cells(batch)))
 
     def transform_record(self, record: Mapping[Any, object]) -> EncodedRecord | None:
-        """One row of clean values, without the reader; None for any other."""
+        """Encode one row of clean values without the reader, or return None for any other row."""
         cells = {name_key(str(name)): cell for name, cell in record.items()}
         if self.indices or not self.named or len(cells) < len(record):
             return None
@@ -187,7 +187,7 @@ class Encoder:
         return EncodedRecord(np.array([values]), np.array(features, np.intp), offsets, notes)
 
     def encode(self, batch: RowBatch) -> Encoded:
-        """The rows with a target and any exposure. It is standardised, or counts classes from 0."""
+        """Encode the rows with a target and any exposure. Targets are standardised or coded."""
         y = self.target.targets(self.target.cells(batch))
         kept = ~np.isnan(y)
         if self.exposure:
@@ -209,7 +209,7 @@ class Encoder:
         return Encoded(X, vectors)
 
     def _keys(self, batch: RowBatch, X: MatrixLike, y: Floats) -> Array:
-        """They go by the cells, since the features' last bits depend on the order of the rows."""
+        """Keys go by the cells, since the features' last bits depend on the order of the rows."""
 
         def values(column: Column) -> Array:
             cells = column.cells(batch)
@@ -233,7 +233,7 @@ class Encoder:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
-        """The inverse of `to_json`. Damage raises a LookupError, TypeError or ValueError."""
+        """Undo `to_json`. Damage raises a LookupError, TypeError or ValueError."""
         names = [str(name) for name in stored["names"]]
         columns = [Column.from_json(column, len(names)) for column in stored["columns"]]
         roles = [name for name in cls.__annotations__ if isinstance(stored.get(name), dict)]

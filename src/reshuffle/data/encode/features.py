@@ -1,4 +1,4 @@
-"""From the survey of a column to its kind."""
+"""The survey of a column decides its kind."""
 
 import math
 import re
@@ -28,7 +28,7 @@ _COUNTER = re.compile(
 
 @dataclass
 class Context:
-    """What the choice of a column's kind may consult, and the notes that it adds to."""
+    """The choice of a column's kind may consult these, and adds to the notes."""
 
     source: Source
     conventions: Conventions
@@ -39,7 +39,7 @@ class Context:
 
 
 def feature(survey: Survey, place: int, context: Context) -> Column | ToHash | str:
-    """The column as a feature, or why it is none."""
+    """Return the column as a feature, or why it is none."""
     if not survey.filled:
         return "empty"
     if place in context.source.row_labels:
@@ -77,7 +77,7 @@ def category(survey: Survey, place: int, context: Context) -> Category | ToHash 
 
 
 def are_codes(survey: Survey, reading: Reading) -> bool:
-    """Whether the cells are repeated whole numbers, too long for a float to tell apart."""
+    """Say whether the cells are repeated whole numbers, too long for a float to tell apart."""
     digits = all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
     return digits and max(reading.high, -reading.low) > 2**53 and not survey.hardly_repeats
 

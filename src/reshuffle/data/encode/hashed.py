@@ -1,4 +1,4 @@
-"""The kinds of column that have a feature for each hash met in training."""
+"""These kinds of column have a feature for each hash that training met."""
 
 import unicodedata
 import zlib
@@ -19,7 +19,7 @@ from reshuffle.data.read.cells import Cells
 
 @dataclass(frozen=True, eq=False)
 class Hashed(Column):
-    """Categories that are too many to list: 1 for the hash of a cell, if training met it."""
+    """Categories that are too many to list get a 1 for the cell's hash, if training met it."""
 
     #: In increasing order, one for each feature.
     hashes: Array
@@ -80,14 +80,14 @@ class Hashed(Column):
         return np.concatenate([*map(self._features, terms.categories(cells, self.folds))])
 
     def _known(self, found: list[str]) -> Array:
-        """The features of those terms that have one."""
+        """Return the features of those terms that have one."""
         hashes = np.array([zlib.crc32(term.encode()) for term in found], np.uint32)
         features = np.searchsorted(self.hashes, hashes)
         known: Array = features[self.hashes.take(features, mode="clip") == hashes]
         return known
 
     def _features(self, found: CellTerms) -> Array:
-        """Of each occurrence; -1 where there is none."""
+        """Return the feature of each occurrence, and -1 where there is none."""
         order = np.argsort(found.hashes)  # a search for sorted keys stays in the cache
         features = np.empty(len(order), np.int32)
         features[order] = np.searchsorted(self.hashes, found.hashes[order])
@@ -98,7 +98,7 @@ class Hashed(Column):
 
 @dataclass(frozen=True, eq=False)
 class Text(Hashed):
-    """Free text: `weight (1 + ln count)` for each word and pair of words, scaled to length 1."""
+    """Each word and pair of words gets `weight (1 + ln count)`, and a row is scaled to length 1."""
 
     weights: Floats
     tokeniser: str
@@ -147,7 +147,7 @@ class Text(Hashed):
 
 
 class _Names(Sequence[str]):
-    """Each is made when it is asked for, since there may be a million."""
+    """A feature's name is made when it is asked for, since there may be a million."""
 
     def __init__(self, column: Hashed) -> None:
         self._column = column

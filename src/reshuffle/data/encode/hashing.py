@@ -1,4 +1,4 @@
-"""Which columns are hashed, and the second pass over the rows that finds their terms."""
+"""This module chooses the columns to hash, and finds their terms in a second pass."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ _REPEATING = 0.2
 
 @dataclass(frozen=True)
 class ToHash:
-    """A column whose terms are yet to be counted."""
+    """This column's terms are yet to be counted."""
 
     survey: Survey
     place: int
@@ -57,18 +57,18 @@ class Limits(NamedTuple):
     max_terms: int | None
 
     def terms_to_count(self, columns: int) -> int:
-        """For each of so many columns."""
+        """Return the most terms for each of so many columns."""
         affordable = self.memory // _TERM_BYTES // columns
         return max(min(affordable, max(self.max_terms or 0, MAX_TERMS)), 1)
 
     def terms_to_keep(self, columns: int) -> int:
-        """For each of so many columns."""
+        """Return the most terms for each of so many columns."""
         affordable = self.memory // _PARAMETER_BYTES // self.outputs // max(columns, 1)
         return max(min(affordable, self.max_terms or MAX_TERMS), 1)
 
 
 def is_text(survey: Survey) -> bool:
-    """Whether cells of several words are too varied to be categories."""
+    """Say whether cells of several words are too varied to be categories."""
     varied = survey.variety > 0.5
     if survey.declared or survey.first is None or (survey.has_at_most(_FEW) and not varied):
         return False
@@ -79,7 +79,7 @@ def is_text(survey: Survey) -> bool:
 
 
 def find_labels(batch: RowBatch, places: list[int]) -> int | None:
-    """If the last of these columns holds text: the only other that looks like its labels."""
+    """If the last of these columns holds text, return the only other that looks like its labels."""
     *others, last = places
     if not _looks_like_text(batch.columns[last]):
         return None
@@ -91,7 +91,7 @@ def find_labels(batch: RowBatch, places: list[int]) -> int | None:
 
 
 def _looks_like_text(cells: Cells) -> bool:
-    """The rule of `is_text`, for the first rows of a column that has no survey yet."""
+    """Apply the rule of `is_text` to the first rows of a column that has no survey yet."""
     if cells.forms or cells.missing.all():
         return False
     varied = _is_varied(cells)
@@ -108,7 +108,7 @@ def _is_varied(cells: Cells) -> bool:
 def hash_columns(
     wanted: list[ToHash], batches: Iterable[RowBatch], limits: Limits, notes: list[str]
 ) -> list[Hashed | str]:
-    """For each column, its features or why it has none."""
+    """Return each column's features, or why it has none."""
     vocabularies = [Vocabulary(limits.terms_to_count(len(wanted))) for _ in wanted]
     for batch in batches:
         if not batch.rows:
@@ -134,7 +134,7 @@ def hash_columns(
 
 
 def _usable(column: ToHash, vocabulary: Vocabulary) -> Counts | str:
-    """The terms that may become features, or why there are none."""
+    """Return the terms that may become features, or why there are none."""
     counts = vocabulary.counts()
     repeated = counts.rows > 1
     if column.is_text:

@@ -1,4 +1,4 @@
-"""From one pass over a source to an encoder."""
+"""An encoder is inferred from one pass over a source."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -26,7 +26,7 @@ _NO_GUESS = re.compile(r"^dropped .*(, as asked$|(it|each) is (constant|empty))|
 
 
 class Roles(NamedTuple):
-    """What the user says about the columns, each by name or by position from 1."""
+    """The user gives columns these roles, each by name or by position from 1."""
 
     target: str | int | None = None
     task: str | None = None
@@ -133,7 +133,7 @@ class _Inference:
             self.end_index = max(self.end_index, batch.matrix.shape[1])
 
     def _checked(self, batch: RowBatch) -> RowBatch:
-        """The batch without its rows of no exposure, which say nothing."""
+        """Return the batch without its rows of no exposure, which say nothing."""
         above = self.rows_read
         self.rows_read += batch.rows
         labels = batch.columns[self.target]
@@ -306,12 +306,12 @@ class _Inference:
 
 
 def guesses(notes: list[str]) -> list[str]:
-    """The notes, but for those on what was asked for, or could not have mattered."""
+    """Return the notes, but for those on what was asked for, or could not have mattered."""
     return [note for note in notes if not _NO_GUESS.search(note)]
 
 
 def describe(source: Source, encoder: Encoder, rows: int) -> list[str]:
-    """What was understood of a source, in a few lines."""
+    """Say what was understood of a source, in a few lines."""
     files = f"{len(source.paths)} files of " if len(source.paths) > 1 else ""
     header = "" if source.named else " with no header"
     lines = [

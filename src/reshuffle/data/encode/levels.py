@@ -1,4 +1,4 @@
-"""Which spellings of a column are one category, and which spellings of a gap are a category."""
+"""This module decides which spellings are one category, and when that of a gap is one too."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ _INITIALS = [set("yn"), set("tf"), set("mfu")]
 
 
 def levels(survey: Survey, kept: Collection[str]) -> list[str]:
-    """The commonest spelling of each category, in an order that no order of the rows changes.
+    """Return the commonest spelling of each category, sorted whatever the order of the rows.
 
     Of the spellings of a gap, those `kept` (in lower case) are categories.
     """
@@ -32,13 +32,13 @@ def levels(survey: Survey, kept: Collection[str]) -> list[str]:
 
 
 def stated_values(declared: bool, not_missing: Collection[str]) -> set[str]:
-    """The spellings of a gap that the source's type, or the user, says are values."""
+    """Return the spellings of a gap that the source's type, or the user, says are values."""
     stated = MISSING - {"nan"} if declared else MISSING & {text.lower() for text in not_missing}
     return set(stated - {""})
 
 
 def codes_like_gaps(survey: Survey) -> set[str]:
-    """NA among EU and AS, Na among K and Cl, ? among other signs: shaped like most of the rest."""
+    """Return the gaps that are shaped like most other cells, as NA is among EU and AS."""
     shapes = Counter(map(_shape, survey.tally or ()))
     short = (text for text in survey.gaps if len(text) <= 2 or text == "Nan")
     return {text.lower() for text in short if 3 * shapes[_shape(text)] >= max(shapes.total(), 1)}
@@ -49,7 +49,7 @@ def _shape(text: str) -> str:
 
 
 def _case_matters(group: Counter[str]) -> bool:
-    """Whether spellings differ as no typing slip does: mW and MW, Aa and AA, Co and CO."""
+    """Say whether spellings differ as no typing slip does: mW and MW, Aa and AA, Co and CO."""
     if len(group) < 2:
         return False
     word = next(iter(group)).lower()

@@ -1,4 +1,4 @@
-"""Pointing a fitted encoder at other data, whose columns may be arranged and spelled otherwise."""
+"""A fitted encoder is pointed at other data, whose columns may be arranged or spelled otherwise."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -28,7 +28,7 @@ from reshuffle.data.read.spellings import (
 
 
 def match(encoder: Encoder, source: Source, batches: Iterable[RowBatch]) -> Inferred:
-    """The encoder whose `transform` suits `source`, after one pass over all its `batches`."""
+    """Return the encoder whose `transform` suits `source`, after a pass over all its `batches`."""
     if source.sparse != (encoder.indices is not None):
         trained = "LIBSVM text" if encoder.indices else "a table"
         raise ValueError(
@@ -106,7 +106,7 @@ def _form(column: Number) -> Form:
 
 
 def _possible_forms(column: Number, survey: Survey) -> list[str]:
-    """The forms in which new cells can mean what the column's did, the likeliest first."""
+    """Return the forms in which new cells can mean what the column's did, the likeliest first."""
     form = column.form
     if column.dated:
         plain = survey.readings.get("point")
@@ -121,7 +121,7 @@ def _possible_forms(column: Number, survey: Survey) -> list[str]:
 def _respelled(
     column: Number, survey: Survey, conventions: Conventions, source: Source, notes: list[str]
 ) -> Number:
-    """The column with the form that it has in this data."""
+    """Return the column with the form that it has in this data."""
     timed = survey.typed and survey.readings.keys() == set(DURATIONS)
     if timed and not (column.form.converts or column.dated):
         return column  # a model of version 1 was trained on the bare counts of a duration's ticks

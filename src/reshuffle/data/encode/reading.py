@@ -1,4 +1,4 @@
-"""What a column holds if its cells are taken to be of one form, gathered batch by batch."""
+"""A reading gathers, batch by batch, what a column holds if its cells are of one form."""
 
 import math
 from collections import Counter, defaultdict
@@ -73,7 +73,7 @@ class Reading:
         return find_sentinels(self.extremes, self._inner)
 
     def has_lettered_codes(self) -> bool:
-        """Whether capitals after numbers make codes, as in 12, 12A and 12B, and are not units."""
+        """Say whether capitals after numbers make codes, as in 12, 12A and 12B, and not units."""
         capitals = [found for found in self.carried if found.isupper() and found.isalpha()]
         odd = [found for found in capitals if math.isnan(units.factor(found, self.form.unit))]
         others = [found for found in self.carried if found and found not in capitals]
@@ -81,7 +81,7 @@ class Reading:
         return short and self._are_common(odd) and not self._are_common(others)
 
     def doubt_about_units(self) -> str | None:
-        """Why the units that only some cells carry leave their scale open."""
+        """Say why the units that only some cells carry leave their scale open."""
         unit = self.form.unit
         factors = {found: units.factor(found, unit) for found in self.carried if found}
         unconverted = [found for found, factor in factors.items() if math.isnan(factor)]

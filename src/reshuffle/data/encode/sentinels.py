@@ -1,4 +1,4 @@
-"""Sentinel values: numbers such as -200 or 9999 that stand for a gap."""
+"""Sentinel values are numbers such as -200 or 9999 that stand for a gap."""
 
 import math
 import re
@@ -13,7 +13,7 @@ _SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535|214748364[78]
 
 
 def find_sentinels(extremes: Histogram, inner: RunningMoments) -> list[float]:
-    """Those of a column's least and greatest values that lie apart from all the others."""
+    """Return those of a column's least and greatest values that lie apart from all the others."""
     values, counts = extremes
     varied = inner.size > 0
     repeated = (counts > 2) & (values == np.rint(values))
@@ -51,7 +51,7 @@ def sentinel_note(name: str, marks: list[float]) -> str:
 
 
 def _beyond(values: Floats, ordinary: Floats, widths: float) -> Array:
-    """Which lie outside the range of the `ordinary` ones by more than so many times its width."""
+    """Say which lie beyond the `ordinary` values by more than so many times their range."""
     if len(ordinary) < 2:
         return np.zeros(len(values), dtype=bool)
     distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
@@ -59,5 +59,5 @@ def _beyond(values: Floats, ordinary: Floats, widths: float) -> Array:
 
 
 def _shown(value: float) -> str:
-    """Without the stray digits that a float32 gives to 99.99."""
+    """Spell a value without the stray digits that a float32 gives to 99.99."""
     return f"{value:.12g}" if value % 1 == 0 else f"{value:g}"

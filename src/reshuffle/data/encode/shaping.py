@@ -1,4 +1,4 @@
-"""A second look at columns of numbers, on a sample of rows, for their wild cells, bins and cycles.
+"""A second look at a sample of the rows finds the wild cells, bins and cycles of numbers.
 
 The bins are the piecewise-linear code of Gorishniy, Rubachev and Babenko (2022).
 """
@@ -29,7 +29,7 @@ _CLASSES = 8
 
 
 class _Sample(NamedTuple):
-    """Some rows with their targets, and how many rows of the table each one stands for."""
+    """A sample holds some rows, their targets, and how many rows of the table each stands for."""
 
     #: By place: the values of a column of numbers, or the codes of one of categories.
     values: dict[int, Floats]
@@ -44,7 +44,7 @@ def shaped(
     bins: int,
     notes: list[str],
 ) -> Encoder:
-    """The encoder with its numbers scaled robustly, cut into `bins`, and given their cycles.
+    """Return the encoder with its numbers scaled robustly, cut into `bins`, and given their cycles.
 
     `again` gives the table's batches, which hold so many `rows` with a target.
     """
@@ -88,7 +88,7 @@ def _draw(
     columns: list[Number] | list[Number | Category],
     suspects: list[Number],
 ) -> _Sample:
-    """Random rows, and all that hold a far value. They are drawn by content, not by place."""
+    """Draw random rows, and all that hold a far value. Their content decides, not their place."""
     size = np.clip(_SAMPLE_CELLS // len(columns), *_SAMPLE_ROWS)
     share = min(size / rows, 1)
     # By Chebyshev's inequality, at most `size` cells lie so many standard deviations out.
@@ -112,7 +112,7 @@ def _draw(
 
 
 def _lots(columns: list[Floats]) -> Floats:
-    """A uniform number for each row, from a hash of its values. Copies draw one each."""
+    """Return a uniform number for each row, from a hash of its values. Copies draw one each."""
     hashes = column_hashes(columns, len(columns[0]))
     order = np.argsort(hashes)
     ordered = hashes[order]
@@ -123,7 +123,7 @@ def _lots(columns: list[Floats]) -> Floats:
 
 
 def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
-    """The column scaled without its wild cells, if it has any."""
+    """Return the column scaled without its wild cells, if it has any."""
     filled = ~np.isnan(sample.values[column.place])
     if not (column.span and filled.any()):
         return column
@@ -149,7 +149,7 @@ def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
 
 
 def _residuals(columns: list[Column], sample: _Sample) -> Floats:
-    """What a linear model of the plain features leaves of the standardised targets."""
+    """Return what a linear model of the plain features leaves of the standardised targets."""
     from scipy.sparse.linalg import lsqr
 
     rows = len(sample.targets)
@@ -166,7 +166,7 @@ def _residuals(columns: list[Column], sample: _Sample) -> Floats:
 
 
 def _with_cycles(column: Number, sample: _Sample, residuals: Floats) -> Number:
-    """The column with the cycles that the residuals follow. They are taken out of the residuals."""
+    """Give the column the cycles that the residuals follow, and take those out of the residuals."""
     days = column.days(sample.values[column.place])
     filled = ~np.isnan(days)
     if not filled.any():
@@ -177,7 +177,7 @@ def _with_cycles(column: Number, sample: _Sample, residuals: Floats) -> Number:
 
 
 def _with_bins(column: Number, sample: _Sample, bins: int) -> Number:
-    """The column with edges at its quantiles. Ties make fewer bins, and one bin is no use."""
+    """Give the column edges at its quantiles. Ties make fewer bins, and one bin is no use."""
     values = column.tamed(sample.values[column.place])
     filled = ~np.isnan(values)
     if not filled.any():

@@ -1,4 +1,4 @@
-"""Summaries of numbers that grow batch by batch."""
+"""These summaries of numbers grow batch by batch."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class RunningMoments(NamedTuple):
         return math.sqrt(self.squares / self.size)
 
     def including(self, values: Floats, repeats: Array | None) -> "RunningMoments":
-        """Chan, Golub and LeVeque's update, which a large mean does not spoil."""
+        """Add values by Chan, Golub and LeVeque's update, which a large mean does not spoil."""
         if not len(values):
             return self
         added = len(values) if repeats is None else float(repeats.sum())
@@ -38,7 +38,7 @@ class RunningMoments(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """Distinct values in increasing order, and how often each occurs."""
+    """A histogram holds distinct values in increasing order, and how often each occurs."""
 
     values: Floats = np.empty(0)
     counts: Floats = np.empty(0)

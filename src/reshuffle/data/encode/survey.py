@@ -1,5 +1,6 @@
-"""Types and statistics of columns, gathered over all rows, batch by batch, in bounded memory."""
+"""A survey gathers a column's type and statistics over all rows, in bounded memory."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from reshuffle.data.read.spellings import (
 
 MAX_CATEGORIES = 10_000
 _MAX_TALLIED_CHARACTERS = 10**6
+_DIGIT = re.compile(r"\d")
 _RIVALS = {"point": "comma", "comma": "point", "day": "month", "month": "day"}
 _FIXES = {
     NUMBERS: "has either a decimal point or a decimal comma: pass --decimal point or comma",
@@ -34,7 +36,7 @@ _FIXES = {
 
 
 class Conventions(NamedTuple):
-    """What settles a column that is ambiguous by itself."""
+    """These conventions settle a column that is ambiguous by itself."""
 
     forms: Sequence[str | None]
     """Strongest first: the user's word, the other columns, the separator."""
@@ -43,7 +45,7 @@ class Conventions(NamedTuple):
 
 
 class Survey:
-    """One column. Its spellings are counted up to `MAX_CATEGORIES` words, or `few` numbers.
+    """A survey counts one column's spellings up to `MAX_CATEGORIES` words, or `few` numbers.
 
     Attributes
     ----------
@@ -75,6 +77,7 @@ class Survey:
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
         self._limit = few
+        self._is_told = form is not None
 
     def add(self, cells: Cells) -> None:
         self.rows += len(cells)
@@ -102,14 +105,20 @@ class Survey:
 
     def finish(self) -> None:
         """Read the spellings that have only been counted so far."""
-        if self._unparsed:
-            spellings, counts = zip(*sorted(self._unparsed.items()), strict=True)
+        if not self._unparsed:
+            return
+        spellings, counts = zip(*sorted(self._unparsed.items()), strict=True)
+        self._unparsed.clear()
+        is_whole_column = self.tally is not None and not self.examples and not self._is_told
+        if is_whole_column and not any(map(_DIGIT.search, spellings)):
+            self.examples = list(spellings[:50])
+            self.readings = {}  # no form reads mere words, and trying each would be slow
+        else:
             self._read(Cells(pa.array(spellings)), np.array(counts))
-            self._unparsed.clear()
 
     @property
     def obstacles(self) -> str:
-        """What keeps the column from being numbers."""
+        """Say what keeps the column from being numbers."""
         closest = max(self._numbers, key=lambda reading: reading.count)
         return f"cells such as {listed(list(closest.words) or self.examples)}"
 
@@ -125,7 +134,7 @@ class Survey:
 
     @property
     def holds_measurements(self) -> bool:
-        """Whether it has many numbers with a decimal point, so that spellings do not matter."""
+        """Say whether it has many numbers with a decimal point, so that spellings do not matter."""
         only_points = self.tally is None and self.readings.keys() == {"point"}
         return only_points and not self.readings["point"].whole
 
@@ -133,12 +142,12 @@ class Survey:
         return self.tally is not None and len(self.tally) <= spellings
 
     def best(self, forms: Iterable[str]) -> list[str]:
-        """Those of `forms` that read the most cells."""
+        """Return those of `forms` that read the most cells."""
         counts = {form: self.readings[form].count for form in forms if form in self.readings}
         return [form for form, count in counts.items() if count == max(counts.values())]
 
     def numbers(self, conventions: Conventions) -> Reading | None:
-        """The column as numbers, dates or durations, of which a few cells may be words."""
+        """Return the column as numbers, dates or durations, of which a few cells may be words."""
         best = self.best(FORMS)
         timed = bool(best) and best[0] in DURATIONS  # 19h and 45m are then no clash of units
         closest = max(self._numbers, key=lambda reading: reading.carried.total())
@@ -163,7 +172,7 @@ class Survey:
         return self.settled(best[0], conventions)
 
     def settled(self, form: str, conventions: Conventions, learned: str | None = None) -> Reading:
-        """This form or its rival. Ties go to the `conventions`, then to what a model `learned`."""
+        """Choose this form or its rival. Ties go to the `conventions`, then to the `learned`."""
         if form in DURATIONS:
             return self.readings[form]
         pair = DATES if form in DATES else NUMBERS

@@ -1,4 +1,4 @@
-"""Telling wild cells, such as a mistyped number, from a long tail that carries signal.
+"""This module tells wild cells, such as a mistyped number, from a tail that carries signal.
 
 One wild cell holds most of its column's variance, so that standardising leaves nothing of the
 others. Both lie beyond a wide gap, but only a real tail is borne out by the target.
@@ -22,12 +22,12 @@ _EVIDENCE = 5
 
 
 def may_have_wild_cells(farthest: float, count: int) -> bool:
-    """Whether so many standard deviations are well beyond the extreme of a normal sample."""
+    """Say whether so many standard deviations are well beyond the extreme of a normal sample."""
     return farthest > math.sqrt(2 * math.log(count)) + 0.5
 
 
 def usual_ends(values: Floats, targets: Floats, weights: Floats) -> tuple[float, float]:
-    """The least and greatest values that are not wild. The `targets` are (rows, outputs).
+    """Return the least and greatest values that are not wild. The `targets` are (rows, outputs).
 
     Of the gaps wider than all the values before them, the cut goes where a straight line through
     the clipped values fits the targets best.
@@ -47,7 +47,7 @@ def usual_ends(values: Floats, targets: Floats, weights: Floats) -> tuple[float,
 
 
 def _cuts(rising: Floats, most: int) -> list[tuple[float, float]]:
-    """The values at which the top may be cut, the last among them, each with its prior log-odds."""
+    """Return the last value and those at which the top may be cut, each with its prior log-odds."""
     tail = rising[-most - 1 :]
     widths = tail[:-1] - rising[most]
     gaps = np.diff(tail) / np.where(widths > 0, widths, np.inf)
@@ -59,7 +59,7 @@ def _cuts(rising: Floats, most: int) -> list[tuple[float, float]]:
 
 
 def _likelihood(values: Floats, targets: Floats, weights: Floats) -> float:
-    """The Gaussian log-likelihood of the targets' regression on the values, less a constant."""
+    """Return the Gaussian log-likelihood of a line through the targets, less a constant."""
     shares = weights / weights.sum()
     values = values - shares @ values
     targets = targets - shares @ targets

@@ -1,4 +1,4 @@
-"""From cells to the terms that are hashed: words and pairs of words, or whole categories.
+"""Cells become the terms that are hashed: words and pairs of words, or whole categories.
 
 Saved models depend on every detail here. A change needs new names for `TOKENISER` or `HASH`.
 Where `folds` is false, letters are only put in lower case, as models before version 3 expect.
@@ -36,7 +36,7 @@ _WHOLE = r"^0*([0-9]+)(\.0*)?$"
 
 
 class CellTerms(NamedTuple):
-    """The terms of some consecutive cells."""
+    """These are the terms of some consecutive cells."""
 
     rows: range
     #: For each occurrence: its cell, counted from `rows.start`, and its place among `distinct`.
@@ -62,7 +62,7 @@ def words_and_pairs(cells: Cells, folds: bool = True) -> Iterator[CellTerms]:
 
 
 def categories(cells: Cells, folds: bool = True) -> Iterator[CellTerms]:
-    """One for each cell, and "" for a gap. 007 and 7.0 are 7, as a spreadsheet would make them."""
+    """Yield a term for each cell, and "" for a gap. 007 and 7.0 are 7, as in a spreadsheet."""
     for rows, text in _pieces(_text(cells)):
         levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text, folds)), " ")
         if pc.any(pc.match_substring_regex(levels, r"^0|\.0*$")).as_py():
@@ -71,13 +71,13 @@ def categories(cells: Cells, folds: bool = True) -> Iterator[CellTerms]:
 
 
 def category_hashes(cells: Cells) -> Array:
-    """The hash of each cell's term."""
+    """Return the hash of each cell's term."""
     hashes = (found.hashes[found.places] for found in categories(cells))
     return np.concatenate([np.empty(0, np.uint32), *hashes])
 
 
 def words_and_pairs_of(cell: str, folds: bool = True) -> list[str]:
-    """The same terms for one cell, without the milliseconds that compiling `_BREAKS` takes."""
+    """Return the terms of one cell, without the milliseconds that compiling `_BREAKS` takes."""
     text = _folded_cell(cell, folds)
     kinds = "".join([_kinds(code // _PAGE)[code % _PAGE] for code in map(ord, text)])
     words = [text[word.start() : word.end()] for word in re.finditer("[sS][mS]*|[wm]+", kinds)]
@@ -85,13 +85,13 @@ def words_and_pairs_of(cell: str, folds: bool = True) -> list[str]:
 
 
 def category_of(cell: str, folds: bool = True) -> str:
-    """The term that `categories` gives one cell."""
+    """Return the term that `categories` gives one cell."""
     return re.sub(_WHOLE, r"\1", re.sub(r"\s+", " ", _folded_cell(cell, folds)))
 
 
 @cache
 def _kinds(page: int) -> str:
-    """For each character: w in a word, m a mark, s a sign, S a mark and a sign, or a space."""
+    """Class each character as w in a word, m a mark, s a sign, S both of those, or a space."""
     codes = range(page * _PAGE, (page + 1) * _PAGE)
     characters = pa.array([chr(code).encode(errors="replace") for code in codes], pa.string())
     patterns = _SIGN, r"\pM", r"[\pL\pN]"
@@ -105,14 +105,14 @@ def _folded_cell(cell: str, folds: bool) -> str:
 
 
 def words_per_cell(text: Any) -> float:
-    """As a reader would count them: between spaces, and not numbers."""
+    """Count words as a reader would: between spaces, and not numbers."""
     spaced = pc.count_substring_regex(text, rf"[{_SPACES}]+\PL?\pL").to_numpy()
     unspaced = pc.count_substring_regex(text, rf"[{_UNSPACED}\p{{So}}]").to_numpy()
     return float(np.mean(1 + spaced + unspaced // 2))
 
 
 def _text(cells: Cells) -> Any:
-    """The cells' unpadded spellings, and "" for a gap."""
+    """Return the cells' unpadded spellings, and "" for a gap."""
     if pa.types.is_floating(cells.array.type) and (values := cells.plain) is not None:
         filled = np.nan_to_num(values)
         if (filled == np.rint(filled)).all() and np.abs(filled).max(initial=0) < 2**63:
@@ -122,7 +122,7 @@ def _text(cells: Cells) -> Any:
 
 
 def _pieces(text: Any) -> Iterator[tuple[range, Any]]:
-    """Runs of about `_PIECE` bytes of cells, each with its rows."""
+    """Yield runs of about `_PIECE` bytes of cells, each with its rows."""
     ends = np.cumsum(pc.binary_length(text).to_numpy() + 1, dtype=np.int64)
     cuts = np.flatnonzero(np.diff(ends // _PIECE)) + 1
     for start, stop in pairwise([0, *cuts.tolist(), len(text)]):

@@ -1,4 +1,4 @@
-"""The commonest terms of a column, counted in bounded memory."""
+"""The commonest terms of a column are counted in bounded memory."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ _SHOWN = 40
 
 
 class Counts(NamedTuple):
-    """Some terms, and how many rows have each."""
+    """These are some terms, and how many rows have each."""
 
     hashes: Array
     #: The rows that had each term since it was last taken in, and at most how many had it before.
@@ -27,7 +27,7 @@ class Counts(NamedTuple):
         return Counts(self.hashes[chosen], self.rows[chosen], self.missed[chosen], terms)
 
     def commonest(self, most: int) -> "Counts":
-        """Still in the order of their hashes, which also settle ties."""
+        """Return the commonest terms, in the order of their hashes, which also settle ties."""
         if len(self.hashes) <= most:
             return self
         bounds = self.rows.astype(np.int64) + self.missed
@@ -64,7 +64,7 @@ class Vocabulary:
             self._merge()
 
     def counts(self) -> Counts:
-        """In the order of their hashes."""
+        """Return the terms in the order of their hashes."""
         self._merge()
         return self._kept
 

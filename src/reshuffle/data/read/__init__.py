@@ -1,1 +1,1 @@
-"""From files and frames to named, typed columns, a batch of rows at a time."""
+"""This package turns files and frames into named, typed columns, a batch of rows at a time."""

@@ -1,4 +1,4 @@
-"""One column of a batch."""
+"""The cells of one column of a batch can be read as numbers, dates, durations or text."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -33,7 +33,7 @@ _DECIMAL_POINT = re.compile(r"\d\.(\d\d?|\d{4,})(?!\d)|(?<!\d)0\.\d")
 
 
 class Amounts(NamedTuple):
-    """Values as they are written, NaN where there is none, and each one's place among `units`."""
+    """Values are as written, or NaN where there is none. Each has a place among the `units`."""
 
     values: Floats
     units: Sequence[str] = ("",)
@@ -41,7 +41,7 @@ class Amounts(NamedTuple):
 
 
 class Cells:
-    """The cells of one column: text as the file has it, or the type that the format gives them.
+    """The cells of one column are text as the file has it, or have the type that its format gives.
 
     `forms` are those that the type settles, or None for text. `declared` says that the source
     calls the column categorical.
@@ -78,19 +78,19 @@ class Cells:
         return self if kept.all() else self[kept]
 
     def variety(self) -> int:
-        """How many different things the filled cells hold."""
+        """Say how many different things the filled cells hold."""
         if self.plain is not None and types.is_floating(self.array.type):
             return len(np.unique(self.plain[~self.missing]))  # sorting beats hashing here
         filled = self.distinct[0] if self.plain is None else self.array.filter(~self.missing)
         return int(pc.count_distinct(filled).as_py())
 
     def among(self, words: Collection[str]) -> Array:
-        """Which cells hold one of these words, in any case."""
+        """Say which cells hold one of these words, in any case."""
         spellings, places = self.spellings
         return _numpy(among(spellings, (word.lower() for word in words)))[places]
 
     def without(self, marks: Collection[str]) -> "Cells":
-        """With gaps in place of these words, and of these numbers however they are spelled."""
+        """Put gaps in place of these words, and of these numbers however they are spelled."""
         if not marks:
             return self
         numbers = np.array(as_numbers(marks), self.precision)
@@ -106,24 +106,24 @@ class Cells:
 
     @cached_property
     def spellings(self) -> tuple[Any, Array]:
-        """The distinct spellings, unpadded, and each cell's place among them."""
+        """Return the distinct spellings, unpadded, and each cell's place among them."""
         encoded = pc.dictionary_encode(self.array, null_encoding="encode")
         return all_bare(encoded.dictionary.cast(pa.string())), encoded.indices.to_numpy()
 
     @cached_property
     def distinct(self) -> tuple[Any, Array]:
-        """The same, null where missing."""
+        """Return the `spellings`, with nulls where they are missing."""
         spellings, places = self.spellings
         return _blanked(spellings), places
 
     def first(self, count: int) -> list[str]:
-        """Some spellings of the filled cells."""
+        """Return some spellings of the filled cells."""
         filled = self.array.take(np.flatnonzero(~self.missing)[: 20 * count]).unique()[:count]
         return [bare(text) for text in filled.cast(pa.string()).to_pylist()]
 
     @cached_property
     def plain(self) -> Floats | None:
-        """The values, NaN where missing, if all are finite numbers as a program writes them."""
+        """Return the values, NaN where missing, if all are finite numbers that Arrow reads."""
         array = self.array
         if types.is_decimal(array.type):
             values = _cast(array.cast(pa.string()))  # the direct cast does not round correctly
@@ -145,7 +145,7 @@ class Cells:
         return _numpy(spellings.is_null())[places]
 
     def possible_forms(self) -> tuple[str, ...]:
-        """Those that are worth trying. Plain numbers are dates only as in 20240131."""
+        """Return the forms that are worth trying. Plain numbers are dates only as in 20240131."""
         if self.plain is None:
             return self.forms or FORMS
         pointed = self.forms or any(
@@ -155,7 +155,7 @@ class Cells:
         return DATES + numbers if (self.plain > 1900_01_01).any() else numbers
 
     def spelled(self, text: str) -> Array:
-        """Which cells hold just this text. With '', those that do not even say NA."""
+        """Say which cells hold just this text. With '', those that do not even say NA."""
         if self.forms:
             return self.missing & (not text)
         if self.plain is None or as_numbers([text]):
@@ -177,7 +177,7 @@ class Cells:
         return self._amounts[form]
 
     def read(self, form: Form) -> Floats:
-        """The values in the form's unit, NaN where missing or not of this form."""
+        """Return the values in the form's unit, NaN where missing or not of this form."""
         values, found, places = self.amounts(form.name)
         if form.name in DURATIONS and form.unit:
             return values * units.factor("s", form.unit)
@@ -189,7 +189,7 @@ class Cells:
         return converted
 
     def text(self, kept: Collection[str] = ()) -> Array:
-        """The unpadded spellings, None where missing. Those `kept` do not mark a gap."""
+        """Return the unpadded spellings, None where missing. Those `kept` do not mark a gap."""
         spellings, places = self.spellings
         return _numpy(_blanked(spellings, MISSING.difference(kept)))[places]
 
@@ -234,7 +234,7 @@ def from_values(column: Any) -> Any:
 
 
 def python_value(cell: object) -> object:
-    """Python's own value for a scalar of NumPy or pandas, and None for a gap."""
+    """Return Python's own value for a scalar of NumPy or pandas, and None for a gap."""
     if not isinstance(cell, str) and str(cell) in ("nan", "NaT", "<NA>"):
         return None
     if isinstance(cell, np.timedelta64):

@@ -64,7 +64,7 @@ _PART_SECONDS = {"d": DAY, "h": 3600, "m": 60, "s": 1}
 
 
 def typed_days(array: Any) -> Floats:
-    """Arrow's dates or timestamps, of any range."""
+    """Convert Arrow's dates or timestamps, of any range, to days."""
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
     return typed_seconds(array) / 86400 + _UNIX_DAY
@@ -76,7 +76,7 @@ def typed_seconds(array: Any) -> Floats:
 
 
 def period_starts(ordinals: Any, unit: str, end: str) -> Any:
-    """Of the periods that pandas counts from 1970. `end` is the last month, or day of the week."""
+    """Return the starts of the periods that pandas counts from 1970. `end` is a month or day."""
     counts = ordinals.fill_null(0).to_numpy()
     if unit in ("Y", "Q"):
         counts = counts * (12 if unit == "Y" else 3) + _MONTH_NUMBERS[end.lower()] - 12
@@ -88,7 +88,7 @@ def period_starts(ordinals: Any, unit: str, end: str) -> Any:
 
 
 def parse_dates(text: Any, order: str) -> Floats:
-    """Bare text as days, NaN where it is no date. `order` says what 01/02/2024 starts with."""
+    """Read bare text as days, or NaN. `order` says what 01/02/2024 starts with."""
     if not any_match(text, _DATE_LIKE):
         return np.full(len(text), np.nan)
     for zone in None, "UTC":  # Arrow reads the commonest spellings a hundred times as fast
@@ -102,7 +102,7 @@ def parse_dates(text: Any, order: str) -> Floats:
 
 
 def parse_durations(text: Any, form: str) -> Floats:
-    """Bare text such as 1:30:00, 9:30 PM, 2h 50m or PT1H30M as seconds; NaN for anything else."""
+    """Read bare text such as 1:30:00, 9:30 PM, 2h 50m or PT1H30M as seconds, or NaN."""
     seconds = np.full(len(text), np.nan)
     unread = np.array(
         pc.match_substring_regex(text, r"^(-|PT?)?\d[\d.]* ?[:a-zA-Z]").fill_null(False)
@@ -124,7 +124,7 @@ def parse_durations(text: Any, form: str) -> Floats:
 
 
 def duration_of(cell: str | time | timedelta, form: str) -> float:
-    """One duration or time of day in seconds, at little cost; NaN if it is none."""
+    """Return one duration or time of day in seconds, at little cost; NaN if it is none."""
     if isinstance(cell, timedelta):
         return cell.total_seconds()
     for pattern in *_SPELLINGS, _TWO_PARTS[form]:
@@ -137,14 +137,14 @@ def duration_of(cell: str | time | timedelta, form: str) -> float:
 
 
 def _total_seconds(sizes: dict[str, Any], afternoon: Any) -> Any:
-    """The sum of days, hours, minutes and seconds. `afternoon` is None on a 24-hour clock."""
+    """Add up days, hours, minutes and seconds. `afternoon` is None on a 24-hour clock."""
     if afternoon is not None:
         sizes["h"] = sizes["h"] % 12 + 12 * afternoon
     return sum(size * _PART_SECONDS[name] for name, size in sizes.items())
 
 
 def months(days: Floats) -> Floats:
-    """The months since January 1970, with the share of the current one that has passed."""
+    """Return the months since January 1970, with the share of the current one that has passed."""
     month = (_ORIGIN + np.floor(days).astype("m8[D]")).astype("M8[M]")
     start = (month - _ORIGIN).astype(float)
     end = (month + np.timedelta64(1, "M") - _ORIGIN).astype(float)
@@ -204,7 +204,7 @@ def _year_last(text: str, order: str) -> tuple[str, str, str]:
 
 
 def _seconds(clock: str) -> float:
-    """Since midnight in UTC. As in ISO 8601, a fraction belongs to the last part given."""
+    """Count seconds from midnight in UTC. As in ISO 8601, a fraction belongs to the last part."""
     if not clock:
         return 0.0
     found = _CLOCK.fullmatch(
@@ -225,7 +225,7 @@ def _seconds(clock: str) -> float:
 
 
 def iso_day(text: str) -> float:
-    """One date as Python writes it, at little cost; NaN for any other text."""
+    """Return one date as Python writes it, at little cost; NaN for any other text."""
     with suppress(ValueError):
         # Python would take the fraction in 15.5 or 15:30.5 for one of a second.
         if text[4:5] == "-" and not re.search("[.,]", text[:19]):

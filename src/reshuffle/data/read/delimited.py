@@ -1,4 +1,4 @@
-"""Text in which a separator, or runs of spaces and tabs, part the cells."""
+"""In delimited text a separator, or a run of spaces and tabs, parts the cells."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -48,7 +48,7 @@ class Delimited(LaidOut):
                 yield RowBatch([Cells(column) for column in self._table(block, above).columns])
 
     def _blocks(self, size: int) -> Iterator[tuple[int, bytes]]:
-        """Whole rows of strict CSV, and the number of lines above them."""
+        """Yield whole rows of strict CSV, and the number of lines above them."""
         separators = b" \t" if self._aligned else self.separator.encode()
         quotes = Quotes(separators, self._are_rows)
         above = 0
@@ -140,7 +140,7 @@ class Delimited(LaidOut):
         )
 
     def _are_rows(self, lines: list[bytes]) -> bool:
-        """Whether each line is as wide as the table, and holds its values within the quotes.
+        """Say whether each line is as wide as the table, and holds its values within the quotes.
 
         Cells before the opening quote and after a closing one would fit in either case.
         """
@@ -162,7 +162,7 @@ class Delimited(LaidOut):
 
     @cached_property
     def _tests(self) -> dict[int, Callable[[str], bool]]:
-        """For each column of numbers or of a few categories, whether a cell belongs there."""
+        """Map each column of numbers or of a few categories to a test of whether a cell fits it."""
         tests: dict[int, Callable[[str], bool]] = {}
         for place, column in enumerate(zip(*self.sample, strict=True)):
             levels = {cell for cell in column if cell.lower() not in MISSING}

@@ -1,4 +1,4 @@
-"""How far the values of a workbook's sheets reach, found before any sheet is loaded.
+"""This module finds how far the values of a workbook's sheets reach, before any is loaded.
 
 The library holds a sheet as a rectangle, however few of its cells are filled, and ends the process
 if it cannot allocate that. The size that a sheet states is no guide: it may be absent, and it
@@ -43,7 +43,7 @@ def check_extent(path: Path, archive: zipfile.ZipFile) -> None:
 
 
 def _rows(path: Path, member: IO[bytes]) -> Iterator[bytes]:
-    """The XML of each row, from just after the name of its tag."""
+    """Yield the XML of each row, from just after the name of its tag."""
     rest = b""
     begun = False
     while chunk := member.read(max(2**20, len(rest))):
@@ -59,7 +59,7 @@ def _rows(path: Path, member: IO[bytes]) -> Iterator[bytes]:
 
 
 def _excel_ends(rows: Iterator[bytes]) -> Iterator[tuple[int, int]]:
-    """The row and column of each row's last value. Either may be stated, or left to be counted."""
+    """Yield the row and column of each row's last value, whether stated or left to be counted."""
     number = 0
     for row in rows:
         stated = _REFERENCE.match(row)
@@ -74,7 +74,7 @@ def _excel_ends(rows: Iterator[bytes]) -> Iterator[tuple[int, int]]:
 
 
 def _open_document_ends(rows: Iterator[bytes]) -> Iterator[tuple[int, int]]:
-    """The same for OpenDocument, which has all sheets in one file, and writes a run only once."""
+    """Yield those of OpenDocument, which has all sheets in one file, and writes a run only once."""
     number = 0
     for row in rows:
         number += _repeats(row)

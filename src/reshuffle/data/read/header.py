@@ -1,4 +1,4 @@
-"""Whether a table has a header, and in which of its first rows."""
+"""This module finds whether a table has a header, and in which of its first rows."""
 
 import math
 import re
@@ -26,7 +26,7 @@ Row = list[str]
 
 
 class Header(NamedTuple):
-    """The names, if there are any, the place of the first row of data, and the rows that name."""
+    """A header has `names`, if any, from these `rows`. The data begin at its `end`."""
 
     names: Row | None
     end: int
@@ -34,7 +34,7 @@ class Header(NamedTuple):
 
 
 def find_header(rows: list[Row], apart: list[bool], header: bool | None) -> Header:
-    """The header among the first rows of a table, with any further rows of headings below it.
+    """Return the header among the first rows of a table, with any further rows of headings.
 
     `apart` says which rows follow an empty one, as a header follows a title.
     """
@@ -79,7 +79,7 @@ def find_header(rows: list[Row], apart: list[bool], header: bool | None) -> Head
 
 
 def has_row_names(rows: list[Row], width: int) -> bool:
-    """Whether the header is one cell short because, as in R, the rows start with their names."""
+    """Say whether the header is one cell short because, as in R, rows start with their names."""
     header, *body = rows
     labels = [row[0] for row in body]
     named = all(header) and not any(map(_PLAIN.fullmatch, header)) and header[0][:1] != "#"
@@ -95,12 +95,12 @@ def has_row_names(rows: list[Row], width: int) -> bool:
 
 
 def may_be_header(first: Row, below: list[Row]) -> bool:
-    """Whether a first row that was taken for data is unlike the others, so that doubt remains."""
+    """Say whether a first row taken for data is unlike the others, so that doubt remains."""
     return _may_be_names(first, below) or _has_unique_word(first, below)
 
 
 class _Votes(NamedTuple):
-    """How the filled cells of a row compare with the rest of their columns."""
+    """These count how the filled cells of a row compare with the rest of their columns."""
 
     words: int = 0
     """Text, found nowhere else, in a column of numbers."""
@@ -127,7 +127,7 @@ def _are_units(votes: _Votes) -> bool:
 
 
 def _is_subheading(row: Row, names: Row, below: list[Row], numeric: list[Row]) -> bool:
-    """Whether a row under the names holds more headings, as survey tools write them.
+    """Say whether a row under the names holds more headings, as survey tools write them.
 
     Such a row has next to no numbers. It names what the row above left unnamed, or else it is far
     more surprising than any row of data, by the Good-Turing chance of a cell never seen before.
@@ -159,14 +159,14 @@ def _is_subheading(row: Row, names: Row, below: list[Row], numeric: list[Row]) -
 
 
 def _kind(cell: str, numbers: Row) -> str:
-    """The cell, but that all gaps are alike, and so are all numbers in a column of them."""
+    """Return the cell, but that all gaps are alike, and so are all numbers in a column of them."""
     if cell.lower() in MISSING:
         return ""
     return _NUMBER if numbers and number_like(cell) else cell
 
 
 def _are_names(row: Row) -> bool:
-    """Whether each column has a name of its own, but for a first one of row labels."""
+    """Say whether each column has a name of its own, but for a first one of row labels."""
     return all(row[1:]) and len(set(row)) == len(row)
 
 
@@ -175,7 +175,7 @@ def _are_questions(row: Row) -> bool:
 
 
 def _joined(upper: Row, lower: Row) -> Row:
-    """One name from two rows: a heading alone, or with the lower cell if it spans several."""
+    """Name columns from two rows: a heading alone, or with the lower cell if it spans several."""
     spanning = list(accumulate(upper, lambda before, cell: cell or before))
     parts: dict[str, list[str]] = {}
     for heading, part in zip(spanning, lower, strict=True):
@@ -192,13 +192,13 @@ def _filled(row: Row) -> int:
 
 
 def _numbers(column: Sequence[str]) -> Row:
-    """The last filled cells of a column of numbers or dates; none of any other column."""
+    """Return the last filled cells of a column of numbers or dates; none of any other column."""
     cells = [cell for cell in column[-40:] if cell.lower() not in MISSING]
     return cells if sum(map(number_like, cells)) >= 0.9 * len(cells) else []
 
 
 def _counts_up(row: Row) -> bool:
-    """Whether the cells are the names 0, 1, 2, ... that pandas writes, or years in order."""
+    """Say whether the cells are the names 0, 1, 2, ... that pandas writes, or years in order."""
     numbers = [int(cell) for cell in row if re.fullmatch(r"[0-9]{1,4}", cell)]
     return (
         len(numbers) >= max(2, len(row) - 2)
@@ -208,7 +208,7 @@ def _counts_up(row: Row) -> bool:
 
 
 def _may_be_names(first: Row, below: list[Row]) -> bool:
-    """Whether distinct numbers, such as wavelengths, are in a row as no row of data has them."""
+    """Say whether distinct numbers, such as wavelengths, stand as no row of data has them."""
     places = [j for j, cell in enumerate(first) if _PLAIN.fullmatch(cell)][:_COMPARED]
     names, *rows = ([_value(row[j]) for j in places] for row in [first, *below])
     if len(rows) < 5 or len(names) < 2 or len(set(names)) < len(names):
@@ -229,14 +229,14 @@ def _far(value: float, column: Sequence[float]) -> bool:
 
 
 def _in_order(values: list[float]) -> bool:
-    """Evenly spaced, or sorted for longer than chance would have it."""
+    """Say whether the values are evenly spaced, or sorted for longer than chance would have it."""
     steps = [after - before for before, after in pairwise(values)]
     even = len(steps) >= 3 and all(math.isclose(step, steps[0]) for step in steps)
     return (even or len(steps) >= 7) and all(step * steps[0] > 0 for step in steps)
 
 
 def _has_unique_word(first: Row, below: list[Row]) -> bool:
-    """Whether a row of distinct words has one that a column of a few common values never holds."""
+    """Say whether a row of distinct words has one that a column of few values never holds."""
     if len(below) < 20 or len(set(first)) < len(first) or any(map(number_like, first)):
         return False
     columns = map(Counter, zip(*below, strict=True))

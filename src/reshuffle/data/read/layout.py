@@ -1,4 +1,4 @@
-"""Where the table is in a text file or a sheet: below its titles, its header and its units."""
+"""The table in a text file or a sheet lies below its titles, its header and its units."""
 
 import sys
 
@@ -12,7 +12,7 @@ Rows = list[tuple[int, Row]]
 
 
 class LaidOut(Part):
-    """A table that may have titles above it, and a header or none, as its first `rows` suggest.
+    """This table may have titles above it, and a header or none, as its first `rows` suggest.
 
     Attributes
     ----------

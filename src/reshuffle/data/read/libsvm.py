@@ -1,4 +1,4 @@
-"""LIBSVM text: a label, then `index:value` pairs."""
+"""Each line of LIBSVM text has a label, then `index:value` pairs."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""The names of a table's columns, and how a name finds its column."""
+"""A table's columns get distinct names, and a name finds its column in any letter case."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from reshuffle.data.read.spellings import PADDING, key, name_key
 
 
 class Names(list[str]):
-    """Distinct names for some headings. As in pandas, a second `size` is `size.1`.
+    """The names are distinct, whatever the headings. As in pandas, a second `size` is `size.1`.
 
     Case counts only between headings such as `T` and `t`, of which the second is also `t.1`.
     """
@@ -27,7 +27,7 @@ class Names(list[str]):
         return self._exact.get(key(name), self._in_any_case.get(name_key(name)))
 
     def places(self, names: Sequence[str]) -> dict[str, int]:
-        """Of those that are found. If two fit one column, it goes to the closer spelling."""
+        """Place the names that are found. If two fit one column, it goes to the closer spelling."""
         closest_last = sorted(names, key=lambda name: key(name) in self._exact)
         owners = {self.place(name): name for name in closest_last}
         return {name: place for place, name in owners.items() if place is not None}

@@ -1,4 +1,4 @@
-"""The bytes of a file, which may be compressed, or be the one table in a zip archive."""
+"""A file may be compressed, or be the one table in a zip archive."""
 
 import bz2
 import gzip
@@ -24,7 +24,7 @@ _PAPERWORK = re.compile(
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content, unpacked if its first bytes say that it is gzip, bzip2, xz or zip."""
+    """Yield the file's content, unpacked if its first bytes are those of gzip, bzip2, xz or zip."""
     with path.open("rb") as file:
         try:
             with _unpacked(file, path) as stream:

@@ -1,4 +1,4 @@
-"""What every format gives: the names of its columns, and its rows in bounded batches."""
+"""Every format gives the names of its columns, and its rows in bounded batches."""
 
 from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ Marks = str | float | Sequence[str | float]
 
 
 class Hints(NamedTuple):
-    """What a user may state about a file. Whatever is None is worked out from the file."""
+    """A user may state these about a file. Whatever is None is worked out from the file."""
 
     encoding: str | None = None
     header: bool | None = None
@@ -27,7 +27,7 @@ class Hints(NamedTuple):
 
 
 class RowBatch(NamedTuple):
-    """Some rows. LIBSVM text has one column, the labels, and a CSR matrix by index from 0."""
+    """A batch holds some rows. LIBSVM text has one column, the labels, and a matrix by index."""
 
     columns: list[Cells]
     matrix: Any = None
@@ -45,7 +45,7 @@ class RowBatch(NamedTuple):
 
 
 class Part:
-    """One file, or data in memory."""
+    """A part is one file, or data in memory."""
 
     format: str
     header: Sequence[str] | None
@@ -67,11 +67,11 @@ class Part:
     """Whether LIBSVM text says that its indices start at 0."""
 
     def batches(self, size: int) -> Iterator[RowBatch]:
-        """The rows, about `size` bytes at a time."""
+        """Return the rows, about `size` bytes at a time."""
         raise NotImplementedError
 
     def rows_in(self, size: int) -> int:
-        """How many rows of typed cells make a batch."""
+        """Say how many rows of typed cells make a batch."""
         return max(1, size // (16 * self.width))
 
 

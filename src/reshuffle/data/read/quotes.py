@@ -1,4 +1,4 @@
-"""Quotes as people and programs leave them, rewritten as strict CSV with the same lines."""
+"""Quotes as people and programs leave them are rewritten as strict CSV with the same lines."""
 
 import re
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class Quotes:
         self._unquoted = re.compile(inner + b"*")
 
     def mend(self, text: bytes, last: bool) -> tuple[bytes, bytes]:
-        """The complete rows of `text`, and the rest, which has a quote that is still open."""
+        """Return the complete rows of `text`, and the rest, whose quote is still open."""
         mended = bytearray()
         done = at = row_start = 0
         while (run := self._strict.match(text, at)) and (at := run.end()) < len(text):
@@ -54,7 +54,7 @@ class Quotes:
         return (bytes(mended) + text[done:] if done else text), b""
 
     def _cell(self, text: bytes, at: int, last: bool) -> tuple[bytes, int] | None:
-        """The cell that starts with a quote, its own quotes doubled, and where it ends."""
+        """Return the cell that starts with a quote, its own quotes doubled, and where it ends."""
         if found := self._doubled.match(text, at):
             one_line = b"\n" not in found[1] and b"\r" not in found[1]
             if one_line or not self._are_rows(_lines(text, at, found.end())):
@@ -76,7 +76,7 @@ class Quotes:
 
 
 def _lines(text: bytes, start: int, stop: int) -> list[bytes]:
-    """The first few whole lines that this span touches."""
+    """Return the first few whole lines that this span touches."""
     first = text.rfind(b"\n", max(start - 2**16, 0), start)
     first = max(first, text.rfind(b"\r", max(first, start - 2**16, 0), start))
     lines = islice(_LINE.finditer(text, max(first + 1, start - 2**16)), _EVIDENCE + 1)

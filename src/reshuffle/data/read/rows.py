@@ -1,4 +1,4 @@
-"""Rows that people add to a table, and that are not data."""
+"""People add rows to a table that are not data, and these are skipped."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ Note = Callable[[str], object]
 
 
 def data_rows(part: Part, size: int, note: Note) -> Iterator[RowBatch]:
-    """Without repeated headers, or totals and empty rows at the end. Those within count."""
+    """Yield the batches without repeated headers, or the totals and empty rows at the end."""
     previous = last = None  # the last batch with data waits, as it may end in a total
     empty_rows = 0
     for batch in part.batches(size):
@@ -68,7 +68,7 @@ def _without_total(batch: RowBatch, previous: RowBatch | None, note: Note) -> Ro
 
 
 def _rows_spelled(batch: RowBatch, row: Sequence[str]) -> Array:
-    """Which rows hold just these cells."""
+    """Say which rows hold just these cells."""
     found = np.ones(batch.rows, dtype=bool)
     for cells, text in zip(batch.columns, row, strict=True):
         found &= cells.spelled(text)

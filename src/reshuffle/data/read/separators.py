@@ -38,13 +38,13 @@ _NUMBERS_BETWEEN_SPACES = re.compile(
 
 
 class Separator(NamedTuple):
-    """The mark between cells. In `aligned` text, any run of spaces and tabs is one mark."""
+    """A mark stands between cells. In `aligned` text, any run of spaces and tabs is one mark."""
 
     mark: str
     aligned: bool = False
 
     def rows(self, text: str) -> Iterator[tuple[int, Row]]:
-        """Each row that is not a blank line, with the number of lines above it."""
+        """Yield each row that is not a blank line, with the number of lines above it."""
         lines = (line[0] for line in _LINE.finditer(text))
         if self.aligned:
             lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
@@ -66,7 +66,7 @@ _ALIGNED = Separator(" ", aligned=True)
 
 
 class Trial(NamedTuple):
-    """The first rows as a separator parts them.
+    """A trial holds the first rows as one separator parts them.
 
     `width` is their commonest number of cells above one, and `agreement` the share that have it.
     """
@@ -78,7 +78,7 @@ class Trial(NamedTuple):
 
 
 def find_separator(name: object, head: str) -> Trial:
-    """The trial of the separator that suits the first lines of the file `name`."""
+    """Return the trial of the separator that suits the first lines of the file `name`."""
     if _NAME_OVER_DECIMAL_COMMAS.fullmatch(head[:2000].rstrip(",-")):
         return _try(_SEMICOLON, head)._replace(width=1)
 
@@ -122,7 +122,7 @@ def _try(separator: Separator, head: str) -> Trial:
 
 
 def _only_data_end_in_a_separator(rows: Rows, width: int) -> bool:
-    """Whether the header is one cell short, and that last cell is empty in all the full rows."""
+    """Say whether the header is one cell short, and that last cell is empty in all full rows."""
     header = next(row for _, row in rows if len(row) > 1)
     return len(header) == width - 1 and not any(row[-1] for _, row in rows if len(row) == width)
 
@@ -134,7 +134,7 @@ def _better_of_spaces(single: Trial, aligned: Trial, head: str) -> Trial:
 
 
 def _look_like_columns(spaces: Trial) -> bool:
-    """Whether spaces part columns, and not just the words, or a date and its time, of one."""
+    """Say whether spaces part columns, and not just the words, or a date and its time, of one."""
     if spaces.agreement <= 0.5:
         return False
     _, first_row = spaces.rows[0]
@@ -142,7 +142,7 @@ def _look_like_columns(spaces: Trial) -> bool:
 
 
 def _spaces_part_columns_too(tabs: Trial, aligned: Trial) -> bool:
-    """Whether a file with tabs between some of its columns has only spaces between others."""
+    """Say whether a file with tabs between some of its columns has only spaces between others."""
     if aligned.agreement != tabs.agreement:
         return aligned.agreement > tabs.agreement
     most_cells = max(sum(map(bool, row)) for _, row in tabs.rows)

@@ -1,4 +1,4 @@
-"""The one reader: a file, a folder of files or a frame, as named columns in batches of rows."""
+"""The one reader gives a file, a folder or a frame as named columns in batches of rows."""
 
 import os
 import re
@@ -36,7 +36,7 @@ Columns = str | int | Sequence[str | int]
 
 
 class Source:
-    """Rows that can be read again and again, a bounded batch at a time.
+    """A source can be read again and again, a bounded batch of rows at a time.
 
     Opening finds the size, the names and the layout of each file, and leaves none open.
 
@@ -102,7 +102,7 @@ class Source:
         self._orders = [self._order(index) for index in range(len(self.parts))]
 
     def batches(self, size: int | None = None) -> Iterator[RowBatch]:
-        """The rows in order, about `size` bytes of text at a time."""
+        """Yield the rows in order, about `size` bytes of text at a time."""
         try:
             for index in range(len(self.parts)):
                 yield from self._batches_of(index, size or self.batch_bytes)
@@ -120,7 +120,7 @@ class Source:
             raise ValueError(f"{self.name} changed while it was being read")
 
     def find(self, column: str | int, role: str = "column") -> int:
-        """The place of a column, given its name or its position from 1."""
+        """Return the place of a column, given its name or its position from 1."""
         if not isinstance(column, str | Integral):
             kind = type(column).__name__
             raise ValueError(f"give the {role} by its name or position, not as {kind}")
@@ -148,7 +148,7 @@ class Source:
         return f"its {len(names)} columns are {listed(self.names, 12)}"
 
     def _batches_of(self, index: int, size: int) -> Iterator[RowBatch]:
-        """Of one file, with the columns of its folders, in the order of the first file."""
+        """Yield one file's batches, with the columns of its folders, in the first file's order."""
         part = self.parts[index]
         partition = self._partitions[index].values()
         note = self.notes.setdefault
@@ -159,7 +159,7 @@ class Source:
                 yield RowBatch(list(map(Cells.without, ordered, self.missing)), batch.matrix)
 
     def _order(self, index: int) -> list[int]:
-        """Where each column stands in one file of a folder."""
+        """Say where each column stands in one file of a folder."""
         names = self._names(index)
         places = names.places(self.names)
         taken = set(places.values())
@@ -177,7 +177,7 @@ class Source:
         return Names([*self._partitions[index], *(part.header or [""] * part.width)])
 
     def _partition(self, path: Path, part: Part) -> dict[str, Any]:
-        """The columns that Spark, Hive and pandas keep in the names of folders: `town=Ely`."""
+        """Return the columns that Spark, Hive and pandas keep in folders' names: `town=Ely`."""
         folders = (name.partition("=") for name in path.relative_to(self.name).parts[:-1])
         return {
             unquote(name): pa.scalar(unquote(value).replace("__HIVE_DEFAULT_PARTITION__", ""))
@@ -199,7 +199,7 @@ class Source:
 
 
 def _open_all(name: str, paths: list[Path], hints: Hints) -> dict[Path, Part]:
-    """The readers of the files, less the empty ones that Spark writes for an empty partition."""
+    """Open the files, but for the empty ones that Spark writes for an empty partition."""
     parts = {}
     for path in paths:
         with suppress(EmptyFileError):
@@ -210,7 +210,7 @@ def _open_all(name: str, paths: list[Path], hints: Hints) -> dict[Path, Part]:
 
 
 def _open(path: Path, hints: Hints) -> Part:
-    """The reader that the content of a file calls for, whatever its name."""
+    """Return the reader that the content of a file calls for, whatever its name."""
     with open_bytes(path) as file:
         start = file.read(5)
     if start == b"PAR1\x15":
@@ -224,7 +224,7 @@ def _open(path: Path, hints: Hints) -> Part:
         from reshuffle.data.read.weka import Arff
 
         return Arff(text)
-    if re.match(r'\s*(\[\s*)?\{\s*"', text.head):
+    if re.match(r'(\s*+(#|//|```).*+)*+\s*(\[\s*)?\{\s*"', text.head):
         return JsonLines(text)
     return Libsvm(text) if is_libsvm(text.head) else Delimited(text, hints.header)
 

@@ -1,4 +1,4 @@
-"""The ways in which text spells numbers, categories and nothing at all."""
+"""Text spells numbers, categories and nothing at all in many ways."""
 
 import re
 import unicodedata
@@ -38,7 +38,7 @@ _NUMBER_LIKE = re.compile(
 
 
 class Form(NamedTuple):
-    """How a column spells its values: one of `FORMS`, and a unit or currency."""
+    """A column spells its values in one of the `FORMS`, perhaps with a unit or currency."""
 
     name: str = "point"
     unit: str = ""
@@ -47,12 +47,12 @@ class Form(NamedTuple):
 
 
 def key(text: str) -> str:
-    """Text, however its accents and spaces were typed."""
+    """Return one spelling of a text, however its accents and spaces were typed."""
     return " ".join(unicodedata.normalize("NFKC", text).replace("\u2019", "'").split())
 
 
 def fold(text: str) -> str:
-    """Text in no letter case: Unicode's folding, and what capitals do to Turkish and Greek.
+    """Fold letter case as Unicode does, and undo what capitals do to Turkish and Greek.
 
     Turkish has two letters i, and Greek capitals drop their accents.
     """
@@ -64,12 +64,12 @@ def fold(text: str) -> str:
 
 @lru_cache(2**14)
 def name_key(name: str) -> str:
-    """What identifies a column: letter case never matters either."""
+    """Return what identifies a column, for which letter case never matters either."""
     return fold(key(name.strip(PADDING)))
 
 
 def listed(items: Sequence[str], most: int = 3) -> str:
-    """The first few items, quoted."""
+    """Return the first few items, quoted."""
     shown = ", ".join(repr(item[:40]) for item in items[:most])
     return shown + ", ..." * (len(items) > most)
 
@@ -83,7 +83,7 @@ def as_text(value: float) -> str:
 
 
 def number_like(text: str) -> bool:
-    """Whether a cell has the shape of a number or a date, in any form."""
+    """Say whether a cell has the shape of a number or a date, in any form."""
     return len(text) < 60 and _NUMBER_LIKE.fullmatch(text) is not None
 
 
@@ -92,13 +92,13 @@ def any_match(text: Any, pattern: str) -> bool:
 
 
 def bare(cell: str) -> str:
-    """One cell without its padding, or the formula around it."""
+    """Return one cell without its padding, or the formula around it."""
     cell = cell.strip(PADDING)
     return re.sub(_FORMULA, r"\1", cell).strip(PADDING) if cell.startswith('="') else cell
 
 
 def all_bare(text: Any) -> Any:
-    """`bare` for a column."""
+    """Do what `bare` does, to a whole column."""
     text = pc.utf8_trim(text, PADDING)
     if pc.any(pc.starts_with(text, '="')).as_py():
         text = pc.utf8_trim(pc.replace_substring_regex(text, _FORMULA, r"\1"), PADDING)
@@ -106,7 +106,7 @@ def all_bare(text: Any) -> Any:
 
 
 def among(text: Any, spellings: Iterable[str]) -> Any:
-    """Which bare cells are one of these lower-case spellings."""
+    """Say which bare cells are one of these lower-case spellings."""
     return pc.is_in(pc.utf8_lower(text), pa.array(list(spellings), pa.string()))
 
 
@@ -121,7 +121,7 @@ def _split_units(text: Any) -> tuple[Any, Any]:
 
 
 def parse_numbers(text: Any, form: str) -> tuple[Any, Any]:
-    """Bare text as floats, null where it is not of this form; and the units, if any has one."""
+    """Read bare text as floats, null where not of this form, and return any units too."""
     if not any_match(text, _STARTS_AS_NUMBER):  # compiling the other patterns takes a millisecond
         return pa.nulls(len(text), pa.float64()), None
     mark, other = (".", ",") if form == "point" else (",", ".")

@@ -26,7 +26,7 @@ class EmptyFileError(ValueError):
 
 
 class TextFile:
-    """A text file, of which opening measures the whole and keeps the start.
+    """Opening a text file measures the whole of it, and keeps the start.
 
     Attributes
     ----------
@@ -62,7 +62,7 @@ class TextFile:
         self.head = head.decode()
 
     def blocks(self, size: int) -> Iterator[bytes]:
-        """Whole lines, about `size` characters at a time."""
+        """Yield whole lines, about `size` characters at a time."""
         with open_bytes(self.path) as file:
             try:
                 text = io.TextIOWrapper(file, self.encoding, newline="")
@@ -82,7 +82,7 @@ class TextFile:
                 ) from None
 
     def _measure(self) -> tuple[int, int, bytes]:
-        """Its bytes, its lines, and a stretch from just before the first byte that is not ASCII.
+        """Count the bytes and lines, and keep a stretch around the first byte that is not ASCII.
 
         The start of a compressed file says nothing of how far the rest expands.
         """
@@ -117,7 +117,7 @@ class TextFile:
 
 
 def first_fault(lines: list[bytes], parse: Callable[[list[bytes]], object]) -> int:
-    """The number of the first line for which `parse` raises a ValueError, found by bisection."""
+    """Find by bisection the number of the first line for which `parse` raises a ValueError."""
     good = 0
     bad = len(lines)
     while bad - good > 1:

@@ -1,4 +1,4 @@
-"""Sources whose columns have types: Parquet files, and frames and arrays in memory."""
+"""Parquet files, and frames and arrays in memory, are sources whose columns have types."""
 
 import re
 from collections.abc import Iterator, Mapping, Sized
@@ -21,7 +21,7 @@ _PERIOD = re.compile(r"period\[\d*([YQMWDh]|min|[mun]?s)-?([A-Z]{3}|)\]")
 
 
 class _StoredFrame:
-    """What pandas keeps in the metadata of an Arrow schema: its index, categories and periods."""
+    """In the metadata of an Arrow schema, pandas keeps its index, categories and periods."""
 
     def __init__(self, schema: Any, rows: int) -> None:
         pandas = schema.pandas_metadata or {}
@@ -53,7 +53,7 @@ class _StoredFrame:
         self.header = ["" if j in self.row_labels else name for j, name in enumerate(names)]
 
     def columns(self, rows: Any, above: int = 0) -> list[Any]:
-        """The columns of some rows, with the index first. So many rows came `above` these."""
+        """Return the columns of some rows, index first. So many rows came `above` these."""
         numbers = above + np.arange(len(rows))
         columns = [pa.array(found.start + found.step * numbers) for found in self._ranges.values()]
         return columns + [self._typed(name, rows.column(place)) for place, name in self._fields]
@@ -104,7 +104,7 @@ class Parquet(Part):
 
 
 class MemoryTable(Part):
-    """A frame of any library, a mapping of columns, a 2-D array, or one record or a list."""
+    """This is a frame of any library, a mapping of columns, a 2-D array, or one or more records."""
 
     format = "a table"
 
@@ -136,7 +136,7 @@ class MemoryTable(Part):
 
 
 class MemoryMatrix(Part):
-    """A sparse matrix, which stands for LIBSVM text with its columns as the indices."""
+    """A sparse matrix stands for LIBSVM text, with its columns as the indices."""
 
     format = Libsvm.format
     header = Libsvm.header
@@ -151,7 +151,7 @@ class MemoryMatrix(Part):
 
 
 def as_record(data: Any) -> dict[Any, Any] | None:
-    """The cells by name, if this is one row, alone or in a list, lists or a frame."""
+    """Return the cells by name, if this is one row, alone or in a list, lists or a frame."""
     if isinstance(data, list) and len(data) == 1:
         (data,) = data
     if not hasattr(data, "items"):
@@ -166,7 +166,7 @@ def as_record(data: Any) -> dict[Any, Any] | None:
 
 
 def _is_frame(data: Any) -> bool:
-    """Whether it is of pandas or Polars, whose own columns say more than their Arrow export."""
+    """Say whether it is of pandas or Polars, whose own columns say more than their Arrow export."""
     return hasattr(data, "items") or hasattr(data, "get_columns")
 
 

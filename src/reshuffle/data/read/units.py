@@ -1,4 +1,4 @@
-"""What a suffix does to a number: 1.2K, or 500 g in a column of kilograms."""
+"""A suffix scales a number, as in 1.2K, or 500 g in a column of kilograms."""
 
 import math
 import unicodedata
@@ -41,12 +41,12 @@ def suffix(unit: str) -> str:
 
 
 def is_known(unit: str) -> bool:
-    """Whether this is a currency or a measure, and not just letters after a number."""
+    """Say whether this is a currency or a measure, and not just letters after a number."""
     return bool(currency(unit)) or any(unit.lower() in measure for measure in _MEASURES)
 
 
 def common(counts: Mapping[str, float]) -> str:
-    """The unit in which to read a column whose cells carry these units so often."""
+    """Return the unit in which to read a column whose cells carry these units so often."""
     suffixes = set(map(suffix, counts))
     commonest = max(sorted(counts), key=lambda unit: (is_known(unit), counts[unit]), default="")
     money = max(map(currency, counts), key=lambda sign: (bool(sign), sign in commonest))
@@ -55,7 +55,7 @@ def common(counts: Mapping[str, float]) -> str:
 
 
 def factor(found: str, unit: str) -> float:
-    """What turns a number that carries `found` into one in `unit`; NaN if nothing does."""
+    """Return what turns a number that carries `found` into one in `unit`, or NaN."""
     same = (found[:1], found.lower()) == (unit[:1], unit.lower())
     if same or not found or (found == "%" and not unit):
         return 1.0

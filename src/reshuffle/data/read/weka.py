@@ -1,4 +1,4 @@
-"""Weka's ARFF, dense or sparse. Nominal attributes are categories, whatever they look like."""
+"""Weka's ARFF may be dense or sparse. Nominal attributes are categories, however they look."""
 
 import re
 from collections.abc import Iterator
@@ -82,7 +82,7 @@ class Arff(Part):
 
 
 def _strptime_pattern(java: str) -> str:
-    """Java's pattern of a date, such as dd/MM/yyyy 'at' HH:mm, in the notation of C."""
+    """Translate Java's pattern of a date, such as dd/MM/yyyy 'at' HH:mm, for `strptime`."""
 
     def translated(found: re.Match[str]) -> str:
         return _DATE_FIELDS.get(found[0], _DATE_FIELDS.get(found[0][0], found[0].strip("'")))

@@ -52,7 +52,7 @@ class Workbook(LaidOut):
 
 
 def _choose(path: Path, book: Any, wanted: str | int | None) -> Any:
-    """The sheet of this name or position from 1, or else the only one that holds a table."""
+    """Return the sheet of this name or position from 1, or else the only one that holds a table."""
     names = book.sheet_names
     if wanted is not None:
         choices = {str(place): name for place, name in enumerate(names, 1)}
