@@ -28,6 +28,7 @@ nav:
   - index.md
   - Guides:
       - files.md
+      - scores.md
       - auto.md
       - paths.md
       - counts.md
