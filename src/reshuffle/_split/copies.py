@@ -186,5 +186,5 @@ def _entropy(counts: Array, rows: float) -> float:
     return float(-shares @ np.log(shares))
 
 
-def _groups(words: Words) -> Array:
+def _groups(words: Array) -> Array:
     return np.unique(words, return_inverse=True)[1]

@@ -50,8 +50,8 @@ class Marks(NamedTuple):
 class Scan(NamedTuple):
     """Passes over all rows. Each calls the function that it is given on piece after piece."""
 
-    marks: Callable[[Callable[[Marks], None]], object]
-    matrices: Callable[[Callable[[MatrixLike], None]], object]
+    marks: Callable[[Callable[[Marks], object]], object]
+    matrices: Callable[[Callable[[MatrixLike], object]], object]
     features: int
 
     @classmethod
@@ -140,12 +140,12 @@ class Split:
         elif marks.times is None:
             self._repeats.add(marks.keys)
 
-    def _places(self, marks: Marks, apart: Callable[[Words], Words]) -> Words:
+    def _places(self, marks: Marks, apart: Callable[[Words], Words]) -> Array:
         if marks.groups is not None:
             return self._hashed(in_order(marks.groups))
         return marks.strata.astype(np.uint64) << _HASH_BITS | self._hashed(apart(marks.keys))
 
-    def _hashed(self, words: Words) -> Words:
+    def _hashed(self, words: Words) -> Array:
         return mixed(words ^ self._salt) >> 64 - _HASH_BITS
 
 

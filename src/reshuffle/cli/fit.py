@@ -159,7 +159,7 @@ def _show_coefficients(report: dict[str, Any], coefficients: list[Any], link: st
     if report["classes"]:
         is_log_odds = report["loss"] in ("logistic", "multinomial")
         effect = "change in log-odds" if is_log_odds else "change in margin"
-    rows = [("strongest features", effect, "unit", "for class")]
+    rows: list[tuple[Any, ...]] = [("strongest features", effect, "unit", "for class")]
     for (feature, value, label), unit in coefficients:
         rows.append((feature, as_factor(value) if link == "log" else value, unit, label))
     output.table(row if report["classes"] else row[:-1] for row in rows)

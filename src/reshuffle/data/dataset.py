@@ -75,7 +75,7 @@ class TrainingSet(ABC):
         """How many rows with any weight each of the `Dataset.strata` has, from stratum 1 on."""
         count = max(len(self.classes), 2) + 1
         pieces = self.pieces(features=False)
-        sizes: Array = sum(np.bincount(piece.strata, minlength=count) for piece in pieces)
+        sizes: Array = np.sum([np.bincount(p.strata, minlength=count) for p in pieces], axis=0)
         return sizes[1:]
 
     def scan(self, by_time: bool = True, by_group: bool | None = None) -> Scan:
@@ -255,7 +255,9 @@ def gather(source: Source, roles: Roles) -> Dataset:
 
     encoder, rows, notes = infer(source, keeping(), roles, lambda: kept)
     X: Any = [] if encoder.sparse else np.empty((rows, encoder.width))
-    vectors = {name: np.empty(rows, kind) for name, kind in encoder.vectors.items()}
+    vectors: dict[str, Array] = {
+        name: np.empty(rows, kind) for name, kind in encoder.vectors.items()
+    }
     end = 0
     for part in encoder.stream(kept.pop(0) for _ in range(len(kept))):
         here = slice(end, end + part.n)

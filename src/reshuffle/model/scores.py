@@ -7,7 +7,7 @@ import numpy as np
 
 from reshuffle import losses
 from reshuffle._split.tally import Tally, in_order
-from reshuffle._types import Floats
+from reshuffle._types import Array, Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.data.encode.amounts import Exposure
 from reshuffle.data.encode.columns import Number
@@ -87,7 +87,7 @@ def _classification(model: Model, seen: TrainingSet, unseen: TrainingSet) -> Sco
         probabilities = model.probabilities(outputs)
         if count == 2:  # outputs, unlike probabilities, never saturate
             margins = outputs[:, -1] - outputs[:, :-1].sum(axis=1)
-            tied = in_order(margins) >> _NOISY_BITS
+            tied: Array = in_order(margins) >> _NOISY_BITS
             ranks.add(tied, np.eye(2)[labels] * _weights(rows)[:, None])
         chances = probabilities[np.arange(rows.n), labels], shares[labels] / shares.sum()
         hits = labels == probabilities.argmax(axis=1), labels == shares.argmax()

@@ -1,9 +1,10 @@
 """Held-out rows: an honest score for a model, and the question that it answers."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from reshuffle._types import Floats
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.timeline import Groups, Timeline
 from reshuffle.data.read.spellings import counted
@@ -51,8 +52,10 @@ class Examination(NamedTuple):
     @property
     def start(self) -> str | None:
         """The time of the earliest held-out row."""
+        if self.time is None:
+            return None
         pieces = self.unseen.pieces(features=False)
-        return self.time and self.time.shown(min(float(np.min(piece.dates)) for piece in pieces))
+        return self.time.shown(min(cast(Floats, piece.dates).min() for piece in pieces))
 
     @property
     def question(self) -> str:

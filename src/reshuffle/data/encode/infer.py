@@ -160,7 +160,8 @@ class _Inference:
             kind = "with any exposure" if self.unexposed else "of data"
             raise ValueError(f"{source.name} has no rows {kind}")
         # A column that is no feature may still be the time, or an identifier.
-        unused = {place: self.surveys.pop(place) for place in {*self.dropped, self.group} - {None}}
+        places = [place for place in self.surveys if place in {*self.dropped, self.group}]
+        unused = {place: self.surveys.pop(place) for place in places}
         for survey in unused.values():
             survey.finish()
         context = self._context()

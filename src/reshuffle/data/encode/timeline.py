@@ -61,7 +61,8 @@ class Timeline(Column):
             return times
         spellings, places = batch.columns[self.cycle_place].distinct
         parts: Floats = np.array([_ordinal(text or "") for text in spellings.to_pylist()])[places]
-        return 100 * times + parts
+        parts += 100 * times
+        return parts
 
     def shown(self, time: float) -> str:
         if not self.cycle:

@@ -40,7 +40,7 @@ def fit_grid(
         strongest = max(each.strongest for each in ranges)
         weakest = min(each.weakest for each in ranges)
         grid = np.geomspace(strongest, weakest, alphas)
-        return _fit_widening(runs, grid, partial(np.mean, axis=0)), found
+        return _fit_widening(runs, grid, lambda losses: losses.mean(axis=0)), found
     for driver, fits in runs:
         driver.run(alphas, fits)
     return alphas, found
