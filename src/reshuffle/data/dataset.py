@@ -173,7 +173,7 @@ class Dataset(TrainingSet):
 
     @property
     def strata(self) -> Array:
-        """Each row's class from 1, or for counts whether it is zero; 0 if it weighs nothing."""
+        """Number the classes from 1, or the zero and positive counts. Weightless rows get 0."""
         target = self.encoder.target
         strata = np.ones(self.n, np.int16)
         if not isinstance(target, Number):

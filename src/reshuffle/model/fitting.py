@@ -29,7 +29,7 @@ _NETWORK_BINS = 16
 
 
 @dataclass(frozen=True)
-class Job:
+class FitJob:
     """Where the work is done, and what is written."""
 
     out: Path | None = None
@@ -154,7 +154,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
 
 
 def _on_new_values(
-    rows: TrainingSet, recipe: Recipe, result: Result, job: Job, notes: list[str]
+    rows: TrainingSet, recipe: Recipe, result: Result, job: FitJob, notes: list[str]
 ) -> dict[str, Any]:
     """The report's second score, if a column looks like an identifier and repeats."""
     groups = rows.encoder.groups
@@ -168,9 +168,9 @@ def _on_new_values(
     return {"new_values": report.of_score(examination, scores), "notes": [*notes, note]}
 
 
-def _split_options(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, Job]:
+def _split_options(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, FitJob]:
     """Each option is a field of one of these four. None stands for its default."""
-    kinds: list[Any] = [Hints, Roles, Recipe, Job]
+    kinds: list[Any] = [Hints, Roles, Recipe, FitJob]
     fields = {kind: list(signature(kind).parameters) for kind in kinds}
     known = sorted(set().union(*fields.values()))
     for name in options:
@@ -191,7 +191,7 @@ def _for_exposures(recipe: Recipe) -> Recipe:
     return recipe
 
 
-def _cluster(stack: ExitStack, recipe: Recipe, job: Job) -> Method:
+def _cluster(stack: ExitStack, recipe: Recipe, job: FitJob) -> Method:
     """The method for a cluster that lasts as long as `stack`. It is found before any work."""
     usual = "linear", "auto", "reshuffle", None
     if (recipe.model, recipe.method, recipe.order, recipe.schedule) != usual:

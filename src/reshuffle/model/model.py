@@ -74,7 +74,7 @@ class Model:
         return (item for item, _ in self.with_units())
 
     def with_units(self) -> Iterator[tuple[Coefficient, str]]:
-        """Each of the `coefficients`, with what it is for: "per 2.5 (one standard deviation)"."""
+        """Yield each of the `coefficients` with its unit, such as "when true"."""
         linear = len(self.layers) == 1
         return ranked(self.encoder, self.layers[0][0], self.spreads) if linear else iter(())
 
@@ -140,7 +140,7 @@ class Model:
 
     @cached_property
     def _span(self) -> _forward.Span | None:
-        """Of a network's encoded columns."""
+        """Return the span that a network's encoded columns had in training."""
         if len(self.layers) == 1:
             return None
         low, high = np.outer([-np.inf, np.inf], np.ones(self.encoder.width))
@@ -152,7 +152,7 @@ class Model:
     def outputs(
         self, X: MatrixLike, offsets: Floats | None = None, features: Array | slice = _ALL
     ) -> Floats:
-        """For encoded rows, a column of predictions, or the probabilities of the classes."""
+        """Return a column of predictions for encoded rows, or the probabilities of the classes."""
         scores = self.scores(X, offsets, features)
         target = self.encoder.target
         if self.link == "log":

@@ -83,7 +83,7 @@ class Recipe:
         return bool(data.class_sizes[1] if self.has_log_link else data.class_sizes.any())
 
     def roles(self, asked: Roles) -> Roles:
-        """With the task that the loss implies, and the loss if it needs targets in their units."""
+        """Add the task that the loss implies, and the loss if it needs targets in their units."""
         if self.loss is None:
             return asked
         implied = "classification" if losses.classifies(self.loss) else "regression"

@@ -38,7 +38,7 @@ class TargetCheck:
 
     @staticmethod
     def for_loss(name: str | None) -> "TargetCheck | None":
-        """None for a loss that takes any number."""
+        """Return None for a loss that takes any number."""
         if name is None:
             return None
         from reshuffle import losses  # which loads the compiler, as reading alone must not

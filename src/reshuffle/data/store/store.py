@@ -174,7 +174,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         return Store(self.encoder, [], self.memory, files, files.seal(), True, rows).normalised()
 
     def normalised(self) -> "Store":
-        """The same rows, with weights that average 1."""
+        """Return the same rows, with weights that average 1."""
         if "weights" not in self._files.vectors:
             return self
         mean = self.reduce(lambda block: float(np.sum(block.weights / self.n)))
@@ -189,7 +189,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
 
     @property
     def _buffers(self) -> Buffers:
-        """Each thread has its own; so has a forked process, in which the reader is not running."""
+        """Each thread has its own buffers. So has a forked process, which has no reader running."""
         mine: dict[Any, Buffers] = vars(self._threads)
         if (process := os.getpid()) not in mine:
             twin = replace(self)  # a copy, or the cycle would keep the memory
@@ -198,7 +198,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
         return mine[process]
 
     def _slabs(self, rows: range, length: int) -> Iterator[RowBlock]:
-        """Each takes the place of the last. Fresh pages would make a Dask worker thrice as slow."""
+        """Each slab overwrites the last. Fresh pages would make a Dask worker thrice as slow."""
         capacity = -1
         for run in runs(rows, length):
             if (entries := self._files.count_entries(run)) > capacity:

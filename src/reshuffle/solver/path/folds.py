@@ -51,7 +51,7 @@ class Fold:
     test: Selection
 
     def training_rows(self, blocks: Blocks) -> Blocks:
-        """The same rows, with weights that average 1 and are zero outside the training part."""
+        """Return the same rows, with weights that average 1 and are zero if not trained on."""
         train = self.train
         scale = blocks.n / blocks.reduce(lambda block: float(train.weights(block).sum()))
 
