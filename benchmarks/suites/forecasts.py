@@ -9,9 +9,7 @@ phishing, sorted by label.
 """
 
 import copy
-import warnings
-from functools import cache, partial
-from itertools import product
+from functools import partial
 
 import numpy as np
 from scipy.stats import gmean
@@ -21,12 +19,13 @@ from sklearn.preprocessing import scale
 import reshuffle as rs
 from benchmarks import sets
 from benchmarks.harness import Row, best_times, data_folder, duration
-from reshuffle.lab.entry_list import FAMILIES
 from reshuffle.schedules import Cosine, Exponential, Polynomial
+from reshuffle.schedules.text import parse_open
 from reshuffle.theory import Forecast
 
 EPOCHS = 40
 RUNS = 30
+FAMILIES = ("constant", "polynomial", "cosine", "exponential")
 ORDERS = ("reshuffle", "once", "replacement", "flipflop")
 
 
@@ -58,11 +57,13 @@ def problems():
     return {name: rs.Linear(*arguments, l2=1e-3) for name, arguments in data.items()}
 
 
-def mean_error(problem, least, order, schedule, seeds=range(RUNS), epochs=EPOCHS):
-    options = {"order": order, "schedule": schedule, "epochs": epochs, "record": ()}
-    with warnings.catch_warnings(action="ignore", category=rs.errors.DivergenceWarning):
-        runs = [rs.solve(problem, seed=seed, **options) for seed in seeds]
-    return np.mean([np.inf if run.status == "diverged" else run.value - least for run in runs])
+def mean_errors(problem, least, order, schedules, seeds=RUNS, epochs=EPOCHS):
+    runs = rs.sweep(problem, schedules, seeds=seeds, order=order, epochs=epochs, record=epochs)
+    return runs.values[:, :, -1].mean(axis=1) - least
+
+
+def mean_error(problem, least, order, schedule, epochs=EPOCHS):
+    return mean_errors(problem, least, order, [schedule], epochs=epochs).item()
 
 
 def factor(forecast, truth):
@@ -72,23 +73,43 @@ def factor(forecast, truth):
 def factors(problem, forecast, least):
     step = 1 / problem.L
     decaying = Polynomial(step), Cosine(step, EPOCHS), Exponential(step, 1e-2 ** (1 / EPOCHS))
-    for order, schedule in product(ORDERS, [0.3 * step, 0.03 * step, *decaying]):
-        truth = mean_error(problem, least, order, schedule)
-        yield factor(forecast.last_error(order, schedule, EPOCHS), truth)
+    schedules = [0.3 * step, 0.03 * step, *decaying]
+    for order in ORDERS:
+        truths = mean_errors(problem, least, order, schedules)
+        for schedule, truth in zip(schedules, truths, strict=True):
+            yield factor(forecast.last_error(order, schedule, EPOCHS), truth)
 
 
 def best_of_grids(problem, least):
     """The least mean error on the grid, and on the wide one."""
-    error = cache(partial(mean_error, problem, least, "reshuffle"))
+    errors = partial(mean_errors, problem, least, "reshuffle")
     steps = 2.0 ** np.arange(-6, 5) / problem.L
-    grid = [family(step, EPOCHS) for family in FAMILIES.values() for step in steps]
+    grid = [parse_open(family, EPOCHS)(step) for family in FAMILIES for step in steps]
     slower = [Exponential(step, end ** (1 / EPOCHS)) for end in (0.1, 0.01) for step in steps]
 
     def best(schedules):
-        ranked = sorted(schedules, key=lambda schedule: error(schedule, range(RUNS, RUNS + 3)))
-        return min(map(error, ranked[:5]))
+        ranked = errors(schedules, range(RUNS, RUNS + 3)).argsort()
+        return errors([schedules[k] for k in ranked[:5]]).min()
 
     return best(grid), best(grid + slower)
+
+
+def wide_least_squares():
+    rng = np.random.default_rng(0)
+    for columns, epochs in (200, 30), (1000, 10), (4000, 6):
+        problem = rs.Linear(rng.normal(size=(100, columns)), rng.normal(size=100), intercept=False)
+        forecast = Forecast(problem)
+        constants = list(np.linspace(0.2, 1.9, 18) / problem.L)
+        schedules = [forecast.best_schedule("reshuffle", epochs), *constants]
+        truths = mean_errors(problem, 0.0, "reshuffle", schedules, epochs=epochs)
+        found = [forecast.last_error("reshuffle", schedule, epochs) for schedule in schedules[::3]]
+        worst = max(map(factor, found, truths[::3]))
+        yield Row(
+            f"Designed, Gaussian least squares of 100 x {columns:,}, {epochs} epochs",
+            f"{truths[0]:.1e}",
+            f"best constant: {truths[1:].min():.1e}",
+            f"forecasts within {worst:.2f}x",
+        )
 
 
 def accuracy_and_designs():
@@ -141,5 +162,6 @@ def buffers():
 
 def measure():
     yield from accuracy_and_designs()
+    yield from wide_least_squares()
     yield from times()
     yield from buffers()

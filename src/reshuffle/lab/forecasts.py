@@ -1,6 +1,7 @@
-"""Forecasts in a comparison: designed schedules, and the estimates drawn beside the curves."""
+"""This module gives a comparison its designed schedules, and the forecasts beside its curves."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
 from reshuffle._types import Floats
@@ -20,7 +21,7 @@ _CHEAP_EPOCHS = 10_000
 
 
 class Forecaster:
-    """Studies the problem when it is first needed. It is not safe among threads."""
+    """A forecaster studies the problem when that is first needed. It is not safe among threads."""
 
     def __init__(self, problem: Problem, w0: Floats | None, solution: SharedSolution) -> None:
         self._problem = problem
@@ -35,7 +36,7 @@ class Forecaster:
         return self._study.best_schedule(entry.order, entry.epochs, entry.batch_size)
 
     def add_to(self, outcomes: list[Outcome], asked: bool | None) -> list[str]:
-        """Give a forecast to each outcome that can have one. Returns why others have none."""
+        """Give a forecast to each outcome that can have one. Return why others have none."""
         plain = [o for o in outcomes if type(o.entry.method) is SGD and not o.trouble]
         if asked is False or not plain:
             return []
@@ -48,11 +49,12 @@ class Forecaster:
         if isinstance(self._study, str):
             return [f"There is no forecast: {self._study}."]
         left_out = defaultdict(list)
-        for outcome in plain:
-            try:
-                outcome.forecast = _errors(self._study, outcome)
-            except Exception as error:  # users' orders may raise anything
-                left_out[str(error)].append(outcome.entry.name)
+        for group in _alike(plain):
+            for outcome, errors in zip(group, _errors(self._study, group), strict=True):
+                if isinstance(errors, Exception):
+                    left_out[str(errors)].append(outcome.entry.name)
+                else:
+                    outcome.forecast = errors
         return [f"{_first_of(names)}: {reason}." for reason, names in left_out.items()]
 
     def _is_cheap(self, epochs: int) -> bool:
@@ -64,7 +66,7 @@ class Forecaster:
 
     @cached_property
     def _study(self) -> Forecast | str:
-        """The forecast, or why there is none."""
+        """This is the forecast, or why there is none."""
         try:
             return Forecast(in_scope(self._problem), self._w0, w_star=self._solution().w)
         except ValueError as error:
@@ -75,7 +77,19 @@ def _first_of(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]}, and {len(names) - 1} more"
 
 
-def _errors(forecast: Forecast, outcome: Outcome) -> Floats:
-    entry = outcome.entry
-    assert outcome.schedule is not None
-    return forecast.errors(entry.order, outcome.schedule, entry.epochs, entry.batch_size)
+def _alike(outcomes: list[Outcome]) -> list[list[Outcome]]:
+    """Group the outcomes that differ only in their schedules."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        entry = outcome.entry
+        groups[id(entry.order), entry.epochs, entry.batch_size].append(outcome)
+    return list(groups.values())
+
+
+def _errors(forecast: Forecast, group: list[Outcome]) -> Sequence[Floats | Exception]:
+    entry = group[0].entry
+    schedules = [outcome.schedule for outcome in group if outcome.schedule]
+    try:
+        return forecast.errors_of_each(entry.order, schedules, entry.epochs, entry.batch_size)
+    except Exception as error:  # users' orders may raise anything
+        return [error] * len(group)

@@ -1,6 +1,7 @@
 """This module answers each question by the model of moments if that holds, and else by runs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -29,18 +30,36 @@ class Answers:
         self.largest_step = runs.step
         self._designs: dict[int, Design] = {}
 
-    def errors(self, schedule: Schedule, epochs: int) -> Floats:
+    def errors(self, schedules: list[Schedule], epochs: int) -> list[Floats | ValueError]:
+        """Return each schedule's errors, or why it has none. Many cost little more than one."""
+        found: dict[int, Floats | ValueError] = {}
+        # For each number of first epochs that must be run, these are the schedules that need it.
+        to_run: dict[int, list[int]] = defaultdict(list)
         if self._model is None:
-            return self._runs.errors(schedule, epochs)
-        errors, in_doubt = self._model.errors(schedule, epochs)
-        if in_doubt.any():
-            count = int(np.flatnonzero(in_doubt)[-1]) + 1
-            errors[:count] = self._runs.errors(schedule, count)
-        return errors
+            to_run[epochs] = list(range(len(schedules)))
+        else:
+            steps = {}
+            for k, schedule in enumerate(schedules):
+                try:
+                    steps[k] = self._model.steps(schedule, epochs)
+                except ValueError as error:
+                    found[k] = error
+            for k, (errors, doubts) in zip(
+                steps, self._model.errors([*steps.values()]), strict=True
+            ):
+                found[k] = errors
+                if doubts.any():
+                    to_run[int(np.flatnonzero(doubts)[-1]) + 1].append(k)
+        for count, some in to_run.items():
+            runs = self._runs.errors([schedules[k] for k in some], count)
+            for k, first in zip(some, runs, strict=True):
+                later = np.asarray(found.get(k, ()))[count:]
+                found[k] = first if isinstance(first, ValueError) else np.append(first, later)
+        return [found[k] for k in range(len(schedules))]
 
     def last_error(self, schedule: Schedule, epochs: int) -> float:
         error = self._model and self._model.last_error(schedule, epochs)
-        return float(self._runs.errors(schedule, epochs)[-1]) if error is None else error
+        return self._runs.last_error(schedule, epochs) if error is None else error
 
     def design(self, epochs: int) -> Design:
         if epochs not in self._designs:
@@ -75,7 +94,7 @@ class Answers:
         if (error := self._model.last_error(schedule, epochs)) is not None:
             return Design(schedule, error)
         if epochs > self._runs.longest_design:
-            return Design(schedule, float(self._runs.errors(schedule, epochs)[-1]))
+            return Design(schedule, self._runs.last_error(schedule, epochs))
         return self._runs.design(epochs, rival=schedule)
 
 

@@ -1,5 +1,7 @@
 """The public face of forecasts: it checks a question, and hands it to a model."""
 
+from collections.abc import Iterable
+
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, orders, schedules
@@ -90,9 +92,22 @@ class Forecast:
 
         The arguments are those of `solve`. Steps too large for the model raise a `ValueError`.
         """
+        (errors,) = self.errors_of_each(order, [schedule], epochs, batch_size)
+        if isinstance(errors, ValueError):
+            raise errors
+        return errors
+
+    def errors_of_each(
+        self,
+        order: orders.OrderLike,
+        several: Iterable[float | schedules.Schedule],
+        epochs: int,
+        batch_size: int = 1,
+    ) -> list[Floats | ValueError]:
+        """Return the `errors` of several schedules at once, or for each the refusal it meets."""
         epochs = _checks.whole("epochs", epochs)
-        schedule = schedules.resolve(schedule).bind(self._problem, epochs)
-        return self._answers(order, batch_size).errors(schedule, epochs)
+        bound = [schedules.resolve(schedule).bind(self._problem, epochs) for schedule in several]
+        return self._answers(order, batch_size).errors(bound, epochs)
 
     def last_error(
         self,

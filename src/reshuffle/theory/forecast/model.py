@@ -27,8 +27,9 @@ _MOST_EPOCHS = 10**6
 _PAIRS = 256
 #: What `last_error` adds for those that it skips.
 _MARGIN = 0.01
-#: Epochs that are worked on at a time.
-_CHUNK = 50
+#: So many epochs times directions are worked on at a time, and at least so many epochs.
+_CHUNK = 4096
+_FEWEST_IN_CHUNK = 50
 #: The table ends where an epoch removes this share of the steepest direction's distance.
 _LEAST_PROGRESS = 1e-7
 
@@ -81,20 +82,32 @@ class MomentModel:
         sums = np.cumsum(epochs * np.append(means[0], means[:-1]))
         return self.limit_at(sums * self.parts.n / self.parts.batch)
 
-    def errors(self, schedule: Schedule, epochs: int) -> tuple[Floats, Array]:
-        """Return the error after each epoch, and whether it is in doubt."""
+    def steps(self, schedule: Schedule, epochs: int) -> Floats:
+        """Return each part's step in each epoch, or refuse steps that are too large."""
         if epochs > _MOST_EPOCHS:
             raise ValueError(f"errors lists at most {_MOST_EPOCHS:,} epochs, not {epochs:,}")
         steps = self.parts.steps(schedule, epochs)
-        means = self.parts.updates @ steps / self.parts.total
-        self._check(np.arange(epochs), steps.max(axis=0), means)
-        errors = np.empty(epochs)
-        for number, epoch in enumerate(self._epochs(steps, means)):
-            if number == 0:
-                state = self._recursion.start(epoch)
-            state = self._recursion.advance(state, epoch, number)
-            errors[number] = self._recursion.error(state).item()
-        return errors, self._doubt(errors, means, np.ones(epochs, np.int64))
+        self._check(np.arange(epochs), steps.max(axis=0), self._means(steps))
+        return steps
+
+    def errors(self, runs: list[Floats]) -> list[tuple[Floats, Array]]:
+        """Return the error after each epoch, and whether it is in doubt, for each run's `steps`.
+
+        The runs are equally long, and advance together.
+        """
+        errors: list[Floats] = []
+        for chunks in zip(*map(self._chunks, runs), strict=True):
+            fields = (np.stack(field, axis=1) for field in zip(*chunks, strict=True))
+            for epoch in map(EpochEffect, *fields):
+                if not errors:
+                    state = self._recursion.start(epoch)
+                state = self._recursion.advance(state, epoch, len(errors))
+                errors.append(self._recursion.error(state))
+        once_each = np.ones(len(errors), np.int64)
+        return [
+            (own, self._doubt(own, self._means(steps), once_each))
+            for own, steps in zip(np.array(errors).T, runs, strict=True)
+        ]
 
     def last_error(self, schedule: Schedule, epochs: int) -> float | None:
         """Return the last of the `errors`, or None if that is in doubt.
@@ -134,7 +147,7 @@ class MomentModel:
         return self._recursion.error(state)
 
     def _walked(self, schedule: Schedule, epochs: int) -> float | None:
-        errors, in_doubt = self.errors(schedule, epochs)
+        ((errors, in_doubt),) = self.errors([self.steps(schedule, epochs)])
         return None if in_doubt[-1] else float(errors[-1])
 
     def _check(self, numbers: Indices, largest: Floats, means: Floats) -> None:
@@ -147,18 +160,23 @@ class MomentModel:
                 f"forecast: at this batch size, the model holds up to {limits[first]:.3g} there"
             )
 
-    def _epochs(self, steps: Floats, means: Floats) -> Iterator[EpochEffect]:
+    def _means(self, steps: Floats) -> Floats:
+        return np.asarray(self.parts.updates @ steps / self.parts.total)
+
+    def _chunks(self, steps: Floats) -> Iterator[EpochEffect]:
+        """Yield the effects of a run's epochs, many at a time."""
+        means = self._means(steps)
+        count = max(_CHUNK // len(self.curvatures), _FEWEST_IN_CHUNK)
         varies = np.ptp(steps, axis=0) > self._source.level * means
         direct = varies | (len(np.unique(means)) <= self._source.few)
-        for start in range(0, len(means), _CHUNK):
-            some = np.arange(start, min(start + _CHUNK, len(means)))
+        for start in range(0, len(means), count):
+            some = np.arange(start, min(start + count, len(means)))
             if varies[some].any():
                 weights = weigh(self.parts, steps[:, some], self.curvatures)
             else:
                 weights = weigh(self._halves, self._halves.level(means[some]), self.curvatures)
             added = self._noise(steps[:, some], means[some], some % 2, direct[some])
-            together = self._recursion.epochs(weights, added)
-            yield from (together.at(slice(row, row + 1)) for row in range(len(some)))
+            yield self._recursion.epochs(weights, added)
 
     def _noise(self, steps: Floats, means: Floats, odd: Indices, direct: Floats) -> EpochNoise:
         """Measured at the very steps where `direct`, and elsewhere looked up."""

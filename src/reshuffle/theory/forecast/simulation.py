@@ -61,15 +61,20 @@ class Simulation:
         #: It can search for the steps of at most so many epochs.
         self.longest_design = int(_MOST_WORK / _SEARCH_WORK / _SEARCH_RUNS[0] / self._epoch_work)
 
-    def errors(self, schedule: Schedule, epochs: int) -> Floats:
-        """Return the mean error after each epoch."""
-        (errors,) = self._means([schedule], epochs, self._seeds(epochs, _RUNS), record=1)
-        if not np.isfinite(errors).all():
-            raise ValueError(
-                f"the step in epoch {np.isfinite(errors).argmin() - 1} is too large for a "
-                "forecast: trial runs diverge there"
-            )
-        return np.asarray(errors[1:])
+    def errors(self, schedules: list[Schedule], epochs: int) -> list[Floats | ValueError]:
+        """Return each schedule's mean error after each epoch, or why it has none."""
+        try:
+            seeds = self._seeds(epochs, _RUNS)
+        except ValueError as error:
+            return [error] * len(schedules)
+        means = self._means(schedules, epochs, seeds, record=1)[:, 1:]
+        return [own if np.isfinite(own).all() else _divergence(own) for own in means]
+
+    def last_error(self, schedule: Schedule, epochs: int) -> float:
+        (errors,) = self.errors([schedule], epochs)
+        if isinstance(errors, ValueError):
+            raise errors
+        return float(errors[-1])
 
     def design(self, epochs: int, rival: Interpolated | None = None) -> Design:
         """Find the best constant step, and improve on it by compass search over a few knots.
@@ -138,3 +143,8 @@ class Simulation:
         means = np.median([group.mean(axis=1) for group in groups], axis=0)
         means[np.isinf(values).any(axis=1)] = np.inf
         return np.maximum(means - self._least, EPSILON * abs(self._least))
+
+
+def _divergence(errors: Floats) -> ValueError:
+    epoch = np.isfinite(errors).argmin()
+    return ValueError(f"the step in epoch {epoch} is too large for a forecast: trial runs diverge")
