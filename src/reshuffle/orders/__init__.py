@@ -1,4 +1,4 @@
-"""Orders: which component comes next.
+"""An order says which component comes next.
 
 An order is a pure function of `(n, seed, epoch)`, so any part of any epoch can be read at any
 time, on any machine. A seed gives the same orders in every release.

@@ -1,4 +1,4 @@
-"""Orders that learn from the gradients that a run meets."""
+"""An adaptive order learns from the gradients that a run meets."""
 
 from abc import abstractmethod
 from typing import Any
@@ -9,7 +9,7 @@ from reshuffle.orders.plain import Reshuffle
 
 
 class Adaptive(Order):
-    """An order whose epochs depend on the gradients met so far. Only `solve` can follow it.
+    """This order's epochs depend on the gradients met so far. Only `solve` can follow it.
 
     The object holds only options. Its state is an observer: a NamedTuple of arrays whose
     `observe(i, w, g)` sees each component's gradient, is compiled into the loop, and changes the
@@ -44,8 +44,8 @@ class Adaptive(Order):
 
     @abstractmethod
     def start(self, n: int, w: Floats) -> Any:
-        """A new observer, for n components whose gradients are like `w`."""
+        """Return a new observer, for n components whose gradients are like `w`."""
 
     @abstractmethod
     def reorder(self, observer: Any, last: Indices) -> Indices:
-        """The next epoch's n indices, after an epoch that visited `last`. May reset `observer`."""
+        """Return the n indices that follow an epoch that visited `last`. It may reset `observer`."""

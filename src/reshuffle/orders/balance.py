@@ -1,4 +1,4 @@
-"""GraB's pair balancing (Cooper et al., 2023), as an observer of a run's gradients."""
+"""This module holds GraB's pair balancing (Cooper et al., 2023), which observes the gradients."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from reshuffle._types import Floats, Indices
 
 
 class PairBalance(NamedTuple):
-    """Fills `upcoming` from both ends, so that the signed sum of pairs' differences stays small."""
+    """It fills `upcoming` from both ends, so the signed sum of pairs' differences stays small."""
 
     upcoming: Indices
     seen: Indices  # one number: how many gradients this epoch has shown

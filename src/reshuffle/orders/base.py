@@ -1,4 +1,4 @@
-"""What an order is, and the checks on indices that come from users' code."""
+"""This module says what an order is, and checks the indices that come from users' code."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from reshuffle._types import Array, Indices
 
 
 class Visit(Protocol):
-    """The n indices of one epoch: anything with a length whose slices are integer arrays.
+    """A visit holds one epoch's n indices. It has a length, and its slices are integer arrays.
 
     A NumPy array is one. The built-in orders compute each slice when it is asked for.
 
@@ -31,7 +31,7 @@ class Visit(Protocol):
 
 
 class Order(ABC):
-    """Which components an epoch visits, and when. A subclass needs only `indices`.
+    """An order says which components an epoch visits, and when. A subclass needs only `indices`.
 
     Attributes
     ----------
@@ -69,10 +69,10 @@ class Order(ABC):
 
     @abstractmethod
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
-        """The n indices of `epoch` (0, 1, ...). Equal arguments must give equal indices."""
+        """Return the n indices of `epoch` (0, 1, ...). Equal arguments must give equal indices."""
 
     def stack(self, n: int, seed: int, epochs: range) -> Indices:
-        """Several epochs at once, one to a row. Override it only to be faster."""
+        """Return several epochs at once, one to a row. Override it only to be faster."""
         if self.repeats:
             return np.tile(checked(self, n, seed, 0)[:], (len(epochs), 1))
         rows = np.empty((len(epochs), n), np.int64)
@@ -82,7 +82,7 @@ class Order(ABC):
 
 
 class Lazy:
-    """A visit known to be valid. `read` turns a range of positions into a new int64 array."""
+    """This visit is known to be valid. `read` turns a range of positions into a new int64 array."""
 
     def __init__(self, n: int, read: Callable[[range], Indices]) -> None:
         self._n = n
@@ -107,7 +107,7 @@ def as_array(positions: range) -> Indices:
 
 
 def read(visit: Visit, positions: range) -> Indices:
-    """The entries at `positions`, which may run backwards; `visit` is only sliced forwards."""
+    """Return the entries at `positions`, which may run backwards. `visit` is sliced forwards."""
     if not positions:
         return np.empty(0, np.int64)
     if positions.step < 0:
@@ -116,12 +116,12 @@ def read(visit: Visit, positions: range) -> Indices:
 
 
 def tabulated(table: Indices) -> Lazy:
-    """Valid indices as a visit. Its slices are copies, so that no reader can change the table."""
+    """Return valid indices as a visit. Its slices are copies, so no reader can change the table."""
     return Lazy(len(table), lambda at: np.array(read(table, at)))
 
 
 def valid(source: object, values: object, shape: tuple[int, ...], n: int) -> Indices:
-    """`values` as C-ordered, writable int64, if they are indices below n of that shape."""
+    """Return `values` as C-ordered, writable int64, if they are indices below n of that shape."""
     array = np.asarray(values)
     if array.shape != shape:
         raise ValueError(f"{source} must give indices of shape {shape}, not {array.shape}")
@@ -136,7 +136,7 @@ def valid(source: object, values: object, shape: tuple[int, ...], n: int) -> Ind
 
 
 def checked(order: Order, n: int, seed: int, epoch: int) -> Visit:
-    """`order.indices`, with slices that are safe to hand to compiled code."""
+    """Return `order.indices`, with slices that are safe to hand to compiled code."""
     visit = order.indices(n, seed, epoch)
     if isinstance(visit, Lazy) and len(visit) == n:
         return visit
@@ -156,5 +156,5 @@ def checked(order: Order, n: int, seed: int, epoch: int) -> Visit:
 
 
 def checked_stack(order: Order, n: int, seed: int, epochs: range) -> Indices:
-    """`order.stack`, safe to hand to compiled code."""
+    """Return `order.stack`, safe to hand to compiled code."""
     return valid(f"the order {order.name!r}", order.stack(n, seed, epochs), (len(epochs), n), n)

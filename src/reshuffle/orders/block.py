@@ -1,4 +1,4 @@
-"""Block shuffling, for data that is slow to read at random."""
+"""This module holds block shuffling, which suits data that is slow to read at random."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from reshuffle.orders.permutation import permuted
 
 
 class Buffer(NamedTuple):
-    """The `positions` of an epoch that visit the rows of `blocks`, each row once."""
+    """A buffer is the `positions` of an epoch that visit the rows of `blocks`, each row once."""
 
     positions: range
     blocks: Indices
@@ -23,7 +23,7 @@ class Buffer(NamedTuple):
 
 @dataclass(frozen=True)
 class Block(Order):
-    """Permute blocks of consecutive rows, then shuffle the rows of a few blocks at a time.
+    """This order permutes blocks of consecutive rows, and shuffles a few blocks' rows at a time.
 
     The blocks are dealt evenly to as few buffers as can hold them, so the last buffer mixes as
     well as any other. Each epoch is a permutation, but not a uniform one: bounds for any order
@@ -59,13 +59,13 @@ class Block(Order):
         return Lazy(n, _Layout(self, n, epoch_key(seed, epoch)).read)
 
     def buffers(self, n: int, seed: int, epoch: int) -> Iterator[Buffer]:
-        """An epoch's buffers in turn, each with its `positions` and `blocks`, to read ahead."""
+        """Yield an epoch's buffers, each with its `positions` and `blocks`, to read ahead."""
         layout = _Layout(self, n, epoch_key(seed, epoch))
         return map(layout.buffer, range(layout.buffers))
 
 
 class _Layout:
-    """One epoch's blocks, laid out in slots; a buffer is a run of slots."""
+    """This lays out one epoch's blocks in slots. A buffer is a run of slots."""
 
     def __init__(self, order: Block, n: int, key: Words) -> None:
         self.size = order.block_size
@@ -89,11 +89,11 @@ class _Layout:
         return Buffer(positions, self.others[first:stop])
 
     def _position(self, slot: int) -> int:
-        """The number of rows in the slots before this one."""
+        """Return the number of rows in the slots before this one."""
         return slot * self.size - (self.missing if slot > self.last_slot else 0)
 
     def number(self, position: int) -> int:
-        """The buffer that holds a position."""
+        """Return the buffer that holds a position."""
         if position >= (self.last_slot + 1) * self.size - self.missing:
             position += self.missing
         return ((position // self.size + 1) * self.buffers - 1) // self.blocks

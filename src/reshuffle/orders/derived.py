@@ -1,4 +1,4 @@
-"""Orders built on another order, and the names that stand for orders."""
+"""This module builds orders on other orders, and looks up the names that stand for orders."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ OrderLike: TypeAlias = str | Order | Callable[[int], Visit] | ArrayLike
 
 
 def resolve(order: OrderLike) -> Order:
-    """The order that a name, a permutation or a function of the epoch stands for."""
+    """Return the order that a name, a permutation or a function of the epoch stands for."""
     if isinstance(order, Order):
         if order.needs_gradients and not isinstance(order, Adaptive):
             raise ValueError(
@@ -47,7 +47,7 @@ class _Derived(Order):
 
 
 class FlipFlop(_Derived):
-    """Each epoch of another order, then the same epoch backwards.
+    """This order runs each epoch of another order, and then the same epoch backwards.
 
     The second pass cancels the first one's bias to leading order. The gain is proved for strongly
     convex quadratics, with the step held over a pair and the iterate judged after it.
@@ -83,7 +83,7 @@ class FlipFlop(_Derived):
 
 
 class GraB(_Derived, Adaptive):
-    """Gradient balancing: each epoch's gradients decide the order of the next.
+    """Under gradient balancing, each epoch's gradients decide the order of the next.
 
     For consecutive components a and b, let `c = g_a - g_b`. If `<s, c> <= 0`, c is added to the
     running sum s, a goes to the front of the next order and b to its back; otherwise c is

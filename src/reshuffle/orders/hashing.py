@@ -1,4 +1,4 @@
-"""Random bits as a function of (key, counter).
+"""This module makes random bits as a function of a key and a counter, by SplitMix64.
 
 Saved states rely on every constant here and in `permutation.py`: changing one changes the orders.
 """
@@ -19,7 +19,7 @@ _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 
 def hashes(keys: Words, counters: range) -> Words:
-    """Outputs number `counters` of the SplitMix64 stream of each key, one key to a row.
+    """Return the outputs number `counters` of each key's SplitMix64 stream, one key to a row.
 
     The mix is a bijection, so no word occurs twice in a row (Steele, Lea and Flood, 2014).
     """
@@ -37,18 +37,18 @@ def hashes(keys: Words, counters: range) -> Words:
 
 
 def epoch_keys(seed: int, epochs: range) -> Words:
-    """A key for each epoch. Neighbouring seeds share none, as they would with `seed + epoch`."""
+    """Return a key for each epoch. Neighbouring seeds share none, unlike with `seed + epoch`."""
     keys: Words = hashes(digest(_checks.whole("seed", seed, 0)), epochs)[0]
     return keys
 
 
 def epoch_key(seed: int, epoch: int) -> Words:
-    """The key of one epoch, as an array of length 1."""
+    """Return the key of one epoch, as an array of length 1."""
     epoch = _checks.whole("epoch", epoch, 0)
     return epoch_keys(seed, range(epoch, epoch + 1))
 
 
 @lru_cache(maxsize=256)
 def digest(number: int) -> Words:
-    """A whole number of any size, hashed to an array of one key."""
+    """Return a whole number of any size, hashed to an array of one key."""
     return np.frombuffer(blake2b(f"{number:x}".encode(), digest_size=8).digest(), "<u8")

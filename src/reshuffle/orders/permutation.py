@@ -1,4 +1,4 @@
-"""A keyed permutation with random access and constant memory."""
+"""This module makes keyed permutations, with random access and in constant memory."""
 
 from numbers import Integral
 from typing import overload
@@ -20,7 +20,7 @@ _SPREAD = np.uint32(0x9E3779B1)
 
 
 class Permutation(Lazy):
-    """A pseudo-random permutation of `range(n)`, in constant memory and with random access.
+    """This permutes `range(n)` pseudo-randomly, in constant memory and with random access.
 
     Up to n = 8192 it is the order that sorts n distinct hashes, which is a uniform shuffle.
     Beyond that it is a six-round Feistel network on a grid of barely more than n points, applied
@@ -73,7 +73,7 @@ class Permutation(Lazy):
 
 
 def permuted(n: int, key: Words) -> Lazy:
-    """The permutation of one hashed key."""
+    """Return the permutation of one hashed key."""
     if n <= SMALL:
         return tabulated(shuffles(n, key)[0])
     network = _Feistel(n, key)
@@ -81,7 +81,7 @@ def permuted(n: int, key: Words) -> Lazy:
 
 
 def shuffles(n: int, keys: Words) -> Indices:
-    """For each key, the order that sorts its first n hashes; n is at most SMALL."""
+    """Return for each key, the order that sorts its first n hashes; n is at most SMALL."""
     rows = np.empty((len(keys), n), np.int64)
     together = PIECE // n
     for start in range(0, len(keys), together):
@@ -90,7 +90,7 @@ def shuffles(n: int, keys: Words) -> Indices:
 
 
 def _argsort(words: Words, out: Indices) -> None:
-    """`words.argsort()`, several times as fast: sort 32 bits, a word's top ones and its place."""
+    """Return `words.argsort()`, but faster, by sorting a word's top bits joined to its place."""
     n = words.shape[1]
     low = np.uint32(2 ** (n - 1).bit_length() - 1)
     packed = (words >> 32).astype(np.uint32)
@@ -107,7 +107,7 @@ def _argsort(words: Words, out: Indices) -> None:
 
 
 class _Feistel:
-    """A bijection of range(n), seen as a grid of `height` rows and 2**bits columns."""
+    """This is a bijection of range(n), seen as a grid of `height` rows and 2**bits columns."""
 
     def __init__(self, n: int, key: Words) -> None:
         if n > 2**62:

@@ -1,4 +1,4 @@
-"""The papers' orders, their baseline, and the two ways to give an order of your own."""
+"""This module holds the papers' orders, their baseline, and two ways to give your own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from reshuffle.orders.permutation import PIECE, SMALL, permuted, shuffles
 
 @dataclass(frozen=True)
 class Incremental(Order):
-    """The data's own order in every epoch: the incremental gradient method.
+    """Every epoch takes the data's own order, as in the incremental gradient method.
 
     Examples
     --------
@@ -31,7 +31,7 @@ class Incremental(Order):
 
 @dataclass(frozen=True)
 class Once(Order):
-    """One random permutation, kept for every epoch. It is the first epoch of `Reshuffle`.
+    """Every epoch takes the same random permutation, which is the first epoch of `Reshuffle`.
 
     Examples
     --------
@@ -48,7 +48,7 @@ class Once(Order):
 
 @dataclass(frozen=True)
 class Reshuffle(Order):
-    """A new random permutation in every epoch: random reshuffling.
+    """Every epoch takes a new random permutation. This is random reshuffling.
 
     Examples
     --------
@@ -68,7 +68,7 @@ class Reshuffle(Order):
 
 @dataclass(frozen=True)
 class Replacement(Order):
-    """n independent, uniform draws in every epoch: classical SGD, the baseline.
+    """Every epoch makes n independent, uniform draws. This is classical SGD, the baseline.
 
     Examples
     --------
@@ -101,7 +101,7 @@ def _draws(n: int, keys: Words, positions: range) -> Indices:
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Given(Order):
-    """Your permutation, in every epoch.
+    """Every epoch takes your permutation.
 
     Parameters
     ----------
@@ -149,7 +149,7 @@ class Given(Order):
 
 @dataclass(frozen=True, repr=False)
 class Function(Order):
-    """Whatever your function says.
+    """Every epoch takes the indices that your function gives for it.
 
     Parameters
     ----------

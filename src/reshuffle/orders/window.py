@@ -1,4 +1,4 @@
-"""The shuffle buffer of streaming loaders."""
+"""This module reproduces the shuffle buffer of streaming loaders."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _SHORTEST_PAGE = 2**16
 
 @dataclass(frozen=True)
 class Window(Order):
-    """A shuffle buffer: rows enter in their stored order, and a random one of those waiting leaves.
+    """Rows enter a shuffle buffer in their stored order, and a random one of those waiting leaves.
 
     This is what `shuffle(buffer_size)` does in streaming loaders. A row can leave at most
     `size - 1` places early, so a file that is sorted stays nearly sorted unless the buffer holds
@@ -48,7 +48,7 @@ class Window(Order):
 
 
 class _Stream:
-    """One epoch. At time t the row in a random slot leaves, and row `size + t` takes the slot.
+    """In this epoch, at time t the row in a random slot leaves, and row `size + t` takes it.
 
     The slots are hashes of the time, so any page of the epoch can be made without those before it.
     """
@@ -93,7 +93,7 @@ class _Stream:
         return slots.view(np.int64)
 
     def _waiting(self, time: int) -> Indices:
-        """The row in each slot at this time: the one that entered when the slot was last drawn."""
+        """Return the row in each slot at this time, which entered when it was last drawn."""
         rows = np.arange(self._size)
         while time and rows.min() < self._size:
             times = range(max(time - self._page_length, 0), time)
@@ -102,7 +102,7 @@ class _Stream:
         return rows
 
     def _leaving(self, waiting: Indices, times: range) -> Indices:
-        """The rows that leave at these times. `waiting` is brought up to their end."""
+        """Return the rows that leave at these times. `waiting` is brought up to their end."""
         slots = self._slots(times)
         entering = self._size + np.arange(times.start, times.stop)
         by_slot = np.argsort(slots, kind="stable")

@@ -1,4 +1,4 @@
-"""Ahn and Sra's results: bounds in expectation, under random reshuffling, for strongly convex F."""
+"""This module holds Ahn and Sra's bounds in expectation, for reshuffling and strongly convex F."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Step = TypeVar("Step", float, Floats)
 
 
 class Noise(NamedTuple):
-    """The constants behind the closed forms."""
+    """These are the constants behind the closed forms."""
 
     J: float
     A: float
@@ -28,7 +28,7 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AhnSraBounds:
-    """Ahn and Sra's bounds on `xi = E ||w - w*||^2`, for given constants.
+    """These are Ahn and Sra's bounds on `xi = E ||w - w*||^2`, for given constants.
 
     They need convex components, a fresh uniform permutation in every epoch, and steps of at most
     `2 / L`. Multiply by `L / 2` to bound `E F - F*`. The paper gives its theorems' constants only
@@ -71,11 +71,11 @@ class AhnSraBounds:
 
     @property
     def kappa(self) -> float:
-        """The condition number `L / mu`."""
+        """This is the condition number `L / mu`."""
         return self.L / self.mu
 
     def proposition_1(self, xi: float, step: float) -> float:
-        """`xi` after one update, in an epoch whose steps are all equal.
+        """Return `xi` after one update, in an epoch whose steps are all equal.
 
         `(1 - h mu / 2) xi + 3 h^2 G^2 + 4 h^3 kappa L G^2`
 
@@ -86,7 +86,7 @@ class AhnSraBounds:
         return (1 - h * self.mu / 2) * xi + (h * self.G) ** 2 * (3 + 4 * h * self.kappa * self.L)
 
     def proposition_1_varying(self, xi: float, step: float, earlier: float) -> float:
-        """`xi` after one update, if the `earlier` steps of its epoch add up to H. This is ours.
+        """Bound `xi` after an update, if its epoch's `earlier` steps add up to H. This is ours.
 
         `max(0, 1 - h mu) xi + h G^2 (h + 4 H / n)`
 
@@ -100,7 +100,7 @@ class AhnSraBounds:
         return max(0, 1 - h * self.mu) * xi + h * self.G**2 * (h + 4 * H / self.n)
 
     def proposition_2(self, xi: float, step: float, gap: float | None = None) -> float:
-        """`xi` after an epoch of equal steps that starts with `E F - F* = gap`.
+        """Return `xi` after an epoch of equal steps that starts with `E F - F* = gap`.
 
         The term in `gap` may be left out only if `4 n h kappa L <= 1`.
         """
@@ -113,12 +113,12 @@ class AhnSraBounds:
         return factor * xi + noise - progress
 
     def proposition_4(self, xi: float, step: float) -> float:
-        """`xi` after an epoch of equal steps, if F is quadratic."""
+        """Return `xi` after an epoch of equal steps, if F is quadratic."""
         factor, noise = self._quadratic_epoch(self._checked(xi, step))
         return factor * xi + noise
 
     def noise(self, alpha: float) -> Noise:
-        """J, A, a1, a2, b2 and b3, for `alpha > 1`."""
+        """Return J, A, a1, a2, b2 and b3, for `alpha > 1`."""
         n = self.n
         L = self.L
         G = self.G
@@ -136,18 +136,18 @@ class AhnSraBounds:
         )
 
     def corollary_1(self, epochs: int, alpha: float = 3.0) -> float:
-        """`xi_K = O(1 / (n K))` under `AhnSra(alpha, variant="per-iteration")`, for alpha > 1."""
+        """Bound `xi_K = O(1/(n K))` under `AhnSra(alpha, variant="per-iteration")`, alpha > 1."""
         updates = self.n * whole("epochs", epochs)
         A = self.noise(alpha).A
         return chung(updates, xi0=self.r0**2, A=A, alpha=alpha, beta=1, k0=alpha * self.kappa)
 
     def theorem_1(self, epochs: int, alpha: float = 3.0) -> float:
-        """`xi_K = O(1 / (n K^2))` under `AhnSra(alpha)`, for alpha > 2."""
+        """Bound `xi_K = O(1 / (n K^2))` under `AhnSra(alpha)`, for alpha > 2."""
         m = 2 * _above(alpha, 2) / self.mu
         return self._two_phase(epochs, alpha, [(self.noise(alpha).a2 * self.n**2 * m**3, 2)])
 
     def theorem_2(self, epochs: int, alpha: float = 5.0) -> float:
-        """`xi_K = O(1/(n K)^2 + 1/(n K^3))` under `AhnSra(alpha)`, for quadratic F, alpha > 4."""
+        """Bound `xi_K = O(1/(n K)^2 + 1/(n K^3))` under `AhnSra(alpha > 4)`, for quadratic F."""
         m = 2 * _above(alpha, 4) / self.mu
         n = self.n
         noise = self.noise(alpha)
@@ -155,7 +155,7 @@ class AhnSraBounds:
         return self._two_phase(epochs, alpha, terms)
 
     def constant_step(self, epochs: int, alpha: float = 3.0) -> float:
-        """`xi_K = O(ln(n K)^2 / (n K^2))` under `AhnSra(alpha, variant="constant")` (section 3).
+        """Bound `xi_K = O(ln(n K)^2/(n K^2))` under `AhnSra(variant="constant")` (section 3).
 
         It needs `alpha >= 3` and `K >= 8 alpha kappa^2 ln(n K)`.
         """
@@ -172,7 +172,7 @@ class AhnSraBounds:
         return self.r0**2 * math.pow(n * K, -alpha) + noise
 
     def fewest_epochs(self, alpha: float = 3.0) -> int:
-        """The K from which the constant step is covered."""
+        """Return the K from which the constant step is covered."""
         if positive("alpha", alpha) < 3:
             raise ValueError(
                 f"alpha = {alpha:g} is too small for the constant step: use at least 3"
@@ -185,7 +185,7 @@ class AhnSraBounds:
     def unrolled(
         self, schedule: float | schedules.Schedule, epochs: int, quadratic: bool = False
     ) -> Floats:
-        """`xi` after each epoch of any schedule; see `ahn_sra_bound`."""
+        """Return `xi` after each epoch of any schedule; see `ahn_sra_bound`."""
         schedule = schedules.resolve(schedule).bind(self, whole("epochs", epochs))
         xi = self.r0**2
         bounds = []
@@ -205,7 +205,7 @@ class AhnSraBounds:
         return np.array(bounds)
 
     def _updates(self, steps: Floats) -> tuple[Floats, Floats]:
-        """`proposition_1_varying` composed over each epoch, as a factor and a noise."""
+        """Return `proposition_1_varying` composed over each epoch, as a factor and a noise."""
         n = self.n
         loss = np.minimum(1, steps * self.mu)
         if steps.shape[1] == 1:
@@ -258,7 +258,7 @@ def ahn_sra_bound(
     r0: float,
     quadratic: bool = False,
 ) -> Floats:
-    """A bound on `E ||w - w*||^2` after each epoch of random reshuffling, for any steps to `2 / L`.
+    """Bound `E ||w - w*||^2` after each epoch of random reshuffling, for any steps to `2 / L`.
 
     From `r0^2`, each epoch takes the least of Ahn and Sra's progress bounds that apply to it:
     Proposition 1 in the form for varying steps, Proposition 2 and Proposition 4.

@@ -1,4 +1,4 @@
-"""A ball about w* that no order of the components can leave. It makes G finite."""
+"""This module finds a ball about w* that no order can leave, which makes G finite."""
 
 import math
 from itertools import accumulate
@@ -20,7 +20,7 @@ def radius(
     G_star: float,
     r0: float,
 ) -> float:
-    """The largest distance R from w* that a run can reach, in any order. This bound is ours.
+    """Return the largest distance R from w* that a run can reach in any order. This is ours.
 
     From `r0`, an update can at worst give `r <- max(|1 - h lo|, |1 - h L|) r + h G_star`. Within
     the ball, `G = G_star + L R` bounds every component's gradient.
@@ -62,6 +62,6 @@ def radius(
 
 
 def envelope(r: float, step: float, total: float, L: float, lo: float, G_star: float) -> float:
-    """A bound on `radius` from `r` on, in O(1): for steps up to `step` that add up to `total`."""
+    """Bound `radius` from `r` on, in O(1), for steps up to `step` that add up to `total`."""
     rate = min(lo, 2 / step - L)
     return min(r + total * G_star, max(r, G_star / rate) if rate > 0 else math.inf)

@@ -1,4 +1,4 @@
-"""Chung's lemma and Ahn and Sra's variant: from a recursion to a rate."""
+"""Chung's lemma, and Ahn and Sra's variant of it, turn a recursion into a rate."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from reshuffle._checks import non_negative, positive, whole
 def chung(
     K: int, *, xi0: float, A: float, alpha: float, beta: float, k0: float, sharp: bool = False
 ) -> float:
-    """A bound on `xi_K`, if `xi_k <= exp(-alpha / (k0 + k)) xi_{k-1} + A / (k0 + k)^(beta + 1)`.
+    """Bound `xi_K`, if `xi_k <= exp(-alpha / (k0 + k)) xi_{k-1} + A / (k0 + k)^(beta + 1)`.
 
     With `S = k0 + K`, it is (Ahn and Sra's Lemma 1)
 
@@ -50,7 +50,7 @@ def chung_variant(
     k0: float,
     epsilon: float,
 ) -> float:
-    """A bound on `xi_K` that is tight in both n and K (Ahn and Sra's Lemma 2).
+    """Bound `xi_K` in a way that is tight in both n and K (Ahn and Sra's Lemma 2).
 
     With `a_k = exp(-alpha sum_{i=1..n} 1 / (k0 + n (k - 1) + i))`, it assumes
 

@@ -1,4 +1,4 @@
-"""Testing Nguyen and Tran's assumptions along a real run."""
+"""This module tests Nguyen and Tran's assumptions along a real run."""
 
 import math
 import warnings
@@ -98,7 +98,7 @@ def diagnose(
 def _candidates(
     problem: Problem, schedule: float | schedules.Schedule | None, run: dict[str, Any]
 ) -> list[schedules.Schedule]:
-    """The given schedule; or else the step that `solve` starts with, and ever smaller ones."""
+    """Return the given schedule, or else `solve`'s first step and ever smaller ones."""
     if schedule is not None:
         return [schedules.resolve(schedule)]
     step = float(solve(problem, method="sgd", epochs=1, **run).history["step"][-1])
@@ -106,7 +106,7 @@ def _candidates(
 
 
 def _reference(problem: Problem, best: Floats) -> tuple[Floats, bool]:
-    """w*, and whether the run's best iterate had to stand in for it."""
+    """Return w*, and whether the run's best iterate had to stand in for it."""
     try:
         return solution(problem).w, False
     except ValueError:
@@ -114,7 +114,7 @@ def _reference(problem: Problem, best: Floats) -> tuple[Floats, bool]:
 
 
 def _spread(count: int, epochs: int) -> set[int]:
-    """So many epochs from first to last, ever further apart."""
+    """Return so many epochs from first to last, ever further apart."""
     count = min(count, epochs)
     skipped = (epochs - count) * np.linspace(0, 1, count) ** 3
     return {place + int(extra) for place, extra in enumerate(skipped)}
@@ -189,7 +189,7 @@ class _Tracker:
         return still.mean_squared_gradient, still.largest_gradient**2
 
     def _ratio(self, squared: float, value: float | None, least: float | None) -> float:
-        """`squared / (2 (value - least))`, or NaN where either is lost in rounding."""
+        """Return `squared / (2 (value - least))`, or NaN where either is lost in rounding."""
         if value is None or least is None or math.isinf(least):
             return math.nan
         noise = 1e3 * max(self._epsilon * abs(least), self._rounding**2 / (self._problem.L or 1))

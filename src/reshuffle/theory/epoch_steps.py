@@ -1,4 +1,4 @@
-"""Walking through a schedule without listing the equal steps of an epoch."""
+"""This module walks through a schedule without listing the equal steps of an epoch."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ def check_cap(name: str, value: float, formula: str, cap: float, advice: str = "
 
 
 def blocks(schedule: Schedule, n: int, epochs: int) -> Iterator[Floats]:
-    """The steps, an epoch to a row. A row has one column if the schedule ignores the update."""
+    """Yield the steps, an epoch to a row. A row has one column if they ignore the update."""
     start = 0
     while start < epochs:
         # The first epoch goes alone: it is the only one that varies in the two-phase schedule.
@@ -36,7 +36,7 @@ def blocks(schedule: Schedule, n: int, epochs: int) -> Iterator[Floats]:
 
 
 def geometric(x: Floats, n: int) -> tuple[Floats, Floats]:
-    """`(1 - x)**n` and the sum of `(1 - x)**j` over j < n, accurately, for x in [0, 1]."""
+    """Return `(1 - x)**n` and the sum of `(1 - x)**j` over j < n, accurately, for x in [0, 1]."""
     with np.errstate(divide="ignore", invalid="ignore"):
         exponent = n * np.log1p(-x)
         return np.exp(exponent), np.where(x > 0, -np.expm1(exponent) / x, n)

@@ -1,4 +1,4 @@
-"""A diagnosis in plain words."""
+"""This module holds what a diagnosis found, and puts it into plain words."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +13,7 @@ REFUTED = "refuted"
 
 
 class Judgement(NamedTuple):
-    """An assumption, whether it "holds", is "not refuted" or is "refuted", and why."""
+    """A judgement says whether an assumption "holds", is "not refuted" or is "refuted", and why."""
 
     assumption: str
     verdict: str
@@ -22,7 +22,7 @@ class Judgement(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What a run showed. Printing it gives the findings in plain words.
+    """A diagnosis holds what a run showed. Printing it gives the findings in plain words.
 
     Every number errs on the unsafe side: a run can refute an assumption, but never prove it.
 
@@ -78,7 +78,7 @@ class Diagnosis:
 
 
 def judge(problem: Problem, seen: Diagnosis, scale: float) -> list[Judgement]:
-    """`scale` is the size of a gradient, against which one counts as zero."""
+    """Judge each assumption. A gradient counts as zero if it is far smaller than `scale`."""
     return [
         Judgement("Assumption 1 (each component has a minimum)", *_minima(problem)),
         Judgement("Assumption 2 (smoothness)", *_smoothness(problem, seen)),

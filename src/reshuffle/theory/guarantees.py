@@ -1,4 +1,4 @@
-"""The bound that a given run is sure to meet, for drawing beside its curve."""
+"""This module finds the bound that a given run is sure to meet, to draw beside its curve."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -68,14 +68,14 @@ def guarantee(
 
 
 def in_scope(problem: Problem, order: orders.Order, batch_size: int) -> bool:
-    """Whether a run may have a guarantee, as far as can be told without solving for w*."""
+    """Say whether a run may have a guarantee, as far as can be told without solving for w*."""
     return batch_size == 1 and permutes(order) and problem.convex and bool(problem.L)
 
 
 def guarantee_for(
     facts: Facts, order: orders.Order, schedule: float | schedules.Schedule, epochs: int
 ) -> Guarantee | None:
-    """`guarantee` of a run that is `in_scope`."""
+    """Return the `guarantee` of a run that is `in_scope`."""
     problem = facts.problem
     n = facts.problem.n
     found = []
@@ -111,7 +111,7 @@ def is_uniform(order: orders.Order) -> bool:
 
 
 def permutes(order: orders.Order) -> bool:
-    """Whether every epoch is known to visit each component once."""
+    """Say whether every epoch is known to visit each component once."""
     if type(order) in (orders.FlipFlop, orders.GraB):
         return permutes(order.base)  # type: ignore[attr-defined]
     return type(order) in _PERMUTATIONS

@@ -46,7 +46,7 @@ class MishchenkoBounds:
             for factor, noise, stray in np.column_stack(effects).tolist():
                 square = (math.sqrt(factor * square + noise) + stray) ** 2
                 squares.append(square)
-        return self.smoothness / 2 * np.array(squares)
+        return np.multiply(self.smoothness / 2, squares)
 
     def falling(self, alpha: float) -> Polynomial:
         """Return the steps `alpha / (n mu (k + offset))`, which start at `1 / L` or below."""

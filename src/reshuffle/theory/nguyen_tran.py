@@ -1,4 +1,4 @@
-"""Nguyen and Tran's results: sure bounds, for every order, under an average PL inequality."""
+"""This module holds Nguyen and Tran's sure bounds for any order, under an average PL inequality."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from reshuffle.theory.epoch_steps import check_cap
 
 
 def network_pl(loss: str = "half", outputs: int = 1) -> float:
-    """The average-PL constant of any network with a trainable output bias (Theorem 1).
+    """Return the average-PL constant of any network with a trainable output bias (Theorem 1).
 
     For the loss `(a/2) ||out - y||^2` the bias alone has the gradient `a (out - y)`, so `f_i* = 0`
     and `||grad f_i||^2 >= 2 a f_i`. Weight decay voids this.
@@ -37,7 +37,7 @@ def network_pl(loss: str = "half", outputs: int = 1) -> float:
 
 
 def star_smoothness(L: float, convex: bool = True) -> tuple[float, float]:
-    """`(M, N)` of Assumption 5, for L-smooth components (Lemma 1).
+    """Return `(M, N)` of Assumption 5, for L-smooth components (Lemma 1).
 
     Parameters
     ----------
@@ -55,7 +55,7 @@ def star_smoothness(L: float, convex: bool = True) -> tuple[float, float]:
 
 
 class Drift(NamedTuple):
-    """Bounds on how far the iterates w_0, ..., w_n of one epoch stray."""
+    """These bound how far the iterates w_0, ..., w_n of one epoch stray."""
 
     distance: float
     """The mean of `||w_j - w*||^2` over j < n."""
@@ -68,7 +68,7 @@ class Drift(NamedTuple):
 
 
 class Coefficients(NamedTuple):
-    """The constants of Lemma 4 (B) and Lemma 2 (C)."""
+    """These are the constants of Lemma 4 (B) and Lemma 2 (C)."""
 
     B1: float
     B2: float
@@ -78,7 +78,7 @@ class Coefficients(NamedTuple):
 
 
 class Growing(NamedTuple):
-    """Theorem 2's steps `eta_t = q**t * eta_0`, t = 1, ..., T, and what they guarantee."""
+    """These are Theorem 2's steps `eta_t = q**t * eta_0`, t = 1, ..., T, and their guarantee."""
 
     q: float
     eta_0: float
@@ -87,7 +87,7 @@ class Growing(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class NguyenTranBounds:
-    """Nguyen and Tran's bounds, for given constants.
+    """These are Nguyen and Tran's bounds, for given constants.
 
     They hold surely and in every order. `eta` is the step of a whole epoch, so one update has the
     step `eta / n`. What they bound is a mean of `F - F*` over the starts of the epochs, and so the
@@ -138,12 +138,12 @@ class NguyenTranBounds:
 
     @property
     def cap(self) -> float:
-        """The largest `eta` allowed: `min(n / (2 M), 1 / (2 L))`."""
+        """The largest `eta` allowed is `min(n / (2 M), 1 / (2 L))`."""
         return epoch_cap(self.n, self.L, self.M)
 
     @property
     def coefficients(self) -> Coefficients:
-        """B1, B2, C1, C2 and C3."""
+        """These are B1, B2, C1, C2 and C3."""
         L = self.L
         M = self.M
         N = self.N
@@ -158,11 +158,11 @@ class NguyenTranBounds:
 
     @property
     def floor(self) -> float:
-        """The error that no number of epochs removes from the bounds: `C2 s2 / C3`."""
+        """No number of epochs removes this error from the bounds: `C2 s2 / C3`."""
         return self.coefficients.C2 * self.s2 / self.coefficients.C3
 
     def lemma_3(self, eta: float, r: float) -> Drift:
-        """The drift of an epoch that starts at the distance `r` from w* (with equation 23)."""
+        """Bound the drift of an epoch that starts `r` away from w* (with equation 23)."""
         check_cap("eta", positive("eta", eta), "1 / 2L", 1 / (2 * self.L))
         distance = 4 * non_negative("r", r) ** 2 + 8 * self.s2 * eta**2
         Z = (self.L * eta) ** 2 * distance
@@ -170,7 +170,7 @@ class NguyenTranBounds:
         return Drift(distance, U, Z, U + Z / self.n)
 
     def lemma_4(self, eta: float, r: float, gradients: float) -> float:
-        """The squared distance after an epoch whose `gradients` have this mean squared norm.
+        """Bound the squared distance after an epoch whose `gradients` have this mean square.
 
         `r'^2 <= (1 + B1 eta^3) r^2 + B2 eta s2 - eta / (2 M) gradients`
         """
@@ -178,7 +178,7 @@ class NguyenTranBounds:
         return self._epoch(eta, r, self.coefficients.B1, self.coefficients.B2, progress)
 
     def lemma_2(self, eta: float, r: float, gap: float) -> float:
-        """The squared distance after an epoch that starts with `F - F* = gap`.
+        """Return the squared distance after an epoch that starts with `F - F* = gap`.
 
         `r'^2 <= (1 + C1 eta^3) r^2 + C2 eta s2 - C3 eta gap`
         """
@@ -186,7 +186,7 @@ class NguyenTranBounds:
         return self._epoch(eta, r, self.coefficients.C1, self.coefficients.C2, progress)
 
     def theorem_2(self, epochs: int, r0: float, s: float | None = None) -> Growing:
-        """The growing steps, and their bound on the mean gap: `r0^2 / (C3 eta_0 T) + floor`.
+        """Return the growing steps, and their bound on the mean gap: `r0^2/(C3 eta_0 T) + floor`.
 
         `s` is the paper's `D sqrt(eps)`; by default Corollary 1's `(C1 T)^(-1/3)`.
         """
@@ -202,7 +202,7 @@ class NguyenTranBounds:
         return Growing(q, eta_0, start / eta_0 + self.floor if eta_0 else math.inf)
 
     def corollary_1(self, target: float, r0: float) -> int:
-        """The epochs that bring the mean gap to `target`, which must lie above the floor.
+        """Return the epochs that bring the mean gap to `target`, which must lie above the floor.
 
         `T = sqrt(C1) (2 e r0^2 / (C3 (target - floor)))^1.5`, or more if the cap demands it.
         """
@@ -220,7 +220,7 @@ class NguyenTranBounds:
         return max(math.ceil(epochs), self._fewest_epochs())
 
     def capped(self, etas: ArrayLike, r0: float) -> Floats:
-        """After each epoch of any schedule under the cap, a bound on the best gap so far.
+        """Bound the best gap so far, after each epoch of any schedule under the cap.
 
         With `p_t = prod_{j<=t} 1 / (1 + C1 eta_j^3)`, the mean gap weighted by `p_t eta_t` is at
         most `r0^2 / (C3 sum p_t eta_t) + floor`. This is ours: the sum of Lemma 2 over the epochs.

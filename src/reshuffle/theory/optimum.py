@@ -1,4 +1,4 @@
-"""The minimiser of a convex problem."""
+"""This module finds the minimiser of a convex problem."""
 
 from typing import NamedTuple
 
@@ -11,14 +11,14 @@ from reshuffle.theory.structure import structure
 
 
 class Solution(NamedTuple):
-    """A minimiser w*, and F* there."""
+    """A solution is a minimiser w*, and F* there."""
 
     w: Floats
     value: float
 
 
 class SharedSolution:
-    """`solution`, for several callers. It is sought once, whether or not there is one."""
+    """This seeks the `solution` once for several callers, whether or not there is one."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
@@ -45,7 +45,7 @@ def nearest(problem: Problem, optimum: Floats, start: Floats) -> Floats:
 
 
 def solution(problem: Problem) -> Solution:
-    """w* and F* of a `Linear` problem, or of a `Quadratic` one whose mean is convex.
+    """Return w* and F* of a `Linear` problem, or of a `Quadratic` one whose mean is convex.
 
     Sums of quadratics and least squares of moderate size are solved directly. The rest go to
     `solve`, to the limit of its certificate. If there are several minimisers, this is one of them.

@@ -1,4 +1,4 @@
-"""For each order, the epochs that an accuracy takes: by the forecast, and by the theorems."""
+"""This module counts each order's epochs to an accuracy, by the forecast and by the theorems."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +18,7 @@ _FALLBACK_EPOCHS = 100
 
 
 class OrderPlan(NamedTuple):
-    """The forecast's count, schedule and last error, or else the `reason` why there are none."""
+    """This has the forecast's count, schedule and last error, or a `reason` for having none."""
 
     epochs: int | None = None
     schedule: Interpolated | None = None
@@ -30,7 +30,7 @@ class OrderPlan(NamedTuple):
 
 
 class ForecastPlans(NamedTuple):
-    """All that the forecast says, or else the `reason` why the problem has none."""
+    """This has all that the forecast says, or else the `reason` why the problem has none."""
 
     orders: dict[str, OrderPlan]
     #: The error against the size of a shuffle buffer, after so many epochs of the schedule that is

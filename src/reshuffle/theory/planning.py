@@ -1,4 +1,4 @@
-"""From an accuracy to the schedule and the epochs that each theorem needs for it."""
+"""This module finds the schedule and the epochs that each theorem needs for an accuracy."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _ALPHAS = (3, 6, 12, 24, 48)
 
 @dataclass(frozen=True)
 class Plan:
-    """What one theorem needs for the accuracy, or else the `reason` why it does not apply.
+    """A plan is what one theorem needs for the accuracy, or the `reason` why it does not apply.
 
     Attributes
     ----------
@@ -60,7 +60,7 @@ class Plan:
 
 
 def plan(problem: Problem, target: float, *, w0: ArrayLike | None = None) -> dict[str, Plan]:
-    """For each theorem, the schedule and epochs that it needs for `F - F* <= target`.
+    """Return the schedule and epochs that each theorem needs for `F - F* <= target`.
 
     Ahn and Sra's distance bounds are multiplied by `L / 2`, and hold in expectation under random
     reshuffling. That of Mishchenko et al. also holds under "once" and "flipflop". Nguyen and Tran's
@@ -205,7 +205,7 @@ class _AhnSraPlanner:
         return self.facts.ahn_sra(R=0.0)
 
     def _reach(self, schedule: AhnSra) -> Callable[[int], AhnSraBounds]:
-        """For any number of epochs, and in O(1), the bounds with a G that holds so long."""
+        """Return a function that gives in O(1) the bounds with a G that holds so many epochs."""
         rest = self._at_rest()
         ball = self.facts.ball()
         n = rest.n

@@ -1,4 +1,4 @@
-"""The constants that the bounds need, each with how far it can be trusted."""
+"""This module finds the constants that the bounds need, and how far each can be trusted."""
 
 import math
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ NAMES = ("L", "mu", "mu_pl", "M", "N", "G", "r0", "s2")
 
 @dataclass(frozen=True)
 class Constants:
-    """The constants of a problem. Each is a number, or None if there is none to be had.
+    """These are the constants of a problem. Each is a number, or None if there is none to be had.
 
     Attributes
     ----------
@@ -67,11 +67,11 @@ class Constants:
     missing: dict[str, str] = field(default_factory=dict)
 
     def guaranteed(self, names: Iterable[str]) -> bool:
-        """Whether a bound made of these constants is a guarantee: none is observed or missing."""
+        """Say whether a bound of these constants is a guarantee: none is observed or missing."""
         return all(self.status.get(name) in ("exact", "safe") for name in names)
 
     def require(self, names: Iterable[str]) -> dict[str, Any]:
-        """These constants by name, ready to pass to a bound. A missing one is an error."""
+        """Return these constants by name, to pass to a bound. A missing one is an error."""
         values = {name: getattr(self, name) for name in names}
         for name, value in values.items():
             if value is None:
@@ -86,7 +86,7 @@ def constants(
     epochs: int | None = None,
     w0: ArrayLike | None = None,
 ) -> Constants:
-    """The constants that the two papers' bounds need, for this problem.
+    """Return the constants that the bounds need, for this problem.
 
     Those of `Linear` and `Quadratic` are computed, with no dense d x d matrix for wide data. Those
     of other problems are observed on a run of `diagnose`.
@@ -117,7 +117,7 @@ def constants(
 
 
 class Facts:
-    """Gathers the constants of a problem and a start. Only G depends on the schedule too."""
+    """This gathers the constants of a problem and a start. Only G depends on the schedule too."""
 
     def __init__(
         self, problem: Problem, w0: ArrayLike | None, solution: SharedSolution | None = None
@@ -154,7 +154,7 @@ class Facts:
         return self
 
     def nguyen_tran(self) -> tuple[NguyenTranBounds, float, bool]:
-        """Their bounds, r0, and whether these are guarantees."""
+        """Return their bounds, r0, and whether these are guarantees."""
         found = self.constants
         values = found.require(["L", "mu_pl", "M", "N", "s2", "r0"])
         guaranteed = found.guaranteed(values)
@@ -162,7 +162,7 @@ class Facts:
         return NguyenTranBounds(n=self.problem.n, **values), r0, guaranteed
 
     def ahn_sra(self, R: float) -> AhnSraBounds:
-        """Their bounds, for a run that stays within the distance R of w*. They are guarantees."""
+        """Return their bounds, which are guarantees for a run within the distance R of w*."""
         self.ball()
         values = self.constants.require(["L", "mu", "r0"])
         return AhnSraBounds(n=self.problem.n, G=self._gradient_bound(R), **values)
@@ -176,13 +176,13 @@ class Facts:
         return MishchenkoBounds(n=self.problem.n, mu=mu, smoothness=self.form.smoothness, **values)
 
     def ball(self) -> dict[str, float]:
-        """The arguments of `radius` that do not depend on the run."""
+        """Return the arguments of `radius` that do not depend on the run."""
         if self.form is None or not self.problem.convex:
             raise ValueError("the components are not known to be convex")
         return {**self.constants.require(["L", "r0", "G_star"]), "lo": self.form.lo}
 
     def _gradient_bound(self, R: float) -> float:
-        """G, within the distance R of w*."""
+        """Return G, within the distance R of w*."""
         assert self.form is not None
         within_ball: float = self._values["G_star"] + self._values["L"] * R
         return min(within_ball, self.form.gradient_limit(self._star_norm + R))

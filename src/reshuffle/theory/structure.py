@@ -1,4 +1,4 @@
-"""What the form of a linear model, or of a sum of quadratics, tells beyond L and mu."""
+"""This module says what the form of a linear model, or of quadratics, tells beyond L and mu."""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,19 +33,19 @@ class Structure(ABC):
 
     @abstractmethod
     def minimiser(self) -> Floats:
-        """w* by a direct solve."""
+        """Return w* by a direct solve."""
 
     @abstractmethod
     def squared_gradients(self, w: Floats) -> tuple[float, float]:
-        """The mean and the largest of the components' squared gradient norms."""
+        """Return the mean and the largest of the components' squared gradient norms."""
 
     @abstractmethod
     def floor(self) -> float | None:
-        """The mean of the components' infima: -inf if one has none, None if not known."""
+        """Return the mean of the components' infima: -inf if one has none, None if not known."""
 
     @abstractmethod
     def average_pl(self) -> tuple[float, str] | None:
-        """mu_pl and its status."""
+        """Return mu_pl and its status."""
 
     @property
     @abstractmethod
@@ -53,11 +53,11 @@ class Structure(ABC):
         """This bounds F's curvature, for smooth components with no intercept."""
 
     def attains_minima(self) -> bool:
-        """False if some component is known to have no minimum."""
+        """Return False if some component is known to have no minimum."""
         return self.floor() != -math.inf
 
     def gradient_limit(self, norm: float) -> float:
-        """A bound on the components' gradients that holds for every `w` up to this norm."""
+        """Bound the components' gradients for every `w` up to this norm."""
         return math.inf
 
 
@@ -75,7 +75,7 @@ def has_kink(problem: Linear) -> bool:
 
 
 def proven_pl(problem: Problem) -> float | None:
-    """mu_pl of a network that Nguyen and Tran's Theorem 1 covers."""
+    """Return mu_pl of a network that Nguyen and Tran's Theorem 1 covers."""
     if not isinstance(problem, MLP) or problem.loss != "squared" or problem.l2:
         return None
 
@@ -130,7 +130,7 @@ class _QuadraticStructure(Structure):
 
     @cached_property
     def _centres(self) -> Floats | None:
-        """A minimiser of each component, if all have one."""
+        """This is a minimiser of each component, if all have one."""
         A = self._problem.A
         b = self._problem.b[:, :, None]
         centres = np.linalg.pinv(A, rtol=self._rounding, hermitian=True) @ b
@@ -241,7 +241,7 @@ class _LinearStructure(Structure):
         return block.squared_norms() + self._problem.intercept
 
     def _weakest_curvature(self, block: RowBlock) -> float:
-        """At most the least eigenvalue, other than zero, of any component's Hessian."""
+        """Bound from below the least eigenvalue, other than zero, of any component's Hessian."""
         l2 = self._l2
         c = block.weighted(block.ones())
         curvature = c * self._row_norms(block)
@@ -252,12 +252,12 @@ class _LinearStructure(Structure):
         return float(curvature[curvature > 0].min(initial=math.inf))
 
     def _pencil(self) -> tuple[Floats, Floats]:
-        """The means of `|grad f_i|^2` and of `2 (f_i - f_i*)`, as quadratic forms in (w, 1)."""
+        """Return the means of `|grad f_i|^2` and `2 (f_i - f_i*)`, as quadratic forms in (w, 1)."""
         problem = self._problem
         dim = self._problem.dim
 
         def form(block: RowBlock, scale: Floats) -> Floats:
-            """The sum of `c scale (a.w - y)^2`."""
+            """Return the sum of `c scale (a.w - y)^2`."""
             residuals = _residuals_at_zero(block)
             cross = block.gather(scale * residuals)[:dim]
             corner = block.total(scale * residuals**2)
@@ -279,7 +279,7 @@ def _residuals_at_zero(block: RowBlock) -> Floats:
 
 
 def _least_ratio(top: Floats, bottom: Floats, safe: float) -> tuple[float, str]:
-    """The least of `z' top z / z' bottom z`, known to be `safe` or more, and its status."""
+    """Return the least of `z' top z / z' bottom z`, known to be `safe` or more, and its status."""
     scale = np.sqrt(np.diag(bottom).clip(0))
     scale[scale == 0] = 1.0
     sizes, axes = np.linalg.eigh(bottom / scale / scale[:, None])

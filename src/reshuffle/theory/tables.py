@@ -1,10 +1,10 @@
-"""Both papers' Table 1. These are orders of growth, never bounds."""
+"""This module holds both papers' Table 1. These are orders of growth, never bounds."""
 
 from typing import NamedTuple
 
 
 class Rate(NamedTuple):
-    """A row of a table: the `rate` that `source` proves in a `setting`, under a `condition`."""
+    """A row gives the `rate` that `source` proves in a `setting`, under a `condition`."""
 
     setting: str
     sampling: str

@@ -127,4 +127,4 @@ def _is_measurable(end: Any) -> bool:
         return any(map(_is_measurable, end))
     if 0 in getattr(end, "shape", ())[1:]:
         return False
-    return end is not None and type(end).__repr__ is not object.__repr__
+    return end is not None and any("__repr__" in vars(kind) for kind in type(end).__mro__[:-1])

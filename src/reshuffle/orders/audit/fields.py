@@ -22,7 +22,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 _KINDS = 32
 
 
-class Part(NamedTuple):
+class FieldPart(NamedTuple):
     """A part has a row for each sample. Its columns have one unit if they are `counts`."""
 
     numbers: Array
@@ -78,17 +78,17 @@ class Field:
         self._fingerprints = []
         return np.concatenate(known) if known else _fingerprints(cells), cells
 
-    def parts(self, cells: Array) -> list[Part]:
+    def parts(self, cells: Array) -> list[FieldPart]:
         """Return the cells as numbers and, where they may be labels or tokens, their counts."""
         if self._is_new and cells.shape[1] == 1:  # a row's number is no label
             self._counted &= len(np.unique(cells)) <= max(len(cells) // 2, _KINDS)
         self._is_new = False
         if not self._counted:
-            return [Part(cells)]
+            return [FieldPart(cells)]
         kinds = cells.astype(np.int64) & (_KINDS - 1)
         kinds += np.arange(0, _KINDS * len(cells), _KINDS)[:, None]
         counts = np.bincount(kinds.ravel(), minlength=_KINDS * len(cells))
-        return [Part(cells), Part(counts.reshape(-1, _KINDS), counts=True)]
+        return [FieldPart(cells), FieldPart(counts.reshape(-1, _KINDS), counts=True)]
 
 
 def joined(fingerprints: list[Words]) -> Words:

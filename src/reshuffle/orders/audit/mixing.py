@@ -16,7 +16,7 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array, Floats, Indices
-from reshuffle.orders.audit.fields import Part
+from reshuffle.orders.audit.fields import FieldPart
 
 #: Values are folded to stay within so many bytes, but never to fewer than so many columns.
 _MEMORY = 2**26
@@ -30,7 +30,7 @@ _DEVIATIONS = 3.9
 _RATIO = 4
 
 
-class Values:
+class ValueTable:
     """This gathers a row of numbers for each sample, in bounded memory.
 
     With `balance`, each field is scaled to the same share of the variance.
@@ -41,12 +41,12 @@ class Values:
         self._bytes = bytearray()
         self._width = 0
         #: Each part's first row, which is taken from all others to save their precision.
-        self._origins: list[Part] = []
+        self._origins: list[FieldPart] = []
         self._shares: list[float] = []
         #: The columns' scales and random signs, which the first folding fixes.
         self._factors: Floats | None = None
 
-    def add(self, fields: list[list[Part]]) -> None:
+    def add(self, fields: list[list[FieldPart]]) -> None:
         parts = [part for field in fields for part in field]
         if not self._origins:
             self._origins = [_origin(part) for part in parts]
@@ -81,7 +81,7 @@ class Values:
         factors: Floats | float = 1.0
         if self._factors is None:
             variances = _squares(rows) / len(rows) - rows.mean(axis=0, dtype=np.float64) ** 2
-            signs = np.random.default_rng(0).choice(np.float32([-1, 1]), self._width)
+            signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), self._width)
             factors = self._factors = signs * self._scales(variances)
         count = max(_BLOCK // self._width, 1)
         self._width = 1 << (self._width - 1).bit_length() - 1
@@ -137,7 +137,7 @@ class Mixing:
 
     def poor_scales(self) -> list[Scale]:
         """Return the scales at which the mixing is worse than chance can explain."""
-        scales = []
+        scales: list[Scale] = []
         window = 1
         ranks = self._ranks
         while True:
@@ -168,7 +168,7 @@ class Mixing:
         return self.variance * window * (n - window) / (n - 1)
 
 
-def _origin(part: Part) -> Part:
+def _origin(part: FieldPart) -> FieldPart:
     return part._replace(numbers=np.nan_to_num(part.numbers[0].astype(float), posinf=0, neginf=0))
 
 

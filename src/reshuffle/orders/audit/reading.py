@@ -10,9 +10,9 @@ import numpy as np
 from reshuffle import _checks
 from reshuffle._types import Floats, Indices
 from reshuffle.orders.audit.batches import Column, Layout, as_array, is_empty
-from reshuffle.orders.audit.fields import Field, Part, joined
+from reshuffle.orders.audit.fields import Field, FieldPart, joined
 from reshuffle.orders.audit.loaders import Loader, length
-from reshuffle.orders.audit.mixing import Values
+from reshuffle.orders.audit.mixing import ValueTable
 from reshuffle.orders.hashing import Words
 
 Extract: TypeAlias = Callable[[Any], Any]
@@ -34,7 +34,7 @@ class Delivery(NamedTuple):
     cut: bool
 
 
-class Reader:
+class EpochReader:
     """A reader goes through all ranks and epochs. It keeps the `values` of the first epoch."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Reader:
         self._naming = self._content if key is None else _Fields(whole=True)
         self._extracted: list[Floats] = []
         self._width: int | None = None
-        self.values = Values(balance=values is None)
+        self.values = ValueTable(balance=values is None)
 
     @property
     def skimmed(self) -> bool:
@@ -131,7 +131,7 @@ class Reader:
         if by_content:
             self.values.add(parts or self._content.take(count, measures=True)[1])
         elif measures:
-            self.values.add([[Part(np.concatenate(self._extracted)[:count])]])
+            self.values.add([[FieldPart(np.concatenate(self._extracted)[:count])]])
             self._extracted = []
         return names
 
@@ -153,7 +153,7 @@ class _Fields:
                 field.add(column)
         return size
 
-    def take(self, count: int, measures: bool) -> tuple[Words, list[list[Part]]]:
+    def take(self, count: int, measures: bool) -> tuple[Words, list[list[FieldPart]]]:
         fingerprints = []
         parts = []
         for field in self.fields:

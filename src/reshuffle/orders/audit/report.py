@@ -14,7 +14,7 @@ from reshuffle.orders.audit import findings
 from reshuffle.orders.audit.census import Census
 from reshuffle.orders.audit.loaders import Loader
 from reshuffle.orders.audit.mixing import Mixing
-from reshuffle.orders.audit.reading import Delivery, Extract, Reader
+from reshuffle.orders.audit.reading import Delivery, EpochReader, Extract
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,7 +85,7 @@ class Audit:
         from matplotlib import rc_context
         from matplotlib.figure import Figure
 
-        windows = 2 ** np.arange(max(self._mixing.longest // 2, 1).bit_length())
+        windows = [2**power for power in range(max(self._mixing.longest // 2, 1).bit_length())]
         figure = Figure(figsize=(4.6, 3.8), layout="constrained")
         axes = figure.subplots()
         axes.loglog(windows, [self.mixing(size) for size in windows], "o-", label="this loader")
@@ -158,7 +158,7 @@ def audit(
             stack.enter_context(loader.borrowed())
         # Large samples are skimmed at first, and read whole only if some then seem to repeat.
         for whole in (False, True)[epochs == 1 :]:
-            reader = Reader(values, key, limit, whole)
+            reader = EpochReader(values, key, limit, whole)
             deliveries = reader.read(ranks, epochs)
             if not any(len(delivery.names) for delivery in deliveries[0]):
                 raise ValueError("the loader is empty: it gave no samples")

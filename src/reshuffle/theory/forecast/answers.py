@@ -58,7 +58,7 @@ class Answers:
         return [found[k] for k in range(len(schedules))]
 
     def last_error(self, schedule: Schedule, epochs: int) -> float:
-        error = self._model and self._model.last_error(schedule, epochs)
+        error = self._model.last_error(schedule, epochs) if self._model else None
         return self._runs.last_error(schedule, epochs) if error is None else error
 
     def design(self, epochs: int) -> Design:
@@ -99,7 +99,7 @@ class Answers:
 
 
 def _fewest(error: Callable[[int], float], target: float, most: int, growth: int) -> int | None:
-    """The least count up to `most` whose error reaches the target, if errors fall as counts grow.
+    """Return the least count up to `most` that reaches the target, if errors fall with counts.
 
     Each trial is dear, so the next is where a power law through two earlier ones meets the target.
     """
@@ -125,7 +125,7 @@ def _fewest(error: Callable[[int], float], target: float, most: int, growth: int
 
 
 def _crossing(logs: dict[int, float]) -> float:
-    """Where the line through the last two trials, on logarithmic axes, crosses zero."""
+    """Return where the line through the last two trials, on logarithmic axes, crosses zero."""
     *_, before, last = logs
     slope = (logs[last] - logs[before]) / math.log(last / before)
     return last * math.exp(min(-logs[last] / slope, 10)) if slope < 0 else math.inf

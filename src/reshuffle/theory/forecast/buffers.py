@@ -1,4 +1,4 @@
-"""How large a shuffle buffer must be, for rows in their stored order."""
+"""This module finds how large a shuffle buffer must be, for rows in their stored order."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ _HALVINGS = 4
 
 
 class BufferSurvey(NamedTuple):
-    """The forecast for each size, the last being a full reshuffle; and the least that does."""
+    """A survey has each size's forecast, the last a full reshuffle's, and the least that does."""
 
     sizes: list[int]
     errors: list[float | None]

@@ -1,4 +1,4 @@
-"""How much each update of an epoch counts at the epoch's end, in each direction.
+"""This module says how much each update counts at its epoch's end, in each direction.
 
 An update of size s multiplies a direction of curvature c by `1 - s c`. So an update's own noise
 reaches the end with the weight s times the factors of all later updates. An epoch is cut into
@@ -15,7 +15,7 @@ from reshuffle.theory import epoch_steps
 
 
 class Parts:
-    """An epoch's updates in runs, which mirror each other and are shortest at both ends.
+    """This cuts an epoch's updates into parts, which are mirrored and shortest at both ends.
 
     The last update is a part of its own, as its batch may be short.
     """
@@ -36,7 +36,7 @@ class Parts:
         self.rows[-1] = n - (self.total - 1) * batch
 
     def steps(self, schedule: Schedule, epochs: int) -> Floats:
-        """The mean step of each part (rows) in each epoch (columns)."""
+        """Return the mean step of each part (rows) in each epoch (columns)."""
         means = [
             np.add.reduceat(block, self.edges[:-1], axis=1) / self.updates
             if block.shape[1] > 1
@@ -46,12 +46,12 @@ class Parts:
         return np.concatenate(means).T
 
     def level(self, steps: Floats) -> Floats:
-        """The same for epochs that have one step each."""
+        """Return the parts' steps for epochs that have one step each."""
         return np.broadcast_to(steps, (len(self.updates), len(steps)))
 
 
 class Weights(NamedTuple):
-    """Arrays over (part, epoch, direction). Sums are over a part's rows, at the part's end."""
+    """These arrays are over (part, epoch, direction). Sums are over a part's rows, at its end."""
 
     parts: Parts
     #: The sum of each epoch's steps. A short batch counts by its share of a full one.
@@ -71,7 +71,7 @@ class Weights(NamedTuple):
 
     @property
     def uncancelled(self) -> Floats:
-        """The share of independent draws' variance that a permutation leaves: near 0 if slow."""
+        """A permutation leaves this share of independent draws' variance: near 0 if slow."""
         total = (self.later * self.sums).sum(axis=0)
         squares = (self.later**2 * self.squares).sum(axis=0)
         cancelled = np.divide(total**2, squares, out=np.zeros_like(total), where=squares > 0)

@@ -1,4 +1,4 @@
-"""The gradient flow `w' = -grad F(w)`: the path of every order, as its steps become small."""
+"""This module follows the gradient flow `w' = -grad F(w)`, the path of all small steps."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Waypoint(NamedTuple):
 
 
 class Flow:
-    """The flow's offset from the optimum in the Hessian's basis, by the sum of the steps so far.
+    """A flow gives its offset from the optimum in the Hessian's basis, by the sum of the steps.
 
     Each offset is scaled so that the quadratic model gives its true `F - F*`. The flow is
     integrated until F is nearly quadratic, and is a sum of exponentials from there on.

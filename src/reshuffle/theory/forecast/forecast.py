@@ -1,4 +1,4 @@
-"""The public face of forecasts: it checks a question, and hands it to a model."""
+"""This module holds `Forecast`, which checks a question and hands it on."""
 
 from collections.abc import Iterable
 
@@ -26,7 +26,7 @@ _NEARLY_UNSTABLE = 1.9
 
 
 class Forecast:
-    """An estimate of plain SGD's error under any order and schedule, without running them.
+    """A forecast estimates plain SGD's error under any order and schedule, before the run.
 
     It studies the problem once, in O(n dim^2) time: the optimum, how the components' gradients and
     Hessians scatter there, and the gradient flow from the start. An epoch then costs O(dim^2),
@@ -88,7 +88,7 @@ class Forecast:
         epochs: int,
         batch_size: int = 1,
     ) -> Floats:
-        """The expected `F - F*` after each of up to a million epochs.
+        """Return the expected `F - F*` after each of up to a million epochs.
 
         The arguments are those of `solve`. Steps too large for the model raise a `ValueError`.
         """
@@ -116,13 +116,13 @@ class Forecast:
         epochs: int,
         batch_size: int = 1,
     ) -> float:
-        """The last of the `errors`. Beyond 512 epochs it skips most of them, to within about 2%."""
+        """Return the last of the `errors`. Beyond 512 epochs it skips most, to within about 2%."""
         epochs = _checks.whole("epochs", epochs)
         schedule = schedules.resolve(schedule).bind(self._problem, epochs)
         return self._answers(order, batch_size).last_error(schedule, epochs)
 
     def largest_step(self, order: orders.OrderLike, batch_size: int = 1) -> float:
-        """The step up to which the forecast always holds. Beyond it, noise may grow unchecked.
+        """Return the step up to which the forecast always holds. Beyond it, noise may run away.
 
         Where F flattens towards its optimum, later epochs may take larger ones.
         """
@@ -131,14 +131,14 @@ class Forecast:
     def best_schedule(
         self, order: orders.OrderLike, epochs: int, batch_size: int = 1
     ) -> schedules.Interpolated:
-        """The schedule with the least forecast after `epochs`, for `solve` or `ShuffleLR`.
+        """Return the schedule with the least forecast after `epochs`, for `solve` or `ShuffleLR`.
 
         It has one step for each epoch, and lasts for `epochs`.
         """
         return self._answers(order, batch_size).design(_checks.whole("epochs", epochs)).schedule
 
     def epochs_for(self, target: float, order: orders.OrderLike, batch_size: int = 1) -> int:
-        """The fewest epochs whose best schedule has a forecast of at most `target`.
+        """Return the fewest epochs whose best schedule has a forecast of at most `target`.
 
         Above 200 the count may be 1% too high. More than ten million raise a `ValueError`.
         """
@@ -148,7 +148,7 @@ class Forecast:
     def buffers(
         self, schedule: float | schedules.Schedule, epochs: int, batch_size: int = 1
     ) -> BufferSurvey:
-        """Is a shuffle buffer large enough? The last error of `Window` against its size.
+        """Return the last error under a shuffle buffer, `Window`, against its size.
 
         Returns
         -------
@@ -204,7 +204,7 @@ def is_wide(problem: Problem) -> bool:
 
 
 def in_scope(problem: Problem) -> Linear | Quadratic:
-    """The problem, unless it can be told at once that it has no forecast."""
+    """Return the problem, unless it can be told at once that it has no forecast."""
     check_problem(problem)
     if not isinstance(problem, Linear | Quadratic):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""The forecast for one order and one batch size."""
+"""This module forecasts by the recursion of moments, for one order and one batch size."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,6 @@ from reshuffle.theory.forecast.noise import UNIFORM, EpochNoise, NoiseFormula, S
 from reshuffle.theory.forecast.overshoot import Overshoot
 from reshuffle.theory.forecast.probes import NoiseProbe
 from reshuffle.theory.forecast.recursion import EpochEffect, Recursion
-from reshuffle.theory.forecast.stretches import representatives
 from reshuffle.theory.forecast.table import NoiseSource, NoiseTable
 
 _PARTS = 16
@@ -73,11 +72,11 @@ class MomentModel:
         self._table = NoiseTable(self._source, self.parts, least, self.limit, self._unstable)
 
     def limit_at(self, time: Floats | float) -> Floats:
-        """The largest step once the earlier ones add up to `time`. It never falls."""
+        """Return the largest step once the earlier ones add up to `time`. It never falls."""
         return np.asarray(np.interp(time, self._times, self._limits))
 
     def limits(self, numbers: Indices, means: Floats) -> Floats:
-        """The same in some epochs of a run, given their mean steps, which stand for the rest."""
+        """Return the largest steps in some epochs, whose mean steps stand for the run's others."""
         epochs = np.diff(numbers, prepend=0)
         sums = np.cumsum(epochs * np.append(means[0], means[:-1]))
         return self.limit_at(sums * self.parts.n / self.parts.batch)
@@ -129,7 +128,7 @@ class MomentModel:
         return None if self._doubt(error, means, counts).item() else error.item()
 
     def last_errors(self, steps: Floats, repeats: Indices) -> Floats:
-        """Quickly, the last error of several schedules, each a column of `steps`.
+        """Return quickly the last error of several schedules, each a column of `steps`.
 
         Rows are epochs, in pairs. Pair k runs `repeats[k]` times, and an odd last row runs once.
         """
@@ -179,7 +178,7 @@ class MomentModel:
             yield self._recursion.epochs(weights, added)
 
     def _noise(self, steps: Floats, means: Floats, odd: Indices, direct: Floats) -> EpochNoise:
-        """Measured at the very steps where `direct`, and elsewhere looked up."""
+        """Measure the noise at the very steps where `direct`, and look it up elsewhere."""
         pieces = []
         if not direct.all():
             pieces.append(self._table.look_up(means[~direct], odd[~direct]))
@@ -189,3 +188,24 @@ class MomentModel:
             pieces.append(EpochNoise(*(field[which.ravel(), odd[direct]] for field in measured)))
         places = np.argsort(np.argsort(direct, kind="stable"))
         return EpochNoise(*(np.concatenate(field)[places] for field in zip(*pieces, strict=True)))
+
+
+def representatives(epochs: int, count: int) -> tuple[Indices, Indices]:
+    """Return the epochs of the middle pair in each of `count` stretches, and the pairs in each.
+
+    Stretches are shortest at both ends, where the steps matter most. The last pair is a stretch of
+    its own, and an odd epoch after it is added alone.
+    """
+    edges = crowding_both_ends(epochs // 2, count)
+    edges = np.union1d(edges, [max(epochs // 2 - 1, 0)])
+    middles = (edges[:-1] + edges[1:]) // 2
+    rows = (2 * middles[:, None] + np.arange(2)).ravel()
+    return np.append(rows, np.arange(epochs - epochs % 2, epochs)), np.diff(edges)
+
+
+def crowding_both_ends(last: int, stretches: int) -> Indices:
+    """Return the ends of up to so many stretches from 0 to `last`."""
+    if last <= stretches:
+        return np.arange(last + 1)
+    shares = np.sin(np.linspace(0, np.pi / 2, stretches + 1)) ** 2
+    return np.unique(np.rint(last * shares).astype(np.int64))

@@ -1,4 +1,4 @@
-"""How the components' gradients and Hessians scatter at the optimum, in the Hessian's basis."""
+"""This module measures how the components scatter at the optimum, in the Hessian's basis."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ FLAT = 16 * EPSILON
 
 
 class LocalMoments(NamedTuple):
-    """Means over the components, of their gradient g and of E, their Hessian less that of F."""
+    """These are means over the components, of their gradient g and of E, their Hessian less F's."""
 
     #: The eigenvalues of F's Hessian, and its eigenvectors as columns.
     curvatures: Floats
@@ -37,7 +37,7 @@ class LocalMoments(NamedTuple):
     skew: Floats
 
     def stable_step(self, share: float) -> float:
-        """The step up to which an update shrinks every distance to w*, in the mean square.
+        """Return the step up to which an update shrinks every distance to w*, in the mean square.
 
         `share` is the variance of a batch's mean, over that of a single row.
         """
@@ -52,7 +52,7 @@ def largest_eigenvalue(matrix: Floats) -> float:
 
 
 def hessian(problem: Linear | Quadratic, w: Floats) -> Floats:
-    """F's Hessian in the coordinates of `w`, which are those that SGD steps in."""
+    """Return F's Hessian in the coordinates of `w`, which are those that SGD steps in."""
     if isinstance(problem, Quadratic):
         curvatures, basis = problem.spectrum
         return np.asarray(basis * curvatures @ basis.T)
@@ -127,7 +127,7 @@ def _of_rows(problem: Linear, optimum: Floats, basis: Floats) -> tuple[Floats, .
 
 
 def _width(objective: Objective, margins: PerRow) -> float:
-    """About how far noise moves a margin. A difference over it also sees jumps in curvature."""
+    """Return about how far noise moves a margin. A difference over it sees jumps in curvature."""
     slopes = objective.slopes(margins)
     slope = np.sqrt(objective.mean(lambda block: slopes(block) ** 2))
     size = np.sqrt(objective.mean(lambda block: margins(block) ** 2))
@@ -136,7 +136,7 @@ def _width(objective: Objective, margins: PerRow) -> float:
 
 
 class _RowSums:
-    """Sums over rows of the gradient, of its squares, and of the matrices of `_of_rows`.
+    """This sums over rows the gradient, its squares, and the matrices of `_of_rows`.
 
     With several outputs, each row's derivatives are projected on random signs, which keeps the
     sums right on average at the cost of one output. With one output the signs cancel.
@@ -180,7 +180,7 @@ class _RowSums:
 
 
 def _root_times(curvatures: Floats, vectors: Floats) -> Floats:
-    """A square root of each row's Hessian in its margins, times the row's vector."""
+    """Return a square root of each row's Hessian in its margins, times the row's vector."""
     mixture = vectors * np.sqrt(curvatures)
     if curvatures.shape[1] > 1:  # probabilities p, which stand for `diag(p) - p p'`
         mixture -= curvatures * mixture.sum(axis=1, keepdims=True)
@@ -188,5 +188,5 @@ def _root_times(curvatures: Floats, vectors: Floats) -> Floats:
 
 
 def _to_theta(problem: Linear, columns: Floats) -> Floats:
-    """Each column, a vector in the layout of `w`, as a last index of `theta`."""
+    """Return each column, a vector in the layout of `w`, as a last index of `theta`."""
     return np.stack([problem.objective.to_theta(column) for column in columns.T], axis=-1)

@@ -1,4 +1,4 @@
-"""What an epoch in a random order adds to the distance, when it starts at the optimum."""
+"""This module says what an epoch in a random order adds to the distance, from the optimum."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from reshuffle.theory.forecast.moments import LocalMoments
 
 
 class EpochNoise(NamedTuple):
-    """For each epoch and direction, the mean of what is added, and its random part.
+    """An epoch adds a mean and a random part to each direction.
 
     The random part is a sum of independent terms, and `amplitudes[..., k, :]` is the standard
     deviation of term k. Epochs that share their randomness add amplitudes; others add variances.
@@ -24,7 +24,7 @@ class EpochNoise(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampling:
-    """How an order draws its epochs."""
+    """This says how an order draws its epochs."""
 
     permutes: bool = True
     #: The number of consecutive epochs that share their randomness, or None if all do.
@@ -44,7 +44,7 @@ UNIFORM = (
 
 
 class NoiseFormula:
-    """The noise of independent draws, or of a uniform permutation.
+    """This gives the noise of independent draws, or of a uniform permutation.
 
     The gradients at the optimum give two terms, and so does the Hessians' scatter acting on them:
     an odd one, which changes its sign when the epoch runs backwards, and an even one.
@@ -81,7 +81,7 @@ def _bessel(weights: Weights, permutes: bool) -> float:
 
 
 def _odd_and_even(weights: Weights, permutes: bool) -> tuple[Floats, Floats]:
-    """The norms of the two halves of the rows' weights, less their mean under a permutation."""
+    """Return the norms of both halves of the rows' weights, less their mean under a permutation."""
     parts = weights.parts
     updates = parts.updates[:, None, None]
     rows = updates * parts.rows[:, None, None]
@@ -111,7 +111,7 @@ def _odd_and_even(weights: Weights, permutes: bool) -> tuple[Floats, Floats]:
 def _second_order(
     weights: Weights, local: LocalMoments, permutes: bool, uncancelled: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The drift, and the variance that the Hessians' scatter makes of the distance on the way.
+    """Return the drift, and the variance that the Hessians' scatter makes of the distance.
 
     That variance is split by its source: directions that remember the whole epoch, and those that
     forget. Only what the first make is undone by running backwards. The drift comes from the skew

@@ -1,4 +1,4 @@
-"""The step at which updates leave the region where a loss is like its quadratic model.
+"""This module finds the step at which updates leave the region where a loss is near quadratic.
 
 Near the optimum most rows of a well-fitted model are flat, so far longer steps seem stable than
 are. One update on a row that is not flat then throws the other rows' margins, and those throw more.
@@ -25,7 +25,7 @@ _POINTS = 12
 
 
 class Overshoot:
-    """The curvatures that updates meet on the way to the optimum, which mostly fall on that way."""
+    """This measures the curvatures that updates meet on the way to the optimum. Most fall."""
 
     def __init__(self, problem: Linear | Quadratic, flow: Flow) -> None:
         self._problem = problem
@@ -35,7 +35,7 @@ class Overshoot:
         self._points = [flow.path[k].w for k in chosen]
 
     def largest_steps(self, share: float) -> Floats:
-        """From each of the `times` on. `share` is a batch's variance, over that of a single row."""
+        """Return them from each of the `times` on. `share` is a batch's variance over a row's."""
         problem = self._problem
         if isinstance(problem, Quadratic) or problem.objective.loss.is_quadratic:
             return np.full(len(self.times), np.inf)
@@ -46,7 +46,7 @@ class Overshoot:
 
     @cached_property
     def _of_rows(self) -> Floats:
-        """The inverse of the largest step on one row."""
+        """This is the inverse of the largest step on one row."""
         problem = self._problem
         assert isinstance(problem, Linear)
         smoothness = problem.objective.loss.smoothness
@@ -58,7 +58,7 @@ class Overshoot:
 
     @cached_property
     def _of_all(self) -> Floats:
-        """The same on all rows at once."""
+        """This is the inverse of the largest step on all rows at once."""
         hessians = (moments.hessian(self._problem, w) for w in self._points)
         return np.array([moments.largest_eigenvalue(hessian) / 2 for hessian in hessians])
 
@@ -81,5 +81,5 @@ def _steepest_row(problem: Linear, w: Floats) -> float:
 
 
 def _squared_norms(problem: Linear, block: RowBlock) -> Floats:
-    """Of the rows as SGD sees them: not centred, and with a 1 for any intercept."""
+    """Return those of the rows as SGD sees them: not centred, and with a 1 for any intercept."""
     return replace(block, centres=None).squared_norms() + problem.intercept

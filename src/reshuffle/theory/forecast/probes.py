@@ -1,4 +1,4 @@
-"""The noise of an order that has no formula, measured on a few of its epochs from the optimum."""
+"""This module measures the noise of an order with no formula, on a few epochs from the optimum."""
 
 from dataclasses import dataclass
 
@@ -25,7 +25,7 @@ SEEDLESS = (Function, Given, Incremental)
 
 
 class NoiseProbe:
-    """Real epochs of one order at one batch size. They are dear, so its table is coarse."""
+    """A probe runs real epochs of one order. They are dear, so its table is coarse."""
 
     ratio = 2.0
     few = 4
@@ -68,7 +68,7 @@ class NoiseProbe:
         return EpochNoise(drift, amplitudes / np.sqrt(count - 1))
 
     def _added(self, steps: Floats, seed: int, epochs: int) -> Floats:
-        """The offset from the optimum after each epoch, less what remains of the one before."""
+        """Return each epoch's last offset from the optimum, less what remains of the one before."""
         points = [self._optimum]
         solve(
             self._problem,

@@ -1,4 +1,4 @@
-"""The mean and the variance of the distance to the optimum, from one epoch to the next."""
+"""This module carries the mean and variance of the distance to the optimum from epoch to epoch."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _FEEDBACK = 0.95
 
 
 class EpochEffect(NamedTuple):
-    """What an epoch does. The first index tells epochs, or schedules, apart."""
+    """This is what an epoch does. The first index tells epochs, or schedules, apart."""
 
     time: Floats
     decay: Floats
@@ -37,7 +37,7 @@ class EpochEffect(NamedTuple):
 
 
 class Distance(NamedTuple):
-    """The distance in each direction, for each of several schedules."""
+    """This is the distance in each direction, for each of several schedules."""
 
     #: The sum of the steps so far, and the flow's offset at that time.
     time: Floats
@@ -50,7 +50,7 @@ class Distance(NamedTuple):
 
     @property
     def spread(self) -> Floats:
-        """The whole variance."""
+        """This is the whole variance."""
         return np.asarray(
             self.variance + np.einsum("ska,ska->sa", self.amplitudes, self.amplitudes)
         )
@@ -61,7 +61,7 @@ class Distance(NamedTuple):
 
 
 class Recursion:
-    """Chains the epochs of one way to sample."""
+    """A recursion chains the epochs of one way to sample."""
 
     def __init__(self, local: LocalMoments, flow: Flow, sampling: Sampling) -> None:
         self._local = local
@@ -105,7 +105,7 @@ class Recursion:
         return np.asarray((state.mean**2 + state.spread) @ self._local.curvatures / 2)
 
     def advance(self, state: Distance, epoch: EpochEffect, number: int) -> Distance:
-        """The state after the epoch with this number."""
+        """Return the state after the epoch with this number."""
         spread = state.spread
         variance = self._multiplicative_noise(state.mean**2 + spread, epoch)
         drift = epoch.drift - epoch.steady * ((epoch.lingering * spread) @ self._local.skew.T)
@@ -116,7 +116,7 @@ class Recursion:
         return state._replace(amplitudes=np.zeros_like(state.amplitudes), variance=variance)
 
     def skip(self, state: Distance, even: EpochEffect, odd: EpochEffect, pairs: int) -> Distance:
-        """The state after many equal pairs of epochs, without most of the multiplicative noise."""
+        """Return the state after many equal pairs of epochs, less most multiplicative noise."""
         decay = even.decay * odd.decay
         drift = odd.decay * even.drift + odd.drift
         first = odd.decay[:, None] * even.amplitudes
@@ -153,7 +153,7 @@ class Recursion:
         )
 
     def _multiplicative_noise(self, mean_square: Floats, epoch: EpochEffect) -> Floats:
-        """The variance that the Hessians' scatter makes of the distance at the epoch's start."""
+        """Return the variance that the Hessians' scatter makes of the epoch's first distance."""
         scatter = self._local.multiplicative
         direct = epoch.late * ((epoch.remembered * mean_square) @ scatter)
         direct += epoch.remembered * ((epoch.early * mean_square) @ scatter)
@@ -163,6 +163,6 @@ class Recursion:
 
 
 def _geometric_sum(ratio: Floats, count: int) -> Floats:
-    """`1 + ratio + ...` to `count` terms."""
+    """Return `1 + ratio + ...` to `count` terms."""
     close = ratio > 1 - 1e-12
     return np.where(close, count, (1 - ratio**count) / np.where(close, 1, 1 - ratio))

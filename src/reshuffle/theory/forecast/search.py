@@ -8,8 +8,7 @@ from scipy.optimize import minimize
 
 from reshuffle._types import Floats, Indices
 from reshuffle.schedules import Interpolated
-from reshuffle.theory.forecast.model import MomentModel
-from reshuffle.theory.forecast.stretches import crowding_both_ends, representatives
+from reshuffle.theory.forecast.model import MomentModel, crowding_both_ends, representatives
 
 _KNOTS = 9
 #: The pairs of epochs that stand for all in the search.
@@ -78,7 +77,7 @@ def best_steps(model: MomentModel, epochs: int) -> Interpolated:
 
 
 def _fastest_rise(model: MomentModel, places: Indices) -> Floats:
-    """The steps in these epochs, if every epoch took the largest that it may."""
+    """Return the steps in these epochs, if every epoch took the largest that it may."""
     steps: list[float] = []
     time = 0.0
     while len(steps) <= min(places[-1], _LONGEST_RISE):

@@ -93,7 +93,7 @@ class Simulation:
             return self._means(list(map(schedule, candidates)), epochs, seeds, epochs)[:, -1]
 
         def best(candidates: Floats) -> Floats:
-            return np.minimum(candidates[last_errors(candidates).argmin()], ceiling)
+            return np.asarray(candidates[last_errors(candidates).argmin()]).clip(max=ceiling)
 
         level = np.ones(len(places))
         constant = best(np.log(self.step) + np.outer(np.arange(-24, 8) / 2, level))
@@ -142,7 +142,7 @@ class Simulation:
         groups = np.array_split(values, -(-len(seeds) // _GROUP), axis=1)
         means = np.median([group.mean(axis=1) for group in groups], axis=0)
         means[np.isinf(values).any(axis=1)] = np.inf
-        return np.maximum(means - self._least, EPSILON * abs(self._least))
+        return np.asarray(means - self._least).clip(EPSILON * abs(self._least))
 
 
 def _divergence(errors: Floats) -> ValueError:

@@ -1,4 +1,4 @@
-"""An order's noise at any step, from few measurements."""
+"""This module interpolates an order's noise at any step, from few measurements."""
 
 import math
 from typing import Protocol
@@ -15,7 +15,7 @@ _NEIGHBOURS = 4
 
 
 class NoiseSource(Protocol):
-    """Where the noise comes from: a formula, or a probe."""
+    """The noise comes from a formula, or from a probe."""
 
     #: The ratio of neighbours in the table.
     ratio: float
@@ -25,11 +25,11 @@ class NoiseSource(Protocol):
     level: float
 
     def measure(self, steps: Floats) -> EpochNoise:
-        """For each column of the parts' steps, the noise of an even and of an odd epoch."""
+        """Return the noise of an even and of an odd epoch, for each column of the parts' steps."""
 
 
 class NoiseTable:
-    """The noise at a ladder of steps up to `top`, measured as they are asked for.
+    """A table holds the noise at a ladder of steps up to `top`, measured as they are asked for.
 
     The ladder is geometric in the odds `step / (pole - step)`, where noise is smooth at both ends.
     """
@@ -45,7 +45,7 @@ class NoiseTable:
         self._known: dict[int, tuple[Floats, ...]] = {}
 
     def look_up(self, steps: Floats, odd: Indices) -> EpochNoise:
-        """The noise of epochs with one step each, by cubic interpolation."""
+        """Return the noise of epochs with one step each, by cubic interpolation."""
         odds = np.maximum(steps, self._bottom) / (self._pole - steps)
         places = np.log(self._top_odds / odds) / math.log(self._source.ratio)
         first = np.maximum(np.floor(places).astype(np.int64) - 1, 0)
