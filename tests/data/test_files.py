@@ -199,3 +199,22 @@ def test_the_extent_of_a_sheet_however_it_is_written(members, fits, monkeypatch)
         assert not fits
     else:
         assert fits
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_a_pdf_that_cannot_be_written_is_named_and_spoils_nothing(write):
+    import resource
+
+    from reshuffle.lab import style
+
+    path = write("old", "p.pdf")
+    canvas, _ = style.figure()
+    canvas.savefig(io.BytesIO(), format="pdf")  # imports must not write under the limit
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, before[1]))
+    try:
+        with pytest.raises(OSError, match=r"p\.pdf"):
+            style.save(canvas, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [file.read_text() for file in path.parent.iterdir()] == ["old"]

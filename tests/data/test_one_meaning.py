@@ -3,6 +3,7 @@
 import json
 import uuid
 from datetime import date, datetime, time, timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -185,3 +186,23 @@ def test_capitals_are_the_same_word(word, capitals, as_text):
     model = Model(data.encoder, [(np.array([[1.0], [2.0]]), np.zeros(1))])
     alone = [model.predict({"x": cell})[0] for cell in (word, capitals)]
     assert [*alone, *model.predict({"x": [word, capitals]})] == pytest.approx([alone[0]] * 4)
+
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.mark.filterwarnings("ignore::reshuffle.errors.DataWarning")
+def test_a_model_of_version_2_keeps_its_rule_for_capitals(tmp_path):
+    """Its rows had 3 for these words, and 1.5 on average. It knows none of them in capitals."""
+    rs.load(STORED / "capitals.model").save(tmp_path / "again")
+    rows = {"say": ["iyi groß", "İYİ GROSS"], "town": ["izmir", "İZMİR"]}
+    for model in map(rs.load, [STORED / "capitals.model", tmp_path / "again"]):
+        assert model.predict(rows) == pytest.approx([3, 1.5], rel=1e-5)
+        assert model.predict(rows_of(rows)[1]) == pytest.approx(1.5, rel=1e-5)
+
+
+def test_a_stored_model_with_bins_cycles_and_limits():
+    """It is of version 3. Its rows had |x - 5| for x from 0 to 10, and 3 more on Sundays."""
+    rows = {"day": ["2024-06-02", "2024-06-03", "2024-06-03"], "x": [1, 8, 1e9]}
+    with pytest.warns(rs.errors.DataWarning, match="'x': took '1000000000'"):
+        assert rs.load(STORED / "shaped.model").predict(rows) == pytest.approx([7, 3, 5], rel=1e-5)

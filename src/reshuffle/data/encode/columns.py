@@ -216,7 +216,11 @@ class Number(Column):
         if not (self.limits and self.span):
             return values
         wild = (values < self.limits[0]) | (values > self.limits[1])
-        return np.where(wild, values.clip(*self.span), values) if wild.any() else values
+        return (
+            np.where(wild, values.clip(self.span[0], self.span[1]), values)
+            if wild.any()
+            else values
+        )
 
     def standardised(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):

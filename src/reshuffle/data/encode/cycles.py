@@ -26,19 +26,19 @@ _LEAST_GAIN = 8
 
 
 class Cycle(NamedTuple):
-    """A cycle has a period in days and named knots. `count` says how many a day has passed."""
+    """A cycle has a period in days and named knots. `passed` counts those up to a day."""
 
     period: float
     knots: Sequence[str]
-    count: Callable[[Floats], Floats]
+    passed: Callable[[Floats], Floats]
     #: So many periods must be in the data to show it.
     least_turns: float = 0.85
     needs_clock: bool = False
 
     def shares(self, days: Floats) -> tuple[Array, Floats]:
         """Return the knots before and after each moment, and their shares, as (2, moments)."""
-        passed, fraction = np.divmod(self.count(days).round(6), 1)
-        knots = np.array([passed, passed + 1]) % len(self.knots)
+        whole, fraction = np.divmod(self.passed(days).round(6), 1)
+        knots = np.array([whole, whole + 1]) % len(self.knots)
         return knots.astype(np.int32), HEIGHT * np.array([1 - fraction, fraction])
 
 
@@ -46,7 +46,7 @@ class Wave(Cycle):
     """A cosine and a sine need few rows, and go on into a part of the period not yet seen."""
 
     def shares(self, days: Floats) -> tuple[Array, Floats]:
-        angles = 2 * np.pi * self.count(days)
+        angles = 2 * np.pi * self.passed(days)
         shares = HEIGHT * np.array([np.cos(angles), np.sin(angles)])
         return np.indices(shares.shape, np.int32)[0], shares
 

@@ -57,7 +57,7 @@ class TextFile:
             head += block
             if len(head) >= MAX_LINE or count_lines(head) > (40 if len(head) < 2**22 else 8):
                 break
-        if head.strip() in (b"", b'""'):  # pandas writes those quotes for a frame with no columns
+        if not head.strip().removeprefix(b'""'):  # pandas writes "" for no columns
             raise EmptyFileError(f"{path} is empty")
         self.head = head.decode()
 
