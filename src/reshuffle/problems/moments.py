@@ -36,7 +36,6 @@ class Moments(NamedTuple):
         return cls.of_block(RowBlock(rows_of(X), X.shape[1], np.empty(X.shape[0]), weights))
 
     @classmethod
-    @np.errstate(over="ignore", invalid="ignore")  # which shows in the variance
     def of_block(cls, block: RowBlock) -> "Moments":
         """Measure a block in one pass. Sums are about its heaviest row, so few digits cancel."""
         features = block.features
@@ -50,11 +49,14 @@ class Moments(NamedTuple):
         sums, squares = np.zeros((2, features))
         columns.add_moments(rows, weights / weight, origin, filled, sums, squares)
         density = filled[:-1] / filled[-1]
-        of_zeros = (1 - density) * origin
-        offset = sums - of_zeros
-        variance = np.maximum(squares + of_zeros * origin - offset**2, 0.0)
+        # Overflow shows in the variance. As a decorator, this could not be sent to a cluster.
+        with np.errstate(over="ignore", invalid="ignore"):
+            of_zeros = (1 - density) * origin
+            offset = sums - of_zeros
+            mean = origin + offset
+            variance = np.maximum(squares + of_zeros * origin - offset**2, 0.0)
         level = _rounding.noise_level(block.rows.values.dtype)
-        return cls(np.count_nonzero(weights), weight, origin + offset, variance, density, level)
+        return cls(np.count_nonzero(weights), weight, mean, variance, density, level)
 
     def merge(self, other: "Moments") -> "Moments":
         """Return those of both sets of rows. Merging with a copy changes no bit of a statistic."""
