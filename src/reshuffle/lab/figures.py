@@ -28,7 +28,7 @@ _LAWS = {
     "reshuffle": [(-2, "1/K²"), (-3, "1/K³")],
 }
 
-#: What tells a series from others in a panel: its number, and the order whose colour it has.
+#: What tells a series from others in a panel: its number, and any colour of its own.
 _Key: TypeAlias = tuple[int, str]
 
 
@@ -101,8 +101,14 @@ class Drawing:
 
     def _keys(self, group: Sequence[Outcome]) -> list[_Key]:
         """Where several series all have one order, colour is free to tell them apart."""
-        by_order = self._orders > 1 or len(group) == 1
-        return [(k, o.entry.order.name if by_order else "") for k, o in enumerate(group)]
+        if self._orders == 1 < len(group):
+            return [(number, "") for number in range(len(group))]
+        labels = [outcome.entry.labels.order for outcome in group]
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        return [
+            style.look_of_order(outcome.entry.order.name, places[label], labels[:k].count(label))
+            for k, (outcome, label) in enumerate(zip(group, labels, strict=True))
+        ]
 
     def _errors(self, group: list[Outcome], x: str, axes: Axes) -> None:
         for key, outcome in zip(self._keys(group), group, strict=True):

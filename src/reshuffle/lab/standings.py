@@ -19,6 +19,7 @@ from reshuffle.theory.guarantees import Guarantee
 #: A curve has a rate if it strays from a power law by less than this share of its fall.
 _STRAIGHT = 0.08
 _LEAST_POWER = 0.05
+_FEWEST_FITTED = 5
 
 
 class Curves(NamedTuple):
@@ -146,7 +147,7 @@ def _standing(outcome: Outcome, baseline: Baseline, metrics: Sequence[str]) -> S
     epochs, seconds, errors = outcome.curves(baseline)
     mean, low, high = style.interval(errors, geometric=True)
     fitted = (epochs >= epochs[-1] / 4) & (epochs % 2 == 0)
-    has_rate = fitted.sum() > 2 and (mean[fitted] > 100 * baseline.resolution).all()
+    has_rate = fitted.sum() >= _FEWEST_FITTED and (mean[fitted] > 100 * baseline.resolution).all()
     return standing._replace(
         error=float(mean[-1]),
         low=float(low[-1]) if len(errors) > 1 else None,

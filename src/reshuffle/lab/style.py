@@ -21,7 +21,7 @@ from reshuffle._types import Floats
 
 # An order has one of Okabe and Ito's colours in every figure, and all else has one of Paul Tol's.
 # Each series also has its own marker and dashes, so no colour is needed to tell them apart.
-_ORDER_COLOURS = {
+ORDER_COLOURS = {
     "reshuffle": "#0072B2",
     "replacement": "#D55E00",
     "once": "#009E73",
@@ -34,6 +34,7 @@ _MARKERS = "os^DvP<X"
 _DASHES = ("-", "--", "-.")
 _LARGEST_LOG = 700.0
 _TRUE_TYPE = 42
+_PRINT_DPI = 150
 _FORECAST = "forecast"
 _ESTIMATE: dict[str, Any] = {"linestyle": (0, (2, 2)), "linewidth": 1.1}
 
@@ -89,13 +90,21 @@ def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
     return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
 
 
-def look(series: int, order: str = "") -> dict[str, Any]:
-    """The colour, marker and dashes of the series with this number, and with any order."""
+def look(series: int, colour: str = "") -> dict[str, Any]:
+    """The colour, marker and dashes of the series with this number. A given colour is kept."""
     return {
-        "color": _ORDER_COLOURS.get(order, _COLOURS[series % len(_COLOURS)]),
+        "color": colour or _COLOURS[series % len(_COLOURS)],
         "marker": _MARKERS[series % len(_MARKERS)],
         "linestyle": _DASHES[series % len(_DASHES)],
     }
+
+
+def look_of_order(order: str, place: int, variant: int) -> tuple[int, str]:
+    """The number and colour of a series, such that colour tells its order, and dashes the rest.
+
+    `place` counts the orders, and `variant` the series that have this one.
+    """
+    return len(_DASHES) * place + variant, look(place, ORDER_COLOURS.get(order, ""))["color"]
 
 
 def interval(runs: ArrayLike, geometric: bool = False) -> tuple[Floats, Floats, Floats]:
@@ -123,7 +132,7 @@ def curve(
     runs: ArrayLike,
     label: str,
     series: int = 0,
-    order: str = "",
+    colour: str = "",
     geometric: bool = False,
 ) -> None:
     """The mean of `runs`, one to a row, with its confidence band."""
@@ -131,24 +140,26 @@ def curve(
     mean, low, high = interval(runs, geometric)
     # A log axis cannot show an interval that reaches zero: the band then ends at the best run.
     low = np.where((low > 0) | (runs.min(axis=0) <= 0), low, runs.min(axis=0))
-    style = look(series, order)
+    style = look(series, colour)
     spacing = (0.02 * (series % 6), 0.12) if len(mean) > 12 else None
     axes.plot(x, mean, label=label, linewidth=1.4, markersize=4, markevery=spacing, **style)
     axes.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
 
 
 def bound(
-    axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0, order: str = ""
+    axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0, colour: str = ""
 ) -> None:
     """A proven bound: dotted, with the hollow marker of the series that it bounds."""
-    style: dict[str, Any] = look(series, order) | {"linestyle": ":", "markerfacecolor": "white"}
+    style: dict[str, Any] = look(series, colour) | {"linestyle": ":", "markerfacecolor": "white"}
     axes.plot(x, values, label=label, linewidth=1.2, markersize=4, markevery=0.3, **style)
 
 
-def forecast(axes: Axes, x: ArrayLike, values: ArrayLike, series: int = 0, order: str = "") -> None:
+def forecast(
+    axes: Axes, x: ArrayLike, values: ArrayLike, series: int = 0, colour: str = ""
+) -> None:
     """An estimate: short dashes on a white ground, over the curve of its series."""
     ground = [withStroke(linewidth=2.4, foreground="white")]
-    colour = look(series, order)["color"]
+    colour = look(series, colour)["color"]
     axes.plot(x, values, color=colour, gid=_FORECAST, path_effects=ground, zorder=3, **_ESTIMATE)
 
 
@@ -208,4 +219,4 @@ def _legend_below(axes: Axes) -> None:
 def save(canvas: Figure, path: Path) -> None:
     """Write the figure atomically, in the format that the suffix names."""
     with _files.buffered(path) as file:
-        canvas.savefig(file, format=path.suffix[1:])
+        canvas.savefig(file, format=path.suffix[1:], dpi=_PRINT_DPI)

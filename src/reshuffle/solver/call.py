@@ -21,13 +21,12 @@ from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.auto.mlp import AutoNetwork
 from reshuffle.solver.auto.sums import AutoSum
 from reshuffle.solver.bookmark import Bookmark
-from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.driver import Driver
 from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, Metrics, Record, recording
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
-from reshuffle.solver.settings import settings
+from reshuffle.solver.snapshot import RunFile
 from reshuffle.solver.step_policies import NETWORK_TOL, BoldDriver, Cooling
 from reshuffle.solver.tuning import Tuned, value_or_infinity
 
@@ -161,7 +160,7 @@ def solve(
         bookmark=bookmark,
     )
     if checkpoint is not None:
-        driver.checkpoint = Checkpoint(checkpoint, settings(driver, problem, start))
+        driver.saver = RunFile(checkpoint, driver, problem, start)
     # Passes share out their own rows. BLAS's threads would make the bits depend on the cores.
     with _threads.single_blas_thread() if isinstance(method, Auto) else nullcontext():
         result = driver.solve()

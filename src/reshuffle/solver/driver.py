@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from reshuffle._types import Floats
 from reshuffle.methods.base import SGD, Finding, Method, Run
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
-from reshuffle.solver import snapshot, stopping, visits
+from reshuffle.solver import stopping, visits
 from reshuffle.solver.bookmark import Bookmark
-from reshuffle.solver.checkpoint import Checkpoint
 from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, updates_until
 from reshuffle.solver.progress import Progress
@@ -32,8 +31,26 @@ def first_value(problem: Problem, w: Floats) -> float | None:
     return value
 
 
+class Saver(Protocol):
+    """A saver keeps a driver's state in a file."""
+
+    def restore(self) -> bool:
+        """Put the driver where the file left off. False if there is no file yet."""
+
+    def offer(self) -> None:
+        """Save if it is time, or if a signal is waiting."""
+
+    def save(self) -> None:
+        """Save now."""
+
+    def deferring_signals(self) -> AbstractContextManager[None]:
+        """Hold Ctrl-C and SIGTERM back until the next `offer`."""
+
+
 @dataclass
 class Driver:
+    """The driver takes one run from its start to its result."""
+
     stepper: Stepper
     judge: Judge
     order: Order
@@ -42,7 +59,7 @@ class Driver:
     #: None records each epoch at which the method evaluates F.
     record_after: Callable[[float], float] | None
     callback: Callable[[State], object] | None = None
-    checkpoint: Checkpoint | None = None
+    saver: Saver | None = None
     progress: Progress | None = None
     #: Where an earlier call ended, if this one goes on from there.
     bookmark: Bookmark | None = None
@@ -70,31 +87,25 @@ class Driver:
 
     def solve(self) -> Result:
         run = self.run
-        checkpoint = self.checkpoint
+        saver = self.saver
         self.first_w = self.history.last_w
-        if not (checkpoint and self._resume(checkpoint)):
+        if not (saver and self._resume(saver)):
             self._start()
-        with checkpoint.deferring_signals() if checkpoint else nullcontext():
+        with saver.deferring_signals() if saver else nullcontext():
             while self.verdict is None and run.epoch < run.epochs:
                 self._train()
                 self._review()
                 if self._callback_stops():
                     break
                 self._pause()
-            if checkpoint:
-                checkpoint.save(snapshot.take(self))
+            if saver:
+                saver.save()
         return self._result()
 
     @np.errstate(all="ignore")
-    def _resume(self, checkpoint: Checkpoint) -> bool:
-        if (saved := checkpoint.load()) is None:
+    def _resume(self, saver: Saver) -> bool:
+        if not saver.restore():
             return False
-        try:
-            if snapshot.is_of_other_functions(self, saved):
-                raise checkpoint.mismatch(["what the problem's functions compute"])
-            snapshot.restore(self, saved)
-        except KeyError as error:
-            raise checkpoint.damaged(error) from None
         if self.verdict is None and self.run.finding and self.method.autonomous:
             self.verdict = self.judge.verdict(self.run.finding)
         return True
@@ -192,13 +203,13 @@ class Driver:
         shown = self._shown
         if self.progress:
             self.progress.show(run.epoch + run.position / run.problem.n, shown.value, shown.gap)
-        if self.checkpoint:
-            self.checkpoint.offer(lambda: snapshot.take(self))
+        if self.saver:
+            self.saver.offer()
         try:
             _threads.stop_if_cancelled()
         except _threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
-            if self.checkpoint:
-                self.checkpoint.save(snapshot.take(self))
+            if self.saver:
+                self.saver.save()
             raise
         self._clock = time.perf_counter()
 

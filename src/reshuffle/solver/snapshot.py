@@ -3,21 +3,52 @@
 It is a bookmark, the history, and how far the call has come. These names are the stored format.
 """
 
-from typing import TYPE_CHECKING
+import os
 
 import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding
 from reshuffle.methods.state import Saved, prefixed, under
+from reshuffle.problems import Problem
+from reshuffle.solver import recognition
 from reshuffle.solver.bookmark import Bookmark
+from reshuffle.solver.checkpoint import Checkpoint
+from reshuffle.solver.driver import Driver
 from reshuffle.solver.stopping import Verdict
 
-if TYPE_CHECKING:
-    from reshuffle.solver.driver import Driver
+
+class RunFile:
+    """It saves a driver to a checkpoint, and restores it from one of the same call."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], driver: Driver, given: Problem, w0: Floats
+    ) -> None:
+        self._driver = driver
+        self._checkpoint = Checkpoint(path, recognition.settings(driver, given, w0))
+        self.deferring_signals = self._checkpoint.deferring_signals
+
+    def restore(self) -> bool:
+        driver, checkpoint = self._driver, self._checkpoint
+        if (saved := checkpoint.load()) is None:
+            return False
+        try:
+            reached = _point(driver, saved, "finite_w")
+            if "witness" in saved and not recognition.bears_out(saved["witness"], driver, reached):
+                raise checkpoint.mismatch(["what the problem's functions compute"])
+            _restore(driver, saved)
+        except KeyError as error:
+            raise checkpoint.damaged(error) from None
+        return True
+
+    def offer(self) -> None:
+        self._checkpoint.offer(lambda: _take(self._driver))
+
+    def save(self) -> None:
+        self._checkpoint.save(_take(self._driver))
 
 
-def take(driver: "Driver") -> Saved:
+def _take(driver: Driver) -> Saved:
     run = driver.run
     history = driver.history
     found = run.finding or Finding(None)
@@ -40,23 +71,14 @@ def take(driver: "Driver") -> Saved:
         "next_record": driver.next_record,
         "first_step": driver.stepper.first_step,
         "best_value": history.best_value,
-        "witness": _witness(driver, driver.finite_w),
+        "witness": recognition.witness(driver, driver.finite_w),
         **{name: w for name, w in points.items() if not np.array_equal(w, run.w)},
         **{f"column.{k}": got.tolist() if got.dtype == object else got for k, got in columns},
         **prefixed("state", Bookmark.of(run, driver.method).state),
     }
 
 
-def is_of_other_functions(driver: "Driver", saved: Saved) -> bool:
-    """Whether users' functions have been edited, judged where the run went."""
-    if "witness" not in saved:
-        return False
-    then = saved["witness"]
-    now = _witness(driver, _point(driver, saved, "finite_w"))
-    return then.shape != now.shape or not np.allclose(then, now, rtol=1e-12, atol=0, equal_nan=True)
-
-
-def restore(driver: "Driver", saved: Saved) -> None:
+def _restore(driver: Driver, saved: Saved) -> None:
     run = driver.run
     history = driver.history
     run.w = _point(driver, saved, "w")
@@ -82,13 +104,8 @@ def restore(driver: "Driver", saved: Saved) -> None:
     Bookmark(run.w, state=under("state", saved)).restore(run, driver.method, driver.order)
 
 
-def _point(driver: "Driver", saved: Saved, name: str) -> Floats:
+def _point(driver: Driver, saved: Saved, name: str) -> Floats:
     """A point that equals `w` is not stored twice. One of all columns may meet a narrowed run."""
     w: Floats = saved[name if name in saved else "w"]
     problem = driver.run.problem
     return w.copy() if len(w) == problem.dim else problem.restrict(w)
-
-
-def _witness(driver: "Driver", w: Floats) -> Floats:
-    points = driver.first_w, (driver.first_w + w) / 2, w
-    return np.concatenate([driver.run.problem.witness(point) for point in points])

@@ -70,8 +70,10 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
                 names, "two-phase", points, series, bounds if order == "reshuffle" else None
             )
             label = f"{order}: slope {series.slope:.2f}, predicted {predicted:.2f}"
-            style.curve(axes, x, series.errors, label, number, order)
-        style.bound(axes, x, bounds, "unrolled bound for reshuffle", 0, "reshuffle")
+            style.curve(axes, x, series.errors, label, number, style.ORDER_COLOURS[order])
+        style.bound(
+            axes, x, bounds, "unrolled bound for reshuffle", 0, style.ORDER_COLOURS["reshuffle"]
+        )
         fixed = f"{points[0][1]} epochs" if against == "n" else f"n = {points[0][0]}"
         style.finish(axes, against, "mean squared distance", f"{instance.name}, {fixed}")
         axes.set_xticks(x, map(str, x))

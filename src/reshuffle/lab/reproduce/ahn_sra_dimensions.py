@@ -58,7 +58,8 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> list[Rec
             for x, error, low, high in zip(study.x, *style.interval(errors), strict=True):
                 rows.append({**names, "x": x, "error": error, "low": low, "high": high})
             label = f"{name}: slope {slope:.2f}, theory {expected:.2f}"
-            style.curve(axes, study.x, errors, label, series, name.partition(",")[0])
+            colour = style.ORDER_COLOURS.get(name.partition(",")[0], "")
+            style.curve(axes, study.x, errors, label, series, colour)
         style.finish(axes, study.against, "mean squared distance", study.title)
         axes.set_xticks(study.x, [f"{x:.4g}" if x > 1 else f"1/{1 / x:g}" for x in study.x])
     style.save(canvas, folder / "dimensions.png")

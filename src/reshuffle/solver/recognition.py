@@ -1,7 +1,8 @@
-"""All that decides a run's bits, by which a checkpoint knows its own call.
+"""How a checkpoint knows its own call: by all that decides the run's bits.
 
-Users' code is told apart by what it computes. Stored checkpoints hold a digest of each entry, so an
-entry must never change: add another.
+Users' code is told apart by what it computes: at fixed points in `settings`, and where the run has
+been in `witness`. Stored checkpoints hold a digest of each setting, so a setting must never change:
+add another.
 """
 
 import math
@@ -56,6 +57,18 @@ def settings(driver: Driver, given: Problem, w0: Floats) -> dict[str, object]:
         "record": record_after and [record_after(k) for k in few],
         "metrics": list(driver.history.columns),
     }
+
+
+def witness(driver: Driver, w: Floats) -> Floats:
+    """Some of what users' functions give between the run's start and `w`."""
+    points = driver.first_w, (driver.first_w + w) / 2, w
+    return np.concatenate([driver.run.problem.witness(point) for point in points])
+
+
+def bears_out(then: Floats, driver: Driver, w: Floats) -> bool:
+    """Whether those functions still give what a saved `witness` says."""
+    now = witness(driver, w)
+    return then.shape == now.shape and np.allclose(then, now, rtol=1e-12, atol=0, equal_nan=True)
 
 
 def _is_users(part: object) -> bool:
