@@ -19,12 +19,20 @@ except ModuleNotFoundError as error:
         "reshuffle.torch needs PyTorch: pip install 'reshuffle[torch]'", name=error.name
     ) from error
 
+from reshuffle.torch.loader import ResumableLoader
 from reshuffle.torch.mixture import MixtureSampler
 from reshuffle.torch.sampler import ShuffleSampler
 from reshuffle.torch.scheduler import ShuffleLR
 from reshuffle.torch.stream import ShardStream
 
-__all__ = ["MixtureSampler", "ModuleProblem", "ShardStream", "ShuffleLR", "ShuffleSampler"]
+__all__ = [
+    "MixtureSampler",
+    "ModuleProblem",
+    "ResumableLoader",
+    "ShardStream",
+    "ShuffleLR",
+    "ShuffleSampler",
+]
 
 if TYPE_CHECKING:
     from reshuffle.torch.problem import ModuleProblem

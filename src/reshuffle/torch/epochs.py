@@ -2,18 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain, cycle, islice
 from typing import Any, Generic, cast
+from weakref import ref
 
 from reshuffle import _checks
-from reshuffle.torch import loaders
-from reshuffle.torch.progress import Cursor, Progress, T
-from reshuffle.torch.ranks import EpochCheck, Place, World, running
-from reshuffle.torch.reader import EVERYTHING, Reader, TrainerCount
+from reshuffle.torch import callers, torchdata
+from reshuffle.torch.bookmark import Bookmark
+from reshuffle.torch.passes import END, Cursor, Pass, Reading, T
+from reshuffle.torch.ranks import Place, World
 
-_VERSION = 1
 #: The settings that a state may record, by their values or by checksums, as errors name them.
-_NUMBERS = ("version", "size", "seed", "num_samples", "buffer_shards")
+_NUMBERS = ("size", "seed", "num_samples", "buffer_shards")
 _CHECKSUMS = {
     "order": "order",
     "weights": "set of weights",
@@ -28,11 +29,12 @@ _KINDS = {"order": "ShuffleSampler", "shares": "MixtureSampler", "shards": "Shar
 class Epochs(ABC, Generic[T]):
     """Passes over `length` samples, shared among ranks. A subclass says which samples.
 
-    `settings` are integers that a state must match to be loaded.
+    They are a function of a cursor and a rank alone, and a `Bookmark` keeps the cursor. `settings`
+    are integers that a state must match to be loaded.
     """
 
-    #: The names under which a state holds a cursor's layout.
-    _layout_keys: tuple[str, ...] = ()
+    #: What `reshuffle.audit` is not to blame: "repeats" of samples, or "grouping" of like ones.
+    by_design: tuple[str, ...] = ()
     #: Whether all epochs are alike, so that ranks need not agree on one.
     _repeats = False
 
@@ -49,23 +51,20 @@ class Epochs(ABC, Generic[T]):
         self.uneven = _checks.one_of("uneven", uneven, ("pad", "drop", "exact"))
         self._length = length
         self._world = World(num_replicas, rank)
-        self._settings = {"version": _VERSION, "seed": self.seed, **settings}
-        self._epoch_check = EpochCheck(",".join(map(str, self._settings.values())))
-        self._next = Cursor(0)
-        #: What a state or `set_epoch` has asked of the next pass.
-        self._loaded: Cursor | None = None
-        self._chosen = False
-        #: By how many epochs a loaded state was ahead of the trainer's count.
-        self._lead = 0
-        self._latest = Progress()
+        self._settings = {"seed": self.seed, **settings}
+        self._bookmark = Bookmark(self)
 
     @abstractmethod
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[T]]:
         """One rank's samples from `start` to the end of that epoch, some at a time."""
 
-    def _laid_out(self, start: Cursor, ranks: int, workers: int, batch: int) -> Cursor:
+    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
         """`start` with the layout of the pass that begins there."""
         return start
+
+    def _total(self, cursor: Cursor) -> int:
+        """The number of positions in the cursor's epoch."""
+        return self._length
 
     @property
     def num_replicas(self) -> int:
@@ -80,44 +79,58 @@ class Epochs(ABC, Generic[T]):
     @property
     def next_epoch(self) -> int:
         """The epoch of the next pass: after loading a state, the one to resume a loop at."""
-        states, ended = loaders.pending_state(self)
-        epochs = [self._read(state).epoch for state in states if not self._differences(state)]
-        return max(epochs) + ended if epochs else self._upcoming().epoch
+        bookmark = self._bookmark
+        for loader in callers.loaders_in_sight():
+            if torchdata.is_resuming(loader, self):
+                return torchdata.next_epoch(loader)
+        bookmark.guessed = bookmark.cause is None and not bookmark.begun
+        return bookmark.upcoming().epoch
 
     def __len__(self) -> int:
         """This rank's samples in a whole epoch, wherever the next pass starts."""
-        return len(self._share(0, self._place(loaders.find_reader(self))))
+        # Lightning asks for this first, and would hide an error from the workers' start.
+        callers.epoch_under_lightning(loaded=False)
+        return len(self._share(Cursor(0), self._place()))
 
     def __iter__(self) -> Iterator[T]:
         # Loaders make iterators that they never use, so a pass begins only at its first sample.
-        progress = Progress()
-        samples = cast(_Pass[T], _Pass.from_iterable(self._counted(progress)))
+        holder: list[ref[_Samples[T]]] = []
+        samples = cast(_Samples[T], _Samples.from_iterable(self._counted(holder)))
         samples.source = self
-        samples.progress = progress
+        holder.append(ref(samples))
         return samples
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_latest": self._latest.detached()}
-
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass `epoch`, from its start or from a position just loaded for it.
-
-        Trainers call this by themselves with their own count, which may start from 0 again after
-        a resume. Their calls never undo a loaded state.
-        """
+        """Make the next pass `epoch`, from its start or from a position just loaded for it."""
         epoch = _checks.whole("epoch", epoch, 0)
-        if loaders.called_with_a_count():  # `_first_cursor` reads that count when it is needed
+        bookmark = self._bookmark
+        if callers.called_with_a_count():
             return
-        loaded = self._loaded
-        self._next = loaded if loaded and loaded.epoch == epoch else Cursor(epoch)
-        self._chosen = True
-        self._latest = Progress()
-        self._epoch_check.set_epoch(epoch)
+        current = bookmark.current()
+        loaded = bookmark.cause == "state" and bookmark.next.epoch == epoch
+        if not (loaded and (current is None or bookmark.upcoming() == current.start)):
+            bookmark.move(Cursor(epoch), "epoch")
+        elif bookmark.next.position == END:
+            bookmark.cause = "empty"
+        bookmark.check.restart(epoch)
 
-    def state_dict(self, consumed: int | None = None) -> dict[str, int]:
+    @contextmanager
+    def keep_position(self) -> Iterator[None]:
+        """Passes and calls of `set_epoch` inside this `with` block are forgotten at its end."""
+        kept = self._bookmark
+        self._bookmark = Bookmark(self)
+        self._bookmark.place = kept.place
+        self._bookmark.check.enabled = False
+        try:
+            yield
+        finally:
+            kept.begun += self._bookmark.begun
+            self._bookmark = kept
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """Where training stands, as a few integers. Save it on one rank, and load it on all.
 
-        Batches that a `DataLoader`'s workers or Accelerate have read ahead do not count.
+        Batches that a `DataLoader`'s workers have read ahead do not count.
 
         Parameters
         ----------
@@ -128,230 +141,123 @@ class Epochs(ABC, Generic[T]):
         Raises
         ------
         RuntimeError
-            If `consumed` is needed, because a loader has read ahead by an unknown amount.
+            If there is no telling which samples the loop has received.
         """
-        latest = self._latest
-        if consumed is None and loaders.called_by_torchdata():
-            return self._drawn_state(latest)
-        delivered = latest.delivered()
-        if delivered is None and latest.reader.reshuffled:
-            raise RuntimeError(
-                "Lightning has wrapped the loader's sampler and shuffled it again, so no state can "
-                "be saved in mid-epoch: pass use_distributed_sampler=False"
-            )
-        if consumed is not None:
-            consumed = _checks.whole("consumed", consumed, 0)
-            self._check_consumed(latest, consumed)
-            return self._write(self._reached(latest, consumed * (latest.reader.processes or 1)))
-        if delivered is None:
-            raise RuntimeError(
-                "the loader has read ahead by an unknown number of samples, which a resumed run "
-                "would skip: call state_dict(consumed=...) with the samples that this rank has "
-                "trained on in this pass, or save the state of a torchdata loader"
-            )
-        return self._write(self._reached(latest, delivered, latest.reader.smallest_batch))
+        if consumed is None and callers.called_by("torchdata"):
+            return self._drawn_state(self._bookmark.current())
+        consumed = None if consumed is None else _checks.whole("consumed", consumed, 0)
+        return self._write(self._bookmark.reached(consumed))
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`; from an epoch's end, that is the next epoch."""
-        cursor = self._read(state)
-        self._load(cursor)
-        if not loaders.called_by_torchdata():
-            self._next = self._unfinished(cursor)
+        self._load(self._read(state), callers.called_by("torchdata"))
 
-    def _load(self, cursor: Cursor) -> None:
-        self._loaded = self._next = cursor
-        self._chosen = False
-        self._latest = Progress()
-        self._epoch_check.forget()
-
-    def _unfinished(self, cursor: Cursor) -> Cursor:
-        return cursor if cursor.position < self._length else Cursor(cursor.epoch + 1)
-
-    def _place(self, reader: Reader) -> Place:
-        """Where a loader splits the samples among the ranks, it must be given all of them."""
-        split = reader.processes and (reader.processes > 1 or not self._world.given)
-        if split or reader.reshuffled:
-            return Place(1, 0)
-        return self._world.place()
-
-    def _stop(self, position: int, ranks: int) -> int:
-        """Where the ranks' reading ends, if it starts at `position`."""
-        if self.uneven == "pad":
-            return self._length + (position - self._length) % ranks
-        if self.uneven == "drop":
-            return self._length - (self._length - position) % ranks
-        return self._length
-
-    def _share(self, position: int, place: Place) -> range:
-        return range(position + place.rank, self._stop(position, place.ranks), place.ranks)
-
-    def _upcoming(self) -> Cursor:
-        """Where the next pass starts, unless a trainer or a loader says otherwise."""
-        latest = self._latest
-        return latest.start if latest.start and latest.abandoned else self._next
-
-    def _first_cursor(self, reader: Reader, ranks: int) -> Cursor:
-        """Where the pass that `reader` is beginning starts."""
-        loaded = self._loaded
-        if reader.skipped and loaded and loaded.position:
-            return self._before_skipping(loaded, reader, ranks)
-        if self._chosen:
-            return self._next
-        if reader.trainer:
-            return self._under_trainer(reader.trainer, reader, ranks)
-        if loaded:
-            return self._next
-        counted = loaders.passes_counted(reader)
-        if reader.fast_forwards and not counted:
+    def _load(self, cursor: Cursor, by_loader: bool) -> None:
+        """A loader that restores itself goes on with the very pass that it saved, even if empty."""
+        bookmark = self._bookmark
+        if by_loader and bookmark.guessed and cursor.onward().epoch:
             raise RuntimeError(
-                "the loader's state has no record of the epoch, as its batch sampler saves none: "
-                "save and load the sampler's state as well, or call set_epoch with the saved epoch"
+                f"next_epoch was 0, but the loader goes on from epoch {cursor.epoch}: start the "
+                "loop at `reshuffle.torch.torchdata.next_epoch(loader)`"
             )
-        if counted and self._latest.start is None:  # `set_epoch` cannot pass a loader that skips
-            return Cursor(counted)
-        return self._upcoming()
+        bookmark.move(cursor, "empty" if by_loader and cursor.position == END else "state")
+        bookmark.guessed = False
+        if bookmark.begun:
+            bookmark.check.restart(cursor.epoch)
 
-    def _before_skipping(self, loaded: Cursor, reader: Reader, ranks: int) -> Cursor:
-        """A loader that skips the finished batches itself must be given the whole epoch."""
-        skipped = reader.skipped * reader.step * reader.batch * ranks
-        if reader.direct and loaded.position not in (skipped, self._length):
-            raise ValueError(
-                f"the loader skips {skipped} samples, but the loaded state has finished "
-                f"{loaded.position}: the state alone is enough to resume, so skip none"
-            )
-        return Cursor(loaded.epoch, 0, loaded.layout)
+    def _place(self) -> Place:
+        if self._bookmark.place:
+            return self._bookmark.place
+        return Place(1, 0) if callers.split_by_a_trainer(self._world.given) else self._world.place()
 
-    def _under_trainer(self, count: TrainerCount, reader: Reader, ranks: int) -> Cursor:
-        """Follow the trainer's count of epochs, from a loaded state if there is one."""
-        if loaded := self._loaded:
-            if count.batches or 0 < count.epoch == loaded.epoch:
-                start = loaded  # if that is finished, an empty pass lets the trainer count it
-            elif count.epoch > loaded.epoch:  # it may end its epochs early
-                start = Cursor(loaded.epoch + 1)
-            else:
-                start = self._unfinished(loaded)
-            self._lead = start.epoch - count.epoch
-            return start
-        latest = self._latest
-        earlier = latest.reader.trainer
-        if latest.start and earlier == count and latest.start.position < self._length:
-            return latest.start  # that pass was thrown away
-        if earlier and earlier.epoch == count.epoch and count.batches and latest.exhausted:
-            return self._next  # it goes round a short loader again
-        finished = count.batches * reader.batch * ranks if reader.direct else 0
-        return Cursor(max(count.epoch + self._lead, 0), min(finished, self._length))
+    def _stop(self, start: Cursor, ranks: int) -> int:
+        """Where the ranks' reading ends."""
+        total = self._total(start)
+        rest = max(total - start.position, 0)
+        return total + {"pad": -rest % ranks, "drop": -(rest % ranks), "exact": 0}[self.uneven]
 
-    def _begin(self, progress: Progress) -> Cursor:
-        reader = loaders.find_reader(self)
-        place = self._place(reader)
-        start = self._first_cursor(reader, place.ranks)
-        start = self._laid_out(start, place.ranks, reader.workers, reader.batch)
-        together = (reader.processes or 1) > 1 or (place.ranks > 1 and place == running())
-        if reader.trainer:
-            self._epoch_check.set_epoch(reader.trainer.epoch)
-        if together and not (reader.dispatched or self._repeats):
-            self._epoch_check.begin(start.epoch)
-        progress.start = start
-        progress.place = place
-        progress.reader = reader
-        self._latest = progress
-        self._loaded = None
-        self._chosen = False
-        self._next = Cursor(start.epoch + 1)
-        return start
+    def _share(self, start: Cursor, place: Place) -> range:
+        return range(start.position + place.rank, self._stop(start, place.ranks), place.ranks)
 
-    def _check_epoch(self, progress: Progress) -> None:
-        if progress is self._latest:
-            self._epoch_check.check(progress.exhausted)
-
-    def _counted(self, progress: Progress) -> Iterator[Iterator[T]]:
-        """The pieces of one pass, each recorded in `progress` as it is handed out."""
-        start = progress.start or self._begin(progress)
-        pieces = self._pieces(start, progress.place)
-        reader = progress.reader
-        if reader.pads and reader.direct and start.position:  # as in an unbroken pass
-            first = chain.from_iterable(self._pieces(Cursor(start.epoch), progress.place))
-            missing = (start.position - self._length) % reader.batch
-            pieces = chain(pieces, [list(islice(cycle(first), missing))])
-        for piece in map(progress.hand, pieces):
-            yield piece
-            self._check_epoch(progress)
-        progress.exhausted = True
-        self._check_epoch(progress)
-
-    def _reached(self, progress: Progress, taken: int, smallest_batch: int = 1) -> Cursor:
+    def _after(self, begun: Pass, taken: int) -> Cursor:
         """The cursor after each rank has taken so many samples of a pass."""
-        start = progress.start
-        if start is None:
-            return self._next
-        ranks = progress.place.ranks
+        start, ranks, reading = begun.start, begun.place.ranks, begun.reading
         position = start.position + taken * ranks
-        if self._stop(start.position, ranks) - position <= (smallest_batch - 1) * ranks:
-            return Cursor(start.epoch, self._length)
-        return start._replace(position=position) if position else Cursor(start.epoch)
+        never_sent = reading.batch - 1 if reading.direct and reading.drop_last else 0
+        if self._stop(start, ranks) - position <= never_sent * ranks:
+            position = END
+        return start._replace(position=position)
 
-    def _check_consumed(self, progress: Progress, consumed: int) -> None:
-        """Refuse a count that would skip samples. A short last batch may be counted as whole."""
-        if progress.start is None or progress.remote or progress.reader.opaque:
-            return
-        share = len(self._share(progress.start.position, progress.place))
-        if progress.drawn < min(consumed, share):
-            raise ValueError(
-                f"consumed={consumed}, but this pass has given only {progress.drawn} samples: "
-                "count this rank's alone, from the start of the epoch or from the resume"
-            )
+    def _counted(self, holder: "list[ref[_Samples[T]]]") -> Iterator[Iterator[T]]:
+        """The pieces of one pass. It holds its iterator weakly, so as to tell when that is gone."""
+        bookmark = self._bookmark
+        begun = cast(_Samples[T], holder[0]()).begin()
+        start = begun.start
+        pieces = self._pieces(start, begun.place) if start.position != END else iter(())
+        if begun.reading.pads and begun.reading.direct and 0 < start.position < END:
+            # Accelerate fills up the last batches with the first samples of an unbroken pass.
+            first = chain.from_iterable(self._pieces(start._replace(position=0), begun.place))
+            missing = (start.position - self._total(start)) % begun.reading.batch
+            pieces = chain(pieces, [list(islice(cycle(first), missing))])
+        for piece in map(begun.hand, pieces):
+            yield piece
+            bookmark.compare(begun)
+        begun.exhausted = True
+        bookmark.compare(begun)
 
-    def _drawn_state(self, progress: Progress) -> dict[str, int]:
-        drawn = EVERYTHING if progress.exhausted else progress.drawn
-        return self._write(self._reached(progress, drawn, progress.reader.smallest_batch))
+    def _drawn_state(self, begun: Pass | None) -> dict[str, Any]:
+        """torchdata allows for its own reading ahead, and asks for a state at every batch."""
+        if begun is None:
+            return self._write(self._bookmark.upcoming())
+        cursor = self._after(begun, END if begun.exhausted else begun.drawn())
+        known = begun.reading.in_order or cursor.position == END
+        return self._write(cursor) | ({} if known else {"position": -1})
 
-    def _write(self, cursor: Cursor) -> dict[str, int]:
-        layout = cursor.layout or [0] * len(self._layout_keys)
-        where = {"epoch": cursor.epoch, "position": cursor.position}
-        return self._settings | where | dict(zip(self._layout_keys, layout, strict=True))
+    def _write(self, cursor: Cursor) -> dict[str, Any]:
+        position = min(cursor.position, self._length)
+        return {"version": 1, **self._settings, "epoch": cursor.epoch, "position": position}
 
-    def _differences(self, state: Mapping[str, int]) -> list[str]:
-        differences = []
-        for key in (*_NUMBERS, *_CHECKSUMS):
-            saved = state.get(key)
-            ours = self._settings.get(key)
-            if saved != ours:
-                values = "" if None in (saved, ours) else f" ({saved!r}, not {ours})"
-                differences.append(_CHECKSUMS.get(key, key + values))
-        return differences
+    def _read(self, state: Mapping[str, Any]) -> Cursor:
+        return self._cursor(state, self._settings, self._length)
 
-    def _read(self, state: Mapping[str, int]) -> Cursor:
+    def _cursor(self, state: Mapping[str, Any], settings: Mapping[str, Any], total: int) -> Cursor:
+        """The cursor in a state, which must have these settings, of an epoch of this length."""
         kind = type(self).__name__
-        if not isinstance(state, Mapping) or "version" not in state:
-            expected = ", ".join(self._write(Cursor(0)))
-            raise ValueError(f"not the state of a {kind}, which has {expected}")
+        if not isinstance(state, Mapping) or state.get("version") not in (1, 2):
+            raise ValueError(f"not the state of a {kind}, in version 1 or 2")
         for key, other in _KINDS.items():
             if key in state and key not in self._settings:
                 raise ValueError(f"the state is from a {other}, not a {kind}")
-        if differences := self._differences(state):
+        differences = [
+            _CHECKSUMS.get(key, f"{key} ({state.get(key)}, not {settings.get(key)})")
+            for key in (*_NUMBERS, *_CHECKSUMS)
+            if state.get(key) != settings.get(key)
+        ]
+        if differences:
             raise ValueError(
                 f"the state is from another {' and another '.join(differences)} than this {kind}'s"
             )
-        keys = "epoch", "position", *self._layout_keys
-        epoch, position, *layout = (_checks.whole(key, state.get(key), 0) for key in keys)
-        if position > self._length:
-            raise ValueError(f"the state's position {position} is past the {self._length} samples")
-        return Cursor(epoch, position, tuple(layout) if any(layout) else ())
+        if state.get("position") == -1:
+            raise ValueError("the state was saved in mid-epoch behind in_order=False: it is void")
+        epoch, position = (_checks.whole(key, state.get(key), 0) for key in ("epoch", "position"))
+        if position > total:
+            raise ValueError(f"the state's position {position} is past the {total} samples")
+        return Cursor(epoch, END if position == total else position)
 
 
-class _Pass(chain[T]):
-    """One pass, at the speed of `chain`, with the state that `StatefulDataLoader` looks for.
-
-    Restored at an epoch's end it is empty, where its source would start the next epoch: that
-    loader prefetches from a finished iterator before it throws it away.
-    """
+class _Samples(chain[T]):
+    """One pass, at the speed of `chain`, with the state that `StatefulDataLoader` looks for."""
 
     source: Epochs[T]
-    progress: Progress
+    begun: Pass | None = None
 
-    def state_dict(self) -> dict[str, int]:
-        return self.source._drawn_state(self.progress)
+    def begin(self) -> Pass:
+        self.begun = self.begun or self.source._bookmark.begin(self)
+        return self.begun
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
-        self.source._load(self.source._read(state))
-        self.source._begin(self.progress)
+    def state_dict(self) -> dict[str, Any]:
+        return self.source._drawn_state(self.begun)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.source._load(self.source._read(state), by_loader=True)
+        self.begin()

@@ -11,6 +11,7 @@ from reshuffle.orders.base import as_array
 from reshuffle.orders.permutation import SMALL
 from reshuffle.torch import arguments
 from reshuffle.torch.blend import Blend
+from reshuffle.torch.passes import Cursor
 from reshuffle.torch.sampler import OrderedSampler
 
 #: The most positions, over all ranks, for which small sources are shuffled at one time.
@@ -68,7 +69,8 @@ class MixtureSampler(OrderedSampler):
         super().__init__(self.num_samples, settings, seed, num_replicas, rank, uneven)
         self._blend = Blend(shares, arguments.key(self.seed, "blend"))
 
-    def _order(self, epoch: int) -> Callable[[range], Indices]:
+    def _order(self, start: Cursor) -> Callable[[range], Indices]:
+        epoch = start.epoch
         earlier = epoch * self.num_samples
         if earlier + self.num_samples > 10 * arguments.MOST_SAMPLES:
             raise ValueError(

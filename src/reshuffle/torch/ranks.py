@@ -68,78 +68,75 @@ class World:
 class EpochCheck:
     """Raises if ranks that work together read different epochs. No rank ever waits for another.
 
-    A pass counts once it has ended, or once the ranks have met in a collective since it began: a
-    mere look at one batch does neither. The passes that the ranks began after equally many
-    collectives and calls of `set_epoch` belong together, and meet under one key in the process
-    group's store.
+    The ranks meet under keys in the process group's store, where the last to come compares. They
+    meet in their k-th pass since `set_epoch` that is more than a look. To find a whole pass that
+    one rank has made alone, they also meet if all are at a pass's start after the same history of
+    exchanges. Ranks that exchange unequally, as by `send`, just never meet there.
     """
 
     _made: Counter[str] = Counter()  # noqa: RUF012  # tells apart samplers with equal settings
 
     def __init__(self, settings: str) -> None:
+        self.enabled = True
+        #: Whether the latest pass has yet to be compared.
+        self.waiting = False
         self._settings = settings
         self._name: str | None = None
-        self._calls = 0
-        self._epoch_set: int | None = None
-        self._collectives: int | None = None
-        self._passes = 0
-        self._unchecked: int | None = None
+        self._restarts = self._first_epoch = self._epoch = self._passes = 0
+        self._history: tuple[int, ...] = ()
+        self._standing: str | None = None
 
     def __reduce__(self) -> tuple[type["EpochCheck"], tuple[str]]:
         return EpochCheck, (self._settings,)  # a copy has a history of its own
 
-    def set_epoch(self, epoch: int) -> None:
-        self._calls += 1
-        self._epoch_set = epoch
+    def restart(self, epoch: int) -> None:
+        self._restarts += 1
+        self._first_epoch = epoch
         self._passes = 0
-        self.forget()
+        self._history = ()
+        self.waiting = False
 
-    def forget(self) -> None:
-        """The latest pass no longer decides the next epoch."""
-        self._unchecked = None
+    def begin(self, epoch: int, together: bool) -> None:
+        self._epoch = epoch
+        self.waiting = together and self.enabled and get_worker_info() is None
+        if self.waiting and (exchanges := _exchanges()) not in self._history:
+            self._history = (*self._history[-2:], exchanges)
+            if self._standing:
+                _store().add(self._standing, -1)
+            self._standing = self._meet(str(self._history)) if len(self._history) == 3 else None
 
-    def begin(self, epoch: int) -> None:
-        self.check()
-        collectives = _collectives()
-        if collectives is None:
-            return
+    def compare(self) -> None:
+        self.waiting = False
+        self._passes += 1
+        self._meet(str(self._passes))
+
+    def _meet(self, occasion: str) -> str:
+        """Count this rank in, and return the key."""
         if self._name is None:
             self._made[self._settings] += 1
-            self._name = f"reshuffle/{self._settings}/{self._made[self._settings]}"
-        if collectives != self._collectives:
-            self._passes = 0
-        self._collectives = collectives
-        self._unchecked = epoch
-
-    def check(self, ended: bool = False) -> None:
-        """Compare the latest pass with the other ranks', if it counts by now."""
-        epoch = self._unchecked
-        if epoch is None or (collectives := _collectives()) is None:
-            return
-        if collectives == self._collectives and not ended:
-            return
-        key = f"{self._name}/{self._collectives}/{self._calls}/{self._epoch_set}/{self._passes}"
-        self._passes += 1
-        self.forget()
-        store = distributed.distributed_c10d._get_default_store()
-        theirs = int(store.compare_set(key, "", str(epoch)))
-        if store.add(f"{key}/ranks", 1) == distributed.get_world_size():
-            store.delete_key(key)  # the store may outlive a restart of the job
-            store.delete_key(f"{key}/ranks")
-        if theirs != epoch:
+            attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # the store outlives a restart
+            self._name = f"reshuffle/{attempt}/{self._settings}/{self._made[self._settings]}"
+        everyone = f"{self._name}/{self._restarts}/{self._first_epoch}/{occasion}"
+        alike = f"{everyone}/{self._epoch}"
+        store, ranks = _store(), distributed.get_world_size()
+        store.add(alike, 1)
+        if store.add(everyone, 1) == ranks and store.add(alike, 0) < ranks:
             raise RuntimeError(
-                f"rank {distributed.get_rank()} reads epoch {epoch} while another rank reads epoch "
-                f"{theirs}, so they repeat some samples and miss others. Every pass is a new "
-                "epoch, even a look at one batch: call set_epoch(epoch) on all ranks before each "
-                "epoch, and load a state on all ranks"
+                f"rank {distributed.get_rank()} reads epoch {self._epoch} while another rank does "
+                "not, so they repeat some samples and miss others. Every pass is a new epoch, even "
+                "a look at one batch: call set_epoch(epoch) on all ranks before each epoch, and "
+                "load a state on all ranks"
             )
+        return everyone
 
 
-def _collectives() -> int | None:
-    """How many collectives the default group has run, where this process can tell."""
-    if running() is None or get_worker_info() is not None:
-        return None
+def _store() -> distributed.Store:
+    return distributed.distributed_c10d._get_default_store()
+
+
+def _exchanges() -> int:
+    """How many operations this rank has run in the default group, or 0 if that keeps no count."""
     try:
         return int(distributed.group.WORLD._get_sequence_number_for_group())  # type: ignore[union-attr]
-    except RuntimeError:  # only Gloo, NCCL and their like keep count
-        return None
+    except RuntimeError:
+        return 0

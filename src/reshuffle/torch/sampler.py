@@ -2,7 +2,8 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from reshuffle import orders
 from reshuffle._types import Indices
 from reshuffle.torch import arguments
 from reshuffle.torch.epochs import Epochs
-from reshuffle.torch.progress import Cursor
+from reshuffle.torch.passes import END, Cursor, Reading
 from reshuffle.torch.ranks import Place
 from reshuffle.torch.weights import EqualCounts, WeightedCounts
 
@@ -28,28 +29,41 @@ class OrderedSampler(Epochs[int], DistributedSampler[int]):  # type: ignore[over
     """
 
     @abstractmethod
-    def _order(self, epoch: int) -> Callable[[range], Indices]:
+    def _order(self, start: Cursor) -> Callable[[range], Indices]:
         """A function that gives the indices at some positions of the epoch."""
 
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[int]]:
-        read = self._order(start.epoch)
-        rest = self._share(start.position, place)
+        read = self._order(start)
+        total = self._total(start)
+        rest = self._share(start, place)
         size = _FIRST_PIECE
         while positions := rest[:size]:
-            if positions[-1] < self._length:
+            if positions[-1] < total:
                 yield read(positions).tolist()
             else:
-                padding = positions[-1] % self._length
+                padding = positions[-1] % total
                 yield read(positions[:-1]).tolist() + read(range(padding, padding + 1)).tolist()
             rest = rest[size:]
             size = min(4 * size, _LARGEST_PIECE)
+
+
+class _Draw(NamedTuple):
+    """What an epoch draws from. One that is known only from a state has no samples."""
+
+    num_samples: int
+    counts: EqualCounts | WeightedCounts | None
+    settings: dict[str, int]
+
+    def checksum(self) -> int:
+        return zlib.crc32(repr(self.settings).encode())
 
 
 class ShuffleSampler(OrderedSampler):
     """A replacement for `RandomSampler`, `DistributedSampler` and `WeightedRandomSampler`.
 
     Every pass is a new epoch. All ranks follow one global order, which does not depend on their
-    number, so a saved state resumes exactly on any number of ranks.
+    number, so a saved state resumes exactly on any number of ranks. New `weights`, a new
+    `num_samples` or a data set that has grown take effect at the next epoch.
 
     Parameters
     ----------
@@ -98,36 +112,113 @@ class ShuffleSampler(OrderedSampler):
         weights: ArrayLike | None = None,
         num_samples: int | None = None,
     ) -> None:
-        self.n = arguments.length("data", data)
+        self._data = data
+        self._num_samples = num_samples
+        self._weights = weights
+        #: Whether the user has had the chance to change the weights.
+        self._exposed = False
         self.order = orders.resolve(order)
         if self.order.needs_gradients:
             raise ValueError(
                 f"the order {self.order.name!r} needs gradients, which a sampler never sees: "
                 "use it with reshuffle.solve and a ModuleProblem"
             )
-        settings = {"size": self.n, "order": zlib.crc32(repr(self.order).encode())}
-        self.num_samples = self.n
-        self._counts: EqualCounts | WeightedCounts | None = None
-        if weights is not None or num_samples is not None:
-            self.num_samples = arguments.sample_count(num_samples, self.n)
-        if self.num_samples != self.n:
-            settings["num_samples"] = self.num_samples
-            if isinstance(self.order, orders.Reshuffle):
-                self._counts = EqualCounts(self.n)
-            elif weights is None:
-                self._counts = WeightedCounts(np.ones(self.n), self.num_samples)
-        if weights is not None:
-            weights = arguments.proportions("weights", weights, self.n)
-            settings["weights"] = arguments.checksum(weights)
-            self._counts = WeightedCounts(weights, self.num_samples)
-        super().__init__(self.num_samples, settings, seed, num_replicas, rank, uneven)
+        self._first = first = self._draw(self.n)
+        super().__init__(first.num_samples, first.settings, seed, num_replicas, rank, uneven)
         if self.order.repeats:  # a permutation of the wrong length is refused now
-            orders.checked(self.order, self.num_samples, self.seed, 0)
-            self._repeats = self._counts is None
+            orders.checked(self.order, first.num_samples, self.seed, 0)
+            self._repeats = first.counts is None
+        if first.counts or isinstance(self.order, orders.Replacement):
+            self.by_design = ("repeats",)
 
-    def _order(self, epoch: int) -> Callable[[range], Indices]:
-        visit = orders.checked(self.order, self.num_samples, self.seed, epoch)
-        fill = self._counts.filling(self.seed, epoch) if self._counts else None
+    @property
+    def n(self) -> int:
+        """The length of the data."""
+        return arguments.length("data", self._data)
+
+    @property
+    def num_samples(self) -> int:
+        """The length of an epoch, over all ranks."""
+        return self.n if self._num_samples is None else self._num_samples
+
+    @num_samples.setter
+    def num_samples(self, num_samples: int | None) -> None:
+        arguments.sample_count(num_samples, 1)
+        self._num_samples = num_samples
+
+    @property
+    def weights(self) -> Any:
+        """The weights as they were given, or None."""
+        self._exposed = True
+        return self._weights
+
+    @weights.setter
+    def weights(self, weights: ArrayLike | None) -> None:
+        self._exposed = True
+        self._weights = weights
+
+    def _draw(self, n: int) -> _Draw:
+        settings = {"size": n, "order": zlib.crc32(repr(self.order).encode())}
+        num_samples = n
+        counts: EqualCounts | WeightedCounts | None = None
+        if self._weights is not None or self._num_samples is not None:
+            num_samples = arguments.sample_count(self._num_samples, n)
+        if num_samples != n:
+            settings["num_samples"] = num_samples
+        if self._weights is not None:
+            weights = arguments.proportions("weights", self._weights, n)
+            settings["weights"] = arguments.checksum(weights)
+            counts = WeightedCounts(weights, num_samples)
+        elif num_samples != n and isinstance(self.order, orders.Reshuffle):
+            counts = EqualCounts(n)
+        elif num_samples != n:
+            counts = WeightedCounts(np.ones(n), num_samples)
+        return _Draw(num_samples, counts, settings)
+
+    def _may_have_changed(self) -> bool:
+        first = self._first
+        resized = (self.n, self.num_samples) != (first.settings["size"], first.num_samples)
+        return self._exposed or resized
+
+    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
+        saved: _Draw | None = start.layout if start.position else None
+        if saved and saved.num_samples:
+            return start
+        if saved is None or start.position == END:
+            draw = self._draw(self.n) if self._may_have_changed() else self._first
+            return start._replace(layout=draw)
+        size = self.n if self._weights is not None else min(saved.settings["size"], self.n)
+        for draw in (self._first, self._draw(size)):
+            if draw.checksum() == saved.settings["order"]:
+                return start._replace(layout=draw)
+        raise ValueError(
+            "the state is from the middle of an epoch with other weights, num_samples, data or "
+            "order: give the sampler those that it had when that epoch began"
+        )
+
+    def _total(self, cursor: Cursor) -> int:
+        return int(cursor.layout.num_samples if cursor.layout else self.num_samples)
+
+    def _write(self, cursor: Cursor) -> dict[str, Any]:
+        """Version 2 is for a sampler that has been changed. `order` then sums up its settings."""
+        draw = cursor.layout or self._first
+        if draw is self._first and not self._may_have_changed():
+            return super()._write(cursor)
+        checksum = draw.checksum() if draw.num_samples else draw.settings["order"]
+        changed = {"size": draw.settings["size"], "order": checksum, "position": cursor.position}
+        return super()._write(cursor) | changed | {"version": 2}
+
+    def _read(self, state: Mapping[str, Any]) -> Cursor:
+        if not (isinstance(state, Mapping) and state.get("version") == 2 and "order" in state):
+            return super()._read(state)._replace(layout=self._first)
+        # The weights may be given after the state, so they are compared only when the pass begins.
+        cursor = self._cursor(state, {**state, "seed": self.seed}, END)
+        return cursor._replace(layout=_Draw(0, None, dict(state)))
+
+    def _order(self, start: Cursor) -> Callable[[range], Indices]:
+        draw: _Draw = start.layout
+        visit = orders.checked(self.order, draw.num_samples, self.seed, start.epoch)
+        fill = draw.counts.filling(self.seed, start.epoch) if draw.counts else None
 
         def read(positions: range) -> Indices:
             slots = visit[positions.start : positions.stop : positions.step]

@@ -1,9 +1,9 @@
 """Schedules as learning-rate schedulers."""
 
-import gc
-import warnings
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
@@ -12,11 +12,12 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from reshuffle import _checks, schedules
 
-#: Version 2 adds what other schedulers, or the user, have done to the rates.
-_KEYS = {
-    1: {"version", "last_epoch", "steps_per_epoch", "base_lrs"},
-    2: {"version", "last_epoch", "steps_per_epoch", "base_lrs", "scales", "lrs"},
-}
+#: Version 2 added what others have done to the rates, and version 3 the step behind them.
+_KEYS = {1: {"version", "last_epoch", "steps_per_epoch", "base_lrs"}}
+_KEYS[2] = _KEYS[1] | {"scales", "lrs"}
+_KEYS[3] = _KEYS[2] | {"step"}
+#: The rates that the latest ShuffleLR of an optimizer would have started it at, if it were alone.
+_FIRST_RATES: WeakKeyDictionary[Optimizer, list[float]] = WeakKeyDictionary()
 
 
 class ShuffleLR(LRScheduler):
@@ -68,65 +69,79 @@ class ShuffleLR(LRScheduler):
             raise ValueError(f"per_update would void the proof of {type(self.schedule).__name__}")
         #: Each group's rate divided by the schedule's step.
         self._scales: list[float] = []
-        #: A state from another length of epoch, from its loading until the next step.
-        self._loaded: dict[str, Any] | None = None
-        _undo_earlier_schedules(optimizer)
+        #: The schedule's step behind the optimizer's rates.
+        self._size = 0.0
+        #: Whether a warm-up that was made before this may have gone unseen.
+        self._blind = _undo_earlier_schedules(optimizer)
         super().__init__(optimizer)
+        _FIRST_RATES[optimizer] = [self._size * ratio for ratio in self._ratios()]
 
     def get_lr(self) -> list[float | Tensor]:
         """Each group's rate for the coming update."""
-        if self.last_epoch <= 0:
-            self._scales = self._first_scales()
-        else:
-            self._scales = self._current_scales(self._previous_step())
-        self._loaded = None
-        return list(self._scheduled())
+        scales = self._first_scales() if self.last_epoch <= 0 else self._current_scales()
+        if self._blind and scales[0] > 1 + 1e-6:
+            raise RuntimeError(
+                "the rate has been raised above the schedule, as by a warm-up that started from an "
+                "earlier phase's rate: make the ShuffleLR before its warm-up. If you raise the rate "
+                "yourself, first set each group's lr back to its initial_lr, then make the ShuffleLR"
+            )
+        return self._move_on(scales)
 
     def _get_closed_form_lr(self) -> list[float | Tensor]:
         """PyTorch calls this for a jump, as when a `SequentialLR` hands over."""
-        self._scales = self._ratios()
-        self._loaded = None
-        return list(self._scheduled())
+        self._blind = False
+        return self._move_on(self._ratios())
+
+    def _move_on(self, scales: list[float]) -> list[float | Tensor]:
+        self._scales = scales
+        self._size = self._step(self.last_epoch, self.steps_per_epoch)
+        return [self._size * scale for scale in scales]
 
     def state_dict(self) -> dict[str, Any]:
         """Plain numbers only. The schedule is left out: give it again when resuming."""
-        ratios = self._ratios()
-        state = {
-            "version": 1,
+        scales = self._scales + self._ratios()[len(self._scales) :]
+        return {
+            "version": 3,
             "last_epoch": self.last_epoch,
             "steps_per_epoch": self.steps_per_epoch,
             "base_lrs": [float(rate) for rate in self.base_lrs],
+            "scales": scales,
+            "lrs": self._rates(),
+            "step": self._size,
         }
-        rates = self._rates()
-        unchanged = self.last_epoch >= 0 and self._scales == ratios and rates == self._scheduled()
-        if self._loaded:  # the rates still belong to its update, not to the nearest one here
-            state["last_epoch"] = self._loaded["last_epoch"]
-            state["steps_per_epoch"] = self._loaded["steps_per_epoch"]
-            unchanged = "lrs" not in self._loaded
-        if unchanged:
-            return state
-        scales = self._scales + ratios[len(self._scales) :]
-        return state | {"version": 2, "scales": scales, "lrs": rates}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on from a saved state, and set the optimizer's rates to match."""
+        """Go on from a saved state, and set the optimizer's rates to those of this schedule."""
         version = state_dict.get("version", 0) if isinstance(state_dict, Mapping) else 0
-        if version not in _KEYS or set(state_dict) != _KEYS[version]:
-            raise ValueError("not the state of a ShuffleLR, in version 1 or 2")
-        done = state_dict["last_epoch"]
-        saved_steps = _checks.whole("the state's steps_per_epoch", state_dict["steps_per_epoch"])
-        saved = list(state_dict["base_lrs"])
-        groups = self.optimizer.param_groups
-        if len(saved) != len(groups):
-            raise ValueError(f"the state has {len(saved)} parameter groups, not {len(groups)}")
-        self.base_lrs = saved
-        self._scales = list(state_dict.get("scales") or self._ratios())
+        if version not in _KEYS or not _KEYS[version] <= set(state_dict):
+            raise ValueError("not the state of a ShuffleLR, in version 1, 2 or 3")
+        state = {key: state_dict[key] for key in _KEYS[version]}
+        done = state["last_epoch"]
+        saved_steps = _checks.whole("the state's steps_per_epoch", state["steps_per_epoch"])
+        groups = len(self.optimizer.param_groups)
+        if len(state["base_lrs"]) != groups:
+            raise ValueError(
+                f"the state has {len(state['base_lrs'])} parameter groups, not {groups}"
+            )
+        self.base_lrs = list(state["base_lrs"])
+        self._blind = False
         waiting = done < 0  # for its turn in a `SequentialLR`
         self.last_epoch = done if waiting else done * self.steps_per_epoch // saved_steps
-        self._loaded = None if saved_steps == self.steps_per_epoch else dict(state_dict)
-        self._last_lr = list(self._scheduled())
-        if "lrs" in state_dict or not waiting:
-            _set_rates(self.optimizer, state_dict.get("lrs", self._last_lr))
+        self._last_lr = self._move_on(list(state.get("scales") or self._ratios()))
+        if waiting and "lrs" not in state:
+            return
+        size = state.get("step", self._step(done, saved_steps))
+        saved = [size * scale for scale in self._scales]
+        rates = state.get("lrs", saved)
+        if not waiting and math.isclose(rates[0], saved[0], rel_tol=1e-6):
+            rates = [rate * (self._size / size) for rate in rates] if size else self._last_lr
+        else:  # another scheduler has had the last word, and this one may never step again
+            self._size, self._last_lr = size, list(saved)
+        _set_rates(self.optimizer, rates)
+        inner = getattr(self.optimizer, "optimizer", self.optimizer)  # trainers wrap it
+        # If the optimizer's state is loaded next, it brings back the old schedule's rates.
+        hook = inner.register_load_state_dict_post_hook(lambda _: _set_rates(inner, rates))
+        inner.register_step_pre_hook(lambda *_: hook.remove())
 
     def _step(self, updates: int, n: int) -> float:
         """The schedule's step after so many updates, with n of them to an epoch."""
@@ -139,20 +154,8 @@ class ShuffleLR(LRScheduler):
             size = self.schedule.grid(range(epoch, epoch + 1), range(update, update + 1), n)
         return _checks.non_negative(f"the step of {self.schedule!r} in epoch {epoch}", size.item())
 
-    def _previous_step(self) -> float:
-        """The schedule's step behind the optimizer's rates, or 0 if that is unknown."""
-        if self._loaded is None:
-            return self._step(self.last_epoch - 1, self.steps_per_epoch)
-        if "lrs" not in self._loaded:  # the optimizer's state may have undone the rates set anew
-            return 0.0
-        return self._step(self._loaded["last_epoch"], self._loaded["steps_per_epoch"])
-
     def _rates(self) -> list[float]:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _scheduled(self) -> list[float]:
-        step = self._step(self.last_epoch, self.steps_per_epoch)
-        return [step * scale for scale in self._scales]
 
     def _ratios(self) -> list[float]:
         """Each group's rate at the start, or when it was added, divided by the first group's."""
@@ -169,13 +172,13 @@ class ShuffleLR(LRScheduler):
         first = float(self.base_lrs[0])
         return [rate / first for rate in self._rates()] if first else ratios
 
-    def _current_scales(self, previous_step: float) -> list[float]:
+    def _current_scales(self) -> list[float]:
         """The scales, with whatever has changed the rates since the previous update."""
         scales = self._scales + self._ratios()[len(self._scales) :]
-        if previous_step > 0:
+        if self._size > 0:
             for group, rate in enumerate(self._rates()):
                 if group >= len(self._last_lr) or rate != float(self._last_lr[group]):
-                    scales[group] = rate / previous_step
+                    scales[group] = rate / self._size
         return scales
 
 
@@ -187,19 +190,22 @@ def _set_rates(optimizer: Optimizer, rates: Iterable[float | Tensor]) -> None:
             group["lr"] = rate
 
 
-def _undo_earlier_schedules(optimizer: Optimizer) -> None:
-    """Go back to the initial rates, times the factors of schedulers that have yet to step.
+def _undo_earlier_schedules(optimizer: Optimizer) -> bool:
+    """Go back to the initial rates, times the factors of schedulers just made for the same chain.
 
-    Those were made for the same chain. An optimizer does not know its schedulers, hence the search.
+    Once the optimizer has been used, those cannot be told from what earlier schedules left behind.
+    Returns whether that is so.
     """
     groups = getattr(optimizer, "param_groups", [])
+    if not groups or "initial_lr" not in groups[0]:
+        return False
     initial = [float(group.get("initial_lr", group["lr"])) for group in groups]
-    if initial == [float(group["lr"]) for group in groups]:
-        return
+    rates = [float(group["lr"]) for group in groups]
+    scheduled = hasattr(optimizer.step, "_wrapped_by_lr_sched")
+    used = bool(optimizer.state) or hasattr(optimizer, "_opt_called")
+    unscaled = _FIRST_RATES.get(optimizer, initial)
+    if scheduled and not used and all(unscaled) and len(unscaled) == len(rates):
+        _set_rates(optimizer, np.multiply(initial, np.divide(rates, unscaled)).tolist())
+        return False
     _set_rates(optimizer, initial)
-    for other in gc.get_objects():
-        if LRScheduler in type(other).__mro__ and not isinstance(other, ShuffleLR):
-            attributes = vars(other)
-            if attributes.get("optimizer") is optimizer and attributes.get("_step_count") == 1:
-                with warnings.catch_warnings(action="ignore"):  # of `get_lr` outside a step
-                    _set_rates(optimizer, other.get_lr())
+    return scheduled and rates != initial

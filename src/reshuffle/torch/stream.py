@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,9 +13,11 @@ from reshuffle import _checks
 from reshuffle._types import Indices
 from reshuffle.orders import Permutation
 from reshuffle.torch import arguments
-from reshuffle.torch.progress import Cursor, T
+from reshuffle.torch.passes import END, Cursor, Reading, T
 from reshuffle.torch.ranks import Place
 from reshuffle.torch.workers import WorkerEpochs
+
+_LAYOUT = ("ranks", "workers", "batch_size")
 
 
 class ShardStream(WorkerEpochs[T], IterableDataset[T]):
@@ -44,8 +47,6 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
     >>> "".join(sorted(stream))
     'abcdefghij'
     """
-
-    _layout_keys = ("ranks", "workers", "batch_size")
 
     def __init__(
         self,
@@ -77,14 +78,19 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
                 f"ranks times {workers} workers. Use fewer workers, or smaller shards"
             )
 
-    def _laid_out(self, start: Cursor, ranks: int, workers: int, batch: int) -> Cursor:
-        workers = max(workers, 1)
+    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
+        ranks, workers, batch = place.ranks, max(reading.workers, 1), reading.batch
         self._check_readers(ranks, workers)
         layout = (ranks, workers, batch if workers > 1 else 1)
-        if start.layout not in ((), layout):
+        if (
+            start.position < END
+            and start.layout
+            and any(start.layout)
+            and tuple(start.layout) != layout
+        ):
             changes = (
                 f"{name}={saved}, not {now}"
-                for name, saved, now in zip(self._layout_keys, start.layout, layout, strict=True)
+                for name, saved, now in zip(_LAYOUT, start.layout, layout, strict=True)
                 if saved != now
             )
             raise ValueError(
@@ -98,9 +104,16 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
             )
         return start._replace(layout=layout)
 
+    def _write(self, cursor: Cursor) -> dict[str, Any]:
+        layout = cursor.layout or (0, 0, 0)
+        return super()._write(cursor) | dict(zip(_LAYOUT, layout, strict=True))
+
+    def _read(self, state: Mapping[str, Any]) -> Cursor:
+        return super()._read(state)._replace(layout=[state[key] for key in _LAYOUT])
+
     def _run(self, place: Place) -> range:
         """A rank's positions in the shards laid end to end."""
-        count = len(self._share(0, place))
+        count = len(self._share(Cursor(0), place))
         each, extra = divmod(self._length, place.ranks)
         first = min(place.rank * each + min(place.rank, extra), self._length - count)
         return range(first, first + count)

@@ -5,6 +5,7 @@ then neither count epochs nor save a state. So the original notices when workers
 each pass itself, and posts it in shared memory.
 """
 
+import json
 import multiprocessing
 import os
 from abc import abstractmethod
@@ -15,13 +16,14 @@ from weakref import WeakSet
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from reshuffle.torch import loaders
+from reshuffle.torch import callers
 from reshuffle.torch.epochs import Epochs
-from reshuffle.torch.progress import Cursor, Progress, T
+from reshuffle.torch.passes import Cursor, Pass, Reading, T
 from reshuffle.torch.ranks import Place
 
 #: How many items of a wrapper's list are looked at for streams.
 _ITEMS_SEARCHED = 10_000
+_MAILBOX_BYTES = 2**16
 
 
 class WorkerEpochs(Epochs[T]):
@@ -31,7 +33,8 @@ class WorkerEpochs(Epochs[T]):
     """
 
     # These are used in workers only.
-    _shared_cursor: Any = None  # with the rank, of the pass that the main process has begun
+    _mailbox: Any = None  # holds the cursor and rank of the pass that the main process has begun
+    _own: Pass | None = None
     _fetcher: object = None
     _chosen_epoch: int | None = None
     _restored: Mapping[str, int] | None = None
@@ -48,16 +51,14 @@ class WorkerEpochs(Epochs[T]):
         """One worker's samples from `start` on, without the first `taken` of them."""
 
     def __getstate__(self) -> dict[str, Any]:
-        iterator = loaders.starting_workers()  # spawned workers get a pickle
-        shared_cursor = _shared_cursor(self, iterator) if iterator else None
-        return super().__getstate__() | {"_shared_cursor": shared_cursor}
+        iterator = callers.starting_workers()  # spawned workers get a pickle
+        return vars(self) | {"_mailbox": _mailbox(self, iterator) if iterator else None}
 
     def __iter__(self) -> Iterator[T]:
         worker = get_worker_info()
         if worker is None:
             return super().__iter__()
-        previous = self._latest.start
-        self._latest = Progress()
+        previous, self._own = self._own, None
         return chain.from_iterable(self._in_worker(worker.id, worker.num_workers, previous))
 
     def set_epoch(self, epoch: int) -> None:
@@ -65,89 +66,90 @@ class WorkerEpochs(Epochs[T]):
         if get_worker_info() is not None:
             self._chosen_epoch = epoch
 
-    def state_dict(self, consumed: int | None = None) -> dict[str, int]:
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         if get_worker_info() is None:
             return super().state_dict(consumed)
-        latest = self._latest
-        epoch = latest.start.epoch if latest.start else -1
-        return dict(self._restored or {"epoch": epoch, "taken": latest.drawn})
+        own = self._own or Pass(Cursor(-1), Place(1, 0))
+        return dict(self._restored or {"epoch": own.start.epoch, "taken": own.drawn()})
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if get_worker_info() is None:
             super().load_state_dict(state)
         else:
             self._restored = state
 
     def _posted(self, workers: int) -> tuple[Cursor, Place]:
-        if self._shared_cursor is not None:
-            ranks, rank, epoch, position, *layout = self._shared_cursor
-            return Cursor(epoch, position, tuple(layout)), Place(ranks, rank)
-        if not (self._chosen or self._loaded):
+        if self._mailbox is not None:
+            start, place = json.loads(self._mailbox.value)
+            return Cursor(*start), Place(*place)
+        if self._bookmark.cause is None:
             raise RuntimeError(
                 f"this {type(self).__name__} cannot count its epochs: make it an attribute of the "
                 "loader's IterableDataset, or call its set_epoch before each pass"
             )
         place = self._world.place()
-        return self._laid_out(self._next, place.ranks, workers, 1), place
+        return self._laid_out(self._bookmark.upcoming(), place, Reading(workers=workers)), place
 
-    def _in_worker(
-        self, worker: int, workers: int, previous: Cursor | None
-    ) -> Iterator[Iterator[T]]:
+    def _in_worker(self, worker: int, workers: int, previous: Pass | None) -> Iterator[Iterator[T]]:
         start, place = self._posted(workers)
-        fetcher = loaders.fetcher()
+        fetcher = callers.fetcher()
         restored = self._restored or {"epoch": -1}
         # A data set that wraps the stream may go through it again and again, or set its epoch.
         epoch = max(start.epoch, restored["epoch"])
         if previous and fetcher is self._fetcher:
-            epoch = previous.epoch + 1
+            epoch = previous.start.epoch + 1
         if self._chosen_epoch is not None:
             epoch = self._chosen_epoch
         if epoch != start.epoch:
-            start = Cursor(epoch, 0, start.layout)
+            start = Cursor(epoch, 0, start.layout[-3:])
         taken = restored["taken"] if restored["epoch"] == epoch else 0
         self._fetcher = fetcher
         self._restored = self._chosen_epoch = None
-        self._latest = Progress(start, place, handed=taken)
-        yield from map(self._latest.hand, self._pieces(start, place, worker, taken))
+        self._own = Pass(start, place, handed=taken)
+        yield from map(self._own.hand, self._pieces(start, place, worker, taken))
 
 
-class _Announcer(loaders.Wrapper):
-    """Begins and posts a pass whenever the loader starts one.
+class _Announcer:
+    """Stands in for the index sampler of a loader's iterator, to begin and post each of its passes.
 
     `StatefulDataLoader` saves and restores this object's state with those of its workers.
     """
 
     def __init__(self, iterator: dict[str, Any], stream: WorkerEpochs[Any]) -> None:
-        super().__init__(iterator)
+        self.inner = iterator["_index_sampler"]
+        self.wrapped: Any = getattr(self.inner, "wrapped", self.inner)
         self.stream = stream
-        self.shared_cursor = multiprocessing.RawArray("q", 4 + len(stream._layout_keys))
-        self._progress = Progress()
+        self.mailbox = multiprocessing.RawArray("c", _MAILBOX_BYTES)
+        self._start: Cursor | None = None
+        iterator["_index_sampler"] = self
 
     def __len__(self) -> int:
-        return len(self.wrapped)
+        return len(self.inner)
 
     def __iter__(self) -> Iterator[object]:
-        progress = self._progress = Progress(remote=True)
         try:
-            start = self.stream._begin(progress)
+            begun = self.stream._bookmark.begin(self)
         except (RuntimeError, ValueError) as error:
             return _failing(error)  # only by then can the loader stop its workers cleanly
-        self.shared_cursor[:] = [*progress.place, start.epoch, start.position, *start.layout]
-        return self._checked(iter(self.wrapped), progress)
+        begun.handed = None
+        self._start = begun.start
+        self.mailbox.value = json.dumps([begun.start, begun.place]).encode()
+        return self._compared(iter(self.inner), begun)
 
-    def _checked(self, batches: Iterator[object], progress: Progress) -> Iterator[object]:
-        for batch in batches:
-            self.stream._check_epoch(progress)
+    def _compared(self, batches: Iterator[object], begun: Pass) -> Iterator[object]:
+        for number, batch in enumerate(batches):
+            if number:  # before the first, the loader has yet to reset its counts
+                self.stream._bookmark.compare(begun)
             yield batch
 
     def state_dict(self) -> dict[str, Any]:
-        inner = self.wrapped.state_dict() if isinstance(self.wrapped, _Announcer) else None
-        return self.stream._write(self._progress.start or self.stream._next) | {"inner": inner}
+        inner = self.inner.state_dict() if isinstance(self.inner, _Announcer) else None
+        return self.stream._write(self._start or self.stream._bookmark.next) | {"inner": inner}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.stream._load(self.stream._read(state))
-        if isinstance(self.wrapped, _Announcer):
-            self.wrapped.load_state_dict(state["inner"])
+        self.stream._load(self.stream._read(state), by_loader=True)
+        if isinstance(self.inner, _Announcer):
+            self.inner.load_state_dict(state["inner"])
 
 
 def _failing(error: Exception) -> Iterator[object]:
@@ -158,17 +160,17 @@ def _failing(error: Exception) -> Iterator[object]:
         del error  # a cycle through its traceback would keep the workers until a collection
 
 
-def _shared_cursor(stream: WorkerEpochs[Any], iterator: dict[str, Any]) -> Any:
+def _mailbox(stream: WorkerEpochs[Any], iterator: dict[str, Any]) -> Any:
     """The shared memory for `stream` and the workers of one iterator, made on first use."""
     announcer = iterator["_index_sampler"]
     while isinstance(announcer, _Announcer):  # one for each stream in the data set
         if announcer.stream is stream:
-            return announcer.shared_cursor
-        announcer = announcer.wrapped
-    return _Announcer(iterator, stream).shared_cursor
+            return announcer.mailbox
+        announcer = announcer.inner
+    return _Announcer(iterator, stream).mailbox
 
 
-def _streams_in(dataset: object) -> list[WorkerEpochs[Any]]:
+def streams_in(dataset: object) -> list[WorkerEpochs[Any]]:
     """The streams in a data set, which may wrap them or hold them in lists and dictionaries."""
     found = [dataset] if isinstance(dataset, IterableDataset) else []
     seen = {id(dataset)}
@@ -184,11 +186,11 @@ def _streams_in(dataset: object) -> list[WorkerEpochs[Any]]:
 
 
 def _before_fork() -> None:
-    if _STREAMS and (iterator := loaders.starting_workers()):
+    if _STREAMS and (iterator := callers.starting_workers()):
         for stream in _STREAMS:
-            stream._shared_cursor = None
-        for stream in _streams_in(iterator["_dataset"]):
-            stream._shared_cursor = _shared_cursor(stream, iterator)
+            stream._mailbox = None
+        for stream in streams_in(iterator["_dataset"]):
+            stream._mailbox = _mailbox(stream, iterator)
 
 
 _STREAMS: WeakSet[WorkerEpochs[Any]] = WeakSet()

@@ -1,0 +1,204 @@
+"""The adapter for Lightning's `Trainer`.
+
+The position moves only with the trainer's count of finished batches. Every pass, whoever makes it,
+starts from there, so neither a look in a hook nor Lightning's own reading ahead can move it.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import DataLoader
+
+from reshuffle.torch.loader import Batches, sources_of
+from reshuffle.torch.passes import Cursor
+
+# Lightning is published under two names, whose classes do not mix.
+if TYPE_CHECKING or "pytorch_lightning" not in sys.modules or "lightning" in sys.modules:
+    from lightning.pytorch import Callback, utilities
+else:
+    from pytorch_lightning import Callback, utilities
+
+
+def resumable(loader: DataLoader[Any], trainer: Any) -> Any:
+    """Wrap a training loader, so that a `trainer` with `ResumeLoaders` can resume it exactly."""
+    for callback in trainer.callbacks:
+        if isinstance(callback, ResumeLoaders):
+            return _TrainingLoader(loader, trainer, callback)
+    raise ValueError("the trainer needs Trainer(callbacks=[ResumeLoaders()])")
+
+
+@dataclass
+class _Track:
+    """One loader's passes in this epoch, by the batch where each starts. A short one has many."""
+
+    starts: dict[int, Cursor]
+    cycled: bool = False
+
+    def at(self, done: int) -> tuple[Cursor, int]:
+        first = max((first for first in self.starts if first <= done), default=min(self.starts))
+        return self.starts[first], max(done - first, 0)
+
+    def following(self, done: int) -> Cursor:
+        """Where the next epoch starts, if this one ends after `done` batches."""
+        start, taken = self.at(done)
+        return Cursor(start.epoch + bool(taken or start.position))
+
+
+class ResumeLoaders(Callback):
+    """The callback that keeps the positions of `resumable` loaders in every checkpoint."""
+
+    resumes_loaders = True
+
+    def __init__(self) -> None:
+        self._tracks: dict[int, _Track] = {}
+        #: The trainer's total of finished batches when this epoch began.
+        self._first = 0
+        #: The epoch of a loader that has no track yet.
+        self._epoch = 0
+        #: The batches of this epoch that a checkpoint had finished, and its loaders' states.
+        self._done = 0
+        self._saved: list[dict[str, Any] | None] = []
+        #: Whether Lightning will enter a finished epoch again, and must find it empty.
+        self._finished = False
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        done = self._batches_done(trainer)
+        over = self._is_over(trainer)
+        states: list[dict[str, Any] | None] = []
+        for number, loader in enumerate(_loaders(trainer)):
+            if not isinstance(loader, _TrainingLoader):
+                states.append(None)
+                continue
+            track = self._track(number, loader, trainer)
+            place = (track.following(done), 0) if over and done else track.at(done)
+            cycled = not over and (track.cycled or sum(at <= done for at in track.starts) > 1)
+            extra = {"cycled": cycled, "length": utilities.data.sized_len(loader)}
+            states.append(loader.batches.state(*place) | extra)
+        checkpoint[__name__] = {"loaders": states or self._saved, "done": done, "over": over}
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":
+            return
+        loop = checkpoint["loops"]["fit_loop"]
+        epochs = loop["epoch_progress"]["total"]
+        batches = loop["epoch_loop.batch_progress"]
+        total, current = batches["total"], batches["current"]
+        closed = epochs["processed"] == epochs["started"]
+        last = batches["is_last_batch"] and current["processed"] == current["ready"]
+        done = 0 if closed and last else current["processed"]
+        # A checkpoint from a run without this callback has all that is needed, in these counts.
+        saved = checkpoint.get(__name__, {"loaders": [], "done": done, "over": last and not closed})
+        self._epoch = max(epochs["started"] - (not (last or (closed and not done))), 0)
+        self._done = 0 if saved["over"] else saved["done"]
+        self._saved = saved["loaders"]
+        self._first = total["processed"] - self._done
+        self._finished = saved["over"] and total["completed"] == total["processed"]
+        self._tracks = {}
+        if closed and not self._done:  # or, under `max_steps`, Lightning would spend an epoch on it
+            batches |= {"current": dict.fromkeys(current, 0), "is_last_batch": False}
+        if any(getattr(loader, "started", False) for loader in _loaders(trainer)):
+            raise RuntimeError("a loader was read before the checkpoint: give it a length")
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        for number, loader in enumerate(_loaders(trainer)):
+            if isinstance(loader, _TrainingLoader):
+                self._track(number, loader, trainer)
+            elif sources_of(loader):
+                raise ValueError("wrap each training loader: resumable(loader, self.trainer)")
+
+    def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
+        done = self._batches_done(trainer)
+        stopped = trainer.should_stop or trainer.global_step == trainer.max_steps
+        if done and (self._is_over(trainer) or not stopped):
+            for number, track in self._tracks.items():
+                self._tracks[number] = _Track({0: track.following(done)})
+            self._first += done
+            self._done = 0
+        self._finished = False
+
+    def _batches_done(self, trainer: Any) -> int:
+        """Lightning restores its counts only after it may have begun to read."""
+        total: int = trainer.fit_loop.epoch_loop.batch_progress.total.processed
+        return max(total - self._first, self._done)
+
+    def _is_over(self, trainer: Any) -> bool:
+        progress = trainer.fit_loop.epoch_loop.batch_progress
+        last = progress.is_last_batch and progress.current.processed == progress.current.ready
+        done = self._batches_done(trainer)
+        return bool(done and (last or done >= trainer.num_training_batches)) or self._finished
+
+    def _track(self, number: int, loader: "_TrainingLoader", trainer: Any) -> _Track:
+        if number not in self._tracks:
+            self._tracks[number] = self._restored(number, loader, trainer)
+        return self._tracks[number]
+
+    def _restored(self, number: int, loader: "_TrainingLoader", trainer: Any) -> _Track:
+        done = self._done
+        state = self._saved[number] if self._saved else None
+        if state is None:
+            if loader.batches.source._bookmark.cause == "state" and not trainer.ckpt_path:
+                raise ValueError("under Lightning, resume with ckpt_path, not the sampler's state")
+            return _Track({0: Cursor(self._epoch)})
+        if done and state["length"] != utilities.data.sized_len(loader):
+            raise ValueError(
+                f"the checkpoint is from the middle of an epoch of {state['length']} batches: "
+                "resume with the same ranks and batch size, or from the end of an epoch"
+            )
+        cursor, skipped = loader.batches.restore(state)
+        return _Track({done - skipped: cursor}, state["cycled"])
+
+
+class _TrainingLoader:
+    """Lightning takes this for a plain iterable, and so does not share it among the ranks again."""
+
+    def __init__(self, loader: DataLoader[Any], trainer: Any, callback: ResumeLoaders) -> None:
+        vars(self).update(batches=Batches(loader), _trainer=trainer, _callback=callback)
+        vars(self).update(started=False, _passes=0, _ended=None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name.endswith("state_dict"):
+            raise AttributeError(name)
+        return getattr(self.batches.loader, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Lightning seeds the workers by setting `worker_init_fn`."""
+        object.__setattr__(self if name in vars(self) else self.batches.loader, name, value)
+
+    def __len__(self) -> int:
+        return len(self.batches.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        numbers = [k for k, loader in enumerate(_loaders(self._trainer)) if loader is self]
+        if not numbers:  # a look, before Lightning has the loader
+            return self.batches.read(Cursor(0), 0)
+        self._passes += 1
+        return self._pass(numbers[0], self._passes == 1)
+
+    def _pass(self, number: int, first: bool) -> Iterator[Any]:
+        callback, trainer = self._callback, self._trainer
+        self.started = True
+        track = callback._track(number, self, trainer)
+        at = done = callback._batches_done(trainer)
+        # Lightning goes round a short loader again at once, perhaps one batch ahead of the loop.
+        ended, self._ended = self._ended, None
+        again = ended is not None and ended[0] is track and ended[1] == done
+        if again and ended[2] - done <= 1:
+            at = ended[2]
+        if (first and track.cycled) or (callback._finished and (first or again)):
+            self._ended = (track, done, done) if len(_loaders(trainer)) > 1 else None
+            return
+        start, skipped = track.at(at)
+        for batch in self.batches.read(start, skipped):
+            at += 1
+            yield batch
+        track.starts.setdefault(at, Cursor(start.epoch + 1))
+        if len(_loaders(trainer)) > 1:
+            self._ended = track, callback._batches_done(trainer), at
+
+
+def _loaders(trainer: Any) -> list[Any]:
+    if trainer.train_dataloader is None:
+        return []
+    return utilities.CombinedLoader(trainer.train_dataloader).flattened
