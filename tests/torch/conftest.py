@@ -13,7 +13,7 @@ collect_ignore = ["scripts"]
 
 @pytest.fixture(scope="module", autouse=True)
 def frozen_heap():
-    """Forked workers, and searches for an object's holders, need not walk all that was imported."""
+    """Forked workers need not walk all that was imported."""
     gc.freeze()
     yield
     gc.unfreeze()

@@ -2,7 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 
 import pytest
 import torch
@@ -11,7 +11,8 @@ from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle.orders import Reshuffle
-from reshuffle.torch import ShuffleSampler
+from reshuffle.torch import ResumableLoader, ShuffleSampler
+from reshuffle.torch.torchdata import next_epoch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
 
@@ -116,12 +117,9 @@ class OwnBatches(BatchSampler):
     """Its batches might be of any size."""
 
 
-@pytest.mark.parametrize("unknown", ["batches", "order"])
-def test_a_bare_state_is_refused_while_an_unknown_amount_is_read_ahead(unknown):
+def test_a_bare_state_is_refused_while_an_unknown_amount_is_read_ahead():
     sampler = ShuffleSampler(10)
     options = {"batch_sampler": OwnBatches(sampler, 3, False)}
-    if unknown == "order":
-        options = {"sampler": sampler, "batch_size": 3, "in_order": False}
     batches = iter(DataLoader(range(10), num_workers=1, **options))
     next(batches)
     with pytest.raises(RuntimeError, match=r"state_dict\(consumed="):
@@ -192,3 +190,80 @@ def test_a_stateful_loader_over_a_plain_batch_sampler_must_be_told_the_epoch(rem
     else:
         sampler.load_state_dict(saved.state_dict())
     assert read(resumed) == read(batches)
+
+
+def test_out_of_order_batches_are_saved_only_once_the_epoch_has_ended():
+    sampler = ShuffleSampler(20)
+    options = {"sampler": sampler, "num_workers": 2, "in_order": False}
+    plain = DataLoader(range(20), 2, **options)
+    for epoch, (saved, loader) in enumerate([(sampler, plain), [ResumableLoader(plain)] * 2]):
+        batches = iter(loader)
+        next(batches)
+        for save in (saved.state_dict, lambda: sampler.state_dict(consumed=2)):
+            with pytest.raises(RuntimeError, match="in_order") as refusal:
+                save()
+            assert "consumed" not in str(refusal.value)
+        list(batches)
+        assert resumed_from(saved.state_dict(), 20) == epoch_of(20, epoch + 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda loader: loader, ResumableLoader])
+def test_a_look_moves_neither_the_loop_nor_a_loaded_state(wrap):
+    sampler = ShuffleSampler(10)
+    sampler.load_state_dict(sampler.state_dict() | {"epoch": 2, "position": 2})
+    loader = wrap(DataLoader(range(10), 2, sampler=sampler))
+    next(iter(loader))
+    rest = epoch_of(10, 2)[2:]
+    for batch in loader:
+        assert batch.tolist() == rest[:2]
+        rest = rest[2:]
+        next(iter(loader))
+        assert resumed_from(sampler.state_dict()) == (rest or epoch_of(10, 3))
+    assert not rest and list(chain(*read(loader))) == epoch_of(10, 3)
+
+
+def test_two_passes_under_way_are_refused_unless_one_keeps_the_position():
+    sampler = ShuffleSampler(10)
+    loader = DataLoader(range(10), 2, sampler=sampler)
+    batches = iter(loader)
+    list(islice(batches, 2))
+    with sampler.keep_position():
+        sampler.set_epoch(5)
+        assert list(chain(*read(loader))) == epoch_of(10, 5)
+    assert sampler.state_dict()["position"] == 4
+    read(loader)
+    with pytest.raises(RuntimeError, match="keep_position"):
+        sampler.state_dict()
+    next(batches)
+    assert resumed_from(sampler.state_dict()) == epoch_of(10, 0)[6:]
+
+
+def test_a_resumable_loader_resumes_batches_of_the_users_own_making():
+    def make(size=3):
+        batches = OwnBatches(ShuffleSampler(10), size, False)
+        return ResumableLoader(DataLoader(range(10), batch_sampler=batches))
+
+    loader = make()
+    keys = loader.state_dict().keys()
+    read(loader)
+    batches, states = zip(*((batch.tolist(), loader.state_dict()) for batch in loader), strict=True)
+    for done, state in enumerate(states, 1):
+        resumed = make()
+        resumed.load_state_dict(state)
+        assert state.keys() == keys and resumed.state_dict() == state
+        assert resumed.next_epoch == 1 and read(resumed) == list(batches[done:])
+
+
+def test_a_stateful_loader_that_is_out_of_sight_names_its_adapter():
+    def make():
+        return [StatefulDataLoader(range(8), 4, sampler=ShuffleSampler(8))]
+
+    saved, hidden = make(), make()
+    read(saved[0])
+    next(iter(saved[0]))
+    hidden[0].load_state_dict(saved[0].state_dict())
+    assert next_epoch(hidden[0]) == 1
+    guessed = hidden[0].sampler.next_epoch
+    assert guessed == 0
+    with pytest.raises(RuntimeError, match=r"torchdata\.next_epoch"):
+        read(hidden[0])

@@ -111,6 +111,9 @@ def test_resuming_deep_in_a_huge_mixture_takes_little_memory():
         ({"shares": [1, -1]}, "negative"),
         ({"shares": [1, np.nan]}, "NaN"),
         ({"shares": [0, 0]}, "all zero"),
+        ({"shares": {5: [1, 1]}}, "begin with one at 0"),
+        ({"shares": {0: [1, 1], -2: [1, 1]}}, "start of a stage"),
+        ({"shares": {0: [1, 1, 1]}}, "shape"),
         ({"num_samples": 0}, "num_samples"),
     ],
 )
@@ -133,3 +136,37 @@ def test_bad_arguments(options, cause):
 def test_a_state_from_other_settings_is_refused(other, cause):
     with pytest.raises(ValueError, match=cause):
         MixtureSampler([3, 4], [1, 1]).load_state_dict(other.state_dict())
+
+
+@given(
+    st.lists(source, min_size=2, max_size=8).filter(lambda s: s[0][1] > 1e-5),
+    st.integers(1, 150),
+    st.sampled_from([None, 50]),
+    st.booleans(),
+)
+def test_a_stage_and_a_source_are_added_with_no_repeat_or_skip(sources, done, length, listed):
+    sizes, shares = zip(*sources, strict=True)
+    old = MixtureSampler(sizes[:-1], shares[:-1] if listed else {0: shares[:-1]}, length)
+    head = list(islice((index for _ in range(done) for index in old), done))
+    later = np.arange(1, len(sizes) + 1)
+    new = MixtureSampler(sizes, {0: [*shares[:-1], 0], done: later}, length)
+    new.load_state_dict(json.loads(json.dumps(old.state_dict())))
+    tail = list(islice((index for _ in range(300) for index in new), 300))
+    assert abs(surplus(tail, sizes, later)).max() < 3
+    indices = np.array(head + tail)
+    for number, size in enumerate(sizes):
+        own = indices[sources_of(indices, sizes) == number]
+        assert all(
+            len(set(drawn)) == len(drawn) for drawn in np.split(own, range(size, len(own), size))
+        )
+    assert new.state_dict().keys() == old.state_dict().keys()
+
+
+@pytest.mark.parametrize(
+    "stages", [{0: [1, 1]}, {0: [1, 1], 5: [1, 3]}, {0: [1, 1], 5: [1, 2], 7: [1, 0]}]
+)
+def test_a_stage_that_would_rewrite_the_past_is_refused(stages):
+    saved = MixtureSampler([30, 40], {0: [1, 1], 5: [1, 2], 9: [5, 1]})
+    list(islice(saved, 8))
+    with pytest.raises(ValueError, match=r"rewrite the past.* at 8 or later"):
+        MixtureSampler([30, 40], stages).load_state_dict(saved.state_dict())

@@ -29,6 +29,8 @@ def test_the_example_killed_mid_epoch_resumes_to_the_same_weights(launched):
         ("stream", 48),
         ("stream with workers", 48),
         ("peek, then set_epoch", 48),
+        ("sends", 48),
+        ("audit", 48),
         ("all stop early", 16),
     ],
 )

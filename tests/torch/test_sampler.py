@@ -217,7 +217,7 @@ def test_a_launched_process_must_know_its_rank(monkeypatch):
         (ShuffleSampler(11).state_dict(), "size"),
         (ShuffleSampler(10, seed=1).state_dict(), "seed"),
         (ShuffleSampler(10, "once").state_dict(), "order"),
-        (ShuffleSampler(10).state_dict() | {"version": 2}, "version"),
+        (ShuffleSampler(10).state_dict() | {"version": 3}, "version"),
         (ShuffleSampler(10).state_dict() | {"position": 11}, "position"),
         (ShuffleSampler(10).state_dict() | {"epoch": None}, "epoch"),
         ({}, "not the state"),

@@ -125,12 +125,48 @@ def test_a_new_scheduler_on_a_used_optimizer_starts_from_its_schedule():
     assert run(ShuffleLR(optimizer, 0.2, 2), 2).ravel().tolist() == [0.2, 0.2]
 
 
-@pytest.mark.parametrize("kind", ["first", "second", "after"])
+@pytest.mark.parametrize("kind", ["first", "after"])
 @pytest.mark.parametrize("earlier", [0.3, Cosine(1, 1)])
 def test_a_second_phase_warms_up_as_a_first_would(kind, earlier):
     optimizer = sgd([0.8, 0.08])
     run(ShuffleLR(optimizer, earlier, 2), 2)
     assert_allclose(run(chain(kind, optimizer), 8), np.outer(EXPECTED[kind], [1, 0.1]))
+
+
+def test_a_warm_up_that_started_from_an_earlier_phases_rate_is_refused():
+    optimizer = sgd([0.8])
+    run(ShuffleLR(optimizer, 0.3, 2), 2)
+    with pytest.raises(RuntimeError, match="before its warm-up"):
+        run(chain("second", optimizer), 1)
+
+
+@pytest.mark.parametrize("warm_up", [0, 2])
+@pytest.mark.parametrize("optimizer_last", [False, True])
+@pytest.mark.parametrize("done", [1, 5, 8, 10])
+def test_a_longer_run_resumes_at_the_new_schedules_rate(warm_up, optimizer_last, done):
+    def lasting(epochs):
+        optimizer = sgd([0.1, 0.01])
+        decay = ShuffleLR(optimizer, Cosine(0.1, epochs), 4)
+        ramp = warm_up and lr.LinearLR(optimizer, total_iters=warm_up)
+        return lr.SequentialLR(optimizer, [ramp, decay], [warm_up]) if warm_up else decay
+
+    old, resumed = lasting(2), lasting(6)
+    run(old, done)
+    pairs = [(resumed.optimizer, old.optimizer), (resumed, old)]
+    for new, saved in pairs[:: -1 if optimizer_last else 1]:
+        new.load_state_dict(saved.state_dict())
+    assert_allclose(run(resumed, 6), run(lasting(6), done + 6)[done:])
+
+
+@pytest.mark.parametrize("kind", EXPECTED)
+def test_the_state_has_the_same_keys_at_every_update(kind):
+    scheduler = chain(kind, sgd([0.8]))
+    keys = set()
+    for _ in range(6):
+        state = scheduler.state_dict()
+        keys.add(tuple(tuple(part) for part in state.get("_schedulers", [state])))
+        run(scheduler, 1)
+    assert len(keys) == 1
 
 
 @pytest.mark.parametrize(

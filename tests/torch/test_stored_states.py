@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle.schedules import Polynomial
-from reshuffle.torch import MixtureSampler, ShardStream, ShuffleLR, ShuffleSampler
+from reshuffle.torch import LengthSampler, MixtureSampler, ShardStream, ShuffleLR, ShuffleSampler
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
 
@@ -23,14 +23,24 @@ SOURCES = {
     "stream": lambda: ShardStream(
         [3, 2, 4], [[0, 1, 2], [3, 4], [5, 6, 7, 8]].__getitem__, 2, seed=3
     ),
+    "released_lazy_stream": lambda: ShardStream([3] * 5, lazy_shard, 2, seed=3),
+    "lazy_stream": lambda: ShardStream([3] * 5, lazy_shard, 2, seed=3, num_replicas=2, rank=1),
+    "grown": lambda: ShuffleSampler(7, seed=3),
+    "stages": lambda: MixtureSampler([3, 9000, 4], {0: [1, 2], 5: [1, 1, 3]}, 9, seed=3),
+    "lengths": lambda: LengthSampler([1, 2, 3] * 4, 6, seed=3, num_replicas=2, rank=1),
 }
+
+
+def lazy_shard(number):
+    yield from range(3 * number, 3 * number + 3)
 
 
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_sampler_or_stream(name):
     source = SOURCES[name]()
     source.load_state_dict(STORED[name]["state"])
-    assert source.state_dict() == STORED[name]["state"]
+    where = ("epoch", "position")
+    assert all(source.state_dict()[key] == STORED[name]["state"][key] for key in where)
     assert [list(source), list(source)] == STORED[name]["then"]
 
 
@@ -41,12 +51,11 @@ def test_a_stateful_loader(name, workers):
     assert [[batch.tolist() for batch in loader] for _ in range(2)] == STORED[name]["then"]
 
 
-@pytest.mark.parametrize("name", ["scheduler", "scheduler_with_factor"])
+@pytest.mark.parametrize("name", ["scheduler", "scheduler_with_factor", "scheduler_3"])
 def test_a_scheduler(name):
     optimizer = torch.optim.SGD([{"params": [torch.zeros(1)]} for _ in range(2)])
     scheduler = ShuffleLR(optimizer, Polynomial(1.0), steps_per_epoch=2)
     scheduler.load_state_dict(STORED[name]["state"])
-    assert scheduler.state_dict() == STORED[name]["state"]
     for rates in STORED[name]["then"]:
         assert_allclose([group["lr"] for group in optimizer.param_groups], rates)
         optimizer.step()

@@ -1,6 +1,6 @@
 import json
 import weakref
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,21 @@ from torch.utils.data import ChainDataset, DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle.torch import ShardStream
+from reshuffle.torch.passes import Cursor, Pass, Reading
+from reshuffle.torch.ranks import Place
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
 
 SIZES = [5, 0, 3, 7, 4, 6, 2, 5, 6]
 
 
-def make(sizes=SIZES, reads=None, **options):
+def make(sizes=SIZES, reads=None, kind=list, **options):
     """Sample i of shard k is `100 k + i`."""
 
     def read(shard):
         if reads is not None:
             reads.append(shard)
-        return (100 * shard + row for row in range(sizes[shard]))
+        return kind(100 * shard + row for row in range(sizes[shard]))
 
     return ShardStream(sizes, read, **{"buffer_shards": 2} | options)
 
@@ -217,24 +219,63 @@ def test_spawned_workers_get_their_epochs():
     assert [batches(spawned) for _ in range(2)] == expected
 
 
-@pytest.mark.parametrize(
-    ("options", "workers", "batch_size", "cause"),
-    [
-        ({"num_replicas": 2, "rank": 0}, 2, 4, "ranks=1, not 2"),
-        ({}, 0, 4, "workers=2, not 1"),
-        ({}, 2, 5, "batch_size=4, not 5"),
-    ],
+def read_ranks(sizes, kind, state, ranks, workers, batch, steps):
+    """What all ranks deliver in so many steps, with the workers taking turns as in a loader."""
+    samples = []
+    for rank in range(ranks):
+        stream = make(sizes, kind=kind, num_replicas=ranks, rank=rank, uneven="exact")
+        reading = Reading(batch=batch, workers=workers)
+        place = Place(ranks, rank)
+        start = stream._laid_out(stream._read(state) if state else Cursor(0), place, reading)
+        own = [chain(*stream._pieces(start, place, worker)) for worker in range(workers)]
+        samples += [
+            sample for step in range(steps) for sample in islice(own[step % workers], batch)
+        ]
+        if rank == 0:
+            saved = stream._write(stream._after(Pass(start, place, reading), steps * batch))
+    return samples, json.loads(json.dumps(saved))
+
+
+@given(
+    st.lists(st.integers(1, 20), min_size=9, max_size=40),
+    st.sampled_from([list, iter]),
+    st.lists(st.tuples(*[st.integers(1, 3)] * 3, st.integers(0, 7)), min_size=1, max_size=4),
 )
-def test_other_readers_are_refused_in_mid_epoch_only(options, workers, batch_size, cause):
-    state = make().state_dict() | {"position": 8, "ranks": 1, "workers": 2, "batch_size": 4}
-    stream = make(**options)
-    loader = DataLoader(stream, batch_size, num_workers=workers)
-    stream.load_state_dict(state)
-    with pytest.raises(ValueError, match=cause):
-        batches(loader)
-    assert stream.state_dict() == state
-    stream.load_state_dict(state | {"position": 38})
-    assert len(flat(batches(loader))) == len(stream)
+def test_an_epoch_has_each_sample_once_however_often_the_readers_change(sizes, kind, runs):
+    seen, state = [], None
+    for readers in [*runs, (2, 2, 4, 500)]:
+        samples, state = read_ranks(sizes, kind, state, *readers)
+        seen += samples
+    assert sorted(seen) == everything(sizes)
+
+
+def test_a_state_from_behind_workers_resumes_on_other_ranks_and_workers():
+    stream = make(kind=iter)
+    head = flat(batches(islice(DataLoader(stream, 4, num_workers=2), 3)))
+    rest = []
+    for rank in range(2):  # the state says how its epoch was mixed, whatever `read` returns now
+        resumed = make(kind=list, num_replicas=2, rank=rank)
+        resumed.load_state_dict(stream.state_dict())
+        assert resumed.state_dict().keys() == make().state_dict().keys()
+        rest.append(flat(batches(DataLoader(resumed, 3))))
+    assert len(rest[0]) == len(rest[1]) and sorted(head + flat(rest)) == everything()
+
+
+def test_lazy_shards_mix_well_and_no_more_samples_are_held():
+    def read(shard):
+        nonlocal held
+        for _ in range(200):
+            held += 1
+            yield shard // 5
+
+    held = most = 0
+    labels = []
+    for label in ShardStream([200] * 100, read):
+        most = max(most, held)
+        held -= 1
+        labels.append(label)
+    sums = np.eye(20)[labels[: 64 * 312]].reshape(-1, 64, 20).sum(axis=1) - 64 / 20
+    assert (sums**2).mean() / (64 * 0.05 * 0.95) < 1.2 and most <= 8 * 200
 
 
 def test_a_shard_that_is_too_long_is_not_read_to_its_end():
@@ -249,7 +290,7 @@ def test_a_stateful_loader_is_refused_on_other_ranks():
     next(iter(loader))
     resumed = StatefulDataLoader(make(num_replicas=2, rank=0), 4, num_workers=1)
     resumed.load_state_dict(loader.state_dict())
-    with pytest.raises(ValueError, match="ranks=1, not 2"):
+    with pytest.raises(ValueError, match="ResumableLoader"):
         batches(resumed)
 
 

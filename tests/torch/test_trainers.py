@@ -1,83 +1,91 @@
-"""The docs' recipes under the real trainers, on two ranks unless a variant says otherwise."""
+"""Runs that die and resume under the real trainers. `scripts/trainers.py` draws their settings."""
 
 import json
-from importlib.util import find_spec
 
 import pytest
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-
-#: For each variant of a recipe, the steps after which one run is killed. Most epochs have six.
-PLANS = {
-    "lightning": {
-        "plain": [3, 5, 6, 12],
-        "workers": [6, 8, 12],
-        "persistent drop_last": [5, 8],
-        "three mixture": [4, 6],
-        "epoch_end persistent": [6, 12],
-        "validation persistent": [3, 6, 9],
-        "limited workers": [2, 4],
-        "limited epoch_end stream": [4],
-        "max_steps epoch_end workers": [6, 12],
-        "max_steps stopped": [8, 12],
-        "stream workers": [6, 9],
-        "stateful": [3, 6],
-        "stateful workers epoch_end": [6],
-        "stateless workers peek": [8, 10, 12],
-        "batches": [8],
-        "wrapped epoch_end": [],
-    },
-    "accelerate": {
-        "plain": [8, 10, 12],
-        "workers": [5, 11],
-        "persistent drop_last": [5, 8],
-        "three mixture": [4, 6],
-        "batches": [8],
-        "split": [13],
-        "skip": [8, 10, 12],
-        "stateful": [8, 10, 12],
-        "stateful workers": [8, 10, 12],
-        "dispatch": [6, 8],
-        "stream": [6, 8, 11],
-        "stream workers": [8, 12],
-        "one stream": [10, 13],
-        "no_dispatch stream drop_last": [8],
-    },
-    "transformers": {
-        "plain": [8, 10, 12],
-        "three persistent mixture": [6],
-        "accumulate": [8],
-        "drop_last": [7],
-        "stream": [8, 12],
-    },
+TRAINERS = ["plain", "torchdata", "accelerate", "lightning", "transformers"]
+#: For each trainer, modules and attributes that the samplers or the adapters might rely on.
+RENAMES = {
+    "plain": ["torch.utils.data.dataloader", "torch.utils.data.sampler"],
+    "torchdata": [
+        "torchdata.stateful_dataloader.stateful_dataloader",
+        "torchdata.stateful_dataloader.stateful_dataloader:next_iter_state",
+        "torchdata.stateful_dataloader.sampler",
+    ],
+    "accelerate": [
+        "accelerate.data_loader",
+        "accelerate.data_loader:num_processes",
+        "accelerate.data_loader:end_of_dataloader",
+    ],
+    "lightning": [
+        "lightning.pytorch.loops.fit_loop",
+        "lightning.pytorch.trainer.trainer",
+        "lightning.pytorch.trainer.trainer:ckpt_path",
+        "lightning.pytorch.loops.training_epoch_loop:batch_progress",
+    ],
+    "transformers": [
+        "transformers.trainer",
+        "accelerate.data_loader",
+        "accelerate.data_loader:iteration",
+        "accelerate.data_loader:skip_batches",
+    ],
 }
-#: An epoch's steps on each rank and its distinct samples, where those are not 6 and 44.
-EPOCHS = {"three": (4, 44), "one": (11, 44), "split": (11, 44), "drop_last": (5, 40)}
-EPOCHS["limited"] = (4, 32)
 
 
-def fixture_of(package):
-    @pytest.fixture(scope="module")
-    def runs(run_script):
-        if not find_spec(package):
-            pytest.skip(f"{package} is in the dependency group `trainers`")
-        return run_script("trainers.py", package, json.dumps(PLANS[package]))[1]
+def fault(ranks):
+    """What is wrong with the runs of one draw, or None."""
+    case = ranks[0]["case"]
+    errors = [rank["error"] for rank in ranks if rank["error"]]
+    if errors:
+        released_lightning = case["trainer"] == "lightning" and not case["adapter"]
+        told = released_lightning and all("ResumeLoaders" in error for error in errors)
+        return None if told or case["rename"] else errors[0]
+    if any(rank["resumed"] != rank["unbroken"] for rank in ranks):
+        return "the resumed run differs from the unbroken one"
+    whole_epochs = not (case["trainer"] == "lightning" and case["limit"] == "limit_train_batches")
+    if whole_epochs and not case["drop_last"] and case["source"] != "mixture":
+        steps = len(ranks[0]["unbroken"]) // 3
+        epochs = [
+            [i for rank in ranks for batch in rank["unbroken"][k : k + steps] for i in batch]
+            for k in range(0, 3 * steps, steps)
+        ]
+        if any(not set(range(44)) <= set(epoch) for epoch in epochs) or epochs[0] == epochs[1]:
+            return "an epoch misses samples, or repeats the one before"
+    return None
 
-    return runs
+
+def faults(run_script, plan):
+    found = run_script("trainers.py", json.dumps(plan))[1]
+    assert len(found) == len(plan)
+    return [(ranks[0]["case"], wrong) for ranks in found if (wrong := fault(ranks))]
 
 
-lightning, accelerate, transformers = map(fixture_of, PLANS)
-
-
-@pytest.mark.parametrize(("package", "variant"), [(p, v) for p in PLANS for v in PLANS[p]])
-def test_an_epoch_visits_every_sample_and_a_killed_run_resumes(package, variant, request):
-    unbroken, resumed = request.getfixturevalue(package)[variant]
-    steps, distinct = next((EPOCHS[word] for word in variant.split() if word in EPOCHS), (6, 44))
-    assert {len(batches) for batches in unbroken} == {3 * steps}
-    epochs = [
-        tuple(i for batches in unbroken for batch in batches[k : k + steps] for i in batch)
-        for k in range(0, 3 * steps, steps)
+def test_a_run_resumes_exactly_under_each_trainer(run_script):
+    fixed = {"ranks": 2, "workers": 0, "looks": "start epoch batch"}
+    plan = [
+        (seed, fixed | {"trainer": trainer, "adapter": adapter})
+        for seed, trainer in enumerate(TRAINERS)
+        for adapter in (True, False)
     ]
-    assert len(set(epochs)) == 3
-    assert all(len(set(epoch)) == distinct for epoch in epochs)
-    assert resumed == unbroken
+    assert not faults(run_script, plan)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("first", range(0, 300, 100))
+def test_random_runs_resume_exactly(run_script, first):
+    assert not faults(run_script, [(seed, {}) for seed in range(first, first + 100)])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_after_a_rename_a_resume_is_exact_or_raises(run_script):
+    fixed = {"ranks": 2, "workers": 1, "source": "sampler", "looks": "", "saves": "step"}
+    plan = [
+        (7, fixed | {"trainer": trainer, "adapter": adapter, "rename": rename})
+        for trainer, renames in RENAMES.items()
+        for rename in renames
+        for adapter in (True, False)
+    ]
+    assert not faults(run_script, plan)

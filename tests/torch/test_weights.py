@@ -121,3 +121,38 @@ def test_the_example_finds_exact_counts_closer_to_the_optimum():
     found = np.mean([example["scores"](X, y, seed) for seed in range(3)], axis=0)
     exact, replaced = found[:, :, 0].min(axis=1)
     assert 0 < exact < replaced
+
+
+def test_changes_take_effect_at_the_next_epoch_and_resume():
+    data = list(range(6))
+    sampler = ShuffleSampler(data, weights=torch.ones(6))
+    keys = sampler.state_dict().keys()
+    indices = iter(sampler)
+    head = [next(indices)]
+    data += [6, 7]
+    sampler.weights = torch.arange(8.0) > 5
+    sampler.num_samples = 4
+    assert sorted(head + list(indices)) == list(range(6)) and len(sampler) == 4
+    indices = iter(sampler)
+    head = [next(indices)]
+    state = sampler.state_dict()
+    rest = list(indices)
+    assert state.keys() == keys and sorted(head + rest) == [6, 6, 7, 7]
+
+    resumed = ShuffleSampler(data, weights=torch.ones(8))
+    resumed.load_state_dict(state)
+    with pytest.raises(ValueError, match="other weights"):
+        list(resumed)
+    resumed.weights[:6] = 0
+    resumed.num_samples = 4
+    assert [list(resumed), list(resumed)] == [rest, list(sampler)]
+
+
+def test_an_epoch_that_began_before_the_data_grew_resumes_at_its_old_size():
+    data = list(range(6))
+    sampler = ShuffleSampler(data)
+    head = list(islice(sampler, 2))
+    data.append(6)
+    resumed = ShuffleSampler(data)
+    resumed.load_state_dict(sampler.state_dict())
+    assert sorted(head + list(resumed)) == data[:6] and sorted(resumed) == data

@@ -36,6 +36,11 @@ def hashes(keys: Words, counters: range) -> Words:
     return words
 
 
+def hashes_at(keys: Words, counters: NDArray[np.int64]) -> Words:
+    """One output of each key's stream, at a counter of its own."""
+    return hashes(keys + counters.astype(np.uint64) * _GOLDEN, range(1))[:, 0]
+
+
 def epoch_keys(seed: int, epochs: range) -> Words:
     """Return a key for each epoch. Neighbouring seeds share none, unlike with `seed + epoch`."""
     keys: Words = hashes(digest(_checks.whole("seed", seed, 0)), epochs)[0]

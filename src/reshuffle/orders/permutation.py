@@ -1,7 +1,7 @@
 """This module makes keyed permutations, with random access and in constant memory."""
 
 from numbers import Integral
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,6 +80,17 @@ def permuted(n: int, key: Words) -> Lazy:
     return Lazy(n, lambda at: network.apply(as_array(at)))
 
 
+def permuted_each(sizes: Indices, keys: Words, points: Indices) -> Indices:
+    """Map each point in place, by the permutation of its own size, above SMALL, and hashed key."""
+    digits = np.frexp(sizes - 1)[1].astype(np.int64)
+    digits -= (sizes - 1) >> (digits - 1) == 0  # as a float, it was rounded up to a power of 2
+    bits = digits // 2
+    _encrypt(points, bits, -(-sizes >> bits), hashes(keys, range(_ROUNDS)).T.copy())
+    if len(outside := np.flatnonzero(points >= sizes)):
+        points[outside] = permuted_each(sizes[outside], keys[outside], points[outside])
+    return points
+
+
 def shuffles(n: int, keys: Words) -> Indices:
     """Return for each key, the order that sorts its first n hashes; n is at most SMALL."""
     rows = np.empty((len(keys), n), np.int64)
@@ -115,41 +126,42 @@ class _Feistel:
         self.n = int(n)
         self.bits = (self.n - 1).bit_length() // 2
         self.height = -(-self.n >> self.bits)
-        words = hashes(key, range(_ROUNDS))[0]
-        masks = words.astype(np.uint32)
-        factors = (words >> 32).astype(np.uint32) | 1
-        self.keys = list(zip(masks, factors, strict=True))
+        self.words = hashes(key, range(_ROUNDS))[0]
 
     def apply(self, points: Indices) -> Indices:
         """Map `points` in place. Those that land past n are mapped again (cycle walking)."""
         for start in range(0, len(points), PIECE):
-            self._encrypt(points[start : start + PIECE])
+            _encrypt(points[start : start + PIECE], self.bits, self.height, self.words)
         outside = np.flatnonzero(points >= self.n)
         if len(outside):
             points[outside] = self.apply(points[outside])
         return points
 
-    def _encrypt(self, points: Indices) -> None:
-        height = np.uint32(self.height)
-        band = np.uint32(-(-(2**32) // self.height))  # the hashes that give one shift of the row
-        column = points.astype(np.uint32)
-        column &= np.uint32(2**self.bits - 1)
-        points >>= self.bits
-        row = points.astype(np.uint32)
-        noise = np.empty_like(row)
-        for turn, (mask, factor) in enumerate(self.keys):
-            # Multiply-shift hashing of one coordinate; its top bits move the other.
-            np.multiply(row if turn % 2 else column, _SPREAD, out=noise)
-            noise ^= mask
-            noise *= factor
-            if turn % 2:
-                noise >>= np.uint32(32 - self.bits)
-                column ^= noise
-            else:
-                noise //= band
-                row += noise
-                # Modulo height: the unsigned difference wraps around where row < height.
-                np.minimum(row, np.subtract(row, height, out=noise), out=row)
-        points[:] = row
-        points <<= self.bits
-        points |= column
+
+def _encrypt(points: Indices, bits: Any, rows: Any, words: Words) -> None:
+    """One pass of the network. The grid and each round's word are shared, or one for each point."""
+    masks = words.astype(np.uint32)
+    factors = (words >> 32).astype(np.uint32) | 1
+    height = np.uint32(rows)
+    band = np.uint32(-(-(2**32) // rows))  # the hashes that give one shift of the row
+    column = points.astype(np.uint32)
+    column &= np.uint32(2**bits - 1)
+    points >>= bits
+    row = points.astype(np.uint32)
+    noise = np.empty_like(row)
+    for turn, (mask, factor) in enumerate(zip(masks, factors, strict=True)):
+        # Multiply-shift hashing of one coordinate; its top bits move the other.
+        np.multiply(row if turn % 2 else column, _SPREAD, out=noise)
+        noise ^= mask
+        noise *= factor
+        if turn % 2:
+            noise >>= np.uint32(32 - bits)
+            column ^= noise
+        else:
+            noise //= band
+            row += noise
+            # Modulo height: the unsigned difference wraps around where row < height.
+            np.minimum(row, np.subtract(row, height, out=noise), out=row)
+    points[:] = row
+    points <<= bits
+    points |= column

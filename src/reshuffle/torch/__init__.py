@@ -19,6 +19,7 @@ except ModuleNotFoundError as error:
         "reshuffle.torch needs PyTorch: pip install 'reshuffle[torch]'", name=error.name
     ) from error
 
+from reshuffle.torch.lengths import LengthSampler
 from reshuffle.torch.loader import ResumableLoader
 from reshuffle.torch.mixture import MixtureSampler
 from reshuffle.torch.sampler import ShuffleSampler
@@ -26,6 +27,7 @@ from reshuffle.torch.scheduler import ShuffleLR
 from reshuffle.torch.stream import ShardStream
 
 __all__ = [
+    "LengthSampler",
     "MixtureSampler",
     "ModuleProblem",
     "ResumableLoader",

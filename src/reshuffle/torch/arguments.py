@@ -43,6 +43,13 @@ def lengths(sizes: Iterable[Sized | int] | ArrayLike) -> Indices:
     return np.array(counts, np.int64)
 
 
+def numbers(name: str, values: object) -> list[int]:
+    """A list of whole numbers in a state."""
+    if not isinstance(values, list | tuple):
+        raise ValueError(f"the state's {name} must be a list, not {values!r}")
+    return [_checks.whole(f"each number of the state's {name}", value, 0) for value in values]
+
+
 def sample_count(num_samples: int | None, default: int) -> int:
     count = default if num_samples is None else _checks.whole("num_samples", num_samples)
     if count > MOST_SAMPLES:

@@ -59,8 +59,31 @@ class Blend:
             nodes[inner], counts[inner] = self._descend(nodes[inner], counts[inner])
         return nodes, counts.astype(np.int64)
 
+    def draws(self, positions: int) -> Indices:
+        """How many of the first so many positions draw on each source."""
+        draws = np.zeros(self._sources, np.int64)
+        nodes, counts = np.array([self._root]), np.array([float(positions)])
+        while len(nodes):
+            leaves = nodes < self._sources
+            draws[nodes[leaves]] = counts[leaves]
+            nodes, counts = nodes[~leaves], counts[~leaves]
+            k, chosen = self._period(nodes, counts)
+            light = k + (counts > chosen)
+            nodes = np.r_[self._light[nodes], self._heavy[nodes]]
+            counts = np.r_[light, counts - light]
+        return draws
+
     def _descend(self, nodes: Indices, counts: Floats) -> tuple[Indices, Floats]:
-        """Period k of a node starts at its position `floor(k * period)`."""
+        k, chosen = self._period(nodes, counts)
+        light = counts == chosen
+        children = np.where(light, self._light[nodes], self._heavy[nodes])
+        return children, np.where(light, k, counts - k - (counts > chosen))
+
+    def _period(self, nodes: Indices, counts: Floats) -> tuple[Floats, Floats]:
+        """The period k of a node's position, and the position in it that the lighter child gets.
+
+        Period k starts at the node's position `floor(k * period)`.
+        """
         period = self._periods[nodes]
         k = np.floor((counts + 1) / period)
         k -= np.floor(k * period) > counts
@@ -68,7 +91,4 @@ class Blend:
         words = hashes(self._keys[nodes] + k.astype(np.uint64), range(1))[:, 0]
         uniform = (words >> 11) * 2.0**-53
         phase = 0.5 + self._jitter * (uniform - 0.5)
-        chosen = np.minimum(np.floor((k + phase) * period), np.floor((k + 1) * period) - 1)
-        light = counts == chosen
-        children = np.where(light, self._light[nodes], self._heavy[nodes])
-        return children, np.where(light, k, counts - k - (counts > chosen))
+        return k, np.minimum(np.floor((k + phase) * period), np.floor((k + 1) * period) - 1)

@@ -50,7 +50,7 @@ class Bookmark:
         latest = self._latest
         inside = self._before is not None and self._mark is not None
         went_on = self._before and inside and self._before.received() != self._mark
-        dropped = latest and not latest.reading.is_open() and self._is_glance(latest)
+        dropped = latest and not latest.reading.is_open() and _is_glance(latest)
         if went_on or (dropped and (inside or self.place)):
             self._latest, self._before, self._mark = self._before, None, None
         return self._latest
@@ -60,7 +60,7 @@ class Bookmark:
         if current is None:
             return self.next if self.cause == "empty" else self.next.onward()
         spared = self.place or self._asked_for or current.received() == 0
-        if spared and self._is_glance(current):
+        if spared and _is_glance(current):
             return current.start
         return Cursor(current.start.epoch + 1)
 
@@ -71,9 +71,7 @@ class Bookmark:
             return self.next.onward()
         reading = current.reading
         received = current.received()
-        before = self._before
-        rival = before and self._mark and before.reading.is_open() and not self._is_glance(before)
-        if rival and (self._is_glance(current) or not reading.is_open()):
+        if self._has_rival() and (_is_glance(current) or not reading.is_open()):
             raise RuntimeError(
                 "an earlier pass is still open, so either might be the training loop's: delete its "
                 "iterator if it is over, or else make the other pass in `sampler.keep_position()`"
@@ -116,7 +114,7 @@ class Bookmark:
         new = Pass(self._source._laid_out(start, place, reading), place, reading)
         together = (place.ranks > 1 and place == running()) or reading.pads
         self.check.begin(start.epoch, together and not self._source._repeats)
-        self._mark = before.received() if before and self._is_inside(before, reading) else None
+        self._mark = before.received() if before and _is_inside(before, reading) else None
         self._asked_for = before is None and self.cause is not None
         self._latest, self._before = new, before
         self._last_epoch = start.epoch
@@ -128,6 +126,13 @@ class Bookmark:
         due = self.check.waiting and begun is self._latest
         if due and (begun.exhausted or (begun.received() or 0) > begun.reading.batch):
             self.check.compare()
+
+    def _has_rival(self) -> bool:
+        """Whether the pass before the latest is under way too."""
+        before = self._before
+        if not (before and self._mark and before.reading.is_open()) or _is_glance(before):
+            return False
+        return self._source._after(before, self._mark).position != END
 
     def _start(self, reading: callers.FoundReading, place: Place) -> Cursor:
         current = self.current()
@@ -155,22 +160,20 @@ class Bookmark:
                 "the loader's state has no record of the epoch, as its batch sampler saves none: "
                 "save and load the sampler's state as well, or call set_epoch with the saved epoch"
             )
-        if current and start != current.start and self._is_inside(current, reading):
+        if current and start != current.start and _is_inside(current, reading):
             return Cursor(self._last_epoch + 1)  # so that each look sees another batch
         return start
 
-    def _is_inside(self, outer: Pass, reading: Reading) -> bool:
-        """Whether `outer` could go on after a new pass. Persistent workers serve only one."""
-        loader = getattr(reading, "loader", None)
-        replaced = loader and loader is getattr(outer.reading, "loader", None)
-        received = outer.received()
-        if replaced or not received or not outer.reading.is_open():
-            return False
-        return self._source._after(outer, received).position != END
 
-    def _is_glance(self, begun: Pass) -> bool:
-        """Whether a pass has delivered one batch at most, and has more."""
-        received = begun.received()
-        if received is None or received > begun.reading.batch * begun.reading.step:
-            return False
-        return self._source._after(begun, received).position != END
+def _is_inside(outer: Pass, reading: Reading) -> bool:
+    """Whether `outer` could go on after a new pass. Persistent workers serve only one."""
+    loader = getattr(reading, "loader", None)
+    replaced = loader and loader is getattr(outer.reading, "loader", None)
+    return bool(not replaced and outer.reading.is_open() and outer.received())
+
+
+def _is_glance(begun: Pass) -> bool:
+    """Whether a pass has delivered one batch at most, and has not been seen to end."""
+    received = begun.received()
+    one = begun.reading.batch * begun.reading.step
+    return received is not None and received <= one and begun.start.position != END

@@ -21,9 +21,16 @@ _CHECKSUMS = {
     "sources": "list of sizes",
     "shares": "set of shares",
     "shards": "list of shard sizes",
+    "lengths": "list of lengths",
+    "batches": "max_tokens or batch_size",
 }
 #: The class that saved a state, by a setting that no other has.
-_KINDS = {"order": "ShuffleSampler", "shares": "MixtureSampler", "shards": "ShardStream"}
+_KINDS = {
+    "order": "ShuffleSampler",
+    "shares": "MixtureSampler",
+    "shards": "ShardStream",
+    "lengths": "LengthSampler",
+}
 
 
 class Epochs(ABC, Generic[T]):
@@ -80,6 +87,7 @@ class Epochs(ABC, Generic[T]):
     def next_epoch(self) -> int:
         """The epoch of the next pass: after loading a state, the one to resume a loop at."""
         bookmark = self._bookmark
+        bookmark.guessed = False
         for loader in callers.loaders_in_sight():
             if torchdata.is_resuming(loader, self):
                 return torchdata.next_epoch(loader)
@@ -172,9 +180,11 @@ class Epochs(ABC, Generic[T]):
 
     def _stop(self, start: Cursor, ranks: int) -> int:
         """Where the ranks' reading ends."""
-        total = self._total(start)
-        rest = max(total - start.position, 0)
-        return total + {"pad": -rest % ranks, "drop": -(rest % ranks), "exact": 0}[self.uneven]
+        return start.position + self._rounded(max(self._total(start) - start.position, 0), ranks)
+
+    def _rounded(self, samples: int, ranks: int) -> int:
+        """How many the ranks read together, if so many are left."""
+        return samples + {"pad": -samples % ranks, "drop": -(samples % ranks)}.get(self.uneven, 0)
 
     def _share(self, start: Cursor, place: Place) -> range:
         return range(start.position + place.rank, self._stop(start, place.ranks), place.ranks)

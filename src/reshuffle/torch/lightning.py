@@ -94,10 +94,15 @@ class ResumeLoaders(Callback):
         self._done = 0 if saved["over"] else saved["done"]
         self._saved = saved["loaders"]
         self._first = total["processed"] - self._done
-        self._finished = saved["over"] and total["completed"] == total["processed"]
+        self._finished = saved["over"] and current["completed"] == current["processed"]
         self._tracks = {}
-        if closed and not self._done:  # or, under `max_steps`, Lightning would spend an epoch on it
-            batches |= {"current": dict.fromkeys(current, 0), "is_last_batch": False}
+        # Lightning tells where it stopped by comparing these counts. An unfinished batch would put
+        # them out for the rest of the run, and under `max_steps` a closed epoch would be entered.
+        if closed and not self._done:
+            current.update(dict.fromkeys(current, 0))
+        total["ready"] = total["started"] = total["processed"]
+        total["completed"] = total["processed"] - current["processed"] + current["completed"]
+        batches["is_last_batch"] = last and not closed
         if any(getattr(loader, "started", False) for loader in _loaders(trainer)):
             raise RuntimeError("a loader was read before the checkpoint: give it a length")
 
@@ -189,11 +194,17 @@ class _TrainingLoader:
         if (first and track.cycled) or (callback._finished and (first or again)):
             self._ended = (track, done, done) if len(_loaders(trainer)) > 1 else None
             return
-        start, skipped = track.at(at)
-        for batch in self.batches.read(start, skipped):
-            at += 1
-            yield batch
-        track.starts.setdefault(at, Cursor(start.epoch + 1))
+        # A look at the end of a pass gets the next, where Lightning's first pass must be empty.
+        for _ in range(1 if first else 2):
+            start, skipped = track.at(at)
+            began = at
+            for batch in self.batches.read(start, skipped):
+                at += 1
+                yield batch
+            if at > began or start.position or skipped:
+                track.starts[at] = Cursor(start.epoch + 1)
+            if at > began:
+                break
         if len(_loaders(trainer)) > 1:
             self._ended = track, callback._batches_done(trainer), at
 

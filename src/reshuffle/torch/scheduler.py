@@ -82,8 +82,8 @@ class ShuffleLR(LRScheduler):
         if self._blind and scales[0] > 1 + 1e-6:
             raise RuntimeError(
                 "the rate has been raised above the schedule, as by a warm-up that started from an "
-                "earlier phase's rate: make the ShuffleLR before its warm-up. If you raise the rate "
-                "yourself, first set each group's lr back to its initial_lr, then make the ShuffleLR"
+                "earlier phase's rate: make the ShuffleLR before its warm-up. To raise the rate "
+                "yourself, set each group's lr back to its initial_lr before making the ShuffleLR"
             )
         return self._move_on(scales)
 

@@ -1,23 +1,32 @@
-"""Shards that are read whole, shuffled a few at a time."""
+"""A stream over shards, which resumes on any number of ranks and workers."""
 
-import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from itertools import islice
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset
 
 from reshuffle import _checks
-from reshuffle._types import Indices
-from reshuffle.orders import Permutation
 from reshuffle.torch import arguments
 from reshuffle.torch.passes import END, Cursor, Reading, T
 from reshuffle.torch.ranks import Place
+from reshuffle.torch.shards import ShardOrder
 from reshuffle.torch.workers import WorkerEpochs
 
-_LAYOUT = ("ranks", "workers", "batch_size")
+_READERS = ("ranks", "workers", "batch_size")
+#: How shards are mixed: not known before one is read, a few whole ones at a time, many lazy ones at
+#: a time, or whole ones for the rest of a run that began with a state of version 1.
+_UNKNOWN, _WHOLE, _LAZY, _ALWAYS_WHOLE = range(4)
+
+
+class _Span(NamedTuple):
+    """A `part` of what the first reader of the positions `own` would deliver."""
+
+    own: range
+    part: range
 
 
 class ShardStream(WorkerEpochs[T], IterableDataset[T]):
@@ -25,18 +34,20 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
 
     Each epoch permutes the shards, lays them end to end, and cuts that into equal runs for the
     ranks, and those into whole batches for their workers. Only a shard that is cut is read twice.
-    Passes, `set_epoch` and states work as in `ShuffleSampler`, with or without workers. A state
-    from the middle of an epoch needs the same number of ranks and of workers, and with several
-    workers the same batch size. Shards that were finished are not read again.
+    Passes, `set_epoch` and states work as in `ShuffleSampler`, with or without workers. On other
+    ranks or workers, a state deals out what is left of its epoch anew. Shards that were finished
+    are not read again.
 
     Parameters
     ----------
     sizes : list of int
         The number of samples in each shard.
     read : callable
-        `read(k)` returns the samples of shard k: a list or any other iterable, the same each time.
+        `read(k)` returns the samples of shard k, the same each time. If it yields them lazily, as
+        a generator does, many shards are open at once, which mixes them far better.
     buffer_shards : int
-        The most shards that a worker holds, and shuffles together, at a time.
+        A worker holds, and shuffles together, at most the samples of so many shards. It keeps up
+        to 16 times as many lazy shards open, but no more than 128 for that reason.
     seed, num_replicas, rank, uneven
         As in `ShuffleSampler`, except that `"pad"` repeats a sample of another rank's run.
 
@@ -79,103 +90,106 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
             )
 
     def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
-        ranks, workers, batch = place.ranks, max(reading.workers, 1), reading.batch
-        self._check_readers(ranks, workers)
-        layout = (ranks, workers, batch if workers > 1 else 1)
-        if (
-            start.position < END
-            and start.layout
-            and any(start.layout)
-            and tuple(start.layout) != layout
-        ):
-            changes = (
-                f"{name}={saved}, not {now}"
-                for name, saved, now in zip(_LAYOUT, start.layout, layout, strict=True)
-                if saved != now
-            )
+        """The layout is the mixing, the readers and position at each earlier stop, and the readers.
+
+        The position counts from the last of those stops.
+        """
+        workers = max(reading.workers, 1)
+        self._check_readers(place.ranks, workers)
+        readers = [place.ranks, workers, reading.batch if workers > 1 else 1]
+        mixing, *history = start.layout or [_UNKNOWN]
+        if start.position == END or not (start.position or history[3:]):
+            return start._replace(layout=[self._known_mixing(), *readers])
+        if history[-3:] != readers:
+            return Cursor(start.epoch, 0, [mixing, *history, start.position, *readers])
+        if start.position % (readers[0] * readers[2]):
             raise ValueError(
-                f"the state was saved in the middle of an epoch with {' and '.join(changes)}: "
-                f"resume with the same, or call set_epoch({start.epoch + 1}) to skip the rest"
+                f"the state is not at the end of a batch of {readers[2]}: give "
+                "state_dict(consumed=...) the batches finished times the batch size"
             )
-        if workers > 1 and start.position < self._length and start.position % (ranks * batch):
-            raise ValueError(
-                f"the state is not at the end of a batch of {batch}: give state_dict(consumed=...) "
-                "the batches finished times the batch size"
-            )
-        return start._replace(layout=layout)
+        return start
+
+    def _next_round(self, start: Cursor, epoch: int) -> Cursor:
+        return Cursor(epoch, 0, [start.layout[0], *start.layout[-3:]])
+
+    def _total(self, cursor: Cursor) -> int:
+        total = self._length
+        for ranks, _, _, position in _stops(cursor)[:-1]:
+            total = self._rounded(total, ranks) - position
+        return total
 
     def _write(self, cursor: Cursor) -> dict[str, Any]:
-        layout = cursor.layout or (0, 0, 0)
-        return super()._write(cursor) | dict(zip(_LAYOUT, layout, strict=True))
+        mixing, *history = cursor.layout or [_UNKNOWN, 0, 0, 0]
+        state = super()._write(cursor) | dict(zip(_READERS, history[-3:], strict=True))
+        mixing = mixing or self._known_mixing()
+        return state | {"version": 2, "mixing": mixing, "stops": history[:-3]}
 
     def _read(self, state: Mapping[str, Any]) -> Cursor:
-        return super()._read(state)._replace(layout=[state[key] for key in _LAYOUT])
-
-    def _run(self, place: Place) -> range:
-        """A rank's positions in the shards laid end to end."""
-        count = len(self._share(Cursor(0), place))
-        each, extra = divmod(self._length, place.ranks)
-        first = min(place.rank * each + min(place.rank, extra), self._length - count)
-        return range(first, first + count)
+        cursor = super()._read(state)
+        mixing, stops = _ALWAYS_WHOLE, []
+        if state["version"] > 1:
+            mixing, stops = state.get("mixing"), state.get("stops")
+        readers = [state.get(key) for key in _READERS]
+        layout = arguments.numbers("layout", [mixing, *arguments.numbers("stops", stops), *readers])
+        if mixing == _ALWAYS_WHOLE:
+            self._mixing = _ALWAYS_WHOLE
+        return cursor._replace(layout=layout)
 
     def _pieces(
         self, start: Cursor, place: Place, worker: int = 0, taken: int = 0
     ) -> Iterator[list[T]]:
-        if start.position >= self._length:
+        if start.position == END:
             return
-        ranks, workers, batch = start.layout
-        run = self._run(place)
-        delivered = start.position // ranks
+        *earlier, stop = _stops(start)
+        left = None
+        for before in earlier:
+            readers = [(rank, turn) for rank in range(before[0]) for turn in range(before[1])]
+            left = [span for spans in self._unread(left, before, readers) for span in spans]
+        ranks, workers, batch, position = stop
         # A loader asks its workers for a batch in turn, and after a resume starts with the first.
-        turn = (worker + delivered // batch) % workers
-        lengths = _dealt(len(run), workers, batch)
-        own = run[sum(lengths[:turn]) :][: lengths[turn]]
-        done = own.start + _dealt(delivered, workers, batch)[turn] + taken
-        if done >= own.stop:
-            return
+        turn = (worker + position // ranks // batch) % workers
+        (spans,) = self._unread(left, stop, [(place.rank, turn)], taken)
+        order = ShardOrder(self._sizes, self.read, self.buffer_shards, self.seed, start.epoch)
+        for own, part in spans:
+            mixing = start.layout[0] or self._mixing
+            if mixing == _UNKNOWN:
+                mixing = _LAZY if order.reads_lazily(part.start) else _WHOLE
+                self._set_mixing(mixing)
+            yield from order.buffers(own, part, mixing == _LAZY)
 
-        filled = np.flatnonzero(self._sizes)
-        shuffle = Permutation(len(filled), arguments.key(self.seed, "shards", start.epoch))
-        shards = filled[shuffle[:]]
-        edges = np.append(0, self._sizes[shards].cumsum())
-        slots = np.flatnonzero((edges[1:] > own.start) & (edges[:-1] < own.stop))
-        buffers = math.ceil(len(slots) / self.buffer_shards)
-        for buffer in np.array_split(slots, buffers):
-            first = max(int(edges[buffer[0]]), own.start)
-            stop = min(int(edges[buffer[-1] + 1]), own.stop)
-            if stop > done:
-                key = arguments.key(self.seed, "buffer", start.epoch, first)
-                positions = first + Permutation(stop - first, key)[max(done - first, 0) :]
-                yield self._samples(positions, shards, edges)
+    def _unread(
+        self,
+        left: list[_Span] | None,
+        stop: list[int],
+        readers: list[tuple[int, int]],
+        taken: int = 0,
+    ) -> Iterator[list[_Span]]:
+        """What some readers, each a rank and a turn, have yet to deliver at a stop.
 
-    def _samples(self, positions: Indices, shards: Indices, edges: Indices) -> list[T]:
-        slots = edges.searchsorted(positions, side="right") - 1
-        rows = positions - edges[slots]
-        held = {slot: self._shard(int(shards[slot])) for slot in np.unique(slots).tolist()}
-        return [held[slot][row] for slot, row in zip(slots.tolist(), rows.tolist(), strict=True)]
+        They share what was `left` at the stop before, or else the whole epoch.
+        """
+        ranks, workers, batch, position = stop
+        edges = [0, *accumulate(len(span.part) for span in left)] if left else [0, self._length]
+        total = edges[-1]
+        each, extra = divmod(total, ranks)
+        for rank, turn in readers:
+            count = len(range(rank, self._rounded(total, ranks), ranks))
+            lengths = _dealt(count, workers, batch)
+            first = min(rank * each + min(rank, extra), total - count) + sum(lengths[:turn])
+            own = range(first, first + lengths[turn])
+            part = own[_dealt(position // ranks, workers, batch)[turn] + taken :]
+            if not (part and left):
+                yield [_Span(own, part)] if part else []
+                continue
+            touched = range(bisect_right(edges, part[0]) - 1, bisect_right(edges, part[-1]))
+            cuts = ((left[k], max(part.start - edges[k], 0), part.stop - edges[k]) for k in touched)
+            yield [_Span(span.own, span.part[low:high]) for span, low, high in cuts]
 
-    def _shard(self, number: int) -> list[T]:
-        returned = self.read(number)
-        if isinstance(returned, Mapping) or hasattr(returned, "columns"):
-            raise ValueError(
-                f"read({number}) must return the shard's samples one by one, but a "
-                f"{type(returned).__name__} gives its keys or columns: return a list of its rows"
-            )
-        try:
-            iterator = iter(returned)
-        except TypeError:
-            raise ValueError(
-                f"read({number}) must return the shard's samples, not {type(returned).__name__}"
-            ) from None
-        size = int(self._sizes[number])
-        samples = list(islice(iterator, size + 1))  # it may never end
-        if len(samples) > size:
-            raise ValueError(f"shard {number} has more samples than its declared size of {size}")
-        if len(samples) < size:
-            raise ValueError(
-                f"shard {number} has {len(samples)} samples, but its declared size is {size}"
-            )
-        return samples
+
+def _stops(cursor: Cursor) -> list[list[int]]:
+    """The ranks, workers, batch size and position at each stop in the epoch, up to the cursor."""
+    history = [*(cursor.layout or [])[1:], cursor.position]
+    return [history[first : first + 4] for first in range(0, len(history), 4)]
 
 
 def _dealt(samples: int, workers: int, batch: int) -> list[int]:

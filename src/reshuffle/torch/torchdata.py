@@ -24,7 +24,7 @@ def is_resuming(loader: Any, source: Any) -> bool:
     state = getattr(loader, "next_iter_state", None) or {}
     if getattr(loader, "_initial_iter_for_state_dict", False):  # asked for a state before `iter`
         state = loader.state_dict()
-    settings = source._settings.items()
+    settings = {key: one for key, one in source._settings.items() if key != "shares"}.items()
     return any(settings <= part.items() for part in _ours(state))
 
 

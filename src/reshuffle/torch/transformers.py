@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback
 
 from reshuffle.torch.epochs import Epochs
+from reshuffle.torch.lengths import LengthSampler
 from reshuffle.torch.passes import Cursor
 from reshuffle.torch.ranks import Place
 from reshuffle.torch.workers import streams_in
@@ -28,8 +29,11 @@ def attach(trainer: Trainer, sampler: Epochs[Any] | None = None) -> None:
     def sampled_loader() -> Any:
         usual = usual_loader()
         options = {name: getattr(usual, name) for name in (*_OPTIONS, "worker_init_fn")}
-        options |= {"sampler": sampler, "batch_size": trainer.args.train_batch_size}
-        options["drop_last"] = trainer.args.dataloader_drop_last
+        if isinstance(sampler, LengthSampler):
+            options["batch_sampler"] = sampler
+        else:
+            options |= {"sampler": sampler, "batch_size": trainer.args.train_batch_size}
+            options["drop_last"] = trainer.args.dataloader_drop_last
         return trainer.accelerator.prepare(DataLoader(usual.dataset, **options))
 
     if sampler is not None:

@@ -32,8 +32,11 @@ class WorkerEpochs(Epochs[T]):
     In a worker, a state says only how far that worker has come; `StatefulDataLoader` saves those.
     """
 
+    #: Holds the cursor and rank of the latest pass, and in its last byte the workers' `_mixing`.
+    _mailbox: Any = None
+    #: How the shards are mixed, or 0 until the first is read, perhaps by a worker.
+    _mixing = 0
     # These are used in workers only.
-    _mailbox: Any = None  # holds the cursor and rank of the pass that the main process has begun
     _own: Pass | None = None
     _fetcher: object = None
     _chosen_epoch: int | None = None
@@ -50,8 +53,23 @@ class WorkerEpochs(Epochs[T]):
     ) -> Iterator[list[T]]:
         """One worker's samples from `start` on, without the first `taken` of them."""
 
+    @abstractmethod
+    def _next_round(self, start: Cursor, epoch: int) -> Cursor:
+        """The start of another epoch, for the same readers."""
+
+    def _set_mixing(self, mixing: int) -> None:
+        self._mixing = mixing
+        if self._mailbox is not None:
+            self._mailbox[-1] = mixing
+
+    def _known_mixing(self) -> int:
+        if not self._mixing and self._mailbox is not None:
+            self._mixing = ord(self._mailbox[-1])
+        return self._mixing
+
     def __getstate__(self) -> dict[str, Any]:
         iterator = callers.starting_workers()  # spawned workers get a pickle
+        self._known_mixing()
         return vars(self) | {"_mailbox": _mailbox(self, iterator) if iterator else None}
 
     def __iter__(self) -> Iterator[T]:
@@ -101,7 +119,7 @@ class WorkerEpochs(Epochs[T]):
         if self._chosen_epoch is not None:
             epoch = self._chosen_epoch
         if epoch != start.epoch:
-            start = Cursor(epoch, 0, start.layout[-3:])
+            start = self._next_round(start, epoch)
         taken = restored["taken"] if restored["epoch"] == epoch else 0
         self._fetcher = fetcher
         self._restored = self._chosen_epoch = None
@@ -121,6 +139,7 @@ class _Announcer:
         self.stream = stream
         self.mailbox = multiprocessing.RawArray("c", _MAILBOX_BYTES)
         self._start: Cursor | None = None
+        self._saved: Cursor | None = None
         iterator["_index_sampler"] = self
 
     def __len__(self) -> int:
@@ -129,10 +148,17 @@ class _Announcer:
     def __iter__(self) -> Iterator[object]:
         try:
             begun = self.stream._bookmark.begin(self)
+            saved, self._saved = self._saved, None
+            if saved and saved.layout[-3] and saved.layout[-3:] != begun.start.layout[-3:]:
+                raise ValueError(
+                    "this loader's own state resumes only with the ranks, workers and batch size "
+                    f"{saved.layout[-3:]}. That of a reshuffle.torch.ResumableLoader takes any"
+                )
         except (RuntimeError, ValueError) as error:
             return _failing(error)  # only by then can the loader stop its workers cleanly
         begun.handed = None
         self._start = begun.start
+        self.stream._mailbox = self.mailbox
         self.mailbox.value = json.dumps([begun.start, begun.place]).encode()
         return self._compared(iter(self.inner), begun)
 
@@ -147,7 +173,8 @@ class _Announcer:
         return self.stream._write(self._start or self.stream._bookmark.next) | {"inner": inner}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.stream._load(self.stream._read(state), by_loader=True)
+        self._saved = self.stream._read(state)
+        self.stream._load(self._saved, by_loader=True)
         if isinstance(self.inner, _Announcer):
             self.inner.load_state_dict(state["inner"])
 
@@ -188,6 +215,7 @@ def streams_in(dataset: object) -> list[WorkerEpochs[Any]]:
 def _before_fork() -> None:
     if _STREAMS and (iterator := callers.starting_workers()):
         for stream in _STREAMS:
+            stream._known_mixing()
             stream._mailbox = None
         for stream in streams_in(iterator["_dataset"]):
             stream._mailbox = _mailbox(stream, iterator)

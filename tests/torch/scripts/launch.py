@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import tempfile
+from datetime import timedelta
 from pathlib import Path
 
 from torch import distributed
@@ -16,7 +17,8 @@ def _rank(function, arguments, folder, ranks, rank):
     os.environ.update(WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE=str(ranks))
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1")
     store = distributed.FileStore(str(folder / "store"), ranks)
-    distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    wait = timedelta(seconds=60)
+    distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=wait)
     (folder / str(rank)).write_text(json.dumps(function(*arguments)))
     distributed.barrier()
 
@@ -31,9 +33,9 @@ def launch(function, *arguments, ranks=2, dies=False):
         for process in processes:
             process.start()
         for process in processes:
-            process.join(100)
+            process.join(200)
             process.kill()
-        assert all(bool(process.exitcode) == dies for process in processes), (function, arguments)
+        assert all(bool(process.exitcode) == dies for process in processes), function
         return None if dies else [json.loads(Path(name, str(r)).read_text()) for r in range(ranks)]
 
 

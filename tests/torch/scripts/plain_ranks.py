@@ -5,7 +5,7 @@ import shutil
 from itertools import islice
 from pathlib import Path
 
-import torch._dynamo  # noqa: F401  # optimizers import it
+import torch._dynamo  # optimizers import it
 from launch import ROOT, launch, report
 from torch import distributed
 from torch.utils.data import DataLoader
@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from reshuffle.torch import MixtureSampler, ShardStream, ShuffleSampler
 
 N = 48
+SENDING = []
 # Made before there is a process group.
 EARLY = ShuffleSampler(N)
 
@@ -30,7 +31,7 @@ def peek(source, loader):
     next(iter(loader))
 
 
-def train(made, on_rank_0=None, set_epoch=False, meet=True, steps=None):
+def train(made, on_rank_0=None, set_epoch=False, meet=True, steps=None, after=None):
     """Each epoch's samples, or the error. A rank that has one goes on meeting the other."""
     source, loader = made
     if on_rank_0 and distributed.get_rank() == 0:
@@ -44,10 +45,26 @@ def train(made, on_rank_0=None, set_epoch=False, meet=True, steps=None):
             epochs.append([i for batch in islice(loader, steps) for i in batch.tolist()])
         except RuntimeError as error:
             errors.append(str(error))
+        if after:
+            after(epoch)
         if meet:
             distributed.barrier()
     distributed.barrier()
     return {"epochs": epochs, "errors": errors}
+
+
+def send_to_rank_0(epoch):
+    """Rank 1 sends after each epoch, and rank 0 receives all after the last."""
+    if distributed.get_rank():
+        SENDING.append(distributed.isend(torch.zeros(1), 0))
+    elif epoch == 2:
+        for _ in range(3):
+            distributed.recv(torch.zeros(1), 1)
+
+
+def audit(source, loader):
+    with source.keep_position():
+        list(loader)
 
 
 def scenarios():
@@ -64,6 +81,8 @@ def scenarios():
         "stream with workers": train(streamed(num_workers=2, persistent_workers=True)),
         "peek, then set_epoch": train(fresh(), peek, set_epoch=True),
         "all stop early": train(fresh(), steps=2),
+        "sends": train(fresh(), after=send_to_rank_0),
+        "audit": train(fresh(), audit),
         "peek": train(fresh(), peek),
         "peek, no collectives": train(fresh(), peek, meet=False),
         "peek, all stop early": train(fresh(), peek, steps=2),

@@ -1,0 +1,178 @@
+"""Batches of samples of like length, which need little padding."""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from reshuffle import _checks
+from reshuffle._types import Indices
+from reshuffle.orders import Permutation
+from reshuffle.orders.hashing import digest, hashes
+from reshuffle.torch import arguments
+from reshuffle.torch.epochs import Epochs
+from reshuffle.torch.passes import END, Cursor, Reading
+from reshuffle.torch.ranks import Place
+
+#: Before each epoch's sort, a length is raised at random by up to this share.
+_NOISE = 0.025
+#: Samples whose sorting keys are made at a time, so that the temporaries stay in the CPU's cache.
+_PIECE = 2**15
+_BATCHES_IN_A_PIECE = 16
+
+
+class LengthSampler(Epochs[list[int]]):
+    """A batch sampler whose batches hold samples of like length, and come in random order.
+
+    Each epoch sorts the samples by their lengths times a little noise, and so makes new batches.
+    Their number is the same in every epoch. To give the ranks equally many, a few are halved; none
+    is repeated unless there are too few samples to halve. Passes and states work as in
+    `ShuffleSampler`, and count batches.
+
+    Parameters
+    ----------
+    lengths : array of int
+        The length of each sample.
+    max_tokens : int, optional
+        The most that a batch's count times its longest length may be.
+    batch_size : int, optional
+        The most samples in a batch. Give this, `max_tokens` or both.
+    seed, num_replicas, rank
+        As in `ShuffleSampler`.
+
+    Examples
+    --------
+    >>> sorted(map(sorted, LengthSampler([5, 2, 2, 5, 2, 9], max_tokens=10)))
+    [[0, 3], [1, 2, 4], [5]]
+    """
+
+    by_design = ("grouping",)
+
+    def __init__(
+        self,
+        lengths: ArrayLike,
+        max_tokens: int | None = None,
+        batch_size: int | None = None,
+        *,
+        seed: int = 0,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+    ) -> None:
+        if max_tokens is None and batch_size is None:
+            raise ValueError("give max_tokens, batch_size or both")
+        whole = _whole_lengths(lengths)
+        longest = int(whole.max())
+        # Accelerate would drop every batch that differs from an attribute named `batch_size`.
+        most = len(whole) if batch_size is None else _checks.whole("batch_size", batch_size)
+        budget = 2**62 if max_tokens is None else _checks.whole("max_tokens", max_tokens)
+        if longest > budget:
+            raise ValueError(
+                f"sample {whole.argmax()} has length {longest}, more than max_tokens={budget}: "
+                "cut it short, leave it out or raise max_tokens"
+            )
+        self._lengths = np.maximum(whole, 1).astype(np.float32)
+        self._cuts = _cuts(whole, min(budget, 2**62), most)
+        settings = {"lengths": arguments.checksum(whole), "batches": arguments.checksum(self._cuts)}
+        super().__init__(len(self._cuts) - 1, settings, seed, num_replicas, rank, "pad")
+
+    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
+        """The layout has the ranks and position at each resume in this epoch, then the ranks."""
+        if not start.layout or start.position == END:
+            return start._replace(layout=[place.ranks])
+        if start.layout[-1] == place.ranks:
+            return start
+        return Cursor(start.epoch, 0, [*start.layout, start.position, place.ranks])
+
+    def _total(self, cursor: Cursor) -> int:
+        total = self._length
+        earlier = (cursor.layout or [])[:-1]
+        for ranks, position in zip(earlier[::2], earlier[1::2], strict=True):
+            total += -total % ranks - position
+        return total
+
+    def _write(self, cursor: Cursor) -> dict[str, Any]:
+        layout = cursor.layout if cursor.layout and cursor.position != END else []
+        return super()._write(cursor) | {"ranks": list(layout)}
+
+    def _read(self, state: Mapping[str, Any]) -> Cursor:
+        return super()._read(state)._replace(layout=arguments.numbers("ranks", state["ranks"]))
+
+    def _pieces(self, start: Cursor, place: Place) -> Iterator[list[list[int]]]:
+        samples = self._sorted(start.epoch)
+        order = Permutation(self._length, arguments.key(self.seed, "batches", start.epoch))[:]
+        spans = np.c_[self._cuts[order], self._cuts[order + 1]]
+        layout = [*start.layout, start.position]
+        for ranks, position in zip(layout[::2], layout[1::2], strict=True):
+            spans = _evened(spans, ranks)[position:]
+        own = spans[place.rank :: place.ranks]
+        for first in range(0, len(own), _BATCHES_IN_A_PIECE):
+            piece = own[first : first + _BATCHES_IN_A_PIECE].tolist()
+            yield [samples[low:high].tolist() for low, high in piece]
+
+    def _sorted(self, epoch: int) -> np.ndarray[Any, Any]:
+        """Sorts one word for each sample, its noisy length and its index: faster than `argsort`."""
+        key = digest(arguments.key(self.seed, "noise", epoch))
+        words = np.empty(len(self._lengths), "<u8")
+        for first in range(0, len(words), _PIECE):
+            piece = range(first, min(first + _PIECE, len(words)))
+            noise = (hashes(key, piece)[0] >> 40).astype(np.float32) * np.float32(_NOISE * 2**-24)
+            noisy = self._lengths[first : piece.stop] * (1 + noise)
+            indices = np.arange(first, piece.stop, dtype=np.uint64)
+            words[first : piece.stop] = noisy.view(np.uint32).astype(np.uint64) << 32 | indices
+        words.sort()
+        return words.view("<u4")[::2]
+
+
+def _whole_lengths(lengths: ArrayLike) -> Indices:
+    array = np.asarray(lengths.cpu() if isinstance(lengths, Tensor) else lengths)
+    if array.ndim != 1 or array.dtype.kind not in "iuf" or not 0 < len(array) < 2**32:
+        raise ValueError("lengths must be a list with a number for each sample, and not be empty")
+    valid = (array >= 0) & (array < 2**31)
+    if array.dtype.kind == "f":
+        valid &= array == np.floor(array)
+    if not valid.all():
+        first = valid.argmin()
+        raise ValueError(f"lengths[{first}] is {array[first]}, not a whole number below 2**31")
+    return array.astype(np.int64, copy=False)
+
+
+def _cuts(lengths: Indices, max_tokens: int, batch_size: int) -> Indices:
+    """Where every epoch cuts its sorted samples into batches, from the longest down.
+
+    Whatever the noise, the k-th of them is no longer than the k-th length raised by all of it.
+    """
+    ascending = np.sort(lengths.astype(np.uint32))
+    longest = max(int(ascending[-1]), 1)
+    cuts = [len(ascending)]
+    while stop := cuts[-1]:
+        bound = min(int(max(int(ascending[stop - 1]), 1) * (1 + _NOISE + 1e-6)), longest)
+        count = min(max_tokens // bound, batch_size)
+        equal = 0 if count == batch_size else int(ascending.searchsorted(ascending[stop - 1]))
+        cuts += range(stop - count, equal, -count)  # all these batches have the same count
+        cuts.append(max(cuts[-1] - count, 0))
+    return np.array(cuts[::-1])
+
+
+def _evened(spans: Indices, ranks: int) -> Indices:
+    """Batches, as spans of the sorted samples, in a number that the ranks can share evenly."""
+    missing = -len(spans) % ranks
+    sizes = spans[:, 1] - spans[:, 0]
+    largest = np.argsort(-sizes, kind="stable")[:missing].tolist()
+    heap = [(-int(sizes[batch]), batch) for batch in largest]
+    spans = np.r_[spans, np.resize(spans, (missing, 2))]  # repeated, unless a half takes the place
+    for new in range(len(sizes), len(spans)):
+        if heap[0][0] < -1:
+            _, batch = heapq.heappop(heap)
+            low, high = spans[batch].tolist()
+            for half, span in zip(
+                (batch, new), pairwise([low, (low + high) // 2, high]), strict=True
+            ):
+                spans[half] = span
+                heapq.heappush(heap, (span[0] - span[1], half))
+        else:
+            spans[new] = spans[new - len(sizes)]
+    return spans
