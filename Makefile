@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-test-all: $(VENV)/.test $(VENV)/.trainers
+test-all: $(VENV)/.test
 	$(PYTEST)
 
 lint: $(VENV)/.test $(VENV)/.lint
@@ -35,6 +35,6 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 # One dependency group of pyproject.toml.
-$(addprefix $(VENV)/.,test trainers lint docs bench): $(VENV)/.installed
+$(addprefix $(VENV)/.,test lint docs bench): $(VENV)/.installed
 	$(PIP) --group $(subst .,,$(@F))
 	touch $@

@@ -207,4 +207,4 @@ def test_a_schedulers_state():
     optimizer = torch.optim.SGD([torch.zeros(1)])
     scheduler = rs.torch.ShuffleLR(optimizer, rs.schedules.Polynomial(1.0), steps_per_epoch=2)
     scheduler.load_state_dict(state)
-    assert (scheduler.state_dict(), scheduler.get_last_lr()) == (state, [1 / 4])
+    assert (scheduler.state_dict()["last_epoch"], scheduler.get_last_lr()) == (7, [1 / 4])

@@ -113,8 +113,9 @@ class Bookmark:
         before = self.current()
         new = Pass(self._source._laid_out(start, place, reading), place, reading)
         together = (place.ranks > 1 and place == running()) or reading.pads
-        self.check.begin(start.epoch, together and not self._source._repeats)
         self._mark = before.received() if before and _is_inside(before, reading) else None
+        if together and not self._source._repeats:
+            new.unchecked = self.check.begin(start.epoch, self._mark is None)
         self._asked_for = before is None and self.cause is not None
         self._latest, self._before = new, before
         self._last_epoch = start.epoch
@@ -123,9 +124,10 @@ class Bookmark:
 
     def compare(self, begun: Pass) -> None:
         """Compare epochs with the other ranks, once a pass is more than a look."""
-        due = self.check.waiting and begun is self._latest
+        due = begun.unchecked and begun is self.current()
         if due and (begun.exhausted or (begun.received() or 0) > begun.reading.batch):
-            self.check.compare()
+            begun.unchecked = False
+            self.check.compare(begun.start.epoch)
 
     def _has_rival(self) -> bool:
         """Whether the pass before the latest is under way too."""

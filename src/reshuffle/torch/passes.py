@@ -72,6 +72,8 @@ class Pass:
     handed: int | None = 0
     piece: Iterator[Any] = field(default_factory=lambda: iter(()))
     exhausted: bool = False
+    #: Whether its epoch has yet to be compared with the other ranks'.
+    unchecked: bool = False
 
     def __reduce__(self) -> tuple[type["Pass"], tuple[Any, ...]]:
         """A copy holds neither a loader nor samples."""

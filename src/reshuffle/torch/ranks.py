@@ -78,13 +78,11 @@ class EpochCheck:
 
     def __init__(self, settings: str) -> None:
         self.enabled = True
-        #: Whether the latest pass has yet to be compared.
-        self.waiting = False
         self._settings = settings
         self._name: str | None = None
-        self._restarts = self._first_epoch = self._epoch = self._passes = 0
-        self._history: tuple[int, ...] = ()
+        self._restarts = 0
         self._standing: str | None = None
+        self.restart(0)
 
     def __reduce__(self) -> tuple[type["EpochCheck"], tuple[str]]:
         return EpochCheck, (self._settings,)  # a copy has a history of its own
@@ -92,37 +90,38 @@ class EpochCheck:
     def restart(self, epoch: int) -> None:
         self._restarts += 1
         self._first_epoch = epoch
-        self._passes = 0
-        self._history = ()
-        self.waiting = False
+        self._compared: list[int] = []
+        self._history: tuple[int, ...] = ()
 
-    def begin(self, epoch: int, together: bool) -> None:
-        self._epoch = epoch
-        self.waiting = together and self.enabled and get_worker_info() is None
-        if self.waiting and (exchanges := _exchanges()) not in self._history:
-            self._history = (*self._history[-2:], exchanges)
-            if self._standing:
-                _store().add(self._standing, -1)
-            self._standing = self._meet(str(self._history)) if len(self._history) == 3 else None
-
-    def compare(self) -> None:
-        self.waiting = False
-        self._passes += 1
-        self._meet(str(self._passes))
-
-    def _meet(self, occasion: str) -> str:
-        """Count this rank in, and return the key."""
+    def begin(self, epoch: int, outermost: bool) -> bool:
+        """Note the start of a pass, and say whether it is to be compared."""
+        if not self.enabled or get_worker_info() is not None:
+            return False
         if self._name is None:
             self._made[self._settings] += 1
             attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")  # the store outlives a restart
             self._name = f"reshuffle/{attempt}/{self._settings}/{self._made[self._settings]}"
+        if outermost and (exchanges := _exchanges()) not in self._history:
+            self._history = (*self._history[-2:], exchanges)
+            if self._standing:
+                _store().add(self._standing, -1)
+            self._standing = self._meet(self._history, epoch) if len(self._history) == 3 else None
+        return True
+
+    def compare(self, epoch: int) -> None:
+        if not self._compared or epoch > self._compared[-1]:
+            self._compared.append(epoch)
+            self._meet(len(self._compared), epoch)
+
+    def _meet(self, occasion: object, epoch: int) -> str:
+        """Count this rank in, and return the key."""
         everyone = f"{self._name}/{self._restarts}/{self._first_epoch}/{occasion}"
-        alike = f"{everyone}/{self._epoch}"
+        alike = f"{everyone}/{epoch}"
         store, ranks = _store(), distributed.get_world_size()
         store.add(alike, 1)
         if store.add(everyone, 1) == ranks and store.add(alike, 0) < ranks:
             raise RuntimeError(
-                f"rank {distributed.get_rank()} reads epoch {self._epoch} while another rank does "
+                f"rank {distributed.get_rank()} reads epoch {epoch} while another rank does "
                 "not, so they repeat some samples and miss others. Every pass is a new epoch, even "
                 "a look at one batch: call set_epoch(epoch) on all ranks before each epoch, and "
                 "load a state on all ranks"
