@@ -32,7 +32,7 @@ class Regulariser:
         """This is the strength of the L2 term on each coefficient."""
         return self.l2 * self.factors
 
-    @property
+    @cached_property
     def l1(self) -> float | None:
         """This is the strength of `h` if that is an L1 term, zero included, and nothing else."""
         return None if self.bounds else getattr(self.term, "soft_threshold", None)
@@ -42,13 +42,11 @@ class Regulariser:
         """This is `l1`, provided that all factors are 1."""
         return self.l1 if self.is_uniform else None
 
-    @property
+    @cached_property
     def grip(self) -> float:
         """A weaker pull than this, times its factor, cannot move a coefficient off zero."""
-        return self._grip if self.l1 is None else self.l1
-
-    @cached_property
-    def _grip(self) -> float:
+        if self.l1 is not None:
+            return self.l1
         left, right = self.term.slopes(np.zeros(1))
         return float(min(-np.max(left), np.min(right)))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding, Method, Run
-from reshuffle.methods.linear import objective_of
+from reshuffle.methods.linear import has_ascent, objective_of
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective
@@ -27,6 +27,8 @@ from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_o
 #: the rows that are formed before conjugate gradients have been tried.
 _AFFORDABLE_HESSIAN = 15
 _AFFORDABLE_PRODUCTS = 60
+#: SDCA takes few epochs if a row's curvature is at most this many times `n * l2`.
+_EASY_CONDITION = 10
 #: A dense X of so many entries is narrowed to the columns that are in use or nearly so, if these
 #: are at most this share of all. That saves measuring, copying or multiplying the others.
 _WORTH_NARROWING = 2**18
@@ -46,9 +48,20 @@ def first_stage(objective: Objective, value: float) -> str:
     if objective.blocks.whole is None:  # an epoch of many passes could not be saved or shown
         return ""
     if not objective.penalty.is_smooth:
-        return "proximal" if ProximalNewton.applies(objective, value) else ""
+        applies = ProximalNewton.applies(objective, value) and not _suits_dual_ascent(objective)
+        return "proximal" if applies else ""
     exact = ridge.applies(objective) and ridge.is_wide(objective) and objective.penalty.l2
     return "ridge" if exact and costs.row_products(objective) < _AFFORDABLE_PRODUCTS else ""
+
+
+def _suits_dual_ascent(objective: Objective) -> bool:
+    """Say whether an elastic net's L2 term lets SDCA finish on sparse rows in a few epochs."""
+    blocks, smoothness = objective.blocks, objective.loss.smoothness
+    if blocks.dense or not (objective.penalty.l2 and smoothness and has_ascent(objective)):
+        return False
+    stiffness = smoothness * objective.sample.squared_norms().mean()
+    easy = stiffness <= _EASY_CONDITION * blocks.n * objective.penalty.l2
+    return easy and form_for(objective, _AFFORDABLE_HESSIAN) is not ByHessian
 
 
 class _OneEpoch(Method):

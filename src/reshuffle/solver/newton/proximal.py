@@ -267,7 +267,8 @@ class ProximalNewton(ABC, Generic[T]):
             return 0.0
         if step:
             return penalty.grip * min(self._violation**2, _FORCING * self._violation, _FORCING)
-        return penalty.grip * _FORCING * min(self._first_violation, 1)
+        # With an L2 term the gap is of second order in the violations, so a loose step may do.
+        return penalty.grip * _FORCING * (1 if penalty.l2 else min(self._first_violation, 1))
 
     def _gap(self, penalty: Regulariser, value: float, allowed: float) -> float:
         l1 = penalty.l1
