@@ -129,12 +129,8 @@ def _minimise_on_few_columns(
         rows = np.append(kept, np.arange(features, len(theta)))
         theta[rows], _ = _minimise(few, theta[rows], lambda value: allowed_gap(value) / 2)
         whole = whole_of(few)
-        margins = partial(_rows_of, whole.with_offsets(whole.times(theta[rows])))
+        margins = partial(RowBlock.own_part, values=whole.with_offsets(whole.times(theta[rows])))
     return _minimise(objective, theta, allowed_gap)
-
-
-def _rows_of(values: Floats, block: RowBlock) -> Floats:
-    return values[block.start :][: len(block)]
 
 
 def _minimise(

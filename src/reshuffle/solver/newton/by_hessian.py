@@ -7,6 +7,7 @@ Under least squares it gives every sum, so the rows are not read again.
 import math
 
 import numpy as np
+from scipy.linalg import blas
 
 from reshuffle._types import Floats
 from reshuffle.penalties import Regulariser
@@ -23,6 +24,10 @@ _GOOD_GAIN = 300
 _PATIENCE = 0.3
 #: Whatever `tol` allows, the model is solved to this share of the L1 term. That is cheap.
 _LARGEST_VIOLATION = 1e-3
+#: A Hessian that only guides steps is formed in float32 if it costs this many passes, until one
+#: penalty has taken so many steps.
+_WORTH_SINGLE = 3
+_STEPS_IN_SINGLE = 8
 
 
 class ByHessian(ByPasses):
@@ -47,6 +52,10 @@ class ByHessian(ByPasses):
         self.last_gain = math.inf
         self.must_read = False
         self.slow_steps = self.retries = 0
+        near_zero = (moments.mean**2 <= 100 * moments.variance).all()
+        suits = objective.blocks.dense and near_zero and not moments.is_beyond_float32
+        guides = not objective.loss.is_quadratic and cost >= _WORTH_SINGLE
+        self.precision = np.float32 if guides and suits else np.float64
         self._renew(gram)
 
     def evaluate(self, theta: Floats) -> SummedIterate:
@@ -72,6 +81,8 @@ class ByHessian(ByPasses):
         # If two steps have not met the gap, the rounding in the Hessian's sums is to blame.
         self.must_read = is_retry and self.retries > 0
         self.retries = self.retries + 1 if is_retry else 0
+        if self.retries > _STEPS_IN_SINGLE:
+            self.precision = np.float64
         if self.slow_steps > _PATIENCE * self.hessian_cost:
             self._renew()
         theta = self.current.theta
@@ -127,15 +138,15 @@ class ByHessian(ByPasses):
         predicted_curvature = float(step @ predicted)
         if min(curvature, predicted_curvature) > 1e-20 * iterate.loss:
             pair = np.array([change, predicted])
-            self.hessian += (pair.T / [curvature, -predicted_curvature]) @ pair
+            left = pair.T / [curvature, -predicted_curvature]
+            self.hessian = blas.dgemm(1.0, left, pair, 1.0, self.hessian.T, overwrite_c=True).T
 
     def _renew(self, known: Floats | None = None) -> None:
         objective = self.objective
         if known is None:
             curvatures = objective.curvatures(self.margins())
-            matrix = hessian.hessian(
-                objective.altered(penalty=objective.penalty.at(1, 0)), curvatures
-            )
+            of_loss = objective.altered(penalty=objective.penalty.at(1, 0))
+            matrix = hessian.hessian(of_loss, curvatures, precision=self.precision).astype(float)
         else:
             matrix = known.copy()
         if objective.intercept:
@@ -144,7 +155,7 @@ class ByHessian(ByPasses):
                 parts[:-1] -= self.means[:, None, None] * parts[-1]
                 matrix = matrix.T.copy()
         self.hessian = matrix
-        self.slow_steps = self.retries = 0
+        self.slow_steps = 0
 
     def _centred(self, theta: Floats) -> Floats:
         """Return the flat point whose intercepts are those of centred columns."""

@@ -155,7 +155,7 @@ def _through_columns(
     whole = whole_of(objective)
     chosen = np.flatnonzero(free[:features].any(axis=1))
     X = whole.columns(chosen).matrix()
-    c = np.vstack(objective.reduce(lambda block: [curvatures(block)]))
+    c = objective.stacked(curvatures)
     weighted = np.ascontiguousarray(whole.weighted(c).T) / len(c)
     rows = np.append(chosen, np.arange(features, len(theta)))
     free, slopes = free[rows], gradient[rows]

@@ -35,11 +35,16 @@ class ByPasses(ProximalNewton[SummedIterate]):
     def read(self, theta: Floats) -> SummedIterate:
         objective, loss = self.objective, self.objective.loss
         margins = objective.margins(theta)
-        slopes = objective.blocks.remember(objective.slopes(margins))
+        both = objective.blocks.remember(
+            lambda block: loss.value_and_slope(margins(block), block.targets)
+        )
+
+        def slopes(block: RowBlock) -> Floats:
+            return both(block)[1]
 
         def task(block: RowBlock) -> tuple[Floats, Floats]:
-            u = slopes(block)
-            parts = loss.value(margins(block), block.targets), np.abs(u), u * u
+            values, u = both(block)
+            parts = values, np.abs(u), u * u
             return np.array([block.total(part) for part in parts]), block.gather(u)
 
         means, gradient = (total / objective.blocks.n for total in objective.reduce(task))
@@ -62,6 +67,9 @@ class ByPasses(ProximalNewton[SummedIterate]):
 
     def margins(self) -> PerRow:
         return self.current.margins or super().margins()
+
+    def slopes(self, margins: PerRow) -> PerRow:
+        return self.current.slopes or super().slopes(margins)
 
     def gradient(self) -> Gradient:
         current, count = self.current, len(self.factors)

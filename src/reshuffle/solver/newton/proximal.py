@@ -185,6 +185,9 @@ class ProximalNewton(ABC, Generic[T]):
     def margins(self) -> PerRow:
         return self.objective.margins(self.current.theta)
 
+    def slopes(self, margins: PerRow) -> PerRow:
+        return self.objective.slopes(margins)
+
     def extra_gap(self) -> float:
         """Return anything else that the gap must allow for."""
         return 0.0
@@ -278,7 +281,7 @@ class ProximalNewton(ABC, Generic[T]):
                 return math.inf
             objective = self.objective.altered(penalty=penalty)
             margins = self.margins()
-            slopes = objective.slopes(margins)
+            slopes = self.slopes(margins)
             gap = certificate.duality_gap(objective, self.current.theta, margins, slopes)
             gap += self.extra_gap()
         return certificate.bounded(self.objective, gap, value)

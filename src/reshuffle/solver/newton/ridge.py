@@ -217,7 +217,7 @@ def _smaller_system(objective: Objective, targets: Floats | None) -> Ridge:
         return WideRidge(objective, row_products(objective), targets)
     if targets is None:
         return TallRidge(objective)
-    return TallRidge(objective, targets=lambda block: targets[block.start :][: len(block)])
+    return TallRidge(objective, targets=lambda block: block.own_part(targets))
 
 
 def mean_losses(rows: Objective, solutions: Floats) -> Floats:
