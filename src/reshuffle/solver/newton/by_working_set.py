@@ -27,6 +27,8 @@ _NEARLY_MOVING = 0.05
 _GROWTH = 100
 #: Whatever `tol` allows, violations are at most this share of the L1 term.
 _LARGEST_VIOLATION = 0.01
+#: A step takes whole passes here, so it pays to solve its model this much further than is asked.
+_FINER = 0.1
 
 
 class ByWorkingSet(ByPasses):
@@ -47,7 +49,7 @@ class ByWorkingSet(ByPasses):
         gradient[:features] += self.means[:, None] * gradient[-1] + penalty.ridge * theta[:features]
         free, _ = working_set(objective, theta, gradient)
         curvatures = objective.curvatures(cast(PerRow, base.margins))
-        tolerance = min(tolerance, _LARGEST_VIOLATION * penalty.grip)
+        tolerance = _FINER * min(tolerance, _LARGEST_VIOLATION * penalty.grip)
         step, _ = _through_columns(objective, theta, gradient, curvatures, free, tolerance)
         theta[:features] = penalty.moved(theta[:features], step[:features])
         theta[features:] += step[features:]
