@@ -48,4 +48,4 @@ class Adaptive(Order):
 
     @abstractmethod
     def reorder(self, observer: Any, last: Indices) -> Indices:
-        """Return the n indices that follow an epoch that visited `last`. It may reset `observer`."""
+        """Return the n indices of the epoch after the visit `last`. It may reset `observer`."""

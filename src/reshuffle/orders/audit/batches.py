@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import is_dataclass
-from functools import reduce
 from numbers import Number
 from typing import Any, TypeAlias
 
@@ -15,6 +14,8 @@ Keys: TypeAlias = tuple[Any, ...]
 
 #: With no other clue, a list of up to so many like arrays holds fields, and a longer one samples.
 _MOST_LIKE_FIELDS = 4
+_SEQUENCES = (list, tuple)
+_NESTS = (list, tuple, dict)
 
 
 class Layout:
@@ -53,32 +54,31 @@ class Layout:
 
 
 def is_empty(batch: Any) -> bool:
-    return batch is None or (isinstance(batch, list | tuple | Mapping) and not batch)
+    return batch is None or (isinstance(batch, _NESTS) and not batch)
 
 
 def as_array(values: Any) -> Array:
     """Return a tensor from any device, a sparse matrix or any other array as a NumPy array."""
     if hasattr(values, "detach"):
         try:
-            return values.numpy(force=True)  # type: ignore[no-any-return]
-        except TypeError:  # NumPy has no bfloat16, and no sparse layout
-            return as_array(values.to_dense().float())
+            return values.numpy()  # type: ignore[no-any-return]
+        except (TypeError, RuntimeError):  # it is on a GPU, tracks gradients, or is bfloat16
+            dense = values.detach().cpu().to_dense()
+            return np.asarray(dense.float() if dense.is_floating_point() else dense)
     return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
 
 def _column(end: Any) -> Column:
-    if isinstance(end, list | tuple):
+    if isinstance(end, _SEQUENCES):
         return list(end)
     array = as_array(end)
     return array if array.dtype.kind in "biuf" else array.tolist()
 
 
 def _at(nest: Any, keys: Keys) -> Any:
-    return reduce(_item, keys, nest)
-
-
-def _item(nest: Any, key: Any) -> Any:
-    return nest[key] if hasattr(nest, "__getitem__") else getattr(nest, key)
+    for key in keys:
+        nest = nest[key] if hasattr(nest, "__getitem__") else getattr(nest, key)
+    return nest
 
 
 def _ends(nest: Any, batch_size: int | None, outermost: bool = False) -> Iterator[Keys]:
@@ -90,7 +90,7 @@ def _ends(nest: Any, batch_size: int | None, outermost: bool = False) -> Iterato
         keys = nest.__dataclass_fields__
     elif hasattr(nest, "columns"):
         keys = getattr(nest, "column_names", nest.columns)
-    elif isinstance(nest, list | tuple) and (
+    elif isinstance(nest, _SEQUENCES) and (
         (outermost and isinstance(nest, tuple)) or not _holds_samples(nest, batch_size)
     ):
         keys = range(len(nest))
@@ -98,7 +98,7 @@ def _ends(nest: Any, batch_size: int | None, outermost: bool = False) -> Iterato
         yield ()
         return
     for key in keys:
-        yield from ((key, *rest) for rest in _ends(_item(nest, key), batch_size))
+        yield from ((key, *rest) for rest in _ends(_at(nest, (key,)), batch_size))
 
 
 def _holds_samples(items: list[Any] | tuple[Any, ...], batch_size: int | None) -> bool:
@@ -123,7 +123,7 @@ def _is_scalar(value: Any) -> bool:
 
 def _is_measurable(end: Any) -> bool:
     """An array with no columns says nothing, nor does an object that prints only its address."""
-    if isinstance(end, list | tuple) or getattr(end, "dtype", None) == np.object_:
+    if isinstance(end, _SEQUENCES) or getattr(end, "dtype", None) == np.object_:
         return any(map(_is_measurable, end))
     if 0 in getattr(end, "shape", ())[1:]:
         return False

@@ -13,13 +13,13 @@ from reshuffle._types import Array, Indices
 from reshuffle.orders.audit.batches import Column, as_array
 from reshuffle.orders.hashing import Words, digest, hashes
 
+#: A sample of up to so many cells is read in full. Of a larger one, so many are read.
 _CELLS = 64
+_SKIMMED_CELLS = 32
 #: Token ids are read at these places however long their batch is: the first, then ever fewer.
-_TOKEN_PLACES = np.append(np.arange(40), np.geomspace(40, 2**14, _CELLS - 40).astype(np.int64))
-#: Multiples of this spread evenly over a row, and keep in step with no image's width.
-_GOLDEN = (5**0.5 - 1) / 2
+_TOKEN_PLACES = np.append(np.arange(20), np.geomspace(20, 2**14, 20).astype(np.int64))
 #: Labels, tokens and letters are counted by their remainder under this power of two.
-_KINDS = 32
+_KINDS = 16
 
 
 class FieldPart(NamedTuple):
@@ -39,7 +39,9 @@ class Field:
         is_integer = entry.dtype.kind in "iu" and entry.itemsize > 1
         self._is_tokens = is_integer and entry.ndim == 1
         self._counted = self._is_text or self._is_tokens or (is_integer and entry.ndim == 0)
-        self._width = min(entry.size, _CELLS)
+        self._width = entry.size
+        if entry.size > _CELLS:
+            self._width = len(range(entry.size)[_spread(entry.size, _SKIMMED_CELLS)])
         self._padding = 0
         if self._is_tokens:
             self._width = int(np.searchsorted(_TOKEN_PLACES, 2 * entry.size))
@@ -60,19 +62,22 @@ class Field:
         rows = _rows(column)
         if self._padding:
             rows = rows - self._padding
-        places = _places(rows.shape[1], self._width, self._is_tokens)
+        length = rows.shape[1]
+        if self._is_tokens:
+            cells = rows.take(_token_places(length, self._width), axis=1)
+        else:
+            cells = (
+                rows if length <= self._width else rows[:, _spread(length, self._width)]
+            ).copy()
+        self._cells.append(cells)
         if self._whole:
             self._fingerprints.append(_fingerprints(rows))
-        elif len(places) < rows.shape[1]:
+        elif cells.shape[1] < length:
             self.skimmed = True
-        cells = rows.take(places, axis=1) if len(places) < rows.shape[1] else rows.copy()
-        if len(places) < self._width:
-            cells = np.hstack([cells, np.zeros((len(rows), self._width - len(places)), rows.dtype)])
-        self._cells.append(cells)
 
     def take(self) -> tuple[Words, Array]:
         """Return the fingerprints and the cells of the samples since the last call."""
-        cells = np.concatenate(self._cells)
+        cells = _stacked(self._cells, _CELLS + 1 if self._is_text else self._width)
         known = self._fingerprints
         self._cells = []
         self._fingerprints = []
@@ -107,16 +112,25 @@ def _entry(entry: Any) -> Array:
 
 
 def _rows(column: Column) -> Array:
-    """Return a flat row for each sample. Zeros fill up the short ones."""
+    """Return a flat row for each sample."""
     if not isinstance(column, list):
         return column.reshape(len(column), -1)
     if isinstance(column[0], int | float | np.generic) and None not in column:
         return np.array(column)[:, None]
-    entries = [as_array(() if entry is None else entry).ravel() for entry in column]
-    dtype = np.result_type(np.uint8, *{entry.dtype for entry in entries if entry.size})
-    rows = np.zeros((len(entries), max(map(len, entries))), dtype)
-    for row, entry in zip(rows, entries, strict=True):
-        row[: len(entry)] = entry
+    entries = [as_array(() if entry is None else entry).reshape(1, -1) for entry in column]
+    return _stacked(entries, max(entry.size for entry in entries))
+
+
+def _stacked(blocks: list[Array], width: int) -> Array:
+    """Return the blocks of rows one under another, filled up with zeros to this width."""
+    if all(block.shape[1] == width for block in blocks):
+        return np.concatenate(blocks)
+    dtype = np.result_type(np.bool_, *{block.dtype for block in blocks if block.size})
+    rows = np.zeros((sum(map(len, blocks)), width), dtype)
+    top = 0
+    for block in blocks:
+        rows[top : top + len(block), : block.shape[1]] = block
+        top += len(block)
     return rows
 
 
@@ -127,12 +141,13 @@ def _padding(tokens: Array) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _places(length: int, count: int, is_tokens: bool) -> Indices:
-    if is_tokens:
-        return _TOKEN_PLACES[:count][_TOKEN_PLACES[:count] < length]
-    if length <= count:
-        return np.arange(length)
-    return np.sort(np.arange(count) * _GOLDEN % 1 * length).astype(np.int64)
+def _token_places(length: int, count: int) -> Indices:
+    return _TOKEN_PLACES[:count][_TOKEN_PLACES[:count] < length]
+
+
+def _spread(length: int, count: int) -> slice:
+    """Pick up to `count` cells from all over a row, by an odd stride: images have even widths."""
+    return slice(None, None, -(-length // count) | 1)
 
 
 def _letters(texts: list[Any]) -> Array:

@@ -47,6 +47,7 @@ class EpochReader:
         self._naming = self._content if key is None else _Fields(whole=True)
         self._extracted: list[Floats] = []
         self._width: int | None = None
+        self._chunk = _CHUNK
         self.values = ValueTable(balance=values is None)
 
     @property
@@ -75,21 +76,27 @@ class EpochReader:
         count = handed = empty = 0
         for batch in loader.batches:
             size = 0 if is_empty(batch) else self._add(batch, batch_size, measures)
-            empty = 0 if size else empty + 1
-            if empty > _MOST_EMPTY_BATCHES:
-                raise ValueError(f"a loader gave {_MOST_EMPTY_BATCHES:,} empty batches in a row")
-            if size:
-                sizes.append(min(size, self._limit - count))
-                count += sizes[-1]
-            if count == self._limit:
+            if not size:
+                empty += 1
+                if empty == _MOST_EMPTY_BATCHES:
+                    raise ValueError(f"a loader gave {empty:,} empty batches in a row")
+                continue
+            empty = 0
+            sizes.append(size)
+            count += size
+            if count >= self._limit:
                 break
-            if count - handed >= min(_CHUNK, _CHUNK_VALUES / (self._width or 1)):
+            if count - handed >= self._chunk:
                 names.append(self._hand_over(count - handed, measures))
                 handed = count
             line.show(count)
+        surplus = max(count - self._limit, 0)
+        if surplus:
+            sizes[-1] -= surplus
+            count -= surplus
         if count > handed:
             names.append(self._hand_over(count - handed, measures))
-        cut = count == self._limit and (sizes[-1] < size or len(sizes) != length(loader.batches))
+        cut = count == self._limit and (surplus > 0 or len(sizes) != length(loader.batches))
         return Delivery(np.concatenate(names), np.array(sizes, np.int64), cut)
 
     def _add(self, batch: Any, batch_size: int | None, measures: bool) -> int:
@@ -117,6 +124,7 @@ class EpochReader:
             raise ValueError("values(batch) gave no numbers")
         rows = rows.reshape(1 if size == 1 else len(rows), -1)
         self._width = self._width or rows.shape[1]
+        self._chunk = min(_CHUNK, _CHUNK_VALUES // self._width)
         if rows.shape[1] != self._width:
             raise ValueError(
                 f"values(batch) gave {self._width} numbers for each sample, and then "
