@@ -71,14 +71,14 @@ def test_sums_over_many_shards_are_joined_on_the_workers(client, problem, monkey
 
 
 def test_no_message_of_a_round_grows_with_the_rows_of_arrays(client, monkeypatch):
-    each, sizes = shards.Shards.each, {}
+    each, sizes = shards.Shards._each, {}
 
     def measured(shards, task, *combine):
         result = each(shards, task, *combine)
         sizes.setdefault(shards.n, []).append(len(cloudpickle.dumps((task, result))))
         return result
 
-    monkeypatch.setattr(shards.Shards, "each", measured)
+    monkeypatch.setattr(shards.Shards, "_each", measured)
     for rows in 1000, 20_000:
         problem = in_memory(rs.data.read(table(rows), weights="weight"), **LOGISTIC)
         assert_optimal(rs.solve(problem, method=Cluster(client)), problem)

@@ -143,7 +143,9 @@ class Split:
     def _places(self, marks: Marks, apart: Callable[[Words], Words]) -> Array:
         if marks.groups is not None:
             return self._hashed(in_order(marks.groups))
-        return marks.strata.astype(np.uint64) << _HASH_BITS | self._hashed(apart(marks.keys))
+        places = self._hashed(apart(marks.keys))
+        places |= marks.strata.astype(np.uint64) << _HASH_BITS
+        return places
 
     def _hashed(self, words: Words) -> Array:
         return mixed(words ^ self._salt) >> 64 - _HASH_BITS

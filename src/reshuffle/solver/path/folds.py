@@ -161,7 +161,7 @@ def _scan(blocks: Blocks, strata: Strata) -> Scan:
     if blocks.whole is not None:
         return Scan.of(blocks.whole.matrix(), marks_of(blocks.whole))
 
-    def scanning(part: Callable[[RowBlock], Any]) -> Callable[[Callable[[Any], None]], object]:
+    def scanning(part: Callable[[RowBlock], Any]) -> Callable[[Callable[[Any], object]], object]:
         return lambda visit: blocks.reduce(lambda block: visit(part(block)), lambda *_: None)
 
     return Scan(scanning(marks_of), scanning(RowBlock.matrix), blocks.features)
