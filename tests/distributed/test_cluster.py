@@ -1,5 +1,6 @@
 """These share one cluster and run in order: the last ones take it apart."""
 
+import itertools
 import json
 import os
 import signal
@@ -13,7 +14,7 @@ import pytest
 import reshuffle as rs
 from reshuffle.cli import main
 from reshuffle.data.read.source import Source
-from reshuffle.distributed import Cluster, connect, connection, method, shards
+from reshuffle.distributed import Cluster, connect, connection, shards
 from tests.data.sorted_files import assert_optimal, in_memory, table, write_libsvm
 
 LOGISTIC = {"loss": "logistic", "l2": 1e-4}
@@ -150,16 +151,21 @@ def test_a_path_with_folds_equals_the_local_one(client, rng, tmp_path, stored):
 
 def test_a_worker_killed_in_the_middle_of_a_pass(client, processes, problem, monkeypatch):
     expected = rs.solve(problem, method=Cluster(client))
-    victim, local_pass = processes.started[1], method._local_pass
+    victim, each, rounds = processes.started[1], shards.Shards._each, itertools.count()
     doomed = victim.pid
 
-    def fatal(start, seed, shard):
-        move = local_pass(start, seed, shard)
-        if start.epoch == 2 and os.getpid() == doomed:
-            os.kill(doomed, signal.SIGKILL)
-        return move
+    def fatal_in_the_third_round(self, task, combine):
+        is_third = next(rounds) == 2
 
-    monkeypatch.setattr(method, "partial", lambda _, *args: partial(fatal, *args))
+        def fatal(shard):
+            result = task(shard)
+            if is_third and os.getpid() == doomed:
+                os.kill(doomed, signal.SIGKILL)
+            return result
+
+        return each(self, fatal, combine)
+
+    monkeypatch.setattr(shards.Shards, "_each", fatal_in_the_third_round)
     fit = rs.solve(problem, method=Cluster(client))
     assert victim.wait(10) == -signal.SIGKILL
     assert fit.w.tobytes() == expected.w.tobytes()
