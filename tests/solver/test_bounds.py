@@ -149,3 +149,9 @@ def test_a_fit_on_few_columns_of_a_large_x_is_that_of_all(rng, monkeypatch, loss
     narrow = rs.solve(problem, tol=1e-10)
     assert narrow.epochs == 1 and narrow.gap <= 1e-10 * narrow.value
     assert_allclose(narrow.w, whole.w, atol=1e-4)
+
+
+def test_a_bound_clear_of_zero_on_a_year_does_not_overflow_a_log_link(rng):
+    years = rng.integers(2000, 2010, (50, 1))
+    fit = rs.solve(rs.Linear(years, rng.poisson(3, 50), "poisson", bounds=(0.5, 1)))
+    assert (fit.status, fit.w[0]) == ("converged", 0.5)

@@ -179,8 +179,14 @@ class Linear(Problem):
 
     def initial(self, seed: int = 0) -> Floats:
         """The default starting point: zero, or as near to it as the bounds allow."""
-        w = np.zeros(self.dim)
-        return np.clip(w, *self._entry_bounds) if self.objective.penalty.bounds else w
+        objective = self.objective
+        if not objective.penalty.bounds:
+            return np.zeros(self.dim)
+        theta = np.zeros(objective.shape)
+        theta[: self.features] = objective.penalty.start((self.features, objective.outputs))
+        if self.intercept and theta.any():  # margins far from zero could overflow
+            theta[-1] = -objective.mean(objective.changes(theta.copy())) / objective.outputs
+        return objective.to_w(theta)
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
         """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
