@@ -37,6 +37,7 @@ nav:
       - streams.md
       - large-data.md
       - pytorch.md
+      - audit.md
       - compare.md
       - forecast.md
       - extending.md

@@ -73,6 +73,7 @@ KINDS = {
     "records": lambda i: [{"x": ROWS[k], "y": int(LABELS[k])} for k in i],
     "frame": lambda i: pd.DataFrame({"x": ROWS[i, 0], "y": LABELS[i].astype(str)}),
     "sparse": lambda i: (sparse.csr_array(ROWS[i]), LABELS[i]),
+    "with a remark": lambda i: {"x": ROWS[i], "y": LABELS[i], "split": "train"},
     "gaps": lambda i: (np.where(ROWS[i] > 2, np.nan, ROWS[i]), 1.7e18 + 1e9 * LABELS[i]),
 }
 
@@ -91,8 +92,11 @@ def test_every_kind_of_batch_is_read_with_no_option(kind):
     assert doubled.repeated == N and "not split among its workers" in the_finding(doubled)
 
 
-def test_a_stream_may_yield_single_samples():
-    report = rs.audit(Batches(lambda i: {"x": ROWS[i[0]], "text": TEXTS[i[0]]}, N, size=1))
+@pytest.mark.parametrize(
+    "sample", [lambda k: {"x": ROWS[k], "text": TEXTS[k]}, lambda k: {"input_ids": TOKENS[k]}]
+)
+def test_a_stream_may_yield_single_samples(sample):
+    report = rs.audit(Batches(lambda i: sample(i[0]), N, size=1))
     assert (report.samples, report.findings) == (N, [])
 
 

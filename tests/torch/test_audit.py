@@ -12,6 +12,13 @@ from torch.utils.data import (
 )
 
 import reshuffle as rs
+from reshuffle.torch import (
+    LengthSampler,
+    MixtureSampler,
+    ResumableLoader,
+    ShardStream,
+    ShuffleSampler,
+)
 
 N = 1003
 
@@ -86,6 +93,63 @@ FAULTY = {
 def test_a_planted_fault_is_named(fault, distinct):
     report = rs.audit(*FAULTY[fault](table(distinct)))
     assert any(fault in finding for finding in report.findings), report
+
+
+def stream(data, **ranks):
+    shards = [part.tolist() for part in torch.randperm(N, generator=torch.Generator()).chunk(17)]
+    return ShardStream(shards, lambda k: (data[row] for row in shards[k]), **ranks)
+
+
+def by_length(data, **ranks):
+    return LengthSampler([10 + 30 * int(label) for _, label in data], max_tokens=600, **ranks)
+
+
+OURS = {
+    "sampler": lambda data, **ranks: {"sampler": ShuffleSampler(data, **ranks)},
+    "weights": lambda data, **ranks: {"sampler": ShuffleSampler(data, weights=range(N), **ranks)},
+    "mixture": lambda data, **ranks: {"sampler": MixtureSampler([3, N - 3], [1, 4], **ranks)},
+    "lengths": lambda data, **ranks: {"batch_sampler": by_length(data, **ranks)},
+    "stream": lambda data, **ranks: {"dataset": stream(data, **ranks)},
+}
+
+
+def our_loader(kind, data, **ranks):
+    options = {"dataset": data} | OURS[kind](data, **ranks)
+    return DataLoader(batch_size=1 if "batch_sampler" in options else 16, **options)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("distinct", [N, 900])
+@pytest.mark.parametrize("kind", OURS)
+def test_our_samplers_get_no_finding(kind, distinct, count):
+    data = table(distinct)
+    report = rs.audit(*(our_loader(kind, data, num_replicas=count, rank=k) for k in range(count)))
+    assert not report.findings
+
+
+@pytest.mark.parametrize("kind", OURS)
+def test_our_samplers_go_on_from_where_the_audit_found_them(kind):
+    def batches(audits):
+        loader, seen = our_loader(kind, table()), []
+        for _ in range(2):
+            for k, (rows, _) in enumerate(loader):
+                seen.append(rows)
+                if audits and k == 5:
+                    rs.audit(loader, limit=300)
+            if audits:
+                rs.audit(loader)
+        return torch.cat(seen)
+
+    assert torch.equal(batches(audits=True), batches(audits=False))
+
+
+def test_a_resumable_loader_keeps_its_loaded_state():
+    loader = ResumableLoader(our_loader("sampler", table()))
+    next(_batches := iter(loader))
+    loader.load_state_dict(state := loader.state_dict())
+    report = rs.audit(loader)
+    assert (report.samples, report.findings) == (N, []) and loader.state_dict() == state
+    assert sum(len(labels) for _, labels in loader) == N - 16
 
 
 def test_tensors_that_numpy_cannot_hold_and_collated_lists_are_read():

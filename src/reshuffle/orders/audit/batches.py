@@ -35,7 +35,10 @@ class Layout:
                 f"the batches hold nothing to measure, such as numbers, arrays or text: the first "
                 f"is {batch!r:.80}. Pass `values` and `key`, which take them out of a batch"
             )
-        self._single = any(_is_scalar(ends[keys]) for keys in self._fields)
+        measured = {keys: ends[keys] for keys in self._fields}
+        self._single = not self._listed and _is_one_sample(measured, batch_size)
+        if not (self._listed or self._single):
+            self._fields = [keys for keys in self._fields if not _is_scalar(ends[keys])]
 
     def columns(self, batch: Any) -> list[Column]:
         try:
@@ -108,13 +111,29 @@ def _holds_samples(items: list[Any] | tuple[Any, ...], batch_size: int | None) -
     kinds = {(type(item), getattr(item, "dtype", ""), getattr(item, "ndim", 0)) for item in items}
     if len(kinds) > 1:
         return False
-    lengths = {item.shape[0] if hasattr(item, "shape") else len(item) for item in items}
+    lengths = set(map(_length, items))
     if len(lengths) > 1:
         return True
     are_arrays = hasattr(items[0], "shape")
     if batch_size:
         return len(items) == batch_size and not (are_arrays and lengths == {batch_size})
     return not are_arrays or len(items) > _MOST_LIKE_FIELDS
+
+
+def _is_one_sample(fields: dict[Keys, Any], batch_size: int | None) -> bool:
+    """A scalar marks a single sample, unless the other fields are clearly those of a batch."""
+    tokens = fields.get(("input_ids",))  # so Hugging Face names a sequence
+    if tokens is not None and not batch_size and all(map(_is_scalar, tokens)):
+        return True
+    others = [field for field in fields.values() if not _is_scalar(field)]
+    lengths = set(map(_length, others))
+    dimensions = {field.ndim for field in others if hasattr(field, "ndim")}
+    is_batch = lengths == {batch_size} or (len(lengths) == 1 and len(dimensions) > 1)
+    return len(others) < len(fields) and not is_batch
+
+
+def _length(field: Any) -> int:
+    return int(field.shape[0]) if hasattr(field, "shape") else len(field)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -106,12 +106,13 @@ class Census:
             within = across = 0
         elif self._streams_give_their_lengths(deliveries):
             within = 0
-            across = self.across
+            is_shared_out = self.loaders[0].count("num_replicas") == len(self.loaders)
+            across = 0 if self._split and is_shared_out else self.across
         else:
             return
         # Copies fall within ranks and across them alike, whereas data sets that overlap do not.
         expected = (len(self.loaders) - 1) * (self.within - within)
-        if self._split and expected:
+        if self._split and across and expected:
             across = 0 if self.across <= 2 * expected + self.padding else self.across
         self.within = _fewer(self.within, within)
         self.across = _fewer(self.across, across)

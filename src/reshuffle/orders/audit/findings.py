@@ -23,10 +23,10 @@ def of_counts(census: Census, epoch: int) -> dict[str, str]:
             "epoch used up: make that iterator anew in `__iter__`."
         )
     elif not any(loader.intends("repeats") for loader in census.loaders):
-        found["missing"] = _missing(census)
         if census.repeated > census.padding:
             found["within"] = _repeats_within(census)
             found["across"] = _repeats_across(census)
+        found["missing"] = _missing(census)
     when = f"In epoch {epoch}, counted from 0: " if epoch else ""
     return {kind: when + sentence for kind, sentence in found.items() if sentence}
 
