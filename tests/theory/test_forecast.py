@@ -352,6 +352,8 @@ def test_a_users_order_is_followed_to_the_end_of_the_run_and_no_further(sorted_e
         truth.append((w - 1) ** 2 / 2)
     assert forecast.errors(order, 1e-3, 30) == approx(truth, abs=1e-14)
     assert forecast.best_schedule(order, 30).epochs == 30
+    with pytest.raises(ValueError, match="the order ran out"):
+        forecast.epochs_for(1e-30, order)
 
 
 def fitted_exactly(n, d, rare=False):

@@ -72,7 +72,13 @@ class Answers:
         most = max(self._longest // period, 1)
         # Runs cost in proportion to their length, so a trial must not overshoot by far.
         growth = 4 if self._model is None else 30
-        periods = _fewest(lambda count: self.design(period * count).error, target, most, growth)
+        try:
+            periods = _fewest(lambda count: self.design(period * count).error, target, most, growth)
+        except LookupError as error:  # a recorded order ends
+            raise ValueError(
+                f"the order ran out in the search for a count of epochs ({error!r}): give one that "
+                "has every epoch, or ask for `best_schedule` at the epochs that it has"
+            ) from error
         if periods is None:
             raise ValueError(
                 f"by the forecast, even {period * most:,} epochs end at an error of "

@@ -62,6 +62,7 @@ class NoiseFormula:
         self._signs = np.array([[1.0, 1.0, 1.0, 1.0], [backwards, 1.0, backwards, 1.0]])
 
     def measure(self, steps: Floats) -> EpochNoise:
+        """Return the noise of an even and of an odd epoch, for each column of the parts' steps."""
         weights = weigh(self._parts, steps, self._local.curvatures)
         uncancelled = weights.uncancelled if self._permutes else np.ones_like(weights.whole_decay)
         drift, of_slow, of_fast = _second_order(weights, self._local, self._permutes, uncancelled)

@@ -1,31 +1,23 @@
 """This module interpolates an order's noise at any step, from few measurements."""
 
 import math
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
 from reshuffle._types import Floats, Indices
 from reshuffle.theory.forecast.epoch import Parts
-from reshuffle.theory.forecast.noise import EpochNoise
+from reshuffle.theory.forecast.noise import EpochNoise, NoiseFormula
+from reshuffle.theory.forecast.probes import NoiseProbe
 
 #: Noise is divided by this power of the step, which leaves it nearly flat.
 _POWER = 1.5
 _NEIGHBOURS = 4
 
 
-class NoiseSource(Protocol):
-    """The noise comes from a formula, or from a probe."""
-
-    #: The ratio of neighbours in the table.
-    ratio: float
-    #: A schedule with at most this many different steps needs no table.
-    few: int
-    #: Steps that vary by less than this share within an epoch count as equal.
-    level: float
-
-    def measure(self, steps: Floats) -> EpochNoise:
-        """Return the noise of an even and of an odd epoch, for each column of the parts' steps."""
+#: Noise comes from a formula or from a probe. `ratio` is that of neighbours in its table. A run
+#: with `few` different steps needs no table, and steps that vary by under `level` count as equal.
+NoiseSource: TypeAlias = NoiseFormula | NoiseProbe
 
 
 class NoiseTable:
