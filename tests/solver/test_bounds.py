@@ -141,7 +141,7 @@ def test_bad_bounds_name_their_cause(bounds, cause):
 @pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
 def test_a_fit_on_few_columns_of_a_large_x_is_that_of_all(rng, monkeypatch, loss):
     X, y = naive.data(rng, loss, 200, 150, density=1)
-    X[:, 1] = X[:, 0] / 2 + X[:, 1] / 10
+    X += (loss != "logistic") * X[:, :1]
     strongest = rs.path(rs.Linear(X, y, loss), 1).alphas[0]
     problem = rs.Linear(X, y, loss, 1e-3, 0.6 * strongest, bounds=(-0.05, np.inf))
     whole = rs.solve(problem, tol=1e-10)

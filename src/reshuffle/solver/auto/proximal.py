@@ -34,6 +34,7 @@ _EASY_CONDITION = 10
 _WORTH_NARROWING = 2**18
 _NARROW_SHARE = 0.35
 _NEARLY_IN_USE = 0.2
+_TRIAL_SHARE = 0.05
 
 
 def form_for(objective: Objective, affordable: float) -> type[ProximalNewton[Any]]:
@@ -122,8 +123,13 @@ def _minimise_on_few_columns(
             gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
             return theta, Finding(value, certificate.bounded(objective, gap, value))
         wanted = (w != 0) | (urge >= -_NEARLY_IN_USE * penalty.grip * penalty.factors)
-        kept = np.union1d(kept, np.flatnonzero(wanted.any(axis=1)))
-        if not 0 < len(kept) <= _NARROW_SHARE * features:
+        entering = np.flatnonzero(wanted.any(axis=1))
+        if not len(kept) and len(entering) > _NARROW_SHARE * features and not w.any():
+            # Correlated columns all want to move at first, and most stop once a few have.
+            entering = np.argsort(-urge.max(axis=1))[: int(_TRIAL_SHARE * features)]
+        earlier = len(kept)
+        kept = np.union1d(kept, entering)
+        if not earlier < len(kept) <= _NARROW_SHARE * features:
             break
         few = replace(objective, blocks=blocks.narrowed(kept), penalty=penalty.on_columns(kept))
         rows = np.append(kept, np.arange(features, len(theta)))
