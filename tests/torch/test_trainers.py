@@ -38,9 +38,7 @@ def fault(ranks):
     case = ranks[0]["case"]
     errors = [rank["error"] for rank in ranks if rank["error"]]
     if errors:
-        released_lightning = case["trainer"] == "lightning" and not case["adapter"]
-        told = released_lightning and all("ResumeLoaders" in error for error in errors)
-        return None if told or case["rename"] else errors[0]
+        return None if case["rename"] else errors[0]
     if any(rank["resumed"] != rank["unbroken"] for rank in ranks):
         return "the resumed run differs from the unbroken one"
     whole_epochs = not (case["trainer"] == "lightning" and case["limit"] == "limit_train_batches")

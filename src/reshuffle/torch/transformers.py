@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerCallback
+from transformers.trainer_utils import has_length
 
 from reshuffle.torch.epochs import Epochs
 from reshuffle.torch.lengths import LengthSampler
@@ -55,10 +56,17 @@ class _TellEpochs(TrainerCallback):
         saved = state.stateful_callbacks.setdefault(__name__, now)
         if changed := [f"{key} {saved.get(key)}" for key in now if saved.get(key) != now[key]]:
             raise ValueError(f"the checkpoint resumes only with {' and '.join(changed)}")
-        if state.global_step and not args.ignore_data_skip and self._epoch:
-            len(parts["train_dataloader"])  # without one, it would skip the steps of all epochs
+        if self._epoch and not has_length(parts["train_dataloader"]):
+            raise ValueError(
+                "the Trainer would skip the batches of all earlier epochs in this one: give the "
+                "data set a __len__"
+            )
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         for source in self._sources:
             source._bookmark.told = repeat(Cursor(self._epoch))
         self._epoch += 1
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        for source in self._sources:
+            source._bookmark.told = None

@@ -4,6 +4,7 @@
 Draws with equally many ranks share their processes, as the imports take longer than the runs.
 """
 
+import gc
 import json
 import logging
 import random
@@ -64,6 +65,7 @@ def draw(seed, fixed):
     case.deaths = sorted(generator.random() for _ in range(generator.choice([1, 2])))
     case.persistent &= case.workers > 0
     if not case.adapter:  # the released recipes
+        case.second_loader = False
         case.source = {"lengths": "mixture", "no length": "stream"}.get(case.source, case.source)
     if case.trainer == "transformers" and case.source == "no length":
         case.source = "stream"
@@ -322,8 +324,16 @@ def train(case, folder, deaths, looks):
     run.stateful = case.trainer == "torchdata"
     run.folder.mkdir(exist_ok=True)
     for run.death in [*deaths, None]:
-        with suppress(Death):
-            globals()[f"under_{case.trainer}"](run)
+        try:
+            with suppress(Death):
+                globals()[f"under_{case.trainer}"](run)
+        except RuntimeError as error:
+            if "ResumeLoaders" not in str(error):
+                raise
+            run.case = SimpleNamespace(**vars(case) | {"adapter": True})  # as the error says
+            with suppress(Death):
+                under_lightning(run)
+        gc.collect()  # which stops the workers
         distributed.barrier()
     return run.log
 
@@ -364,7 +374,7 @@ def compare(number, case):
         found["resumed"] = train(case, f"{number} resumed", deaths, case.looks)
     except Exception:
         found["error"] = traceback.format_exc()
-        if "ResumeLoaders" not in found["error"] and not case.rename:
+        if not case.rename:
             print(case, found["error"], file=sys.stderr, flush=True)
     return found
 
