@@ -46,7 +46,7 @@ class _Track:
         return Cursor(start.epoch + bool(taken or start.position))
 
 
-class ResumeLoaders(Callback):
+class ResumeLoaders(Callback):  # type: ignore[misc]
     """The callback that keeps the positions of `resumable` loaders in every checkpoint."""
 
     resumes_loaders = True

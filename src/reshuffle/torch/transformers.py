@@ -41,7 +41,7 @@ def attach(trainer: Trainer, sampler: Epochs[Any] | None = None) -> None:
         trainer.get_train_dataloader = sampled_loader  # type: ignore[method-assign]
 
 
-class _TellEpochs(TrainerCallback):
+class _TellEpochs(TrainerCallback):  # type: ignore[misc]
     def __init__(self, sources: list[Epochs[Any]]) -> None:
         self._sources = sources
         self._epoch = 0
