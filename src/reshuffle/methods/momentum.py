@@ -6,6 +6,7 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._engine import rules
+from reshuffle._engine.vectors import aligned_zeros
 from reshuffle._types import Floats
 from reshuffle.methods.base import Method, Run
 
@@ -47,7 +48,7 @@ class Momentum(Method):
         _checks.fields(self, beta=_fraction)
 
     def start(self, run: Run) -> None:
-        run.state = MomentumState(np.zeros_like(run.w))
+        run.state = MomentumState(aligned_zeros(len(run.w), run.w.dtype))
 
     def rule(self, run: Run) -> rules.HeavyBall:
         state: MomentumState = run.state
@@ -189,7 +190,8 @@ class Adam(Method):
         _checks.fields(self, beta1=_fraction, beta2=_fraction, epsilon=_checks.positive)
 
     def start(self, run: Run) -> None:
-        run.state = AdamState(np.ones(2), mean=np.zeros_like(run.w), square=np.zeros_like(run.w))
+        mean, square = (aligned_zeros(len(run.w), run.w.dtype) for _ in range(2))
+        run.state = AdamState(np.ones(2), mean, square)
 
     def rule(self, run: Run) -> rules.AdaptiveMoments:
         state: AdamState = run.state

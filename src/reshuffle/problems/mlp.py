@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from reshuffle import _checks, _forward, losses
 from reshuffle._engine import loop
 from reshuffle._engine.networks import layers, plain, training
+from reshuffle._engine.vectors import aligned_zeros
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.losses import CompleteLoss, Loss
 from reshuffle.losses.base import TINY
@@ -152,7 +153,7 @@ class MLP(Problem):
         # The weights that one sample meets: fewer than `dim` if X is sparse.
         self.work = self.dim - (features - self._blocks.entries // self.n) * self.widths[1]
         # Some tens of milliseconds of steps, and enough to outweigh copying `w` in and out.
-        self.chunk = min(max(2**29, 32 * self.dim) // self.work, 2**17, self._blocks.window)
+        self.chunk = min(max(2**31, 32 * self.dim) // self.work, 2**17, self._blocks.window)
 
     def _precision(self, dtype: DTypeLike) -> np.dtype[np.floating]:
         if isinstance(dtype, str) and dtype == "auto":
@@ -184,6 +185,12 @@ class MLP(Problem):
         rng = np.random.default_rng(_checks.whole("seed", seed, least=0))
         parts = [rng.uniform(-1, 1, (m + 1) * n) / np.sqrt(m) for m, n in pairwise(self.widths)]
         return np.concatenate(parts, dtype=self.dtype)
+
+    def restrict(self, w: Floats) -> Floats:
+        """A run's `w` starts on a cache line, where vectors are loaded and stored fastest."""
+        aligned = aligned_zeros(len(w), w.dtype)
+        aligned[:] = w
+        return aligned
 
     def unpack(self, w: ArrayLike) -> list[tuple[Floats, Floats]]:
         """The layers as `[(W, b), ...]`, with `W` of shape (in, out)."""

@@ -7,8 +7,8 @@ The gradient is never stored whole. It leaves the registers a strip of tiles at 
 in the nearest cache and is a contiguous stretch of `w`, and the rule takes it from there.
 
 A few samples that would leave a vector nearly empty, and the gradient of a very narrow layer, go
-through products whose lanes run along another axis. Where most units are zero, as after ReLU or in
-one-hot columns, the gradient skips them.
+through products whose lanes run along another axis. Where many units or errors are zero, as after
+ReLU or in one-hot columns, products go a row at a time and skip them.
 """
 
 from collections.abc import Sequence
@@ -29,11 +29,11 @@ from reshuffle._engine.networks.layers import (
     chain,
     compare_batch,
     lay_out,
-    read,
     round_up,
 )
+from reshuffle._engine.networks.products import COPIED, IN_PLACE, TRANSPOSED
 from reshuffle._engine.networks.windows import update_stretch
-from reshuffle._engine.rows import Rows, fetch, length
+from reshuffle._engine.rows import Rows, fetch
 from reshuffle._engine.vectors import (
     CACHE_LINE,
     aligned_zeros,
@@ -51,7 +51,7 @@ _SLAB_UNITS = 2**21
 #: The numbers to a strip of the gradient, unless the rows of one tile have more.
 _STRIP = 2048
 #: How many samples ahead to ask memory for a row.
-_AHEAD = 6
+_AHEAD = 16
 
 
 class Workspace(NamedTuple):
@@ -64,6 +64,8 @@ class Workspace(NamedTuple):
     units: Floats
     errors: Floats
     by_sample: Floats  # a level, transposed
+    product: Floats  # the next level, laid out like `by_sample`
+    panel: Floats  # a block of weights
     strip: Floats
     sparse: bool  # whether the first layer works on `entries`
     entries: entries.Entries | None
@@ -81,16 +83,16 @@ def workspace(
     sparse = scratch is not None and len(scratch.links) > 0
     layers, pitch, ends = _plan(tuple(widths), dtype.itemsize, slab, sparse)
     room = aligned_zeros(ends[-1], dtype)
-    units, errors, by_sample, strip = (room[start:stop] for start, stop in pairwise(ends))
-    code = tiles.routines(dtype)
-    return Workspace(code, layers, slab, pitch, units, errors, by_sample, strip, sparse, scratch)
+    units, errors, by_sample, product, panel, strip = (room[a:b] for a, b in pairwise(ends))
+    arrays = units, errors, by_sample, product, panel, strip
+    return Workspace(tiles.routines(dtype), layers, slab, pitch, *arrays, sparse, scratch)
 
 
 @lru_cache(maxsize=64)
 def _plan(
     widths: tuple[int, ...], itemsize: int, slab: int, sparse: bool
 ) -> tuple[Array, int, list[int]]:
-    """The layers, the pitch, and the edges of a workspace's four arrays within one allocation."""
+    """The layers, the pitch, and the edges of a workspace's arrays within one allocation."""
     vector = registers().bytes // itemsize
     pitch = round_up(slab, vector)
     if pitch * itemsize % (4 * CACHE_LINE) == 0:  # or rows would crowd into few cache sets
@@ -99,9 +101,11 @@ def _plan(
     if sparse:
         heights[0] = 0
     rooms = [height * pitch for height in heights]
-    by_sample = max((heights[0] + vector) * vector, (max(heights[1:]) + vector) * pitch)
+    product = (max(heights[1:]) + vector) * pitch
+    by_sample = max((heights[0] + vector) * vector, product)
+    panel = products.PANEL_VECTORS * vector
     strip = max(_STRIP, tiles.WHOLE_TILES * max(widths[1:])) + vector
-    ends = list(accumulate([0, sum(rooms), sum(rooms), by_sample, strip]))
+    ends = list(accumulate([0, sum(rooms), sum(rooms), by_sample, product, panel, strip]))
     return lay_out(widths, widths[1:], rooms), pitch, ends
 
 
@@ -128,9 +132,19 @@ def learn(
         products.transpose(net.code, width, len(chosen), (errors, layer.target, pitch), by_sample)
         if k == 0 and net.sparse:
             entries.link(net.entries, components, chosen)
+        shape = len(chosen), width, layer.inputs
+        skips = k > 0 and _is_worth_skipping(net, shape, (errors, layer.target, pitch), TRANSPOSED)
+        if skips:
+            _skip_zeros(net, shape, (w, layer.weights, width), TRANSPOSED, errors, layer.source)
         height = max(_STRIP // (width * tiles.WHOLE_TILES), 1) * tiles.WHOLE_TILES
         for first in range(0, layer.inputs + 1, height):
             rows = min(height, layer.inputs + 1 - first)
+            inputs = min(rows, layer.inputs - first)  # the bias has none
+            if k > 0 and not skips:
+                _pass_down(net, layer, w, first, inputs, len(chosen))
+            if k > 0:
+                level = layer.source + first * pitch
+                chain(components.activation, 1.0, net.units, errors, level, inputs * pitch)
             _fill_strip(components, net, k, w, first, rows, len(chosen), share)
             update_stretch(rule, w, layer.weights + first * width, net.strip, rows * width, step)
 
@@ -143,6 +157,40 @@ def _padded(net: Workspace, width: int) -> Any:
 
 
 @helper
+def _is_worth_skipping(
+    net: Workspace, shape: tuple[int, int, int], level: products.Matrix, form: int
+) -> bool:
+    """Say whether to multiply a level by weights with `_skip_zeros`, and not in tiles."""
+    count, terms, width = shape
+    vector = lanes(wide(net.units))
+    if min(terms, width) < 2 * vector:
+        return False
+    cost = products.skipping_cost(terms, count, level, width) + products.packing_cost(shape, form)
+    return bool(cost * ((width + vector - 1) // vector * vector) < width)
+
+
+@helper
+def _skip_zeros(
+    net: Workspace,
+    shape: tuple[int, int, int],
+    weights: products.Matrix,
+    form: int,
+    levels: Floats,
+    start: int,
+) -> None:
+    """Set the level at `start` to `by_sample` times the weights, and its spare rows to zero."""
+    count, terms, width = shape
+    by_sample = net.by_sample, 0, _padded(net, terms)
+    product = net.product, 0, _padded(net, width)
+    products.multiply_skipping_zeros(net.code, shape, by_sample, weights, product, form, net.panel)
+    products.transpose(net.code, count, width, product, (levels, start, net.pitch))
+    zeros = wide(levels)
+    height = (width + lanes(zeros) - 1) // lanes(zeros) * lanes(zeros)
+    for at in range(start + width * net.pitch, start + height * net.pitch, lanes(zeros)):
+        store(levels, at, zeros)
+
+
+@helper
 def forward(
     components: Components, net: Workspace, w: Floats, visit: Indices, start: int, stop: int
 ) -> None:
@@ -152,13 +200,21 @@ def forward(
         _read(components, net, w, visit, first, min(first + lanes(zeros), stop), first - start)
     for k in range(len(net.layers)):
         layer, is_hidden = net.layers[k], k < len(net.layers) - 1
-        in_tiles = k > 0 or not net.sparse
-        rectify = is_hidden and in_tiles and components.activation == RELU
-        if in_tiles:
+        rectify = False
+        if k > 0 or not net.sparse:
             ones = layer.source + layer.inputs * pitch
             for at in range(ones, ones + count, lanes(zeros)):
                 store(units, at, zeros + 1)
-            _apply_layer(net, layer, w, count, rectify)
+            shape = count, layer.inputs + 1, layer.outputs
+            level = units, layer.source, pitch
+            if k > 0 and not _ends(layer, w) and _is_worth_skipping(net, shape, level, COPIED):
+                by_sample = net.by_sample, 0, _padded(net, shape[1])
+                products.transpose(net.code, shape[1], count, level, by_sample)
+                weights = w, layer.weights, layer.outputs
+                _skip_zeros(net, shape, weights, COPIED, units, layer.target)
+            else:
+                rectify = is_hidden and components.activation == RELU
+                _apply_layer(net, layer, w, count, rectify)
         if is_hidden and not rectify:
             activate(components.activation, units, layer.target, layer.outputs * pitch)
 
@@ -167,8 +223,7 @@ def forward(
 def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: bool) -> None:
     code, units, pitch = net.code, net.units, net.pitch
     terms, width = layer.inputs + 1, layer.outputs
-    ends_w = layer.bias + width + lanes(wide(w)) > len(w)  # so no whole vector may be read there
-    most = count if ends_w else count - _stragglers(net, count)
+    most = count if _ends(layer, w) else count - _stragglers(net, count)
     inputs, outputs = (units, layer.source, pitch), (units, layer.target, pitch)
     products.multiply(
         code, (width, terms, most), (w, layer.weights, 1), width, inputs, outputs, rectify
@@ -180,6 +235,12 @@ def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: b
         products.multiply(code, shape, inputs, pitch, weights, by_sample, rectify)
         outputs = units, layer.target + most, pitch
         products.transpose(code, count - most, width, by_sample, outputs)
+
+
+@helper
+def _ends(layer: Layer, w: Floats) -> bool:
+    """Say whether a whole vector of the layer's last weights might pass the end of `w`."""
+    return bool(layer.bias + layer.outputs + lanes(wide(w)) > len(w))
 
 
 @helper
@@ -200,7 +261,7 @@ def _read(
     lane: int,
 ) -> None:
     """Fill one vector of each input, or of each unit above them if the rows are sparse."""
-    rows, layer, end, zeros = components.rows, net.layers[0], len(visit) - 1, wide(w)
+    rows, layer, end = components.rows, net.layers[0], len(visit) - 1
     width = layer.outputs if net.sparse else layer.inputs
     stride = _padded(net, width)
     for position in range(start, stop):
@@ -210,15 +271,22 @@ def _read(
         prefetch(components.targets, i * components.targets.strides[0])
         if net.sparse:
             entries.apply_layer(net.entries, components, i, w, layer, out)
-            continue
-        stored = length(rows, i)
-        for j in range(0, width if stored < width else 0, lanes(zeros)):
-            store(out, j, zeros)
-        for place in range(stored):
-            column, x = read(components, i, place)
-            out[column] = x
+        else:
+            entries.write_out(net.entries, components, i, width, out)
     level = net.units, (layer.target if net.sparse else layer.source) + lane, net.pitch
     products.transpose(net.code, stop - start, width, (net.by_sample, 0, stride), level)
+
+
+@helper
+def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, count: int) -> None:
+    """Pass a layer's errors through some rows of its weights, to the inputs that those meet."""
+    errors, pitch, width = net.errors, net.pitch, layer.outputs
+    level, stride = layer.source + first * pitch, _padded(net, width)
+    most, weights = count - _stragglers(net, count), (w, layer.weights + first * width, width)
+    above, below = (errors, layer.target, pitch), (errors, level, pitch)
+    products.multiply(net.code, (rows, width, most), weights, 1, above, below, False)
+    rest, below = (net.by_sample, most * stride, stride), (errors, level + most, pitch)
+    products.multiply_by_transposed((rows, width, count - most), weights, rest, below)
 
 
 @helper
@@ -232,27 +300,20 @@ def _fill_strip(
     count: int,
     share: float,
 ) -> None:
-    """The gradient of some rows of layer k, and the errors of the inputs that those rows meet."""
+    """Put the gradient of some rows of layer k in the strip."""
     layer, units, errors, pitch = net.layers[k], net.units, net.errors, net.pitch
     width = layer.outputs
     in_w, level = layer.weights + first * width, layer.source + first * pitch
     above, stride = (errors, layer.target, pitch), _padded(net, width)
-    if k > 0:
-        inputs = min(rows, layer.inputs - first)  # the bias has none
-        most, weights = count - _stragglers(net, count), (w, in_w, width)
-        below = errors, level, pitch
-        products.multiply(net.code, (inputs, width, most), weights, 1, above, below, False)
-        rest, below = (net.by_sample, most * stride, stride), (errors, level + most, pitch)
-        products.multiply_by_transposed((inputs, width, count - most), weights, rest, below)
-        chain(components.activation, 1.0, units, errors, level, inputs * pitch)
     shape, sources, strip = (rows, count, width), (units, level, pitch), (net.strip, 0, width)
     by_sample = net.by_sample, 0, stride
     if k == 0 and net.sparse:
         entries.gradient(net.entries, first, rows, width, net.by_sample, stride, net.strip)
     elif _stragglers(net, width) == width:
         products.multiply_by_transposed(shape, sources, above, strip)
-    elif products.is_worth_skipping(shape, sources):
-        products.multiply_skipping_zeros(net.code, shape, sources, by_sample, strip)
+    elif products.skipping_cost(rows, count, sources, width) < 1:
+        code, panel = net.code, net.panel
+        products.multiply_skipping_zeros(code, shape, sources, by_sample, strip, IN_PLACE, panel)
     else:
         products.multiply(net.code, shape, sources, 1, by_sample, strip, False)
     for row in range(rows if len(components.penalties) else 0):

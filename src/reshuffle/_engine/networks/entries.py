@@ -1,17 +1,29 @@
-"""A batch's first layer, if the rows are so sparse that tiles would mostly multiply zeros.
+"""How a batch's rows enter a network: written out in full, or entry by entry if they are so sparse
+that tiles would mostly multiply zeros.
 
-Dense rows have None for their `Entries`, so that none of this is compiled for them.
+Dense rows have None for their `Entries`, so that no code for sparse ones is compiled for them.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from reshuffle._engine.jit import helper
 from reshuffle._engine.networks.layers import Components, Layer, read
 from reshuffle._engine.networks.samples import combine
 from reshuffle._engine.rows import Dense, Rows, length
-from reshuffle._engine.vectors import lanes, load_wide, store, wide
+from reshuffle._engine.vectors import (
+    Operand,
+    VectorType,
+    call,
+    instruction,
+    lanes,
+    load_wide,
+    store,
+    wide,
+)
 from reshuffle._types import Array, Floats, Indices
 
 #: Sparse rows with at least this share of entries are written out in full, for the tiles.
@@ -46,6 +58,48 @@ def workspace(
         links=np.empty(links, _LINK),
         last_links=np.zeros(columns, np.int64),
     )
+
+
+@instruction(lambda array, at, count, like: VectorType(types.float64, like.lanes))
+def _some_doubles(builder: Any, array: Operand, at: Operand, count: Operand, like: Operand) -> Any:
+    """Load `count` numbers from the flat position `at`, and zeros up to the lanes of a vector."""
+    size = like.kind.lanes
+    stored = array.context.get_value_type(VectorType(array.kind.dtype, size))
+    numbers = ir.VectorType(ir.IntType(32), size)(list(range(size)))
+    mask = builder.icmp_signed("<", numbers, count.cast(VectorType(types.int32, size)))
+    name = f"llvm.masked.load.v{size}{stored.element.intrinsic_name}.p0"
+    values = call(builder, name, stored, array.address(at), ir.IntType(32)(1), mask, stored(None))
+    return builder.fpext(values, ir.VectorType(ir.DoubleType(), size))
+
+
+@instruction(lambda doubles, like: like)
+def _narrowed(builder: Any, doubles: Operand, like: Operand) -> Any:
+    return builder.fptrunc(doubles.value, like.value.type)
+
+
+@helper
+def write_out(
+    entries: Entries | None, components: Components, i: int, width: int, out: Floats
+) -> None:
+    """Write all of row i's inputs, in whole vectors."""
+    zeros = wide(out)
+    shift, factor = components.conversion.shift, components.conversion.factor
+    if entries is None:
+        for first in range(0, width, lanes(zeros)):
+            # Even a masked lane waits for its cache line, so the last vector steps back.
+            j = max(min(first, width - lanes(zeros)), 0)
+            x = _some_doubles(components.rows.values, i * width + j, width - j, zeros)
+            if len(shift):
+                x = x - _some_doubles(shift, j, width - j, zeros)
+                store(out, j, _narrowed(x * _some_doubles(factor, j, width - j, zeros), zeros))
+            else:
+                store(out, j, _narrowed(x, zeros))
+    else:
+        for j in range(0, width, lanes(zeros)):
+            store(out, j, zeros)
+        for place in range(length(components.rows, i)):
+            column, value = read(components, i, place)
+            out[column] = value
 
 
 @helper

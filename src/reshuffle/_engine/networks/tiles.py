@@ -36,9 +36,10 @@ _HEIGHTS = {32: {1: 8, 2: 8, 3: 8, 4: 6}, 16: {1: 8, 2: 6, 3: 4}}
 WHOLE_TILES = 24
 #: How many terms ahead to ask for A, whose columns may be far apart.
 _AHEAD = 12
-#: The most vectors and terms to a row that skips zeros. B then fits in the nearest cache, and the
-#: terms in the bits of one word.
-ROW_VECTORS, ROW_TERMS = 8, 64
+#: The most vectors and terms to a row that skips zeros. Its sums then fit in any CPU's registers,
+#: and the terms in the bits of one word.
+ROW_VECTORS = 10
+ROW_TERMS = 64
 _SIZE = cgutils.intp_t
 _lock = threading.RLock()
 
@@ -79,9 +80,9 @@ def _vector_at(builder: Any, vector: Any, start: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(start, [offset]), vector.as_pointer())
 
 
-def _opaque(builder: Any, number: Any) -> Any:
-    """Hides how a number came about, or LLVM would find it by additions in the innermost loop."""
-    return builder.asm(ir.FunctionType(_SIZE, [_SIZE]), "", "=r,0", [number], side_effect=False)
+def _opaque(builder: Any, number: Any, pinned: bool = False) -> Any:
+    """Hide how a number came about, so that LLVM finds it neither anew nor, if `pinned`, later."""
+    return builder.asm(ir.FunctionType(_SIZE, [_SIZE]), "", "=r,0", [number], side_effect=pinned)
 
 
 def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
@@ -156,12 +157,21 @@ def _write_skipping(module: Any, vector: Any, vectors: int) -> Any:
     terms = ir.VectorType(vector.element, ROW_TERMS)
     in_depth = builder.lshr(_SIZE(-1), builder.sub(_SIZE(ROW_TERMS), depth))
 
+    def live_terms(row: Any) -> Any:
+        a = builder.gep(A, [builder.mul(row, a_row)])
+        numbers = builder.load(builder.bitcast(a, terms.as_pointer()), align=1)
+        is_live = builder.fcmp_unordered("!=", numbers, terms(None))
+        return builder.and_(builder.bitcast(is_live, _SIZE), in_depth)
+
+    # The end of each row is a surprise to the processor, which recovers sooner if it has the next.
+    upcoming = cgutils.alloca_once_value(builder, live_terms(_SIZE(0)))
     with cgutils.for_range(builder, rows) as row:
         a = builder.gep(A, [builder.mul(row.index, a_row)])
         c = builder.gep(C, [builder.mul(row.index, c_row)])
-        numbers = builder.load(builder.bitcast(a, terms.as_pointer()), align=1)
-        is_live = builder.fcmp_unordered("!=", numbers, terms(None))
-        live = builder.and_(builder.bitcast(is_live, _SIZE), in_depth)
+        live = builder.load(upcoming)
+        later_row = builder.add(row.index, _SIZE(1))
+        later_row = builder.select(builder.icmp_signed("<", later_row, rows), later_row, row.index)
+        builder.store(_opaque(builder, live_terms(later_row), pinned=True), upcoming)
         entry, loop, done = builder.block, *(function.append_basic_block() for _ in range(2))
         builder.cbranch(builder.icmp_unsigned("!=", live, _SIZE(0)), loop, done)
 

@@ -174,11 +174,14 @@ def update_vector(rule: Rule, w: Floats, at: int, count: int, g: Vector, step: f
 def update_stretch(rule: Rule, w: Floats, start: int, g: Floats, size: int, step: float) -> None:
     """Update `size` coordinates from `start` on, whose gradient is the beginning of `g`."""
     vector = lanes(wide(w))
-    whole = size - size % vector
-    for j in range(0, whole, vector):
-        update_vector(rule, w, start + j, vector, load_wide(g, j), step)
-    if whole < size:
-        update_vector(rule, w, start + whole, size - whole, load_some(g, whole, size - whole), step)
+    j = 0
+    while j < size:  # a part of a vector comes first, so that no whole one straddles cache lines
+        count = min(vector - (start + j) % vector, size - j)
+        update_vector(rule, w, start + j, count, load_some(g, j, count), step)
+        j += count
+        while j + vector <= size:
+            update_vector(rule, w, start + j, vector, load_wide(g, j), step)
+            j += vector
 
 
 def map_arrays(function: Callable[[Array], Any], part: Any) -> Any:
