@@ -226,13 +226,13 @@ def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: b
     most = count if _ends(layer, w) else count - _stragglers(net, count)
     inputs, outputs = (units, layer.source, pitch), (units, layer.target, pitch)
     products.multiply(
-        code, (width, terms, most), (w, layer.weights, 1), width, inputs, outputs, rectify
+        code, (width, terms, most), (w, layer.weights, 1), width, inputs, outputs, rectify, 0, w
     )
     if most < count:
         shape, weights = (count - most, terms, width), (w, layer.weights, width)
         by_sample = net.by_sample, 0, _padded(net, width)
         inputs = units, layer.source + most, 1
-        products.multiply(code, shape, inputs, pitch, weights, by_sample, rectify)
+        products.multiply(code, shape, inputs, pitch, weights, by_sample, rectify, 0, w)
         outputs = units, layer.target + most, pitch
         products.transpose(code, count - most, width, by_sample, outputs)
 
@@ -284,7 +284,7 @@ def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, c
     level, stride = layer.source + first * pitch, _padded(net, width)
     most, weights = count - _stragglers(net, count), (w, layer.weights + first * width, width)
     above, below = (errors, layer.target, pitch), (errors, level, pitch)
-    products.multiply(net.code, (rows, width, most), weights, 1, above, below, False)
+    products.multiply(net.code, (rows, width, most), weights, 1, above, below, False, weights[1], w)
     rest, below = (net.by_sample, most * stride, stride), (errors, level + most, pitch)
     products.multiply_by_transposed((rows, width, count - most), weights, rest, below)
 
@@ -315,7 +315,7 @@ def _fill_strip(
         code, panel = net.code, net.panel
         products.multiply_skipping_zeros(code, shape, sources, by_sample, strip, IN_PLACE, panel)
     else:
-        products.multiply(net.code, shape, sources, 1, by_sample, strip, False)
+        products.multiply(net.code, shape, sources, 1, by_sample, strip, False, in_w, w)
     for row in range(rows if len(components.penalties) else 0):
         l2 = w.dtype.type(count * share * components.penalties[layer.first_row + first + row])
         gradient, own = net.strip[row * width :], w[in_w + row * width :]

@@ -20,6 +20,8 @@ Matrix: TypeAlias = tuple[Floats, int, int]
 
 #: Terms to a pass, so that the rows of B stay in the nearest cache while A goes by.
 _DEPTH = 160
+#: How many terms ahead to ask for A, whose columns may be far apart.
+_AHEAD = 12
 #: The most vectors of B to a pass that skips zeros, for the same reason.
 PANEL_VECTORS = 512
 #: Costs, where a vector's multiply-add in a tile is 1: that of a term in a row that skips zeros,
@@ -41,11 +43,16 @@ def multiply(
     b: Matrix,
     c: Matrix,
     rectify: bool,
+    soon: int,
+    weights: Floats,
 ) -> None:
     """`C = A B`, or its ReLU, where `shape` is (m, k, n) for an A of (m, k) and a B of (k, n).
 
     A's columns are `a_column` apart. Rows of B and C are read and written in whole vectors. A row
     of C may thus run into the next one, which is written later: only the last needs room for that.
+
+    Meanwhile the cache is asked for A, or if its rows are contiguous, for as many of the `weights`
+    from `soon` on as C has numbers.
     """
     (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
     length = lanes(wide(C))
@@ -67,7 +74,11 @@ def multiply(
                 in_b = b_start + term * b_row + left * length
                 in_c = c_start + row * c_row + left * length
                 matrices = A, in_a, a_row, a_column, B, in_b, b_row, C, in_c, c_row
-                invoke(code[rows, vectors], (*matrices, terms, *finish))
+                ahead = A, in_a + _AHEAD * a_column, a_column
+                if a_column == 1:
+                    ahead = weights, soon, rows * vectors * length // k + 1
+                    soon += rows * vectors * length * terms // k
+                invoke(code[rows, vectors], (*matrices, *ahead, terms, *finish))
                 row += rows
 
 

@@ -34,8 +34,6 @@ from reshuffle._types import Array
 _HEIGHTS = {32: {1: 8, 2: 8, 3: 8, 4: 6}, 16: {1: 8, 2: 6, 3: 4}}
 #: So many rows are whole tiles of any of these heights.
 WHOLE_TILES = 24
-#: How many terms ahead to ask for A, whose columns may be far apart.
-_AHEAD = 12
 #: The most vectors and terms to a row that skips zeros. Its sums then fit in any CPU's registers,
 #: and the terms in the bits of one word.
 ROW_VECTORS = 10
@@ -86,11 +84,12 @@ def _opaque(builder: Any, number: Any, pinned: bool = False) -> Any:
 
 
 def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
+    """With each term, a tile also asks the cache for `soon`, and moves that on by `pace`."""
     pointer = vector.element.as_pointer()
-    arguments = [pointer, _SIZE, _SIZE, pointer, _SIZE, pointer, _SIZE, _SIZE, _SIZE, _SIZE]
+    arguments = [pointer, _SIZE, _SIZE, *[pointer, _SIZE] * 3, _SIZE, _SIZE, _SIZE]
     kind = ir.FunctionType(ir.VoidType(), arguments)
     function = ir.Function(module, kind, f"tile_{rows}x{vectors}")
-    A, a_row, a_column, B, b_row, C, c_row, depth, adds, rectifies = function.args
+    A, a_row, a_column, B, b_row, C, c_row, soon, pace, depth, adds, rectifies = function.args
     entry, loop, done = (function.append_basic_block() for _ in range(3))
     places = list(product(range(rows), range(vectors)))
     zeros = vector(None)
@@ -116,16 +115,15 @@ def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
             sums[at] = either
 
     offsets = [_opaque(builder, builder.mul(a_row, _SIZE(row))) for row in range(1, rows)]
-    ahead = _opaque(builder, builder.mul(a_column, _SIZE(_AHEAD)))
     builder.branch(loop)
 
     builder.position_at_end(loop)
-    a, b, left = map(carried, (A, B, depth))
+    a, b, wanted, left = map(carried, (A, B, soon, depth))
     before = {place: carried(zeros) for place in places}
     starts = (_vector_at(builder, vector, b, _SIZE(k * vector.count)) for k in range(vectors))
     terms = [builder.load(start, align=1) for start in starts]
     for_reading_soon = map(ir.IntType(32), (0, 3, 1))
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(a, [ahead]), *for_reading_soon)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), wanted, *for_reading_soon)
     sums = {}
     for row, offset in enumerate([_SIZE(0), *offsets]):
         factor = broadcast(builder, builder.load(builder.gep(a, [offset])), vector.count)
@@ -134,6 +132,7 @@ def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
             before[row, k].add_incoming(sums[row, k], loop)
     a.add_incoming(builder.gep(a, [a_column]), loop)
     b.add_incoming(builder.gep(b, [b_row]), loop)
+    wanted.add_incoming(builder.gep(wanted, [pace]), loop)
     left.add_incoming(fewer := builder.sub(left, _SIZE(1)), loop)
     builder.cbranch(builder.icmp_signed("!=", fewer, _SIZE(0)), loop, done)
 
