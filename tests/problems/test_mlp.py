@@ -347,6 +347,22 @@ def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
     np.testing.assert_allclose(w, expected, atol=1e-13)
 
 
+@cases([33, 130])
+@pytest.mark.parametrize("widths", [[5, 170, 131, 97, 2], [70, 128, 333, 40], [3, 200, 100, 1]])
+def test_layers_that_are_mostly_idle_equal_pytorch(rng, form, tolerance, batch, widths):
+    """With a fifth of the units live, all three products skip the zeros."""
+    problem, w, twin = pair(rng, widths, n=2 * batch + 7, form=form)
+    units = twin.X.numpy()
+    for (W, b), (_, twin_b) in zip(problem.layer_views(w)[:-1], twin.layers, strict=False):
+        b[:] = -np.quantile(units @ W, 0.8)
+        twin_b.data[:] = torch.tensor(b)
+        units = np.maximum(units @ W + b, 0)
+    assert problem.value(w) == pytest.approx(twin.value(np.arange(problem.n)).item(), rel=1e-5)
+    plan = course(rng, problem.n, batch)
+    problem.descend(w, *plan)
+    np.testing.assert_allclose(w, twin.descend(*plan), atol=tolerance)
+
+
 LOSSES_OF_A_MARGIN = {
     "tweedie:1.5": lambda z, y: 2 * (z / 2).exp() + 2 * y * (-z / 2).exp() - 4 * y.sqrt(),
     "quantile:0.8": lambda z, y: torch.maximum(0.8 * (y - z), 0.2 * (z - y)),

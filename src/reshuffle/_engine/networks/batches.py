@@ -220,6 +220,20 @@ def forward(
 
 
 @helper
+def predict(
+    components: Components, net: Workspace, w: Floats, visit: Indices, start: int, out: Floats
+) -> None:
+    """Write the outputs of a slab of `visit` to the columns of `out`, both from `start` on."""
+    count = min(net.slab, len(visit) - start)
+    top = net.layers[-1]
+    forward(components, net, w, visit, start, start + count)
+    for j in range(top.outputs):
+        units, row = net.units[top.target + j * net.pitch :], out[j, start:]
+        for sample in range(count):
+            row[sample] = units[sample]
+
+
+@helper
 def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: bool) -> None:
     code, units, pitch = net.code, net.units, net.pitch
     terms, width = layer.inputs + 1, layer.outputs

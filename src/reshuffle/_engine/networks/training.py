@@ -214,12 +214,7 @@ def outputs(components: Components, widths: Sequence[int], w: Floats) -> Floats:
 def _predict(
     components: Components, net: batches.Workspace, w: Floats, indices: Indices, out: Floats
 ) -> None:
-    flags, top = flush_denormals(), net.layers[-1]
+    flags = flush_denormals()
     for start in range(0, len(indices), net.slab):
-        count = min(net.slab, len(indices) - start)
-        batches.forward(components, net, w, indices, start, start + count)
-        for j in range(top.outputs):
-            units, row = net.units[top.target + j * net.pitch :], out[j, start:]
-            for sample in range(count):
-                row[sample] = units[sample]
+        batches.predict(components, net, w, indices, start, out)
     restore_flags(flags)
