@@ -312,7 +312,7 @@ def test_nan_spreads_to_the_last_bias(rng, activation, batch):
 @pytest.mark.parametrize("processor", ["haswell", "x86-64"])
 def test_narrower_registers_give_the_same_iterates(processor, tmp_path):
     """AVX2, and the 16 bytes that SSE shares with NEON."""
-    chosen = "(iterates_equal_pytorch and sparse) or skip_zeros"
+    chosen = "(iterates_equal_pytorch and sparse) or skip_zeros or mostly_idle"
     environment = {**os.environ, "NUMBA_CPU_NAME": processor, "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen]
     subprocess.run(command, env=environment, check=True)

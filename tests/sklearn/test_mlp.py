@@ -270,6 +270,24 @@ def test_a_fitted_network_keeps_its_widths(call, rng):
         getattr(model.set_params(hidden_layer_sizes=4), call)(X, Y)
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("learning_rate_init", {"learning_rate_init": 0.1, "schedule": 0.01}),
+        ("validation_fraction", {"validation_fraction": 0.3}),
+        ("n_iter_no_change", {"n_iter_no_change": 3}),
+        ("activation", {"activation": "tanh", "hidden_layer_sizes": ()}),
+        ("early_stopping", {"early_stopping": True}),
+    ],
+)
+def test_a_parameter_that_has_no_effect_is_named(rng, name, options):
+    model = ShuffleMLPRegressor(max_iter=1, tol=None, batch_size=20, **options)
+    learn = model.partial_fit if name == "early_stopping" else model.fit
+    with pytest.warns(UserWarning, match=f"{name}=.* has no effect") as caught:
+        learn(*rng.standard_normal((2, 20, 2)))
+    assert caught[0].filename == __file__
+
+
 def test_auto_with_a_schedule_is_sgd_as_in_solve(rng):
     model = ShuffleMLPRegressor((3,), batch_size=20, schedule=0.01, max_iter=1, tol=None)
     assert model.fit(*rng.standard_normal((2, 20, 2))).solver_ == "sgd"

@@ -1,79 +1,47 @@
-"""A few values far from all others in their column, as a mistyped number is.
+"""The wild cells of an array, such as mistyped numbers, by the rule that the encoder uses too.
 
-They would inflate the column's spread, so that standardising left nothing of its other values.
+They would inflate a column's spread, so that standardising left nothing of its other values.
 """
 
 import numpy as np
 from scipy import sparse
 
+from reshuffle import _tails
 from reshuffle._forward import Span
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.problems.moments import Moments
 
-#: A gap of so many times the width of the other values sets strays apart. Long tails seldom do.
-_GAP = 20
-#: At each end, at most one of so many values is a stray. A shorter column may still have one.
-_ONE_IN = 100
-#: Fewer values than this, beside a column's median, do not show what is usual.
-_FEWEST = 30
 #: A value that inflates a spread lies at least so many spreads from the mean.
 _FAR = 5
+#: A stream's batch with fewer entries in a column than this does not show what is usual.
+_FEWEST = 30
 
 
-def span_without(X: MatrixLike, columns: Moments, targets: Floats | None) -> tuple[Span, bool]:
-    """The span of each column but for its strays, and whether there are any."""
-    low, high = Span.of(X)
-    farthest = np.maximum(high - columns.mean, columns.mean - low)
+def span_without(X: MatrixLike, columns: Moments, targets: Floats) -> tuple[Span, bool]:
+    """Return the span of each column but for its wild cells, and whether there are any.
+
+    The `targets`, of shape (rows, outputs), may bear a far value out.
+    """
+    whole = Span.of(X)
+    farthest = np.maximum(whole.high - columns.mean, columns.mean - whole.low)
     suspects = np.flatnonzero(farthest > _FAR * columns.spread).tolist()
     if not suspects:
-        return Span(low, high), False
+        return whole, False
     by_column = X.tocsc() if sparse.issparse(X) else X
-    is_real = has_far_target(targets, X.shape[0])
-    found = False
+    low, high = whole.low.copy(), whole.high.copy()
     for j in suspects:
-        rows, values = stored_entries(by_column, j)
-        # Enough of a sparse column's zeros that they are its median if they are most of it.
-        zeros = np.zeros(min(X.shape[0] - len(values), len(values) + 1))
-        if ends := usual_ends(np.append(values, zeros), values[is_real[rows]]):
-            low[j], high[j] = ends
-            found = True
-    return Span(low, high), found
+        rows, values = _column(by_column, j)
+        if np.count_nonzero(values) >= _FEWEST:
+            low[j], high[j] = _tails.usual_ends(values, targets[rows], np.ones(len(values)))
+    return Span(low, high), bool((low > whole.low).any() or (high < whole.high).any())
 
 
-def has_far_target(targets: Floats | None, n: int) -> Array:
-    """For each row, whether its target bears out a far value. Pass None for classes."""
-    if targets is None:
-        return np.zeros(n, dtype=bool)
-    targets = targets.reshape(n, -1)
-    is_far = np.abs(targets - targets.mean(axis=0)) > _FAR * targets.std(axis=0)
-    return np.asarray(is_far.any(axis=1))
-
-
-def stored_entries(X: MatrixLike, j: int) -> tuple[Array | slice, Floats]:
-    """The rows of a column of an array or a CSC matrix, and a view of their values."""
+def _column(X: MatrixLike, j: int) -> tuple[Array | slice, Floats]:
+    """Return rows of an array or a CSC matrix that stand for column j, and their values there."""
     if not sparse.issparse(X):
-        return slice(None), X[:, j]
+        return slice(None), X[:, j].astype(np.float64)
     entries = slice(X.indptr[j], X.indptr[j + 1])
-    return X.indices[entries], X.data[entries]
-
-
-def usual_ends(values: Floats, real: Floats) -> tuple[float, float] | None:
-    """The least and the greatest value but for strays, if there are any. The `real` are none."""
-    if len(values) < _FEWEST:
-        return None
-    values = np.sort(values)
-    varied = int(np.count_nonzero(values != values[len(values) // 2]))
-    if varied < _FEWEST:
-        return None
-    most = max(varied // _ONE_IN, 1)
-    usual = np.append(real, [-_last_usual(-values[::-1], most), _last_usual(values, most)])
-    ends = float(usual.min()), float(usual.max())
-    return None if ends == (values[0], values[-1]) else ends
-
-
-def _last_usual(values: Floats, most: int) -> float:
-    """Of rising values, the one before the first wide gap among the last few; else the last."""
-    tail = values[-most - 1 :]
-    widths = tail[:-1] - values[most]
-    gaps = np.flatnonzero((np.diff(tail) > _GAP * widths) & (widths > 0))
-    return float(tail[gaps[0] if len(gaps) else -1])
+    stored = X.indices[entries]
+    # These are enough zeros to be the median, if the column's zeros are.
+    empty = np.setdiff1d(np.arange(min(2 * len(stored) + 1, X.shape[0])), stored, True)
+    return np.append(stored, empty), np.append(X.data[entries], np.zeros(len(empty)))

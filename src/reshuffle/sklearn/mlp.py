@@ -1,7 +1,7 @@
 """Networks, under the names of scikit-learn's MLP estimators."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
 
@@ -16,6 +16,7 @@ from reshuffle.problems import MLP
 from reshuffle.problems.moments import Moments
 from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
+from reshuffle.sklearn import predictions, turns
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
@@ -26,10 +27,14 @@ _STREAM_SCHEDULE = Polynomial(0.003, power=0.5, offset=300)
 _OUTGROWN = 30
 #: The fewest rows of a stream that can tell whether a faint column is of use.
 _TELLING_ROWS = 100
+#: In judging far values, classes count as so many targets at most.
+_CLASSES = 8
+_PATIENCE = 10
+_HELD_OUT_SHARE = 0.1
 
 
 class _NetworkModel(Estimator):
-    """An `MLP` problem on standardised data. Fitted layers are published in the data's units."""
+    """It trains on standardised data, and publishes the layers in the units of the raw data."""
 
     _span: _forward.Span | None = None  # which a pickle of version 0.1 lacks
 
@@ -93,8 +98,21 @@ class _NetworkModel(Estimator):
             return "auto" if self.tol == "auto" else False
         return _checks.flag("early_stopping", self.early_stopping)
 
+    def _unused_parameters(self) -> Iterator[tuple[str, str]]:
+        stops_early = self._stops_early()
+        if self.schedule is not None and self.learning_rate_init is not None:
+            yield "learning_rate_init", "beside a schedule, which sets every step"
+        if self.validation_fraction != _HELD_OUT_SHARE and not stops_early:
+            yield "validation_fraction", "without early stopping: pass early_stopping=True"
+        if self.n_iter_no_change != _PATIENCE and self.tol is None:
+            yield "n_iter_no_change", "under tol=None, which runs all epochs"
+        elif self.n_iter_no_change != _PATIENCE and self.schedule is not None and not stops_early:
+            yield "n_iter_no_change", "beside a schedule, unless early_stopping=True"
+        if self.activation not in ("relu", "identity") and not np.size(self.hidden_layer_sizes):
+            yield "activation", "without a hidden layer"
+
     def _warm_start(self, now: Scales) -> tuple[Scales, Floats]:
-        """The fitted scales and weights, but for columns that have only now begun to vary."""
+        """Return the fitted scales and weights, but for columns that have just begun to vary."""
         columns, targets = self._scales
         w = self._bookmark.w.copy()
         layers = _forward.layers_of(w, self._widths)
@@ -112,6 +130,9 @@ class _NetworkModel(Estimator):
     def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
             self._check_widths(data)
+        elif self._stops_early() is True:
+            message = "early_stopping=True has no effect in partial_fit, which holds no rows out"
+            warnings.warn(f"{type(self).__name__}: {message}", stacklevel=6)
         data, measured, span = self._clip_and_measure(data, first)
         scales = measured if first else self._scales.merge(measured)
         # A problem's weights average 1, which in a single row would make them all alike.
@@ -141,9 +162,11 @@ class _NetworkModel(Estimator):
     def _clip_and_measure(
         self, data: Examples, first: bool
     ) -> tuple[Examples, Scales, _forward.Span | None]:
-        """The rows with stray values clipped, their scales, and the span of all rows so far."""
+        """Return the rows with wild cells clipped, their scales, and the span of all so far."""
         scales = self._measure(data)
-        targets = data.y if scales.targets else None
+        targets = data.y.reshape(len(data.y), -1)
+        if isinstance(self, Classifier):
+            targets = 1.0 * (targets % _CLASSES == np.arange(_CLASSES))
         usual, has_strays = stray_values.span_without(data.X, scales.columns, targets)
         span = usual if first else self._span and self._span.merge(usual)
         is_curved = np.size(self.hidden_layer_sizes) and self.activation != "identity"
@@ -188,9 +211,10 @@ class _NetworkModel(Estimator):
         self._bookmark = bookmark
 
     def _scores(self, X: MatrixLike) -> Floats:
-        X = self._rows(X)
-        layers = list(zip(self.coefs_, self.intercepts_, strict=True))
-        return _forward.outputs(layers, X, self._activation(), span=self._span)
+        model = turns.snapshot(self)
+        X = model._rows(X)
+        layers = list(zip(model.coefs_, model.intercepts_, strict=True))
+        return _forward.outputs(layers, X, model._activation(), span=model._span)
 
     def _activation(self) -> str:
         return "sigmoid" if self.activation == "logistic" else str(self.activation)
@@ -262,7 +286,7 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
     verbose : int
         Show progress on standard error.
     order, schedule
-        As in `reshuffle.solve`. A schedule sets every step, and overrides `learning_rate_init`.
+        As in `reshuffle.solve`. A schedule sets every step.
 
     Attributes
     ----------
@@ -302,9 +326,9 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         class_weight: dict[Any, float] | str | None = None,
         max_iter: int = 200,
         tol: float | str | None = "auto",
-        n_iter_no_change: int = 10,
+        n_iter_no_change: int = _PATIENCE,
         early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
+        validation_fraction: float = _HELD_OUT_SHARE,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
@@ -314,11 +338,11 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
         self._set_parameters(locals())
 
     def predict_proba(self, X: MatrixLike) -> Floats:
-        """The probability of each class."""
-        return np.exp(self._log_softmax(self._scores(X)))
+        """Return the probability of each class."""
+        return predictions.softmax(self._scores(X))
 
     def predict_log_proba(self, X: MatrixLike) -> Floats:
-        """The logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`."""
         return self._log_softmax(self._scores(X))
 
 
@@ -348,9 +372,9 @@ class ShuffleMLPRegressor(Regressor, _NetworkModel):
         learning_rate_init: float | None = None,
         max_iter: int = 200,
         tol: float | str | None = "auto",
-        n_iter_no_change: int = 10,
+        n_iter_no_change: int = _PATIENCE,
         early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
+        validation_fraction: float = _HELD_OUT_SHARE,
         warm_start: bool = False,
         random_state: Any = None,
         verbose: int = 0,
@@ -365,6 +389,6 @@ class ShuffleMLPRegressor(Regressor, _NetworkModel):
         return tags
 
     def predict(self, X: MatrixLike) -> Floats:
-        """The predicted targets: a column for each, if there are several."""
+        """Return the predicted targets: a column for each, if there are several."""
         scores = self._scores(X)
         return scores if scores.shape[1] > 1 else scores[:, 0]

@@ -16,10 +16,10 @@ from uuid import UUID
 import numpy as np
 
 from reshuffle import _checks
+from reshuffle._tails import WILD_WIDTHS
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode.cycles import CYCLES
 from reshuffle.data.encode.sentinels import is_usual_sentinel
-from reshuffle.data.encode.tails import WILD_WIDTHS
 from reshuffle.data.read import dates
 from reshuffle.data.read.cells import Cells, as_numbers
 from reshuffle.data.read.part import RowBatch

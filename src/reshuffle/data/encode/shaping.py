@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from reshuffle import _tails
 from reshuffle._split.copies import column_hashes, mixed
 from reshuffle._types import Floats
-from reshuffle.data.encode import cycles, tails
+from reshuffle.data.encode import cycles
 from reshuffle.data.encode.columns import Category, Column, Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.statistics import RunningMoments
@@ -49,7 +50,7 @@ def shaped(
     `again` gives the table's batches, which hold so many `rows` with a target.
     """
     numbers = {column.place: column for column in encoder.numbers.values()}
-    suspects = [c for c in numbers.values() if tails.may_have_wild_cells(_farthest(c), rows)]
+    suspects = [c for c in numbers.values() if _tails.may_have_wild_cells(_farthest(c), rows)]
     timed = [column for column in numbers.values() if _possible_cycles(column)]
     if not (suspects or timed or (bins and numbers)):
         return encoder
@@ -129,7 +130,7 @@ def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
         return column
     values = sample.values[column.place][filled]
     weights = sample.weights[filled]
-    low, high = tails.usual_ends(values, sample.targets[filled], weights)
+    low, high = _tails.usual_ends(values, sample.targets[filled], weights)
     below = values[values < low]
     above = values[values > high]
     moments = RunningMoments().including(values.clip(low, high), weights)
