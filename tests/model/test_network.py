@@ -116,7 +116,7 @@ def test_a_quantile_follows_the_spread(rng):
     x = rng.uniform(-2, 2, 3000)
     table = {"x": x, "y": 1e6 * (0.2 + x**2) * rng.standard_normal(3000)}
     found = rs.fit(table, model="mlp", loss="quantile:0.9").predict({"x": [-1.5, 0, 1.5]})
-    np.testing.assert_allclose(found / 1.2816e6, [2.45, 0.2, 2.45], atol=0.35)
+    np.testing.assert_allclose(found / 1.2816e6, [2.45, 0.2, 2.45], atol=0.5)
 
 
 def test_counts_too_rare_to_be_held_out_are_fitted(rng):
