@@ -21,6 +21,7 @@ import numba
 import numpy as np
 from numba.extending import overload, register_jitable
 
+from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
 
 P = ParamSpec("P")
@@ -161,17 +162,17 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: boo
     on_disk = all(map(_is_ours, kinds))
     homes = {__package__, *(kind.__module__ for kind in kinds if on_disk)}
     sources = b"".join(sorted({_sources(home.split(".")[1]) for home in homes}))
-    # A name for each combination: Numba numbers one function's cache files without a lock.
     twin = FunctionType(function.__code__, function.__globals__)
     twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
-    options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
-    try:
-        dispatcher = numba.njit(twin, cache=on_disk, **options)
-    except RuntimeError:  # nowhere to write a cache
-        dispatcher = numba.njit(twin, **options)
-    with numba.core.event.install_listener("numba:compile", _Notice()):
-        dispatcher.compile(types)
-    return dispatcher.overloads[types]
+    if on_disk and (compiled := disk.load(twin)):
+        return compiled
+    dispatcher = numba.njit(twin, nogil=True, no_cfunc_wrapper=True, _nrt=allocates, **OPTIONS)
+    _announce()
+    dispatcher.compile(types)
+    compiled = dispatcher.overloads[types]
+    if on_disk:
+        disk.save(twin, compiled)
+    return compiled
 
 
 @cache
@@ -195,18 +196,11 @@ def _parts(value: Any) -> Iterator[type]:
             yield from _parts(item)
 
 
-class _Notice(numba.core.event.Listener):  # type: ignore[misc]
-    """Explains the pause, once, to someone at a terminal."""
-
-    given = False
-
-    def on_start(self, event: object) -> None:
-        if not _Notice.given and sys.stderr is not None and sys.stderr.isatty():
-            print("reshuffle: compiling for this machine (a few seconds)", file=sys.stderr)
-        _Notice.given = True
-
-    def on_end(self, event: object) -> None:
-        pass
+@cache
+def _announce() -> None:
+    """Explain the pause, once, to someone at a terminal."""
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("reshuffle: compiling for this machine (a few seconds)", file=sys.stderr)
 
 
 def thread_limit() -> int:

@@ -1,0 +1,66 @@
+"""Compiled kernels on disk. The cache only saves time, so none of its faults is ever an error.
+
+Numba chooses the folder and packs the code. Its own files would not do: they have no checksum, so
+damaged code would run, and they are numbered without a lock.
+"""
+
+import os
+import pickle
+import tempfile
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import llvmlite
+import numba
+from numba.core.caching import CompileResultCacheImpl
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
+
+_DIGEST_BYTES = sha256().digest_size
+
+
+def load(function: FunctionType) -> Any:
+    """Return what was saved for a function of this name, or None."""
+    try:
+        packer, path = _place(function)
+        stored = path.read_bytes()
+    except (OSError, RuntimeError):
+        return None
+    digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    if digest != _digest(path, code):
+        return None
+    with global_compiler_lock:
+        context = cpu_target.target_context
+        if b"NRT_" in code:  # other code needs none of what Numba takes long to set up
+            context.refresh()
+        return packer.rebuild(context, pickle.loads(code))
+
+
+def save(function: FunctionType, compiled: Any) -> None:
+    """Keep the code if there is room. The name of the function must tell its source and types."""
+    with suppress(OSError, RuntimeError), global_compiler_lock:
+        packer, path = _place(function)
+        if not packer.check_cachable(compiled):
+            return
+        code = dumps(packer.reduce(compiled))
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            draft.write_bytes(_digest(path, code) + code)
+            os.replace(draft, path)
+
+
+def _place(function: FunctionType) -> tuple[Any, Path]:
+    """Numba raises a RuntimeError if it finds no folder that it may write to."""
+    packer = CompileResultCacheImpl(function)
+    machine = cpu_target.target_context.codegen().magic_tuple()
+    settings = numba.__version__, llvmlite.__version__, numba.config.OPT, numba.config.BOUNDSCHECK
+    tag = sha256(repr((machine, settings)).encode()).hexdigest()[:16]
+    return packer, Path(packer.locator.get_cache_path(), f"{packer.filename_base}.{tag}.nbc")
+
+
+def _digest(path: Path, code: bytes) -> bytes:
+    return sha256(path.name.encode() + code).digest()
