@@ -4,7 +4,6 @@ Numba chooses the folder and packs the code. Its own files would not do: they ha
 damaged code would run, and they are numbered without a lock.
 """
 
-import os
 import pickle
 import tempfile
 from contextlib import suppress
@@ -50,7 +49,7 @@ def save(function: FunctionType, compiled: Any) -> None:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
             draft.write_bytes(_digest(path, code) + code)
-            os.replace(draft, path)
+            draft.replace(path)
 
 
 def _place(function: FunctionType) -> tuple[Any, Path]:

@@ -23,6 +23,7 @@ from numba.extending import overload, register_jitable
 
 from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
+from reshuffle._engine.inlined import HelperCompiler
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,6 +37,7 @@ OPTIONS: dict[str, Any] = {
 }
 # Nothing calls a helper from Python or C, and the two wrappers are a third of its compile time.
 _HELPER_OPTIONS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_HELPER_OPTIONS["pipeline_class"] = HelperCompiler
 _ALLOCATION = re.compile(r"@NRT_(MemInfo_alloc|MemInfo_new|Allocate)")
 _lock = threading.RLock()
 

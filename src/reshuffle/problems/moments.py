@@ -1,12 +1,13 @@
 """The location and spread of columns: the one place where these are measured."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from reshuffle import _rounding
 from reshuffle._engine import columns
+from reshuffle._engine.rows import Dense
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.problems.blocks import UNWEIGHTED, RowBlock, rows_of
 
@@ -14,6 +15,8 @@ from reshuffle.problems.blocks import UNWEIGHTED, RowBlock, rows_of
 _FAR_OFF = 1e5
 #: Sizes that leave float32 room for the weights that undo them, and for sums.
 _SIZES = 1e-25, 1e25
+#: On no more dense entries NumPy is quick enough, and a small fit need not wait for the compiler.
+_WORTH_COMPILING = 2**16
 
 
 class Moments(NamedTuple):
@@ -47,7 +50,9 @@ class Moments(NamedTuple):
         origin = block.take(weights.argmax(keepdims=True)).array()[0].copy()
         filled = np.zeros(features + 1)
         sums, squares = np.zeros((2, features))
-        columns.add_moments(rows, weights / weight, origin, filled, sums, squares)
+        is_small = isinstance(rows, Dense) and rows.values.size <= _WORTH_COMPILING
+        add = _add_moments if is_small else columns.add_moments
+        add(rows, weights / weight, origin, filled, sums, squares)
         density = filled[:-1] / filled[-1]
         # Overflow shows in the variance. As a decorator, this could not be sent to a cluster.
         with np.errstate(over="ignore", invalid="ignore"):
@@ -124,3 +129,20 @@ class Moments(NamedTuple):
         values, places = (X.data, X.indices) if sparse.issparse(X) else (X, slice(None))
         values /= self.spread[places]
         return X.astype(np.float32)
+
+
+def _add_moments(
+    rows: Any, weights: Floats, origin: Floats, filled: Floats, sums: Floats, squares: Floats
+) -> None:
+    """Do as `columns.add_moments` does, for dense rows."""
+    X = rows.values
+    if not weights.all():
+        X, weights = X[weights > 0], weights[weights > 0]
+    deviations = X - origin
+    filled += 1.0
+    if not X.all():
+        is_filled = X != 0
+        deviations *= is_filled
+        filled[:-1] = np.where(is_filled.all(axis=0), 1.0, weights @ is_filled)
+    sums += weights @ deviations
+    squares += weights @ np.square(deviations, out=deviations)

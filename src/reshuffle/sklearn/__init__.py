@@ -7,9 +7,14 @@ Examples
 array([7.])
 """
 
-from reshuffle.sklearn.cv import ShuffleClassifierCV, ShuffleRegressorCV
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
-from reshuffle.sklearn.mlp import ShuffleMLPClassifier, ShuffleMLPRegressor
+
+if TYPE_CHECKING:
+    from reshuffle.sklearn.cv import ShuffleClassifierCV, ShuffleRegressorCV
+    from reshuffle.sklearn.mlp import ShuffleMLPClassifier, ShuffleMLPRegressor
 
 __all__ = [
     "ShuffleClassifier",
@@ -19,3 +24,13 @@ __all__ = [
     "ShuffleRegressor",
     "ShuffleRegressorCV",
 ]
+
+if not TYPE_CHECKING:
+    # These load on first use, since they need much of scikit-learn that a plain fit does not.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{'cv' if name.endswith('CV') else 'mlp'}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

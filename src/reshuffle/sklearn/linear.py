@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from numpy.typing import ArrayLike
-from sklearn.metrics import accuracy_score, d2_tweedie_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from reshuffle import losses, orders
@@ -136,7 +136,8 @@ class ShuffleClassifier(Classifier, LinearModel):
         offset: ArrayLike | None = None,
     ) -> float:
         """The accuracy of `predict`. `offset` is as in `fit`."""
-        return float(accuracy_score(y, self._predicted(X, offset), sample_weight=sample_weight))
+        predicted = self._predicted(X, offset)
+        return float(sklearn.metrics.accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def partial_fit(
         self,
@@ -276,8 +277,10 @@ class ShuffleRegressor(Regressor, LinearModel):
         predicted = self._predicted(X, offset)
         loss = losses.resolve(self._loss()[0]).original
         if not isinstance(loss, losses.Tweedie):
-            return float(r2_score(y, predicted, sample_weight=sample_weight))
-        d2 = partial(d2_tweedie_score, sample_weight=sample_weight, power=loss.power)
+            return float(sklearn.metrics.r2_score(y, predicted, sample_weight=sample_weight))
+        d2 = partial(
+            sklearn.metrics.d2_tweedie_score, sample_weight=sample_weight, power=loss.power
+        )
         if predicted.ndim == 1:
             return float(d2(y, predicted))
         return float(

@@ -18,8 +18,8 @@ from reshuffle.sklearn.streaming import Streaming
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.call import choose_method
-from reshuffle.solver.step_policies import BoldDriver
 from reshuffle.solver.outputs import solve_outputs
+from reshuffle.solver.step_policies import BoldDriver
 from reshuffle.solver.tuning import Tuned
 
 _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}

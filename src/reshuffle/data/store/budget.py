@@ -1,13 +1,16 @@
 """Sizes in bytes: what a user allows, and what this process can have."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 _LEAST = 10**6
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_PROCESS = Path("/proc/self")
+#: The file that holds a cgroup's limit, for each kind of file system that cgroups are mounted as.
+_LIMIT_FILES = {"cgroup2": "memory.max", "cgroup": "memory.limit_in_bytes"}
 
 
 def parse(memory: int | str | None) -> int:
@@ -32,17 +35,39 @@ def require(memory: int, needed: int, purpose: str) -> None:
 
 
 def capacity() -> int:
-    """What the machine, a container and `ulimit` leave this process.
+    """Return what the machine, its cgroups and `ulimit` leave this process.
 
     What other programs use is not counted, so that a resumed command chooses as it did before.
     """
     limits, process = [psutil.virtual_memory().total], psutil.Process()
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # no container, or no limit
-            limits.append(int(Path(path).read_text()))
+    for path in _limit_files():
+        with suppress(OSError, ValueError):  # there is no limit at this level
+            limits.append(int(path.read_text()))
     if psutil.LINUX:
         used = process.memory_info()
         for kind, taken in (psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
                 limits.append(2 ** (max(limit - taken, 8 * _LEAST).bit_length() - 1))
     return int(min(limits))
+
+
+def _limit_files() -> Iterator[Path]:
+    """Yield those of this process's cgroup and of all above it, since the least limit holds.
+
+    A container limits the top one that it shows. SLURM and systemd limit one further down.
+    """
+    try:
+        groups = [line.split(":", 2) for line in (_PROCESS / "cgroup").read_text().splitlines()]
+        mounts = [line.split() for line in (_PROCESS / "mountinfo").read_text().splitlines()]
+    except (OSError, UnicodeError):
+        return
+    own = {
+        "cgroup" if controllers else "cgroup2": Path(path)
+        for _, controllers, path in groups
+        if not controllers or "memory" in controllers.split(",")
+    }
+    for fields in mounts:
+        root, top, kind = fields[3], fields[4], fields[fields.index("-") + 1]
+        if kind in own:
+            below = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
+            yield from (top / level / _LIMIT_FILES[kind] for level in (below, *below.parents))

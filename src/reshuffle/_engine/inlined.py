@@ -1,0 +1,31 @@
+"""A quicker way to compile the helpers of kernels, which only ever run inlined.
+
+Numba would turn each helper into machine code, and do so again for each function that calls it.
+Here a helper is only optimised and kept to be linked, which changes no kernel. To leave out that
+optimisation too, or to lower its level, would make some kernels a tenth slower.
+"""
+
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
+    def _finalize_final_module(self) -> None:
+        """The engine gets a copy whose bodies it need not emit, for the sake of its variables."""
+        whole = self._final_module
+        self._final_module = whole.clone()
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+        self._in_engine, self._final_module = self._final_module, whole
+
+
+class HelperCompiler(Compiler):  # type: ignore[misc]
+    """This is Numba's own pipeline, up to the point where machine code would be written."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkOnly(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
