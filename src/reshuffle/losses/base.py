@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from reshuffle import _checks
 from reshuffle._engine.heads import Head, Scalar
 from reshuffle._engine.jit import helper
 from reshuffle._types import Floats
@@ -92,6 +93,8 @@ class CompleteLoss:
         for name in (*_REQUIRED, *vars(CompleteLoss), "compiled_head"):
             if not name.startswith("_") and hasattr(loss, name):
                 setattr(self, name, getattr(loss, name))
+        if not _checks.is_built_in(loss):  # a subclass inherits it, but may have another formula
+            vars(self).pop("value_and_slope", None)
 
     @property
     def takes_labels(self) -> bool:
@@ -116,6 +119,7 @@ class CompleteLoss:
         return self.ascend is not None or hasattr(self.original, "improve")
 
     def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Return both for a pass in NumPy. The built-in losses share the work."""
         return self.value(z, y), self.slope(z, y)
 
     def inverse_link(self, z: Floats) -> Floats:

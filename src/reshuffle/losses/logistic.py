@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from reshuffle._types import Floats
 from reshuffle.losses.base import TINY, clip
 
 
@@ -44,6 +45,12 @@ class Logistic(NamedTuple):
 
     def slope(self, z: Any, y: Any) -> Any:
         return -y / (1 + np.exp(y * z))
+
+    def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
+        odds = np.exp(-y * z)
+        if odds.max() == np.inf:
+            return self.value(z, y), self.slope(z, y)
+        return np.log1p(odds), -y * odds / (1 + odds)
 
     def curvature(self, z: Any, y: Any) -> Any:
         tail = np.exp(-np.abs(z))

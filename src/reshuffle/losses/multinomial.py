@@ -9,6 +9,9 @@ from reshuffle._engine.jit import helper
 from reshuffle._types import Floats, Indices
 from reshuffle.losses.base import TINY
 
+#: The exponential of this, and of its negative, are far within the range of float32.
+_LARGEST_EXPONENT = 60.0
+
 
 class Multinomial(NamedTuple):
     """Cross-entropy of the softmax. `z` has a column for each class; `y` numbers the classes."""
@@ -64,46 +67,47 @@ class Multinomial(NamedTuple):
 
     def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
         """Both come from the other classes' share, since `1 - p` cancels where the model is sure."""
-        p = _below_the_largest(z)
+        p = _beyond_own_class(z, y)
         entries, own = _entries(p, y)
-        behind = -entries[own]
-        np.exp(p, out=p)
-        own_term = entries[own]
+        # Only a row whose own class is far behind needs a shift, to keep its terms finite.
+        shift = p.max(axis=1) if p.max() > _LARGEST_EXPONENT else np.zeros(1, z.dtype)
+        if shift.any():
+            p -= shift[:, None]
+        _exponentiate(p)
         entries[own] = 0.0
-        others = p.sum(axis=1)
+        others = _row_sums(p)
         entries[own] = -others
-        p *= (1 / (own_term + others))[:, None]
-        return (behind + np.log1p(own_term - 1 + others))[:, None], p
+        excess = others + np.expm1(-shift)
+        p *= (1 / (1 + excess))[:, None]
+        return (shift + np.log1p(excess))[:, None], p
 
     def curvature(self, z: Floats, y: Floats) -> Floats:
         """The probabilities `p`; the Hessian of a row is `diag(p) - p p'`."""
-        p = _below_the_largest(z)
-        np.exp(p, out=p)
-        p *= 1 / p.sum(axis=1, keepdims=True)
+        p: Floats = z - z.max(axis=1, keepdims=True)
+        _exponentiate(p)
+        p *= 1 / _row_sums(p)[:, None]
         return p
 
     def slack(self, z: Floats, y: Floats, u: Floats) -> Any:
         """The relative entropy of the probabilities that `u` stands for, to the model's."""
-        p = u.copy(order="K")
-        entries, own = _entries(p, y)
-        missing = entries[own]
-        entries[own] += 1
-        ratio = np.maximum(p, TINY)
+        p = probabilities_of(u, y)
+        missing = np.take_along_axis(u, y.astype(np.intp), axis=1)[:, 0]
+        ratio = p.clip(TINY, np.inf)
         np.log(ratio, out=ratio)
-        _entries(ratio, y)[0][own] = np.log1p(np.maximum(missing, 1e-16 - 1))
-        ratio -= z
-        ratio += np.take_along_axis(z, y.astype(np.intp), axis=1)
+        entries, own = _entries(ratio, y)
+        entries[own] = np.log1p(np.maximum(missing, 1e-16 - 1))
+        ratio -= _beyond_own_class(z, y)
         ratio *= p
-        return ratio.sum(axis=1, keepdims=True) + self.value(z, y)
+        return _row_sums(ratio)[:, None] + self.value(z, y)
 
     def feasible(self, u: Floats, y: Floats) -> Floats:
-        others: Floats = np.maximum(u, 0.0)
+        others = u.clip(0.0, np.inf)
         entries, own = _entries(others, y)
         entries[own] = 0.0
-        total = others.sum(axis=1)
+        total = _row_sums(others)
         if total.max() > 1:
             others /= np.maximum(total, 1.0)[:, None]
-            total = others.sum(axis=1)
+            total = _row_sums(others)
         entries[own] = -total
         return others
 
@@ -143,9 +147,31 @@ class Multinomial(NamedTuple):
         return y == np.arange(self.classes)
 
 
-def _below_the_largest(z: Floats) -> Floats:
-    below: Floats = z - z.max(axis=1, keepdims=True)
-    return below
+def probabilities_of(u: Floats, y: Floats) -> Floats:
+    """Return the probabilities whose slopes are the dual variables `u`."""
+    p = u.copy(order="K")
+    entries, own = _entries(p, y)
+    entries[own] += 1
+    return p
+
+
+def _beyond_own_class(z: Floats, y: Floats) -> Floats:
+    beyond = z.copy(order="K")
+    entries, own = _entries(beyond, y)
+    beyond -= entries[own][:, None]
+    return beyond
+
+
+def _exponentiate(z: Floats) -> None:
+    """In float32 the least results would be denormal, which slows some processors a hundredfold."""
+    if z.dtype == np.float32:
+        z.clip(-_LARGEST_EXPONENT, np.inf, out=z)
+    np.exp(z, out=z)
+
+
+def _row_sums(matrix: Floats) -> Floats:
+    """NumPy's own sum is slow along short rows."""
+    return matrix @ np.ones(matrix.shape[1], matrix.dtype)
 
 
 def _entries(matrix: Floats, y: Floats) -> tuple[Floats, Indices]:

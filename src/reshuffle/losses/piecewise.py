@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.jit import helper
+from reshuffle._types import Floats
 from reshuffle.losses.base import clip
 
 #: A `limit` that no slope reaches. It is finite so that it can be multiplied by zero.
@@ -65,6 +66,10 @@ class Piecewise(NamedTuple):
 
     def slope(self, z: Any, y: Any) -> Any:
         return _best_dual(self, z - y, y, self.softness)
+
+    def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
+        u = self.slope(z, y)
+        return _minorant(self, z, y, u), u
 
     def curvature(self, z: Any, y: Any) -> Any:
         size = np.abs(self.slope(z, y))

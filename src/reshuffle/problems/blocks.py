@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -117,7 +118,7 @@ class RowBlock:
         else:
             u = np.ascontiguousarray(u)
             products.gather(rows, u, _several(outputs), np.empty(outputs), out.ravel())
-        out[-1] = u.sum(axis=0)
+        out[-1] = np.ones(len(u), u.dtype) @ u if outputs > 1 else u.sum()
         return out
 
     def hessian_times(self, c: Floats, v: Floats) -> Floats:
@@ -236,12 +237,12 @@ class RowBlock:
         used[rows.columns[rows.starts[0] : rows.starts[-1]]] = True
         return used
 
-    def in_precision(self, dtype: DTypeLike) -> "RowBlock":
-        """The same block, with dense rows centred and converted once for several products."""
+    def converted(self, dtype: DTypeLike, order: Literal["C", "F"] = "C") -> "RowBlock":
+        """Return the block with dense rows centred and converted, once for several products."""
         rows = self.centred_rows()
-        if isinstance(rows, Sparse) or rows.values.dtype == dtype:
+        if isinstance(rows, Sparse) or (rows.values.dtype == dtype and order == "C"):
             return self
-        return replace(self, rows=Dense(frozen(rows.values.astype(dtype))), centres=None)
+        return replace(self, rows=Dense(frozen(rows.values.astype(dtype, order))), centres=None)
 
     def centred_rows(self) -> Rows:
         return self.rows if self.centres is None else self._centred
@@ -265,7 +266,7 @@ def _pieces(X: Floats, outputs: int) -> Floats:
     With a few outputs that is up to four times as fast as one product with all rows.
     """
     height = _SMALL_PRODUCT // (X.shape[1] * outputs)
-    if outputs == 1 or height < _LEAST_PIECE:
+    if outputs == 1 or height < _LEAST_PIECE or not X.flags.c_contiguous:
         return X[None]
     count = -(-len(X) // height)
     return X[: len(X) - len(X) % count].reshape(count, -1, X.shape[1])
@@ -277,7 +278,7 @@ def _dense_times(X: Floats, theta: Floats) -> Floats:
     if outputs == 1:
         return X @ theta
     pieces = _pieces(X, outputs)
-    if X.size * outputs > _SMALL_PRODUCT and len(pieces) == 1:
+    if len(pieces) == 1:
         return (theta.T @ X.T).T
     covered = pieces.size // X.shape[1]
     z = np.empty((len(X), outputs), np.result_type(X, theta), order="F")

@@ -198,6 +198,9 @@ class InMemory(Blocks):
                 self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8
             )
         count = max(count, self.n * self._outputs // _MARGINS)
+        # The C library hands freed pages back to the system until it has once freed a larger block.
+        # Faulting them in again for each of a loss's temporaries would triple the time of a pass.
+        np.empty(16 * min(self.n * self._outputs, _MARGINS))
         return self._cut(count - count % 2)
 
     def in_slabs(self, count: int) -> "InMemory":

@@ -16,8 +16,10 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from reshuffle._types import EPSILON, Array, Floats
+from reshuffle.losses.multinomial import probabilities_of
 from reshuffle.problems.blocks import RowBlock, bend
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
@@ -63,7 +65,7 @@ def duality_gap(
     def slack(block: RowBlock, scale: float = 1.0) -> float:
         z = margins(block)
         y = block.targets
-        scaled = scale * u(block)
+        scaled = u(block) if scale == 1 else scale * u(block)
         # Shrinking keeps `u` feasible only if zero is, which takes a loss with a least value.
         bottomless = loss.least_value == -np.inf
         if bottomless and not np.allclose(loss.feasible(scaled, y), scaled, rtol=1e-14, atol=0):
@@ -163,21 +165,19 @@ def _balance_free_entries(objective: Objective, u: PerRow, level: Floats, free: 
 
 
 def _probabilities(u: PerRow, block: RowBlock) -> Floats:
-    duals = u(block)
-    p: Floats = duals + (block.targets == np.arange(duals.shape[1]))
-    return p
+    return probabilities_of(u(block), block.targets)
 
 
 def _balance_signs(objective: Objective, u: PerRow) -> PerRow:
     """Shrink the entries of the heavier sign. That moves them towards zero, which is feasible."""
 
     def sides(block: RowBlock) -> tuple[float, float]:
-        return block.total(np.maximum(u(block), 0)), -block.total(np.minimum(u(block), 0))
+        return block.total(u(block).clip(0, np.inf)), -block.total(u(block).clip(-np.inf, 0))
 
     above, below = objective.reduce(sides)
-    heavier = np.maximum if above > below else np.minimum
+    heavier = (0, np.inf) if above > below else (-np.inf, 0)
     excess = abs(above - below) / max(above, below) if above != below else 0.0
-    return objective.blocks.remember(lambda block: u(block) - excess * heavier(u(block), 0))
+    return objective.blocks.remember(lambda block: u(block) - excess * u(block).clip(*heavier))
 
 
 def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
@@ -196,7 +196,7 @@ def _balance_classes(objective: Objective, u: PerRow) -> PerRow | None:
     laplacian = np.diag(pairs.sum(axis=1)) - pairs
     if not np.isfinite(laplacian).all():
         return None
-    tilt = np.linalg.lstsq(laplacian, -excess, rcond=1e-14)[0]
+    tilt = linalg.lstsq(laplacian, -excess, 1e-14, check_finite=False, lapack_driver="gelsy")[0]
     if np.ptp(tilt) > 1 or np.abs(laplacian @ tilt + excess).sum() > 1e-13 * size:
         return None
     return _feasible(objective, lambda block: u(block) + bend(_probabilities(u, block), tilt))

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from reshuffle import _rounding
 from reshuffle._types import EPSILON, Floats, Indices
@@ -250,15 +251,17 @@ class Objective:
         return mean_loss + self.penalty.value(theta[: self.features])
 
     def evaluate(
-        self, theta: Floats, rounded: Callable[[RowBlock], RowBlock] | None = None
+        self,
+        theta: Floats,
+        precision: DTypeLike = np.float64,
+        copies: Callable[[RowBlock], RowBlock] | None = None,
     ) -> Point:
-        """One pass. It is in float32 if it is told where to find each block `rounded` to that."""
+        """Make one pass, with products in `precision`. Any `copies` stand in for the blocks."""
         loss = self.loss
-        precision = np.float64 if rounded is None else np.float32
         margins = self.margins(theta.astype(precision, copy=False))
 
         def task(block: RowBlock) -> tuple[float, Floats]:
-            block = block.in_precision(precision) if rounded is None else rounded(block)
+            block = copies(block) if copies else block.converted(precision)
             values, slopes = loss.value_and_slope(margins(block), block.targets)
             return block.total(values), block.gather(slopes.astype(precision, copy=False))
 

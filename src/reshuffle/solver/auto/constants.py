@@ -53,6 +53,8 @@ SPARSE_ROWS_EACH = 4
 PAIRS = 12
 #: A first preconditioner may cost so many passes. A later one, this many times all passes so far.
 FIRST_BUDGET = 5
+#: All of the Hessian is bought at once if it costs at most so many passes.
+BARGAIN = 2
 BUDGET_GROWTH = 1.5
 #: After an overshoot, a preconditioner is damped by this many relative decrements.
 DAMPING = 10

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 
@@ -33,7 +33,9 @@ _NOISE = {True: 1e-6, False: 1e-13}
 _FLOAT32_FLOOR = 1e-12
 #: Below this one, a step that fails is blamed on float32.
 _NEAR = 1e-5
-#: The most entries that are kept in a float32 copy.
+#: Rows of up to this many entries count as short.
+_SHORT_ROW = 24
+#: The most entries that are kept in a copy.
 _LARGEST_COPY = 2**27
 _MOST_TRIALS = 20
 
@@ -76,8 +78,7 @@ class Descent:
         self.state = state
         self._pass_price = prices.of_pass(objective)
         if state.offer is None:
-            budget = constants.FIRST_BUDGET * self._pass_price
-            offer = prices.best_offer(objective, budget, has_products=False)
+            offer = self._first_offer()
             state.rough = self._gains_from_float32(is_long=offer is None)
             self._go_to(state.theta)
             self._buy(offer or Offer("diagonal", math.inf, self._pass_price))
@@ -185,7 +186,7 @@ class Descent:
 
     def _leave_float32(self) -> None:
         self.state.rough = False
-        vars(self).pop("_rounded", None)
+        del self._copies
         self._go_to(self.state.theta)
         self._aim()
         self.state.decrements[-1] = self._promise()
@@ -194,13 +195,14 @@ class Descent:
         self.point = self._evaluate(theta, self.state.rough)
         if self.state.rough and not np.isfinite(self.point.gradient).all():
             self.state.rough = False
+            del self._copies
             self.point = self._evaluate(theta, False)
         self.state.theta = self.point.theta
 
     def _evaluate(self, theta: Floats, rough: bool) -> Point:
-        if not rough:
-            return self.objective.evaluate(theta)
-        return self.objective.evaluate(theta.astype(np.float32).astype(float), self._rounded)
+        precision = np.float32 if rough else np.float64
+        copies = self._copies if rough == self.state.rough else self._make_copies(rough)
+        return self.objective.evaluate(theta.astype(precision).astype(float), precision, copies)
 
     def _crawls(self) -> bool:
         decrements = self.state.decrements
@@ -208,6 +210,16 @@ class Descent:
         return len(decrements) > window and 2 * min(decrements[-window:]) > min(
             decrements[:-window]
         )
+
+    def _first_offer(self) -> Offer | None:
+        """Return None if the diagonal will do for now."""
+        objective = self.objective
+        cheap = prices.best_offer(objective, constants.BARGAIN * self._pass_price, False)
+        if cheap and cheap.form == "whole" and cheap.share >= 1:
+            return cheap
+        if objective.blocks.dense and not _are_correlated(objective):
+            return None
+        return prices.best_offer(objective, constants.FIRST_BUDGET * self._pass_price, False)
 
     def _worthwhile_offer(self, allowed_gap: float) -> Offer | None:
         """Return a preconditioner that costs less than the passes so far and half those to come."""
@@ -283,16 +295,27 @@ class Descent:
         if not (objective.blocks.dense and self._pass_price > constants.WORTH_FLOAT32):
             return False
         is_stored = objective.sample.rows.values.dtype == np.float32
-        return is_stored or objective.outputs > 3 or (is_long and self._keeps_a_copy)
+        is_wide = objective.features > _SHORT_ROW
+        return objective.outputs > 3 or (is_wide and (is_stored or (is_long and self._has_room)))
 
     @property
-    def _keeps_a_copy(self) -> bool:
+    def _has_room(self) -> bool:
         blocks = self.objective.blocks
         return blocks.whole is not None and blocks.entries <= _LARGEST_COPY
 
     @cached_property
-    def _rounded(self) -> Callable[[RowBlock], RowBlock]:
-        return self.objective.blocks.remember(_in_float32) if self._keeps_a_copy else _in_float32
+    def _copies(self) -> Callable[[RowBlock], RowBlock] | None:
+        return self._make_copies(self.state.rough)
+
+    def _make_copies(self, rough: bool) -> Callable[[RowBlock], RowBlock] | None:
+        """Keep the rows in float32, or short ones by columns, along which BLAS is far faster."""
+        objective = self.objective
+        is_short = objective.features <= _SHORT_ROW and not objective.loss.is_quadratic
+        if not (self._has_room and (rough or is_short)):
+            return None
+        precision = np.float32 if rough else np.float64
+        order: Literal["C", "F"] = "F" if is_short else "C"
+        return objective.blocks.remember(lambda block: block.converted(precision, order))
 
     @cached_property
     def _moments(self) -> Moments:
@@ -307,8 +330,13 @@ class Descent:
         return cast(RowBlock, ridge.row_products(self.objective).blocks.whole).array()
 
 
-def _in_float32(block: RowBlock) -> RowBlock:
-    return block.in_precision(np.float32)
+def _are_correlated(objective: Objective) -> bool:
+    """Judge by the products of a few standardised rows, whose variance is then above the width."""
+    X = objective.sample.array()
+    X = X - X.mean(axis=0) * objective.intercept
+    squares = np.einsum("ij,ij->j", X, X) / len(X)
+    products = (X / np.where(squares > 0, squares, 1)) @ X.T
+    return bool(products[np.triu_indices(len(X), 1)].var() > 1.3 * np.count_nonzero(squares))
 
 
 def _balanced(theta: Floats) -> Floats:

@@ -149,7 +149,7 @@ def through_rows(curvature: Curvature, products: Floats) -> Preconditioner:
     objective = curvature.objective
     penalty = objective.penalty
     rows = cast(RowBlock, objective.blocks.whole)
-    rows = replace(rows, centres=objective.centres, weights=UNWEIGHTED).in_precision(np.float64)
+    rows = replace(rows, centres=objective.centres, weights=UNWEIGHTED).converted(np.float64)
     variances = np.full((objective.shape[0], 1), 1 / (_INTERCEPT_PENALTY * penalty.l2))
     variances[: objective.features] = 1 / penalty.ridge
     c = objective.stacked(lambda block: block.weighted(curvature.own(block)))
