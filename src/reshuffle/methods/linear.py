@@ -17,8 +17,10 @@ def objective_of(run: Run) -> Objective:
 
 
 def has_ascent(objective: Objective) -> bool:
-    """Whether a row's dual variables can be solved for, under a penalty that allows lazy steps."""
-    return objective.loss.has_dual_step and objective.penalty.soft_threshold is not None
+    """Whether a row's dual variables can be solved for, at the cost of the row's entries."""
+    penalty = objective.penalty
+    is_simple = penalty.soft_threshold is not None or (penalty.is_smooth and not penalty.is_zero)
+    return objective.loss.has_dual_step and is_simple
 
 
 def check_rows_in_memory(method: Method, problem: Problem) -> None:

@@ -145,13 +145,25 @@ class RowBlock:
         root = np.sqrt(c).ravel()
         if self.features <= panels.LONGEST_ROW and len(self) >= _WORTH_COMPILING:
             return _symmetric(panels.gram(X, root))
-        if not root.all():
-            X = X[root > 0]
-            root = root[root > 0]
-        scaled = np.empty((len(X), size), root.dtype)
-        np.multiply(X, root[:, None], out=scaled[:, :-1], casting="same_kind")
-        scaled[:, -1] = root
-        return scaled.T @ scaled
+        chosen = np.flatnonzero(root)
+        out = np.zeros((size, size), root.dtype)
+        if X.dtype == root.dtype and (root == 1).all():  # which needs no copy
+            out[:-1, :-1] = X.T @ X
+            out[-1, :-1] = out[:-1, -1] = root @ X
+            out[-1, -1] = len(X)
+            return out
+        height = max(2 * size, _WORTH_COMPILING)
+        for start in range(0, len(chosen), height):
+            some = (
+                chosen[start : start + height]
+                if len(chosen) < len(X)
+                else slice(start, start + height)
+            )
+            scaled = np.empty((len(root[some]), size), root.dtype)
+            scaled[:, -1] = root[some]
+            np.multiply(X[some], scaled[:, -1:], out=scaled[:, :-1], casting="same_kind")
+            out += scaled.T @ scaled
+        return out
 
     def gram_diagonal(self, c: Floats) -> Floats:
         """The diagonal of `gram` for each column of `c`."""

@@ -56,6 +56,8 @@ FIRST_BUDGET = 5
 #: All of the Hessian is bought at once if it costs at most so many passes.
 BARGAIN = 2
 BUDGET_GROWTH = 1.5
+#: On a path, a preconditioner is expected to serve this many fits.
+FITS_TO_COME = 3
 #: After an overshoot, a preconditioner is damped by this many relative decrements.
 DAMPING = 10
 #: The stage ends when so many steps have not halved the decrement.

@@ -27,6 +27,8 @@ from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_o
 #: the rows that are formed before conjugate gradients have been tried.
 _AFFORDABLE_HESSIAN = 15
 _AFFORDABLE_PRODUCTS = 60
+#: Ridge on tall data takes the closed form if that costs less than the passes of L-BFGS would.
+_CHEAP_GRAM = 4
 #: SDCA takes few epochs if a row's curvature is at most this many times `n * l2`.
 _EASY_CONDITION = 10
 #: A dense X of so many entries is narrowed to the columns that are in use or nearly so, if these
@@ -51,8 +53,11 @@ def first_stage(objective: Objective, value: float) -> str:
     if not objective.penalty.is_smooth:
         applies = ProximalNewton.applies(objective, value) and not _suits_dual_ascent(objective)
         return "proximal" if applies else ""
-    exact = ridge.applies(objective) and ridge.is_wide(objective) and objective.penalty.l2
-    return "ridge" if exact and costs.row_products(objective) < _AFFORDABLE_PRODUCTS else ""
+    if not (ridge.applies(objective) and objective.penalty.l2):
+        return ""
+    if ridge.is_wide(objective):
+        return "ridge" if costs.row_products(objective) < _AFFORDABLE_PRODUCTS else ""
+    return "ridge" if costs.hessian(objective) < _CHEAP_GRAM else ""
 
 
 def _suits_dual_ascent(objective: Objective) -> bool:

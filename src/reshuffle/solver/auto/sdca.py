@@ -8,8 +8,8 @@ import numpy as np
 from reshuffle._engine import dual
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Run
-from reshuffle.methods.linear import linear_of, objective_of
-from reshuffle.methods.sdca import SDCA, SDCAState
+from reshuffle.methods.linear import objective_of
+from reshuffle.methods.sdca import SDCA, SDCAState, terms_of
 from reshuffle.solver.auto import constants, costs
 from reshuffle.solver.auto.route import route_of
 
@@ -99,6 +99,6 @@ def _jump(run: Run, rows: Indices, duals: Floats) -> None:
     feasible = objective_of(run).loss.feasible
     if feasible is None:
         return
-    terms, local = linear_of(run).row_terms(rows)
-    duals = feasible(duals, terms.y[local])
-    dual.move(terms, local, duals, state.duals, state.theta.reshape(-1), state.constant)
+    terms = terms_of(run)
+    duals = feasible(duals, terms.y[rows])
+    dual.move(terms, rows, duals, state.duals, state.theta.reshape(-1), state.constant)

@@ -18,7 +18,10 @@ from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
-from reshuffle.solver.auto import costs
+from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto.lbfgs import stage as lbfgs
+from reshuffle.solver.auto.lbfgs.copies import Copies
+from reshuffle.solver.auto.lbfgs.descent import Descent
 from reshuffle.solver.auto.proximal import form_for
 from reshuffle.solver.call import quietly, solve
 from reshuffle.solver.newton import descent, ridge
@@ -75,6 +78,8 @@ class Shared:
         objective = problem.objective.altered(penalty=mixture.at(1.0))
         self._form = self._choose_form(objective)
         self._columns = self._gram = self.products = None
+        #: Set if L-BFGS makes the fits.
+        self.copies = Copies(objective) if self._suits_lbfgs(objective) else None
         self._is_ridge = ridge.applies(objective)
         if self._form is ByColumns:
             self._columns = descent.columns_of(whole_of(objective).matrix())
@@ -102,6 +107,15 @@ class Shared:
         decomposed = objective.loss.is_quadratic and objective.fits_square
         return ByHessian if decomposed or costs.hessian(objective) <= _AFFORDABLE_HESSIAN else None
 
+    def _suits_lbfgs(self, objective: Objective) -> bool:
+        plain = objective.penalty.is_smooth and objective.is_strongly_convex
+        if not plain or objective.centres is not None or not certificate.has_dual(objective):
+            return False
+        is_cheap = objective.outputs == 1 and costs.hessian(objective) <= constants.CHEAP_HESSIAN
+        if self._form is ByHessian and (objective.loss.is_quadratic or is_cheap):
+            return False
+        return lbfgs.applies(objective, self.problem.objective.value(self.null))
+
     def gram(self, all_rows: Objective, training: Objective, fold: Fold | None) -> Floats | None:
         """Return the Hessian of least squares on a fold's training rows, if there is one of all."""
         if self._gram is None or fold is None:
@@ -120,7 +134,7 @@ class Shared:
     def newton(
         self, training: Objective, fold: Fold | None, start: Floats, gram: Floats | None
     ) -> ProximalNewton[Any] | None:
-        if self._form is None or self.products is not None:
+        if self._form is None or self.products is not None or self.copies:
             return None
         moments = self.moments if fold is None else moments_of(training)
         if self._columns is not None:
@@ -164,6 +178,7 @@ class PathFit:
         self._gram: Floats | None = None
         self._ridge: ridge.Ridge | None = None
         self._newton: ProximalNewton[Any] | None = None
+        self._descent: Descent | None = None
         #: The last two penalties.
         self._alphas: list[float] = []
 
@@ -272,6 +287,11 @@ class PathFit:
                 self.theta[rows], self._previous_theta[rows], extrapolation, penalty
             )
         objective = self._training.altered(penalty=penalty)
+        if shared.copies and alpha:
+            start, proved = self._descend(objective, start)
+            if proved:
+                self.theta = start
+                return proved, stopping.Verdict("converged")
         with quietly():
             result = solve(
                 shared.problem.with_objective(objective),
@@ -283,6 +303,16 @@ class PathFit:
         if newton is not None:
             newton.restart(self.theta, penalty)
         return Finding(result.value, result.gap), stopping.Verdict(result.status, result.message)
+
+    @np.errstate(all="ignore")
+    def _descend(self, objective: Objective, start: Floats) -> tuple[Floats, Finding | None]:
+        """Return the point that L-BFGS reaches, with its gap if that is allowed."""
+        if self._descent is None:
+            self._descent = Descent.starting_at(objective, start, self._shared.copies)
+        else:
+            self._descent.turn_to(objective, start)
+        found = self._descent.minimise(self._shared.judge.run.allowed_gap)
+        return self._descent.point.theta, found
 
     def _extrapolation(self, alpha: float) -> float:
         """Return the next move as a multiple of the last. A lasso's path has straight parts."""

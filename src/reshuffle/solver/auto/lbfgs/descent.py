@@ -9,11 +9,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, cast
+from typing import cast
 
 import numpy as np
 
+from reshuffle import _threads
 from reshuffle._types import EPSILON, Floats
+from reshuffle.losses.base import TINY
 from reshuffle.methods.base import Finding
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
@@ -21,6 +23,7 @@ from reshuffle.problems.linear.objective import Objective, Point
 from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.lbfgs import preconditioners, prices
+from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
 from reshuffle.solver.auto.lbfgs.preconditioners import Curvature, Preconditioner, WeakPivot
 from reshuffle.solver.auto.lbfgs.prices import Offer
@@ -33,11 +36,11 @@ _NOISE = {True: 1e-6, False: 1e-13}
 _FLOAT32_FLOOR = 1e-12
 #: Below this one, a step that fails is blamed on float32.
 _NEAR = 1e-5
-#: Rows of up to this many entries count as short.
-_SHORT_ROW = 24
-#: The most entries that are kept in a copy.
-_LARGEST_COPY = 2**27
 _MOST_TRIALS = 20
+#: Rates are the logarithm of what a step divides the error by. None counts as lower than this.
+_SLOWEST_RATE = 0.01
+#: An offer at under this share of the last one's price is a worse matrix.
+_WORSE = 0.7
 
 
 @dataclass
@@ -72,38 +75,64 @@ class Descent:
     _precondition: Preconditioner
     _preconditioned: Floats
     _direction: Floats
+    #: How many fits, this one among them, would gain from a better preconditioner.
+    _fits_to_come = 1
 
-    def __init__(self, objective: Objective, state: DescentState) -> None:
+    def __init__(self, objective: Objective, state: DescentState, copies: Copies) -> None:
         self.objective = objective
         self.state = state
+        self._copies = copies
         self._pass_price = prices.of_pass(objective)
         if state.offer is None:
             offer = self._first_offer()
-            state.rough = self._gains_from_float32(is_long=offer is None)
+            is_large = objective.blocks.dense and self._pass_price > constants.WORTH_FLOAT32
+            state.rough = is_large and copies.favour_float32(objective, is_long=offer is None)
             self._go_to(state.theta)
-            self._buy(offer or Offer("diagonal", math.inf, self._pass_price))
+            self._buy(offer or Offer("diagonal", math.inf, self._pass_price, 0.0))
             return
         self._make(self._evaluate(cast(Floats, state.made_at), state.made_rough))
         self._go_to(state.theta)
         self._aim()
 
     @classmethod
-    def starting_at(cls, objective: Objective, theta: Floats) -> "Descent":
+    def starting_at(
+        cls, objective: Objective, theta: Floats, copies: Copies | None = None
+    ) -> "Descent":
         room = objective.blocks.memory / (64 * theta.size)
         pairs = Pairs.empty(theta.size, int(min(max(room, 2), constants.PAIRS)))
-        return cls(objective, DescentState(_balanced(theta), pairs))
+        return cls(objective, DescentState(_balanced(theta), pairs), copies or Copies(objective))
 
     @property
     def decrement(self) -> float:
         """This estimates `F - F*`, and proves nothing."""
         return self.state.decrements[-1]
 
+    @property
+    def is_spent(self) -> bool:
+        return self.state.is_stalled or self.state.passes > constants.MOST_EPOCHS_OF_A_STAGE
+
     def turn_to(self, objective: Objective, theta: Floats) -> None:
-        """Go on under another L2 term, from `theta`, with the same preconditioner."""
+        """Go on from `theta` under another L2 term, with the same preconditioner for now."""
+        state = self.state
         self.objective = objective
-        self.state.is_stalled = False
+        self._fits_to_come = constants.FITS_TO_COME
+        state.is_stalled = False
+        state.passes = min(state.passes - state.passes_before, constants.CRAWLING_STEPS)
+        state.passes_before = 0
         self._go_to(_balanced(theta))
+        if cast(Offer, state.offer).form == "diagonal":
+            self._make(self.point)
         self._restart()
+
+    def minimise(self, allowed_gap: Callable[[float], float]) -> Finding | None:
+        """Step until the gap is allowed. Return None if another method must finish."""
+        while not self.is_spent:
+            found = self.finding(allowed_gap)
+            if found and found.gap is not None and found.gap <= allowed_gap(self.point.value):
+                return found
+            _threads.stop_if_cancelled()
+            self.step(allowed_gap(self.point.value))
+        return None
 
     def step(self, allowed_gap: float) -> None:
         """Take one step, or else find that the precision must rise or that the descent is over."""
@@ -186,7 +215,6 @@ class Descent:
 
     def _leave_float32(self) -> None:
         self.state.rough = False
-        del self._copies
         self._go_to(self.state.theta)
         self._aim()
         self.state.decrements[-1] = self._promise()
@@ -195,14 +223,11 @@ class Descent:
         self.point = self._evaluate(theta, self.state.rough)
         if self.state.rough and not np.isfinite(self.point.gradient).all():
             self.state.rough = False
-            del self._copies
             self.point = self._evaluate(theta, False)
         self.state.theta = self.point.theta
 
     def _evaluate(self, theta: Floats, rough: bool) -> Point:
-        precision = np.float32 if rough else np.float64
-        copies = self._copies if rough == self.state.rough else self._make_copies(rough)
-        return self.objective.evaluate(theta.astype(precision).astype(float), precision, copies)
+        return self._copies.evaluate(self.objective, theta, rough)
 
     def _crawls(self) -> bool:
         decrements = self.state.decrements
@@ -222,36 +247,35 @@ class Descent:
         return prices.best_offer(objective, constants.FIRST_BUDGET * self._pass_price, False)
 
     def _worthwhile_offer(self, allowed_gap: float) -> Offer | None:
-        """Return a preconditioner that costs less than the passes so far and half those to come."""
+        """Return a preconditioner that costs less than the passes so far, and than it may save."""
         state = self.state
         held = cast(Offer, state.offer)
         since = state.passes - state.passes_before
-        if not since or since * self._pass_price < held.price:
+        recent = state.decrements[-5:]
+        if since * self._pass_price < held.price or len(recent) < 2 or not min(recent) > 0:
             return None
-        to_come = self._steps_to_come(allowed_gap) - 1.5
+        rate = max(math.log(recent[0] / recent[-1]) / (len(recent) - 1), _SLOWEST_RATE)
+        distance = math.log(max(self.estimated_gap() / max(allowed_gap, TINY), 1))
+        to_come = distance / rate * self._fits_to_come
         budget = min(constants.BUDGET_GROWTH * (state.passes + constants.FIRST_BUDGET), to_come / 2)
         has_products = held.form == "through_rows"
         offer = prices.best_offer(self.objective, budget * self._pass_price, has_products)
-        if offer is None:
+        if offer is None or offer.price < _WORSE * held.price:
             return None
-        if offer.form != held.form:
-            return offer if offer.price > held.price else None
+        if offer.price / self._pass_price + 1 > to_come * (1 - rate / offer.rate):
+            return None
         # A new matrix discards the pairs, which make up for what a partial form leaves out.
-        is_newton = self.objective.outputs == 1 or held.form == "whole"
-        return offer if is_newton or since >= state.passes_before else None
-
-    def _steps_to_come(self, allowed_gap: float) -> float:
-        """Return how many steps the rest would take at the rate of the last few."""
-        recent = self.state.decrements[-5:]
-        if not (min(recent) > 0 and len(recent) > 1 and allowed_gap > 0):
-            return math.inf
-        rate = math.log(recent[0] / recent[-1]) / (len(recent) - 1)
-        return math.log(max(self.estimated_gap() / allowed_gap, 1)) / max(rate, 0.01)
+        is_newton = self.objective.outputs == 1 or offer.form == "whole"
+        return (
+            offer if is_newton or offer.form != held.form or since >= state.passes_before else None
+        )
 
     def _buy(self, offer: Offer) -> None:
         state = self.state
         if state.has_overshot:
             state.damping = min(constants.DAMPING * self.decrement / abs(self.point.value), 1.0)
+        if offer.form == "through_rows":  # whose products are paid for only once
+            offer = prices.best_offer(self.objective, math.inf, has_products=True) or offer
         state.offer = offer
         state.made_at = self.point.theta
         state.made_rough = state.rough
@@ -288,34 +312,6 @@ class Descent:
         slabs = max(int(drawn / (8 * matrices * objective.features)), 2)
         make: Callable[[Curvature], Preconditioner] = getattr(preconditioners, offer.form)
         return make(curvature.in_few_slabs(slabs))
-
-    def _gains_from_float32(self, is_long: bool) -> bool:
-        """Converting costs about a pass, which a few steps with a few outputs do not win back."""
-        objective = self.objective
-        if not (objective.blocks.dense and self._pass_price > constants.WORTH_FLOAT32):
-            return False
-        is_stored = objective.sample.rows.values.dtype == np.float32
-        is_wide = objective.features > _SHORT_ROW
-        return objective.outputs > 3 or (is_wide and (is_stored or (is_long and self._has_room)))
-
-    @property
-    def _has_room(self) -> bool:
-        blocks = self.objective.blocks
-        return blocks.whole is not None and blocks.entries <= _LARGEST_COPY
-
-    @cached_property
-    def _copies(self) -> Callable[[RowBlock], RowBlock] | None:
-        return self._make_copies(self.state.rough)
-
-    def _make_copies(self, rough: bool) -> Callable[[RowBlock], RowBlock] | None:
-        """Keep the rows in float32, or short ones by columns, along which BLAS is far faster."""
-        objective = self.objective
-        is_short = objective.features <= _SHORT_ROW and not objective.loss.is_quadratic
-        if not (self._has_room and (rough or is_short)):
-            return None
-        precision = np.float32 if rough else np.float64
-        order: Literal["C", "F"] = "F" if is_short else "C"
-        return objective.blocks.remember(lambda block: block.converted(precision, order))
 
     @cached_property
     def _moments(self) -> Moments:

@@ -13,6 +13,8 @@ from reshuffle.problems.linear.objective import Objective
 _LEAST_ROWS_EACH = 4
 #: Beside small data, a preconditioner may hold this many numbers.
 _SMALL_MATRICES = 2**22
+#: Even the exact Hessian changes from step to step, and so gains only about this much in one.
+_NEWTON_RATE = 8.0
 
 
 class Offer(NamedTuple):
@@ -23,6 +25,8 @@ class Offer(NamedTuple):
     #: The share of the rows that it is made from. Infinity means all.
     share: float
     price: float
+    #: At best, the logarithm of what each step then divides the error by.
+    rate: float
 
 
 def of_pass(objective: Objective) -> float:
@@ -42,7 +46,7 @@ def best_offer(objective: Objective, budget: float, has_products: bool) -> Offer
     if goes_through_rows(objective):
         products = 0 if has_products else n * blocks.entries / (90 if blocks.dense else 10)
         price = 2 * _of_factorising(n) + products + of_pass(objective)
-        return Offer("through_rows", math.inf, price) if price <= budget else None
+        return Offer("through_rows", math.inf, price, _NEWTON_RATE) if price <= budget else None
 
     row = size**2 / 130 + size / 3 if blocks.dense else (blocks.entries / n) ** 2 / 2 + 5
     pairs = max(outputs * (outputs - 1) // 2, 1)
@@ -58,8 +62,10 @@ def best_offer(objective: Objective, budget: float, has_products: bool) -> Offer
         rows = min((budget - fixed) / row, most)
         if rows >= least and count * side**2 <= _room(objective):
             if draws == 1 and 2 * rows >= n:
-                return Offer(form, math.inf, fixed + row * n)
-            return Offer(form, rows / n, fixed + row * rows)
+                return Offer(form, math.inf, fixed + row * n, _NEWTON_RATE)
+            # The squared error of a sampled matrix is about its size over its rows.
+            rate = math.log(max(rows / (count * side), _LEAST_ROWS_EACH))
+            return Offer(form, rows / n, fixed + row * rows, rate)
     return None
 
 

@@ -10,6 +10,7 @@ from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import InMemory
 from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.lbfgs import prices
+from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.descent import Descent, DescentState
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
 from reshuffle.solver.auto.route import route_of
@@ -41,7 +42,7 @@ class LBFGS(Method):
     def is_spent(self, run: Run) -> bool:
         """Without a penalty on every column, only Newton's method can tell if an optimum exists."""
         descent: Descent = run.state
-        if descent.state.is_stalled or descent.state.passes > constants.MOST_EPOCHS_OF_A_STAGE:
+        if descent.is_spent:
             return True
         if descent.objective.is_strongly_convex:
             return False
@@ -57,7 +58,7 @@ class LBFGS(Method):
         state = DescentState(**under("method", saved))
         state.offer = prices.Offer(*saved["method.offer"])
         state.pairs = Pairs(**under("pairs", saved))
-        run.state = Descent(objective_of(run), state)
+        run.state = Descent(objective_of(run), state, Copies(objective_of(run)))
 
 
 def applies(objective: Objective, value: float) -> bool:

@@ -1,0 +1,209 @@
+"""The route for smooth problems: its parts against plain algebra, and its fits against a peer."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression
+
+import reshuffle as rs
+from reshuffle import _threads
+from reshuffle.problems.linear.hessian import hessian
+from reshuffle.solver.auto.lbfgs import preconditioners
+from reshuffle.solver.auto.lbfgs.descent import Descent
+from reshuffle.solver.auto.lbfgs.pairs import Pairs
+from tests.solver.test_checkpoint import assert_same, solve_through_crashes
+
+
+def table(rng, n, d, classes, correlation=0.0):
+    X = rng.standard_normal((n, d))
+    for j in range(1, d):
+        X[:, j] = correlation * X[:, j - 1] + (1 - correlation**2) ** 0.5 * X[:, j]
+    scores = 3 * X @ rng.standard_normal((d, classes)) / d**0.5
+    return X, (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+
+
+def linear(X, y, **options):
+    return rs.Linear(X, y, "multinomial" if y.max() > 1 else "logistic", 1 / len(y), **options)
+
+
+@pytest.fixture
+def purchases(monkeypatch):
+    """The rows, form and precision of each preconditioner that a fit makes."""
+    made = []
+    buy = Descent._buy
+
+    def spy(self, offer):
+        made.append((self.objective.blocks.n, offer.form, self.state.rough))
+        buy(self, offer)
+
+    monkeypatch.setattr(Descent, "_buy", spy)
+    return made
+
+
+def test_the_compact_form_is_the_bfgs_update_of_the_latest_pairs(rng):
+    A, M = (root @ root.T + np.eye(9) for root in rng.standard_normal((2, 9, 9)))
+    moves, g = rng.standard_normal((7, 9)), rng.standard_normal(9)
+    pairs = Pairs.empty(9, most=4)
+    for count, s in enumerate(moves, start=1):
+        pairs.add(s, A @ s, M @ A @ s)
+        pairs.add(s, -A @ s, -M @ A @ s)  # which is passed over
+        H = M * (s @ A @ s) / (s @ A @ M @ A @ s)
+        for kept in moves[:count][-4:]:
+            V = np.eye(9) - np.outer(A @ kept, kept) / (kept @ A @ kept)
+            H = V.T @ H @ V + np.outer(kept, kept) / (kept @ A @ kept)
+        assert_allclose(pairs.inverse_times(g, M @ g), H @ g, rtol=1e-9)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_sampled_hessian_is_near_the_true_one(rng, classes):
+    X, y = table(rng, 20_000, 3, classes)
+    objective = linear(X, y, weights=rng.random(len(y))).objective
+    curvatures = objective.curvatures(objective.margins(rng.standard_normal(objective.shape)))
+    exact = hessian(objective, curvatures)
+    errors = [
+        np.linalg.norm(hessian(objective, curvatures, None, share, np.float32) - exact)
+        for share in (0.02, 0.5, 1000)
+    ]
+    assert all(coarse > fine for coarse, fine in pairwise(errors))
+    assert errors[1] < 0.05 * np.linalg.norm(exact)
+
+
+def test_the_step_through_the_rows_is_newtons(rng):
+    X, y = table(rng, 20, 50, 2)
+    problem = linear(X, y, intercept=False, penalty_weights=rng.uniform(0.5, 2, 50))
+    objective = problem.objective
+    point = objective.evaluate(rng.standard_normal((50, 1)) / 5)
+    curvatures = objective.curvatures(point.margins)
+    curvature = preconditioners.Curvature(objective, curvatures, None, np.inf, np.float64)
+    times = preconditioners.through_rows(curvature, X / objective.penalty.factors.T @ X.T)
+    assert_allclose(hessian(objective, curvatures) @ times(point.gradient), point.gradient)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("size", [1, 30, 1000])
+def test_the_multinomial_loss_in_either_layout_and_precision(rng, order, size):
+    z = np.array(size * rng.standard_normal((40, 5)), order=order)
+    y = rng.integers(5, size=(40, 1))
+    truth = -np.take_along_axis(special.log_softmax(z, axis=1), y, axis=1)
+    slopes = special.softmax(z, axis=1) - (y == np.arange(5))
+    for dtype, tolerance in (np.float64, 1e-13), (np.float32, 1e-6):
+        found = rs.losses.Multinomial(5).value_and_slope(z.astype(dtype), y * 1.0)
+        assert_allclose(found[0], truth, atol=tolerance * size)
+        assert_allclose(found[1], slopes, atol=tolerance * size)
+
+
+@pytest.mark.parametrize("name", ["logistic", "huber", "poisson", "gamma", "tweedie:1.3"])
+@pytest.mark.parametrize("size", [1e-6, 1, 300])
+def test_a_value_and_slope_together_are_those_found_apart(rng, name, size):
+    loss = rs.losses.resolve(name, 0.5)
+    y = rng.choice([-1.0, 1.0], (50, 1)) if loss.binary else rng.gamma(2, 1e4, (50, 1))
+    z = size * rng.standard_normal((50, 1)) + (0 if loss.binary else np.log(y))
+    y[::7] *= name in ("logistic", "gamma") or size < 1
+    with np.errstate(all="ignore"):
+        value, slope = loss.value_and_slope(z, y)
+        assert value.sum() == pytest.approx(loss.value(z, y).sum(), rel=1e-12)
+        assert_allclose(slope, loss.slope(z, y), rtol=1e-12, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("shape", "correlation", "dtype", "forms"),
+    [
+        ((3000, 300, 2), 0.0, np.float64, {"diagonal"}),
+        ((3000, 150, 2), 0.95, np.float32, {"whole"}),
+        ((80, 600, 2), 0.95, np.float64, {"through_rows"}),
+        ((1500, 60, 30), 0.9, np.float32, {"shared"}),
+        ((6000, 12, 30), 0.9, np.float64, {"by_class"}),
+    ],
+    ids=str,
+)
+def test_each_form_reaches_the_peers_optimum(rng, purchases, shape, correlation, dtype, forms):
+    X, y = table(rng, *shape, correlation)
+    X = X.astype(dtype)
+    problem = linear(X, y)
+    fit = rs.solve(problem)
+    peer = LogisticRegression(solver="newton-cg", tol=1e-8).fit(X.astype(float), y)
+    least = problem.value(np.append(peer.coef_, peer.intercept_))
+    assert (fit.status, fit.method) == ("converged", "lbfgs")
+    assert forms <= {form for _, form, _ in purchases}
+    assert fit.value == pytest.approx(problem.value(fit.w), rel=1e-14)
+    assert fit.value - least <= fit.gap <= 1e-6 * fit.value
+    assert fit.epochs < 40
+
+
+def test_tall_data_start_from_a_batch_that_may_lack_a_class(rng, purchases):
+    X, y = table(rng, 40_000, 5, 3)
+    y[17] = 3
+    fit = rs.solve(linear(X[np.argsort(y)], np.sort(y)))
+    assert [rows for rows, *_ in purchases][0] == 5000
+    assert fit.status == "converged"
+    assert fit.value == pytest.approx(rs.solve(linear(X, y), tol=1e-10).value, rel=1e-6)
+
+
+@pytest.mark.parametrize(("scale", "tol"), [(1, 1e-13), (1e5, 1e-6), (1e37, 1e-6)])
+def test_what_float32_cannot_reach_is_finished_in_float64(rng, scale, tol):
+    X, y = table(rng, 3000, 40, 8, 0.5)
+    X[:, 0] = (X[:, 0] + 3) * scale
+    problem = linear(X.astype(np.float32), y)
+    iterates = []
+    fit = rs.solve(problem, tol=tol, callback=lambda state: iterates.append(state.w))
+    assert scale > 1 or (iterates[0] == iterates[0].astype(np.float32)).all()
+    assert (fit.w != fit.w.astype(np.float32)).any()
+    assert fit.status == "converged"
+    assert fit.gap <= tol * fit.value or "rounding" in fit.message
+    for epoch, value in zip(fit.history["epoch"][1:], fit.history["value"][1:], strict=True):
+        assert value == pytest.approx(problem.value(iterates[epoch - 1]), rel=1e-13)
+
+
+def test_rare_standardised_columns_do_not_derail_it(rng):
+    X, y = table(rng, 4000, 10, 6)
+    flags = rng.random((4000, 20)) < np.geomspace(1e-3, 0.02, 20)
+    y[flags[:, :10].any(axis=1)] = 6
+    X = np.hstack([X, (flags - flags.mean(axis=0)) / flags.std(axis=0)])
+    fit = rs.solve(linear(X, y))
+    assert (fit.status, fit.method) == ("converged", "lbfgs")
+    assert fit.epochs < 80
+
+
+@pytest.mark.parametrize("shape", [(2000, 40, 8), (60, 300, 2)], ids=str)
+def test_it_resumes_with_the_same_bits(monkeypatch, tmp_path, rng, shape):
+    problem = linear(*table(rng, *shape, 0.9))
+    resumed = solve_through_crashes(monkeypatch, problem, tmp_path / "run", tol=1e-12)
+    assert_same(resumed, rs.solve(problem, tol=1e-12))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_bits_do_not_depend_on_the_threads(monkeypatch, rng, form):
+    X, y = table(rng, 30_000, 20, 6, 0.8)
+    problem = linear(form(X), y)
+    fits = []
+    for threads in 1, 3:
+        monkeypatch.setattr(_threads, "allowed", lambda threads=threads: threads)
+        fits.append(rs.solve(problem))
+    assert len(problem.objective.blocks.slabs) > 1
+    assert_array_equal(fits[0].w, fits[1].w)
+
+
+def test_a_ridge_path_with_folds_matches_single_fits(rng):
+    X, y = table(rng, 1500, 40, 8, 0.8)
+    X = X.astype(np.float32)
+    path = rs.path(rs.Linear(X, y, "multinomial"), [1, 0.1, 1e-2, 1e-4], l1_ratio=0, folds=2)
+    for alpha, value, gap in zip(path.alphas, path.values, path.gaps, strict=True):
+        least = rs.solve(rs.Linear(X, y, "multinomial", alpha), tol=1e-12).value
+        assert -1e-12 < value - least <= gap <= 1e-6 * value
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+def test_dual_ascent_takes_penalty_weights_and_free_columns(rng, loss):
+    X = sparse.random_array((150, 300), density=0.05, rng=rng).toarray()
+    X[:, :2] = rng.standard_normal((150, 2)) * [30, 0.01]
+    y = X[:, 2:] @ rng.standard_normal(298) + X[:, 0] / 30 + rng.logistic(size=150) > 0
+    factors = np.r_[0, 0, rng.uniform(0.2, 5, 298)]
+    fit = rs.solve(rs.Linear(sparse.csr_array(X), y, loss, 0.01, penalty_weights=factors))
+    problem = rs.Linear(X, y, loss, 0.01, penalty_weights=factors)
+    nearly_free = rs.Linear(X / np.sqrt(np.maximum(factors, 1e-12)), y, loss, 0.01)
+    assert (fit.status, fit.method) == ("converged", "sdca")
+    assert fit.value == pytest.approx(problem.value(fit.w), rel=1e-12)
+    assert fit.value == pytest.approx(rs.solve(nearly_free).value, rel=3e-6)
