@@ -144,7 +144,7 @@ def test_tall_data_start_from_a_batch_that_may_lack_a_class(rng, purchases):
 
 @pytest.mark.parametrize(("scale", "tol"), [(1, 1e-13), (1e5, 1e-6), (1e37, 1e-6)])
 def test_what_float32_cannot_reach_is_finished_in_float64(rng, scale, tol):
-    X, y = table(rng, 3000, 40, 8, 0.5)
+    X, y = table(rng, 4000, 40, 8, 0.5)
     X[:, 0] = (X[:, 0] + 3) * scale
     problem = linear(X.astype(np.float32), y)
     iterates = []
