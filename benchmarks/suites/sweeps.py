@@ -25,11 +25,11 @@ STEPS = np.geomspace(1e-4, 0.3, 16)
 #: Each set, with the epochs that it is run for.
 SETS = {
     "heart_scale, dense 270 x 13": (lambda: _densified(*sets.libsvm("heart_scale")), 100),
-    "dense 2000 x 200": (lambda: sets.dense(2000, 200), 10),
-    "dense 200000 x 54": (lambda: sets.dense(200_000, 54), 2),
-    "dense 20000 x 1000": (lambda: sets.dense(20_000, 1000), 2),
-    "a9a, sparse": (sets.REAL["a9a"], 3),
-    "w8a, sparse": (sets.REAL["w8a"], 2),
+    "dense 2000 x 200": (lambda: sets.dense(2000, 200), 20),
+    "dense 200000 x 54": (lambda: sets.dense(200_000, 54), 5),
+    "dense 20000 x 1000": (lambda: sets.dense(20_000, 1000), 5),
+    "a9a, sparse": (sets.REAL["a9a"], 5),
+    "w8a, sparse": (sets.REAL["w8a"], 5),
 }
 
 

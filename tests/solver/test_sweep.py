@@ -44,13 +44,14 @@ def only_lanes(monkeypatch):
         ("logistic", np.asarray, 0, {"record": 0.3}),
         ("logistic", np.asarray, 0, {"batch_size": 9, "order": "flipflop", "record": [0.5, 3]}),
         ("logistic", sparse.csr_array, 0, {"batch_size": 3, "order": "replacement"}),
-        ("logistic", np.asarray, 0.02, {"method": "svrg", "batch_size": 6}),
         *(
             pytest.param(*case, marks=slow)
             for case in [
                 ("multinomial", np.asarray, 0, {"batch_size": 6}),
                 ("multinomial", sparse.csr_array, 0.01, {"method": "nasg"}),
                 ("squared", np.float32, 0, {"method": "momentum", "batch_size": 1000}),
+                ("logistic", np.asarray, 0.02, {"method": "svrg", "batch_size": 6}),
+                ("multinomial", np.asarray, 0, {"record": 0.07}),
                 ("hinge", np.asarray, 0, {}),
                 ("huber", np.asarray, 0, {}),
                 ("quantile:0.8", np.asarray, 0, {}),

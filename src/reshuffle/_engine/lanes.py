@@ -5,6 +5,7 @@ losses, rules and terms then work on it unchanged, and no sum ever crosses from 
 Only a linear model's products are written anew, since a number of the row now meets a vector.
 """
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -41,9 +42,15 @@ def width() -> int:
     return 2 * registers().bytes // 8
 
 
-def zeros(*shape: int) -> Floats:
+def zeros(*shape: int, lanes: int | None = None) -> Floats:
     """An array with a further axis of lanes, none of whose vectors straddles a cache line."""
-    return aligned_zeros(int(np.prod(shape)) * width(), np.float64).reshape(*shape, width())
+    shape = *shape, lanes or width()
+    return aligned_zeros(math.prod(shape), np.float64).reshape(shape)
+
+
+def side_by_side() -> int:
+    """So many vectors can be joined into one before a tile's sums outgrow the registers."""
+    return registers().number // 16
 
 
 class _Vectors(np.ndarray[Any, Any]):

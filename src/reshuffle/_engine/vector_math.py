@@ -30,8 +30,17 @@ _LN2 = math.log(2)
 _REST_OF_LN2 = 2.3190468138462996e-17
 #: Beyond these, the exponential is zero or infinite.
 _LOWEST_POWER, _HIGHEST_POWER = -709.0, 710.0
-_EXPONENTIAL_SERIES = [1 / math.factorial(degree) for degree in range(1, 14)]
-_ARTANH_SERIES = [2 / degree for degree in range(1, 21, 2)]
+#: `expm1(x) / x` for `|x| <= ln(2) / 2`, and `2 artanh(s) / s` in `s^2` for `|s| <= 0.172`. Past the
+#: first term, they interpolate at Chebyshev's points, and so need fewer terms than Taylor's series.
+_EXPONENTIAL_SERIES = (
+    *(1.0, 0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065),
+    *(0.0013888888917196727, 0.0001984126986304124, 2.4801521322355136e-05),
+    *(2.7557268479429126e-06, 2.76200758864332e-07, 2.510037619987604e-08),
+)
+_ARTANH_SERIES = (
+    *(2.0, 0.666666666666667, 0.39999999999899505, 0.28571428625975487, 0.2222221113479508),
+    *(0.18182889125261723, 0.15331721600556042, 0.14616449685043406),
+)
 _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 _DOUBLES = [types.float64]
 
@@ -75,14 +84,15 @@ def _sign(builder: Any, x: Any) -> Any:
 
 
 def _polynomial(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
-    """Estrin's scheme sums in pairs, so a step waits far less for it than for Horner's."""
-    terms = [_like(x, coefficient) for coefficient in coefficients]
-    while len(terms) > 1:
-        pairs = zip(terms[::2], terms[1::2], strict=False)
-        odd_one = terms[len(terms) & ~1 :]
-        terms = [elementwise(builder, "fmuladd", high, x, low) for low, high in pairs] + odd_one
-        x = builder.fmul(x, x)
-    return terms[0]
+    """Horner's rule in x squared, on the even and the odd terms apart, which halves the wait."""
+    square = builder.fmul(x, x)
+    halves = []
+    for terms in coefficients[::2], coefficients[1::2]:
+        total = _like(x, terms[-1])
+        for term in terms[-2::-1]:
+            total = elementwise(builder, "fmuladd", total, square, _like(x, term))
+        halves.append(total)
+    return elementwise(builder, "fmuladd", halves[1], x, halves[0])
 
 
 def _exponential_parts(builder: Any, x: Any) -> tuple[Any, Any]:

@@ -89,11 +89,16 @@ class _LinearLanes(LaneProblem):
         return self._problem.penalised(lanes.LaneTerms(self._terms_of(block, batch))), local
 
     def values(self, points: Floats) -> Floats:
+        # Points that are joined in longer vectors share each read of a row, and wait less.
+        group, width = lanes.side_by_side(), points.shape[-1]
+        joinable = len(points) - len(points) % group if group > 1 else 0
+        joined = lanes.zeros(joinable // group, self.dim, lanes=group * width)
+        for member in range(group):
+            joined[..., member * width : (member + 1) * width] = points[member:joinable:group]
+
         def total(block: RowBlock) -> Floats:
-            out = lanes.zeros(len(points))
-            terms = self._terms_of(block)
-            lanes.add_values(terms, np.arange(len(block)), as_vectors(points), as_vectors(out))
-            return out
+            parts = (part for part in (joined, points[joinable:]) if len(part))
+            return np.concatenate([self._totals(block, part).reshape(-1, width) for part in parts])
 
         values = self._mean(total)
         if not self._problem.has_lazy_steps:  # so the terms have no penalties
@@ -112,14 +117,20 @@ class _LinearLanes(LaneProblem):
 
         return self._mean(total)
 
+    def _totals(self, block: RowBlock, points: Floats) -> Floats:
+        out = lanes.zeros(len(points), lanes=points.shape[-1])
+        terms = self._terms_of(block, width=points.shape[-1])
+        lanes.add_values(terms, np.arange(len(block)), as_vectors(points), as_vectors(out))
+        return out
+
     def _mean(self, total: Callable[[RowBlock], Floats]) -> Floats:
         """Rows in memory need no slabs here, since the loops make no temporaries."""
         whole = self._blocks.whole
         mean: Floats = (self._blocks.reduce(total) if whole is None else total(whole)) / self.n
         return mean
 
-    def _terms_of(self, block: RowBlock, batch: int = 1) -> LinearTerms:
+    def _terms_of(self, block: RowBlock, batch: int = 1, width: int | None = None) -> LinearTerms:
         terms = self._problem.block_terms(block)
         head: Any = lanes.LaneByLane(terms.head, terms.z) if self.has_users_code else terms.head
-        margins = lanes.zeros(max(batch, lanes.SLAB) * self.outputs)
+        margins = lanes.zeros(max(batch, lanes.SLAB) * self.outputs, lanes=width)
         return terms._replace(head=head, z=as_vectors(margins))

@@ -7,7 +7,7 @@ method's own hooks serve them all.
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -55,9 +55,12 @@ class Stretch(NamedTuple):
     epochs: range
     updates: range
     samples: slice
-    #: The records that fall in it, and after how many of its updates each does.
-    records: slice
+    #: After how many of its updates each of its records falls.
     marks: Indices
+
+
+#: A function that gives the indices of a stretch, under the seed with a given number.
+Reader: TypeAlias = Callable[[int, Stretch], Indices]
 
 
 class Packs:
@@ -86,45 +89,32 @@ class Packs:
             for run in runs:
                 method.start(run)
         self._first_steps: list[list[Floats]] = [[] for _ in self._packs]
-        #: The time spent on updates so far.
-        self.seconds = 0.0
+        self._done = 0
+        self._spent = 0.0
+        #: The time spent on updates before each mark so far.
+        self.seconds: list[float] = []
 
-    def follow(
-        self, read: Callable[[int, Stretch], Indices], samples: int, marks: Indices
-    ) -> Iterator[tuple[Stretch, Floats]]:
-        """Run epochs of so many samples, and yield each stretch with its iterates at the marks.
+    def follow(self, read: Reader, samples: int, marks: Indices) -> Iterator[tuple[slice, Floats]]:
+        """Run epochs of so many samples, and yield the iterates at a few of the marks at a time.
 
-        `read` gives the indices of a stretch under the seed with that number. `marks` counts
-        updates from the start, and the runs end at the last. The iterates are (seeds, packs, marks,
-        dim, lanes), and the next stretch overwrites them.
+        `marks` counts updates from the start, and the runs end at the last. The iterates are
+        (seeds, packs, marks, dim, lanes), and the next ones overwrite them.
         """
-        seeds, packs = len(self._runs), len(self._packs)
         updates = -(-samples // self._batch)
-        size = seeds * packs * self._problem.dim
-        most = min(max(_TRAIL_BYTES // (8 * size * width()), 1), len(marks))
-        space = lanes.zeros(most * size)
-        for stretch in self._stretches(marks, updates, most):
-            shape = seeds, packs, len(stretch.marks), self._problem.dim, width()
-            trail = space[: size * len(stretch.marks)].reshape(shape)
-            began = time.perf_counter()
-            rows = [self._problem.terms(read(seed, stretch), self._batch) for seed in range(seeds)]
-            for pack, schedules in enumerate(self._packs):
-                steps = _steps(schedules, stretch, updates)
-                if stretch.updates.start == 0:
-                    self._first_steps[pack].append(steps[:, 0].copy())
-                for runs, (terms, local), kept in zip(self._runs, rows, trail, strict=True):
-                    _threads.stop_if_cancelled()
-                    if stretch.updates.start == 0:
-                        self._method.begin_epoch(runs[pack])
-                    self._advance(runs[pack], terms, local, steps, stretch.marks, kept[pack])
-                    if stretch.updates.stop == updates:
-                        self._method.end_epoch(runs[pack])
-            self.seconds += time.perf_counter() - began
-            yield stretch, trail
+        seeds, packs, dim = len(self._runs), len(self._packs), self._problem.dim
+        most = min(max(_TRAIL_BYTES // (8 * seeds * packs * dim * width()), 1), len(marks))
+        trail = lanes.zeros(seeds, packs, most, dim)
+        for first in range(0, len(marks), most):
+            due, kept = marks[first : first + most], 0
+            while kept < len(due):
+                stretch = self._next_stretch(due[kept:] - self._done, updates)
+                self._take(stretch, read, updates, trail[:, :, kept:])
+                kept += len(stretch.marks)
+            yield slice(first, first + kept), trail[:, :, :kept]
 
     def values(self, trail: Floats) -> Floats:
         """F at the iterates that `follow` gave, as (schedules, seeds, marks)."""
-        values = self._problem.values(trail.reshape(-1, *trail.shape[3:]))
+        values = self._problem.values(np.ascontiguousarray(trail).reshape(-1, *trail.shape[3:]))
         return self._by_schedule(values.reshape(*trail.shape[:3], -1))
 
     def iterates(self, trail: Floats) -> Floats:
@@ -139,23 +129,37 @@ class Packs:
         unpacked = np.moveaxis(packed, (1, -1), (0, 1))
         return unpacked.reshape(-1, *unpacked.shape[2:])[: self._count]
 
-    def _stretches(self, marks: Indices, updates: int, most_marks: int) -> Iterator[Stretch]:
+    def _next_stretch(self, marks: Indices, updates: int) -> Stretch:
         """A method that acts between epochs must get each epoch in a call of its own."""
         kind = type(self._method)
         acts = kind.begin_epoch is not Method.begin_epoch or kind.end_epoch is not Method.end_epoch
-        done = kept = 0
-        while kept < len(marks):
-            epoch, first = divmod(done, updates)
-            last_mark = int(marks[min(kept + most_marks, len(marks)) - 1])
-            length = min(max(self._chunk // self._batch, 1), last_mark - done)
-            epochs = 1 if acts or first else max(length // updates, 1)
-            taken = range(first, min(first + length, updates))
-            stop = done + epochs * len(taken)
-            records = slice(kept, int(np.searchsorted(marks, stop, "right")))
-            samples = slice(first * self._batch, taken.stop * self._batch)
-            span = range(epoch, epoch + epochs)
-            yield Stretch(span, taken, samples, records, marks[records] - done)
-            done, kept = stop, records.stop
+        epoch, first = divmod(self._done, updates)
+        length = min(max(self._chunk // self._batch, 1), int(marks[-1]))
+        epochs = range(epoch, epoch + (1 if acts or first else max(length // updates, 1)))
+        taken = range(first, min(first + length, updates))
+        samples = slice(first * self._batch, taken.stop * self._batch)
+        return Stretch(epochs, taken, samples, marks[marks <= len(epochs) * len(taken)])
+
+    def _take(self, stretch: Stretch, read: Reader, updates: int, trail: Floats) -> None:
+        """Move every run over a stretch. Each seed's rows are read once, for all its packs."""
+        began = time.perf_counter()
+        rows = [self._problem.terms(read(seed, stretch), self._batch) for seed in range(len(trail))]
+        for pack, schedules in enumerate(self._packs):
+            steps = _steps(schedules, stretch, updates)
+            if stretch.updates.start == 0:
+                self._first_steps[pack].append(steps[:, 0].copy())
+            for runs, (terms, local), kept in zip(self._runs, rows, trail, strict=True):
+                _threads.stop_if_cancelled()
+                if stretch.updates.start == 0:
+                    self._method.begin_epoch(runs[pack])
+                self._advance(runs[pack], terms, local, steps, stretch.marks, kept[pack])
+                if stretch.updates.stop == updates:
+                    self._method.end_epoch(runs[pack])
+        length = len(stretch.epochs) * len(stretch.updates)
+        spent = time.perf_counter() - began
+        self.seconds += (self._spent + spent / length * stretch.marks).tolist()
+        self._spent += spent
+        self._done += length
 
     def _advance(
         self, run: Run, terms: Any, indices: Indices, steps: Floats, marks: Indices, trail: Floats
@@ -188,14 +192,15 @@ def trials(
         return np.tile(indices[stretch.samples], (len(stretch.epochs), 1))
 
     end = np.array([epochs * -(-len(indices) // run.batch_size)])
-    *_, (_, trail) = packs.follow(read, len(indices), end)
+    ((_, trail),) = packs.follow(read, len(indices), end)
     return [value if np.isfinite(value) else np.inf for value in packs.values(trail).ravel()]
 
 
 def _steps(schedules: Sequence[Schedule], stretch: Stretch, updates: int) -> Floats:
     """The steps of a pack as (epochs, updates or 1, lanes). Spare lanes stand still."""
     grids = [each.compact_grid(stretch.epochs, stretch.updates, updates) for each in schedules]
-    steps = lanes.zeros(len(stretch.epochs), max(grid.shape[1] for grid in grids))
+    by_lane = np.zeros((width(), len(stretch.epochs), max(grid.shape[1] for grid in grids)))
     for place, grid in enumerate(grids):
-        steps[:, :, place] = grid
+        by_lane[place] = grid
+    steps = np.ascontiguousarray(by_lane.transpose(1, 2, 0))
     return checked_steps(steps, stretch.epochs)

@@ -290,21 +290,15 @@ class Setup:
         columns = {"value": np.full(shape, first_value(problem, start))}
         for name, metric in self.metrics.items():
             columns[name] = np.full(shape, metric(start.copy()), float)
-        seconds = np.zeros(len(self.recorded))
 
         packs = lanes.Packs(problem, method, schedules, len(seeds), start, self._batch)
-        before = 0.0
-        for stretch, trail in packs.follow(self._reader(seeds), problem.n, self._marks):
-            share = stretch.marks / (len(stretch.epochs) * len(stretch.updates))
-            seconds[1:][stretch.records] = before + share * (packs.seconds - before)
-            before = packs.seconds
-            if len(stretch.marks):
-                these = {name: got[..., 1:][..., stretch.records] for name, got in columns.items()}
-                these["value"][...] = packs.values(trail)
-                if self.metrics:
-                    _measure(self.metrics, packs.iterates(trail), these)
+        for records, trail in packs.follow(self._reader(seeds), problem.n, self._marks):
+            these = {name: column[..., 1:][..., records] for name, column in columns.items()}
+            these["value"][...] = packs.values(trail)
+            if self.metrics:
+                _measure(self.metrics, packs.iterates(trail), these)
 
-        seconds /= len(schedules) * len(seeds)
+        seconds = np.array([0.0, *packs.seconds]) / (len(schedules) * len(seeds))
         last = packs.iterates(trail[:, :, -1:])[:, :, 0]
         passes = np.maximum(np.ceil(self.recorded).astype(int) - 1, 0)
         traces = []
@@ -315,7 +309,7 @@ class Setup:
                 traces.append(self._judged(seed, history, last[row, place]))
         return traces
 
-    def _reader(self, seeds: list[int]) -> Callable[[int, lanes.Stretch], Indices]:
+    def _reader(self, seeds: list[int]) -> lanes.Reader:
         n = self.problem.n
         order = self.problem.arrange(self.order)
         visit = lru_cache(len(seeds))(partial(orders.checked, order, n))
