@@ -7,7 +7,8 @@ PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 
 .PHONY: demo test test-all lint docs bench
 
 demo: $(VENV)/.installed
-	$(BIN)/reshuffle compare diabetes --model mlp
+	$(BIN)/reshuffle compare diabetes --alpha 0.1 --order replacement,once,reshuffle \
+		--schedule designed --epochs 16,32,64,128,256,512,1024 --seeds 10
 
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"

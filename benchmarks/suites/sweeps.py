@@ -3,8 +3,8 @@
 Sixteen constant steps of reshuffled SGD on L2 logistic regression, in float64, with F after every
 epoch. The peer is JAX's `vmap` over a `lax.scan`, compiled beforehand. It gets dense rows and its
 permutations for free, and leaves out a short last batch. The last row times `compare` on 3 orders,
-10 steps, 20 seeds and 100 epochs, without its figures. For AVX2, set `NUMBA_CPU_NAME=haswell` and
-`XLA_FLAGS=--xla_cpu_max_isa=AVX2`.
+10 steps, 20 seeds and 100 epochs, without its figures. On wide dense rows in large batches,
+both sides are bound by the same three matrix products.
 """
 
 from functools import partial

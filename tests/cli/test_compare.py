@@ -60,7 +60,7 @@ def test_the_papers_schedules_apply_to_the_default_problem(cli):
 
 
 @pytest.mark.slow
-def test_the_demo_trains_the_network_to_a_global_minimum_under_reshuffling(cli):
+def test_a_network_reaches_a_global_minimum_under_reshuffling(cli):
     found = cli("compare", "diabetes", "--model", "mlp", "--order", "reshuffle", "--json").json
     assert found["dim"] == 11 * 300 + 301 * 100 + 101
     assert found["ranking"][0]["error"] < 1e-8

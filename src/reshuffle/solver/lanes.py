@@ -32,6 +32,8 @@ _COPIES = 8
 #: The bytes for the packs that are under way together, and for the iterates that wait for F.
 _LIVE_BYTES = 2**28
 _TRAIL_BYTES = 2**22
+#: Compiled code does not see Ctrl-C, so F is evaluated after about so much work of it is due.
+_TRAIL_WORK = 2**25
 
 
 def room(problem: Problem, method: Method, batch: int, runs: int) -> int:
@@ -77,6 +79,7 @@ class Packs:
     ) -> None:
         self._problem = cast(LaneProblem, in_lanes(problem))
         self._chunk = problem.chunk or problem.n
+        self._epoch_work = problem.n * problem.work
         self._method = method
         self._batch = batch
         self._count = len(schedules)
@@ -102,7 +105,9 @@ class Packs:
         """
         updates = -(-samples // self._batch)
         seeds, packs, dim = len(self._runs), len(self._packs), self._problem.dim
-        most = min(max(_TRAIL_BYTES // (8 * seeds * packs * dim * width()), 1), len(marks))
+        fitting = min(_TRAIL_BYTES, self._problem.memory / 8) // (8 * seeds * packs * dim * width())
+        quick = _TRAIL_WORK // (seeds * packs * self._epoch_work) + 1
+        most = int(min(max(fitting, 1), 2 * quick, len(marks)))
         trail = lanes.zeros(seeds, packs, most, dim)
         for first in range(0, len(marks), most):
             due, kept = marks[first : first + most], 0

@@ -238,17 +238,21 @@ class Setup:
         parts = list(product(_cut(len(schedules), together), _cut(len(seeds), seeds_together)))
         found: dict[tuple[int, int], Trace] = {}
 
+        def report(under_way: float = 0.0) -> None:
+            if progress:
+                done = len(found) == len(schedules) * len(seeds)
+                progress.show(len(found) + under_way, None, None, last=done)
+
         def run(part: tuple[range, range]) -> None:
             some, some_seeds = [schedules[k] for k in part[0]], [seeds[k] for k in part[1]]
             if room:
-                traces = self._in_lanes(cast(list[Schedule], some), some_seeds)
+                traces = self._in_lanes(cast(list[Schedule], some), some_seeds, report)
             else:
                 traces = [self._alone(some[0], some_seeds[0])]
             found.update(zip(product(*part), traces, strict=True))
-            if progress:
-                progress.show(len(found), None, None, len(found) == len(schedules) * len(seeds))
+            report()
 
-        if _threads.in_job() or (room and threads == 1):
+        if _threads.in_job() or (room and 1 in (threads, len(parts))):
             for part in parts:
                 run(part)
         else:
@@ -282,7 +286,10 @@ class Setup:
         return Trace(seed, run.status, run.message, run.history, run.w)
 
     @np.errstate(all="ignore")  # overflow is reported as divergence
-    def _in_lanes(self, schedules: list[Schedule], seeds: list[int]) -> list[Trace]:
+    def _in_lanes(
+        self, schedules: list[Schedule], seeds: list[int], report: Callable[[float], None]
+    ) -> list[Trace]:
+        """`report` is told how many whole runs the work done so far is worth."""
         problem, method = self.problem, cast(Method, self.method)
         method.check(problem, self.order, self._batch)
         start = problem.initial() if self.w0 is None else self.w0
@@ -292,7 +299,8 @@ class Setup:
             columns[name] = np.full(shape, metric(start.copy()), float)
 
         packs = lanes.Packs(problem, method, schedules, len(seeds), start, self._batch)
-        for records, trail in packs.follow(self._reader(seeds), problem.n, self._marks):
+        read = self._reader(seeds, lambda share: report(share * len(schedules) * len(seeds)))
+        for records, trail in packs.follow(read, problem.n, self._marks):
             these = {name: column[..., 1:][..., records] for name, column in columns.items()}
             these["value"][...] = packs.values(trail)
             if self.metrics:
@@ -309,12 +317,13 @@ class Setup:
                 traces.append(self._judged(seed, history, last[row, place]))
         return traces
 
-    def _reader(self, seeds: list[int]) -> lanes.Reader:
+    def _reader(self, seeds: list[int], report: Callable[[float], None]) -> lanes.Reader:
         n = self.problem.n
         order = self.problem.arrange(self.order)
         visit = lru_cache(len(seeds))(partial(orders.checked, order, n))
 
         def read(place: int, stretch: lanes.Stretch) -> Indices:
+            report((stretch.epochs.start + stretch.samples.start / n) / self.epochs)
             if len(stretch.epochs) > 1:
                 return orders.checked_stack(order, n, seeds[place], stretch.epochs)
             return visit(seeds[place], stretch.epochs.start)[stretch.samples][None]
