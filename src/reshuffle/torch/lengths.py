@@ -163,7 +163,7 @@ def _evened(spans: Indices, ranks: int) -> Indices:
     sizes = spans[:, 1] - spans[:, 0]
     largest = np.argsort(-sizes, kind="stable")[:missing].tolist()
     heap = [(-int(sizes[batch]), batch) for batch in largest]
-    spans = np.r_[spans, np.resize(spans, (missing, 2))]  # repeated, unless a half takes the place
+    spans = np.pad(spans, ((0, missing), (0, 0)))
     for new in range(len(sizes), len(spans)):
         if heap[0][0] < -1:
             _, batch = heapq.heappop(heap)

@@ -4,6 +4,7 @@ The position moves only with the trainer's count of finished batches. Every pass
 starts from there, so neither a look in a hook nor Lightning's own reading ahead can move it.
 """
 
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -94,7 +95,8 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         self._done = 0 if saved["over"] else saved["done"]
         self._saved = saved["loaders"]
         self._first = total["processed"] - self._done
-        self._finished = saved["over"] and current["completed"] == current["processed"]
+        unclosed = saved["over"] and not closed
+        self._finished = unclosed and current["completed"] == current["processed"]
         self._tracks = {}
         # Lightning tells where it stopped by comparing these counts. An unfinished batch would put
         # them out for the rest of the run, and under `max_steps` a closed epoch would be entered.
@@ -102,7 +104,7 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
             current.update(dict.fromkeys(current, 0))
         total["ready"] = total["started"] = total["processed"]
         total["completed"] = total["processed"] - current["processed"] + current["completed"]
-        batches["is_last_batch"] = last and not closed
+        batches["is_last_batch"] = unclosed
         if any(getattr(loader, "started", False) for loader in _loaders(trainer)):
             raise RuntimeError("a loader was read before the checkpoint: give it a length")
 
@@ -131,8 +133,8 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
     def _is_over(self, trainer: Any) -> bool:
         progress = trainer.fit_loop.epoch_loop.batch_progress
         last = progress.is_last_batch and progress.current.processed == progress.current.ready
-        done = self._batches_done(trainer)
-        return bool(done and (last or done >= trainer.num_training_batches)) or self._finished
+        done, length = self._batches_done(trainer), trainer.num_training_batches
+        return bool(done and (last if length == math.inf else done >= length)) or self._finished
 
     def _track(self, number: int, loader: "_TrainingLoader", trainer: Any) -> _Track:
         if number not in self._tracks:
@@ -159,8 +161,13 @@ class _TrainingLoader:
     """Lightning takes this for a plain iterable, and so does not share it among the ranks again."""
 
     def __init__(self, loader: DataLoader[Any], trainer: Any, callback: ResumeLoaders) -> None:
-        vars(self).update(batches=Batches(loader), _trainer=trainer, _callback=callback)
-        vars(self).update(started=False, _passes=0, _ended=None)
+        self.batches = Batches(loader)
+        self.started = False
+        self._trainer = trainer
+        self._callback = callback
+        self._passes = 0
+        #: Of a pass that has just ended: its track, the batches finished by then, and its end.
+        self._ended: tuple[_Track, int, int] | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name.endswith("state_dict"):
@@ -169,7 +176,7 @@ class _TrainingLoader:
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Lightning seeds the workers by setting `worker_init_fn`."""
-        object.__setattr__(self if name in vars(self) else self.batches.loader, name, value)
+        object.__setattr__(self.batches.loader if name == "worker_init_fn" else self, name, value)
 
     def __len__(self) -> int:
         return len(self.batches.loader)
@@ -189,7 +196,7 @@ class _TrainingLoader:
         # Lightning goes round a short loader again at once, perhaps one batch ahead of the loop.
         ended, self._ended = self._ended, None
         again = ended is not None and ended[0] is track and ended[1] == done
-        if again and ended[2] - done <= 1:
+        if ended and again and ended[2] - done <= 1:
             at = ended[2]
         if (first and track.cycled) or (callback._finished and (first or again)):
             self._ended = (track, done, done) if len(_loaders(trainer)) > 1 else None
@@ -212,4 +219,4 @@ class _TrainingLoader:
 def _loaders(trainer: Any) -> list[Any]:
     if trainer.train_dataloader is None:
         return []
-    return utilities.CombinedLoader(trainer.train_dataloader).flattened
+    return list(utilities.CombinedLoader(trainer.train_dataloader).flattened)

@@ -71,7 +71,7 @@ class MixtureSampler(OrderedSampler):
         self._blend_stages()
 
     @property
-    def num_samples(self) -> int:
+    def num_samples(self) -> int:  # type: ignore[override]
         """The length of an epoch, over all ranks. It is fixed, as the stages count on it."""
         return self._length
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import distributed
 from torch.utils.data import get_worker_info
@@ -129,7 +129,7 @@ class EpochCheck:
         return everyone
 
 
-def _store() -> distributed.Store:
+def _store() -> Any:
     return distributed.distributed_c10d._get_default_store()
 
 

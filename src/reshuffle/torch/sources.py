@@ -36,7 +36,8 @@ class SourceOrders:
         for chosen, shuffle in ((sizes <= SMALL, self._small), (sizes > SMALL, self._large)):
             if chosen.any():
                 rows[chosen] = shuffle(sources[chosen], rounds[chosen], rows[chosen])
-        return rows + self._offsets[sources]
+        indices: Indices = rows + self._offsets[sources]
+        return indices
 
     def _large(self, sources: Indices, rounds: Indices, rows: Indices) -> Indices:
         stale, new_sources, new_rounds, which = self._new_rounds(sources, rounds)
@@ -49,7 +50,7 @@ class SourceOrders:
         return permuted_each(self._sizes[sources], keys, rows)
 
     def _small(self, sources: Indices, rounds: Indices, rows: Indices) -> Indices:
-        found = self._tables[self._table_starts[sources] + rows].astype(np.int64)
+        found: Indices = self._tables[self._table_starts[sources] + rows].astype(np.int64)
         stale, sources, rounds, which = self._new_rounds(sources, rounds)
         unseen = np.unique(sources[self._rounds[sources] < 0])
         self._keys[unseen] = [self._digest(source) for source in unseen.tolist()]

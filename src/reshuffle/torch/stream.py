@@ -126,9 +126,9 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
 
     def _read(self, state: Mapping[str, Any]) -> Cursor:
         cursor = super()._read(state)
-        mixing, stops = _ALWAYS_WHOLE, []
-        if state["version"] > 1:
-            mixing, stops = state.get("mixing"), state.get("stops")
+        released = state["version"] == 1
+        mixing = _ALWAYS_WHOLE if released else state.get("mixing")
+        stops = [] if released else state.get("stops")
         readers = [state.get(key) for key in _READERS]
         layout = arguments.numbers("layout", [mixing, *arguments.numbers("stops", stops), *readers])
         if mixing == _ALWAYS_WHOLE:

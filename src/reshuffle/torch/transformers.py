@@ -38,7 +38,7 @@ def attach(trainer: Trainer, sampler: Epochs[Any] | None = None) -> None:
         return trainer.accelerator.prepare(DataLoader(usual.dataset, **options))
 
     if sampler is not None:
-        trainer.get_train_dataloader = sampled_loader  # type: ignore[method-assign]
+        trainer.get_train_dataloader = sampled_loader
 
 
 class _TellEpochs(TrainerCallback):  # type: ignore[misc]
