@@ -137,7 +137,7 @@ def test_tall_data_start_from_a_batch_that_may_lack_a_class(rng, purchases):
     X, y = table(rng, 40_000, 5, 3)
     y[17] = 3
     fit = rs.solve(linear(X[np.argsort(y)], np.sort(y)))
-    assert [rows for rows, *_ in purchases][0] == 5000
+    assert purchases[0][0] == 5000
     assert fit.status == "converged"
     assert fit.value == pytest.approx(rs.solve(linear(X, y), tol=1e-10).value, rel=1e-6)
 

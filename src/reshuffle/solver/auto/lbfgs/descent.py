@@ -1,15 +1,12 @@
-"""L-BFGS (Liu and Nocedal, 1989) on a smooth linear model, with one pass for each step.
+"""Preconditioned L-BFGS (Liu and Nocedal, 1989) on a smooth linear model, at one pass a step.
 
-The preconditioner starts cheap. A better one is bought once the passes so far have cost about as
-much, and only if the rate of progress says that many more are to come. Dense products are formed in
-float32 until its rounding shows, and the gap is always proved in float64.
+Dense products are formed in float32 until its rounding shows. The gap is always proved in float64.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import cast
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -17,30 +14,21 @@ from reshuffle import _threads
 from reshuffle._types import EPSILON, Floats
 from reshuffle.losses.base import TINY
 from reshuffle.methods.base import Finding
-from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, Point
-from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto import constants
-from reshuffle.solver.auto.lbfgs import preconditioners, prices
+from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
-from reshuffle.solver.auto.lbfgs.preconditioners import Curvature, Preconditioner, WeakPivot
 from reshuffle.solver.auto.lbfgs.prices import Offer
-from reshuffle.solver.newton import ridge
-from reshuffle.solver.newton.proximal import moments_of
 
 #: The rounding of F, relative to its size, after products in float32 and in float64.
-_NOISE = {True: 1e-6, False: 1e-13}
-#: A relative decrement below which float32 gradients are mere rounding.
+_ROUGH_NOISE = 1e-6
+_NOISE = 1e-13
+#: Below these relative decrements, float32 is mere rounding, or is to blame for a failed step.
 _FLOAT32_FLOOR = 1e-12
-#: Below this one, a step that fails is blamed on float32.
-_NEAR = 1e-5
+_FLOAT32_DOUBT = 1e-5
 _MOST_TRIALS = 20
-#: Rates are the logarithm of what a step divides the error by. None counts as lower than this.
-_SLOWEST_RATE = 0.01
-#: An offer at under this share of the last one's price is a worse matrix.
-_WORSE = 0.7
 
 
 @dataclass
@@ -48,64 +36,57 @@ class DescentState:
     """All that a descent needs to go on with the same bits."""
 
     theta: Floats
-    pairs: Pairs
     #: Whether products are formed in float32.
-    rough: bool = False
-    #: The preconditioner: the offer, and the point, precision and damping that it was made with.
-    offer: Offer | None = None
-    made_at: Floats | None = None
-    made_rough: bool = False
-    damping: float = 0.0
-    #: Half the squared gradient in the metric of L-BFGS, at each point since it was made.
+    rough: bool
+    pairs: Pairs
+    purchase: Purchase
+    #: Half the squared gradient in the metric of L-BFGS, at each point since the purchase.
     decrements: list[float] = field(default_factory=list)
-    #: The passes so far, and those before the preconditioner was made.
     passes: int = 0
-    passes_before: int = 0
     #: Whether a whole step has ever failed, and whether no step can gain anything now.
     has_overshot: bool = False
     is_stalled: bool = False
-    #: The last gap that missed, over its estimate.
+    #: How many times larger than its estimate the gap has turned out to be.
     surprise: float = 1.0
 
 
 class Descent:
-    """It moves `state` towards the optimum of `objective`."""
+    """It moves a state towards the optimum. Its caller must silence NumPy's warnings."""
 
-    point: Point
-    _precondition: Preconditioner
-    _preconditioned: Floats
-    _direction: Floats
-    #: How many fits, this one among them, would gain from a better preconditioner.
-    _fits_to_come = 1
-
-    def __init__(self, objective: Objective, state: DescentState, copies: Copies) -> None:
-        self.objective = objective
+    def __init__(self, buyer: Buyer, copies: Copies, state: DescentState) -> None:
+        self.objective = buyer.objective
         self.state = state
+        self._buyer = buyer
         self._copies = copies
-        self._pass_price = prices.of_pass(objective)
-        if state.offer is None:
-            offer = self._first_offer()
-            is_large = objective.blocks.dense and self._pass_price > constants.WORTH_FLOAT32
-            state.rough = is_large and copies.favour_float32(objective, is_long=offer is None)
-            self._go_to(state.theta)
-            self._buy(offer or Offer("diagonal", math.inf, self._pass_price, 0.0))
-            return
-        self._make(self._evaluate(cast(Floats, state.made_at), state.made_rough))
         self._go_to(state.theta)
-        self._aim()
+        purchase = state.purchase
+        if state.decrements:  # it was saved
+            then = copies.evaluate(self.objective, purchase.theta, purchase.rough)
+            self._times = buyer.make(purchase, then)
+            self._aim()
+        else:
+            self._buy(purchase.offer)
 
     @classmethod
-    def starting_at(
-        cls, objective: Objective, theta: Floats, copies: Copies | None = None
-    ) -> "Descent":
+    def starting_at(cls, objective: Objective, theta: Floats, copies: Copies | None = None) -> Self:
+        buyer = Buyer(objective)
+        copies = copies or Copies(objective)
+        offer = buyer.first_offer()
+        is_large = objective.blocks.dense and buyer.pass_price > constants.WORTH_FLOAT32
+        rough = is_large and copies.favour_float32(objective, is_long=offer.form == "diagonal")
         room = objective.blocks.memory / (64 * theta.size)
         pairs = Pairs.empty(theta.size, int(min(max(room, 2), constants.PAIRS)))
-        return cls(objective, DescentState(_balanced(theta), pairs), copies or Copies(objective))
+        purchase = Purchase(offer, theta, rough, damping=0.0, passes=0)
+        return cls(buyer, copies, DescentState(_unshifted(theta), rough, pairs, purchase))
 
     @property
     def decrement(self) -> float:
         """This estimates `F - F*`, and proves nothing."""
         return self.state.decrements[-1]
+
+    @property
+    def relative_decrement(self) -> float:
+        return self.decrement / max(abs(self.point.value), TINY)
 
     @property
     def is_spent(self) -> bool:
@@ -114,14 +95,14 @@ class Descent:
     def turn_to(self, objective: Objective, theta: Floats) -> None:
         """Go on from `theta` under another L2 term, with the same preconditioner for now."""
         state = self.state
-        self.objective = objective
-        self._fits_to_come = constants.FITS_TO_COME
+        self.objective = self._buyer.objective = objective
+        self._buyer.fits_to_come = constants.FITS_TO_COME
         state.is_stalled = False
-        state.passes = min(state.passes - state.passes_before, constants.CRAWLING_STEPS)
-        state.passes_before = 0
-        self._go_to(_balanced(theta))
-        if cast(Offer, state.offer).form == "diagonal":
-            self._make(self.point)
+        state.passes = min(state.passes - state.purchase.passes, constants.CRAWLING_STEPS)
+        state.purchase.passes = 0
+        self._go_to(_unshifted(theta))
+        if state.purchase.offer.form == "diagonal":
+            self._times = self._buyer.make(state.purchase, self.point)
         self._restart()
 
     def minimise(self, allowed_gap: Callable[[float], float]) -> Finding | None:
@@ -131,23 +112,29 @@ class Descent:
             if found and found.gap is not None and found.gap <= allowed_gap(self.point.value):
                 return found
             _threads.stop_if_cancelled()
-            self.step(allowed_gap(self.point.value))
+            self.step(self.estimated_gap() / max(allowed_gap(self.point.value), TINY))
         return None
 
-    def step(self, allowed_gap: float) -> None:
-        """Take one step, or else find that the precision must rise or that the descent is over."""
+    def step(self, excess: float) -> None:
+        """Take one step towards an error that is `excess` times lower."""
         state = self.state
-        if offer := self._worthwhile_offer(allowed_gap):
+        distance = math.log(excess) if excess > 1 else 0.0
+        offer = self._buyer.better_offer(state.purchase, state.passes, state.decrements, distance)
+        if offer:
             self._buy(offer)
         reached, is_whole = self._line_search()
         if reached is not None:
             self._learn_from(reached)
-        error = self.decrement / abs(self.point.value)
-        if state.rough and (reached is None or error < (_FLOAT32_FLOOR if is_whole else _NEAR)):
-            if self.estimated_gap() > allowed_gap:
-                self._leave_float32()
-        elif reached is None or not error > EPSILON**2 or self._crawls():
-            state.is_stalled = True
+        if not state.rough:
+            at_rounding = not self.relative_decrement > EPSILON**2
+            state.is_stalled = reached is None or at_rounding or self._crawls()
+            return
+        floor = _FLOAT32_FLOOR if is_whole else _FLOAT32_DOUBT
+        if reached is None or self._crawls() or not self.relative_decrement > floor:
+            state.rough = False
+            self._go_to(state.theta)
+            self._aim()
+            state.decrements = [self._promise()]
 
     def estimated_gap(self) -> float:
         """Return about what `finding` would prove, at no cost."""
@@ -159,7 +146,7 @@ class Descent:
         return self.state.surprise * max(gap, self.decrement)
 
     def finding(self, allowed_gap: Callable[[float], float]) -> Finding | None:
-        """Return F, with its gap if that is likely to do. None if only a rough F is at hand."""
+        """Return F, with its gap if that is likely to do. Return None if F is only a rough one."""
         objective, state, point = self.objective, self.state, self.point
         estimate = self.estimated_gap()
         if not (estimate <= allowed_gap(point.value) and certificate.has_dual(objective)):
@@ -167,21 +154,23 @@ class Descent:
         margins = objective.margins(point.theta) if state.rough else point.margins
         gap = certificate.duality_gap(objective, point.theta, margins, objective.slopes(margins))
         value = objective.value(point.theta, margins) if state.rough else point.value
-        if not gap <= allowed_gap(value):
-            state.surprise *= min(2 * gap / max(estimate, EPSILON * gap), 1e3)
+        if gap > allowed_gap(value):
+            state.surprise *= min(2 * gap / max(estimate, TINY), 1e3)
         return Finding(value, certificate.bounded(objective, gap, value))
 
     def _line_search(self) -> tuple[Point | None, bool]:
-        """Backtrack until Armijo's condition holds. Also say whether the whole step did."""
-        state, base = self.state, self.point
+        """Backtrack until Armijo's condition holds. Also say whether the whole step met it."""
+        state, base, direction = self.state, self.point, self._direction
+        noise = (_ROUGH_NOISE if state.rough else _NOISE) * abs(base.value)
         slope = -2 * self.decrement
         size = 1.0
-        for trial in range(_MOST_TRIALS if slope < 0 else 0):
-            reached = self._evaluate(base.theta + size * self._direction, state.rough)
+        for trial in range(_MOST_TRIALS if -math.inf < slope < 0 else 0):
+            theta = base.theta + size * direction
+            reached = self._copies.evaluate(self.objective, theta, state.rough)
             state.passes += 1
             change = reached.value - base.value
-            if abs(change) < _NOISE[state.rough] * abs(base.value):  # the slopes have more digits
-                change = size * (slope + float(np.vdot(reached.gradient, self._direction))) / 2
+            if abs(change) <= noise:  # the slopes at both ends have more digits
+                change = size * (slope + float(np.vdot(reached.gradient, direction))) / 2
             if change <= constants.WOLFE_DECREASE * size * slope:
                 return reached, not trial
             state.has_overshot = True
@@ -193,148 +182,50 @@ class Descent:
         base, earlier = self.point, self._preconditioned
         self.point = reached
         self.state.theta = reached.theta
-        self._preconditioned = self._precondition(reached.gradient)
+        preconditioned = _unshifted(self._times(reached.gradient))
         move = reached.theta - base.theta
-        change = reached.gradient - base.gradient
-        self.state.pairs.add(move, change, self._preconditioned - earlier)
-        self._direction = -self.state.pairs.inverse_times(reached.gradient, self._preconditioned)
+        self.state.pairs.add(move, reached.gradient - base.gradient, preconditioned - earlier)
+        self._aim(preconditioned)
         self.state.decrements.append(self._promise())
 
-    def _aim(self) -> None:
+    def _aim(self, preconditioned: Floats | None = None) -> None:
         gradient = self.point.gradient
-        self._preconditioned = self._precondition(gradient)
-        self._direction = -self.state.pairs.inverse_times(gradient, self._preconditioned)
+        if preconditioned is None:
+            preconditioned = _unshifted(self._times(gradient))
+        self._preconditioned = preconditioned
+        self._direction = -self.state.pairs.inverse_times(gradient, preconditioned)
 
     def _promise(self) -> float:
         return -float(np.vdot(self._direction, self.point.gradient)) / 2
+
+    def _buy(self, offer: Offer) -> None:
+        state = self.state
+        damping = min(constants.DAMPING * self.relative_decrement, 1) if state.has_overshot else 0
+        state.purchase = Purchase(offer, state.theta, state.rough, damping, state.passes)
+        self._times = self._buyer.make(state.purchase, self.point)
+        self._restart()
 
     def _restart(self) -> None:
         self.state.pairs.clear()
         self._aim()
         self.state.decrements = [self._promise()]
 
-    def _leave_float32(self) -> None:
-        self.state.rough = False
-        self._go_to(self.state.theta)
-        self._aim()
-        self.state.decrements[-1] = self._promise()
-
     def _go_to(self, theta: Floats) -> None:
-        self.point = self._evaluate(theta, self.state.rough)
-        if self.state.rough and not np.isfinite(self.point.gradient).all():
-            self.state.rough = False
-            self.point = self._evaluate(theta, False)
-        self.state.theta = self.point.theta
-
-    def _evaluate(self, theta: Floats, rough: bool) -> Point:
-        return self._copies.evaluate(self.objective, theta, rough)
+        state = self.state
+        self.point: Point = self._copies.evaluate(self.objective, theta, state.rough)
+        if state.rough and not np.isfinite(self.point.gradient).all():
+            state.rough = False
+            self.point = self._copies.evaluate(self.objective, theta, rough=False)
+        state.theta = self.point.theta
 
     def _crawls(self) -> bool:
-        decrements = self.state.decrements
-        window = constants.CRAWLING_STEPS
-        return len(decrements) > window and 2 * min(decrements[-window:]) > min(
-            decrements[:-window]
-        )
-
-    def _first_offer(self) -> Offer | None:
-        """Return None if the diagonal will do for now."""
-        objective = self.objective
-        cheap = prices.best_offer(objective, constants.BARGAIN * self._pass_price, False)
-        if cheap and cheap.form == "whole" and cheap.share >= 1:
-            return cheap
-        if objective.blocks.dense and not _are_correlated(objective):
-            return None
-        return prices.best_offer(objective, constants.FIRST_BUDGET * self._pass_price, False)
-
-    def _worthwhile_offer(self, allowed_gap: float) -> Offer | None:
-        """Return a preconditioner that costs less than the passes so far, and than it may save."""
-        state = self.state
-        held = cast(Offer, state.offer)
-        since = state.passes - state.passes_before
-        recent = state.decrements[-5:]
-        if since * self._pass_price < held.price or len(recent) < 2 or not min(recent) > 0:
-            return None
-        rate = max(math.log(recent[0] / recent[-1]) / (len(recent) - 1), _SLOWEST_RATE)
-        distance = math.log(max(self.estimated_gap() / max(allowed_gap, TINY), 1))
-        to_come = distance / rate * self._fits_to_come
-        budget = min(constants.BUDGET_GROWTH * (state.passes + constants.FIRST_BUDGET), to_come / 2)
-        has_products = held.form == "through_rows"
-        offer = prices.best_offer(self.objective, budget * self._pass_price, has_products)
-        if offer is None or offer.price < _WORSE * held.price:
-            return None
-        if offer.price / self._pass_price + 1 > to_come * (1 - rate / offer.rate):
-            return None
-        # A new matrix discards the pairs, which make up for what a partial form leaves out.
-        is_newton = self.objective.outputs == 1 or offer.form == "whole"
-        return (
-            offer if is_newton or offer.form != held.form or since >= state.passes_before else None
-        )
-
-    def _buy(self, offer: Offer) -> None:
-        state = self.state
-        if state.has_overshot:
-            state.damping = min(constants.DAMPING * self.decrement / abs(self.point.value), 1.0)
-        if offer.form == "through_rows":  # whose products are paid for only once
-            offer = prices.best_offer(self.objective, math.inf, has_products=True) or offer
-        state.offer = offer
-        state.made_at = self.point.theta
-        state.made_rough = state.rough
-        state.passes_before = state.passes
-        self._make(self.point)
-        self._restart()
-
-    def _make(self, point: Point) -> None:
-        objective, state = self.objective, self.state
-        offer = cast(Offer, state.offer)
-        ridge = np.full((objective.features, 1), objective.penalty.ridge)
-        if state.damping > 0 and offer.form not in ("diagonal", "through_rows"):
-            # A rare column's few rows soon leave their curved part. So each column gets one more
-            # row, as large as its entries get, which bounds how far a step moves a margin.
-            ridge += state.damping * self._ranges**2 / objective.blocks.n
-        is_large = objective.blocks.dense and offer.price > constants.WORTH_FLOAT32
-        precision = np.float32 if is_large and objective.features > 32 else np.float64
-        curvatures = objective.curvatures(point.margins)
-        curvature = Curvature(objective, curvatures, ridge, offer.share, precision)
-        try:
-            times = self._preconditioner(offer, curvature)
-        except WeakPivot:
-            times = self._preconditioner(offer, replace(curvature, precision=np.float64))
-        self._precondition = times if objective.outputs == 1 else lambda g: _balanced(times(g))
-
-    def _preconditioner(self, offer: Offer, curvature: Curvature) -> Preconditioner:
-        if offer.form == "diagonal":
-            return preconditioners.diagonal(curvature, self._moments)
-        if offer.form == "through_rows":
-            return preconditioners.through_rows(curvature, self._row_products)
-        objective = self.objective
-        drawn = min(offer.share, 1) * objective.blocks.n
-        matrices = 1 if offer.form == "shared" else objective.outputs
-        slabs = max(int(drawn / (8 * matrices * objective.features)), 2)
-        make: Callable[[Curvature], Preconditioner] = getattr(preconditioners, offer.form)
-        return make(curvature.in_few_slabs(slabs))
-
-    @cached_property
-    def _moments(self) -> Moments:
-        return moments_of(self.objective)
-
-    @cached_property
-    def _ranges(self) -> Floats:
-        return self.objective.reduce(RowBlock.column_ranges, np.maximum)[:, None]
-
-    @cached_property
-    def _row_products(self) -> Floats:
-        return cast(RowBlock, ridge.row_products(self.objective).blocks.whole).array()
+        earlier = self.state.decrements[: -constants.CRAWLING_STEPS]
+        return bool(earlier) and 2 * min(self.state.decrements) > min(earlier)
 
 
-def _are_correlated(objective: Objective) -> bool:
-    """Judge by the products of a few standardised rows, whose variance is then above the width."""
-    X = objective.sample.array()
-    X = X - X.mean(axis=0) * objective.intercept
-    squares = np.einsum("ij,ij->j", X, X) / len(X)
-    products = (X / np.where(squares > 0, squares, 1)) @ X.T
-    return bool(products[np.triu_indices(len(X), 1)].var() > 1.3 * np.count_nonzero(squares))
-
-
-def _balanced(theta: Floats) -> Floats:
+def _unshifted(theta: Floats) -> Floats:
     """Shifting all classes alike changes no probability, and the L2 term is least at no shift."""
-    return theta - theta.mean(axis=1, keepdims=True) if theta.shape[1] > 1 else theta
+    if theta.shape[1] == 1:
+        return theta
+    unshifted: Floats = theta - theta @ np.full((theta.shape[1], 1), 1 / theta.shape[1])
+    return unshifted

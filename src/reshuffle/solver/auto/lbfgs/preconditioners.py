@@ -62,9 +62,11 @@ class Curvature:
         grams[:, *np.diag_indices(objective.features)] += self.ridge[:, 0]
         return grams
 
-    def in_few_slabs(self, count: int) -> "Curvature":
-        """Return the same on longer slabs, each of which makes and adds up a large matrix."""
+    def in_few_slabs(self, matrices: int) -> "Curvature":
+        """Return the same on slabs whose rows outweigh the matrices that each of them adds up."""
         objective = self.objective
+        drawn = min(self.share, 1) * objective.blocks.n
+        count = max(int(drawn / (8 * matrices * objective.features)), 2)
         if not isinstance(objective.blocks, InMemory) or count >= len(objective.blocks.slabs):
             return self
         c = objective.stacked(self.of_rows)

@@ -82,6 +82,6 @@ def _of_factorising(size: int) -> float:
 
 def _room(objective: Objective) -> float:
     """Return how many numbers a preconditioner may hold. Making it takes a few copies."""
-    if objective.blocks.whole is None:
+    if objective.blocks.memory < math.inf:
         return objective.largest_square**2
     return max(objective.blocks.entries / 2, _SMALL_MATRICES)
