@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import reshuffle as rs
 
@@ -178,6 +179,34 @@ def test_a_pickled_estimator_predicts_and_goes_on(name):
     assert_allclose(predictions(), saved, atol=1e-5)
     model.partial_fit(X[80:], target[80:])
     assert_allclose(predictions(), later, atol=1e-4)
+
+
+COUNTS = np.arange(120) % 5
+#: With each, its first and last output for two rows, as saved and after 40 further rows.
+PICKLES_OF_0_2_0 = {
+    "fitted": (THREE, [2.73913, 1.290909], [2.734637, 1.287468]),
+    "counts": (COUNTS, [3.244482, 1.85918], [2.723425, 1.99171]),
+    "stream": (THREE, [2.942601, 2.015674], [3.291279, 2.148781]),
+    "scheduled": (NUMBERS, [-8.939853, 6.224486], [-5.680728, 6.290569]),
+    "tuned": (NUMBERS, [-7.714771, 6.29425], [-7.144132, 6.307396]),
+    "classifier_cv": (THREE, [74.726771, 22.294892], None),
+    "regressor_cv": (NUMBERS, [-6.426616, 6.201648], None),
+    "network": (THREE, [0.892368, 0.683502], [0.901011, 0.696079]),
+    "network_plain": (NUMBERS, [-6.686274, 7.574904], [-6.863529, 7.488733]),
+    "network_stream": (NUMBERS, [-2.065172, 1.123737], [-1.939221, 1.618234]),
+}
+
+
+@pytest.mark.parametrize("name", PICKLES_OF_0_2_0)
+def test_an_estimator_that_0_2_0_pickled_predicts_and_goes_on(name):
+    target, saved, later = PICKLES_OF_0_2_0[name]
+    model = pickle.loads((STORED / f"{name}-0.2.0.pickle").read_bytes())
+    outputs = getattr(model, "decision_function", getattr(model, "predict_proba", model.predict))
+    assert_allclose(outputs(X[:2]).flat[[0, -1]], saved, atol=1e-5)
+    assert repr(clone(model)) == repr(model)
+    if later:
+        model.partial_fit(X[80:], target[80:])
+        assert_allclose(outputs(X[:2]).flat[[0, -1]], later, atol=1e-4)
 
 
 @pytest.mark.parametrize(

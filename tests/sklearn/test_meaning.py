@@ -1,6 +1,7 @@
 """The linear estimators' parameters, offsets and scores mean what scikit-learn's users expect."""
 
 import copy
+import pickle
 import warnings
 
 import numpy as np
@@ -199,6 +200,25 @@ def test_each_output_gets_the_model_that_it_would_get_alone(X, y):
     assert_allclose(model.fit(X, Y).coef_, [each.coef_ for each in alone], atol=1e-5)
     scores = [each.score(X, column) for each, column in zip(alone, Y.T, strict=True)]
     assert model.score(X, Y) == pytest.approx(np.mean(scores))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("rows", [5, 50_000])
+def test_a_bad_cell_is_refused_even_in_a_column_of_no_weight(bad, rows, X, y):
+    model = ShuffleRegressor(penalty="l1", alpha=1e3).fit(X, y)
+    new = np.ones((rows, 4), np.float32)
+    new[-1, 2] = bad
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        model.predict(new)
+
+
+def test_a_fit_neither_pickles_its_rows_nor_minds_if_they_change(X, y):
+    model = ShuffleRegressor(random_state=0).fit(rows := X.copy(), y)
+    pickled = pickle.dumps(model)
+    assert X[0].tobytes() not in pickled
+    rows *= 100
+    found = [each.partial_fit(X[:9], y[:9]).coef_ for each in (model, pickle.loads(pickled))]
+    assert_array_equal(*found)
 
 
 @pytest.mark.parametrize("columns", [1, 3])

@@ -22,7 +22,7 @@ def matrix(X: MatrixLike) -> MatrixLike:
     return _canonical(X) if sparse.issparse(X) else X
 
 
-def is_ready(X: MatrixLike) -> bool:
+def is_ready(X: MatrixLike, must_be_finite: bool = True) -> bool:
     """Whether `X` is as `matrix` would return it. Quick on a few rows."""
     if type(X) is np.ndarray:
         values = X
@@ -32,7 +32,7 @@ def is_ready(X: MatrixLike) -> bool:
         return False
     if X.ndim != 2 or 0 in X.shape or values.dtype not in (np.float64, np.float32):
         return False
-    if not (values.flags.c_contiguous and _checks.all_finite(values)):
+    if not values.flags.c_contiguous or (must_be_finite and not _checks.all_finite(values)):
         return False
     return values is X or _is_canonical(X)
 

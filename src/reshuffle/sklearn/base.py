@@ -186,9 +186,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self._seed = _seed(self.random_state)
         return Examples(X, targets, weights)
 
-    def _is_ready(self, X: MatrixLike) -> bool:
+    def _is_ready(self, X: MatrixLike, must_be_finite: bool = True) -> bool:
         """Whether to spare scikit-learn's checks, which take longer than a step on a few rows."""
-        is_ready = not hasattr(self, "feature_names_in_") and inputs.is_ready(X)
+        is_ready = not hasattr(self, "feature_names_in_") and inputs.is_ready(X, must_be_finite)
         return is_ready and X.shape[1] == self.n_features_in_
 
     def _measure(self, data: Examples) -> Scales:
@@ -197,8 +197,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         targets = Moments.of(y.reshape(len(y), -1), weights) if numbers else None
         return Scales(Moments.of(X, weights), targets)
 
-    def _rows(self, X: MatrixLike) -> MatrixLike:
-        if self.__sklearn_is_fitted__() and self._is_ready(X):
+    def _rows(self, X: MatrixLike, must_be_finite: bool = True) -> MatrixLike:
+        if self.__sklearn_is_fitted__() and self._is_ready(X, must_be_finite):
             return X
         check_is_fitted(self)
         return validate_data(self, _if_sparse_checked(X), reset=False, **_FORMATS)

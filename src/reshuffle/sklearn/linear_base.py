@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self, cast
 
 import numpy as np
@@ -27,6 +28,7 @@ _RENAMED = {"log_loss": "logistic", "squared_error": "squared"}
 ALPHA = 1e-4
 L1_RATIO = 0.15
 EPSILON = 0.1
+_classifies = lru_cache(losses.classifies)
 
 
 class LinearModel(Streaming):
@@ -91,10 +93,7 @@ class LinearModel(Streaming):
         found = together | dict(zip(rest, alone, strict=True))
         fits = [found[k] for k in range(self._count())]
         self._keep(fits, certified=True)
-        if data.y.ndim == 1:
-            self._summarise(data)
-        else:
-            self._stream = self._scales = self._sample = None
+        self._summarise(data)
         return [result for result in fits if result.status != "converged"]
 
     def _fit_together(self, data: Examples) -> dict[int, Result]:
@@ -112,6 +111,7 @@ class LinearModel(Streaming):
                 f"partial_fit learns one output, not {data.y.shape[1]}: wrap this estimator in "
                 "sklearn.multioutput.MultiOutputRegressor"
             )
+        self._finish_summary()
         if self._is_online():
             return self._stream_on(data, first)
         self._count_rows(data, first)
@@ -125,11 +125,10 @@ class LinearModel(Streaming):
         self._keep([task(k) for k in range(self._count())], certified=False)
 
     def _unused_parameters(self) -> Iterator[tuple[str, str]]:
-        loss = self._loss()[0]
-        if self.epsilon != EPSILON and (
-            losses.resolve(loss, self.epsilon).original == losses.resolve(loss, EPSILON).original
-        ):
-            yield "epsilon", f"under loss={self.loss!r}"
+        if self.epsilon != EPSILON:
+            given, usual = (losses.resolve(self._loss()[0], e) for e in (self.epsilon, EPSILON))
+            if given.original == usual.original:
+                yield "epsilon", f"under loss={self.loss!r}"
         if self.penalty == self._mixture or self._mixture is None:
             return
         under = f"under penalty={self.penalty!r}"
@@ -147,9 +146,9 @@ class LinearModel(Streaming):
         """Return what `alpha` is a multiple of. `targets` stands for those in `data`, if given."""
         if not (isinstance(self, Regressor) and self._has_relative_alpha()):
             return Units()
+        if self.penalty is None or (self._loss()[0], self.penalty) == ("squared", "l2"):
+            return Units()  # which spares measuring the targets
         loss = losses.resolve(self._loss()[0], self.epsilon)
-        if loss.is_quadratic and self.penalty == "l2":
-            return Units()
         targets = targets or Moments.of(self._targets(data, k)["y"][:, None], data.weights)
         return Units.of(loss, float(targets.mean[0]), float(targets.spread[0]))
 
@@ -182,7 +181,7 @@ class LinearModel(Streaming):
         if not isinstance(self.loss, str):
             return self.loss, losses.classifies(self.loss)
         name = _RENAMED.get(self.loss, self.loss)
-        return name, losses.classifies(name)
+        return name, _classifies(name)
 
     def _method(self, problem: Linear) -> str | Method:
         """Tuned steps must not depend on `max_iter`, or `partial_fit` could not repeat them."""

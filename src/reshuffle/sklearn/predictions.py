@@ -1,32 +1,38 @@
 """Margins and probabilities of many rows, in float64, a slab at a time so as to stay in cache."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import sparse
 
+from reshuffle._threads import ordered_map
 from reshuffle._types import Floats, MatrixLike
 
-_SLAB_ENTRIES = 2**15
-_FEWEST_SLAB_ROWS = 64
+_SLAB_ENTRIES = 2**16
+#: A product with fewer rows spends its time on reading the coefficients.
+_FEWEST_SLAB_ROWS = 256
 
 
+@np.errstate(invalid="ignore")  # which shows in the result
 def margins(X: MatrixLike, w: Floats, intercepts: Floats) -> Floats:
-    """Return `X @ w + intercepts`, with no copy of the whole of X in another precision."""
-    if sparse.issparse(X) or X.dtype == np.float64:
-        z = np.asarray(X @ w, np.float64)
-    else:
-        z = np.empty((len(X), w.shape[1]))
-        for rows in _slabs(*X.shape):
-            np.matmul(X[rows].astype(np.float64), w, out=z[rows])
-    z += intercepts
+    """Return `X @ w + intercepts`, with no copy of the whole of a dense X in another precision."""
+    if sparse.issparse(X) or len(slabs := _slabs(*X.shape)) == 1:
+        return np.asarray(X @ w + intercepts, np.float64)
+    z = np.empty((len(X), w.shape[1]))
+    w = np.ascontiguousarray(w)
+    tiled = np.full(z[slabs[0]].shape, intercepts)  # NumPy is slow to repeat a short row
+
+    def fill(rows: slice) -> None:
+        part = np.matmul(X[rows].astype(np.float64, copy=False), w, out=z[rows])
+        part += tiled[: len(part)]
+
+    ordered_map(fill, slabs)
     return z
 
 
 def softmax(scores: Floats, log: bool = False) -> Floats:
     """Return the probabilities of the classes, or their logarithms. One column holds log-odds."""
     out = np.empty((len(scores), max(scores.shape[1], 2)))
-    for rows in _slabs(*out.shape):
+
+    def fill(rows: slice) -> None:
         # NumPy is slow along a short last axis, so here each class has a row.
         z = np.zeros(out[rows].shape[::-1])
         z[-scores.shape[1] :] = scores[rows].T
@@ -36,10 +42,15 @@ def softmax(scores: Floats, log: bool = False) -> Floats:
         else:
             np.exp(z, out=z)
             z /= z.sum(axis=0)
-        out[rows] = z.T
+        if len(z) == 2:
+            out[rows, 0], out[rows, 1] = z
+        else:
+            out[rows] = z.T
+
+    ordered_map(fill, _slabs(*out.shape))
     return out
 
 
-def _slabs(rows: int, width: int) -> Iterator[slice]:
-    size = max(_SLAB_ENTRIES // width, _FEWEST_SLAB_ROWS)
-    return (slice(start, start + size) for start in range(0, rows, size))
+def _slabs(rows: int, width: int) -> list[slice]:
+    size = max(_SLAB_ENTRIES // max(width, 1), _FEWEST_SLAB_ROWS)
+    return [slice(start, start + size) for start in range(0, rows, size)]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from reshuffle import losses, orders
+from reshuffle import _checks, losses, orders
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods.online import Goal, Online, Pace, Stream, Units
 from reshuffle.methods.state import under
@@ -23,6 +23,8 @@ from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 
 _SAMPLED_ROWS = 256
 _SLAB = 2**18
+#: To copy so few entries is far quicker than to summarise them, which is seldom needed.
+_KEPT_ENTRIES = 2**14
 #: The orders of several batches are drawn together, up to so many indices. That costs little more
 #: than drawing one.
 _DRAWN_AT_ONCE = 2**13
@@ -52,6 +54,8 @@ class Streaming(Estimator):
     #: What a new stream needs to know of earlier rows.
     _scales: Scales | None = None
     _sample: Sample | None = None
+    #: The rows of a small fit stand in for those two until they are needed.
+    _unsummarised: Examples | None = None
     #: The parameters that the stream's goal was last checked against.
     _settings: tuple[Any, ...] = ()
 
@@ -74,9 +78,11 @@ class Streaming(Estimator):
         return [history] * self._count() if self._count() > 1 else history
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle gets a stream of its own, as it stands between two calls."""
+        """A copy or a pickle gets a stream of its own, as between two calls, and no user's rows."""
         with turns.lock_of(self):
-            state: dict[str, Any] = dict(super().__getstate__())
+            twin = turns.snapshot(self)
+            twin._finish_summary()
+            state: dict[str, Any] = super(Streaming, twin).__getstate__()
             if self._stream is not None:
                 state["_stream"] = deepcopy(self._running_stream("state"))
         return state
@@ -88,8 +94,11 @@ class Streaming(Estimator):
         return self._stream
 
     def _scores(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        X = self._rows(X)
-        return self._margins(X, self._offset(offset, X.shape[0]))
+        rows = self._rows(X, must_be_finite=False)
+        z = self._margins(rows, self._offset(offset, rows.shape[0]))
+        if not _checks.all_finite(z):  # any NaN or infinity shows here, which spares a pass over X
+            self._rows(X)
+        return z
 
     def _margins(self, X: MatrixLike, offset: Floats | None) -> Floats:
         with turns.lock_of(self):
@@ -215,22 +224,29 @@ class Streaming(Estimator):
 
     def _summarise(self, data: Examples) -> None:
         """After `fit`, keep what `partial_fit` needs to give its rows their due."""
+        self._stream = self._scales = self._sample = self._unsummarised = None
+        if data.y.ndim == 1:
+            is_small = not sparse.issparse(data.X) and data.X.size <= _KEPT_ENTRIES
+            copies = (part if part is None else part.copy() for part in data)
+            self._unsummarised = Examples._make(copies) if is_small else data
+            if not is_small:
+                self._finish_summary()
+
+    def _finish_summary(self) -> None:
+        if (data := self._unsummarised) is None:
+            return
+        self._unsummarised = None
         n = len(data.y)
         weights = np.ones(n) if data.weights is None else data.weights
         counted = np.flatnonzero(weights)
-        if len(counted) == n <= _SAMPLED_ROWS:
-            sample, shares = data, weights.copy()
-            columns = Moments.of(data.X, shares)
-        else:
-            rows = counted[_sampled(len(counted))]
-            shares = weights[rows] * (weights.sum() / weights[rows].sum())
-            sample = data.take(rows)
-            columns = Moments.of(sample.X, shares)
-            if len(rows) < len(counted):
-                X = data.X if len(counted) == n else data.X[counted]
-                columns = _with_rare_columns(columns, X)
+        rows = counted[_sampled(len(counted))]
+        shares = weights[rows] * (weights.sum() / weights[rows].sum())
+        sample = data.take(rows)
+        columns = Moments.of(sample.X, shares)
+        if len(rows) < len(counted):
+            X = data.X if len(counted) == n else data.X[counted]
+            columns = _with_rare_columns(columns, X)
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
-        self._stream = None
         self._scales = Scales(columns, targets)
         self._sample = Sample(self._margins(sample.X, sample.offset), self._coded(sample), shares)
 
