@@ -11,9 +11,17 @@ _SLAB_ENTRIES = 2**16
 _FEWEST_SLAB_ROWS = 256
 
 
+def margins(X: MatrixLike, w: Floats, intercepts: Floats, offset: Floats | None = None) -> Floats:
+    """Return `X @ w + intercepts`, with each row's offset added."""
+    z = _products(X, w, intercepts)
+    if offset is not None:
+        z += offset[:, None]
+    return z
+
+
 @np.errstate(invalid="ignore")  # which shows in the result
-def margins(X: MatrixLike, w: Floats, intercepts: Floats) -> Floats:
-    """Return `X @ w + intercepts`, with no copy of the whole of a dense X in another precision."""
+def _products(X: MatrixLike, w: Floats, intercepts: Floats) -> Floats:
+    """No copy is made of the whole of a dense X in another precision."""
     if sparse.issparse(X) or len(slabs := _slabs(*X.shape)) == 1:
         return np.asarray(X @ w + intercepts, np.float64)
     z = np.empty((len(X), w.shape[1]))

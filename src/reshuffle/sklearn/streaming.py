@@ -24,7 +24,7 @@ from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 _SAMPLED_ROWS = 256
 _SLAB = 2**18
 #: To copy so few entries is far quicker than to summarise them, which is seldom needed.
-_KEPT_ENTRIES = 2**14
+_KEPT_ENTRIES = 2**16
 #: The orders of several batches are drawn together, up to so many indices. That costs little more
 #: than drawing one.
 _DRAWN_AT_ONCE = 2**13
@@ -54,8 +54,8 @@ class Streaming(Estimator):
     #: What a new stream needs to know of earlier rows.
     _scales: Scales | None = None
     _sample: Sample | None = None
-    #: The rows of a small fit stand in for those two until they are needed.
-    _unsummarised: Examples | None = None
+    #: A small fit's rows, coefficients and intercepts stand in for those two until they are needed.
+    _unsummarised: tuple[Examples, Floats, Floats] | None = None
     #: The parameters that the stream's goal was last checked against.
     _settings: tuple[Any, ...] = ()
 
@@ -107,10 +107,7 @@ class Streaming(Estimator):
                 w = np.atleast_2d(self.coef_).T
             else:
                 X, w = self._running_stream("coef_").factors(X)
-        z = predictions.margins(X, w, intercepts)
-        if offset is not None:
-            z += offset[:, None]
-        return z
+        return predictions.margins(X, w, intercepts, offset)
 
     def _is_online(self) -> bool:
         named = self.solver in ("auto", "online") or isinstance(self.solver, Online)
@@ -227,14 +224,16 @@ class Streaming(Estimator):
         self._stream = self._scales = self._sample = self._unsummarised = None
         if data.y.ndim == 1:
             is_small = not sparse.issparse(data.X) and data.X.size <= _KEPT_ENTRIES
-            copies = (part if part is None else part.copy() for part in data)
-            self._unsummarised = Examples._make(copies) if is_small else data
+            if is_small:
+                data = Examples._make(part if part is None else part.copy() for part in data)
+            self._unsummarised = data, np.atleast_2d(self.coef_).T.copy(), self.intercept_.copy()
             if not is_small:
                 self._finish_summary()
 
     def _finish_summary(self) -> None:
-        if (data := self._unsummarised) is None:
+        if self._unsummarised is None:
             return
+        data, w, intercepts = self._unsummarised
         self._unsummarised = None
         n = len(data.y)
         weights = np.ones(n) if data.weights is None else data.weights
@@ -248,7 +247,8 @@ class Streaming(Estimator):
             columns = _with_rare_columns(columns, X)
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
         self._scales = Scales(columns, targets)
-        self._sample = Sample(self._margins(sample.X, sample.offset), self._coded(sample), shares)
+        z = predictions.margins(sample.X, w, intercepts, sample.offset)
+        self._sample = Sample(z, self._coded(sample), shares)
 
     def _count_rows(self, data: Examples, first: bool) -> None:
         """Count rows that another method has learnt."""
