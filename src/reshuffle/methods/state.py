@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Saved: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
 
 def derived() -> Any:
@@ -17,6 +18,13 @@ def to_saved(state: Any) -> Saved:
     if isinstance(state, Mapping):
         return dict(state)
     return {item.name: getattr(state, item.name) for item in fields(state) if not item.metadata}
+
+
+def twin(owner: T) -> T:
+    """Return an object that has the owner's attributes of one moment, and shares their values."""
+    other = object.__new__(type(owner))
+    other.__dict__ = vars(owner).copy()
+    return other
 
 
 def prefixed(prefix: str, saved: Saved) -> Saved:

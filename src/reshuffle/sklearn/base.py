@@ -257,7 +257,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def _check_stream(self, classes: ArrayLike | None) -> None:
         if self.__sklearn_is_fitted__():
             given = self.classes_ if classes is None else np.asarray(classes)
-            is_same = np.array_equal(given, self.classes_)  # which spares a sort
+            is_same = given.tolist() == self.classes_.tolist()  # which spares a sort
             if not (is_same or np.array_equal(np.unique(given), self.classes_)):
                 raise ValueError(f"classes {given} differ from the earlier ones, {self.classes_}")
         elif classes is None:

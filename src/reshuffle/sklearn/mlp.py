@@ -10,13 +10,14 @@ import numpy as np
 from reshuffle import _checks, _forward, methods, orders
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
+from reshuffle.methods.state import twin
 from reshuffle.networks import Arrays, NetworkRecipe, faint_columns, stray_values
 from reshuffle.networks.early_stopping import held_out_scores
 from reshuffle.problems import MLP
 from reshuffle.problems.moments import Moments
 from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
-from reshuffle.sklearn import predictions, turns
+from reshuffle.sklearn import predictions
 from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
@@ -211,7 +212,7 @@ class _NetworkModel(Estimator):
         self._bookmark = bookmark
 
     def _scores(self, X: MatrixLike) -> Floats:
-        model = turns.snapshot(self)
+        model = twin(self)
         X = model._rows(X)
         layers = list(zip(model.coefs_, model.intercepts_, strict=True))
         return _forward.outputs(layers, X, model._activation(), span=model._span)

@@ -14,7 +14,7 @@ from scipy import sparse
 from reshuffle import _checks, losses, orders
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods.online import Goal, Online, Pace, Stream, Units
-from reshuffle.methods.state import under
+from reshuffle.methods.state import twin, under
 from reshuffle.problems import inputs
 from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
@@ -80,9 +80,9 @@ class Streaming(Estimator):
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle gets a stream of its own, as between two calls, and no user's rows."""
         with turns.lock_of(self):
-            twin = turns.snapshot(self)
-            twin._finish_summary()
-            state: dict[str, Any] = super(Streaming, twin).__getstate__()
+            model = twin(self)
+            model._finish_summary()
+            state: dict[str, Any] = super(Streaming, model).__getstate__()
             if self._stream is not None:
                 state["_stream"] = deepcopy(self._running_stream("state"))
         return state

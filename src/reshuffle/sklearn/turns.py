@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
+from reshuffle.methods.state import twin
+
 Owner = TypeVar("Owner")
 R = TypeVar("R")
 
@@ -25,13 +27,6 @@ def lock_of(owner: object) -> threading.RLock:
     return _locks.setdefault(key, threading.RLock())
 
 
-def snapshot(owner: Owner) -> Owner:
-    """A twin has the owner's attributes of one moment, and shares their values."""
-    twin = object.__new__(type(owner))
-    twin.__dict__ = vars(owner).copy()
-    return twin
-
-
 def atomically(owner: Owner, change: Callable[[Owner], R]) -> R:
     """Apply `change` to a draft of the owner, which then takes its attributes in one assignment.
 
@@ -39,7 +34,7 @@ def atomically(owner: Owner, change: Callable[[Owner], R]) -> R:
     so `change` must replace an attribute, and never write into it.
     """
     with lock_of(owner):
-        draft = snapshot(owner)
+        draft = twin(owner)
         result = change(draft)
         owner.__dict__ = vars(draft)
     return result

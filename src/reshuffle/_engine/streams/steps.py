@@ -20,6 +20,8 @@ from reshuffle._types import Floats, Indices
 #: Columns by which memory is asked for in advance.
 _AHEAD = 96
 _TINY = 1e-300
+#: A spread has grown if it was less than this share of what it is.
+_GROWN = 0.99
 
 
 class AgainstRest(NamedTuple):
@@ -78,6 +80,32 @@ def _split(theta: float, cut: float, step: float, ridge: float) -> tuple[float, 
     thresholded = min(max(theta, -cut), cut)
     w = (theta - thresholded) * step
     return w, thresholded + ridge * w
+
+
+@kernel
+def shrink(
+    earlier_spreads: Floats,
+    spreads: Floats,
+    earlier_means: Floats,
+    largest_move: float,
+    w: Floats,
+    intercepts: Floats,
+) -> None:
+    """The first few cells understate a spread, and what they taught must shrink as it grows.
+
+    One spread of a column may always move a margin by `largest_move`. The first columns were
+    centred at `earlier_means`, where the margins stay as they were.
+    """
+    for j in range(len(spreads)):
+        if (earlier_spreads[j] > 0) & (earlier_spreads[j] < _GROWN * spreads[j]):
+            kept = earlier_spreads[j] / spreads[j]
+            plausible = largest_move / spreads[j] * kept**2
+            for k in range(len(intercepts)):
+                learnt = w[j, k]
+                limit = max(abs(learnt) * kept, plausible)
+                w[j, k] = min(max(learnt, -limit), limit)
+                if j < len(earlier_means):
+                    intercepts[k] += earlier_means[j] * (learnt - w[j, k])
 
 
 @kernel

@@ -106,7 +106,7 @@ class Goal:
         shares = weights / weights.sum()
         value = shares @ self.loss.value(z, y)
         squared_slope = shares @ np.square(self.loss.slope(z, y))
-        return float(value.sum()), float(squared_slope.sum())
+        return sum(value.tolist()), sum(squared_slope.tolist())
 
     def check(self, block: RowBlock) -> None:
         """Refuse finite rows that cannot be learnt."""

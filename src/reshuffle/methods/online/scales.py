@@ -1,6 +1,5 @@
 """The running location and spread of a stream's columns, kept only for those that were met."""
 
-import copy
 import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from reshuffle._engine.rows import Dense, Rows, Sparse
 from reshuffle._engine.streams import moments
 from reshuffle._engine.vectors import CACHE_LINE, aligned_zeros
 from reshuffle._types import Array, Floats, Indices
-from reshuffle.methods.state import Saved, derived, to_saved
+from reshuffle.methods.state import Saved, derived, to_saved, twin
 from reshuffle.problems.moments import Moments
 
 _RESERVED_BYTES = 2**26
@@ -108,11 +107,11 @@ class RunningScales:
 
     def savepoint(self) -> "RunningScales":
         """Start a new log, and return a twin that shares the arrays. `undo` restores them."""
-        self._make_room(0)
+        self.table = with_room(self.table, self.used, self.features)  # a loaded one is read-only
         room = self.used + 1, self.features + 1
         slots, rows = with_room(self.log.slots, *room), with_room(self.log.moments, *room)
         self.log = moments.UndoLog(slots, rows, np.zeros(1, np.int64), self.used, self.tickets)
-        return copy.copy(self)
+        return twin(self)
 
     @property
     def logged(self) -> Indices:
@@ -217,7 +216,7 @@ def with_room(array: Array, length: int, most: int) -> Array:
 def _entries(rows: Rows, indices: Indices) -> int:
     if isinstance(rows, Dense):
         return int(len(indices) * rows.values.shape[1])
-    return int((rows.starts[indices + 1] - rows.starts[indices]).sum())
+    return int((rows.starts[1:].take(indices) - rows.starts.take(indices)).sum())
 
 
 def _empty_rows(n: int, size: int) -> Sparse:

@@ -1,7 +1,7 @@
 """A linear model that learns from batches of rows, at the cost of their non-zeros."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,12 @@ from scipy import sparse
 
 from reshuffle._engine.rows import Dense
 from reshuffle._engine.streams import steps
-from reshuffle._engine.streams.moments import MOMENTS, Scales
+from reshuffle._engine.streams.moments import MOMENTS
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods.online.goal import Goal, Units
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
 from reshuffle.methods.online.scales import Batch, RunningScales, with_room
-from reshuffle.methods.state import Saved, prefixed, to_saved, under
+from reshuffle.methods.state import Saved, prefixed, to_saved, twin, under
 from reshuffle.problems.blocks import NO_OFFSETS, RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.moments import Moments
@@ -22,8 +22,6 @@ from reshuffle.problems.moments import Moments
 _VERSION = 2
 #: A coefficient is too large if one spread of its column moves a margin by so many natural ranges.
 _PLAUSIBLE_RANGES = 2.0
-#: A spread has grown if it was less than this share of what it is.
-_GROWN = 0.99
 #: Scales and steps are set anew after about so many entries, which stay in the cache meanwhile.
 _PIECE_ENTRIES = 2**16
 _FEWEST_PIECE_ROWS = 64
@@ -75,9 +73,12 @@ class Stream:
         self.sums = with_room(self.sums, used, features)
         log = self.sums[:0].copy() if self._logged_sums is None else self._logged_sums
         self._logged_sums = log = with_room(log, used, features)
-        columns, targets = self.columns.savepoint(), self.targets.savepoint()
-        pace = replace(self.pace)
-        before = replace(self, columns=columns, targets=targets, pace=pace, _savepoint=None)
+        self._savepoint = None
+        before = twin(self)
+        before.columns = self.columns.savepoint()
+        before.pace = twin(self.pace)
+        if not self.goal.has_labels:
+            before.targets = self.targets.savepoint()
         self._savepoint = _Savepoint(number, before, log)
 
     def settle(self, accepted: int) -> None:
@@ -190,8 +191,11 @@ class Stream:
 
         w, theta = self._gather(batch.slots)
         intercepts = self.intercepts.copy()
-        _shrink_as_spreads_grow(batch.scales, earlier_means, self.pace.full_range, w, intercepts)
-        intercepts += batch.shifts @ w[batch.centred]
+        spreads = batch.scales.earlier_spread, batch.scales.spread
+        largest_move = _PLAUSIBLE_RANGES * self.pace.full_range
+        steps.shrink(*spreads, earlier_means, largest_move, w, intercepts)
+        if len(batch.centred):
+            intercepts += batch.shifts @ w[batch.centred]
 
         z = np.empty((len(y), goal.outputs))
         scratch = np.empty(2 * goal.outputs)
@@ -346,7 +350,8 @@ class _Savepoint:
         before.sums[before.columns.logged[: self.logged]] = self.sums[: self.logged]
         before.sums[before.columns.used : after.columns.used] = 0.0
         before.columns.undo(after.columns.used)
-        before.targets.undo(after.targets.used)
+        if not before.goal.has_labels:
+            before.targets.undo(after.targets.used)
         return before
 
 
@@ -359,25 +364,3 @@ def _from_version_1(saved: Saved) -> Saved:
         table[kept] = saved[name][kept]
         saved[name] = table
     return saved
-
-
-def _shrink_as_spreads_grow(
-    scales: Scales, earlier_means: Floats, natural_range: float, w: Floats, intercepts: Floats
-) -> None:
-    """The first few cells understate a spread, and what they taught must shrink as it grows.
-
-    The first columns were centred at `earlier_means`, where the margins stay as they were.
-    """
-    earlier = scales.earlier_spread
-    grown = np.flatnonzero((earlier > 0) & (earlier < _GROWN * scales.spread))
-    if not len(grown):
-        return
-    learnt = w[grown]
-    spread = scales.spread[grown, None]
-    kept = earlier[grown, None] / spread
-    plausible = _PLAUSIBLE_RANGES * natural_range / spread * kept**2
-    limit = np.maximum(np.abs(learnt) * kept, plausible)
-    shrunk = np.clip(learnt, -limit, limit)
-    w[grown] = shrunk
-    centred = grown < len(earlier_means)
-    intercepts += earlier_means[grown[centred]] @ (learnt[centred] - shrunk[centred])
