@@ -365,7 +365,7 @@ def test_an_iterable_of_indices_is_refused_rather_than_frozen():
             return iter(np.random.default_rng().permutation(PROBLEM.n).tolist())
 
     for orders in Sampler(), [Sampler()], iter(Sampler()):
-        with pytest.raises(ValueError, match="Sampler|iterator"):
+        with pytest.raises(ValueError, match=r"Sampler|iterator"):
             rs.compare(PROBLEM, orders, 0.01)
 
 

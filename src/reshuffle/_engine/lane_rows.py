@@ -131,5 +131,5 @@ def _product(rows: Rows, i: int, w: Floats) -> Vector:
 
 @helper
 def _entry_times(rows: Rows, i: int, place: int, w: Floats) -> Vector:
-    column, x = entry(rows, i, np.uint64(place))
+    column, x = entry(rows, i, np.uint64(place))  # type: ignore[arg-type]
     return x * w[column]

@@ -30,8 +30,8 @@ _LN2 = math.log(2)
 _REST_OF_LN2 = 2.3190468138462996e-17
 #: Beyond these, the exponential is zero or infinite.
 _LOWEST_POWER, _HIGHEST_POWER = -709.0, 710.0
-#: `expm1(x) / x` for `|x| <= ln(2) / 2`, and `2 artanh(s) / s` in `s^2` for `|s| <= 0.172`. Past the
-#: first term, they interpolate at Chebyshev's points, and so need fewer terms than Taylor's series.
+#: `expm1(x) / x` for `|x| <= ln(2) / 2`, and `2 artanh(s) / s` in `s^2` for `|s| <= 0.172`. Past
+#: the first term they interpolate at Chebyshev's points, and so are shorter than Taylor's series.
 _EXPONENTIAL_SERIES = (
     *(1.0, 0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065),
     *(0.0013888888917196727, 0.0001984126986304124, 2.4801521322355136e-05),

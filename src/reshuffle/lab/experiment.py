@@ -116,7 +116,7 @@ class Experiment:
             schedules = [self._at_step(entry, step) for step in steps.tolist()]
             trial = replace(setup, epochs=epochs, record=last)
             rows = trial.traces(schedules, list(islice(spare, seeds)))
-            return np.mean([[_score(trace, len(last)) for trace in row] for row in rows], axis=1)
+            return np.array([np.mean([_score(trace, len(last)) for trace in row]) for row in rows])
 
         rounds: Sequence[step_search.Round] = step_search.IN_LANES
         if isinstance(self._problem, MLP):

@@ -17,6 +17,11 @@ def _fraction(name: str, value: object) -> float:
     return number
 
 
+def _zeros_like(w: Floats) -> Floats:
+    """They start on a cache line. In a sweep, `w` has a column for each run."""
+    return aligned_zeros(w.size, w.dtype).reshape(w.shape)
+
+
 @dataclass
 class MomentumState:
     velocity: Floats
@@ -48,7 +53,7 @@ class Momentum(Method):
         _checks.fields(self, beta=_fraction)
 
     def start(self, run: Run) -> None:
-        run.state = MomentumState(aligned_zeros(len(run.w), run.w.dtype))
+        run.state = MomentumState(_zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.HeavyBall:
         state: MomentumState = run.state
@@ -190,8 +195,7 @@ class Adam(Method):
         _checks.fields(self, beta1=_fraction, beta2=_fraction, epsilon=_checks.positive)
 
     def start(self, run: Run) -> None:
-        mean, square = (aligned_zeros(len(run.w), run.w.dtype) for _ in range(2))
-        run.state = AdamState(np.ones(2), mean, square)
+        run.state = AdamState(np.ones(2), mean=_zeros_like(run.w), square=_zeros_like(run.w))
 
     def rule(self, run: Run) -> rules.AdaptiveMoments:
         state: AdamState = run.state

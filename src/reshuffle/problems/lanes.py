@@ -110,7 +110,7 @@ class _LinearLanes(LaneProblem):
 
     def unchecked_gradient(self, w: Floats) -> Floats:
         def total(block: RowBlock) -> Floats:
-            scratch, out = lanes.zeros(2, self.dim)
+            scratch, out = lanes.zeros(self.dim), lanes.zeros(self.dim)
             terms = self._problem.penalised(lanes.LaneTerms(self._terms_of(block)))
             lanes.add_gradients(terms, np.arange(len(block)), *map(as_vectors, (w, scratch, out)))
             return out

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import product
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,7 +106,8 @@ def sweep(
     """
     check_problem(problem)
     several = isinstance(schedules, Iterable) and not isinstance(schedules, str)
-    given = [resolve(schedule) for schedule in (schedules if several else [schedules])]  # type: ignore[list-item]
+    listed: Iterable[Any] = schedules if several else [schedules]
+    given = list(map(resolve, listed))
     if not given:
         raise ValueError("schedules is empty: give at least one step or schedule")
     seeds = seeds_of(seeds)
