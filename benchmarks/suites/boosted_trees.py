@@ -1,9 +1,10 @@
 """Averaged networks against boosted trees.
 
 `rs.fit(table, model="mlp")`, against the defaults of LightGBM and of scikit-learn's
-`HistGradientBoosting`, which get the text columns as categories. The loss is the log loss or squared
-error on a random quarter of the rows. Our time is CPU time, and includes encoding and the second fit
-that scores the model. The recipe was not tuned on these tables. Results are ours over theirs.
+`HistGradientBoosting`, which get the text columns as categories. The loss is the log loss or
+squared error on a random quarter of the rows. Times are CPU times, and ours includes encoding and
+the second fit that scores the model. The recipe was not tuned on these tables. Results are ours
+over theirs.
 """
 
 import time
@@ -92,8 +93,6 @@ def measure():
     for name, (load, target) in (CLASSES | NUMBERS).items():
         (loss, seconds), (light, _), (histogram, theirs) = trial(load, target, name in CLASSES)
         ratios.append((loss / light, loss / histogram, seconds / theirs))
-        peers = (
-            f"LightGBM: {light:.3g}; HistGradientBoosting: {histogram:.3g} in {duration(theirs)}"
-        )
+        peers = f"LightGBM: {light:.3g}; scikit-learn: {histogram:.3g} in {duration(theirs)}"
         yield Row(name, f"{loss:.3g} in {duration(seconds)}", peers, shares(*ratios[-1]))
-    yield Row("Geometric mean", "", "LightGBM and HistGradientBoosting", shares(*gmean(ratios)))
+    yield Row("Geometric mean", "", "LightGBM and scikit-learn", shares(*gmean(ratios)))

@@ -21,7 +21,7 @@ from reshuffle.problems import MLP
 _DECAY = 4.0
 #: Among many inputs, more seem relevant by chance. So an input's weights decay by this much more,
 #: times the logarithm of the number of inputs, over its relevance.
-_INPUT_DECAY = 3.0
+_INPUT_DECAY = 5.0
 _LEAST_RELEVANCE = 0.05
 #: Iterate t counts as t to this power, which rests the average on the last third of the run.
 _RECENCY = 3

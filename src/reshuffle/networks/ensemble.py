@@ -40,8 +40,8 @@ def train_ensemble(recipe: NetworkRecipe, rows: Rows, threads: int) -> tuple[Lay
     scaling = whole.standardised[0]
     scaling = scaling._replace(factor=scaling.factor * ~whole.column_moments.constant)
     patience = int(np.clip(_PATIENT_ROWS // rows.n, *_PATIENCE))
-    # Luck in a few held-out rows averages out.
-    recipe = replace(recipe, scaling=scaling, patience=patience, fewest_held_out=2)
+    # The noise of small batches, and luck in a few held-out rows, average out.
+    recipe = replace(recipe, scaling=scaling, patience=patience, updates=48, fewest_held_out=2)
     seeds = np.random.SeedSequence(recipe.seed).generate_state(_size_for(whole)).tolist()
 
     def train(number: int) -> tuple[Layers, Result]:

@@ -28,8 +28,7 @@ _HELD_OUT_TOL = 3e-3
 #: A small table gives up more than the usual share: so many rows, but at most this share.
 _WANTED_ROWS = 16
 _LARGEST_SHARE = 0.2
-#: Under early stopping an epoch has about so many updates, of whole vectors of so many rows.
-_UPDATES = 48
+#: Under early stopping a batch is whole vectors of so many rows.
 _LANES = 16
 #: Up to so many rows and columns, stopping early may miss the shape of a curve altogether.
 _FEW_ROWS = 500
@@ -100,6 +99,8 @@ class NetworkRecipe:
     schedule: float | schedules.Schedule | None = None
     first_step: float | None = None
     batch_size: int | None = None
+    #: Without a `batch_size`, an epoch of early stopping has at least about so many updates.
+    updates: int = 16
     epochs: int = 200
     tol: float | Literal["auto"] | None = "auto"
     patience: int = 10
@@ -172,7 +173,7 @@ class NetworkRecipe:
             traces=self.traces,
         )
         tol = _HELD_OUT_TOL if self.tol == "auto" else self.tol
-        batch_size = self.batch_size or batch_size_for(network, _UPDATES, _LANES)
+        batch_size = self.batch_size or batch_size_for(network, self.updates, _LANES)
         start = self.start(network, w0)
         return self.run(network, Tuned(method, policy), start, tol, batch_size, self.checkpoint)
 
