@@ -178,13 +178,17 @@ def _with_cycles(column: Number, sample: _Sample, residuals: Floats) -> Number:
 
 
 def _with_bins(column: Number, sample: _Sample, bins: int) -> Number:
-    """Give the column edges at its quantiles. Ties make fewer bins, and one bin is no use."""
+    """Give the column edges at its quantiles. One bin is no use.
+
+    A value counts for at most one bin's share, or a column of mostly zeros would get hardly any.
+    """
     values = column.tamed(sample.values[column.place])
     filled = ~np.isnan(values)
     if not filled.any():
         return column
-    order = np.argsort(values[filled])
-    below = np.cumsum(sample.weights[filled][order])
+    distinct, codes = np.unique(values[filled], return_inverse=True)
+    weights = np.bincount(codes, sample.weights[filled])
+    below = np.cumsum(np.minimum(weights, weights.sum() / bins))
     places = np.searchsorted(below, np.linspace(0, below[-1], bins + 1)[1:-1])
-    edges = np.unique([*values[filled][order][places], *(column.span or ())])
+    edges = np.unique([*distinct[places], *(column.span or ())])
     return replace(column, edges=edges.tolist()) if len(edges) > 2 else column
