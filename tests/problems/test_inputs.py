@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 import reshuffle as rs
 
@@ -45,3 +46,17 @@ def test_a_class_of_one_row_among_many_is_found():
 def test_classes_are_refused_for_regression():
     with pytest.raises(ValueError, match="classes"):
         rs.Linear([[1.0], [2.0]], [0, 1], classes=[0, 1])
+
+
+@pytest.mark.parametrize("kind", [rs.Linear, rs.MLP])
+@pytest.mark.parametrize(("part", "value"), [("indices", 3), ("indices", -1), ("indptr", 10**9)])
+def test_a_sparse_matrix_that_is_edited_later_is_refused(kind, part, value):
+    X = sparse.csr_array(np.eye(3))
+    problem = kind(X, [1.5, 2.5, 4.0])
+    w = problem.initial()
+    getattr(X, part)[1] = value
+    for call in problem.value, problem.gradient, problem.gap, lambda w: problem.gradient(w, 1):
+        with pytest.raises(ValueError, match="changed since"):
+            call(w)
+    with pytest.raises(ValueError, match="changed since"):
+        rs.solve(problem)

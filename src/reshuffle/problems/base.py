@@ -63,15 +63,18 @@ class Problem(ABC):
 
     def value(self, w: ArrayLike) -> float | None:
         """F at `w`, or None for a problem that has no values."""
+        self.check_rows()
         return self.unchecked_value(self.checked_point(w))
 
     def gradient(self, w: ArrayLike, i: int | None = None) -> Floats:
         """The gradient at `w` of F, or of the component `i`. An L1 term is left out."""
         w = self.checked_point(w)
         if i is None:
+            self.check_rows()
             return self.unchecked_gradient(w)
         if not isinstance(i, Integral) or not 0 <= i < self.n:
             raise ValueError(f"index {i!r} is out of range for {self.n} components")
+        self.check_rows(int(i))
         return self.mean_gradient(w, np.array([i], dtype=np.int64))
 
     def initial(self, seed: int = 0) -> Floats:
@@ -80,6 +83,7 @@ class Problem(ABC):
 
     def gap(self, w: ArrayLike) -> float | None:
         """A proven upper bound on `F(w) - F*`, or None if this problem has none."""
+        self.check_rows()
         return self.assess(self.checked_point(w), spare_no_cost=True)[1]
 
     @property
@@ -179,6 +183,9 @@ class Problem(ABC):
         with all_at_once():
             kernel.__wrapped__(*args)  # type: ignore[attr-defined]
 
+    def check_rows(self, row: int | None = None) -> None:  # noqa: B027
+        """Refuse data, or one row of them, that the caller has made unsafe for compiled code."""
+
     def checked_point(self, w: ArrayLike, name: str = "w") -> Floats:
         return np.require(_checks.vector(name, w, self.dim, self.dtype), requirements="W")
 
@@ -186,3 +193,4 @@ class Problem(ABC):
 def check_problem(problem: object) -> None:
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Linear, Quadratic, MLP or Custom, not {problem!r:.60}")
+    problem.check_rows()

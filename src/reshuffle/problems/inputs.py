@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from reshuffle import _checks
+from reshuffle._engine.rows import Dense, Rows
 from reshuffle._types import Array, Floats, MatrixLike
 
 _SORTED_LABELS = 1024
@@ -52,6 +53,19 @@ def _is_canonical(X: MatrixLike) -> bool:
         and _all_below(columns, X.shape[1])
         and X.has_canonical_format
     )
+
+
+def check_unchanged(rows: Rows, features: int, row: int | None = None) -> None:
+    """A problem uses the caller's sparse matrix in place, which may have been edited since."""
+    if isinstance(rows, Dense):
+        return
+    starts = rows.starts if row is None else rows.starts[row : row + 2]
+    is_ordered = (starts[1:] >= starts[:-1]).all() and starts[-1] <= len(rows.columns)
+    if not (is_ordered and _all_below(rows.columns[starts[0] : starts[-1]], features)):
+        raise ValueError(
+            "X has been changed since the problem was made, and has an index out of range: "
+            "make the problem again, from a copy if X must change"
+        )
 
 
 def _all_below(indices: Array, stop: int) -> bool:

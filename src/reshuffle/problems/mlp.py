@@ -155,6 +155,10 @@ class MLP(Problem):
         # Some tens of milliseconds of steps, and enough to outweigh copying `w` in and out.
         self.chunk = min(max(2**31, 32 * self.dim) // self.work, 2**17, self._blocks.window)
 
+    def check_rows(self, row: int | None = None) -> None:
+        if (whole := self._blocks.whole) is not None:
+            inputs.check_unchanged(whole.rows, whole.features, row)
+
     def _precision(self, dtype: DTypeLike) -> np.dtype[np.floating]:
         if isinstance(dtype, str) and dtype == "auto":
             return np.dtype(np.float64 if self._is_beyond_float32() else np.float32)

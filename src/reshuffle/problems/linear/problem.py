@@ -170,6 +170,10 @@ class Linear(Problem):
         twin.caveat = columns.caveat
         return twin
 
+    def check_rows(self, row: int | None = None) -> None:
+        if (whole := self.objective.blocks.whole) is not None:
+            inputs.check_unchanged(whole.rows, whole.features, row)
+
     def expand(self, w: Floats) -> Floats:
         return w.copy() if self._columns is None else self._columns.expand(w)
 
