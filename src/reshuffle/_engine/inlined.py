@@ -12,6 +12,8 @@ from numba.core.compiler import Compiler
 
 
 class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
+    _final_module: Any
+
     def _finalize_final_module(self) -> None:
         """The engine gets a copy whose bodies it need not emit, for the sake of its variables."""
         whole = self._final_module

@@ -176,7 +176,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             X = inputs.matrix(X)
         elif first:
             self.n_features_in_ = X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         n = X.shape[0]
         if weights is not None:
             weights = _one_for_each_row("sample_weight", weights, n)

@@ -53,7 +53,7 @@ class LinearModel(Streaming):
 
     @penalty.setter
     def penalty(self, value: Any) -> None:
-        vars(self)["penalty"] = value
+        self.__dict__["penalty"] = value
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, each as it was given."""
