@@ -1,0 +1,59 @@
+"""Awkward linear problems, drawn at random. A seed always gives the same one."""
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks.draws import Draw
+
+NUMBERS = ["squared", "huber", "epsilon_insensitive", "poisson"]
+LABELS = ["logistic", "logistic", "hinge", "squared_hinge", "modified_huber", "multinomial"]
+DENSE = [(12, 8), (60, 3), (30, 50), (200, 20), (100, 600), (500, 250), (3000, 60), (40_000, 30)]
+#: With the entries in a row.
+SPARSE = [(200, 50, 4), (1000, 600, 8), (20_000, 300, 8), (800, 6000, 30), (6000, 5000, 12)]
+COLUMNS = ["plain", "correlated", "heavy-tailed", "badly scaled", "offset", "collinear"]
+
+
+def awkward(seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    loss, shape, kind = pick(NUMBERS + LABELS), pick(DENSE + SPARSE), pick(COLUMNS)
+    X = _dense(rng, kind, *shape) if shape in DENSE else _sparse(rng, kind, *shape)
+    z = X @ rng.standard_normal((shape[1], pick([3, 10]) if loss == "multinomial" else 1))
+    z = 2 * (z - z.mean(axis=0)) / z.std() + pick([0, 0.1, 1, 1]) * rng.gumbel(size=z.shape)
+    if loss == "multinomial":
+        y = np.unique(z.argmax(axis=1), return_inverse=True)[1]
+    elif loss == "poisson":
+        y = rng.poisson(np.exp(np.clip(z[:, 0] / 3, -5, 5)))
+    else:
+        y = z[:, 0] * pick([1, 1, 1e4]) if loss in NUMBERS else z[:, 0] > np.median(z)
+    if kind == "badly scaled":
+        X = X @ sparse.diags_array(10 ** rng.uniform(-3, pick([3, 7]), shape[1]))
+    if kind == "offset" and shape in DENSE:
+        X[:, 0] += pick([1e3, 1e9])
+    l2, l1 = pick([(1 / len(y), 0)] * 3 + [(1e-7, 0), (0, 0), (0, 0), (0, 1e-3), (1e-3, 1e-3)])
+    storage = "dense" if shape in DENSE else "sparse"
+    name = f"{loss}, l2 = {l2:.1g}, l1 = {l1:g}: {kind}, {storage} {shape[0]:,} x {shape[1]:,}"
+    return Draw(name, X, y, {"loss": loss, "l2": l2, "l1": l1})
+
+
+def _dense(rng, kind, n, d):
+    X = rng.standard_t(1.5, (n, d)) if kind == "heavy-tailed" else rng.standard_normal((n, d))
+    if kind == "correlated":
+        X = X.cumsum(axis=1) / np.sqrt(np.arange(1, d + 1))
+    if kind == "collinear":
+        X[:, -1] = X[:, 0] - X[:, 1] + 1e-7 * X[:, -1]
+    return X
+
+
+def _sparse(rng, kind, n, d, entries):
+    """Correlated columns are as common as words are, and collinear ones are one-hot."""
+    shares = rng.random((n, entries))
+    columns = d**shares - 1 if kind == "correlated" else d * shares
+    if kind == "collinear":
+        columns = (np.arange(entries) + shares) * (d // entries)
+    values = rng.standard_t(1.5, shares.shape) if kind == "heavy-tailed" else np.ones(shares.shape)
+    places = np.repeat(np.arange(n), entries), columns.astype(int).ravel()
+    return sparse.csr_array((values.ravel() / np.sqrt(entries), places), (n, d))
