@@ -204,7 +204,7 @@ def counts(rng, n, d):
     return sparse.csr_array(X, dtype=float), np.where(z > np.median(z), 1, -1)
 
 
-@pytest.mark.parametrize(("d", "C", "route"), [(3100, 1.0, r"sdca\+newton.*"), (40, 0.01, "sdca")])
+@pytest.mark.parametrize(("d", "C", "route"), [(3100, 1.0, r"sdca\+newton.*"), (40, 0.003, "sdca")])
 def test_a_hinge_on_counts_matches_a_peer_sooner_than_plain_sdca(rng, d, C, route):
     X, y = counts(rng, 300, d)
     problem = rs.Linear(X, y, "hinge", l2=1 / (300 * C), intercept=False)

@@ -31,7 +31,7 @@ _FIRST_CHECK = 16
 @dataclass
 class SDCAState:
     duals: Floats
-    #: The (features + 1, outputs) matrix whose soft threshold is the iterate, in the columns' units.
+    #: The (features + 1, outputs) matrix whose soft threshold is the iterate, in `units`.
     theta: Floats
     #: Where the penalty on the free columns and the intercepts is centred.
     centre: Floats

@@ -6,14 +6,10 @@ made here, on real and large sets.
 
 # Costs
 
-#: BLAS does this many operations in the time that a pass spends on one entry.
-BLAS_SPEED = 40
-#: What a row costs a pass besides its entries, in entries.
-ROW_OVERHEAD = 10
 #: A Hessian that costs less makes SVRG and Newton faster than SDCA: ijcnn1's costs 4, w8a's 12.
-CHEAP_HESSIAN = 6
+CHEAP_HESSIAN = 8
 #: Up to this cost a Hessian is written out from the start; beyond it, conjugate gradients go first.
-AFFORDABLE_HESSIAN = 30
+AFFORDABLE_HESSIAN = 40
 #: So is a Hessian of at most this many rows, whatever it costs.
 SMALL_HESSIAN = 200
 #: A step by conjugate gradients costs about this much.
@@ -22,9 +18,6 @@ ITERATIVE_STEP = 48
 EPOCH = 6
 #: At a kink, Newton's method needs about this many steps to gain what it otherwise gains in one.
 STEPS_AT_A_KINK = 12
-#: With many classes on short dense rows, exponentials make an epoch this many times as costly.
-SOFTMAX_EPOCH = 8
-SHORT_ROW = 50
 
 # The hand-over
 
@@ -62,7 +55,7 @@ FITS_TO_COME = 3
 DAMPING = 10
 #: The stage ends when so many steps have not halved the decrement.
 CRAWLING_STEPS = 40
-#: In nanoseconds: the least work that gains from float32, and the least pass that gains from a batch.
+#: In nanoseconds: the least work that gains from float32, and the least pass that gains by a batch.
 WORTH_FLOAT32 = 150_000
 WORTH_A_BATCH = 250_000
 #: A batch has this many times fewer rows than the next, and at least so many for each coefficient.

@@ -16,7 +16,7 @@ from reshuffle.methods.linear import has_ascent, objective_of
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective
-from reshuffle.solver.auto import costs
+from reshuffle.solver.auto import prices
 from reshuffle.solver.newton import descent, ridge
 from reshuffle.solver.newton.by_columns import ByColumns
 from reshuffle.solver.newton.by_hessian import ByHessian
@@ -25,10 +25,10 @@ from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_o
 
 #: In passes over the data: the dearest Hessian that one fit writes out, and the dearest products of
 #: the rows that are formed before conjugate gradients have been tried.
-_AFFORDABLE_HESSIAN = 15
+_AFFORDABLE_HESSIAN = 22
 _AFFORDABLE_PRODUCTS = 60
 #: Ridge on tall data takes the closed form if that costs less than the passes of L-BFGS would.
-_CHEAP_GRAM = 4
+_CHEAP_GRAM = 6
 #: SDCA takes few epochs if a row's curvature is at most this many times `n * l2`.
 _EASY_CONDITION = 10
 #: A dense X of so many entries is narrowed to the columns that are in use or nearly so, if these
@@ -41,7 +41,7 @@ _TRIAL_SHARE = 0.05
 
 def form_for(objective: Objective, affordable: float) -> type[ProximalNewton[Any]]:
     """Return the form of the solver that suits rows in memory, if a Hessian may cost so much."""
-    if costs.hessian(objective) <= affordable and objective.blocks.n > objective.features:
+    if prices.hessian_passes(objective) <= affordable and objective.blocks.n > objective.features:
         return ByHessian
     return ByColumns if objective.outputs == 1 else ByWorkingSet
 
@@ -56,8 +56,8 @@ def first_stage(objective: Objective, value: float) -> str:
     if not (ridge.applies(objective) and objective.penalty.l2):
         return ""
     if ridge.is_wide(objective):
-        return "ridge" if costs.row_products(objective) < _AFFORDABLE_PRODUCTS else ""
-    return "ridge" if costs.hessian(objective) < _CHEAP_GRAM else ""
+        return "ridge" if prices.row_product_passes(objective) < _AFFORDABLE_PRODUCTS else ""
+    return "ridge" if prices.hessian_passes(objective) < _CHEAP_GRAM else ""
 
 
 def _suits_dual_ascent(objective: Objective) -> bool:
@@ -152,7 +152,7 @@ def _minimise(
     form = form_for(objective, _AFFORDABLE_HESSIAN)
     solver: ProximalNewton[Any]
     if form is ByHessian:
-        solver = ByHessian(objective, moments, start, costs.hessian(objective), None)
+        solver = ByHessian(objective, moments, start, prices.hessian_passes(objective), None)
     elif form is ByColumns:
         solver = ByColumns(
             objective, moments, start, descent.columns_of(whole_of(objective).matrix())

@@ -1,5 +1,6 @@
 """Dual ascent that spends its time on the rows that still move."""
 
+import math
 from dataclasses import dataclass
 from typing import cast
 
@@ -10,7 +11,8 @@ from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Run
 from reshuffle.methods.linear import objective_of
 from reshuffle.methods.sdca import SDCA, SDCAState, terms_of
-from reshuffle.solver.auto import constants, costs
+from reshuffle.problems.linear.objective import Objective
+from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.route import route_of
 
 
@@ -52,7 +54,7 @@ class RevisitingSDCA(SDCA):
         route = route_of(run)
         gains = route.gains
         gains.append(run.state.gain)
-        window = costs.epochs_per_newton_step(objective_of(run), route.start_value)
+        window = _epochs_per_newton_step(objective_of(run), route.start_value)
         if len(gains) <= window + 1:  # the first epoch is no guide
             return False
         slow = not gains[-1] < gains[-1 - window] / constants.NEWTON_GAIN
@@ -91,6 +93,14 @@ class RevisitingSDCA(SDCA):
         for start in range(0, len(visit), chunk):
             self.advance(run, visit[start : start + chunk], np.empty(0))
         return len(visit)
+
+
+def _epochs_per_newton_step(objective: Objective, value: float) -> int:
+    """Return the epochs that take as long as Newton's method does to make a step's usual gain."""
+    passes = min(prices.hessian_passes(objective), constants.ITERATIVE_STEP)
+    if objective.loss.is_kinked(value):
+        passes = (passes + 2) * constants.STEPS_AT_A_KINK * (1 if objective.fits_square else 2)
+    return math.ceil(passes / constants.EPOCH)
 
 
 def _jump(run: Run, rows: Indices, duals: Floats) -> None:

@@ -18,7 +18,7 @@ from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
-from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.descent import Descent
@@ -35,7 +35,7 @@ from reshuffle.solver.path.result import Points
 from reshuffle.solver.result import Status
 
 #: In passes over the data: the dearest Hessian that a path in memory writes out.
-_AFFORDABLE_HESSIAN = 100
+_AFFORDABLE_HESSIAN = 150
 #: A warm start goes on from the last solution by at most this many times the last move.
 _MOST_EXTRAPOLATION = 2.0
 
@@ -105,13 +105,15 @@ class Shared:
         if not objective.penalty.is_smooth:
             return form_for(objective, _AFFORDABLE_HESSIAN)
         decomposed = objective.loss.is_quadratic and objective.fits_square
-        return ByHessian if decomposed or costs.hessian(objective) <= _AFFORDABLE_HESSIAN else None
+        is_affordable = prices.hessian_passes(objective) <= _AFFORDABLE_HESSIAN
+        return ByHessian if decomposed or is_affordable else None
 
     def _suits_lbfgs(self, objective: Objective) -> bool:
         plain = objective.penalty.is_smooth and objective.is_strongly_convex
         if not plain or objective.centres is not None or not certificate.has_dual(objective):
             return False
-        is_cheap = objective.outputs == 1 and costs.hessian(objective) <= constants.CHEAP_HESSIAN
+        is_cheap = prices.hessian_passes(objective) <= constants.CHEAP_HESSIAN
+        is_cheap = is_cheap and objective.outputs == 1
         if self._form is ByHessian and (objective.loss.is_quadratic or is_cheap):
             return False
         return lbfgs.applies(objective, self.problem.objective.value(self.null))
@@ -141,7 +143,7 @@ class Shared:
             return ByColumns(training, moments, start, self._columns)
         if self._form is ByWorkingSet:
             return ByWorkingSet(training, moments, start)
-        return ByHessian(training, moments, start, costs.hessian(training), gram)
+        return ByHessian(training, moments, start, prices.hessian_passes(training), gram)
 
 
 @dataclass

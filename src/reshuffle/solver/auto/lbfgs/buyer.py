@@ -17,10 +17,10 @@ from reshuffle._types import Floats
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective, Point
 from reshuffle.problems.moments import Moments
-from reshuffle.solver.auto import constants
-from reshuffle.solver.auto.lbfgs import preconditioners, prices
+from reshuffle.solver.auto import constants, prices
+from reshuffle.solver.auto.lbfgs import preconditioners
 from reshuffle.solver.auto.lbfgs.preconditioners import Curvature, Preconditioner, WeakPivot
-from reshuffle.solver.auto.lbfgs.prices import Offer
+from reshuffle.solver.auto.prices import Offer
 from reshuffle.solver.newton import ridge
 from reshuffle.solver.newton.proximal import moments_of
 

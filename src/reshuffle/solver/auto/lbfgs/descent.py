@@ -20,7 +20,7 @@ from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
-from reshuffle.solver.auto.lbfgs.prices import Offer
+from reshuffle.solver.auto.prices import Offer
 
 #: The rounding of F, relative to its size, after products in float32 and in float64.
 _ROUGH_NOISE = 1e-6

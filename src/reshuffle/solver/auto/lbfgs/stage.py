@@ -9,8 +9,7 @@ from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import InMemory
-from reshuffle.solver.auto import constants
-from reshuffle.solver.auto.lbfgs import prices
+from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.descent import Descent, DescentState

@@ -9,7 +9,7 @@ from reshuffle._types import Floats
 from reshuffle.methods.base import Run
 from reshuffle.methods.linear import linear_of
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
-from reshuffle.solver.auto import constants, costs
+from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.newton import conjugate, few_rows
 from reshuffle.solver.auto.newton.state import state_of
 from reshuffle.solver.auto.route import route_of
@@ -29,8 +29,8 @@ def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
     """Conjugate gradients need a fair condition number, as an L2 term or sparse columns give."""
     problem = linear_of(run)
     if objective.is_least_squares and not objective.blocks.dense:  # one solve is all it takes
-        return costs.hessian(objective) < constants.CHEAP_HESSIAN
-    cheap = costs.hessian(objective) < constants.AFFORDABLE_HESSIAN
+        return prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
+    cheap = prices.hessian_passes(objective) < constants.AFFORDABLE_HESSIAN
     cheap = cheap or problem.dim <= constants.SMALL_HESSIAN or route_of(run).hessian_at is not None
     fragile = bool(smoothing) or (objective.blocks.dense and not problem.l2)
     return (cheap or fragile) and (objective.fits_square or problem.has_least_squares_root)
@@ -62,11 +62,13 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
 def _cost_of_exact_step(run: Run, objective: Objective) -> float:
     """Infinite if there is no such step."""
     if objective.fits_square:
-        return costs.hessian(objective) + constants.ITERATIVE_STEP * (not objective.penalty.l2)
+        return prices.hessian_passes(objective) + constants.ITERATIVE_STEP * (
+            not objective.penalty.l2
+        )
     if linear_of(run).has_least_squares_root:
         return constants.MOST_PRODUCTS
     possible = few_rows.applies(objective) and not state_of(run).rows_cancel
-    return costs.row_products(objective) if possible else np.inf
+    return prices.row_product_passes(objective) if possible else np.inf
 
 
 def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:

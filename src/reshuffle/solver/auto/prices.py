@@ -1,4 +1,4 @@
-"""What a pass and each preconditioner cost, and which is the best that a budget buys.
+"""What a pass and each form of the Hessian cost, and which form is the best that a budget buys.
 
 Prices are nanoseconds on a typical core. They come from the sizes alone and never from a clock, so
 that a fit repeats its bits. `python -m benchmarks routes` shows what the rules that use them gain.
@@ -15,6 +15,8 @@ _LEAST_ROWS_EACH = 4
 _SMALL_MATRICES = 2**22
 #: Even the exact Hessian changes from step to step, and so gains only about this much in one.
 _NEWTON_RATE = 8.0
+#: With several outputs, a pass of Newton's method costs up to this many of L-BFGS.
+_MOST_SLOWING = 4
 
 
 class Offer(NamedTuple):
@@ -38,24 +40,37 @@ def of_pass(objective: Objective) -> float:
     return 70_000 + blocks.n * (3 + 1.5 * outputs) + blocks.entries * entry + 10 * model
 
 
+def hessian_passes(objective: Objective) -> float:
+    """Return the cost of forming and factorising all of it, or infinity if it is too large."""
+    if not objective.fits_square:
+        return math.inf
+    size, outputs = objective.shape
+    n = objective.blocks.n
+    grams = _pairs_of_classes(outputs) * (_of_draw(n) + n * _of_row(objective))
+    exact_pass = of_pass(objective) * min(outputs, _MOST_SLOWING)
+    return (grams + _of_factorising(size * outputs)) / exact_pass
+
+
+def row_product_passes(objective: Objective) -> float:
+    """Return the cost of a first exact step through the products of the rows."""
+    return _of_step_through_rows(objective, has_products=False) / of_pass(objective)
+
+
 def best_offer(objective: Objective, budget: float, has_products: bool) -> Offer | None:
     """Return the closest form to the Hessian within the budget, from as many rows as that buys."""
-    blocks = objective.blocks
-    n = blocks.n
+    n = objective.blocks.n
     size, outputs = objective.shape
     if goes_through_rows(objective):
-        products = 0 if has_products else n * blocks.entries / (90 if blocks.dense else 10)
-        price = 2 * _of_factorising(n) + products + of_pass(objective)
+        price = _of_step_through_rows(objective, has_products)
         return Offer("through_rows", math.inf, price, _NEWTON_RATE) if price <= budget else None
 
-    row = size**2 / 130 + size / 3 if blocks.dense else (blocks.entries / n) ** 2 / 2 + 5
-    pairs = max(outputs * (outputs - 1) // 2, 1)
+    row = _of_row(objective)
     # For each form: its matrices, their size, and the draws from the rows that go into each.
-    forms = {"whole": (1, size * outputs, pairs)}
+    forms = {"whole": (1, size * outputs, _pairs_of_classes(outputs))}
     if outputs > 1:
         forms |= {"by_class": (outputs, size, outputs), "shared": (1, size, 1)}
     for form, (count, side, draws) in forms.items():
-        fixed = count * _of_factorising(side) + draws * (20_000 + 3 * n)
+        fixed = count * _of_factorising(side) + draws * _of_draw(n)
         # A row takes part in the matrices of several classes, and mostly in those of two.
         most = n * min(2 * draws - 1, 2 * outputs)
         least = min(_LEAST_ROWS_EACH * count * side, n * min(draws, 2))
@@ -74,6 +89,28 @@ def goes_through_rows(objective: Objective) -> bool:
     blocks = objective.blocks
     few = blocks.n < min(objective.features, objective.largest_square)
     return few and blocks.whole is not None and objective.is_strongly_convex
+
+
+def _of_step_through_rows(objective: Objective, has_products: bool) -> float:
+    blocks = objective.blocks
+    products = 0 if has_products else blocks.n * blocks.entries / (90 if blocks.dense else 10)
+    return 2 * _of_factorising(blocks.n) + products + of_pass(objective)
+
+
+def _pairs_of_classes(outputs: int) -> int:
+    return max(outputs * (outputs - 1) // 2, 1)
+
+
+def _of_draw(n: int) -> float:
+    """Return the price of weighing all rows for one Gram matrix."""
+    return 20_000 + 3 * n
+
+
+def _of_row(objective: Objective) -> float:
+    """Return the price of adding a row to a Gram matrix."""
+    blocks = objective.blocks
+    size = objective.shape[0]
+    return size**2 / 130 + size / 3 if blocks.dense else (blocks.entries / blocks.n) ** 2 / 2 + 5
 
 
 def _of_factorising(size: int) -> float:
