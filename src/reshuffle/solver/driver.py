@@ -178,7 +178,8 @@ class Driver:
     def _between_chunks(self) -> None:
         run = self.run
         self._tick()
-        if run.position == self.stepper.halt:
+        # A method that takes no steps, such as SDCA, forms its iterate only when an epoch ends.
+        if run.position == self.stepper.halt and not math.isnan(self.stepper.first_step):
             w = self.method.iterate(run)
             found = Finding(run.problem.unchecked_value(w))
             if stopping.is_finite(found) and _checks.all_finite(w):
