@@ -2,7 +2,8 @@
 
 Numba would turn each helper into machine code, and do so again for each function that calls it.
 Here a helper is only optimised and kept to be linked, which changes no kernel. To leave out that
-optimisation too, or to lower its level, would make some kernels a tenth slower.
+optimisation too, or to lower its level, would make some kernels a tenth slower, so it is left out
+only for a `stage`.
 """
 
 from typing import Any
@@ -25,9 +26,25 @@ class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
         self._in_engine, self._final_module = self._final_module, whole
 
 
+class _Unoptimised(_LinkOnly):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
 class HelperCompiler(Compiler):  # type: ignore[misc]
     """This is Numba's own pipeline, up to the point where machine code would be written."""
 
+    library: type = _LinkOnly
+
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = _LinkOnly(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
+
+
+class StageCompiler(HelperCompiler):
+    """This one stops before the optimiser, which meets the code only within its kernel."""
+
+    library = _Unoptimised

@@ -23,7 +23,7 @@ from numba.extending import overload, register_jitable
 
 from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
-from reshuffle._engine.inlined import HelperCompiler
+from reshuffle._engine.inlined import HelperCompiler, StageCompiler
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,6 +45,12 @@ _lock = threading.RLock()
 def helper(function: F) -> F:
     """A plain function that compiled code may also call."""
     return cast(F, register_jitable(**_HELPER_OPTIONS)(function))
+
+
+def stage(function: F) -> F:
+    """Mark a large helper that is as fast if only its kernel is optimised, which is quicker."""
+    options = {**_HELPER_OPTIONS, "pipeline_class": StageCompiler}
+    return cast(F, register_jitable(**options)(function))
 
 
 def ordered(function: F) -> F:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshuffle._engine.jit import helper
+from reshuffle._engine.jit import helper, stage
 from reshuffle._engine.loop import Rule
 from reshuffle._engine.networks import entries, products, tiles
 from reshuffle._engine.networks.layers import (
@@ -109,7 +109,7 @@ def _plan(
     return lay_out(widths, widths[1:], rooms), pitch, ends
 
 
-@helper
+@stage
 def learn(
     components: Components,
     net: Workspace,
@@ -156,7 +156,7 @@ def _padded(net: Workspace, width: int) -> Any:
     return ((width + vector - 1) // vector | 1) * vector
 
 
-@helper
+@stage
 def _is_worth_skipping(
     net: Workspace, shape: tuple[int, int, int], level: products.Matrix, form: int
 ) -> bool:
@@ -169,7 +169,7 @@ def _is_worth_skipping(
     return bool(cost * ((width + vector - 1) // vector * vector) < width)
 
 
-@helper
+@stage
 def _skip_zeros(
     net: Workspace,
     shape: tuple[int, int, int],
@@ -190,7 +190,7 @@ def _skip_zeros(
         store(levels, at, zeros)
 
 
-@helper
+@stage
 def forward(
     components: Components, net: Workspace, w: Floats, visit: Indices, start: int, stop: int
 ) -> None:
@@ -219,7 +219,7 @@ def forward(
             activate(components.activation, units, layer.target, layer.outputs * pitch)
 
 
-@helper
+@stage
 def predict(
     components: Components, net: Workspace, w: Floats, visit: Indices, start: int, out: Floats
 ) -> None:
@@ -233,7 +233,7 @@ def predict(
             row[sample] = units[sample]
 
 
-@helper
+@stage
 def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: bool) -> None:
     code, units, pitch = net.code, net.units, net.pitch
     terms, width = layer.inputs + 1, layer.outputs
@@ -264,7 +264,7 @@ def _stragglers(net: Workspace, count: int) -> Any:
     return count % vector if 4 * (count % vector) <= vector else 0
 
 
-@helper
+@stage
 def _read(
     components: Components,
     net: Workspace,
@@ -291,7 +291,7 @@ def _read(
     products.transpose(net.code, stop - start, width, (net.by_sample, 0, stride), level)
 
 
-@helper
+@stage
 def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, count: int) -> None:
     """Pass a layer's errors through some rows of its weights, to the inputs that those meet."""
     errors, pitch, width = net.errors, net.pitch, layer.outputs
@@ -303,7 +303,7 @@ def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, c
     products.multiply_by_transposed((rows, width, count - most), weights, rest, below)
 
 
-@helper
+@stage
 def _fill_strip(
     components: Components,
     net: Workspace,

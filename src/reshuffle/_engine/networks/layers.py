@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from reshuffle._engine import heads
-from reshuffle._engine.jit import helper
+from reshuffle._engine.jit import helper, stage
 from reshuffle._engine.rows import Rows, entry
 from reshuffle._engine.vectors import (
     Vector,
@@ -202,7 +202,7 @@ def compare(
         errors[at + j] = share * (errors[at + j] / mass - (j == components.targets[i, 0]))
 
 
-@helper
+@stage
 def compare_batch(
     components: Components,
     chosen: Indices,

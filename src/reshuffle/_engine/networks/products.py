@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from reshuffle._engine.jit import helper
+from reshuffle._engine.jit import helper, stage
 from reshuffle._engine.networks.tiles import ROW_TERMS, ROW_VECTORS, invoke
 from reshuffle._engine.networks.windows import load_some
 from reshuffle._engine.vectors import (
@@ -34,7 +34,7 @@ _BUSY_ROW = 8
 IN_PLACE, COPIED, TRANSPOSED = range(3)
 
 
-@helper
+@stage
 def multiply(
     code: Array,
     shape: tuple[int, int, int],
@@ -90,7 +90,7 @@ def _tile_width(left: int, widest: int) -> int:
     return widest - 1 if left % widest == 1 or (left % 3 == 0 and widest == 4) else widest
 
 
-@helper
+@stage
 def skipping_cost(rows: int, count: int, level: Matrix, n: int) -> float:
     """Return the time of a product of n columns that skips this level's zeros, over that in tiles.
 
@@ -113,7 +113,7 @@ def packing_cost(shape: tuple[int, int, int], form: int) -> float:
     return of_b / m + _TRANSPOSING_COST / k + _TRANSPOSING_COST / n
 
 
-@helper
+@stage
 def multiply_skipping_zeros(
     code: Array,
     shape: tuple[int, int, int],
@@ -161,7 +161,7 @@ def multiply_skipping_zeros(
             term += terms
 
 
-@helper
+@stage
 def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix) -> None:
     """`C = A B'`, for an A of (m, k) and a B of (n, k) with few rows. Lanes run along the terms."""
     (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
@@ -183,7 +183,7 @@ def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c:
             C[c_start + lower * c_row + column] = total(lower_sums)
 
 
-@helper
+@stage
 def transpose(code: Array, rows: int, columns: int, source: Matrix, target: Matrix) -> None:
     """Both matrices must have room for whole squares of vectors."""
     (S, s_start, s_row), (T, t_start, t_row) = source, target
