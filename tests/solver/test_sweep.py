@@ -164,10 +164,12 @@ def test_records_inside_an_epoch_follow_the_first_update_that_reaches_them():
     assert_allclose(tenths, np.arange(401) / 10)
 
 
-def test_a_method_without_steps_is_recorded_only_where_it_has_an_iterate(rng):
+def test_a_method_is_recorded_only_where_it_has_a_new_iterate(rng):
     problem = rs.Linear(*naive.data(rng, "logistic"), "logistic", l2=0.1)
     run = rs.solve(problem, method="sdca", epochs=2, record=0.5)
     assert run.history["epoch"].tolist() == [0, 1, 2]
+    run = rs.solve(problem, method="sgd", epochs=2, record=0.5)
+    assert run.history["epoch"].tolist() == [0, 0.5, 1, 1.5, 2]
 
 
 @kernel

@@ -84,8 +84,9 @@ def solve(
         For a network, "auto" takes 1e-4, as the relative gain of an epoch.
     record : float or list of float, optional
         Evaluate F every so many epochs, or at those listed. A fraction, such as 0.25, records
-        inside epochs, after the first update that reaches it, if the method takes steps. By default
-        the records thin out as the run grows. The first and last epochs are always kept.
+        inside epochs, after the first update that reaches it; "auto" and "sdca" may have no new
+        iterate there. By default the records thin out as the run grows. The first and last epochs
+        are always kept.
     metrics : dict, optional
         Functions of `w`, each a further column of the history.
     callback : callable, optional

@@ -71,6 +71,7 @@ class Driver:
     finite_w: Floats = field(init=False)
     finite_epoch: int = 0
     _clock: float = 0.0
+    _before_halt: Floats | None = None
     _shown: Finding = field(default_factory=lambda: Finding(None))
 
     @property
@@ -178,13 +179,8 @@ class Driver:
     def _between_chunks(self) -> None:
         run = self.run
         self._tick()
-        # A method that takes no steps, such as SDCA, forms its iterate only when an epoch ends.
-        if run.position == self.stepper.halt and not math.isnan(self.stepper.first_step):
-            w = self.method.iterate(run)
-            found = Finding(run.problem.unchecked_value(w))
-            if stopping.is_finite(found) and _checks.all_finite(w):
-                self._record(w, found)
-                self._plan_halt()
+        if run.position == self.stepper.halt:
+            self._record_inside()
         self._pause()
 
     def _plan_halt(self) -> None:
@@ -192,6 +188,18 @@ class Driver:
         run = self.run
         share = min(self.next_record - run.epoch, 1)
         self.stepper.halt = run.batch_size * updates_until(share, run.problem.n, run.batch_size)
+        if share < 1 and self.method.autonomous:
+            self._before_halt = self.method.iterate(run).copy()
+
+    def _record_inside(self) -> None:
+        """Some methods that set their own steps, such as SDCA, report only at an epoch's end."""
+        w = self.method.iterate(self.run)
+        if self._before_halt is not None and np.array_equal(w, self._before_halt):
+            return
+        found = Finding(self.run.problem.unchecked_value(w))
+        if stopping.is_finite(found) and _checks.all_finite(w):
+            self._record(w, found)
+            self._plan_halt()
 
     def _tick(self) -> None:
         now = time.perf_counter()
