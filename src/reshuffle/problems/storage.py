@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 #: Entries to a block in memory: few enough that a second sweep finds them in the cache.
 _SLAB = 2**19
-#: Margins to a block, so that the arrays of a loss stay in the cache.
+#: Margins to a block, so that the arrays of a loss stay in the cache, unless the model is larger.
 _MARGINS = 2**16
 #: The most threads that share a pass.
 _RUNS = 16
@@ -197,7 +197,8 @@ class InMemory(Blocks):
             count = min(
                 self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8
             )
-        count = max(count, self.n * self._outputs // _MARGINS)
+        margins = min(max(_MARGINS, 2 * self.features * self._outputs), _SLAB)
+        count = max(count, self.n * self._outputs // margins)
         # The C library hands freed pages back to the system until it has once freed a larger block.
         # Faulting them in again for each of a loss's temporaries would triple the time of a pass.
         np.empty(16 * min(self.n * self._outputs, _MARGINS))

@@ -23,6 +23,9 @@ _RATIO_IF_WIDE = 1e-2
 _RATIO_IF_TALL = 1e-4
 #: An L2 term never gives zeros, so its range goes on by this factor at both ends.
 RIDGE_MARGIN = 100
+#: With fewer rows for each coefficient, classes are often separable. The weakest fits are then slow
+#: and overfit, so the range ends sooner.
+_SEPARABLE_BELOW = 10
 #: A kink is smoothed by this share of the mean loss, which shares the slope among tied rows.
 _SMOOTHING = 1e-4
 
@@ -53,8 +56,6 @@ def null_model(problem: Linear) -> Floats:
     else:
         if not objective.intercept:
             return theta
-        if objective.outputs > 1:
-            theta[-1] = _class_intercepts(objective)
         if _intercepts_are_optimal(objective, theta):
             return theta
         blocks = MappedBlocks(objective.blocks, _without_columns, features=1)
@@ -69,12 +70,6 @@ def null_model(problem: Linear) -> Floats:
 def _optimum(problem: Linear) -> Floats:
     with quietly():
         return solve(problem, tol=1e-12).w
-
-
-def _class_intercepts(objective: Objective) -> Floats | float:
-    classes = np.arange(objective.outputs)
-    counts = objective.reduce(lambda block: block.weighted(block.targets == classes).sum(axis=0))
-    return np.log(counts) - np.log(counts).mean() if counts.all() else 0.0
 
 
 def _intercepts_are_optimal(objective: Objective, theta: Floats) -> bool:
@@ -117,7 +112,9 @@ def find_range(objective: Objective, null: Floats, moments: Moments, l1_ratio: f
         curvature = objective.mean(objective.curvatures(margins))
     weakest_l2 = ratio * curvature * float(of_a_small_column(units**2 / factors))
     hessian_trace = curvature * np.sum(moments.variance[counted] / factors)
-    for_ridge = Range(float(RIDGE_MARGIN * hessian_trace), weakest_l2 / RIDGE_MARGIN)
+    rows_each = objective.blocks.n / (objective.features * objective.outputs)
+    margin = 1 if loss.takes_labels and rows_each < _SEPARABLE_BELOW else RIDGE_MARGIN
+    for_ridge = Range(float(RIDGE_MARGIN * hessian_trace), weakest_l2 / margin)
     if not l1_ratio:
         return for_ridge
 

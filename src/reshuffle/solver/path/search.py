@@ -15,6 +15,8 @@ from reshuffle.solver.path.result import Path
 
 #: The held-out loss still falls if it has lost this share over the last factor of ten in alpha.
 _STILL_FALLING = 2e-3
+#: Under this share of its first value, the loss of classes falls for ever and gains nothing.
+_SEPARATED = 1e-3
 #: The range is then widened by this factor, at most so many times.
 _WIDENING = 100
 _MOST_WIDENINGS = 3
@@ -53,6 +55,7 @@ def _fit_widening(
 
     Returns all the penalties that were tried.
     """
+    of_classes = runs[0][0].problem.classes is not None
     for widenings in range(_MOST_WIDENINGS + 1):
         if widenings:
             ratio = alphas[-1] / alphas[-2]
@@ -61,7 +64,7 @@ def _fit_widening(
         for driver, fits in runs:
             driver.run(alphas, fits)
         losses = _losses([fit for _, fits in runs for fit in fits], alphas)
-        if not (len(losses) and _still_falls(alphas, curve(losses))):
+        if not (len(losses) and _still_falls(alphas, curve(losses), of_classes)):
             break
     return alphas
 
@@ -71,7 +74,9 @@ def _losses(fits: list[PathFit], alphas: Floats) -> Floats:
     return np.array([fit.record.losses[: len(alphas)] for fit in fits if fit.fold is not None])
 
 
-def _still_falls(alphas: Floats, curve: Floats) -> bool:
+def _still_falls(alphas: Floats, curve: Floats, of_classes: bool) -> bool:
+    if of_classes and curve[-1] < _SEPARATED * curve[0]:
+        return False
     if not (curve[-1] <= np.fmin.reduce(curve) and alphas[-1] < alphas[0]):
         return False
     before = np.interp(np.log(10 * alphas[-1]), np.log(alphas[::-1]), curve[::-1])
@@ -109,7 +114,8 @@ def _grid(driver: PathDriver) -> Floats:
     if not driver.shared.l1_ratio:
         per_decade = _RIDGE_PER_DECADE
         strongest /= RIDGE_MARGIN  # beyond which the model is all but constant
-        if driver.problem.features >= driver.problem.n:  # whose weakest fits are slow, and alike
+        problem = driver.problem
+        if problem.features >= problem.n and problem.classes is None:  # whose weakest fits are alike
             weakest *= RIDGE_MARGIN
     first = math.ceil(per_decade * math.log10(strongest))
     last = min(round(per_decade * math.log10(weakest)), first - per_decade)

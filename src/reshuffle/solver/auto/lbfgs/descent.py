@@ -58,6 +58,7 @@ class Descent:
         self.state = state
         self._buyer = buyer
         self._copies = copies
+        self._began_rough = state.rough
         self._go_to(state.theta)
         purchase = state.purchase
         if state.decrements:  # it was saved
@@ -98,6 +99,7 @@ class Descent:
         self.objective = self._buyer.objective = objective
         self._buyer.fits_to_come = constants.FITS_TO_COME
         state.is_stalled = False
+        state.rough = self._began_rough
         state.passes = min(state.passes - state.purchase.passes, constants.CRAWLING_STEPS)
         state.purchase.passes = 0
         self._go_to(_unshifted(theta))
