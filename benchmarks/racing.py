@@ -83,7 +83,7 @@ def judges(X, y, settings, error):
 
 
 def peer_fits(X, y, settings, hand_columns=False):
-    """For each peer, its flat `w` as a function of `tol`, and whether it penalises the intercept."""
+    """For each peer, its `w` as a function of `tol`, and whether it penalises the intercept."""
     columns = X
     if hand_columns:
         columns = X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)

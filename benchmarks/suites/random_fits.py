@@ -1,10 +1,11 @@
 """Linear fits, drawn at random.
 
-`benchmarks/draws.py` draws ordinary problems: 100 to 500,000 rows, 5 to 5,000 columns and 2 to 1,000
-classes, with at most 20 million entries; raw, standardised or unit rows; independent or correlated
-columns; float32 or float64; dense or sparse; nine losses under L2, L1 or both. A quarter are real
-sets. No tuning has seen the seeds used here. Our time is from the arrays to a gap at the default
-`tol`. The peer is the fastest solver of scikit-learn, glum, skglm, Cyanure and Snap ML on the same
+`benchmarks/draws.py` draws ordinary problems: 100 to 500,000 rows, 5 to 5,000 columns and 2 to
+1,000 classes, with at most 20 million entries; raw, standardised or unit rows; independent or
+correlated columns; float32 or float64; dense or sparse; nine losses under L2, L1 or both. A quarter
+are real sets. No tuning has seen the seeds used here. Our time is from the arrays to a gap at the
+default `tol`.
+The peer is the fastest solver of scikit-learn, glum, skglm, Cyanure and Snap ML on the same
 arrays, at the loosest power of ten that gives an error of 1e-6, with no proof. Where none finishes,
 the time that they were given counts as theirs, but at most 8 times ours.
 `python -m benchmarks.suites.random_fits FIRST LAST` races other seeds, and prints every row.

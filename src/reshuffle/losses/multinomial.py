@@ -66,7 +66,7 @@ class Multinomial(NamedTuple):
         return self.value_and_slope(z, y)[1]
 
     def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """Both come from the other classes' share, since `1 - p` cancels where the model is sure."""
+        """Both come from the other classes' share, as `1 - p` cancels where the model is sure."""
         p = _beyond_own_class(z, y)
         entries, own = _entries(p, y)
         # Only a row whose own class is far behind needs a shift, to keep its terms finite.

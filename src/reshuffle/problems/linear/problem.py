@@ -42,8 +42,8 @@ class Linear(Problem):
     Parameters
     ----------
     X : array, data frame or sparse matrix of shape (n, d), or a store
-        A C-ordered array or a CSR matrix of float32 or float64 is used in place. Arithmetic is in
-        float64 either way, and a step on a sparse row costs O(non-zeros). A store from
+        A C-ordered array or a CSR matrix of float32 or float64 is used in place. Values and gaps
+        are in float64 either way, and a step on a sparse row costs O(non-zeros). A store from
         `reshuffle.data.open` brings its own `y`, `weights`, `offset` and `classes`.
     y : array of shape (n,)
         Targets, or labels of any kind. Of two labels, the greater is +1.

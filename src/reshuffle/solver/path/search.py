@@ -115,7 +115,9 @@ def _grid(driver: PathDriver) -> Floats:
         per_decade = _RIDGE_PER_DECADE
         strongest /= RIDGE_MARGIN  # beyond which the model is all but constant
         problem = driver.problem
-        if problem.features >= problem.n and problem.classes is None:  # whose weakest fits are alike
+        if (
+            problem.features >= problem.n and problem.classes is None
+        ):  # whose weakest fits are alike
             weakest *= RIDGE_MARGIN
     first = math.ceil(per_decade * math.log10(strongest))
     last = min(round(per_decade * math.log10(weakest)), first - per_decade)

@@ -11,8 +11,9 @@ from reshuffle.problems.linear.objective import Objective, Point
 
 #: BLAS is several times slower along rows of up to this many entries than along their columns.
 _SHORT_ROW = 24
-#: The most entries that are copied.
+#: The most entries that are copied: at half their size, and at their whole size or more.
 _LARGEST_COPY = 2**27
+_LARGEST_BY_COLUMNS = 2**22
 #: With more outputs than this, the arithmetic of a pass outweighs the reading.
 _FEW_OUTPUTS = 3
 
@@ -23,7 +24,7 @@ class Copies:
     def __init__(self, objective: Objective) -> None:
         blocks = objective.blocks
         self._has_room = blocks.whole is not None and blocks.entries <= _LARGEST_COPY
-        self._is_short = objective.features <= _SHORT_ROW
+        self._is_short = objective.features <= _SHORT_ROW and blocks.entries <= _LARGEST_BY_COLUMNS
         self._kept: dict[tuple[int, bool], Rows] = {}
 
     def favour_float32(self, objective: Objective, is_long: bool) -> bool:
