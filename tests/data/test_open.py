@@ -56,7 +56,7 @@ def test_a_bad_budget_is_refused_before_the_file_is_opened(memory):
 
 def test_capacity_respects_containers_and_ulimit(tmp_path, monkeypatch):
     (limit := tmp_path / "memory.max").write_text("123456789\n")
-    monkeypatch.setattr(budget, "_CONTAINER_LIMITS", [limit])
+    monkeypatch.setattr(budget, "_limit_files", lambda process: [limit])
     assert budget.capacity() == 123456789
     limit.write_text("max\n")
     assert budget.capacity() > 2**29

@@ -24,6 +24,7 @@ _COUNTER = re.compile(
     r"|\b(s?l?n[or]|num|ref|record|obs(ervation)?|case|instant|row(num)?)"
     r"|^(account|customer|invoice|participant|patient|respondent|subject|ticket|user))\W*$"
 )
+_PADDED = re.compile(r"0\d{2,}")
 
 
 @dataclass
@@ -78,8 +79,9 @@ def category(survey: Survey, place: int, context: Context) -> Category | ToHash 
 
 def are_codes(survey: Survey, reading: Reading) -> bool:
     """Say whether the cells are repeated whole numbers, too long for a float to tell apart."""
-    digits = all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
-    return digits and max(reading.high, -reading.low) > 2**53 and not survey.hardly_repeats
+    if max(reading.high, -reading.low) <= 2**53 or survey.hardly_repeats:
+        return False
+    return all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
 
 
 def mean_and_scale(survey: Survey, reading: Reading, marks: list[float]) -> tuple[float, float]:
@@ -107,7 +109,7 @@ def _number(survey: Survey, reading: Reading, place: int, context: Context) -> N
     mean, scale = mean_and_scale(survey, reading, marks)
     if not (scale or flagged):
         return "constant"
-    if codes := [text for text in survey.examples if re.fullmatch(r"0\d{2,}", text)]:
+    if codes := list(filter(_PADDED.fullmatch, survey.examples)):
         notes.append(
             f"{name!r} is read as numbers; if cells such as {codes[0]!r} are codes, "
             "name it with --categorical"

@@ -17,13 +17,15 @@ def find_sentinels(extremes: Histogram, inner: RunningMoments) -> list[float]:
     values, counts = extremes
     varied = inner.size > 0
     repeated = (counts > 2) & (values == np.rint(values))
-    usual = np.array([is_usual_sentinel(value) for value in values], dtype=bool)
+    usual = np.array([is_usual_sentinel(value) for value in values.tolist()], dtype=bool)
     nines = usual & (counts > 2)
     usual &= (counts > 1) | (values > 900) | (values < 0)
     usual |= repeated & ((values <= -9) | (values >= 1e20))
     round_negative = (values < 0) & (values % 100 == 0)
     suspect = usual | round_negative | (repeated & varied)
     suspect[3:-3] = False
+    if not suspect.any():
+        return []
     usual &= suspect
     # The more a value looks like a mark, the less far from the others it has to be.
     apart = _beyond(values, values[~suspect], widths=10)
@@ -36,8 +38,8 @@ def find_sentinels(extremes: Histogram, inner: RunningMoments) -> list[float]:
 
 
 def is_usual_sentinel(value: float) -> bool:
-    digits = _shown(abs(value)).replace(".", "")
-    return abs(value) > 90 and bool(_SENTINEL_DIGITS.fullmatch(digits))
+    size = abs(value)
+    return size > 90 and bool(_SENTINEL_DIGITS.fullmatch(_shown(size).replace(".", "")))
 
 
 def unless_stated(marks: list[float], not_missing: list[str]) -> list[float]:
@@ -52,7 +54,7 @@ def sentinel_note(name: str, marks: list[float]) -> str:
 
 def _beyond(values: Floats, ordinary: Floats, widths: float) -> Array:
     """Say which lie beyond the `ordinary` values by more than so many times their range."""
-    if len(ordinary) < 2:
+    if not 2 <= len(ordinary) < len(values):
         return np.zeros(len(values), dtype=bool)
     distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
     return np.asarray(distance > widths * (ordinary[-1] - ordinary[0]))

@@ -44,10 +44,11 @@ class Histogram(NamedTuple):
     counts: Floats = np.empty(0)
 
     def including(self, values: Floats, repeats: Array | None = None) -> "Histogram":
-        if repeats is None:
-            values, repeats = np.unique(values, return_counts=True)
-        distinct, places = np.unique(np.append(self.values, values), return_inverse=True)
-        return Histogram(distinct, np.bincount(places, np.append(self.counts, repeats)))
+        values = np.concatenate([self.values, values])
+        added = np.ones(len(values) - len(self.values)) if repeats is None else repeats
+        distinct = np.unique(values)
+        places = distinct.searchsorted(values)
+        return Histogram(distinct, np.bincount(places, np.concatenate([self.counts, added])))
 
     def only(self, chosen: Array | slice) -> "Histogram":
         return Histogram(self.values[chosen], self.counts[chosen])

@@ -71,8 +71,8 @@ class Survey:
         self.precision: type = np.float64
         self.examples: list[str] = []
         self.first: Any = None
-        start = form or Form()
-        self.readings = {name: Reading(start._replace(name=name), bool(form)) for name in FORMS}
+        _, *scale = form or Form()
+        self.readings = {name: Reading(Form(name, *scale), bool(form)) for name in FORMS}
         self.doubts: dict[tuple[str, str], str] = {}
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
@@ -99,7 +99,7 @@ class Survey:
         elif cells.forms and cells.forms[0] not in NUMBERS:
             self._read(cells)
         else:
-            self._unparsed += counts  # a spelling is parsed once, not in every batch
+            self._unparsed.update(counts)  # a spelling is parsed once, not in every batch
         if self.tally is None:
             self.finish()
 
@@ -114,7 +114,7 @@ class Survey:
             self.examples = list(spellings[:50])
             self.readings = {}  # no form reads mere words, and trying each would be slow
         else:
-            self._read(Cells(pa.array(spellings)), np.array(counts))
+            self._read(Cells(pa.array(spellings, pa.string())), np.array(counts))
 
     @property
     def obstacles(self) -> str:
@@ -144,7 +144,8 @@ class Survey:
     def best(self, forms: Iterable[str]) -> list[str]:
         """Return those of `forms` that read the most cells."""
         counts = {form: self.readings[form].count for form in forms if form in self.readings}
-        return [form for form, count in counts.items() if count == max(counts.values())]
+        most = max(counts.values(), default=0)
+        return [form for form, count in counts.items() if count == most]
 
     def numbers(self, conventions: Conventions) -> Reading | None:
         """Return the column as numbers, dates or durations, of which a few cells may be words."""
@@ -193,7 +194,7 @@ class Survey:
 
     def _count(self, cells: Cells, tally: Counter[str]) -> Counter[str] | None:
         """Add the spellings to the tally and return them, unless they alone are too many."""
-        if cells.plain is None or (np.abs(cells.plain) > 2**53).any():
+        if cells.plain is None or cells.has_long_numbers:
             self._limit = MAX_CATEGORIES
         distinct = cells.variety()
         if distinct > self._limit:
@@ -204,8 +205,9 @@ class Survey:
         counts: Counter[str] = Counter()
         for text, count in zip(spellings.to_pylist(), np.bincount(places).tolist(), strict=True):
             if text:
-                (self.gaps if text.lower() in MISSING else counts)[text] += count
-        tally += counts
+                found = self.gaps if text.lower() in MISSING else counts
+                found[text] = found.get(text, 0) + count
+        tally.update(counts)
         self.variety = len(tally) / max(self.filled, 1)
         if len(tally) > self._limit or sum(map(len, tally)) > _MAX_TALLIED_CHARACTERS:
             self.tally = None

@@ -1,5 +1,6 @@
 """The target and the task. No row is dropped on a guess: a doubt stops, and names its option."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -88,9 +89,11 @@ def _numbers(
             name, map(as_text, context.sentinels(reading, place)), "far from its other values"
         )
     context.notes += survey.unread_note(reading)
-    spellings = sorted(survey.tally or (), key=lambda text: (-len(text), text))
+    may_be_classes = task != "regression" and bool(task or reading.whole)
+    spellings = [*survey.tally] if may_be_classes and survey.tally else []
+    spellings.sort(key=lambda text: (-len(text), text))
     numbers = Cells(pa.array(spellings, pa.string())).read(form).tolist()
-    labels = {v: text for v, text in zip(numbers, spellings, strict=True) if not np.isnan(v)}
+    labels = {v: text for v, text in zip(numbers, spellings, strict=True) if not math.isnan(v)}
     few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name not in DURATIONS
     values = sorted(labels)
     if task == "regression" or not (task or (few and _look_like_classes(values, reading.count))):

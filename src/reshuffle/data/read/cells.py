@@ -30,6 +30,7 @@ from reshuffle.data.read.spellings import (
 
 #: Unlike that of 1.234, such a point cannot part thousands.
 _DECIMAL_POINT = re.compile(r"\d\.(\d\d?|\d{4,})(?!\d)|(?<!\d)0\.\d")
+_TO_FLOATS = pc.CastOptions.unsafe(pa.float64())
 
 
 class Amounts(NamedTuple):
@@ -58,7 +59,7 @@ class Cells:
             array = Cells(array.dictionary).array.take(array.indices)
         self.forms = _forms(array.type)
         self.precision = np.float32 if array.type == pa.float32() else np.float64
-        if types.is_floating(array.type):
+        if types.is_floating(array.type) and array.type != pa.float64():
             array = array.cast(pa.float64())
         self.array: Any = array if self.forms else _text(array)
         if not (self.declared or self.forms):
@@ -79,8 +80,9 @@ class Cells:
 
     def variety(self) -> int:
         """Say how many different things the filled cells hold."""
-        if self.plain is not None and types.is_floating(self.array.type):
-            return len(np.unique(self.plain[~self.missing]))  # sorting beats hashing here
+        if self.plain is not None and not self.has_long_numbers:
+            ordered = np.sort(self.plain[~self.missing])  # sorting beats hashing here
+            return len(ordered) - int(np.count_nonzero(ordered[1:] == ordered[:-1]))
         filled = self.distinct[0] if self.plain is None else self.array.filter(~self.missing)
         return int(pc.count_distinct(filled).as_py())
 
@@ -108,7 +110,8 @@ class Cells:
     def spellings(self) -> tuple[Any, Array]:
         """Return the distinct spellings, unpadded, and each cell's place among them."""
         encoded = pc.dictionary_encode(self.array, null_encoding="encode")
-        return all_bare(encoded.dictionary.cast(pa.string())), encoded.indices.to_numpy()
+        texts = encoded.dictionary.cast(pa.string())
+        return texts if self.forms else all_bare(texts), encoded.indices.to_numpy()
 
     @cached_property
     def distinct(self) -> tuple[Any, Array]:
@@ -118,8 +121,9 @@ class Cells:
 
     def first(self, count: int) -> list[str]:
         """Return some spellings of the filled cells."""
-        filled = self.array.take(np.flatnonzero(~self.missing)[: 20 * count]).unique()[:count]
-        return [bare(text) for text in filled.cast(pa.string()).to_pylist()]
+        filled = self.array.filter(~self.missing) if self.missing.any() else self.array
+        texts: list[str] = filled[: 20 * count].unique()[:count].cast(pa.string()).to_pylist()
+        return texts if self.forms else [bare(text) for text in texts]
 
     @cached_property
     def plain(self) -> Floats | None:
@@ -128,12 +132,15 @@ class Cells:
         if types.is_decimal(array.type):
             values = _cast(array.cast(pa.string()))  # the direct cast does not round correctly
         elif self.forms:
-            values = _cast(array) if self.forms == ("point",) else None
-        # A cast that fails is slow, so text has to show itself in the first few cells.
-        elif _cast(array[:32]) is None or (values := _cast(array)) is None:
-            hopeful = _cast(_blanked(all_bare(array[:32]))) is not None
-            values = _cast(_blanked(all_bare(array))) if hopeful else None
+            values = np.asarray(_numpy(array), float) if self.forms == ("point",) else None
+        else:
+            values = _text_as_numbers(array)
         return None if values is None or np.isinf(values).any() else values
+
+    @cached_property
+    def has_long_numbers(self) -> bool:
+        """Say whether plain numbers may have more digits than a float can tell apart."""
+        return self.plain is not None and bool((np.abs(self.plain) > 2**53).any())
 
     @cached_property
     def missing(self) -> Array:
@@ -277,7 +284,7 @@ def _blanked(text: Any, gaps: Collection[str] = MISSING) -> Any:
 
 def _text(array: Any) -> Any:
     try:
-        return array.cast(pa.string())
+        return array if array.type == pa.string() else array.cast(pa.string())
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # lists, records and bytes
         return _spelled(array.to_pylist())
 
@@ -292,8 +299,18 @@ def _numpy(array: Any) -> Array:
     return converted
 
 
+def _text_as_numbers(text: Any) -> Floats | None:
+    """A cast that fails is slow, so the first cells go ahead, and gaps are taken out before it."""
+    if (start := _cast(text[:32])) is None and _cast(_blanked(all_bare(text[:32]))) is None:
+        return None
+    has_gaps = start is None or pc.min(pc.binary_length(text)).as_py() == 0
+    if not has_gaps and (values := _cast(text)) is not None:
+        return values
+    return _cast(_blanked(all_bare(text)))
+
+
 def _cast(array: Any) -> Floats | None:
     try:
-        return _numpy(array.cast(pa.float64(), safe=False))
+        return _numpy(array.cast(options=_TO_FLOATS))
     except pa.ArrowInvalid:
         return None

@@ -1,8 +1,8 @@
 """Sizes in bytes: what a user allows, and what this process can have."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -40,7 +40,7 @@ def capacity() -> int:
     What other programs use is not counted, so that a resumed command chooses as it did before.
     """
     limits, process = [psutil.virtual_memory().total], psutil.Process()
-    for path in _limit_files():
+    for path in _limit_files(_PROCESS):
         with suppress(OSError, ValueError):  # there is no limit at this level
             limits.append(int(path.read_text()))
     if psutil.LINUX:
@@ -51,23 +51,26 @@ def capacity() -> int:
     return int(min(limits))
 
 
-def _limit_files() -> Iterator[Path]:
-    """Yield those of this process's cgroup and of all above it, since the least limit holds.
+@cache
+def _limit_files(process: Path) -> list[Path]:
+    """Return those of this process's cgroup and of all above it, since the least limit holds.
 
     A container limits the top one that it shows. SLURM and systemd limit one further down.
     """
     try:
-        groups = [line.split(":", 2) for line in (_PROCESS / "cgroup").read_text().splitlines()]
-        mounts = [line.split() for line in (_PROCESS / "mountinfo").read_text().splitlines()]
+        groups = [line.split(":", 2) for line in (process / "cgroup").read_text().splitlines()]
+        mounts = [line.split() for line in (process / "mountinfo").read_text().splitlines()]
     except (OSError, UnicodeError):
-        return
+        return []
     own = {
         "cgroup" if controllers else "cgroup2": Path(path)
         for _, controllers, path in groups
         if not controllers or "memory" in controllers.split(",")
     }
+    files = []
     for fields in mounts:
         root, top, kind = fields[3], fields[4], fields[fields.index("-") + 1]
         if kind in own:
             below = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
-            yield from (top / level / _LIMIT_FILES[kind] for level in (below, *below.parents))
+            files += [top / level / _LIMIT_FILES[kind] for level in (below, *below.parents)]
+    return [file for file in files if file.exists()]
