@@ -30,7 +30,7 @@ def usual_ends(values: Floats, targets: Floats, weights: Floats) -> tuple[float,
     """Return the least and greatest values that are not wild. The `targets` are (rows, outputs).
 
     Of the gaps wider than all the values before them, the cut goes where a straight line through
-    the clipped values fits the targets best.
+    the clipped values fits the targets best. Those of rows that weigh nothing have no say.
     """
     ordered = np.sort(values)
     varied = int(np.count_nonzero(ordered != ordered[len(ordered) // 2]))
@@ -60,10 +60,12 @@ def _cuts(rising: Floats, most: int) -> list[tuple[float, float]]:
 
 def _likelihood(values: Floats, targets: Floats, weights: Floats) -> float:
     """Return the Gaussian log-likelihood of a line through the targets, less a constant."""
+    if not (rows := np.count_nonzero(weights)):
+        return 0.0
     shares = weights / weights.sum()
     values = values - shares @ values
     targets = targets - shares @ targets
     values /= np.abs(values).max() or 1
     explained = np.sum(((shares * values) @ targets) ** 2)
     possible = (shares @ values**2) * np.sum(shares @ targets**2)
-    return -len(values) / 2 * math.log(max(1 - explained / (possible or 1), 1e-12))
+    return -int(rows) / 2 * math.log(max(1 - explained / (possible or 1), 1e-12))

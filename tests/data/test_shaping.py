@@ -61,6 +61,45 @@ def test_neither_the_order_of_the_rows_nor_the_size_of_the_batches_changes_a_bin
     assert edges(x.round(), 10**7)[1:-1] == [-1, 0, 1]
 
 
+def test_a_sample_of_rows_with_copies_is_the_same_in_any_order_and_from_blocks(rng):
+    x = rng.lognormal(0, 1.5, 60_000).round(2)
+    x[0] = 1e8
+    table = pd.DataFrame({"x": x, "k": rng.integers(30, size=len(x)), "y": x > rng.random(len(x))})
+    with rs.data.open(table.sort_values("x").to_dict("list"), bins=8, memory="1MB") as store:
+        columns = [store.encoder.columns[0], rs.data.read(table, bins=8).encoder.columns[0]]
+    assert columns[0].edges == columns[1].edges
+    assert columns[0].scale == pytest.approx(columns[1].scale)
+
+
+def test_a_drift_is_seldom_a_season_and_a_season_is_no_drift(rng):
+    days = pd.date_range("2020-03", periods=400)
+    walks = rng.normal(size=(20, 400)).cumsum(axis=1)
+    assert sum(bool(first_column(days, walk).cycles) for walk in walks) <= 2
+    weather = 10 * np.cos(days.day_of_year / 58.1) + rng.normal(0, 3, 400)
+    assert first_column(days, weather).cycles == ["year"]
+
+
+@pytest.mark.parametrize("memory", [None, "1MB"])
+def test_a_cycle_of_the_held_out_rows_alone_shapes_the_model_but_not_its_score(memory, rng):
+    days = pd.date_range("2020", periods=500)
+    y = rng.normal(size=500) + 9 * (days.day_of_week == 0) * (np.arange(500) >= 400)
+    model = rs.fit({"day": days, "y": y}, alpha=1e-6, memory=memory)
+    assert model.encoder.columns[0].cycles == ["weekday"]
+    line = np.polyval(np.polyfit(np.arange(400), y[:400], 1), np.arange(400, 500))
+    expected = np.sqrt(np.mean((line - y[400:]) ** 2))
+    assert model.report["held_out"]["rmse"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::reshuffle.errors.DataWarning")
+def test_a_held_out_target_does_not_excuse_its_own_wild_cell(rng):
+    x = rng.uniform(10, 20, 200)
+    y = x + rng.normal(0, 0.1, 200)
+    x[-1] *= 4
+    model = rs.fit({"when": np.arange(200), "x": x, "y": y}, time="when", alpha=1e-6)
+    assert model.predict({"when": 0, "x": 12}) == pytest.approx(12, abs=0.3)
+    assert model.report["held_out"]["rmse"] == pytest.approx((x[-1] - y[-1]) / 40**0.5, rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("step", "rows", "effect", "cycles"),
     [

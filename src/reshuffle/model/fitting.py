@@ -4,13 +4,13 @@ import os
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.data.encode.infer import Roles, describe, guesses
+from reshuffle.data.encode.shaping import Seen
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.store.opening import training_rows
 from reshuffle.data.store.store import Store
@@ -20,7 +20,7 @@ from reshuffle.model import coefficients, penalty, report
 from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.training import train
-from reshuffle.model.validation import Examination
+from reshuffle.model.validation import Examination, Reread
 from reshuffle.solver import Result
 
 #: A network has hundreds of weights for each word.
@@ -115,10 +115,13 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
     with ExitStack() as stack:
         if job.on_cluster:
             recipe = replace(recipe, method=_cluster(stack, recipe, job))
-        rows = stack.enter_context(
-            training_rows(source, roles, job.memory, job.cache, job.on_cluster)
-        )
-        examination = Examination.of(rows, recipe.seed)
+
+        def read(seen: Seen | None = None) -> TrainingSet:
+            where = job.memory, job.cache, job.on_cluster
+            return stack.enter_context(training_rows(source, roles._replace(seen=seen), *where))
+
+        rows = read()
+        examination = Examination.of(rows, read, recipe.seed)
         notes = [*rows.notes, *examination.notes(rows, recipe)]
         job.say(*describe(source, rows.encoder, rows.n), *notes)
         for note in () if job.progress else guesses(notes):
@@ -148,20 +151,20 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         scores = examination.scores(recipe, result, progress=job.progress)
         summary |= report.of_score(examination, scores) | {"notes": notes, "new_values": None}
         del examination  # with its copy of the rows
-        summary |= _on_new_values(rows, recipe, result, job, notes)
+        summary |= _on_new_values(rows, read, recipe, result, job, notes)
         spreads = coefficients.spreads(rows.excerpt().X)
     return replace(model, summary=summary, spreads=spreads)
 
 
 def _on_new_values(
-    rows: TrainingSet, recipe: Recipe, result: Result, job: FitJob, notes: list[str]
+    rows: TrainingSet, read: Reread, recipe: Recipe, result: Result, job: FitJob, notes: list[str]
 ) -> dict[str, Any]:
     """The report's second score, if a column looks like an identifier and repeats."""
     groups = rows.encoder.groups
     if groups is None or groups.named:
         return {}
     job.say(f"fitting again without some values of {groups.name!r}, which looks like an identifier")
-    examination = Examination.of(rows, recipe.seed, by_identifier=True)
+    examination = Examination.of(rows, read, recipe.seed, by_identifier=True)
     if not (scores := examination.scores(recipe, result, progress=job.progress)):
         return {}
     note = report.identifier_note(groups.name, scores)
@@ -171,8 +174,8 @@ def _on_new_values(
 def _split_options(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, FitJob]:
     """Each option is a field of one of these four. None stands for its default."""
     kinds: list[Any] = [Hints, Roles, Recipe, FitJob]
-    fields = {kind: list(signature(kind).parameters) for kind in kinds}
-    known = sorted(set().union(*fields.values()))
+    fields = {kind: kind.__match_args__ for kind in kinds}
+    known = sorted(set().union(*fields.values()) - {"seen"})
     for name in options:
         _checks.one_of("option", name, known)
     hints, roles, recipe, job = (

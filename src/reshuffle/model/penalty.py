@@ -6,9 +6,10 @@ from typing import cast
 
 import numpy as np
 
+from reshuffle._split import SHARE
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.model.recipe import USUAL_ALPHA, Recipe
-from reshuffle.model.validation import SHARE, Examination
+from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
 from reshuffle.solver import migration
 from reshuffle.solver.auto.linear import Auto

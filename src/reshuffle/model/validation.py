@@ -1,20 +1,25 @@
 """Held-out rows: an honest score for a model, and the question that it answers."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from reshuffle._types import Floats
-from reshuffle.data.dataset import TrainingSet
+from reshuffle._split import SHARE, Split
+from reshuffle._types import Array, Floats
+from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode.shaping import Seen
 from reshuffle.data.encode.timeline import Groups, Timeline
+from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import counted
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.scores import Scores, score
 from reshuffle.model.training import train
 from reshuffle.solver import Result
 
-#: The share of the rows, or of the groups, that is held out.
-SHARE = 0.2
+#: It reads the table again, with features that only these rows' targets have shaped.
+Reread = Callable[[Seen], TrainingSet]
 
 
 class Examination(NamedTuple):
@@ -24,12 +29,19 @@ class Examination(NamedTuple):
     unseen: TrainingSet
     time: Timeline | None
     groups: Groups | None
+    #: Whether these rows have the features of the saved model.
+    alike: bool
 
     @classmethod
-    def of(cls, rows: TrainingSet, seed: int, by_identifier: bool = False) -> "Examination":
+    def of(
+        cls, rows: TrainingSet, reread: Reread, seed: int, by_identifier: bool = False
+    ) -> "Examination":
         """Groups count if the user named them, or if `by_identifier` says so."""
-        time, groups = rows.encoder.timeline, rows.encoder.groups
+        encoder = rows.encoder
+        time, groups = encoder.timeline, encoder.groups
         groups = groups if groups and (groups.named or by_identifier) else None
+        if encoder.peeked and (is_seen := _seen_rows(rows, seed, groups is not None)):
+            rows = reread(is_seen)
         seen, unseen = rows.hold_out(SHARE, seed, by_group=groups is not None)
         named = [column.name for column in (time, groups) if column and column.named]
         if named and not (unseen.n or by_identifier):
@@ -37,14 +49,14 @@ class Examination(NamedTuple):
                 f"there are too few different values of {' and '.join(map(repr, named))} to hold "
                 "any out: a score needs some to train on, and others to be scored on"
             )
-        return cls(seen, unseen, time, groups)
+        return cls(seen, unseen, time, groups, rows.encoder is encoder)
 
     def scores(self, recipe: Recipe, full: Result, **options: Any) -> Scores | None:
         """Train again on the seen rows, and score on the others. None if they are too few."""
         if self.unseen.n < 2 or not recipe.can_fit(self.seen):
             return None
         # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
-        certain = full.status == "converged" and full.gap is not None
+        certain = self.alike and full.status == "converged" and full.gap is not None
         certain = certain and recipe.strength > 0 and not recipe.epochs
         model, _ = train(self.seen, recipe, w0=full.w if certain else None, **options)
         return score(model, recipe.loss_for(model.encoder), self.seen, self.unseen)
@@ -86,3 +98,17 @@ class Examination(NamedTuple):
                     "learns from, but the score and the choice of the penalty leave out"
                 )
         return notes
+
+
+def _seen_rows(rows: TrainingSet, seed: int, by_group: bool) -> Seen | None:
+    """Return the test of which rows are not held out, for one pass. None if no row is."""
+    split = Split(rows.scan(by_group=by_group), SHARE, seed)
+    codes_of = split.coder()
+
+    def are_seen(encoder: Encoder, batch: RowBatch) -> Array:
+        X, vectors = encoder.encode(batch)
+        marks = Dataset(encoder, [], X, **vectors).marks(True, by_group)
+        seen: Array = split.sides[0].train[codes_of(marks)]
+        return seen
+
+    return are_seen if split.sides else None

@@ -23,6 +23,8 @@ _FOLDS = 5
 HEIGHT = 4
 #: A cycle must explain the squared error of so many rows, which chance hardly ever does.
 _LEAST_GAIN = 8
+#: A drift may fit a cycle of the year as well as the data do with at most this probability.
+_CHANCE = 1e-3
 
 
 class Cycle(NamedTuple):
@@ -60,7 +62,7 @@ CYCLES = {
     "year": Wave(
         _YEAR, ["towards January", "towards April"], lambda days: dates.months(days) / 12, 0.7
     ),
-    "season": Cycle(_YEAR, [f"near 1 {month}" for month in _MONTHS], dates.months),
+    "season": Cycle(_YEAR, [f"near 1 {month}" for month in _MONTHS], dates.months, 1.5),
     "month": Cycle(
         _YEAR, [f"in {month}" for month in _MONTHS], lambda days: np.floor(dates.months(days)), 1.5
     ),
@@ -82,9 +84,8 @@ def within(span: float) -> list[str]:
 def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[str], Floats]:
     """Return the cycles that predict the residuals of other rows, and what they leave of those.
 
-    The residuals are (rows, outputs), of targets with variance 1, in random order.
-    The other rows are those of other turns of the cycle, where there are some, so that a slow drift
-    does not pass for one.
+    The residuals are (rows, outputs), of targets with variance 1. The other rows are those of other
+    turns of the cycle, where there are some, and else those of other moments.
     """
     kept = []
     rows = np.arange(len(days))
@@ -97,17 +98,48 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
         shape = len(days), len(cycle.knots)
         X = sparse.csr_array((shares.ravel(), (np.tile(rows, 2), knots.ravel())), shape)
         turns = (days - days.min()) / cycle.period
-        groups = turns if turns.max() > 1.5 else rows
+        groups = turns if turns.max() > 1.5 else np.unique(days, return_inverse=True)[1]
         folds = groups.astype(np.int64) % _FOLDS
         left = residuals.copy()
         for fold in np.unique(folds):
             held = folds == fold
             left[held] -= X[held] @ _profile(X[~held], residuals[~held])
         noise = max(float(np.mean(left**2)), 1e-4)
-        if np.sum(residuals**2) - np.sum(left**2) > _LEAST_GAIN * noise:
+        predicts = np.sum(residuals**2) - np.sum(left**2) > _LEAST_GAIN * noise
+        if predicts and (cycle.period < _YEAR or _is_no_drift(X, days, residuals)):
             kept.append(name)
             residuals = residuals - X @ _profile(X, residuals)
+            residuals -= residuals.mean(axis=0)  # or the next cycle would be kept for its constant
     return kept, residuals
+
+
+def _is_no_drift(X: sparse.csr_array, days: Floats, residuals: Floats) -> bool:
+    """Say whether the features explain the half-monthly means better than a drift would.
+
+    This is an F test under errors that follow each other, from not at all up to a random walk, as
+    in the search of Hildreth and Lu (1960). Data hold few years, so such errors often look seasonal.
+    """
+    from scipy.special import fdtrc
+
+    halves, places, sizes = np.unique(days // (_YEAR / 24), return_inverse=True, return_counts=True)
+    averaging = sparse.csr_array((1 / sizes[places], (places, np.arange(len(days)))))
+    means = averaging @ residuals
+    trend = np.vander(halves - halves[0], 2)
+
+    def least_squares(design: Floats) -> tuple[Floats, int]:
+        errors = []
+        for memory in np.linspace(0, 1, 11):
+            A, b = (rows[1:] - memory * rows[:-1] for rows in (design, means))
+            errors.append(np.sum((b - A @ np.linalg.lstsq(A, b)[0]) ** 2, axis=0))
+        return np.min(errors, axis=0), int(np.linalg.matrix_rank(design))
+
+    drifting, few = least_squares(trend)
+    seasonal, many = least_squares(np.hstack([trend, (averaging @ X).toarray()]))
+    free = len(halves) - 1 - many
+    if free < 1 or many == few:
+        return False
+    ratio = (drifting - seasonal).clip(0) / (many - few) / (seasonal / free + 1e-12)
+    return bool(fdtrc(many - few, free, ratio).min() < _CHANCE)
 
 
 def _profile(X: sparse.csr_array, residuals: Floats) -> Floats:

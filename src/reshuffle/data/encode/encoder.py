@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -58,6 +58,8 @@ class Encoder:
         Whether it had a header.
     indices : tuple of int or None
         For LIBSVM text, the first index and the one after the last.
+    peeked : bool
+        Whether the features rest on targets that a score may hold out. No model file keeps it.
     """
 
     columns: list[Column]
@@ -69,6 +71,7 @@ class Encoder:
     exposure: Number | None = None
     timeline: Timeline | None = None
     groups: Groups | None = None
+    peeked: bool = field(default=False, compare=False)
 
     @property
     def task(self) -> str:
@@ -194,7 +197,7 @@ class Encoder:
             kept &= self.exposure.values(self.exposure.cells(batch)) > 0
         batch = batch.only(kept)
         X = self.transform(batch)
-        vectors: dict[str, Any] = {"y": y[kept], "keys": self._keys(batch, X, y[kept])}
+        vectors: dict[str, Any] = {"y": y[kept], "keys": self.keys(batch, y[kept])}
         if self.weights:
             vectors["weights"] = self.weights.values(self.weights.cells(batch))
         if self.exposure:
@@ -208,7 +211,7 @@ class Encoder:
             vectors["groups"] = self.groups.hashes(batch)
         return Encoded(X, vectors)
 
-    def _keys(self, batch: RowBatch, X: MatrixLike, y: Floats) -> Array:
+    def keys(self, batch: RowBatch, y: Floats) -> Array:
         """Keys go by the cells, since the features' last bits depend on the order of the rows."""
 
         def values(column: Column) -> Array:
@@ -217,7 +220,9 @@ class Encoder:
                 return column.values(cells)
             return terms.category_hashes(cells)
 
-        inputs = row_hashes(X) if self.indices else column_hashes(map(values, self.columns), len(y))
+        inputs = column_hashes(map(values, self.columns), len(y))
+        if self.indices:
+            inputs = row_hashes(batch.matrix)
         amounts = map(values, filter(None, [self.weights, self.exposure]))
         outcomes = [y if self.classes else values(self.target), *amounts]
         return row_keys(inputs, column_hashes(outcomes, len(y)))

@@ -42,6 +42,8 @@ class Roles(NamedTuple):
     group: str | int | None = None
     #: False says that the table has no time.
     time: str | int | bool | None = None
+    #: No option of the user's: the only rows whose targets may shape the features.
+    seen: shaping.Seen | None = None
 
 
 class Inferred(NamedTuple):
@@ -73,6 +75,7 @@ def infer(
 class _Inference:
     def __init__(self, source: Source, roles: Roles) -> None:
         self.source = source
+        self.seen = roles.seen
         self.notes: list[str] = []
         self.task = roles.task and _checks.one_of("task", roles.task, TASKS)
         self.amounts = amounts.TargetCheck.for_loss(roles.loss)
@@ -200,7 +203,7 @@ class _Inference:
         encoder = Encoder(
             columns, goal, names, source.named, indices, weights, exposure, time, groups
         )
-        encoder = shaping.shaped(encoder, used_rows, rows, self.bins, notes)
+        encoder = shaping.shaped(encoder, used_rows, rows, self.bins, notes, self.seen)
         return Inferred(encoder, rows, notes)
 
     def _time_and_groups(

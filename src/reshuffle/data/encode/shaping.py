@@ -12,8 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle import _tails
-from reshuffle._split.copies import column_hashes, mixed
-from reshuffle._types import Floats
+from reshuffle._split import SHARE
+from reshuffle._split.copies import mixed
+from reshuffle._types import Array, Floats
 from reshuffle.data.encode import cycles
 from reshuffle.data.encode.columns import Category, Column, Number
 from reshuffle.data.encode.encoder import Encoder
@@ -27,6 +28,8 @@ _SAMPLE_ROWS = 2_000, 20_000
 _SAMPLE_CELLS = 2**19
 #: Of many classes, the commonest stand for the target.
 _CLASSES = 8
+#: For the rows of a batch that have a target: whether each is among those that a score trains on.
+Seen = Callable[[Encoder, RowBatch], Array]
 
 
 class _Sample(NamedTuple):
@@ -36,6 +39,8 @@ class _Sample(NamedTuple):
     values: dict[int, Floats]
     targets: Floats
     weights: Floats
+    #: Which rows are known not to be held out.
+    seen: Array
 
 
 def shaped(
@@ -44,10 +49,12 @@ def shaped(
     rows: int,
     bins: int,
     notes: list[str],
+    seen: Seen | None,
 ) -> Encoder:
     """Return the encoder with its numbers scaled robustly, cut into `bins`, and given their cycles.
 
-    `again` gives the table's batches, which hold so many `rows` with a target.
+    `again` gives the table's batches, which hold so many `rows` with a target. Only the targets of
+    the `seen` rows are consulted, or else all: the encoder then says whether that mattered.
     """
     numbers = {column.place: column for column in encoder.numbers.values()}
     suspects = [c for c in numbers.values() if _tails.may_have_wild_cells(_farthest(c), rows)]
@@ -56,18 +63,24 @@ def shaped(
         return encoder
     plain = [column for column in encoder.columns if isinstance(column, Number | Category)]
     wanted = plain if timed else numbers.values() if bins else suspects
-    sample = _draw(encoder, again(), rows, list(wanted), suspects)
+    sample = _draw(encoder, again(), rows, list(wanted), suspects, seen)
     if not len(sample.targets):
         return encoder
-    for column in suspects:
-        numbers[column.place] = _tamed(column, sample, notes)
-    if timed:
-        residuals = _residuals([numbers.get(c.place, c) for c in plain], sample)
-        for column in timed:
-            numbers[column.place] = _with_cycles(numbers[column.place], sample, residuals)
-    if bins:
-        numbers = {place: _with_bins(column, sample, bins) for place, column in numbers.items()}
-    return replace(encoder, columns=[numbers.get(c.place, c) for c in encoder.columns])
+
+    def learnt_from(known: Array, notes: list[str]) -> dict[int, Number]:
+        found = numbers | {c.place: _tamed(c, sample, known, notes) for c in suspects}
+        if timed and known.any():
+            residuals = _residuals([found.get(c.place, c) for c in plain], sample, known)
+            for place in (column.place for column in timed):
+                found[place] = _with_cycles(found[place], sample.values[place][known], residuals)
+        return found
+
+    blind = learnt_from(sample.seen, [])
+    chosen = blind if seen else learnt_from(np.ones_like(sample.seen), notes)
+    columns = {p: _with_bins(c, sample, bins) for p, c in chosen.items()} if bins else chosen
+    return replace(
+        encoder, columns=[columns.get(c.place, c) for c in encoder.columns], peeked=chosen != blind
+    )
 
 
 def _farthest(column: Number) -> float:
@@ -88,53 +101,66 @@ def _draw(
     rows: int,
     columns: list[Number] | list[Number | Category],
     suspects: list[Number],
+    seen: Seen | None,
 ) -> _Sample:
-    """Draw random rows, and all that hold a far value. Their content decides, not their place."""
+    """Draw the distinct rows of least hash, and all that hold a far value, with their copies.
+
+    What the rows hold decides, and neither their order nor the size of the batches.
+    """
     size = np.clip(_SAMPLE_CELLS // len(columns), *_SAMPLE_ROWS)
-    share = min(size / rows, 1)
     # By Chebyshev's inequality, at most `size` cells lie so many standard deviations out.
-    far = math.sqrt(len(suspects) / share)
-    parts = []
+    far = math.sqrt(len(suspects) * max(rows / size, 1))
+    time = None if seen or (encoder.groups and encoder.groups.named) else encoder.timeline
+    drawn = np.empty((len(columns) + 5, 0))
+    counts = np.empty(0)
+    share = 1.0
     for batch in batches:
         y = encoder.target.targets(encoder.target.cells(batch))
+        batch = batch.only(~np.isnan(y))
+        y = y[~np.isnan(y)]
+        if not len(y):
+            continue
         by_place = {c.place: np.asarray(c.values(c.cells(batch)), float) for c in columns}
-        certain = np.zeros(batch.rows, dtype=bool)
+        certain = np.zeros(len(y), dtype=bool)
         for column in suspects:
             certain |= np.abs(by_place[column.place] - column.mean) > far * column.scale
-        lots = _lots([y.round(3), *by_place.values()])
-        chosen = np.flatnonzero(~np.isnan(y) & ((lots <= share) | certain))
-        table = [lots, y, np.where(certain, 1, 1 / share), *by_place.values()]
-        parts.append(np.array([column[chosen] for column in table]))
-    drawn = np.hstack(parts)
-    _, y, weights, *values = drawn[:, np.argsort(drawn[0])]
+        known = seen(encoder, batch) if seen else np.zeros(len(y), dtype=bool)
+        times = time.times(batch) if time else np.zeros(len(y))
+        lots = (mixed(encoder.keys(batch, y) + known) >> 11) / 2.0**53
+        chosen = np.flatnonzero((lots <= share) | certain)
+        table = [lots, certain, known, times, y, *by_place.values()]
+        drawn = np.hstack([drawn, [column[chosen] for column in table]])
+        _, firsts, copies = np.unique(drawn[0], return_index=True, return_inverse=True)
+        counts = np.bincount(copies, np.append(counts, np.ones(len(chosen))))
+        if len(ordinary := firsts[drawn[1, firsts] == 0]) > size:
+            share = drawn[0, ordinary[size - 1]]
+        kept = (drawn[0, firsts] <= share) | (drawn[1, firsts] > 0)
+        drawn, counts = drawn[:, firsts[kept]], counts[kept]
+    repeats = np.ceil(counts * size / max(counts.sum(), size)).astype(np.intp)
+    _, certain, known, times, y, *values = drawn.repeat(repeats, axis=1)
+    weights = (counts / repeats).repeat(repeats) / np.where(certain, 1, share)
+    if time and not np.isnan(times).all():
+        known = times < np.nanquantile(times, 1 - SHARE)
     commonest = np.argsort(-np.bincount(y.astype(int)))[:_CLASSES] if encoder.classes else None
     targets = y[:, None] if commonest is None else np.equal.outer(y, commonest).astype(float)
-    return _Sample({c.place: v for c, v in zip(columns, values, strict=True)}, targets, weights)
+    by_place = {c.place: v for c, v in zip(columns, values, strict=True)}
+    return _Sample(by_place, targets, weights, known > 0)
 
 
-def _lots(columns: list[Floats]) -> Floats:
-    """Return a uniform number for each row, from a hash of its values. Copies draw one each."""
-    hashes = column_hashes(columns, len(columns[0]))
-    order = np.argsort(hashes)
-    ordered = hashes[order]
-    places = np.arange(len(order))
-    firsts = np.maximum.accumulate(np.where(ordered != np.roll(ordered, 1), places, 0))
-    hashes[order] += (places - firsts).astype(np.uint64)
-    return mixed(hashes) / 2.0**64
-
-
-def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
+def _tamed(column: Number, sample: _Sample, known: Array, notes: list[str]) -> Number:
     """Return the column scaled without its wild cells, if it has any."""
     filled = ~np.isnan(sample.values[column.place])
     if not (column.span and filled.any()):
         return column
     values = sample.values[column.place][filled]
     weights = sample.weights[filled]
-    low, high = _tails.usual_ends(values, sample.targets[filled], weights)
+    low, high = _tails.usual_ends(values, sample.targets[filled], weights * known[filled])
     below = values[values < low]
     above = values[values > high]
+    if not (len(below) or len(above)):
+        return column
     moments = RunningMoments().including(values.clip(low, high), weights)
-    if not (len(below) or len(above)) or not moments.deviation:
+    if not moments.deviation:
         return column
     span = [low if len(below) else column.span[0], high if len(above) else column.span[1]]
     nearest = float(below.max(initial=-np.inf)), float(above.min(initial=np.inf))
@@ -149,30 +175,31 @@ def _tamed(column: Number, sample: _Sample, notes: list[str]) -> Number:
     return tamed
 
 
-def _residuals(columns: list[Column], sample: _Sample) -> Floats:
-    """Return what a linear model of the plain features leaves of the standardised targets."""
+def _residuals(columns: list[Column], sample: _Sample, known: Array) -> Floats:
+    """Return what a linear model of the plain features leaves of the `known` targets."""
     from scipy.sparse.linalg import lsqr
 
-    rows = len(sample.targets)
+    targets = sample.targets[known]
+    rows = len(targets)
     blocks = [np.ones((rows, 1))]
     for column in columns:
-        values = sample.values[column.place]
+        values = sample.values[column.place][known]
         if isinstance(column, Number):
             blocks.append(np.nan_to_num(column.standardised(values))[:, None])
         elif 10 * column.width < rows:  # more levels would explain the noise, and any cycle too
             blocks.append(sparse.eye_array(column.width + 1, format="csr")[values.astype(int)])
     X = sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
-    targets = (sample.targets - sample.targets.mean(axis=0)) / (sample.targets.std() or 1)
+    targets = (targets - targets.mean(axis=0)) / (targets.std() or 1)
     return np.column_stack([y - X @ lsqr(X, y, damp=1, iter_lim=50)[0] for y in targets.T])
 
 
-def _with_cycles(column: Number, sample: _Sample, residuals: Floats) -> Number:
+def _with_cycles(column: Number, values: Floats, residuals: Floats) -> Number:
     """Give the column the cycles that the residuals follow, and take those out of the residuals."""
-    days = column.days(sample.values[column.place])
+    days = column.days(column.tamed(values))
     filled = ~np.isnan(days)
     if not filled.any():
         return column
-    possible = _possible_cycles(column)
+    possible = cycles.within(np.ptp(days[filled])) if column.dated else _possible_cycles(column)
     found, residuals[filled] = cycles.followed(possible, days[filled], residuals[filled])
     return replace(column, cycles=found)
 

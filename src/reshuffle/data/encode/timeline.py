@@ -23,7 +23,9 @@ from reshuffle.data.read.spellings import DATES, FORMS, NUMBERS, Form
 #: The parts of a year, the usual first, by the words that name them.
 _CYCLES = {"month": "month|mo|mon|mnth", "quarter": "quarter|qtr", "week": "week|wk"}
 _YEAR = r"\b(year|yr)\b"
-_RUNNING_COUNT = re.compile(r"quarter|month|week|(.* )?(date|datetime|timestamp)")
+_RUNNING_COUNT = re.compile(
+    r"quarter|month|week|year ?month|yyyymm|(.* )?(date|datetime|timestamp)"
+)
 #: These dates describe a person or a thing, and not when its row was recorded.
 _NOT_OF_THE_ROW = re.compile(r"birth|\b(dob|born|built|founded)\b|expir")
 _PLAINLY_TIME = re.compile(r"date|time|timestamp|datetime|date time|day|ds")
@@ -117,8 +119,8 @@ def _counts_time(words: str, reading: Reading, values: int) -> bool:
     """Twelve months or four quarters without their year are seasons."""
     if reading.form.name not in NUMBERS or values < _FEWEST_YEARS:
         return False
-    if words == "time":
-        return 1800 <= reading.low <= reading.high <= 2200
+    if words in ("time", "period"):  # as 2024.25 or 202403
+        return any(1800 * size <= reading.low <= reading.high <= 2200 * size for size in (1, 100))
     return words in ("year", "yr") or bool(_RUNNING_COUNT.fullmatch(words) and values > 12)
 
 

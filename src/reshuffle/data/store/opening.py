@@ -6,6 +6,7 @@ import shutil
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from tempfile import gettempdir
@@ -86,10 +87,9 @@ def training_rows(
     source: Source, roles: Roles, memory: int | str | None, cache: Folder | None, on_disk: bool
 ) -> Iterator[TrainingSet]:
     """The rows in memory if the source's size allows and nothing asks for a store; else a store."""
-    allowed = budget.parse(memory)
     asked = on_disk or memory is not None or cache is not None
     if asked or _OVERHEAD * source.size > budget.capacity():
-        with _open(source, roles, allowed, cache) as store:
+        with _open(source, roles, budget.parse(memory), cache) as store:
             yield store
     else:
         yield gather(source, roles)
@@ -99,14 +99,14 @@ def _open(source: Source, roles: Roles, memory: int, cache: Folder | None) -> St
     parent = Path(cache or gettempdir()).resolve()
     parent.mkdir(parents=True, exist_ok=True)
     strays = clear_abandoned(parent)
-    if cache is None or not source.paths:
+    if cache is None or not source.paths or roles.seen:
         with scratch(parent) as folder:
             files, index = _build(source, roles, folder, memory)
             weakref.finalize(files, shutil.rmtree, folder, ignore_errors=True)
     else:
         files, index = _cached(source, roles, parent, memory)
     notes = [*index["notes"], *(strays if cache else ())]
-    encoder = Encoder.from_json(index["encoder"])
+    encoder = replace(Encoder.from_json(index["encoder"]), peeked=index["peeked"])
     temporary = not files.folder.name.startswith("_store")
     store = Store(encoder, notes, memory, files, index["checksums"], temporary, range(files.n))
     return store.normalised()
@@ -143,6 +143,7 @@ def _build(
     return files, {
         "source": source.stamps,
         "encoder": encoder.to_json(),
+        "peeked": encoder.peeked,
         "notes": notes,
         "files": [files.features, files.dense, files.vectors, files.n, files.entries],
         "checksums": files.seal(),
