@@ -5,7 +5,7 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.data.dataset import TrainingSet
@@ -22,6 +22,8 @@ from reshuffle.model.recipe import Recipe
 from reshuffle.model.training import train
 from reshuffle.model.validation import Examination, Reread
 from reshuffle.solver import Result
+from reshuffle.solver.checkpoint import OutdatedCheckpointError
+from reshuffle.solver.path import Path as PenaltyPath
 
 #: A network has hundreds of weights for each word.
 _NETWORK_TERMS = 10_000
@@ -60,6 +62,21 @@ class FitJob:
         if self.progress:
             for line in lines:
                 _inert.note(line)
+
+    def tell(self, notes: list[str]) -> None:
+        """Show the notes, or else warn the caller of `fit` about the guesses among them."""
+        self.say(*notes)
+        for note in () if self.progress else guesses(notes):
+            warnings.warn(note, DataWarning, 3)
+
+
+class _Trained(NamedTuple):
+    model: Model
+    result: Result
+    #: With the penalty that was used.
+    recipe: Recipe
+    search: PenaltyPath | None
+    is_chosen: bool
 
 
 def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
@@ -123,19 +140,21 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         rows = read()
         examination = Examination.of(rows, read, recipe.seed)
         notes = [*rows.notes, *examination.notes(rows, recipe)]
-        job.say(*describe(source, rows.encoder, rows.n), *notes)
-        for note in () if job.progress else guesses(notes):
-            warnings.warn(note, DataWarning, 2)
+        job.say(*describe(source, rows.encoder, rows.n))
+        job.tell(notes)
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
-        path = None
-        if earlier := recipe.chooses_alpha and penalty.chosen_earlier(rows, recipe, job.checkpoint):
-            recipe = replace(recipe, alpha=earlier)
-        elif recipe.chooses_alpha:
-            job.say("choosing the penalty by cross-validation")
-            path = penalty.choose(examination, recipe, job.checkpoint, job.progress, bool(job.plot))
-            recipe = replace(recipe, alpha=penalty.alpha_of(path))
-        model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
+        try:
+            trained = _choose_and_train(rows, examination, recipe, job)
+        except OutdatedCheckpointError:
+            beside = Path(f"{job.checkpoint}.1")
+            notes.append(
+                f"an earlier release saved {job.checkpoint} for other features or targets: "
+                f"it stays as it is, and this fit saves its progress to {beside}"
+            )
+            job.tell(notes[-1:])
+            trained = _choose_and_train(rows, examination, recipe, replace(job, checkpoint=beside))
+        model, result, recipe, path, is_chosen = trained
         if job.out:
             model.save(job.out)
         if job.plot and path:
@@ -146,7 +165,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
         elif result.status == "stopped":
             warnings.warn(result.message, ConvergenceWarning, 2)
-        summary = report.of_fit(rows, recipe, bool(path or earlier), result, job.out)
+        summary = report.of_fit(rows, recipe, is_chosen, result, job.out)
         job.say("fitting again without some rows, to score the model on them")
         scores = examination.scores(recipe, result, progress=job.progress)
         summary |= report.of_score(examination, scores) | {"notes": notes, "new_values": None}
@@ -154,6 +173,20 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         summary |= _on_new_values(rows, read, recipe, result, job, notes)
         spreads = coefficients.spreads(rows.excerpt().X)
     return replace(model, summary=summary, spreads=spreads)
+
+
+def _choose_and_train(
+    rows: TrainingSet, examination: Examination, recipe: Recipe, job: FitJob
+) -> _Trained:
+    path = None
+    if earlier := recipe.chooses_alpha and penalty.chosen_earlier(rows, recipe, job.checkpoint):
+        recipe = replace(recipe, alpha=earlier)
+    elif recipe.chooses_alpha:
+        job.say("choosing the penalty by cross-validation")
+        path = penalty.choose(examination, recipe, job.checkpoint, job.progress, bool(job.plot))
+        recipe = replace(recipe, alpha=penalty.alpha_of(path))
+    model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
+    return _Trained(model, result, recipe, path, bool(path or earlier))
 
 
 def _on_new_values(

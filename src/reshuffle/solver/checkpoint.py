@@ -15,7 +15,7 @@ import numpy as np
 from reshuffle import _files
 from reshuffle.solver import migration
 
-_VERSION = 2
+_VERSION = 3
 _SECONDS_BETWEEN_SAVES = 10.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -53,6 +53,10 @@ def _check_shapes(saved: Mapping[str, Any], expected: Mapping[str, list[int]]) -
             raise KeyError(name)
 
 
+class OutdatedCheckpointError(ValueError):
+    """An earlier release saved the checkpoint for other rows, or for rows encoded otherwise."""
+
+
 class Checkpoint:
     """Saves a flat dictionary of arrays and JSON values, under the settings that it belongs to."""
 
@@ -83,13 +87,15 @@ class Checkpoint:
                 _check_shapes(saved, header["shapes"])
         except KeyError as error:
             raise self.damaged(error) from None
-        self._check(settings)
+        self._check(settings, header["version"])
         return saved
 
-    def _check(self, settings: Mapping[str, str]) -> None:
+    def _check(self, settings: Mapping[str, str], version: int = _VERSION) -> None:
         # A setting that the file lacks is one that its version did not know of.
         ours = self._settings.items()
         different = [name for name, digest in ours if settings.get(name, digest) != digest]
+        if version < _VERSION and "data or problem" in different:
+            raise OutdatedCheckpointError(*self.mismatch(different).args)
         if different:
             raise self.mismatch(different)
 
