@@ -182,7 +182,7 @@ class RowBlock:
         """Return how far apart each column's entries get, within a factor of 2 if it is sparse."""
         X = self.matrix()
         if not sparse.issparse(X):
-            return np.ptp(X, axis=0).astype(float)
+            return np.asarray(np.ptp(X, axis=0), float)
         ranges = np.zeros(self.features)
         np.maximum.at(ranges, X.indices, np.abs(X.data, dtype=float))
         return ranges

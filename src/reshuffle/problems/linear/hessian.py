@@ -133,7 +133,7 @@ class Cholesky(NamedTuple):
         else:
             solve = linalg.blas.strsv if is_single else linalg.blas.dtrsv
             solved = solve(factor, solve(factor, scaled, lower=True), lower=True, trans=1)
-        return np.divide(solved.reshape(columns.shape), self.scale, dtype=np.float64)
+        return np.asarray(solved, np.float64).reshape(columns.shape) / self.scale
 
 
 def solver(matrix: Floats) -> Callable[[Floats], Floats]:

@@ -128,7 +128,7 @@ class Buyer:
 
     @cached_property
     def _ranges(self) -> Floats:
-        return self.objective.reduce(RowBlock.column_ranges, np.maximum)[:, None]
+        return self.objective.reduce(RowBlock.column_ranges, lambda a, b: np.maximum(a, b))[:, None]
 
     @cached_property
     def _row_products(self) -> Floats:

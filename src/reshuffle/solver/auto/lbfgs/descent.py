@@ -53,6 +53,10 @@ class DescentState:
 class Descent:
     """It moves a state towards the optimum. Its caller must silence NumPy's warnings."""
 
+    #: The pass at the state's point, and the preconditioner times its gradient.
+    point: Point
+    _preconditioned: Floats
+
     def __init__(self, buyer: Buyer, copies: Copies, state: DescentState) -> None:
         self.objective = buyer.objective
         self.state = state
@@ -214,7 +218,7 @@ class Descent:
 
     def _go_to(self, theta: Floats) -> None:
         state = self.state
-        self.point: Point = self._copies.evaluate(self.objective, theta, state.rough)
+        self.point = self._copies.evaluate(self.objective, theta, state.rough)
         if state.rough and not np.isfinite(self.point.gradient).all():
             state.rough = False
             self.point = self._copies.evaluate(self.objective, theta, rough=False)

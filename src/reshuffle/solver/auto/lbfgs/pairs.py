@@ -61,7 +61,8 @@ class Pairs:
         shares[places, 0] = lapack.dtrtrs(triangle, right, trans=1)[0]
         shares[places, 1] = -gamma * a
         product = shares.ravel() @ self.vectors[:kept].reshape(2 * kept, -1)
-        return gamma * preconditioned + product.reshape(gradient.shape)
+        direction: Floats = gamma * preconditioned + product.reshape(gradient.shape)
+        return direction
 
     def _places(self) -> slice | Indices:
         """Return where the pairs lie in `vectors`, oldest first."""

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from reshuffle._types import Floats
+from reshuffle.losses.base import TINY
 from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
@@ -45,7 +46,7 @@ class Curvature:
 
     def mean_of_each_output(self) -> Floats:
         totals = self.objective.reduce(lambda block: block.weighted(self.own(block)).sum(axis=0))
-        return np.maximum(totals.astype(float) / self.objective.blocks.n, np.finfo(float).tiny)
+        return np.asarray(totals / self.objective.blocks.n, float).clip(TINY)
 
     def grams(self, weights: PerRow) -> Floats:
         """Return a matrix like the Hessian of one output, for each column of `weights`."""
@@ -59,7 +60,8 @@ class Curvature:
         size = objective.shape[0]
         grams = objective.reduce(task)[:, :size, :size]
         grams /= objective.blocks.n
-        grams[:, *np.diag_indices(objective.features)] += self.ridge[:, 0]
+        columns = np.arange(objective.features)
+        grams[:, columns, columns] += self.ridge[:, 0]
         return grams
 
     def in_few_slabs(self, matrices: int) -> "Curvature":
@@ -115,7 +117,7 @@ def shared(curvature: Curvature) -> Preconditioner:
     [gram] = curvature.grams(lambda block: curvature.own(block).mean(axis=1, keepdims=True))
     of_rows = np.ones((len(gram), 1))
     features = curvature.objective.features
-    of_rows[:features] -= curvature.ridge / np.maximum(gram.diagonal()[:features, None], 1e-300)
+    of_rows[:features] -= curvature.ridge / np.maximum(gram.diagonal()[:features, None], TINY)
     scale = (1 + np.clip(of_rows, 0, 1) * (c / c.mean() - 1)) ** -0.5
     solve = _solver(gram)
     return lambda gradient: scale * solve(scale * gradient)
@@ -162,7 +164,7 @@ def through_rows(curvature: Curvature, products: Floats) -> Preconditioner:
     solve = _solver(matrix)
 
     def times(gradient: Floats) -> Floats:
-        step = variances * gradient
+        step: Floats = variances * gradient
         step -= variances * rows.gather(roots * solve(roots * rows.times(step)))[: len(step)]
         return step
 

@@ -58,7 +58,8 @@ class LBFGS(Method):
 
     def load_state(self, run: Run, saved: Saved) -> None:
         saved = under("method", saved)
-        purchase = under("purchase", saved) | {"offer": prices.Offer(*saved["purchase.offer"])}
+        purchase = under("purchase", saved)
+        purchase["offer"] = prices.Offer(*purchase["offer"])
         state = DescentState(
             pairs=Pairs(**under("pairs", saved)),
             purchase=Purchase(**purchase),
