@@ -127,6 +127,29 @@ def test_a_checkpoint_of_a_fit_keeps_the_penalty_that_it_chose(tmp_path):
     assert report["objective"] == pytest.approx(0.52706205, rel=1e-6)
 
 
+@pytest.mark.parametrize("alpha", ["auto", 0.01])
+def test_a_released_checkpoint_of_other_features_is_left_alone(alpha, tmp_path):
+    """The table of the test above, but for a wild cell, which that release would have kept."""
+    table = {"a": np.append(1e6, X[1:, 0] + np.arange(119) / 1e3), "b": X[:, 1], "y": y}
+    path = Path(shutil.copy(STORED / "fit-2.checkpoint", tmp_path))
+    with pytest.warns(rs.errors.DataWarning) as notes:
+        expected = rs.fit(table, alpha=alpha).layers
+        for _ in "started", "resumed":
+            np.testing.assert_equal(rs.fit(table, alpha=alpha, checkpoint=path).layers, expected)
+    assert f"saves its progress to {path}.1" in str(notes[-1].message)
+    assert path.read_bytes() == (STORED / "fit-2.checkpoint").read_bytes()
+
+
+def test_a_checkpoint_of_version_3(tmp_path):
+    """This call left it after the first epoch."""
+    problem, options = RUNS["sgd"]
+    path = shutil.copy(STORED / "grab-3.checkpoint", tmp_path)
+    seen = []
+    resumed = rs.solve(problem, checkpoint=path, callback=seen.append, **options)
+    assert seen[0].epoch == 2
+    assert_allclose(resumed.w, rs.solve(problem, **options).w)
+
+
 def write_sales(path):
     lines = ["size,rooms,town,sold,price"]
     for k in range(3000):

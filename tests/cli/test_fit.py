@@ -284,7 +284,8 @@ def test_a_killed_fit_resumes_to_the_same_model(cli, houses, stop):
 def test_real_tables_match_scikit_learn(cli, data_folder, name, target, reading, rows):
     table = pd.read_csv(data_folder / name, **reading).dropna(subset=[target])
     chosen = ["--target", target] if isinstance(target, str) else []
-    report = cli("fit", data_folder / name, *chosen, "--out", "m", "--json").json
+    # The peer's score is on rows like those it has seen, and so must ours be.
+    report = cli("fit", data_folder / name, *chosen, "--no-time", "--out", "m", "--json").json
     assert (report["rows"], report["status"]) == (rows, "converged")
     ours = rs.load("m").predict(table)
     y, table = table.pop(target), table.rename(columns=str)
