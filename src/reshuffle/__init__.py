@@ -11,7 +11,7 @@ array([2., 1.])
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from reshuffle._pickles import find_moved_modules
+from reshuffle._migrations.modules import find_moved_modules
 
 if TYPE_CHECKING:
     from reshuffle import data, errors, losses, methods, orders, penalties, schedules, theory

@@ -6,12 +6,12 @@ from typing import cast
 
 import numpy as np
 
+from reshuffle._migrations import checkpoints
 from reshuffle._split import SHARE
 from reshuffle.data.dataset import TrainingSet
 from reshuffle.model.recipe import USUAL_ALPHA, Recipe
 from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
-from reshuffle.solver import migration
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
 from reshuffle.solver.path import Path
@@ -65,7 +65,7 @@ def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | Non
     if not (checkpoint and (saved := SearchCheckpoint.of_release_0_2(checkpoint))):
         return None
     sizes = rows.n, _parameters(rows), rows.excerpt().n
-    return migration.alpha_of_release_0_2(saved, *sizes, recipe.l1_ratio)
+    return checkpoints.alpha_of_release_0_2(saved, *sizes, recipe.l1_ratio)
 
 
 def alpha_of(found: Path | None) -> float:

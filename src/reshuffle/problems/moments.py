@@ -47,7 +47,7 @@ class Moments(NamedTuple):
         if not weight:
             return cls(0, 0.0, *np.zeros((3, features)))
         rows = block.centred_rows()
-        origin = block.take(weights.argmax(keepdims=True)).array()[0].copy()
+        origin = block.take(weights.argmax(0, keepdims=True)).array()[0].copy()
         filled = np.zeros(features + 1)
         sums, squares = np.zeros((2, features))
         is_small = isinstance(rows, Dense) and rows.values.size <= _WORTH_COMPILING
@@ -61,7 +61,7 @@ class Moments(NamedTuple):
             mean = origin + offset
             variance = np.maximum(squares + of_zeros * origin - offset**2, 0.0)
         level = _rounding.noise_level(block.rows.values.dtype)
-        return cls(np.count_nonzero(weights), weight, mean, variance, density, level)
+        return cls(int(np.count_nonzero(weights)), weight, mean, variance, density, level)
 
     def merge(self, other: "Moments") -> "Moments":
         """Return those of both sets of rows. Merging with a copy changes no bit of a statistic."""
@@ -93,7 +93,7 @@ class Moments(NamedTuple):
 
     @property
     def mean_square(self) -> Floats:
-        return self.variance + self.mean**2
+        return np.asarray(self.variance + self.mean**2)
 
     def about_zero(self) -> "Moments":
         """Return the moments as a model without an intercept sees them."""

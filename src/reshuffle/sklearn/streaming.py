@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from reshuffle import _checks, losses, orders
+from reshuffle._migrations.streams import from_release_0_1
 from reshuffle._types import Floats, Indices, MatrixLike
 from reshuffle.methods.online import Goal, Online, Pace, Stream, Units
-from reshuffle.methods.state import twin, under
+from reshuffle.methods.state import twin
 from reshuffle.problems import inputs
 from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
@@ -147,12 +148,12 @@ class Streaming(Estimator):
         self.gap_: Any = None
 
     def _has(self, settings: tuple[Any, ...]) -> bool:
-        """Whether the last batch had these very parameters."""
+        """Say whether the last batch had these very parameters."""
         earlier = self._settings
         return len(settings) == len(earlier) and all(map(operator.is_, settings, earlier))
 
     def _goal(self) -> Goal:
-        """That of a problem on one made-up row, since a batch alone need have no optimum."""
+        """The goal is that of one made-up row, since a batch alone need have no optimum."""
         y = losses.resolve(self._loss()[0], self.epsilon).inverse_link(np.zeros(1))
         is_uniform = self.bounds is None and self.penalty_weights is None
         row = np.ones((1, 1 if is_uniform else self.n_features_in_))
@@ -161,7 +162,7 @@ class Streaming(Estimator):
         return Goal.of(objective, against_rest, is_relative=self._has_relative_alpha())
 
     def _coded(self, data: Examples) -> Floats:
-        """The targets as a `Goal` takes them: two classes are -1 and +1."""
+        """Return the targets as a `Goal` takes them: two classes are -1 and +1."""
         if isinstance(self, Regressor) or len(self.classes_) > 2:
             return data.y.astype(np.float64)
         return 2.0 * data.y - 1.0
@@ -177,7 +178,7 @@ class Streaming(Estimator):
         return orders.checked(order, n, self._seed, epoch)[:]
 
     def _resumed(self, goal: Goal) -> Stream:
-        """The stream, at `coef_` and `intercept_`."""
+        """Return the stream, moved to `coef_` and `intercept_`."""
         stream = self._stream
         descent = None
         intercepts = np.array(self.intercept_, np.float64).reshape(goal.outputs)
@@ -197,7 +198,7 @@ class Streaming(Estimator):
         return not np.array_equal(np.atleast_2d(self.coef_), stream.coefficients().T)
 
     def _stream_after_solver(self, goal: Goal) -> tuple[Stream, Floats | None]:
-        """Also minus the mean gradient of the losses, if it is not that of an optimum."""
+        """Return a stream, and minus the losses' mean gradient if that is not an optimum's."""
         stream = Stream.new(goal, self.n_features_in_)
         if self._scales is None:
             return stream, None
@@ -211,13 +212,11 @@ class Streaming(Estimator):
 
         stream.pace = Pace()
         stream.inherit(*self._scales, 0.0)
-        # Version 0.1 kept a stream's state in a bookmark for each problem.
-        states = [under("method", end.state) for _, end in self._ends]
-        if not all("pull" in state for state in states):
+        if (old := from_release_0_1([end.state for _, end in self._ends])) is None:
             return stream, None
-        squared_slope = sum(state["squared_slope"] for state in states)
-        stream.pace.follow_slopes(squared_slope, states[0]["covered"] * weight)
-        return stream, np.hstack([state["pull"] for state in states])
+        squared_slope, covered, descent = old
+        stream.pace.follow_slopes(squared_slope, covered * weight)
+        return stream, descent
 
     def _summarise(self, data: Examples) -> None:
         """After `fit`, keep what `partial_fit` needs to give its rows their due."""
@@ -270,7 +269,7 @@ def _reshuffles(n: int, seed: int, first_epoch: int, count: int) -> Indices:
 
 @cache
 def _parameters(kind: type[Estimator]) -> Any:
-    """A quick `get_params`, as a tuple."""
+    """Return a function that is a quick `get_params`, and gives a tuple."""
     return operator.attrgetter(*kind._get_param_names())
 
 

@@ -3,11 +3,12 @@
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+from reshuffle._migrations import checkpoints
 from reshuffle._types import Floats
 from reshuffle.methods.base import Method, Run
 from reshuffle.methods.state import Saved
 from reshuffle.orders import Order
-from reshuffle.solver import migration, visits
+from reshuffle.solver import visits
 
 VERSION = 2
 
@@ -40,6 +41,6 @@ class Bookmark:
 
     def __setstate__(self, pickled: Saved) -> None:
         if "version" not in pickled:
-            pickled = {**pickled, "state": migration.state_from_version_1(pickled["state"])}
+            pickled = {**pickled, "state": checkpoints.state_from_version_1(pickled["state"])}
             pickled["version"] = VERSION
-        vars(self).update(pickled, method=migration.method_with_policy(pickled["method"]))
+        vars(self).update(pickled, method=checkpoints.method_with_policy(pickled["method"]))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from reshuffle import _files
-from reshuffle.solver import migration
+from reshuffle._migrations.checkpoints import checkpoint_from_version_1
 
 _VERSION = 3
 _SECONDS_BETWEEN_SAVES = 10.0
@@ -82,7 +82,7 @@ class Checkpoint:
             settings = header["settings"]
             saved = {**header["values"], **arrays}
             if header["version"] == 1:
-                saved = migration.checkpoint_from_version_1(saved)
+                saved = checkpoint_from_version_1(saved)
             else:
                 _check_shapes(saved, header["shapes"])
         except KeyError as error:

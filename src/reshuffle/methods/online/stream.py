@@ -10,6 +10,7 @@ from scipy import sparse
 from reshuffle._engine.rows import Dense
 from reshuffle._engine.streams import steps
 from reshuffle._engine.streams.moments import MOMENTS
+from reshuffle._migrations.streams import from_version_1
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods.online.goal import Goal, Units
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
@@ -316,7 +317,7 @@ class Stream:
         if saved["version"] > _VERSION:
             raise ValueError("this stream was saved by a newer version: upgrade reshuffle")
         if saved["version"] == 1:
-            saved = _from_version_1(saved)
+            saved = from_version_1(saved, MOMENTS)
         columns = RunningScales(**under("columns", saved))
         targets = RunningScales(**under("targets", saved))
         pace, units = Pace(**under("pace", saved)), Units(**under("units", saved))
@@ -353,14 +354,3 @@ class _Savepoint:
         if not before.goal.has_labels:
             before.targets.undo(after.targets.used)
         return before
-
-
-def _from_version_1(saved: Saved) -> Saved:
-    """The moments had no reach, and a wider ticket. Tickets need not outlast their batch."""
-    saved = dict(saved)
-    for name in "columns.table", "targets.table":
-        kept = list(saved[name].dtype.names[:-1])
-        table = np.zeros(len(saved[name]), MOMENTS)
-        table[kept] = saved[name][kept]
-        saved[name] = table
-    return saved

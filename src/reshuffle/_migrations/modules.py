@@ -1,4 +1,4 @@
-"""Lets pickle find the classes of estimators that version 0.1 saved, whose modules have moved."""
+"""This lets pickle find the classes that release 0.1 saved, whose modules have moved."""
 
 import sys
 from importlib import import_module

@@ -2,10 +2,11 @@
 
 import math
 import re
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from reshuffle.methods.state import Saved, under
+Saved: TypeAlias = dict[str, Any]
 
 _RENAMED = {
     "run.w": "w",
@@ -32,7 +33,7 @@ _TUNING = {
 
 
 def checkpoint_from_version_1(old: Saved) -> Saved:
-    state = under("state", old)
+    state = {name.removeprefix("state."): old[name] for name in old if name.startswith("state.")}
     value, gap, status, message = old["finding"] or (None, None, None, "")
     if "stage" in state:  # that release's auto could be wrong about a status: judge it again
         status = None
