@@ -148,15 +148,19 @@ class Bookmark:
         if loaded and self.next.position and (reading.skipped or prepared is not None):
             skipped = reading.skipped * reading.step * reading.batch * place.ranks
             differs = reading.direct and skipped and self.next.position not in (skipped, END)
-            if differs or (prepared is not None and not reading.direct):
+            # Accelerate may fill up the last step with samples from the start of the resumed pass.
+            unit = reading.batch if reading.step == 1 else reading.splits
+            even = reading.pads or reading.drop_last or self._source._length % unit == 0
+            refills = reading.splits > 1 and not (even or skipped or self.next.position == END)
+            if differs or refills or (prepared is not None and not reading.direct):
                 raise ValueError(
-                    "the loader may skip other samples than the state has finished: skip none, and "
-                    "use `loader = reshuffle.torch.accelerate.prepare(accelerator, loader)`"
+                    "this loader may skip or repeat other samples than an unbroken run: skip none, "
+                    "and use `loader = reshuffle.torch.accelerate.prepare(accelerator, loader)`"
                 )
             return self.next._replace(position=0) if skipped else start
         fresh = current is None and self.cause is None
         if prepared is not None and (fresh or callers.called_by("transformers")):
-            return Cursor(prepared.iteration)
+            return Cursor(reading.epoch)
         if reading.skipped and fresh:
             raise RuntimeError(
                 "the loader's state has no record of the epoch, as its batch sampler saves none: "

@@ -36,6 +36,8 @@ class FoundReading(Reading):
         self._indices = self.loader.get("_sampler_iter")
         self._thread = threading.current_thread()
         self.prepared: Any = next(filter(_is_prepared, callers), None)
+        #: The epoch according to Accelerate's loader.
+        self.epoch: int = 0 if self.prepared is None else self.prepared.iteration
         self._opaque = any(map(_wraps_a_sampler, callers))
         if iterator is None:
             self._opaque |= called_by("torchdata")
@@ -66,7 +68,10 @@ class FoundReading(Reading):
         return (shard.batch_sampler, dataset) if shard is indices else (indices, shard.dataset)
 
     def received(self, drawn: int | None, exhausted: bool) -> int | None:
-        if self.prepared is not None and self.prepared.end_of_dataloader:
+        prepared = self.prepared
+        if prepared is not None and (
+            prepared.end_of_dataloader or prepared.iteration != self.epoch
+        ):
             return END
         elsewhere = self._thread not in (threading.current_thread(), threading.main_thread())
         in_flight = self.loader["_send_idx"] - self.loader["_rcvd_idx"] if self.workers else 0
@@ -105,7 +110,8 @@ def epoch_under_lightning(loaded: bool) -> int | None:
     if trainer is None or not trainer.training:
         return None
     adapted = any(hasattr(callback, "resumes_loaders") for callback in trainer.callbacks)
-    if (loaded or trainer.ckpt_path) and not adapted:
+    # Until the counts are restored, a callback that saves at an error would spoil the checkpoint.
+    if (trainer.global_step if trainer.ckpt_path else loaded) and not adapted:
         raise RuntimeError(
             "to resume under Lightning, import ResumeLoaders and resumable from "
             "reshuffle.torch.lightning, pass Trainer(callbacks=[ResumeLoaders()]), and return "

@@ -113,6 +113,7 @@ class Epochs(ABC, Generic[T]):
         epoch = _checks.whole("epoch", epoch, 0)
         bookmark = self._bookmark
         if callers.called_with_a_count():
+            callers.epoch_under_lightning(loaded=False)
             return
         current = bookmark.current()
         loaded = bookmark.cause == "state" and bookmark.next.epoch == epoch

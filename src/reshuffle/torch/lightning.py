@@ -88,6 +88,8 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         total, current = batches["total"], batches["current"]
         closed = epochs["processed"] == epochs["started"]
         last = batches["is_last_batch"] and current["processed"] == current["ready"]
+        if total["ready"] > total["processed"] and current["completed"] == current["processed"]:
+            last &= closed  # after a restart, the flag may be that of a batch that was not finished
         done = 0 if closed and last else current["processed"]
         # A checkpoint from a run without this callback has all that is needed, in these counts.
         saved = checkpoint.get(__name__, {"loaders": [], "done": done, "over": last and not closed})

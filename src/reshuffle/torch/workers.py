@@ -138,6 +138,7 @@ class _Announcer:
         self.wrapped: Any = getattr(self.inner, "wrapped", self.inner)
         self.stream = stream
         self.mailbox = multiprocessing.RawArray("c", _MAILBOX_BYTES)
+        self._read_ahead = iterator["_num_workers"] * iterator["_prefetch_factor"]
         self._start: Cursor | None = None
         self._saved: Cursor | None = None
         iterator["_index_sampler"] = self
@@ -164,6 +165,8 @@ class _Announcer:
 
     def _compared(self, batches: Iterator[object], begun: Pass) -> Iterator[object]:
         for number, batch in enumerate(batches):
+            if number == self._read_ahead:  # the loop is asking for its first batch
+                callers.epoch_under_lightning(loaded=False)
             if number:  # before the first, the loader has yet to reset its counts
                 self.stream._bookmark.compare(begun)
             yield batch

@@ -35,7 +35,7 @@ def launch(function, *arguments, ranks=2, dies=False):
         for process in processes:
             process.join(200)
             process.kill()
-        assert all(bool(process.exitcode) == dies for process in processes), function
+        assert all(bool(process.exitcode) == dies for process in processes), processes
         return None if dies else [json.loads(Path(name, str(r)).read_text()) for r in range(ranks)]
 
 

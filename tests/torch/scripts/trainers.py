@@ -67,6 +67,8 @@ def draw(seed, fixed):
     if not case.adapter:  # the released recipes
         case.second_loader = False
         case.source = {"lengths": "mixture", "no length": "stream"}.get(case.source, case.source)
+        if case.trainer == "accelerate" and "stream" in case.source:
+            case.ranks = min(case.ranks, 2)  # three do not divide N, so the resume is refused
     if case.trainer == "transformers" and case.source == "no length":
         case.source = "stream"
     if case.trainer == "torchdata" or not (case.adapter or case.trainer == "lightning"):
@@ -166,8 +168,9 @@ def under_plain(run):
     distributed.barrier()
 
     def save():
+        states = [model.state_dict(), saved.state_dict()]
         if run.stateful or distributed.get_rank() == 0:
-            torch.save([model.state_dict(), saved.state_dict()], path)
+            torch.save(states, path)
 
     first = next_epoch(loader) if run.stateful and case.adapter else source.next_epoch
     loop(run, model, loader, first, save)
