@@ -19,7 +19,7 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.problems import Problem, inputs
 from reshuffle.problems.moments import Moments
-from reshuffle.sklearn import predictions, turns
+from reshuffle.sklearn import turns
 from reshuffle.solver import Result, quietly, solve
 from reshuffle.solver.bookmark import Bookmark
 
@@ -91,7 +91,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None,
         offset: ArrayLike | None = None,
     ) -> list[Result]:
-        """The fits that ended short of `tol`."""
+        """Fit the model, and return the runs that ended short of `tol`."""
 
         def learn(draft: Self) -> list[Result]:
             warm = _checks.flag("warm_start", draft.warm_start) and draft.__sklearn_is_fitted__()
@@ -120,7 +120,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         offset: ArrayLike | None,
         first: bool,
     ) -> Examples:
-        """The rows for `fit`, of which some must have weight."""
+        """Return the rows for `fit`, of which some must have weight."""
         self._has_offset = False
         data = self._with_offset(self._examples(X, y, sample_weight, first), offset)
         if data.is_weightless:
@@ -187,7 +187,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return Examples(X, targets, weights)
 
     def _is_ready(self, X: MatrixLike, must_be_finite: bool = True) -> bool:
-        """Whether to spare scikit-learn's checks, which take longer than a step on a few rows."""
+        """Say whether X can do without scikit-learn's checks, which outlast a small fit."""
         is_ready = not hasattr(self, "feature_names_in_") and inputs.is_ready(X, must_be_finite)
         return is_ready and X.shape[1] == self.n_features_in_
 
@@ -206,7 +206,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _solve(
         self, problem: Problem, method: str | Method, bookmark: Bookmark, **options: Any
     ) -> Result:
-        """`max_iter` epochs towards `tol`, unless `options` say otherwise."""
+        """Run `max_iter` epochs towards `tol`, unless `options` say otherwise."""
         epochs = self.max_iter
         schedule = options.pop("schedule", self.schedule)
         if schedule is not None:
@@ -239,7 +239,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """Labels, their weights and `partial_fit`. Subclasses add `_scores`."""
+    """This handles labels, their weights and `partial_fit`. Subclasses add `_scores`."""
 
     classes_: Array
 
@@ -277,9 +277,6 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         labels: Array = self.classes_.take(chosen)
         return labels
 
-    def _log_softmax(self, scores: Floats) -> Floats:
-        return predictions.softmax(scores, log=True)
-
     def _examples(
         self,
         X: MatrixLike,
@@ -309,7 +306,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
-    """`partial_fit` for numbers."""
+    """This adds `partial_fit` for targets that are numbers."""
 
     def partial_fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -334,7 +331,7 @@ def _one_for_each_row(name: str, values: ArrayLike, n: int) -> Floats:
 
 
 def _is_plain(y: Any, n: int) -> bool:
-    """Whether `y` is an array of n finite numbers, or of n strings."""
+    """Say whether `y` is an array of n finite numbers, or of n strings."""
     if type(y) is not np.ndarray or y.shape != (n,):
         return False
     return y.dtype.kind in "biuU" or (y.dtype.kind == "f" and _checks.all_finite(y))
@@ -349,7 +346,7 @@ def _with_none_for_na(y: Any) -> Any:
 
 
 def _positions(labels: Array, classes: Array) -> Indices | None:
-    """Of the labels among the sorted classes. None unless all are plainly there."""
+    """Return the labels' places among the sorted classes, or None unless all are plainly there."""
     if labels.dtype.kind != classes.dtype.kind or labels.dtype == object:
         return None
     codes = np.searchsorted(classes, labels)

@@ -32,7 +32,10 @@ _classifies = lru_cache(losses.classifies)
 
 
 class LinearModel(Streaming):
-    """One `Linear` problem, or one for each class. Subclasses add `_count` and `_targets`."""
+    """It solves one `Linear` problem, or one for each class or output.
+
+    Subclasses add `_count` and `_targets`.
+    """
 
     # An offset has no other use, so metadata routing passes it on without being asked.
     __metadata_request__fit = __metadata_request__partial_fit = {"offset": True}  # noqa: RUF012
@@ -177,7 +180,7 @@ class LinearModel(Streaming):
         return self.predict(X) if offset is None else self.predict(X, offset)
 
     def _loss(self) -> tuple[Any, bool]:
-        """The loss as `Linear` takes it, and whether it is one for labels."""
+        """Return the loss as `Linear` takes it, and whether it is one for labels."""
         if not isinstance(self.loss, str):
             return self.loss, losses.classifies(self.loss)
         name = _RENAMED.get(self.loss, self.loss)
@@ -193,20 +196,20 @@ class LinearModel(Streaming):
         return method
 
     def _point(self, k: int) -> Floats:
-        """The `w` of problem k that `coef_` and `intercept_` stand for."""
+        """Return the `w` of problem k that `coef_` and `intercept_` stand for."""
         rows = slice(k, k + 1) if self._count() > 1 else slice(None)
         intercepts = self.intercept_[rows] if self.fit_intercept else np.empty(0)
         return np.concatenate([np.atleast_2d(self.coef_)[rows].ravel(), intercepts])
 
     def _bookmark(self, k: int) -> Bookmark:
-        """Where problem k stands. Only `coef_` counts once it, or what it means, has changed."""
+        """Say where problem k stands. Only `coef_` counts once it, or its meaning, has changed."""
         w = self._point(k)
         if len(self._ends) == self._count() and np.array_equal(w, self._ends[k][0]):
             return cast(Bookmark, self._ends[k][1])
         return Bookmark(w, max(self.n_iter_, 1))
 
     def _set_coefficients(self, points: list[Floats]) -> None:
-        """The inverse of `_point`."""
+        """This is the inverse of `_point`."""
         w = np.array(points)
         features = self.n_features_in_
         size = w.shape[1] // (features + bool(self.fit_intercept)) * features

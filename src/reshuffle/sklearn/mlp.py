@@ -344,7 +344,7 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
 
     def predict_log_proba(self, X: MatrixLike) -> Floats:
         """Return the logarithm of `predict_proba`."""
-        return self._log_softmax(self._scores(X))
+        return predictions.softmax(self._scores(X), log=True)
 
 
 class ShuffleMLPRegressor(Regressor, _NetworkModel):

@@ -99,7 +99,7 @@ class Goal:
         return steps.Strengths(float(penalty.l2 * l2), float(penalty.l1 * l1), factors)
 
     def means(self, z: Floats, y: Floats, weights: Floats) -> tuple[float, float]:
-        """Of the loss at the margins `z`, and of its squared slope."""
+        """Return the mean loss at the margins `z`, and the mean of its squared slope."""
         y = y[:, None]
         if self.against_rest:
             y = np.where(y == np.arange(self.against_rest), 1.0, -1.0)

@@ -86,7 +86,7 @@ class Pace:
     def inverse_steps(
         self, scales: Scales, slope: float, rows: int, cells: float
     ) -> tuple[Floats, float]:
-        """Of some columns and of the intercepts. `slope` includes the rows' mean weight."""
+        """Return those of some columns and of the intercepts. `slope` includes the mean weight."""
         unit = 4 * (cells / rows + 1) ** 0.25 * slope / (self.share * self.full_range)
         of_columns = np.square(_pooled(scales, rows))
         of_columns *= np.sqrt(scales.counts)

@@ -64,7 +64,7 @@ class RunningScales:
 
     @classmethod
     def of(cls, known: Moments) -> "RunningScales":
-        """As if the rows that have these moments had come in the stream."""
+        """Return scales as if the rows that have these moments had come in the stream."""
         scales = cls(len(known.mean), known.rows, noise_level=known.noise_level)
         columns = np.flatnonzero(known.density)
         mean = known.mean[columns]
@@ -92,7 +92,7 @@ class RunningScales:
         return self.cells / (self.rows * self.features)
 
     def slots_of(self, columns: Array) -> Indices:
-        """-1 for a column that was never met."""
+        """Return the columns' slots, with -1 for one that was never met."""
         slots: Indices = self._lookup()[columns].astype(np.int64) - 1
         return slots
 
@@ -144,7 +144,7 @@ class RunningScales:
         return Batch(cells, trust, slots, scales, centred, shifts)
 
     def _under_slots(self, rows: Rows, indices: Indices) -> Sparse:
-        """The rows' non-zeros, with slots in place of columns."""
+        """Return the rows' non-zeros, with slots in place of columns."""
         size = _entries(rows, indices)
         self._make_room(size)
         cells = _empty_rows(len(indices), size + 1)
@@ -172,7 +172,7 @@ class RunningScales:
         return slots[:listed]
 
     def _describe(self, slots: Indices, centring: bool) -> tuple[moments.Scales, Indices]:
-        """Also the places among `slots` of the columns that are mostly filled."""
+        """Return the scales, and the places among `slots` of the mostly filled columns."""
         scales = moments.Scales._make([*np.empty((6, len(slots))), np.empty(len(slots), np.int32)])
         filled = np.empty(len(slots), np.int64)
         count = moments.describe(
@@ -192,7 +192,7 @@ class RunningScales:
         self.table = with_room(self.table, needed, self.features)
 
     def save(self) -> Saved:
-        """The arguments that make a copy."""
+        """Return the arguments that make a copy."""
         in_use = {"columns": self.met, "table": self.table[: self.used]}
         return to_saved(self) | in_use
 

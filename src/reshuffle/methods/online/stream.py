@@ -36,11 +36,11 @@ _LEAST_WEIGHT = 1e-300
 
 @dataclass
 class Stream:
-    """The state of `Online`. Arrays have a row for each slot of `columns`, and room to spare."""
+    """This is the state of `Online`. Arrays have a row for each slot of `columns`, and more."""
 
     goal: Goal
     columns: RunningScales
-    #: The same for the targets, if they are numbers.
+    #: These are the scales of the targets, if they are numbers.
     targets: RunningScales
     pace: Pace
     intercepts: Floats
@@ -49,7 +49,7 @@ class Stream:
     #: The curvature of rows that a solver has fitted, for the columns and for the intercepts.
     information: Floats = field(default_factory=lambda: np.empty(0))
     intercept_information: float = 0.0
-    #: Of all rows so far.
+    #: This is the weight of all rows so far.
     weight: float = 0.0
     #: Those of the targets so far, for a goal whose penalty is relative to them.
     units: Units = field(default_factory=Units)
@@ -134,7 +134,7 @@ class Stream:
             self.pace.natural_range = LOGIT_RANGE
 
     def coefficients(self, columns: Array | None = None) -> Floats:
-        """A row for each of these columns; by default for all."""
+        """Return a row for each of these columns; by default for all."""
         if columns is None:
             w = np.zeros((self.goal.outputs, self.columns.features)).T
             w[self.columns.met] = self._gather(np.arange(self.columns.used))[0]
@@ -145,7 +145,7 @@ class Stream:
         return w
 
     def factors(self, X: MatrixLike) -> tuple[MatrixLike, Floats]:
-        """Two factors whose product is X times the coefficients, and costs only X's non-zeros."""
+        """Return two factors of X times the coefficients, which cost only X's non-zeros."""
         if not sparse.issparse(X) or X.nnz > X.shape[1] // 4:
             return X, self.coefficients()
         columns, places = np.unique(X.indices, return_inverse=True)
@@ -262,7 +262,7 @@ class Stream:
         return batch.trust
 
     def _steps(self, batch: Batch, slope: float, weight: float) -> tuple[Floats, float]:
-        """The inverse steps of the batch's columns, and the step of the intercepts."""
+        """Return the inverse steps of the batch's columns, and the step of the intercepts."""
         columns = self.columns
         weighted_slope = slope * weight / columns.rows
         inverse_steps, of_intercepts = self.pace.inverse_steps(
@@ -279,7 +279,7 @@ class Stream:
         return inverse_steps, self.goal.intercept / of_intercepts
 
     def _gather(self, slots: Indices) -> tuple[Floats, Floats]:
-        """These columns' coefficients, and what the penalties take of their `theta`."""
+        """Return these columns' coefficients, and what the penalties take of their `theta`."""
         self.sums = with_room(self.sums, self.columns.used, self.columns.features)
         w, rest = np.empty((2, len(slots), self.goal.outputs))
         steps.gather(self.sums, slots, self._strengths(slots), self.weight, w, rest)
@@ -297,7 +297,7 @@ class Stream:
         return float(terms @ factors if len(factors) else terms.sum())
 
     def save(self) -> Saved:
-        """All but the goal, as arrays and numbers."""
+        """Return all but the goal, as arrays and numbers."""
         used = self.columns.used
         return {
             "version": _VERSION,
