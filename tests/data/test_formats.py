@@ -230,6 +230,8 @@ def test_a_stray_quote_swallows_no_row(write, separator, later):
         "Acme™ 7€",
         "Men\u2019s I\u2019m North\u2013South",
         "CRÉÉE déjà",
+        "NºFactura Año £bn",
+        "São Conceição Zürich Besançon Genève",
     ],
 )
 def test_western_text_keeps_its_reading(write, words):
@@ -257,6 +259,24 @@ def test_other_scripts_are_never_garbled(write, words, encoding):
     with pytest.raises(ValueError, match="pass --encoding"):
         lists(path)
     assert lists(path, encoding=encoding)["name"] == words.split() * 20
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("Łódź Kraków Wrocław", "cp1250"),
+        ("Poznań Warszawa", "iso8859-2"),
+        ("Győr Pécs Szeged", "cp1250"),
+        ("Čakovec Šibenik Đakovo", "cp1250"),
+        ("Rīga Liepāja Jūrmala", "cp1257"),
+        ("Šiauliai Klaipėda Panevėžys", "cp1257"),
+    ],
+)
+@pytest.mark.parametrize("remark", ["1", "the delivery was late but the service was good"])
+def test_eastern_european_towns_are_not_taken_for_western_ones(write, words, encoding, remark):
+    text = "town,remark,x\n" + "".join(f"{word},{remark},0.5\n" for word in words.split() * 20)
+    with pytest.raises(ValueError, match="pass --encoding"):
+        lists(write(text, encoding=encoding))
 
 
 @pytest.mark.parametrize("freq", ["Y", "Y-JUN", "Q", "Q-NOV", "M", "W", "W-WED", "D", "h", "min"])

@@ -37,10 +37,11 @@ def test_the_rows_that_score_have_no_part_in_the_choice(rng):
     X = rng.standard_normal((100, 40))
     table = pd.DataFrame(X).add_prefix("x").assign(y=X[:, 0] + rng.standard_normal(100))
     rows, recipe = rs.data.read(table), penalty.Recipe()
-    first = penalty.Examination.of(rows, 0)
+    first = penalty.Examination.of(rows, None, 0)
     held = np.isin(rows.keys, first.unseen.keys)
     rows.y[held] = 1e3 * rng.standard_normal(held.sum())
-    before, after = (penalty.choose(e, recipe) for e in (first, penalty.Examination.of(rows, 0)))
+    second = penalty.Examination.of(rows, None, 0)
+    before, after = (penalty.choose(examination, recipe) for examination in (first, second))
     assert held.sum() == 20 and np.allclose(before.losses, after.losses, rtol=1e-9)
 
 

@@ -63,6 +63,11 @@ def test_a_year_and_a_month_are_a_time(visits, names, spelling):
     assert report["held_out"]["r2"] == pytest.approx(r2_score(visits.y[480:], forecast), rel=1e-3)
 
 
+def test_a_period_of_year_and_month_is_a_time(rng):
+    period = 100 * rng.integers(2015, 2025, 200) + rng.integers(1, 13, 200)
+    assert rs.fit({"period": period, "y": rng.normal(size=200)}).report["held_out_by"] == "period"
+
+
 def test_birthdays_and_seasons_are_no_time(visits):
     table = visits.rename(columns={"day": "date of birth"}).assign(month=visits.day.dt.month)
     assert rs.fit(table, "y", alpha=1).report["held_out_by"] is None

@@ -112,12 +112,12 @@ def test_a_whole_archive_with_a_part_missing_or_cut(tmp_path, name):
     problem = rs.Custom(4, 2, lambda w, i: w - i, lambda w, i: (w - i) @ (w - i) / 2)
     path = tmp_path / "run"
     rs.solve(problem, method="momentum", epochs=3, checkpoint=path, callback=lambda state: True)
-    header, arrays = _files.read_archive(path, "checkpoint", 2)
+    header, arrays = _files.read_archive(path, "checkpoint", 3)
     if name in arrays:
         arrays[name] = arrays[name][:1]
     else:
         del header["values"][name]
-    _files.write_archive(path, "checkpoint", 2, header, arrays)
+    _files.write_archive(path, "checkpoint", 3, header, arrays)
     with pytest.raises(ValueError, match=f"damaged: '{name}'"):
         rs.solve(problem, method="momentum", epochs=3, checkpoint=path)
 

@@ -117,7 +117,7 @@ def _is_no_drift(X: sparse.csr_array, days: Floats, residuals: Floats) -> bool:
     """Say whether the features explain the half-monthly means better than a drift would.
 
     This is an F test under errors that follow each other, from not at all up to a random walk, as
-    in the search of Hildreth and Lu (1960). Data hold few years, so such errors often look seasonal.
+    in the search of Hildreth and Lu (1960). Over a few years, such errors look seasonal.
     """
     from scipy.special import fdtrc
 

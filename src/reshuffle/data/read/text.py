@@ -8,17 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from reshuffle.data.read.encodings import detect
 from reshuffle.data.read.packed import open_bytes
 
 #: The most characters in one row.
 MAX_LINE = 2**24
 _HEAD = 2**17
 _CONTEXT = 64
-#: A guess at an encoding that is less sure than this rests on a sign or two, such as a pound.
-_LEAST_CONFIDENCE = 0.01
-_READ_UNASKED = ("utf-8", "cp1252")
-#: These are told from those, so that they are not garbled, but they are read only when named.
-_RECOGNISED = "cp1251 cp1253 cp1254 cp1255 cp1256 cp866 koi8-r cp932 gb18030 cp949 big5"
 
 
 class EmptyFileError(ValueError):
@@ -49,7 +45,7 @@ class TextFile:
                 "or LIBSVM text (for text in another encoding, pass --encoding)"
             )
         self.size, self.lines, accented = self._measure()
-        self.encoding = encoding or (self._detect(accented) if accented else "utf-8")
+        self.encoding = encoding or (detect(path, accented) if accented else "utf-8")
         assumed = self.encoding == "cp1252" and not encoding
         self.notes = ["read as Windows-1252 text"] if assumed else []
         head = bytearray()
@@ -99,18 +95,6 @@ class TextFile:
                     first = int(np.argmax(np.frombuffer(stretch, np.uint8) > 127))
                     accented = stretch[max(first - _CONTEXT, 0) :]
         return size, lines, accented
-
-    def _detect(self, accented: bytes) -> str:
-        import chardet
-
-        candidates = [*_READ_UNASKED, *_RECOGNISED.split()]
-        found = chardet.detect(accented, include_encodings=candidates, compat_names=False)
-        encoding = str(found["encoding"]) if found["confidence"] >= _LEAST_CONFIDENCE else "cp1252"
-        if encoding not in _READ_UNASKED:
-            raise ValueError(
-                f"{self.path} is not UTF-8, UTF-16 or Windows-1252 text: pass --encoding"
-            )
-        return encoding
 
     def _too_long(self) -> ValueError:
         return ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters, the limit")
