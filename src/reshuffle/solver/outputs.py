@@ -25,7 +25,7 @@ def solve_outputs(problem: Linear, targets: Floats, tol: float) -> list[Result |
     if whole is None or not (small and ridge.applies(objective)):
         return [None] * targets.shape[1]
     targets = targets - whole.offsets[:, None] if len(whole.offsets) else targets
-    fits = ridge.fit_once(objective, targets)
+    fits = ridge.fit_once(objective, lambda block: block.own_part(targets))
     results: list[Result | None] = []
     for theta, value, gap in zip(fits.solutions.T, fits.values.tolist(), fits.gaps, strict=True):
         w = objective.to_w(theta[:, None])

@@ -37,6 +37,8 @@ _WORTH_NARROWING = 2**18
 _NARROW_SHARE = 0.35
 _NEARLY_IN_USE = 0.2
 _TRIAL_SHARE = 0.05
+#: The fit on those first columns only shows which others matter, so this relative gap will do.
+_TRIAL_GAP = 0.3
 
 
 def form_for(objective: Objective, affordable: float) -> type[ProximalNewton[Any]]:
@@ -99,7 +101,7 @@ class RidgeStage(_OneEpoch):
 
     def end_epoch(self, run: Run) -> None:
         objective = objective_of(run)
-        theta, (value,), (gap,) = ridge.fit_once(objective)
+        theta, (value,), (gap,), _ = ridge.fit_once(objective)
         if gap < value:
             run.w[:] = objective.to_w(theta)
         if gap <= run.allowed_gap(value):
@@ -119,26 +121,32 @@ def _minimise_on_few_columns(
     narrows = blocks.dense and blocks.entries >= _WORTH_NARROWING and objective.centres is None
     kept = np.empty(0, np.int64)
     margins = objective.margins(theta)
+    is_trial = False
     while narrows and penalty.grip:
         w = theta[:features]
         gradient = objective.gather(objective.slopes(margins))[:features] + penalty.ridge * w
         urge = penalty.violation(w, gradient)
-        if len(kept) and np.delete(urge, kept, axis=0).max() <= 0:
+        if len(kept) and not is_trial and np.delete(urge, kept, axis=0).max() <= 0:
             value = objective.value(theta, margins)
             gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
             return theta, Finding(value, certificate.bounded(objective, gap, value))
         wanted = (w != 0) | (urge >= -_NEARLY_IN_USE * penalty.grip * penalty.factors)
         entering = np.flatnonzero(wanted.any(axis=1))
-        if not len(kept) and len(entering) > _NARROW_SHARE * features and not w.any():
-            # Correlated columns all want to move at first, and most stop once a few have.
+        least = len(kept) + 1 - is_trial
+        is_trial = not len(kept) and len(entering) > _NARROW_SHARE * features and not w.any()
+        if is_trial:  # correlated columns all want to move at first, and most stop once a few have
             entering = np.argsort(-urge.max(axis=1))[: int(_TRIAL_SHARE * features)]
-        earlier = len(kept)
         kept = np.union1d(kept, entering)
-        if not earlier < len(kept) <= _NARROW_SHARE * features:
+        if not max(least, 1) <= len(kept) <= _NARROW_SHARE * features:
             break
         few = replace(objective, blocks=blocks.narrowed(kept), penalty=penalty.on_columns(kept))
         rows = np.append(kept, np.arange(features, len(theta)))
-        theta[rows], _ = _minimise(few, theta[rows], lambda value: allowed_gap(value) / 2)
+        goal = (
+            (lambda value: _TRIAL_GAP * value)
+            if is_trial
+            else (lambda value: allowed_gap(value) / 2)
+        )
+        theta[rows], _ = _minimise(few, theta[rows], goal)
         whole = whole_of(few)
         margins = partial(RowBlock.own_part, values=whole.with_offsets(whole.times(theta[rows])))
     return _minimise(objective, theta, allowed_gap)

@@ -17,6 +17,7 @@ from reshuffle.problems.moments import Moments
 from reshuffle.solver.newton import active_set
 from reshuffle.solver.newton.passes import ByPasses, SummedIterate
 from reshuffle.solver.newton.proximal import Gradient
+from reshuffle.solver.newton.ridge import MOST_CANCELLATION
 
 #: A step is slow unless the next one, at the same penalty, gains this many times less.
 _GOOD_GAIN = 300
@@ -61,14 +62,15 @@ class ByHessian(ByPasses):
     def evaluate(self, theta: Floats) -> SummedIterate:
         if not self.objective.loss.is_quadratic:
             return self.read(theta)
-        if self.must_read:
-            self.anchor = self.read(theta)
-            return self.anchor
         anchor = self.anchor
         step = self._centred(theta - anchor.theta)
         gradient = anchor.gradient + self.hessian @ step
         loss = max(anchor.loss + float(step @ (anchor.gradient + gradient)) / 2, 0.0)
         sizes, features = np.abs(step), self.objective.features
+        terms = anchor.loss + float(sizes[:features] ** 2 @ self.rms**2)
+        if self.must_read or terms > MOST_CANCELLATION * loss:
+            self.anchor = self.read(theta)
+            return self.anchor
         magnitude = float(sizes[:features] @ self.rms + sizes[features:].sum())
         magnitude += math.sqrt(anchor.squared_slope)
         coefficients = self.coefficients(theta[:features].ravel(), self.factors)

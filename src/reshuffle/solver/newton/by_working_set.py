@@ -29,6 +29,9 @@ _GROWTH = 100
 _LARGEST_VIOLATION = 0.01
 #: A step takes whole passes here, so it pays to solve its model this much further than is asked.
 _FINER = 0.1
+#: Far from the optimum, violations need fall only to this share, or to that of the L1 term.
+_LOOSE_FALL = 0.03
+_LOOSE_VIOLATION = 0.1
 
 
 class ByWorkingSet(ByPasses):
@@ -50,10 +53,21 @@ class ByWorkingSet(ByPasses):
         free, _ = working_set(objective, theta, gradient)
         curvatures = objective.curvatures(cast(PerRow, base.margins))
         tolerance = _FINER * min(tolerance, _LARGEST_VIOLATION * penalty.grip)
+        tolerance = max(tolerance, self._what_a_step_leaves(penalty, theta, gradient))
         step, _ = _through_columns(objective, theta, gradient, curvatures, free, tolerance)
         theta[:features] = penalty.moved(theta[:features], step[:features])
         theta[features:] += step[features:]
         return theta
+
+    def _what_a_step_leaves(self, penalty: Regulariser, theta: Floats, gradient: Floats) -> float:
+        """Return violations that the model's own error would dwarf, which shrinks quadratically."""
+        if not penalty.grip:
+            return 0.0
+        features = self.objective.features
+        violations = penalty.violation(theta[:features], gradient[:features]).ravel()
+        worst = np.max(violations / np.where(self.factors, self.factors, np.inf), initial=0.0)
+        share = float(worst) / penalty.grip
+        return penalty.grip * min(_LOOSE_FALL * share * min(share, 1), _LOOSE_VIOLATION)
 
 
 def careful_step(

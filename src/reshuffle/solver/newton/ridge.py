@@ -20,6 +20,9 @@ from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.problems.storage import InMemory
 from reshuffle.solver.newton.proximal import whole_of
 
+#: F is found from the rows if it is this many times smaller than its terms among the products.
+MOST_CANCELLATION = 1e3
+
 
 class RidgeFits(NamedTuple):
     """Each fit has a column of `solutions`, which ends with its intercept if there is one."""
@@ -27,6 +30,8 @@ class RidgeFits(NamedTuple):
     solutions: Floats
     values: Floats
     gaps: Floats
+    #: The size of the terms that cancel in each value.
+    terms: Floats
 
 
 def applies(objective: Objective) -> bool:
@@ -67,6 +72,7 @@ class Ridge(ABC):
     right: Floats
     #: The mean of each column of targets, or zero without an intercept.
     levels: Floats
+    targets_of: PerRow
 
     @abstractmethod
     def fit(self, alphas: Floats, again: bool = True) -> RidgeFits:
@@ -75,6 +81,17 @@ class Ridge(ABC):
     def thetas(self, solutions: Floats) -> Floats:
         """Return the `theta` that each solution stands for, as a column."""
         return solutions
+
+    @np.errstate(all="ignore")
+    def finished(self, fits: RidgeFits, alphas: Floats) -> RidgeFits:
+        """Return the fits as a user gets them: as `theta`, and with values that have all digits."""
+        objective = self.objective
+        fits = fits._replace(solutions=self.thetas(fits.solutions))
+        if not (fits.terms > MOST_CANCELLATION * fits.values).any():
+            return fits
+        squares = objective.penalty.factors * fits.solutions[: objective.features] ** 2
+        losses = mean_losses(objective, fits.solutions, self.targets_of)
+        return fits._replace(values=losses + alphas * squares.sum(axis=0) / 2)
 
     def _solve(self, alphas: Floats, again: bool) -> tuple[Floats, float]:
         """Return the solutions, and a lower bound on the eigenvalues of `matrix`."""
@@ -102,6 +119,7 @@ class TallRidge(Ridge):
     ) -> None:
         """`gram` may give the Hessian of the loss."""
         self.objective = objective
+        self.targets_of = targets
         features, n = objective.features, objective.blocks.n
         if gram is None:
             bare = objective.altered(penalty=objective.penalty.at(0, 0))
@@ -133,13 +151,14 @@ class TallRidge(Ridge):
         worst = np.abs(gradient) + resolution * size * self.rms
         convexity = alphas + max(least - resolution * float(np.sum(self.rms**2)), 0.0)
         gaps = (worst**2).sum(axis=0) / (2 * convexity) + resolution * size**2
+        terms = ((self.rms * x) ** 2).sum(axis=0) + self.variances
         w = x * self.units
         if not objective.intercept:
-            return RidgeFits(w, values, gaps)
+            return RidgeFits(w, values, gaps, terms)
         if objective.centres is not None:
             size += np.abs(objective.centres) @ np.abs(w)
         gaps += self._rounding_of_intercepts(size) ** 2 / 2
-        return RidgeFits(np.vstack([w, self.levels - self.means.T @ x]), values, gaps)
+        return RidgeFits(np.vstack([w, self.levels - self.means.T @ x]), values, gaps, terms)
 
 
 class WideRidge(Ridge):
@@ -150,10 +169,11 @@ class WideRidge(Ridge):
     """
 
     def __init__(
-        self, objective: Objective, products: Objective, targets: Floats | None = None
+        self, objective: Objective, products: Objective, targets: PerRow = own_targets
     ) -> None:
         """`products` comes from `row_products`. Only the weights of `objective` count."""
         self.objective = objective
+        self.targets_of = targets
         whole = cast(RowBlock, objective.blocks.whole)
         shares = whole.weighted(whole.ones()) / len(whole)
         self.counted = counted = np.flatnonzero(shares)
@@ -161,7 +181,7 @@ class WideRidge(Ridge):
         self.roots = np.sqrt(self.shares)
         self.products = cast(RowBlock, products.blocks.whole).array()[counted][:, counted]
         self.norms = np.sqrt(np.diag(self.products))
-        y = (own_targets(whole) if targets is None else targets)[counted]
+        y = targets(whole)[counted]
         self.levels = (self.shares * y).sum(axis=0) * objective.intercept
         self.targets = y - self.levels
         matrix = self.products
@@ -193,10 +213,12 @@ class WideRidge(Ridge):
         missed = np.sqrt((shares * (residuals + alphas * a / shares) ** 2).sum(axis=0))
         gaps = (missed + noise) ** 2 / 2 + 2 * noise * np.sqrt(squares)
         gaps += alphas * (objective.resolution * length) ** 2 / 2
+        terms = np.sqrt(self.norms**2 @ a**2) * np.sqrt(self.norms**2 @ shares * squares)
+        terms += alphas * (self.norms**2 @ a**2)
         solutions = np.zeros((objective.blocks.n + objective.intercept, a.shape[1]))
         solutions[self.counted] = a
         solutions[objective.blocks.n :] = self.levels + shifts
-        return RidgeFits(solutions, values, gaps)
+        return RidgeFits(solutions, values, gaps, terms)
 
     def thetas(self, solutions: Floats) -> Floats:
         objective = self.objective
@@ -205,26 +227,32 @@ class WideRidge(Ridge):
         return np.vstack([w, solutions[len(whole) :]])
 
 
-def fit_once(objective: Objective, targets: Floats | None = None) -> RidgeFits:
+def fit_once(objective: Objective, targets: PerRow = own_targets) -> RidgeFits:
     """Return the `theta` for the objective's own targets, or for each column of others."""
-    ridge = _smaller_system(objective, targets)
-    fits = ridge.fit(np.array([objective.penalty.l2]), again=False)
-    return fits._replace(solutions=ridge.thetas(fits.solutions))
-
-
-def _smaller_system(objective: Objective, targets: Floats | None) -> Ridge:
+    ridge: Ridge
     if is_wide(objective):
-        return WideRidge(objective, row_products(objective), targets)
-    if targets is None:
-        return TallRidge(objective)
-    return TallRidge(objective, targets=lambda block: block.own_part(targets))
+        objective = _in_float64(objective)
+        ridge = WideRidge(objective, row_products(objective), targets)
+    else:
+        ridge = TallRidge(objective, targets=targets)
+    alphas = np.array([objective.penalty.l2])
+    return ridge.finished(ridge.fit(alphas, again=False), alphas)
 
 
-def mean_losses(rows: Objective, solutions: Floats) -> Floats:
+def _in_float64(objective: Objective) -> Objective:
+    """Convert dense rows once, for all of their products."""
+    whole = cast(RowBlock, objective.blocks.whole)
+    if (rows := whole.converted(np.float64)) is whole:
+        return objective
+    blocks = InMemory(rows.matrix(), whole.y, whole.weights, offsets=whole.offsets)
+    return objective.altered(blocks=blocks)
+
+
+def mean_losses(rows: Objective, solutions: Floats, targets: PerRow = own_targets) -> Floats:
     """Return each solution's weighted mean loss on other rows, or on their products if wide."""
 
     def sums(block: RowBlock) -> tuple[Floats, float]:
-        squares = (block.times(solutions) - own_targets(block)) ** 2
+        squares = (block.times(solutions) - targets(block)) ** 2
         return block.weighted(squares).sum(axis=0), block.total(block.ones())
 
     totals, weight = rows.reduce(sums)

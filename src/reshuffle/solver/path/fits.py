@@ -238,8 +238,9 @@ class PathFit:
     def _advance_in_closed_form(self, solver: ridge.Ridge, alphas: Floats) -> int:
         """Record fits until one cannot be proved, and return their number."""
         fits = solver.fit(alphas)
+        shown = fits if self.points is None else solver.finished(fits, alphas)
         count = 0
-        for alpha, value, gap in np.transpose([alphas, fits.values, fits.gaps]).tolist():
+        for alpha, value, gap in np.transpose([alphas, shown.values, fits.gaps]).tolist():
             if not gap <= self._shared.judge.run.allowed_gap(value):
                 break
             found = Finding(value, certificate.bounded(self._training, gap, value))
@@ -247,7 +248,7 @@ class PathFit:
             count += 1
         solutions = fits.solutions[:, :count]
         if count and self.points is not None:
-            for theta in solver.thetas(solutions).T:
+            for theta in shown.solutions.T[:count]:
                 self._keep(theta[:, None])
         if count and self.fold is not None:
             self.record.losses += ridge.mean_losses(self._held_out, solutions).tolist()

@@ -25,8 +25,6 @@ Preconditioner: TypeAlias = Callable[[Floats], Floats]
 
 #: A factor in float32 with a smaller pivot has lost its weakest directions to rounding.
 _WEAK_PIVOT = 5e-3
-#: Through the rows, the intercept counts as a column whose penalty is this share of the others'.
-_INTERCEPT_PENALTY = 1e-3
 
 
 @dataclass
@@ -154,18 +152,23 @@ def through_rows(curvature: Curvature, products: Floats) -> Preconditioner:
     penalty = objective.penalty
     rows = cast(RowBlock, objective.blocks.whole)
     rows = replace(rows, centres=objective.centres, weights=UNWEIGHTED).converted(np.float64)
-    variances = np.full((objective.shape[0], 1), 1 / (_INTERCEPT_PENALTY * penalty.l2))
-    variances[: objective.features] = 1 / penalty.ridge
+    features = objective.features
     c = objective.stacked(lambda block: block.weighted(curvature.own(block)))
     roots = np.sqrt(c.mean(axis=1, keepdims=True, dtype=float) / len(rows))
-    matrix = products / penalty.l2 + variances[-1] * objective.intercept
-    matrix *= roots * roots.T
+    matrix = products * (roots * roots.T / penalty.l2)
     matrix[np.diag_indices(len(rows))] += 1
     solve = _solver(matrix)
+    level = solve(roots)
+    # What the columns leave of the intercept's curvature: its Schur complement.
+    of_intercept = float(np.vdot(roots, level)) or np.inf
 
     def times(gradient: Floats) -> Floats:
-        step: Floats = variances * gradient
-        step -= variances * rows.gather(roots * solve(roots * rows.times(step)))[: len(step)]
+        step = np.empty_like(gradient)
+        pull = solve(roots * rows.times(gradient[:features] / penalty.ridge))
+        if objective.intercept:
+            step[-1] = (gradient[-1] - roots[:, 0] @ pull) / of_intercept
+            pull += level * step[-1]
+        step[:features] = (gradient[:features] - rows.gather(roots * pull)[:-1]) / penalty.ridge
         return step
 
     return times

@@ -10,10 +10,13 @@ from reshuffle.methods.base import Run
 from reshuffle.methods.linear import linear_of
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto import constants, prices
-from reshuffle.solver.auto.newton import conjugate, few_rows
+from reshuffle.solver.auto.lbfgs import preconditioners
+from reshuffle.solver.auto.newton import conjugate
 from reshuffle.solver.auto.newton.state import state_of
 from reshuffle.solver.auto.route import route_of
+from reshuffle.solver.newton import ridge
 from reshuffle.solver.newton.by_working_set import careful_step
+from reshuffle.solver.newton.proximal import whole_of
 
 
 class Step(NamedTuple):
@@ -67,7 +70,8 @@ def _cost_of_exact_step(run: Run, objective: Objective) -> float:
         )
     if linear_of(run).has_least_squares_root:
         return constants.MOST_PRODUCTS
-    possible = few_rows.applies(objective) and not state_of(run).rows_cancel
+    possible = objective.outputs == 1 and not state_of(run).rows_cancel
+    possible = possible and prices.goes_through_rows(objective)
     return prices.row_product_passes(objective) if possible else np.inf
 
 
@@ -82,14 +86,27 @@ def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> 
         direction = route.newton_step(objective, point, damping=state.damping)
         root = route.inverse_root(objective)
     else:
-        found = few_rows.newton_step(state, objective, point, curvatures)
-        return None if found is None else Step(found, curvatures, True)
+        return _through_rows(run, objective, point, curvatures)
 
     def solve(v: Floats, reduction: float) -> Floats:
         product: Floats = (root @ (v.ravel() @ root)).reshape(v.shape)
         return product
 
     return Step(direction, curvatures, True, solve)
+
+
+def _through_rows(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:
+    """Return None if the step is lost in a difference that cancels, as it is on a huge column."""
+    state = state_of(run)
+    if state.row_products is None:
+        state.row_products = whole_of(ridge.row_products(objective)).array()
+    diagonal = np.full((objective.features, 1), objective.penalty.ridge)
+    curvature = preconditioners.Curvature(objective, curvatures, diagonal, np.inf, np.float64)
+    direction = -preconditioners.through_rows(curvature, state.row_products)(point.gradient)
+    # Any step that gains will do: the next one takes up what rounding has left.
+    bend = np.vdot(direction, objective.hessian_times(curvatures, direction))
+    gains = 0 < bend < -1.5 * np.vdot(direction, point.gradient)
+    return Step(direction, curvatures, True) if gains else None
 
 
 def _iterative(
