@@ -1,9 +1,11 @@
 """Awkward linear problems, drawn at random. A seed always gives the same one."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from scipy import sparse
 
-from benchmarks.draws import Draw
+import reshuffle as rs
 
 NUMBERS = ["squared", "huber", "epsilon_insensitive", "poisson"]
 LABELS = ["logistic", "logistic", "hinge", "squared_hinge", "modified_huber", "multinomial"]
@@ -11,15 +13,40 @@ DENSE = [(12, 8), (60, 3), (30, 50), (200, 20), (100, 600), (500, 250), (3000, 6
 #: With the entries in a row.
 SPARSE = [(200, 50, 4), (1000, 600, 8), (20_000, 300, 8), (800, 6000, 30), (6000, 5000, 12)]
 COLUMNS = ["plain", "correlated", "heavy-tailed", "badly scaled", "offset", "collinear"]
+TRAITS = [
+    "wild scales",
+    "a huge offset",
+    "an outlier",
+    "wild weights",
+    "no intercept",
+    "a far start",
+    "a tight tol",
+]
 
 
-def awkward(seed):
+class Fit(NamedTuple):
+    name: str
+    X: Any
+    y: Any
+    #: The keywords of `rs.Linear`.
+    settings: dict
+    tol: float = 1e-6
+    #: The size of the random point to start from.
+    start: float = 0.0
+
+    def __call__(self):
+        problem = rs.Linear(self.X, self.y, **self.settings)
+        w0 = self.start * np.random.default_rng(0).standard_normal(problem.dim)
+        return rs.solve(problem, w0=w0, tol=self.tol)
+
+
+def awkward(seed, shapes=DENSE + SPARSE):
     rng = np.random.default_rng(seed)
 
     def pick(options):
         return options[rng.integers(len(options))]
 
-    loss, shape, kind = pick(NUMBERS + LABELS), pick(DENSE + SPARSE), pick(COLUMNS)
+    loss, shape, kind = pick(NUMBERS + LABELS), pick(shapes), pick(COLUMNS)
     X = _dense(rng, kind, *shape) if shape in DENSE else _sparse(rng, kind, *shape)
     z = X @ rng.standard_normal((shape[1], pick([3, 10]) if loss == "multinomial" else 1))
     z = 2 * (z - z.mean(axis=0)) / z.std() + pick([0, 0.1, 1, 1]) * rng.gumbel(size=z.shape)
@@ -36,7 +63,29 @@ def awkward(seed):
     l2, l1 = pick([(1 / len(y), 0)] * 3 + [(1e-7, 0), (0, 0), (0, 0), (0, 1e-3), (1e-3, 1e-3)])
     storage = "dense" if shape in DENSE else "sparse"
     name = f"{loss}, l2 = {l2:.1g}, l1 = {l1:g}: {kind}, {storage} {shape[0]:,} x {shape[1]:,}"
-    return Draw(name, X, y, {"loss": loss, "l2": l2, "l1": l1})
+    return Fit(name, X, y, {"loss": loss, "l2": l2, "l1": l1})
+
+
+def spoiled(seed):
+    """A small awkward problem, with a few more traits that take it to the limits of rounding."""
+    name, X, y, settings, tol, start = awkward(seed, DENSE[:4])
+    rng = np.random.default_rng([seed, 1])
+    traits = rng.choice(TRAITS, 3, replace=False)
+    if "wild scales" in traits:
+        X = X * 10 ** rng.uniform(-8, 8, X.shape[1])
+    if "a huge offset" in traits:
+        X[:, 1] += 1e12
+    if "an outlier" in traits and settings["loss"] in NUMBERS:
+        y[0] += 10**6
+    if "wild weights" in traits:
+        settings["weights"] = 10 ** rng.uniform(-6, 6, len(y))
+    if "no intercept" in traits:
+        settings["intercept"] = False
+    if "a far start" in traits:
+        start = 1.0
+    if "a tight tol" in traits:
+        tol = 1e-10
+    return Fit(f"{name}, with {', '.join(traits)}", X, y, settings, tol, start)
 
 
 def _dense(rng, kind, n, d):

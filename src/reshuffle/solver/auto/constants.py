@@ -68,10 +68,6 @@ MOST_BATCH_STEPS = 15
 
 # Newton's method
 
-#: The sum of relative decrements after which a Hessian is out of date.
-HESSIAN_SHELF_LIFE = 1e-3
-#: It is also renewed unless a step cuts the decrement by this factor.
-HESSIAN_GAIN = 100
 #: A whole step is taken if F falls by this share of the decrement.
 SUFFICIENT_FALL = 0.2
 #: The line search ends where the slope is this share of the first, or after so many trials.

@@ -19,7 +19,7 @@ from reshuffle.solver.auto.sdca import RevisitingSDCA
 
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
-_REVISION = 2
+_REVISION = 3
 _STAGES = {"lbfgs": lbfgs.LBFGS(), "sdca": RevisitingSDCA(), "newton": Newton(), **proximal.STAGES}
 
 

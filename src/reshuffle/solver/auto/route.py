@@ -1,15 +1,11 @@
-"""The state of `auto` on a linear model, with the pass and the Hessian that its stages share."""
+"""The state of `auto` on a linear model, with the pass that its stages share."""
 
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.methods.base import Run
 from reshuffle.methods.state import derived
-from reshuffle.problems.linear.hessian import inverse_root
 from reshuffle.problems.linear.objective import Objective, Point
-from reshuffle.solver.auto import constants
 
 
 @dataclass
@@ -28,10 +24,6 @@ class Route:
     route: list[str] = field(default_factory=list)
     #: How far each epoch of SDCA raised the dual objective.
     gains: list[float] = field(default_factory=list)
-    #: The `theta` at which the Hessian was last computed.
-    hessian_at: Floats | None = None
-    staleness: float = np.inf
-    root: Floats | None = derived()  # noqa: RUF009
     latest: tuple[object, Point] | None = derived()
 
     def point(self, objective: Objective, theta: Floats) -> Point:
@@ -40,31 +32,6 @@ class Route:
         if self.latest is None or self.latest[0] != loss or (self.latest[1].theta != theta).any():
             self.latest = loss, objective.evaluate(theta)
         return self.latest[1]
-
-    def discard_hessian(self) -> None:
-        self.staleness = np.inf
-
-    def inverse_root(self, objective: Objective) -> Floats:
-        """Of the last Hessian. A checkpoint holds only where it was taken, since it is large."""
-        if self.root is None:
-            curvatures = objective.curvatures(objective.margins(np.asarray(self.hessian_at)))
-            self.root = inverse_root(objective, curvatures)
-        return self.root
-
-    def newton_step(self, objective: Objective, point: Point, damping: float = 0.0) -> Floats:
-        """The step from `point`, by a Hessian that is renewed if it is stale.
-
-        The caller must discard a damped Hessian before the run is saved.
-        """
-        if self.staleness > constants.HESSIAN_SHELF_LIFE:
-            self.root = inverse_root(objective, objective.curvatures(point.margins, damping))
-            self.hessian_at = point.theta
-            self.staleness = 0.0
-        root = self.inverse_root(objective)
-        whitened = point.gradient.ravel() @ root
-        self.staleness += float(whitened @ whitened / 2 / abs(point.value or 1))
-        step: Floats = -(root @ whitened).reshape(objective.shape)
-        return step
 
 
 def route_of(run: Run) -> Route:

@@ -192,15 +192,11 @@ def _forget_progress(run: Run) -> None:
     state = state_of(run)
     state.idle = 0
     state.least_value = state.least_errors[-1] = np.inf
-    route_of(run).discard_hessian()
 
 
 def _adapt(run: Run, base: Point, step: Step, move: Move) -> None:
     """Learn from a step how far its model can be trusted."""
     state = state_of(run)
-    slow = move.decrement > state.decrement / constants.HESSIAN_GAIN
-    if move.size != 1 or slow or state.smoothing or state.damping:
-        route_of(run).discard_hessian()
     if move.size < constants.SHORT_STEP:
         state.short += 1
         _set_damping(run, max(state.damping * constants.DAMPING_FACTOR, constants.LEAST_DAMPING))
@@ -214,13 +210,11 @@ def _adapt(run: Run, base: Point, step: Step, move: Move) -> None:
         _set_damping(run, constants.LEAST_DAMPING)
     hopeful = (step.solved and not crawled) or fall > constants.HOPEFUL_FALL * abs(base.value)
     state.unsolved = 0 if hopeful else state.unsolved + 1
-    state.decrement = move.decrement
 
 
 def _set_damping(run: Run, damping: float) -> None:
     if not objective_of(run).loss.is_quadratic:
         state_of(run).damping = min(damping, 1.0)
-    route_of(run).discard_hessian()
 
 
 def _true_value(run: Run, point: Point) -> float:

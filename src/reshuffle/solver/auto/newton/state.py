@@ -25,7 +25,6 @@ class NewtonState:
     #: What F* is at least, but for rounding in the dual variables.
     estimated_floor: float
     damping: float = 0.0
-    decrement: float = np.inf
     #: The steps in a row that gained nothing, and those whose model was left unsolved.
     idle: int = 0
     unsolved: int = 0

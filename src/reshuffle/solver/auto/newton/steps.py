@@ -8,12 +8,12 @@ import numpy as np
 from reshuffle._types import Floats
 from reshuffle.methods.base import Run
 from reshuffle.methods.linear import linear_of
+from reshuffle.problems.linear.hessian import inverse_root
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.lbfgs import preconditioners
 from reshuffle.solver.auto.newton import conjugate
 from reshuffle.solver.auto.newton.state import state_of
-from reshuffle.solver.auto.route import route_of
 from reshuffle.solver.newton import ridge
 from reshuffle.solver.newton.by_working_set import careful_step
 from reshuffle.solver.newton.proximal import whole_of
@@ -34,7 +34,7 @@ def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
     if objective.is_least_squares and not objective.blocks.dense:  # one solve is all it takes
         return prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
     cheap = prices.hessian_passes(objective) < constants.AFFORDABLE_HESSIAN
-    cheap = cheap or problem.dim <= constants.SMALL_HESSIAN or route_of(run).hessian_at is not None
+    cheap = cheap or problem.dim <= constants.SMALL_HESSIAN
     fragile = bool(smoothing) or (objective.blocks.dense and not problem.l2)
     return (cheap or fragile) and (objective.fits_square or problem.has_least_squares_root)
 
@@ -77,14 +77,10 @@ def _cost_of_exact_step(run: Run, objective: Objective) -> float:
 
 def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:
     problem = linear_of(run)
-    route = route_of(run)
-    state = state_of(run)
     if problem.has_least_squares_root:
         root = problem.least_squares_root
-        direction = -root @ (root.T @ point.gradient)
     elif objective.fits_square:
-        direction = route.newton_step(objective, point, damping=state.damping)
-        root = route.inverse_root(objective)
+        root = inverse_root(objective, curvatures)
     else:
         return _through_rows(run, objective, point, curvatures)
 
@@ -92,7 +88,7 @@ def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> 
         product: Floats = (root @ (v.ravel() @ root)).reshape(v.shape)
         return product
 
-    return Step(direction, curvatures, True, solve)
+    return Step(-solve(point.gradient, 0.0), curvatures, True, solve)
 
 
 def _through_rows(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:
