@@ -82,6 +82,26 @@ def test_the_step_through_the_rows_is_newtons(rng):
     assert_allclose(hessian(objective, curvatures) @ times(point.gradient), point.gradient)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "loss"),
+    [((4999, 27), np.float32, "logistic"), ((5, 30_003), np.float64, "poisson")],
+)
+def test_one_read_of_long_rows_gives_the_plain_gradient(rng, shape, dtype, loss):
+    n, d = shape
+    X, y = rng.standard_normal(shape).astype(dtype), np.arange(n) % 2
+    weights, offset = rng.random(n) * (np.arange(n) != 2), rng.standard_normal(n)
+    offset[2] = 1e4  # whose slope may overflow, and must not count
+    problem = rs.Linear(X, y, loss, weights=weights, offset=offset)
+    w = rng.standard_normal(d + 1) / d
+    z = X @ w[:-1] + w[-1] + offset
+    means = special.expit(z) if loss == "logistic" else np.exp(z * (weights > 0))
+    slopes = (means - y) * weights / weights.sum()
+    point = problem.objective.evaluate(w[:, None])
+    assert problem.objective.blocks.whole.has_long_rows
+    assert_allclose(point.gradient[:, 0], np.append(slopes @ X, slopes.sum()), atol=1e-13)
+    assert point.value == pytest.approx(problem.value(w), rel=1e-13)
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("size", [1, 30, 1000])
 def test_the_multinomial_loss_in_either_layout_and_precision(rng, order, size):

@@ -282,9 +282,19 @@ def load_wide(builder: Any, array: Operand, at: Operand) -> Any:
 @instruction(lambda array, at: VectorType(types.float64))
 def doubles(builder: Any, array: Operand, at: Operand) -> Any:
     """The four numbers from the flat position `at` on, in float64 whatever the array holds."""
-    kind = array.context.get_value_type(VectorType(array.kind.dtype, 4))
+    return _as_doubles(builder, array, at, 4)
+
+
+@instruction(lambda array, at: VectorType.wide(types.float64))
+def wide_doubles(builder: Any, array: Operand, at: Operand) -> Any:
+    """As many numbers from the flat position `at` on as fill a register in float64."""
+    return _as_doubles(builder, array, at, VectorType.wide(types.float64).lanes)
+
+
+def _as_doubles(builder: Any, array: Operand, at: Operand, count: int) -> Any:
+    kind = array.context.get_value_type(VectorType(array.kind.dtype, count))
     stored = builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
-    return builder.fpext(stored, ir.VectorType(ir.DoubleType(), 4))
+    return builder.fpext(stored, ir.VectorType(ir.DoubleType(), count))
 
 
 @instruction(lambda array, at, vector: types.none)

@@ -115,6 +115,11 @@ class CompleteLoss:
             return bool(np.any(self.curvature(far, np.ones_like(far)) > 0))
 
     @property
+    def is_compiled_quickly(self) -> bool:
+        """Whether it has one margin, and kernels that are kept on disk."""
+        return self.ascend is not None and _checks.is_built_in(self.original)
+
+    @property
     def has_dual_step(self) -> bool:
         return self.ascend is not None or hasattr(self.original, "improve")
 

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from reshuffle._engine import panels, products
+from reshuffle._engine import long_rows, panels, products
+from reshuffle._engine.heads import Head
+from reshuffle._engine.linear import LinearTerms
 from reshuffle._engine.rows import Dense, Rows, Sparse
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.problems.inputs import frozen
@@ -19,6 +21,9 @@ _WORTH_COMPILING = 2000
 #: The most multiplications that OpenBLAS treats as a small product, and the fewest rows worth one.
 _SMALL_PRODUCT = 10**6
 _LEAST_PIECE = 32
+#: Rows of this length, in blocks of so many entries, are worth a kernel that reads them once.
+_LONG_ROW = 25
+_MANY_ENTRIES = 2**17
 
 
 def rows_of(X: MatrixLike) -> Rows:
@@ -98,7 +103,7 @@ class RowBlock:
         """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
         rows = self.centred_rows()
         outputs = theta.shape[1]
-        if isinstance(rows, Dense):
+        if self._suits_blas(theta):
             z = _dense_times(rows.values, theta[: self.features])
         else:
             z = np.empty((len(self), outputs))
@@ -113,13 +118,52 @@ class RowBlock:
         u = self.weighted(u)
         outputs = u.shape[1]
         out = np.zeros((self.features + 1, outputs))
-        if isinstance(rows, Dense):
+        if self._suits_blas(u):
             out[:-1] = _dense_gather(rows.values, u)
         else:
             u = np.ascontiguousarray(u)
             products.gather(rows, u, _several(outputs), np.empty(outputs), out.ravel())
         out[-1] = np.ones(len(u), u.dtype) @ u if outputs > 1 else u.sum()
         return out
+
+    @property
+    def has_long_rows(self) -> bool:
+        """Whether these are many long dense rows, whose reading takes most of a product's time."""
+        is_long = self.features >= _LONG_ROW and self.entries >= _MANY_ENTRIES
+        return isinstance(self.rows, Dense) and is_long and len(self) >= long_rows.GROUP
+
+    def _suits_blas(self, factor: Floats) -> bool:
+        """BLAS would need a copy in the factor's precision, which costs more than one product."""
+        rows = self.centred_rows()
+        needs_a_copy = rows.values.itemsize < factor.itemsize and factor.shape[1] == 1
+        return isinstance(rows, Dense) and not (needs_a_copy and self.has_long_rows)
+
+    def margins_and_gradient(self, head: Head, theta: Floats) -> tuple[Floats, Floats]:
+        """Return the margins of one output, and `gather` of the slopes there, from one read."""
+        margins = np.empty((len(self), 1))
+        gathered = np.zeros((self.features + 1, 1))
+        flat = np.zeros(self.features + 1)
+        flat[: len(theta)] = theta[:, 0]
+        slopes = np.empty(long_rows.GROUP)
+        long_rows.margins_and_gradient(
+            self.terms(head), flat, margins.ravel(), slopes, gathered.ravel()
+        )
+        return margins, gathered
+
+    def terms(self, head: Head, l2: float = 0.0, l1: float = 0.0) -> LinearTerms:
+        """Return these rows under a loss, as compiled code takes them."""
+        return LinearTerms(
+            rows=self.centred_rows(),
+            y=self.y,
+            weights=self.weights,
+            offsets=self.offsets,
+            head=head,
+            features=self.features,
+            l2=l2,
+            l1=l1,
+            z=np.empty(2 * head.outputs()),
+            queue=np.zeros(2, dtype=np.int64),
+        )
 
     def hessian_times(self, c: Floats, v: Floats) -> Floats:
         """`gather(bend(c, times(v)))`, for a `v` that has a row of intercepts."""

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +20,7 @@ from reshuffle.problems.inputs import frozen
 T = TypeVar("T")
 
 #: Entries to a block in memory: few enough that a second sweep finds them in the cache.
-_SLAB = 2**19
+_SLAB = 2**20
 #: Margins to a block, so that the arrays of a loss stay in the cache, unless the model is larger.
 _MARGINS = 2**16
 #: The most threads that share a pass.
@@ -81,19 +81,29 @@ class Blocks(ABC):
         """The same rows, with only these columns, in ascending order."""
         return _Narrowed(self, columns)
 
-    def remember(self, compute: Callable[[RowBlock], Array]) -> Callable[[RowBlock], Array]:
+    def remember(self, compute: Callable[[RowBlock], T]) -> "Remembered[T]":
         """`compute`, with its results kept: all if the rows are in memory, else the latest."""
-        kept: dict[int, Array] = {}
-        everything = self.whole is not None
+        return Remembered(compute, keeps_all=self.whole is not None)
 
-        def recall(block: RowBlock) -> Array:
-            if (found := kept.get(block.start)) is None:
-                if not everything:
-                    kept.clear()
-                found = kept[block.start] = compute(block)
-            return found
 
-        return recall
+class Remembered(Generic[T]):
+    """A function of a block that is not called again for the same block."""
+
+    def __init__(self, compute: Callable[[RowBlock], T], keeps_all: bool) -> None:
+        self._compute = compute
+        self._keeps_all = keeps_all
+        self._kept: dict[int, T] = {}
+
+    def __call__(self, block: RowBlock) -> T:
+        found = self._kept.get(block.start)
+        return self.keep(block, self._compute(block)) if found is None else found
+
+    def keep(self, block: RowBlock, result: T) -> T:
+        """Take a result that was found in another way."""
+        if not self._keeps_all:
+            self._kept.clear()
+        self._kept[block.start] = result
+        return result
 
 
 class _Narrowed(Blocks):
@@ -195,9 +205,9 @@ class InMemory(Blocks):
             count = min(self.entries // _SLAB, self.n // (64 + 16 * self._outputs))
         else:
             count = min(
-                self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8
+                2 * self.entries * self._outputs // _SLAB, self.entries // (8 * self.features), 8
             )
-        margins = min(max(_MARGINS, 2 * self.features * self._outputs), _SLAB)
+        margins = min(max(_MARGINS, 2 * self.features * self._outputs), 8 * _MARGINS)
         count = max(count, self.n * self._outputs // margins)
         # The C library hands freed pages back to the system until it has once freed a larger block.
         # Faulting them in again for each of a loss's temporaries would triple the time of a pass.

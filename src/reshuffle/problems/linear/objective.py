@@ -14,7 +14,7 @@ from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.losses import CompleteLoss
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import RowBlock
-from reshuffle.problems.storage import Blocks, add
+from reshuffle.problems.storage import Blocks, Remembered, add
 
 T = TypeVar("T")
 #: A (rows, outputs) array for any block: margins, curvatures, dual variables.
@@ -200,7 +200,7 @@ class Objective:
         bent[: self.features] += self.penalty.ridge * v[: self.features]
         return bent
 
-    def margins(self, theta: Floats) -> PerRow:
+    def margins(self, theta: Floats) -> Remembered[Floats]:
         products = self._products(theta)
         return self.blocks.remember(lambda block: block.with_offsets(products(block)))
 
@@ -259,8 +259,12 @@ class Objective:
         """Make one pass, with products in `precision`. Any `copies` stand in for the blocks."""
         loss = self.loss
         margins = self.margins(theta.astype(precision, copy=False))
+        is_fused = precision == np.float64 and loss.is_compiled_quickly
 
         def task(block: RowBlock) -> tuple[float, Floats]:
+            if is_fused and block.has_long_rows:
+                z, gathered = block.margins_and_gradient(loss.compiled_head, theta)
+                return block.total(loss.value(margins.keep(block, z), block.targets)), gathered
             block = copies(block) if copies else block.converted(precision)
             values, slopes = loss.value_and_slope(margins(block), block.targets)
             return block.total(values), block.gather(slopes.astype(precision, copy=False))

@@ -284,19 +284,9 @@ class Linear(Problem):
 
     def block_terms(self, block: RowBlock) -> linear.LinearTerms:
         """The terms of some rows. They have the penalties if steps are lazy, and else none."""
-        objective = self.objective
-        lazy = self.has_lazy_steps
-        return linear.LinearTerms(
-            rows=block.rows,
-            y=block.y,
-            weights=block.weights,
-            offsets=block.offsets,
-            head=objective.loss.compiled_head,
-            features=self.features,
-            l2=self.l2 if lazy else 0.0,
-            l1=float(self.l1) if lazy else 0.0,
-            z=np.empty(2 * objective.outputs),
-            queue=np.zeros(2, dtype=np.int64),
+        head = self.objective.loss.compiled_head
+        return (
+            block.terms(head, self.l2, float(self.l1)) if self.has_lazy_steps else block.terms(head)
         )
 
     @cached_property

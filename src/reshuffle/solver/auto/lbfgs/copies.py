@@ -27,12 +27,11 @@ class Copies:
         self._is_short = objective.features <= _SHORT_ROW and blocks.entries <= _LARGEST_BY_COLUMNS
         self._kept: dict[tuple[int, bool], Rows] = {}
 
-    def favour_float32(self, objective: Objective, is_long: bool) -> bool:
-        """Converting costs about a pass, which a few steps with a few outputs do not win back."""
-        if objective.outputs > _FEW_OUTPUTS:
-            return True
+    @staticmethod
+    def favour_float32(objective: Objective) -> bool:
+        """With few outputs a pass is bound by reading the rows, which a conversion only adds to."""
         is_stored = objective.sample.rows.values.dtype == np.float32
-        return not self._is_short and (is_stored or (is_long and self._has_room))
+        return objective.outputs > (1 if is_stored else _FEW_OUTPUTS)
 
     def evaluate(self, objective: Objective, theta: Floats, rough: bool) -> Point:
         """Make a pass in float64, or in float32 at the nearest point that has that precision."""

@@ -78,7 +78,7 @@ class Descent:
         copies = copies or Copies(objective)
         offer = buyer.first_offer()
         is_large = objective.blocks.dense and buyer.pass_price > constants.WORTH_FLOAT32
-        rough = is_large and copies.favour_float32(objective, is_long=offer.form == "diagonal")
+        rough = is_large and copies.favour_float32(objective)
         room = objective.blocks.memory / (64 * theta.size)
         pairs = Pairs.empty(theta.size, int(min(max(room, 2), constants.PAIRS)))
         purchase = Purchase(offer, theta, rough, damping=0.0, passes=0)
