@@ -90,10 +90,12 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
     kept = []
     rows = np.arange(len(days))
     has_clock = np.ptp(days % 1) > 1 / 16  # more than summer time makes
+    tried = set()
     for name in [*names, *names]:  # a strong cycle may hide a faint one that comes before it
         cycle = CYCLES[name]
-        if name in kept or (cycle.needs_clock and not has_clock):
+        if name in kept or name in tried or (cycle.needs_clock and not has_clock):
             continue
+        tried.add(name)
         knots, shares = cycle.shares(days)
         shape = len(days), len(cycle.knots)
         X = sparse.csr_array((shares.ravel(), (np.tile(rows, 2), knots.ravel())), shape)
@@ -108,6 +110,7 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
         predicts = np.sum(residuals**2) - np.sum(left**2) > _LEAST_GAIN * noise
         if predicts and (cycle.period < _YEAR or _is_no_drift(X, days, residuals)):
             kept.append(name)
+            tried.clear()
             residuals = residuals - X @ _profile(X, residuals)
             residuals -= residuals.mean(axis=0)  # or the next cycle would be kept for its constant
     return kept, residuals

@@ -112,7 +112,7 @@ def _draw(
     far = math.sqrt(len(suspects) * max(rows / size, 1))
     time = None if seen or (encoder.groups and encoder.groups.named) else encoder.timeline
     drawn = np.empty((len(columns) + 5, 0))
-    counts = np.empty(0)
+    counts: Array = np.empty(0)
     share = 1.0
     for batch in batches:
         y = encoder.target.targets(encoder.target.cells(batch))
@@ -177,18 +177,26 @@ def _tamed(column: Number, sample: _Sample, known: Array, notes: list[str]) -> N
 
 def _residuals(columns: list[Column], sample: _Sample, known: Array) -> Floats:
     """Return what a linear model of the plain features leaves of the `known` targets."""
-    from scipy.sparse.linalg import lsqr
+    from scipy.sparse.linalg import LinearOperator, lsqr
 
     targets = sample.targets[known]
     rows = len(targets)
-    blocks = [np.ones((rows, 1))]
+    numbers = [np.ones(rows)]
+    levels = [sparse.csr_array((rows, 0))]
     for column in columns:
         values = sample.values[column.place][known]
         if isinstance(column, Number):
-            blocks.append(np.nan_to_num(column.standardised(values))[:, None])
+            numbers.append(np.where(np.isnan(values), 0, column.standardised(values)))
         elif 10 * column.width < rows:  # more levels would explain the noise, and any cycle too
-            blocks.append(sparse.eye_array(column.width + 1, format="csr")[values.astype(int)])
-    X = sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
+            levels.append(sparse.eye_array(column.width + 1, format="csr")[values.astype(int)])
+    dense = np.array(numbers)
+    coded = sparse.hstack(levels, "csr")
+    X = LinearOperator(
+        (rows, len(dense) + coded.shape[1]),
+        matvec=lambda w: w[: len(dense)] @ dense + coded @ w[len(dense) :],
+        rmatvec=lambda r: np.append(dense @ r, r @ coded),
+        dtype=float,
+    )
     targets = (targets - targets.mean(axis=0)) / (targets.std() or 1)
     return np.column_stack([y - X @ lsqr(X, y, damp=1, iter_lim=50)[0] for y in targets.T])
 

@@ -71,8 +71,8 @@ class Survey:
         self.precision: type = np.float64
         self.examples: list[str] = []
         self.first: Any = None
-        _, *scale = form or Form()
-        self.readings = {name: Reading(Form(name, *scale), bool(form)) for name in FORMS}
+        start = form or Form()
+        self.readings = {name: Reading(start._replace(name=name), bool(form)) for name in FORMS}
         self.doubts: dict[tuple[str, str], str] = {}
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
