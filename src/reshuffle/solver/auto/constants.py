@@ -8,9 +8,6 @@ made here, on real and large sets.
 
 #: A Hessian that costs less makes SVRG and Newton faster than SDCA: ijcnn1's costs 4, w8a's 12.
 CHEAP_HESSIAN = 8
-#: Up to this cost a Hessian is written out from the start; beyond it, conjugate gradients go first.
-AFFORDABLE_HESSIAN = 40
-#: So is a Hessian of at most this many rows, whatever it costs.
 SMALL_HESSIAN = 200
 #: A step by conjugate gradients costs about this much.
 ITERATIVE_STEP = 48
@@ -30,13 +27,8 @@ MOST_EPOCHS_OF_A_STAGE = 500
 
 #: After an epoch, rows that still move get up to this many times n visits.
 REVISITS = 15
-#: These end once a visit gains less than this share of what one in the epoch did.
-REVISIT_GAIN = 0.5
-#: A round of them has about this many visits, but at most so many to one row.
+#: A round of them has about this many visits.
 ROUND_VISITS = 4000
-MOST_SWEEPS = 200
-#: The greatest share of one round's move that is carried into the next.
-MOST_MOMENTUM = 0.9
 
 # L-BFGS
 
@@ -62,19 +54,15 @@ WORTH_A_BATCH = 250_000
 BATCH_GROWTH = 8
 BATCH_ROWS_EACH = 5
 #: Where Newton's method must finish: the relative decrement at which it takes over.
-NEAR_ENOUGH = 1e-3
+NEAR_ENOUGH = 1e-6
 #: A fit that only gives another its start takes at most so many passes.
 MOST_BATCH_STEPS = 15
 
 # Newton's method
 
-#: A whole step is taken if F falls by this share of the decrement.
-SUFFICIENT_FALL = 0.2
 #: The line search ends where the slope is this share of the first, or after so many trials.
 FLAT_SLOPE = 0.05
 LINE_TRIALS = 40
-#: It also ends when the sizes that bracket the minimum are within this factor.
-NARROW_BRACKET = 1.02
 #: A step cut below this share shows curvature missing. Damping starts here, and changes so fast.
 SHORT_STEP = 1e-2
 LEAST_DAMPING = 1e-6

@@ -17,6 +17,8 @@ _SMALL_MATRICES = 2**22
 _NEWTON_RATE = 8.0
 #: With several outputs, a pass of Newton's method costs up to this many of L-BFGS.
 _MOST_SLOWING = 4
+#: Its inverse of a Hessian, in float64, costs this many of the factorisations that L-BFGS makes.
+_EXACT_INVERSE = 3
 
 
 class Offer(NamedTuple):
@@ -48,7 +50,7 @@ def hessian_passes(objective: Objective) -> float:
     n = objective.blocks.n
     grams = _pairs_of_classes(outputs) * (_of_draw(n) + n * _of_row(objective))
     exact_pass = of_pass(objective) * min(outputs, _MOST_SLOWING)
-    return (grams + _of_factorising(size * outputs)) / exact_pass
+    return (grams + _EXACT_INVERSE * _of_factorising(size * outputs)) / exact_pass
 
 
 def row_product_passes(objective: Objective) -> float:

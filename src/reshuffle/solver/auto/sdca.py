@@ -65,7 +65,7 @@ class RevisitingSDCA(SDCA):
         state: RevisitingState = run.state
         duals = state.duals[:, 0]
         rng = np.random.default_rng(run.epoch)
-        usual_gain = constants.REVISIT_GAIN * state.gain / len(duals)
+        usual_gain = state.gain / len(duals)
         visits_left = constants.REVISITS * len(duals)
         previous = duals[rows]
         streak = 0
@@ -79,7 +79,7 @@ class RevisitingSDCA(SDCA):
             end = duals[rows]
             streak = streak + 1 if (end - start) @ (end - previous) > 0 else 0
             if streak > 1:
-                momentum = min((streak - 1) / (streak + 2), constants.MOST_MOMENTUM)
+                momentum = (streak - 1) / (streak + 2)
                 _jump(run, rows, end + momentum * (end - previous))
             moving = end != start
             rows = rows[moving]
@@ -87,7 +87,7 @@ class RevisitingSDCA(SDCA):
 
     def _sweep(self, run: Run, rows: Indices) -> int:
         """One round, which repeats a few rows to outweigh its overhead. Returns its length."""
-        sweeps = min(max(constants.ROUND_VISITS // len(rows), 1), constants.MOST_SWEEPS)
+        sweeps = max(constants.ROUND_VISITS // len(rows), 1)
         visit = np.tile(rows, sweeps)
         chunk = cast(int, run.problem.chunk)
         for start in range(0, len(visit), chunk):

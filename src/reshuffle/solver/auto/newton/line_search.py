@@ -50,7 +50,7 @@ def search(run: Run, objective: Objective, base: Point, direction: Floats) -> Mo
         return objective.mean(lambda block: slopes(block) * change(block)) + of_penalty
 
     whole = go(1.0)
-    if whole.point.value <= base.value - constants.SUFFICIENT_FALL * decrement + noise:
+    if whole.point.value <= base.value - constants.WOLFE_DECREASE * 2 * decrement + noise:
         return whole
     part = go(_last_descent(slope, -2 * decrement))
     return part if part.point.value < np.inf else go(0.0)
@@ -70,6 +70,4 @@ def _last_descent(slope: Callable[[float], float], first: float) -> float:
             low = size
             if rate > constants.FLAT_SLOPE * first:
                 break
-        if high < constants.NARROW_BRACKET * low:
-            break
     return low

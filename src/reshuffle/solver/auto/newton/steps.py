@@ -33,8 +33,7 @@ def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
     problem = linear_of(run)
     if objective.is_least_squares and not objective.blocks.dense:  # one solve is all it takes
         return prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
-    cheap = prices.hessian_passes(objective) < constants.AFFORDABLE_HESSIAN
-    cheap = cheap or problem.dim <= constants.SMALL_HESSIAN
+    cheap = prices.hessian_passes(objective) < constants.ITERATIVE_STEP
     fragile = bool(smoothing) or (objective.blocks.dense and not problem.l2)
     return (cheap or fragile) and (objective.fits_square or problem.has_least_squares_root)
 
