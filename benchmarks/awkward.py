@@ -1,11 +1,13 @@
 """Awkward linear problems, drawn at random. A seed always gives the same one."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 import reshuffle as rs
+from benchmarks.draws import draw
 
 NUMBERS = ["squared", "huber", "epsilon_insensitive", "poisson"]
 LABELS = ["logistic", "logistic", "hinge", "squared_hinge", "modified_huber", "multinomial"]
@@ -106,3 +108,29 @@ def _sparse(rng, kind, n, d, entries):
     values = rng.standard_t(1.5, shares.shape) if kind == "heavy-tailed" else np.ones(shares.shape)
     places = np.repeat(np.arange(n), entries), columns.astype(int).ravel()
     return sparse.csr_array((values.ravel() / np.sqrt(entries), places), (n, d))
+
+
+def ordinary(seed):
+    return Fit(*draw(seed))
+
+
+def ridge_path(seed):
+    """The path of an ordinary problem's L2 term."""
+    _, X, y, settings = draw(seed)
+    return partial(rs.path, rs.Linear(X, y, settings["loss"]), 20, l1_ratio=0)
+
+
+def valley(seed):
+    """A sum that `auto` cannot see into: a robust regression on columns of very unlike sizes."""
+    rng = np.random.default_rng(seed)
+    dim = rng.choice([3, 10, 25])
+    X = rng.standard_normal((30, dim)) * 10 ** rng.uniform(-rng.choice([1, 3, 5]), 1, dim)
+    y = rng.choice([1, 100]) * rng.standard_normal(30)
+
+    def value(w, i):
+        return np.hypot(1, X[i] @ w - y[i])
+
+    def gradient(w, i):
+        return X[i] * (X[i] @ w - y[i]) / value(w, i)
+
+    return partial(rs.solve, rs.Custom(30, dim, gradient, value))

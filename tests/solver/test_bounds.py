@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 import reshuffle as rs
-from reshuffle.solver.auto import proximal
+from reshuffle.solver.auto import constants
 from tests import naive
 
 SMOOTH = ["squared", "logistic", "poisson", "multinomial", "huber"]
@@ -145,7 +145,7 @@ def test_a_fit_on_few_columns_of_a_large_x_is_that_of_all(rng, monkeypatch, loss
     strongest = rs.path(rs.Linear(X, y, loss), 1).alphas[0]
     problem = rs.Linear(X, y, loss, 1e-3, 0.6 * strongest, bounds=(-0.05, np.inf))
     whole = rs.solve(problem, tol=1e-10)
-    monkeypatch.setattr(proximal, "_WORTH_NARROWING", 0)
+    monkeypatch.setattr(constants, "WORTH_NARROWING", 0)
     narrow = rs.solve(problem, tol=1e-10)
     assert narrow.epochs == 1 and narrow.gap <= 1e-10 * narrow.value
     assert_allclose(narrow.w, whole.w, atol=1e-4)

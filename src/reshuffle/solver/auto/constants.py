@@ -1,17 +1,16 @@
 """The numbers by which `auto` chooses. None of them decides whether a gap is true.
 
-Costs are in passes over the data. `python -m benchmarks routes` times each route against the choice
-made here, on real and large sets.
+Costs are in passes over the data. `python -m benchmarks routes` shows for each number a problem
+that is worse off without it.
 """
 
 # Costs
 
-#: A Hessian that costs less makes SVRG and Newton faster than SDCA: ijcnn1's costs 4, w8a's 12.
+#: A Hessian that costs less is written out without a look at what iterations would do.
 CHEAP_HESSIAN = 8
-SMALL_HESSIAN = 200
 #: A step by conjugate gradients costs about this much.
 ITERATIVE_STEP = 48
-#: An epoch of SDCA or SVRG costs about this much, since it reads the rows in random order.
+#: An epoch of SDCA costs about this much, since it reads the rows in random order.
 EPOCH = 6
 #: At a kink, Newton's method needs about this many steps to gain what it otherwise gains in one.
 STEPS_AT_A_KINK = 12
@@ -23,8 +22,26 @@ NEWTON_GAIN = 4
 #: Steady but slow progress must leave Newton's method enough epochs to finish.
 MOST_EPOCHS_OF_A_STAGE = 500
 
+# Proximal Newton, and ridge in closed form
+
+#: The dearest Hessian that one proximal fit writes out.
+AFFORDABLE_HESSIAN = 22
+#: Ridge takes the closed form at this cost. If it is wide and not easy, also at the higher one.
+CHEAP_GRAM = 6
+AFFORDABLE_PRODUCTS = 100
+#: A dense X of so many entries is narrowed to the columns that are in use or nearly so, if these
+#: are at most this share of all. That saves measuring, copying or multiplying the others.
+WORTH_NARROWING = 2**18
+NARROW_SHARE = 0.35
+NEARLY_IN_USE = 0.2
+#: Otherwise this share of them is fitted to this relative gap, which shows what others matter.
+TRIAL_SHARE = 0.05
+TRIAL_GAP = 0.3
+
 # SDCA
 
+#: It takes few epochs if a row's curvature is under this many times `n * l2`.
+EASY_CONDITION = 10
 #: After an epoch, rows that still move get up to this many times n visits.
 REVISITS = 15
 #: A round of them has about this many visits.
@@ -77,8 +94,6 @@ UNSOLVED_STEPS = 12
 HOPEFUL_FALL = 1e-3
 #: A step that lowers F by this many decrements counts as unsolved too.
 STRAIGHT_FALL = 1.9
-#: A gap this many times the smoothing's bias shows that the dual variables need refining.
-LOOSE_GAP = 100
 #: Rounds of iterative refinement that may go into an estimate.
 REFINEMENTS = 3
 

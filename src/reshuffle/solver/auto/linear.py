@@ -15,7 +15,7 @@ from reshuffle.solver.auto import proximal
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
-from reshuffle.solver.auto.sdca import RevisitingSDCA
+from reshuffle.solver.auto.sdca import RevisitingSDCA, is_easy
 
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
@@ -53,6 +53,8 @@ class Auto(Method):
             return stage
         if not problem.composite and lbfgs.applies(objective, value):
             return "lbfgs"
+        if objective.loss.is_quadratic and not (problem.composite or is_easy(objective)):
+            return "newton"  # whose conjugate gradients are at their best on a quadratic
         ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
         # Compiled steps cannot centre columns, and a steep F may overflow at a dual's iterates.
         if ascends and objective.centres is None and not objective.loss.is_steep:

@@ -16,29 +16,12 @@ from reshuffle.methods.linear import has_ascent, objective_of
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective
-from reshuffle.solver.auto import prices
+from reshuffle.solver.auto import constants, prices, sdca
 from reshuffle.solver.newton import descent, ridge
 from reshuffle.solver.newton.by_columns import ByColumns
 from reshuffle.solver.newton.by_hessian import ByHessian
 from reshuffle.solver.newton.by_working_set import ByWorkingSet
 from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_of
-
-#: In passes over the data: the dearest Hessian that one fit writes out, and the dearest products of
-#: the rows that are formed before conjugate gradients have been tried.
-_AFFORDABLE_HESSIAN = 22
-_AFFORDABLE_PRODUCTS = 60
-#: Ridge on tall data takes the closed form if that costs less than the passes of L-BFGS would.
-_CHEAP_GRAM = 6
-#: SDCA takes few epochs if a row's curvature is at most this many times `n * l2`.
-_EASY_CONDITION = 10
-#: A dense X of so many entries is narrowed to the columns that are in use or nearly so, if these
-#: are at most this share of all. That saves measuring, copying or multiplying the others.
-_WORTH_NARROWING = 2**18
-_NARROW_SHARE = 0.35
-_NEARLY_IN_USE = 0.2
-_TRIAL_SHARE = 0.05
-#: The fit on those first columns only shows which others matter, so this relative gap will do.
-_TRIAL_GAP = 0.3
 
 
 def form_for(objective: Objective, affordable: float) -> type[ProximalNewton[Any]]:
@@ -58,18 +41,18 @@ def first_stage(objective: Objective, value: float) -> str:
     if not (ridge.applies(objective) and objective.penalty.l2):
         return ""
     if ridge.is_wide(objective):
-        return "ridge" if prices.row_product_passes(objective) < _AFFORDABLE_PRODUCTS else ""
-    return "ridge" if prices.hessian_passes(objective) < _CHEAP_GRAM else ""
+        passes = prices.row_product_passes(objective)
+        is_affordable = passes < constants.AFFORDABLE_PRODUCTS
+        pays = passes < constants.CHEAP_GRAM or (is_affordable and not sdca.is_easy(objective))
+        return "ridge" if pays else ""
+    return "ridge" if prices.hessian_passes(objective) < constants.CHEAP_GRAM else ""
 
 
 def _suits_dual_ascent(objective: Objective) -> bool:
     """Say whether an elastic net's L2 term lets SDCA finish on sparse rows in a few epochs."""
-    blocks, smoothness = objective.blocks, objective.loss.smoothness
-    if blocks.dense or not (objective.penalty.l2 and smoothness and has_ascent(objective)):
+    if objective.blocks.dense or not (sdca.is_easy(objective) and has_ascent(objective)):
         return False
-    stiffness = smoothness * objective.sample.squared_norms().mean()
-    easy = stiffness <= _EASY_CONDITION * blocks.n * objective.penalty.l2
-    return easy and form_for(objective, _AFFORDABLE_HESSIAN) is not ByHessian
+    return form_for(objective, constants.AFFORDABLE_HESSIAN) is not ByHessian
 
 
 class _OneEpoch(Method):
@@ -118,38 +101,40 @@ def _minimise_on_few_columns(
 ) -> tuple[Floats, Finding]:
     """Solve on a growing set of columns, until the gap of all columns bears the result out."""
     blocks, penalty, features = objective.blocks, objective.penalty, objective.features
-    narrows = blocks.dense and blocks.entries >= _WORTH_NARROWING and objective.centres is None
+    is_large = blocks.dense and blocks.entries >= constants.WORTH_NARROWING
+    most = constants.NARROW_SHARE * features
     kept = np.empty(0, np.int64)
     margins = objective.margins(theta)
-    is_trial = False
-    while narrows and penalty.grip:
+    is_solved = False  # on the columns that are kept
+    while is_large and objective.centres is None and penalty.grip:
         w = theta[:features]
         gradient = objective.gather(objective.slopes(margins))[:features] + penalty.ridge * w
         urge = penalty.violation(w, gradient)
-        if len(kept) and not is_trial and np.delete(urge, kept, axis=0).max() <= 0:
+        if is_solved and np.delete(urge, kept, axis=0).max() <= 0:
             value = objective.value(theta, margins)
             gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
             return theta, Finding(value, certificate.bounded(objective, gap, value))
-        wanted = (w != 0) | (urge >= -_NEARLY_IN_USE * penalty.grip * penalty.factors)
+        wanted = (w != 0) | (urge >= -constants.NEARLY_IN_USE * penalty.grip * penalty.factors)
         entering = np.flatnonzero(wanted.any(axis=1))
-        least = len(kept) + 1 - is_trial
-        is_trial = not len(kept) and len(entering) > _NARROW_SHARE * features and not w.any()
+        is_trial = not len(kept) and len(entering) > most and not w.any()
         if is_trial:  # correlated columns all want to move at first, and most stop once a few have
-            entering = np.argsort(-urge.max(axis=1))[: int(_TRIAL_SHARE * features)]
+            entering = np.argsort(-urge.max(axis=1))[: int(constants.TRIAL_SHARE * features)]
+        earlier = len(kept)
         kept = np.union1d(kept, entering)
-        if not max(least, 1) <= len(kept) <= _NARROW_SHARE * features:
+        if not 0 < len(kept) <= most or (is_solved and len(kept) == earlier):
             break
         few = replace(objective, blocks=blocks.narrowed(kept), penalty=penalty.on_columns(kept))
         rows = np.append(kept, np.arange(features, len(theta)))
-        goal = (
-            (lambda value: _TRIAL_GAP * value)
-            if is_trial
-            else (lambda value: allowed_gap(value) / 2)
-        )
+        goal = _gap_of_trial if is_trial else lambda value: allowed_gap(value) / 2
         theta[rows], _ = _minimise(few, theta[rows], goal)
+        is_solved = not is_trial
         whole = whole_of(few)
         margins = partial(RowBlock.own_part, values=whole.with_offsets(whole.times(theta[rows])))
     return _minimise(objective, theta, allowed_gap)
+
+
+def _gap_of_trial(value: float) -> float:
+    return constants.TRIAL_GAP * abs(value)
 
 
 def _minimise(
@@ -157,7 +142,7 @@ def _minimise(
 ) -> tuple[Floats, Finding]:
     """Return the optimum of one objective in memory, or the nearest point that was reached."""
     moments = moments_of(objective)
-    form = form_for(objective, _AFFORDABLE_HESSIAN)
+    form = form_for(objective, constants.AFFORDABLE_HESSIAN)
     solver: ProximalNewton[Any]
     if form is ByHessian:
         solver = ByHessian(objective, moments, start, prices.hessian_passes(objective), None)

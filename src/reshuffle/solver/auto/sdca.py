@@ -95,6 +95,14 @@ class RevisitingSDCA(SDCA):
         return len(visit)
 
 
+def is_easy(objective: Objective) -> bool:
+    """Say whether the loss is smooth, and the L2 term strong beside the curvature of a row."""
+    if not (smoothness := objective.loss.smoothness):
+        return False
+    stiffness = smoothness * objective.sample.squared_norms().mean()
+    return bool(stiffness < constants.EASY_CONDITION * objective.blocks.n * objective.penalty.l2)
+
+
 def _epochs_per_newton_step(objective: Objective, value: float) -> int:
     """Return the epochs that take as long as Newton's method does to make a step's usual gain."""
     passes = min(prices.hessian_passes(objective), constants.ITERATIVE_STEP)

@@ -77,7 +77,8 @@ def applies(objective: Objective, value: float) -> bool:
         return bool(_batch_size(objective))
     # On wide sparse rows, a step's vectors cost more than its pass, and dual ascent needs few.
     is_tall = objective.blocks.n >= constants.SPARSE_ROWS_EACH * objective.features
-    return objective.blocks.dense or is_tall or objective.features <= constants.SMALL_HESSIAN
+    is_small = prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
+    return objective.blocks.dense or is_tall or is_small or objective.loss.is_steep
 
 
 def _descend_from(objective: Objective, theta: Floats, value: float) -> Descent:

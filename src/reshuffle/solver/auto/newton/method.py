@@ -243,10 +243,9 @@ def _raise_floors(run: Run, iteration: _Iteration, duals: PerRow, settled: bool)
         gap = certificate.duality_gap(true, point.theta, point.margins, duals)
         _raise_proven_floor(run, value, gap)
         proved = value - route_of(run).floor <= run.allowed_gap(value)
-        loose = gap > constants.LOOSE_GAP * (point.value - value)
-        refine = not proved and (state.idle or (state.smoothing and state.direct and loose))
+        refine = bool(state.idle) and not proved
     else:
-        refine = settled or state.smoothing
+        refine = settled or bool(state.smoothing)
     if refine:
         _raise_floors_by_refined_duals(run, iteration, value)
 

@@ -63,25 +63,28 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
 
 def _cost_of_exact_step(run: Run, objective: Objective) -> float:
     """Infinite if there is no such step."""
+    if _goes_through_rows(run, objective):
+        return prices.row_product_passes(objective)
     if objective.fits_square:
         return prices.hessian_passes(objective) + constants.ITERATIVE_STEP * (
             not objective.penalty.l2
         )
-    if linear_of(run).has_least_squares_root:
-        return constants.MOST_PRODUCTS
-    possible = objective.outputs == 1 and not state_of(run).rows_cancel
-    possible = possible and prices.goes_through_rows(objective)
-    return prices.row_product_passes(objective) if possible else np.inf
+    return constants.MOST_PRODUCTS if linear_of(run).has_least_squares_root else np.inf
+
+
+def _goes_through_rows(run: Run, objective: Objective) -> bool:
+    """The Hessian keeps more digits, so it takes over from the rows once steps stop gaining."""
+    state = state_of(run)
+    is_lost = state.rows_cancel or (objective.fits_square and state.idle)
+    return objective.outputs == 1 and prices.goes_through_rows(objective) and not is_lost
 
 
 def _exact(run: Run, objective: Objective, point: Point, curvatures: PerRow) -> Step | None:
     problem = linear_of(run)
-    if problem.has_least_squares_root:
-        root = problem.least_squares_root
-    elif objective.fits_square:
-        root = inverse_root(objective, curvatures)
-    else:
+    if _goes_through_rows(run, objective):
         return _through_rows(run, objective, point, curvatures)
+    is_known = problem.has_least_squares_root
+    root = problem.least_squares_root if is_known else inverse_root(objective, curvatures)
 
     def solve(v: Floats, reduction: float) -> Floats:
         product: Floats = (root @ (v.ravel() @ root)).reshape(v.shape)
@@ -97,11 +100,12 @@ def _through_rows(run: Run, objective: Objective, point: Point, curvatures: PerR
         state.row_products = whole_of(ridge.row_products(objective)).array()
     diagonal = np.full((objective.features, 1), objective.penalty.ridge)
     curvature = preconditioners.Curvature(objective, curvatures, diagonal, np.inf, np.float64)
-    direction = -preconditioners.through_rows(curvature, state.row_products)(point.gradient)
+    solve = preconditioners.through_rows(curvature, state.row_products)
+    direction = -solve(point.gradient)
     # Any step that gains will do: the next one takes up what rounding has left.
     bend = np.vdot(direction, objective.hessian_times(curvatures, direction))
     gains = 0 < bend < -1.5 * np.vdot(direction, point.gradient)
-    return Step(direction, curvatures, True) if gains else None
+    return Step(direction, curvatures, True, lambda v, _: solve(v)) if gains else None
 
 
 def _iterative(
