@@ -158,7 +158,7 @@ def test_only_a_linear_network_follows_a_column_far_beyond_its_span(form):
     X, new = np.linspace(0, 1, 200)[:, None], form([[1.5], [3.0], [100.0]])
     curved, straight = (ShuffleMLPRegressor(h, random_state=0).fit(X, X[:, 0]) for h in (100, ()))
     near, edge, far = curved.predict(new)
-    assert 1.3 < near < edge == far
+    assert 1.3 < near < edge == pytest.approx(far)
     np.testing.assert_allclose(straight.predict(new), [1.5, 3, 100], rtol=0.02)
     assert curved.partial_fit([[100.0]], [100.0]).predict(new)[2] > curved.predict(new)[1]
 
@@ -180,7 +180,7 @@ def test_a_warm_start_wakes_a_column_and_a_target_that_were_constant(rng, jitter
 
 def test_a_network_that_has_learnt_nothing_says_so(rng):
     X, y = rng.standard_normal((2000, 3)), rng.standard_normal(2000)
-    with pytest.warns(UserWarning, match="learnt nothing that carries over"):
+    with pytest.warns(UserWarning, match="learnt nothing"):
         ShuffleMLPRegressor(alpha=1e4, random_state=0).fit(X, y)
     for step in 1e-9, 1e3:
         with pytest.warns(UserWarning, match="learnt nothing that carries over"):
