@@ -42,8 +42,9 @@ _SIZE = cgutils.intp_t
 _lock = threading.RLock()
 
 
+@cache  # so later calls take no lock, which an interrupt might leave held
 def routines(dtype: np.dtype[Any]) -> Array:
-    """The addresses of the compiled code, for `invoke`.
+    """Return the addresses of the compiled code, for `invoke`.
 
     Entry `[rows, vectors]` is the tile of that size, or 0 if there is none. Entry `[0, vectors]`
     skips the zeros of A, and entry `[0, 0]` transposes a square.
@@ -54,7 +55,7 @@ def routines(dtype: np.dtype[Any]) -> Array:
 
 @cache
 def _compile(itemsize: int) -> tuple[Array, object]:
-    """The addresses, and the engine that must outlive them."""
+    """Return the addresses, and the engine that must outlive them."""
     real = ir.FloatType() if itemsize == 4 else ir.DoubleType()
     vector = ir.VectorType(real, registers().bytes // itemsize)
     module = ir.Module()
