@@ -142,7 +142,7 @@ class Run:
 
     def allowed_gap(self, value: float) -> float:
         """The largest gap that meets `tol`, or is at the level of rounding."""
-        rounding = 8 * float(np.finfo(self.w.dtype).eps)
+        rounding = 8 * (EPSILON if self.w.itemsize == 8 else 2.0**-23)
         relative = max(self.tol or 0.0, 64 * EPSILON)
         size = min(abs(self.first_value), self.usual_value)
         return max(relative * abs(value), rounding**2 * size)

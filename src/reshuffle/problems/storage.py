@@ -4,7 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -243,7 +243,7 @@ class InMemory(Blocks):
     def sample(self, count: int) -> RowBlock:
         if count >= self.n:
             return self.whole
-        return self.whole.take(np.random.default_rng(0).choice(self.n, count, replace=False))
+        return self.whole.take(_random_rows(self.n, count))
 
     def identity(self) -> Iterable[object]:
         whole = self.whole
@@ -269,6 +269,12 @@ class InMemory(Blocks):
 
     def _holding(self, block: RowBlock) -> "InMemory":
         return InMemory(block.matrix(), block.y, block.weights, self._outputs, block.offsets)
+
+
+@lru_cache(maxsize=4)
+def _random_rows(n: int, count: int) -> Indices:
+    """Folds and searches ask again and again, and seeding takes a tenth of a small fit's time."""
+    return frozen(np.random.default_rng(0).choice(n, count, replace=False))
 
 
 def _aligned_copy(

@@ -95,7 +95,7 @@ def regulariser(l2: float, l1: float, penalty: Penalty | None) -> Regulariser:
 
 def largest_square(blocks: Blocks) -> int:
     affordable = (blocks.memory / _SQUARE_BYTES) ** 0.5
-    return int(np.clip(affordable, _SMALL_SQUARE, LARGEST_SQUARE))
+    return int(min(max(affordable, _SMALL_SQUARE), LARGEST_SQUARE))
 
 
 def offsets(offset: ArrayLike | None, n: int, outputs: int) -> Floats:

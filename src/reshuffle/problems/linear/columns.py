@@ -58,6 +58,8 @@ def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
     """The objective on the columns in use, or None if there is nothing worth leaving out."""
     blocks = objective.blocks
     penalty = objective.penalty
+    if blocks.dense and objective.centres is None:
+        return None
     used = np.ones(objective.features, dtype=bool)
     # It takes a look at all rows to find empty columns, which only matter if the model outweighs X.
     if not blocks.dense and 8 * objective.features * objective.outputs > blocks.entries:
