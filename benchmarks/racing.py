@@ -131,9 +131,9 @@ def within(seconds, work):
 
     def timed():
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        start = time.process_time()
+        start = time.thread_time()
         with suppress(Exception):
-            result = work(), time.process_time() - start
+            result = work(), time.thread_time() - start
             signal.setitimer(signal.ITIMER_PROF, 0)
             sender.send(result)
 

@@ -82,11 +82,12 @@ def test_lasso_matches_coordinate_descent_and_its_zeros_are_exact(rng, shape):
 @pytest.mark.parametrize(
     ("loss", "shape", "scale", "route"),
     [
-        ("logistic", (5000, 10), 100, "lbfgs"),
+        ("logistic", (5000, 10), 100, "newton"),
+        ("logistic", (5000, 60), 100, "lbfgs"),
         ("logistic", (2000, 4000), 0, "sdca"),
         ("logistic", (300, 4000), 30, r"sdca\+newton-cg"),
         ("multinomial", (300, 1500), 30, r"sdca\+newton-cg"),
-        ("multinomial", (3000, 5), 100, "lbfgs"),
+        ("multinomial", (3000, 5), 100, "newton"),
     ],
 )
 def test_each_route_matches_scikit_learn(rng, loss, shape, scale, route):

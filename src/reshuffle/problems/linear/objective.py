@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from reshuffle import _rounding
+from reshuffle._engine.rows import Sparse
 from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.losses import CompleteLoss
 from reshuffle.penalties import Regulariser
@@ -104,6 +105,10 @@ class Objective:
             return None
         if len(sample.weights) and sample.weights.any():
             sample = sample.take(np.flatnonzero(sample.weights))
+        if isinstance(rows := sample.rows, Sparse):
+            counts = np.bincount(rows.columns[rows.starts[0] : rows.starts[-1]].astype(np.intp))
+            if counts.max(initial=0) < len(sample):  # no column is filled
+                return None
         first = sample.part(0, 1).array()[0]
         stored = np.flatnonzero(first)
         spread = np.abs(sample.columns(stored).array() - first[stored]).max(axis=0)

@@ -11,7 +11,7 @@ from reshuffle.methods.linear import has_ascent, linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
-from reshuffle.solver.auto import proximal
+from reshuffle.solver.auto import proximal, small
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
@@ -20,7 +20,13 @@ from reshuffle.solver.auto.sdca import RevisitingSDCA, is_easy
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
 _REVISION = 3
-_STAGES = {"lbfgs": lbfgs.LBFGS(), "sdca": RevisitingSDCA(), "newton": Newton(), **proximal.STAGES}
+_STAGES = {
+    "small": small.SmallNewton(),
+    "lbfgs": lbfgs.LBFGS(),
+    "sdca": RevisitingSDCA(),
+    "newton": Newton(),
+    **proximal.STAGES,
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Auto(Method):
         value = route_of(run).start_value
         if stage := proximal.first_stage(objective, value):
             return stage
+        if not problem.composite and small.applies(objective, value):
+            return "small"
         if not problem.composite and lbfgs.applies(objective, value):
             return "lbfgs"
         if objective.loss.is_quadratic and not (problem.composite or is_easy(objective)):

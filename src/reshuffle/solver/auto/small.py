@@ -118,7 +118,9 @@ class _SmallFit:
             matrix = weighted @ (design[:, None] * -c.T).reshape(weighted.shape).T
             blocks = matrix.reshape(size, outputs, size, outputs)
             classes = np.arange(outputs)
-            blocks[:, classes, :, classes] += (weighted @ design.T).reshape(size, -1, size).swapaxes(0, 1)
+            blocks[:, classes, :, classes] += (
+                (weighted @ design.T).reshape(size, -1, size).swapaxes(0, 1)
+            )
             matrix /= len(c)
             if self.objective.intercept:  # a shift of all intercepts changes nothing
                 blocks[-1, :, -1] += 1 / outputs**2
