@@ -403,3 +403,20 @@ def test_a_forecast_that_has_measured_an_order_can_go_to_another_process():
     forecast = Forecast(quadratic(20, 2))
     errors = forecast.errors(Window(4), 0.01, 3)
     assert pickle.loads(pickle.dumps(forecast)).errors(Window(4), 0.01, 3) == approx(errors)
+
+
+@pytest.mark.parametrize("order", ["once", "replacement", "flipflop"])
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0.0), (0, 0.01), (1, 0.01)])
+def test_a_tiny_problem_near_the_largest_step_is_forecast_rightly_or_refused(order, seed, noise):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(30, 4))
+    problem = rs.Linear(X, X @ rng.normal(size=4) + noise * rng.normal(size=30), intercept=False)
+    forecast = Forecast(problem)
+    step = 0.9 * forecast.largest_step(order)
+    if noise == 0 and order == "once":
+        with pytest.raises(ValueError, match="unlucky runs outweigh"):
+            forecast.errors(order, step, 4)
+        return
+    values = rs.sweep(problem, step, seeds=600, order=order, epochs=3).values[0, :, 1:]
+    truth = values.mean(axis=0) - rs.theory.solution(problem).value
+    assert_within(4, forecast.errors(order, step, 3), truth)

@@ -98,7 +98,8 @@ def _show_answer(forecasts: "ForecastPlans", accuracy: float) -> None:
     goal = f"F - F* <= {accuracy:g}"
     reached = [name for name, plan in forecasts.orders.items() if plan.epochs]
     if not reached:
-        output.line(f"The forecast finds no order that reaches {goal}.")
+        first = next(iter(forecasts.orders.values()))
+        output.line(f"There is no forecast of the epochs to {goal}: {first.reason}")
         return
     name = min(reached, key=lambda name: forecasts.orders[name].epochs or 0)
     best = forecasts.orders[name]
@@ -141,7 +142,7 @@ def _show_buffers(forecasts: "ForecastPlans") -> None:
     rows: list[tuple[object, ...]] = [("buffer", "error", "times a full reshuffle's")]
     for size, error in zip(sizes, errors, strict=True):
         ratio = f"{error / full:.3g}" if error and full else None
-        rows.append((f"{size:,}", "diverges" if error is None else error, ratio))
+        rows.append((f"{size:,}", "no forecast" if error is None else error, ratio))
     output.table(rows)
     output.line(
         f"A buffer of {least:,} of the {sizes[-1]:,} rows comes within twice the error of a full "

@@ -75,7 +75,9 @@ def _designed(
     except ValueError as error:
         return OrderPlan(reason=str(error))
     schedule = forecast.best_schedule(order, epochs, batch_size)
-    return OrderPlan(epochs, schedule, forecast.last_error(order, schedule, epochs, batch_size))
+    with suppress(ValueError):  # runs that fall fast agree on their epochs, if not on their errors
+        return OrderPlan(epochs, schedule, forecast.last_error(order, schedule, epochs, batch_size))
+    return OrderPlan(epochs, schedule)
 
 
 def _fewest_proven(

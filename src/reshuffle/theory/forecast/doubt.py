@@ -35,25 +35,27 @@ class Doubt:
         # Noise that passes to a steeper direction dies sooner, and counts for that much less.
         returned = (scatter / np.maximum.outer(curvatures, curvatures)).sum(axis=1)
         # A row's own direction may lie across the Hessian's, and the unstable step shows that.
-        hidden = 2 / unstable / (returned + curvatures).max()
-        #: A step s slows each direction's decay by the share `s * slowing`.
-        self._slowing = max(hidden, 1.0) * returned / 2
+        hidden = max(2 / unstable / (returned + curvatures).max(), 1.0)
+        #: A step s gives back the share `s^2 * returned` of each direction's squared distance.
+        self._returned = curvatures * (hidden * (returned + curvatures) - curvatures)
         leverages = scatter @ (1 / curvatures) / curvatures / self._updates
         self._leverage_per_step = float(leverages.mean()) / unstable
 
     def __call__(self, errors: Floats, steps: Floats, counts: Indices) -> Array:
         """Judge the errors after the last few of these steps, each taken for so many epochs."""
-        last = slice(-len(errors), None)
-        times = self._updates * np.cumsum(counts * steps)[last, None]
-        squares = self._updates * np.cumsum(counts * steps**2)[last, None]
-        in_doubt = steps[last] * self._leverage_per_step > _MOST_LEVERAGE
-        for start in range(0, len(errors), _CHUNK):
-            some = slice(start, start + _CHUNK)
-            plain = self._left(times[some])
-            slowed = self._left(np.maximum(times[some] - squares[some] * self._slowing, 0))
-            in_doubt[some] |= slowed - plain > _MOST_ADDED * np.maximum(errors[some], plain)
-        return np.asarray(in_doubt)
+        plain = self._left(steps, counts, 0.0)[-len(errors) :]
+        slowed = self._left(steps, counts, self._returned)[-len(errors) :]
+        leveraged = steps[-len(errors) :] * self._leverage_per_step > _MOST_LEVERAGE
+        return np.asarray(leveraged | (slowed - plain > _MOST_ADDED * np.maximum(errors, plain)))
 
-    def _left(self, times: Floats) -> Floats:
-        """Return what the gradient flow of F's quadratic model leaves of the first error."""
-        return np.asarray(np.exp(-2 * times * self._curvatures) @ self._first_errors)
+    def _left(self, steps: Floats, counts: Indices, returned: Floats | float) -> Floats:
+        """Return what is left of the first error after each step, in F's quadratic model."""
+        left = np.empty(len(steps))
+        errors = self._first_errors[None]
+        for start in range(0, len(steps), _CHUNK):
+            some = np.s_[start : start + _CHUNK, None]
+            kept = (1 - steps[some] * self._curvatures) ** 2 + steps[some] ** 2 * returned
+            factors = np.minimum(kept, 1) ** (self._updates * counts[some])
+            errors = errors[-1] * factors.cumprod(axis=0)
+            left[some] = errors.sum(axis=1, keepdims=True)
+        return left

@@ -34,9 +34,9 @@ class Forecast:
 
     "reshuffle", "once", "replacement" and "flipflop" have formulas. The noise of another built-in
     order is measured on a few real epochs from the optimum. Where the formulas cannot be trusted,
-    the forecast comes from up to 90 real runs, or is refused if those would take too long. That
-    is so for far more columns than rows, for data that the model fits exactly, and for your own
-    orders.
+    the forecast comes from real runs. That is so for far more columns than rows, for data that
+    the model fits exactly, and for your own orders. It is refused if those runs would take too
+    long, or if they scatter too widely.
 
     Parameters
     ----------

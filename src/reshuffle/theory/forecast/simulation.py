@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reshuffle import orders
-from reshuffle._types import EPSILON, Floats
+from reshuffle._types import EPSILON, Array, Floats
 from reshuffle.problems import Problem
 from reshuffle.schedules import Interpolated, Schedule
 from reshuffle.solver.sweep import sweep
@@ -21,6 +21,11 @@ _RUNS = 4, 90
 _SEARCH_RUNS = 2, 24
 #: One run can outweigh all others, so a forecast is the median of the means of groups this large.
 _GROUP = 30
+#: If those means differ by more than this factor, up to so many runs are taken.
+_AGREEING = 1.5
+_MORE_RUNS = _RUNS[0], 450
+#: There is no forecast if the middle half of them, or the mean of all, is then off by this factor.
+_SCATTERED = 9
 #: Work is counted in multiplications. More runs are taken within the first, none beyond the second.
 _EASY_WORK = 1e9
 _MOST_WORK = 3e10
@@ -56,22 +61,26 @@ class Simulation:
         self.step = step
         first = abs(problem.unchecked_value(start) or 0.0)
         self._least = 0.0 if abs(least) <= _INTERPOLATES * first else least
+        #: Errors below this are too small for their scatter to matter.
+        self._negligible = 100 * EPSILON * max(first, abs(least))
         self._epoch_work = problem.n * (problem.work + _ROW_WORK) + _EPOCH_WORK
         self._is_random = type(order) not in SEEDLESS
         #: It can search for the steps of at most so many epochs.
         self.longest_design = int(_MOST_WORK / _SEARCH_WORK / _SEARCH_RUNS[0] / self._epoch_work)
 
-    def errors(self, schedules: list[Schedule], epochs: int) -> list[Floats | ValueError]:
-        """Return each schedule's mean error after each epoch, or why it has none."""
+    def errors(
+        self, schedules: list[Schedule], epochs: int, record: int = 1
+    ) -> list[Floats | ValueError]:
+        """Return each schedule's mean error after every `record` epochs, or why it has none."""
         try:
-            seeds = self._seeds(epochs, _RUNS)
+            self._seeds(epochs, _RUNS)
         except ValueError as error:
             return [error] * len(schedules)
-        means = self._means(schedules, epochs, seeds, record=1)[:, 1:]
-        return [own if np.isfinite(own).all() else _divergence(own) for own in means]
+        found = zip(*self._means(schedules, epochs, record), strict=True)
+        return [_refusal(means, scattered, record) or means for means, scattered in found]
 
     def last_error(self, schedule: Schedule, epochs: int) -> float:
-        (errors,) = self.errors([schedule], epochs)
+        (errors,) = self.errors([schedule], epochs, record=epochs)
         if isinstance(errors, ValueError):
             raise errors
         return float(errors[-1])
@@ -90,7 +99,8 @@ class Simulation:
             return through(places, np.minimum(logs, ceiling))
 
         def last_errors(candidates: Floats) -> Floats:
-            return self._means(list(map(schedule, candidates)), epochs, seeds, epochs)[:, -1]
+            groups = self._groups(list(map(schedule, candidates)), epochs, seeds, epochs)
+            return np.asarray(groups[0, :, -1])
 
         def best(candidates: Floats) -> Floats:
             return np.asarray(candidates[last_errors(candidates).argmin()]).clip(max=ceiling)
@@ -113,7 +123,7 @@ class Simulation:
             length /= 1 if errors.min() < 0.9 * errors[0] else 2
         # The search has fitted its few seeds, so new ones choose the winner.
         finalists = [schedule(point), schedule(constant), *([rival] if rival else [])]
-        errors = self._means(finalists, epochs, self._seeds(epochs, _RUNS), epochs)[:, -1]
+        errors = self._means(finalists, epochs, epochs)[0][:, -1]
         return Design(finalists[errors.argmin()], float(errors.min()))
 
     def _seeds(self, epochs: int, counts: tuple[int, int]) -> range:
@@ -126,9 +136,23 @@ class Simulation:
             )
         return range(FIRST_SEED, FIRST_SEED + int(np.clip(_EASY_WORK / work, fewest, most)))
 
-    def _means(
-        self, schedules: Sequence[Schedule], epochs: int, seeds: Sequence[int], record: int
+    @np.errstate(invalid="ignore")
+    def _means(self, schedules: list[Schedule], epochs: int, record: int) -> tuple[Floats, Array]:
+        """Return the forecasts by schedule and record, and whether their runs scatter too much."""
+        seeds, more = (self._seeds(epochs, counts) for counts in (_RUNS, _MORE_RUNS))
+        groups = self._groups(schedules, epochs, seeds, record)
+        means = np.median(groups, axis=0)
+        unsure = groups.max(axis=0) > _AGREEING * groups.min(axis=0).clip(self._negligible)
+        if unsure.any() and more != seeds:
+            groups = self._groups(schedules, epochs, more, record)
+        low, middle, high = np.quantile(groups.clip(self._negligible), [0.25, 0.5, 0.75], axis=0)
+        scattered = (high > _SCATTERED * low) | (groups.mean(axis=0) > _SCATTERED * middle)
+        return np.where(unsure, np.median(groups, axis=0), means), unsure & scattered
+
+    def _groups(
+        self, schedules: list[Schedule], epochs: int, seeds: Sequence[int], record: int
     ) -> Floats:
+        """Return the mean errors by group, schedule and record. One divergence spoils all."""
         values = sweep(
             self._problem,
             schedules,
@@ -138,13 +162,23 @@ class Simulation:
             batch_size=self._batch,
             record=record,
             w0=self._start,
-        ).values
+        ).values[..., 1:]
         groups = np.array_split(values, -(-len(seeds) // _GROUP), axis=1)
-        means = np.median([group.mean(axis=1) for group in groups], axis=0)
-        means[np.isinf(values).any(axis=1)] = np.inf
+        means = np.array([group.mean(axis=1) for group in groups])
+        means[:, np.isinf(values).any(axis=1)] = np.inf
         return np.asarray(means - self._least).clip(EPSILON * abs(self._least))
 
 
-def _divergence(errors: Floats) -> ValueError:
-    epoch = np.isfinite(errors).argmin()
-    return ValueError(f"the step in epoch {epoch} is too large for a forecast: trial runs diverge")
+def _refusal(means: Floats, scattered: Array, record: int) -> ValueError | None:
+    if not np.isfinite(means).all():
+        epochs = record * (np.isfinite(means).argmin() + 1)
+        return ValueError(
+            f"the steps are too large for a forecast: trial runs diverge by epoch {epochs - 1}"
+        )
+    if scattered.any():
+        epochs = record * (scattered.argmax() + 1)
+        return ValueError(
+            f"by epoch {epochs - 1} a few unlucky runs outweigh all the others, so no forecast "
+            "stands for their mean: take smaller steps"
+        )
+    return None
