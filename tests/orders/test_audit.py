@@ -67,6 +67,7 @@ KINDS = {
     "images": lambda i: IMAGES[i],
     "list of images": lambda i: list(IMAGES[i]),
     "padded tokens": padded,
+    "padded in front": lambda i: {name: rows[:, ::-1] for name, rows in padded(i).items()},
     "ragged tokens": lambda i: {"ids": [TOKENS[k].tolist() for k in i]},
     "text": lambda i: [TEXTS[k] for k in i],
     "bytes": lambda i: [TEXTS[k].encode() for k in i],
@@ -286,3 +287,14 @@ def test_it_needs_numpy_alone():
     heavy = "{'torch', 'numba', 'scipy', 'matplotlib'} & set(sys.modules)"
     script = f"import sys, reshuffle; reshuffle.audit([[1, 2], [3, 4]]); assert not {heavy}"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("fill", [0, 7])
+def test_a_sample_is_known_under_any_padding_on_either_side(side, fill):
+    def batch(indices):
+        return {name: rows[:, ::side] for name, rows in padded(indices, fill).items()}
+
+    drawn = np.random.default_rng(0).integers(0, N, N)
+    report = rs.audit(map(batch, np.array_split(drawn, N // 8)), epochs=1)
+    assert report.repeated == N - len(set(drawn))

@@ -33,7 +33,8 @@ class Layout:
         if not self._fields:
             raise ValueError(
                 f"the batches hold nothing to measure, such as numbers, arrays or text: the first "
-                f"is {batch!r:.80}. Pass `values` and `key`, which take them out of a batch"
+                f"is {batch!r:.80}. Pass `values` and `key`, which take them out of a batch. "
+                "If that is a rank's loader, pass each as an argument of its own"
             )
         measured = {keys: ends[keys] for keys in self._fields}
         self._single = not self._listed and _is_one_sample(measured, batch_size)

@@ -43,9 +43,12 @@ class Field:
         if entry.size > _CELLS:
             self._width = len(range(entry.size)[_spread(entry.size, _SKIMMED_CELLS)])
         self._padding = 0
+        self._is_reversed = False
         if self._is_tokens:
             self._width = int(np.searchsorted(_TOKEN_PLACES, 2 * entry.size))
-            self._padding = 0 if isinstance(first, list) else _padding(first)
+            if not isinstance(first, list):
+                self._is_reversed = _is_padded_in_front(first)
+                self._padding = _padding(first[:, ::-1] if self._is_reversed else first)
         self._is_new = True
         self._cells: list[Array] = []
         self._fingerprints: list[Words] = []
@@ -59,7 +62,7 @@ class Field:
             self._fingerprints.append(np.fromiter(map(hash, texts), np.int64).view(np.uint64))
             self._cells.append(_letters(texts))
             return
-        rows = _rows(column)
+        rows = _rows(column)[:, ::-1] if self._is_reversed else _rows(column)
         if self._padding:
             rows = rows - self._padding
         length = rows.shape[1]
@@ -138,6 +141,17 @@ def _padding(tokens: Array) -> int:
     """Return the id that most rows end in. Less that id, padding is zeros, which change nothing."""
     ids, counts = np.unique(tokens[:, -1:], return_counts=True)
     return int(ids[counts.argmax()]) if counts.max(initial=0) > max(len(tokens) / 3, 1) else 0
+
+
+def _is_padded_in_front(tokens: Array) -> bool:
+    """Padding is a run of one id at an end. A mask has such a run at both, and pads with zeros."""
+
+    def evidence(edge: Array) -> tuple[bool, int]:
+        runs = np.count_nonzero((edge == _padding(edge)).all(axis=1))
+        return 3 * runs > len(edge) and not _padding(edge), int(runs)
+
+    front = evidence(tokens[:, 1::-1])
+    return 3 * front[1] > len(tokens) and front > evidence(tokens[:, -2:])
 
 
 @lru_cache(maxsize=1024)
