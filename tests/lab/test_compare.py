@@ -373,3 +373,15 @@ def test_the_report_says_what_is_minimised(rng):
     problem = rs.Linear(rng.normal(size=(9, 2)), rng.normal(size=9), l2=0.5, intercept=False)
     said = "squared loss of a linear model with no intercept, and an L2 penalty of 0.5."
     assert said in repr(rs.compare(problem, "once", 0.01, seeds=1, epochs=1))
+
+
+def test_a_run_too_short_to_show_a_bend_has_no_rate(rng):
+    problem = rs.Linear(rng.normal(size=(53, 7)), rng.normal(size=53), l2=0.1)
+    found = rs.compare(problem, schedules=rs.schedules.Cosine(0.03, 12), forecast=False)
+    assert {standing.rate for standing in found.ranking} == {None}
+
+
+def test_the_figure_of_a_sweep_says_that_points_are_missing():
+    problem = rs.Quadratic([[[1.0]]], [[1.0]])
+    found = rs.compare(problem, "once", steps=[0.01, 0.1, 1e3], seeds=1, epochs=9, forecast=False)
+    assert found.plot().axes[0].lines[-1].get_label() == "once (1 did not finish)"

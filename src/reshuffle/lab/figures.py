@@ -148,13 +148,16 @@ class Drawing:
         for key, series in zip(keys, trend.series, strict=True):
             name = _label(series.name)
             if not series.finished:
-                _absent(axes, f"{name} (none finished)")
                 continue
             label = name if series.slope is None else f"{name}: slope {series.slope:.2f}"
             style.curve(axes, series.x, series.errors, label, *key, geometric=True)
             lasts = [np.nan if o.forecast is None else o.forecast[-1] for o in series.finished]
             if not np.isnan(lasts).all():
                 style.forecast(axes, series.x, np.maximum(lasts, self.baseline.resolution), *key)
+        for series in trend.series:
+            if lost := len(series.outcomes) - len(series.finished):
+                count = f"{lost} did not finish" if series.finished else "none finished"
+                _absent(axes, f"{_label(series.name)} ({count})")
         if trend.axis == "epochs" and self.problem.L and self.problem.mu:
             _draw_laws(trend, axes)
         style.finish(axes, trend.label, f"last {self.baseline.label}")

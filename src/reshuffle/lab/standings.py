@@ -19,7 +19,8 @@ from reshuffle.theory.guarantees import Guarantee
 #: A curve has a rate if it strays from a power law by less than this share of its fall.
 _STRAIGHT = 0.08
 _LEAST_POWER = 0.05
-_FEWEST_FITTED = 5
+#: With fewer points, the seeds' noise can hide any bend.
+_FEWEST_FITTED = 8
 
 
 class Curves(NamedTuple):
