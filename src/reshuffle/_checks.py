@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -35,6 +35,12 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, np.bool_ | Integral) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def listed(given: object) -> list[Any]:
+    """Return the items of a list or the like. Anything else, even a text or a dict, is one item."""
+    is_one = isinstance(given, str | Mapping) or getattr(given, "ndim", None) == 0
+    return list(given) if isinstance(given, Iterable) and not is_one else [given]
 
 
 def optional(check: Callable[[str, object], T]) -> Callable[[str, object], T | None]:

@@ -193,6 +193,7 @@ def test_elementary_functions_of_vectors_are_numpys_to_rounding():
     [
         ([], {}, "schedules is empty"),
         ([0.1, -0.1], {}, "step must be a positive"),
+        ({1: 0.1}, {}, "schedule must be a step size"),
         ([0.1, None], {}, "schedule must be a step size"),
         ([Cosine(0.1, 3), Cosine(0.1, 4)], {}, "different lengths, from 3 to 4"),
         ([0.1], {"seeds": []}, "seeds is empty"),
@@ -205,3 +206,14 @@ def test_elementary_functions_of_vectors_are_numpys_to_rounding():
 def test_bad_input_is_refused(schedules, options, cause):
     with pytest.raises(ValueError, match=cause):
         rs.sweep(**{"problem": quadratic(), "schedules": schedules, **options})
+
+
+def test_a_step_that_wipes_out_wide_weights_runs_apart_from_the_pack(monkeypatch, rng):
+    X = sparse.random_array((40, 4000), density=1e-3, rng=rng, format="csr")
+    problem = rs.Linear(X, rng.normal(size=40), l2=10.0)
+    steps = [1e-4, 0.1, 2e-4, 0.1 * (1 + 1e-15), 3e-4]
+    assert_equals_solve(problem, steps, epochs=2)
+    packed, packs = [], lanes.Packs
+    monkeypatch.setattr(lanes, "Packs", lambda *given: packed.extend(given[2]) or packs(*given))
+    rs.sweep(problem, steps, epochs=2)
+    assert [schedule.step for schedule in packed] == steps[::2]

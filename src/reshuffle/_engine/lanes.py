@@ -34,7 +34,7 @@ from reshuffle._types import Array, Floats, Indices
 
 #: The rows whose margins are found at a time where no batch decides it: few enough for the cache.
 SLAB = 64
-_SMALLEST_SCALE = 1e-100
+SMALLEST_SCALE = 1e-100
 
 
 def width() -> int:
@@ -222,7 +222,7 @@ class TileMover(NamedTuple):
 
     A step adds a multiple of its row to `w`. So a later row's margin is its product with the old
     `w`, plus those multiples of its products with the earlier rows. Chronopoulos and Gear (1989)
-    call such a rearrangement an s-step method.
+    rearrange conjugate gradients in a like way, as an s-step method.
     """
 
     terms: LinearTerms
@@ -265,7 +265,7 @@ def plain_mover(terms: LinearTerms, batch: int) -> Mover:
 @helper
 def _kept_in_range(w: Floats, scaled: int, scale: Vector) -> Vector:
     """The factor that `w` lacks, after paying it if it is about to underflow in some lane."""
-    if not any_lane(abs(scale) < _SMALLEST_SCALE):
+    if not any_lane(abs(scale) < SMALLEST_SCALE):
         return scale
     for j in range(scaled):
         w[j] *= scale

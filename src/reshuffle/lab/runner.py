@@ -160,8 +160,7 @@ def compare(
 
 
 def _different(name: str, given: Any, check: Callable[[str, Any], T]) -> list[T]:
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    values = [check(name, value) for value in (given if several else [given])]
+    values = [check(name, value) for value in _checks.listed(given)]
     if not values or len(set(values)) < len(values):
         raise ValueError(f"{name} must be one or more different numbers, not {values}")
     return values

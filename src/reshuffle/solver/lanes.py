@@ -13,12 +13,12 @@ import numpy as np
 
 from reshuffle import _threads
 from reshuffle._engine import lanes, loop
-from reshuffle._engine.lanes import as_vectors, with_vectors
+from reshuffle._engine.lanes import SMALLEST_SCALE, as_vectors, with_vectors
 from reshuffle._engine.lanes import width as width
 from reshuffle._engine.networks.denormals import flags_kept
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import SGD, Method, Run
-from reshuffle.problems import Problem
+from reshuffle.problems import Linear, Problem
 from reshuffle.problems.lanes import LaneProblem, in_lanes
 from reshuffle.schedules import Constant, Schedule
 from reshuffle.solver.epoch import checked_steps
@@ -34,6 +34,10 @@ _LIVE_BYTES = 2**28
 _TRAIL_BYTES = 2**22
 #: Compiled code does not see Ctrl-C, so F is evaluated after about so much work of it is due.
 _TRAIL_WORK = 2**25
+#: A schedule is judged by its steps in so many epochs, and at so many updates of each.
+_SAMPLED = 64
+#: In one pass over `w`, so many coefficients take as long as one entry of a row.
+_STREAMED = 4
 
 
 def room(problem: Problem, method: Method, batch: int, runs: int) -> int:
@@ -49,6 +53,22 @@ def room(problem: Problem, method: Method, batch: int, runs: int) -> int:
         return 0
     pack_bytes = 8 * width() * (_COPIES * problem.dim + batch * wide.outputs)
     return int(min(wide.memory / 2, _LIVE_BYTES) // pack_bytes) * width()
+
+
+@np.errstate(all="ignore")
+def slows_pack(problem: Problem, schedule: Schedule, batch: int, epochs: int) -> bool:
+    """Say whether plain SGD's L2 term wipes out `w` so often that a pack would do little else.
+
+    The factor that `w` lacks is paid before it underflows, by a pass over `w` in all lanes.
+    """
+    update_work = _STREAMED * batch * problem.work
+    if not isinstance(problem, Linear) or not problem.l2 or problem.dim <= update_work:
+        return False
+    updates = -(-problem.n // batch)
+    rows, columns = (range(0, count, -(-count // _SAMPLED)) for count in (epochs, updates))
+    decays = np.abs(1 - problem.l2 * schedule.compact_grid(rows, columns, updates))
+    passes = np.clip(np.log(decays) / np.log(SMALLEST_SCALE), 0, 1).mean()
+    return bool(passes * problem.dim > update_work)
 
 
 class Stretch(NamedTuple):

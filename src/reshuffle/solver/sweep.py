@@ -2,18 +2,18 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import product
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, _threads, orders
 from reshuffle._types import Array, Floats, Indices
-from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.base import SGD, Finding, Method, Run
 from reshuffle.problems import Problem
 from reshuffle.problems.base import check_problem
 from reshuffle.schedules import Schedule, resolve
@@ -26,6 +26,8 @@ from reshuffle.solver.stopping import DIVERGED, Judge
 
 #: So many seeds share the work of computing their steps.
 _SEEDS_TOGETHER = 16
+#: The places of some schedules and of some seeds, which one job runs.
+_Part: TypeAlias = tuple[Sequence[int], Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,9 +107,7 @@ def sweep(
     0.1
     """
     check_problem(problem)
-    several = isinstance(schedules, Iterable) and not isinstance(schedules, str)
-    listed: Iterable[Any] = schedules if several else [schedules]
-    given = list(map(resolve, listed))
+    given = list(map(resolve, _checks.listed(schedules)))
     if not given:
         raise ValueError("schedules is empty: give at least one step or schedule")
     seeds = seeds_of(seeds)
@@ -118,7 +118,7 @@ def sweep(
         choose_method(method, problem, scheduled=True),
         epochs,
         _checks.whole("batch_size", batch_size),
-        list(record) if isinstance(record, Iterable) and not isinstance(record, str) else record,
+        list(record) if isinstance(record, Iterator) else record,
         None if w0 is None else problem.checked_point(w0, "w0"),
     )
     if not setup.room(len(given)) and problem.unchecked_value(problem.initial()) is None:
@@ -235,8 +235,14 @@ class Setup:
     ) -> list[list[Trace]]:
         """The runs, by schedule and then by seed. The schedules must be bound to the problem."""
         room = self.room(len(schedules))
-        together, seeds_together = self._part_size(room, len(schedules), len(seeds), threads)
-        parts = list(product(_cut(len(schedules), together), _cut(len(seeds), seeds_together)))
+        shares = [bool(room) and not self._slows_pack(schedule) for schedule in schedules]
+        packed = [row for row in range(len(schedules)) if shares[row]]
+        alone = [[row] for row in range(len(schedules)) if not shares[row]]
+        places = range(len(seeds))
+        parts: list[_Part] = list(product(alone, _cut(places, 1)))
+        if packed:
+            together, seeds_together = self._part_size(room, len(packed), len(seeds), threads)
+            parts += product(_cut(packed, together), _cut(places, seeds_together))
         found: dict[tuple[int, int], Trace] = {}
 
         def report(under_way: float = 0.0) -> None:
@@ -244,26 +250,29 @@ class Setup:
                 done = len(found) == len(schedules) * len(seeds)
                 progress.show(len(found) + under_way, None, None, last=done)
 
-        def run(part: tuple[range, range]) -> None:
+        def run(part: _Part) -> None:
             some, some_seeds = [schedules[k] for k in part[0]], [seeds[k] for k in part[1]]
-            if room:
+            if shares[part[0][0]]:
                 traces = self._in_lanes(cast(list[Schedule], some), some_seeds, report)
             else:
                 traces = [self._alone(some[0], some_seeds[0])]
             found.update(zip(product(*part), traces, strict=True))
             report()
 
-        if _threads.in_job() or (room and 1 in (threads, len(parts))):
+        if _threads.in_job() or (not alone and 1 in (threads, len(parts))):
             for part in parts:
                 run(part)
         else:
             _threads.on_threads(run, parts, threads)
         return [[found[row, k] for k in range(len(seeds))] for row in range(len(schedules))]
 
+    def _slows_pack(self, schedule: Schedule | None) -> bool:
+        if schedule is None or type(self.method) is not SGD:
+            return False
+        return lanes.slows_pack(self.problem, schedule, self._batch, self.epochs)
+
     def _part_size(self, room: int, schedules: int, seeds: int, threads: int) -> tuple[int, int]:
         """The schedules and the seeds of one job: what fits in memory, yet work for each thread."""
-        if not room:
-            return 1, 1
         fitting = max(room // lanes.width() // threads, 1)
         packs = min(math.ceil(schedules / lanes.width() / math.ceil(threads / seeds)), fitting)
         most = _SEEDS_TOGETHER if is_in_memory(self.problem) else 1
@@ -345,8 +354,8 @@ class Setup:
         return Trace(seed, *judge.conclude(verdict, found, tuned=False), history, w)
 
 
-def _cut(count: int, size: int) -> list[range]:
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+def _cut(items: Sequence[int], size: int) -> list[Sequence[int]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _measure(metrics: Metrics, iterates: Floats, columns: Mapping[str, Floats]) -> None:
