@@ -67,3 +67,16 @@ def test_several_outputs_match_one_fit_each(rng, shape, alpha):
         assert_allclose(fit.w, peer(X, y, alpha, weights, 1), rtol=1e-7)
         assert fit.status == "converged" and fit.gap <= 1e-6 * fit.value
     assert solve_outputs(rs.Linear(X, Y[:, 0], l1=0.1), Y, 1e-6) == [None] * 3
+
+
+@pytest.mark.parametrize(("l1", "shape"), [(0.0, (200, 3)), (0.0, (20, 60)), (0.01, (200, 3))])
+def test_values_keep_their_digits_beside_an_offset_column(rng, l1, shape):
+    X = rng.standard_normal(shape)
+    y = X[:, 0] + rng.standard_normal(len(X)) / 10
+    X[:, 0] += 1000
+    problem = rs.Linear(X, y, l2=0.01, l1=l1)
+    fit = rs.solve(problem, tol=1e-3)
+    assert fit.value == pytest.approx(problem.value(fit.w), rel=2e-11, abs=0)
+    found = rs.path(rs.Linear(X, y), [0.01], l1_ratio=float(bool(l1)), tol=1e-3)
+    at_point = rs.Linear(X, y, l2=0.01 - l1, l1=l1)
+    assert found.values[0] == pytest.approx(at_point.value(found.w(0)), rel=2e-11, abs=0)

@@ -6,7 +6,7 @@ Neither keeps a state, and either leaves what it cannot prove to the careful New
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.linear import has_ascent, objective_of
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
-from reshuffle.problems.linear.objective import Objective
+from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.auto import constants, prices, sdca
+from reshuffle.solver.auto.lbfgs.buyer import _are_correlated as are_correlated
 from reshuffle.solver.newton import descent, ridge
 from reshuffle.solver.newton.by_columns import ByColumns
+from reshuffle.solver.newton.by_gradient import ByGradient
 from reshuffle.solver.newton.by_hessian import ByHessian
 from reshuffle.solver.newton.by_working_set import ByWorkingSet
 from reshuffle.solver.newton.proximal import ProximalNewton, moments_of, whole_of
@@ -101,10 +103,10 @@ def _minimise_on_few_columns(
 ) -> tuple[Floats, Finding]:
     """Solve on a growing set of columns, until the gap of all columns bears the result out."""
     blocks, penalty, features = objective.blocks, objective.penalty, objective.features
-    is_large = blocks.dense and blocks.entries >= constants.WORTH_NARROWING
+    is_large = _is_large(objective)
     most = constants.NARROW_SHARE * features
     kept = np.empty(0, np.int64)
-    margins = objective.margins(theta)
+    margins: PerRow = objective.margins(theta)
     is_solved = False  # on the columns that are kept
     while is_large and objective.centres is None and penalty.grip:
         w = theta[:features]
@@ -114,9 +116,10 @@ def _minimise_on_few_columns(
             value = objective.value(theta, margins)
             gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
             return theta, Finding(value, certificate.bounded(objective, gap, value))
-        wanted = (w != 0) | (urge >= -constants.NEARLY_IN_USE * penalty.grip * penalty.factors)
+        wanted = (w != 0) | (urge > 0)
         entering = np.flatnonzero(wanted.any(axis=1))
-        is_trial = not len(kept) and len(entering) > most and not w.any()
+        is_crowded = not len(kept) and len(entering) > most and not w.any()
+        is_trial = is_crowded and are_correlated(objective)
         if is_trial:  # correlated columns all want to move at first, and most stop once a few have
             entering = np.argsort(-urge.max(axis=1))[: int(constants.TRIAL_SHARE * features)]
         earlier = len(kept)
@@ -133,8 +136,37 @@ def _minimise_on_few_columns(
     return _minimise(objective, theta, allowed_gap)
 
 
+def _is_large(objective: Objective) -> bool:
+    """Say whether a dense X is large enough to look for a cheaper way than through all of it."""
+    if not (objective.blocks.dense and objective.blocks.entries >= constants.WORTH_NARROWING):
+        return False
+    return prices.hessian_passes(objective) > constants.WORTH_AVOIDING
+
+
+def _suits_gradient_steps(objective: Objective) -> bool:
+    penalty = objective.penalty
+    is_plain = objective.outputs == 1 and penalty.l1 is not None and penalty.is_uniform
+    is_tall = objective.blocks.n > objective.features
+    return is_plain and is_tall and _is_large(objective) and not are_correlated(objective)
+
+
 def _gap_of_trial(value: float) -> float:
     return constants.TRIAL_GAP * abs(value)
+
+
+def _by_gradient_steps(
+    solver: ByGradient, allowed_gap: Callable[[float], float]
+) -> tuple[Floats, Finding | None]:
+    """Return where they lead, with no finding if they grew slow before the gap was allowed."""
+    earlier_gap = np.inf
+    while True:
+        found = solver.minimise(solver.objective.penalty, 0.0, allowed_gap)
+        value, gap = cast(float, found.value), cast(float, found.gap)
+        if gap <= allowed_gap(value):
+            return solver.current.theta, found
+        if not constants.GRADIENT_GAIN * gap < min(earlier_gap, abs(value)):
+            return solver.current.theta, None
+        earlier_gap = gap
 
 
 def _minimise(
@@ -142,6 +174,10 @@ def _minimise(
 ) -> tuple[Floats, Finding]:
     """Return the optimum of one objective in memory, or the nearest point that was reached."""
     moments = moments_of(objective)
+    if _suits_gradient_steps(objective):
+        start, found = _by_gradient_steps(ByGradient(objective, moments, start), allowed_gap)
+        if found is not None:
+            return start, found
     form = form_for(objective, constants.AFFORDABLE_HESSIAN)
     solver: ProximalNewton[Any]
     if form is ByHessian:

@@ -65,7 +65,8 @@ def partial(objective: Objective, point: Point, direction: Floats, is_last: bool
         shown = moves[_leads(objective, block, point.margins) < _SAFE_LEAD]
         return np.array([moves.max(initial=0), -moves.min(initial=0), -shown.min(initial=0)])
 
-    gain, fall, shown_fall = objective.reduce(extremes, np.maximum)
+    worst: Floats = objective.reduce(extremes, np.maximum)
+    gain, fall, shown_fall = worst
     if not (gain > _RUNNING_AWAY and shown_fall < _DOUBTFUL_FALL):
         return Separation()
     if fall <= _NO_FALL * gain or (is_last and shown_fall <= _INEXACT_FALL):

@@ -34,6 +34,8 @@ _STEPS_IN_SINGLE = 8
 class ByHessian(ByPasses):
     """Its model is in the coordinates of centred columns, where coordinate descent is quick."""
 
+    hessian: Floats
+
     def __init__(
         self,
         objective: Objective,

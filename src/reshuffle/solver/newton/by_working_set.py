@@ -105,7 +105,7 @@ def working_set(objective: Objective, theta: Floats, gradient: Floats) -> tuple[
     free[: len(w)] = ~held
     urge = np.maximum(left + gradient[: len(w)], -gradient[: len(w)] - right)
     wanting = np.flatnonzero(held & (urge > -_NEARLY_MOVING * penalty.grip * penalty.factors))
-    room = max(np.count_nonzero(free), _GROWTH * objective.outputs)
+    room = max(int(np.count_nonzero(free)), _GROWTH * objective.outputs)
     complete = True
     if len(wanting) > room:
         ranked = wanting[np.argpartition(-urge.flat[wanting], room)]

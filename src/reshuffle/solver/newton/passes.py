@@ -61,7 +61,7 @@ class ByPasses(ProximalNewton[SummedIterate]):
         """Return the point that lies `multiple` times the last move further on."""
         now, before = self.current.theta, self.previous.theta
         features = self.objective.features
-        theta = now + multiple * (now - before)
+        theta: Floats = now + multiple * (now - before)
         theta[:features] = extrapolated(now[:features], before[:features], multiple, penalty)
         return theta
 

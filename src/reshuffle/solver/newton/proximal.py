@@ -31,8 +31,7 @@ from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.problems.moments import Moments
 
-#: After so many steps at one penalty, or halvings of one step, the solver gives up.
-_MOST_STEPS = 30
+#: After so many halvings of one step, the solver gives up.
 _MOST_HALVINGS = 10
 #: A step's model is solved until violations are this share of those that it is likely to leave.
 _FORCING = 0.03
@@ -126,6 +125,8 @@ class ProximalNewton(ABC, Generic[T]):
     current: T
     #: The solution at the penalty before.
     previous: T
+    #: After so many steps at one penalty, it gives up.
+    most_steps = 30
 
     def __init__(self, objective: Objective, moments: Moments) -> None:
         """Of the objective's penalty only the factors and bounds count: `minimise` has the rest."""
@@ -135,9 +136,9 @@ class ProximalNewton(ABC, Generic[T]):
         self.rms = np.sqrt(squares)
         #: These are rounded up, so that bounds which rest on them hold.
         self.deviations = np.sqrt(moments.variance + objective.resolution * squares)
-        self.factors = np.empty((objective.features, objective.outputs))
-        self.factors[:] = objective.penalty.factors
-        self.factors = self.factors.ravel()
+        factors = np.empty((objective.features, objective.outputs))
+        factors[:] = objective.penalty.factors
+        self.factors: Floats = factors.ravel()
         self._total_factor = float(self.factors.sum())
         self._all_penalised = bool(self.factors.all())
         #: By what share the gradient exceeds the L1 term: now, and after a penalty's first step.
@@ -207,7 +208,7 @@ class ProximalNewton(ABC, Generic[T]):
         allowed = allowed_gap(value)
         gap = math.inf
         tightening = 1.0
-        for step in range(_MOST_STEPS):
+        for step in range(self.most_steps):
             _threads.stop_if_cancelled()
             tolerance = tightening * self._tolerance_for(allowed, penalty)
             tolerance = max(tolerance, self._forcing_term(penalty, step))
