@@ -17,7 +17,7 @@ from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.auto import constants, prices, sdca
-from reshuffle.solver.auto.lbfgs.buyer import _are_correlated as are_correlated
+from reshuffle.solver.auto.lbfgs.buyer import are_correlated
 from reshuffle.solver.newton import descent, ridge
 from reshuffle.solver.newton.by_columns import ByColumns
 from reshuffle.solver.newton.by_gradient import ByGradient

@@ -61,7 +61,7 @@ class Buyer:
         objective = self.objective
         offer = self._best_offer(constants.BARGAIN)
         if not (offer and offer.form == "whole" and offer.share >= 1):
-            is_needed = not objective.blocks.dense or _are_correlated(objective)
+            is_needed = not objective.blocks.dense or are_correlated(objective)
             offer = self._best_offer(constants.FIRST_BUDGET) if is_needed else None
         return offer or Offer("diagonal", math.inf, self.pass_price, 0.0)
 
@@ -135,7 +135,7 @@ class Buyer:
         return cast(RowBlock, ridge.row_products(self.objective).blocks.whole).array()
 
 
-def _are_correlated(objective: Objective) -> bool:
+def are_correlated(objective: Objective) -> bool:
     """Standardised rows of independent columns have products whose variance is their length."""
     X = objective.sample.array()
     X = X - X.mean(axis=0) * objective.intercept
