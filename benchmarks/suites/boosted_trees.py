@@ -3,8 +3,8 @@
 `rs.fit(table, model="mlp")`, against the defaults of LightGBM and of scikit-learn's
 `HistGradientBoosting`, which get the text columns as categories. The loss is the log loss or
 squared error on a random quarter of the rows. Times are CPU times, and ours includes encoding and
-the second fit that scores the model. The recipe was not tuned on these tables. Results are ours
-over theirs.
+the second fit that scores the model. The recipe's constants were chosen on other tables. Results
+are ours over theirs.
 """
 
 import time

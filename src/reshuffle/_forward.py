@@ -25,7 +25,7 @@ _REACH = 2
 
 
 class Span(NamedTuple):
-    """The least and the greatest value that each column had in training.
+    """A span is the least and the greatest value that each column had in training.
 
     Far beyond them a network's output is arbitrary, and one mistyped number would swamp a score.
     """
@@ -44,7 +44,7 @@ class Span(NamedTuple):
         return Span(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def clip(self, X: MatrixLike) -> MatrixLike:
-        """A copy of an array or a CSR matrix, with far values brought within reach."""
+        """Return a copy of an array or a CSR matrix, with far values brought within reach."""
         columns = X.indices if sparse.issparse(X) else slice(None)
         low, high = self.low[columns], self.high[columns]
         reach = _REACH * (high - low)
@@ -53,7 +53,7 @@ class Span(NamedTuple):
 
 
 def layers_of(w: Floats, widths: Sequence[int]) -> list[tuple[Floats, Floats]]:
-    """Views of a flat array that holds each layer in turn: weights row by row, then its bias."""
+    """Return views of a flat array that holds each layer: weights row by row, then its bias."""
     layers, start = [], 0
     for m, n in pairwise(widths):
         block = w[start : start + (m + 1) * n].reshape(m + 1, n)
@@ -69,7 +69,7 @@ def outputs(
     dtype: DTypeLike = np.float64,
     span: Span | None = None,
 ) -> Floats:
-    """The last layer's values, of shape (rows, outputs). The rows are first cast to `dtype`.
+    """Return the last layer's values, (rows, outputs). The rows are first cast to `dtype`.
 
     Given a `span`, far values are clipped, unless the network is linear and so can extrapolate.
     """

@@ -17,7 +17,7 @@ def is_adam(method: Method) -> bool:
 
 
 def moved_to_the_data(network: MLP, w: Floats) -> Floats:
-    """The start that an untrained `w` is on standardised data. It ignores constant columns."""
+    """Read an untrained `w` as a start on standardised data that ignores constant columns."""
     w = w.copy()
     first_weights, _ = network.layer_views(w)[0]
     first_weights[network.column_moments.constant] = 0
@@ -26,7 +26,7 @@ def moved_to_the_data(network: MLP, w: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Standardised(Method):
-    """A method as it would run on standardised data. F and `run.w` stay those of the raw data.
+    """It runs a method as on standardised data. F and `run.w` stay those of the raw data.
 
     `run.state` is the method's own run, and `run.w` follows its iterate after each epoch.
     """

@@ -30,7 +30,7 @@ _MOST_TRIED_ALONE = 8
 def without_useless(
     w: Floats, network_on: Callable[[MatrixLike], MLP], X: MatrixLike, mean: Floats, spread: Floats
 ) -> Floats:
-    """`w`, less the weights of faint columns that can be dropped or shuffled at no cost.
+    """Return `w`, less the weights of faint columns that can be dropped or shuffled at no cost.
 
     `X` is standardised. `mean` and `spread` are of the raw columns; a constant one's is infinite.
     """

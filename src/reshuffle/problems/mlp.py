@@ -1,4 +1,4 @@
-"""Multilayer perceptrons."""
+"""A multilayer perceptron's loss on some rows, as a finite sum."""
 
 import copy
 import math
@@ -168,7 +168,7 @@ class MLP(Problem):
         raise ValueError(f"dtype must be auto, float32 or float64, not {dtype!r}")
 
     def _is_beyond_float32(self) -> bool:
-        """Judged by a sample of the rows. A store's are standardised already."""
+        """Judge by a sample of the rows. A store's are standardised already."""
         if (whole := self._blocks.whole) is None:
             return False
         sample = whole.take(np.arange(0, self.n, self.n // 64 + 1))
@@ -176,7 +176,7 @@ class MLP(Problem):
         return any(Moments.of(part).is_beyond_float32 for part in parts if part.size)
 
     def _row_penalties(self, factor: Floats, spread: float, unit: float) -> Floats:
-        """The L2 strength of each row of `w`, in the units of a `Scaling`. Empty if none."""
+        """Return the L2 strength of each row of `w` in the units of a `Scaling`, if any."""
         if not self.l2:
             return np.empty(0, self.dtype)
         sizes = [factor, *map(np.ones, self.hidden)]
@@ -185,7 +185,7 @@ class MLP(Problem):
         return rows.astype(self.dtype)
 
     def initial(self, seed: int = 0) -> Floats:
-        """Weights and biases drawn uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
+        """Draw weights and biases uniformly within `1 / sqrt(fan_in)` of zero, as in PyTorch."""
         rng = np.random.default_rng(_checks.whole("seed", seed, least=0))
         parts = [rng.uniform(-1, 1, (m + 1) * n) / np.sqrt(m) for m, n in pairwise(self.widths)]
         return np.concatenate(parts, dtype=self.dtype)
@@ -197,11 +197,11 @@ class MLP(Problem):
         return aligned
 
     def unpack(self, w: ArrayLike) -> list[tuple[Floats, Floats]]:
-        """The layers as `[(W, b), ...]`, with `W` of shape (in, out)."""
+        """Return the layers as `[(W, b), ...]`, with `W` of shape (in, out)."""
         return self.layer_views(self.checked_point(w).copy())
 
     def pack(self, parameters: Iterable[tuple[ArrayLike, ArrayLike]]) -> Floats:
-        """The flat `w` of the layers `[(W, b), ...]`: the inverse of `unpack`."""
+        """Return the flat `w` of the layers `[(W, b), ...]`, undoing `unpack`."""
         parts = [
             _checks.floats("a layer", part, self.dtype) for pair in parameters for part in pair
         ]
@@ -335,7 +335,7 @@ class MLP(Problem):
 
     @cached_property
     def standardised(self) -> tuple[Scaling, "MLP"]:
-        """Standard units, and this problem in them: the same minimum, with F divided by a constant.
+        """These are standard units, and this problem in them, with F divided by a constant.
 
         The rows are converted as they are read, before they are rounded to `dtype`.
         """
@@ -361,7 +361,7 @@ class MLP(Problem):
         return twin
 
     def with_importance(self, factor: float) -> "MLP":
-        """These rows, in memory, as a part of a stream in which they count for `factor` each."""
+        """Return these rows as a part of a stream, in which they count for `factor` each."""
         whole = self._blocks.sample(self.n)
         part = copy.copy(self)
         weights = factor * whole.weighted(whole.ones())[:, 0]

@@ -60,7 +60,7 @@ class Judge:
     recent_values: list[float] = field(default_factory=list)
 
     def verdict(self, found: Finding) -> Verdict | None:
-        """None if the run should go on."""
+        """Return None if the run should go on."""
         run = self.run
         value = found.value
         if value is None:
@@ -85,7 +85,7 @@ class Judge:
         return verdict
 
     def _check_estimate(self, estimate: Estimate, value: float) -> Verdict | None:
-        """None if a lower F is known, so that the run should go on."""
+        """Return None if a lower F is known, so that the run should go on."""
         run = self.run
         allowed = run.allowed_gap(value)
         if objection := run.problem.objection(value):
@@ -116,7 +116,7 @@ class Judge:
         return Estimate(0.0, without_bound(f"{change} over {_QUIET_EPOCHS} epochs"))
 
     def blew_up(self, found: Finding, best_value: float) -> bool:
-        """Whether a run ended on its way to overflow. Midway, steps may overshoot and return."""
+        """Say whether a run ended on its way to overflow. Midway, steps may overshoot."""
         run = self.run
         scale = max(abs(run.first_value), abs(best_value))
         if found.value is None or found.value <= _BLOW_UP * scale:
@@ -125,7 +125,7 @@ class Judge:
         return found.value > _BLOW_UP * (usual if usual < math.inf else scale or 1.0)
 
     def conclude(self, verdict: Verdict | None, found: Finding, tuned: bool) -> Verdict:
-        """The last verdict, with a message."""
+        """Return the last verdict, with a message."""
         run = self.run
         if verdict and verdict.message:
             return verdict
@@ -148,7 +148,7 @@ class Judge:
 
 @np.errstate(all="ignore")
 def _can_fall(run: Run, value: float, amount: float) -> bool:
-    """Whether F falls by `amount` along its gradient. On a parabola, this one trial decides it."""
+    """Say whether F falls by `amount` along its gradient. On a parabola, one trial decides."""
     gradient = run.problem.least_subgradient(run.w)
     if not (size := float(gradient @ gradient)) > 0:
         return False
@@ -157,7 +157,7 @@ def _can_fall(run: Run, value: float, amount: float) -> bool:
 
 
 def usual_value(problem: Problem) -> float:
-    """The size of F, or of what it can lose, at the default start. Infinite if both are zero."""
+    """Return the size of F at the default start; if that is 0, its gap, or else infinity."""
     start = problem.initial()
     value = problem.unchecked_value(start)
     return abs(value or problem.assess(start, spare_no_cost=True)[1] or math.inf)

@@ -55,7 +55,7 @@ _AHEAD = 16
 
 
 class Workspace(NamedTuple):
-    """What one thread needs to pass up to `slab` samples through a network."""
+    """This is what one thread needs to pass up to `slab` samples through a network."""
 
     code: Array  # the addresses of the tiles
     layers: Array
@@ -78,7 +78,7 @@ def largest_slab(widths: Sequence[int]) -> int:
 def workspace(
     rows: Rows, indices: Indices, widths: Sequence[int], dtype: np.dtype[Any], slab: int
 ) -> Workspace:
-    """Room for any `slab` of these rows at a time."""
+    """Make room for any `slab` of these rows at a time."""
     scratch = entries.workspace(rows, indices, widths[0], dtype, slab)
     sparse = scratch is not None and len(scratch.links) > 0
     layers, pitch, ends = _plan(tuple(widths), dtype.itemsize, slab, sparse)
@@ -92,7 +92,7 @@ def workspace(
 def _plan(
     widths: tuple[int, ...], itemsize: int, slab: int, sparse: bool
 ) -> tuple[Array, int, list[int]]:
-    """The layers, the pitch, and the edges of a workspace's arrays within one allocation."""
+    """Return the layers, the pitch, and the edges of a workspace's arrays in one allocation."""
     vector = registers().bytes // itemsize
     pitch = round_up(slab, vector)
     if pitch * itemsize % (4 * CACHE_LINE) == 0:  # or rows would crowd into few cache sets
@@ -151,7 +151,7 @@ def learn(
 
 @helper
 def _padded(net: Workspace, width: int) -> Any:
-    """The length of a row of `by_sample`: an odd number of vectors, to use all cache sets."""
+    """A row of `by_sample` is an odd number of vectors long, so as to use all cache sets."""
     vector = lanes(wide(net.units))
     return ((width + vector - 1) // vector | 1) * vector
 
@@ -259,7 +259,7 @@ def _ends(layer: Layer, w: Floats) -> bool:
 
 @helper
 def _stragglers(net: Workspace, count: int) -> Any:
-    """How many are left over after whole vectors, if that is at most a quarter of a vector."""
+    """Count what whole vectors leave over, if that is at most a quarter of a vector."""
     vector = lanes(wide(net.units))
     return count % vector if 4 * (count % vector) <= vector else 0
 

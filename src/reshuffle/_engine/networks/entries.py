@@ -33,7 +33,7 @@ _LINK = np.dtype([("sample", np.int64), ("value", np.float64), ("previous", np.i
 
 
 class Entries(NamedTuple):
-    """Scratch space. It is empty if the rows are too full."""
+    """This scratch space is empty if the rows are too full."""
 
     inputs: Floats  # one row
     columns: Array  # those that it has
@@ -44,7 +44,7 @@ class Entries(NamedTuple):
 def workspace(
     rows: Rows, indices: Indices, features: int, dtype: np.dtype[Any], slab: int
 ) -> Entries | None:
-    """Room for any `slab` of these rows at a time."""
+    """Make room for any `slab` of these rows at a time."""
     if isinstance(rows, Dense):
         return None
     lengths = (rows.starts[indices + 1] - rows.starts[indices]).astype(np.int64)
@@ -106,7 +106,7 @@ def write_out(
 def apply_layer(
     entries: Entries | None, components: Components, i: int, w: Floats, layer: Layer, out: Floats
 ) -> None:
-    """The first layer's values for row i, before the activation."""
+    """Write the first layer's values for row i, before the activation."""
     if entries is not None:
         stored = length(components.rows, i)
         for place in range(stored):
@@ -145,7 +145,7 @@ def gradient(
     stride: int,
     out: Floats,
 ) -> None:
-    """Some rows of the gradient, which uses up their chains. `errors` has a row for each sample."""
+    """Write some rows of the gradient, and use up their chains. `errors` has a row per sample."""
     if entries is not None:
         zeros = wide(out)
         for row in range(rows):

@@ -51,7 +51,7 @@ _LAYER = np.dtype(
 def lay_out(
     widths: Sequence[int], strides: Sequence[int], rooms: Sequence[int], blank_rows: int = 0
 ) -> Array:
-    """The table of layers, given the length of each one's rows and the room for each level."""
+    """Make the table of layers, from the length of each one's rows and the room for each level."""
     layers = np.empty(len(strides), _LAYER)
     weights = first_row = source = 0
     for k, stride in enumerate(strides):
@@ -67,7 +67,7 @@ def lay_out(
 
 @contextmanager
 def padded(layers: Array, public: Floats, spare: int) -> Iterator[Floats]:
-    """An aligned working copy of an array laid out like `w`, with the strides of `layers`.
+    """Lend an aligned copy of an array that is laid out like `w`, with the strides of `layers`.
 
     It is copied back unless the work fails.
     """
@@ -105,7 +105,7 @@ class Conversion(NamedTuple):
 
 
 class Components(NamedTuple):
-    """Some rows of data, and all else that defines their components but the widths."""
+    """These are rows of data, and all else that defines their components but the widths."""
 
     rows: Rows
     targets: Floats  # (rows, outputs), or (rows, 1) with the number of each class
@@ -120,7 +120,7 @@ class Components(NamedTuple):
 
 @helper
 def read(components: Components, i: int, place: int) -> tuple[Any, Any]:
-    """The column and the value of one of row i's stored entries."""
+    """Return the column and the value of one of row i's stored entries."""
     column, x = entry(components.rows, i, place)
     conversion = components.conversion
     if len(conversion.shift):
@@ -130,7 +130,7 @@ def read(components: Components, i: int, place: int) -> tuple[Any, Any]:
 
 @helper
 def four(live: Array, place: int) -> tuple[int, int, int, int]:
-    """Four neighbours in a list of rows."""
+    """Return four neighbours in a list of rows."""
     at = np.uint32(place)  # unsigned, so that Numba need not test for a count from the end
     return live[at], live[at + np.uint32(1)], live[at + np.uint32(2)], live[at + np.uint32(3)]
 
@@ -212,7 +212,7 @@ def compare_batch(
     top: Layer,
     pitch: int,
 ) -> None:
-    """`compare` for several rows. Each output has a row of `pitch` numbers, one for each sample."""
+    """Do `compare` for several rows. Each output has a row of `pitch` numbers, one per sample."""
     start, stop = top.target, top.target + top.outputs * pitch
     if not components.softmax:
         for sample in range(len(chosen)):
@@ -264,7 +264,7 @@ def _weighted(components: Components, i: int, share: float) -> Any:
 
 @helper
 def exponential(x: Vector) -> Vector:
-    """exp(x) for x <= 0, as a power of two times Taylor's series at what is left of x."""
+    """Compute exp(x) for x <= 0, as a power of two times Taylor's series at what is left of x."""
     twos = nearest_whole(x * (1 / _LN2))
     rest = x - twos * _LN2
     series = splat(x, 1)

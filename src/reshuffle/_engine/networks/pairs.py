@@ -59,7 +59,7 @@ def _place(balance: Any, i: int, swap: bool) -> None:
 
 @helper
 def _inner(net: Workspace, other: Floats) -> Any:
-    """The inner product of the workspace's gradient with another array."""
+    """Return the inner product of the workspace's gradient with another array."""
     zeros = sums = wide(other)
     for k in range(len(net.layers)):
         layer = net.layers[k]

@@ -50,7 +50,7 @@ class Workspace(NamedTuple):
 
 
 def workspace(widths: Sequence[int], dtype: np.dtype[Any], *, pad: bool) -> Workspace:
-    """For `w` in its public layout, or for a copy whose rows are padded to whole vectors."""
+    """Make room for `w` in its public layout, or with its rows padded to whole vectors."""
     vector = registers().bytes // dtype.itemsize
     strides = [round_up(width, vector) if pad else width for width in widths[1:]]
     if widths[-1] == 1:
@@ -158,7 +158,7 @@ def _forward(components: Components, net: Workspace, w: Floats, i: int) -> None:
 def combine(
     w: Floats, layer: Layer, live: Array, count: int, inputs: Floats, out: Floats, at: int
 ) -> None:
-    """A layer's bias plus some rows of weights, in ascending order, times their inputs."""
+    """Write a layer's bias plus some rows of weights, in ascending order, times their inputs."""
     zeros, width, stride = wide(w), layer.outputs, layer.stride
     vector, fours, start = lanes(zeros), count - count % 4, layer.weights
     for j in range(0, width, vector):
@@ -183,6 +183,6 @@ def combine(
 
 @helper
 def _weights(w: Floats, at: int) -> Vector:
-    """A vector of weights. It may run into the next row, but not past the end of `w`."""
+    """Load a vector of weights. It may run into the next row, but not past the end of `w`."""
     zeros = wide(w)
     return load_wide(w, at) if at + lanes(zeros) <= len(w) else load_some(w, at, len(w) - at)

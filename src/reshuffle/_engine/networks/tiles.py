@@ -147,7 +147,7 @@ def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
 
 
 def _write_skipping(module: Any, vector: Any, vectors: int) -> Any:
-    """Rows of C, one at a time, each from the terms whose number in A is not zero."""
+    """Write the code for rows of C, each from the terms whose number in A is not zero."""
     pointer = vector.element.as_pointer()
     arguments = [pointer, _SIZE, pointer, _SIZE, pointer, _SIZE, _SIZE, _SIZE, _SIZE]
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), f"skip_{vectors}")

@@ -27,7 +27,7 @@ _BUILT_IN = Descent, HeavyBall, FrozenMomentum, AdaptiveMoments
 
 
 def takes(rule: Rule, widths: Sequence[int], w: Floats, batch: int) -> bool:
-    """Whether `advance` can apply this rule, to batches of this size."""
+    """Say whether `advance` can apply this rule, to batches of this size."""
     if batch > batches.largest_slab(widths):
         return False
     return isinstance(rule, _BUILT_IN) or is_coordinatewise(rule, w)
@@ -112,7 +112,7 @@ def _advance_by_samples(
 
 
 class _Collect(NamedTuple):
-    """A rule that only keeps the gradient."""
+    """This rule only keeps the gradient."""
 
     out: Floats
     adds: bool
@@ -123,7 +123,7 @@ class _Collect(NamedTuple):
 
 
 class NetworkTerms(NamedTuple):
-    """The components of a network's loss, for whatever needs whole gradients."""
+    """These terms of a network's loss serve whatever needs whole gradients."""
 
     components: Components
     one: samples.Workspace
@@ -159,7 +159,7 @@ class NetworkTerms(NamedTuple):
 
 @helper
 def _weighted_loss(components: Components, net: batches.Workspace, i: int, lane: int) -> Any:
-    """Of row `i`, whose outputs are in this lane."""
+    """Return the loss of row `i`, whose outputs are in this lane."""
     top = net.layers[-1]
     outputs = net.units[top.target + lane : top.target + top.outputs * net.pitch : net.pitch]
     loss = 0.0
@@ -194,14 +194,14 @@ def _penalty(components: Components, layers: Array, w: Floats) -> Any:
 def terms(
     components: Components, widths: Sequence[int], dtype: np.dtype[Any], indices: Indices
 ) -> NetworkTerms:
-    """Terms of these rows, with scratch space of their own."""
+    """Return the terms of these rows, with scratch space of their own."""
     slab = min(batches.largest_slab(widths), indices.size)
     many = batches.workspace(components.rows, indices, widths, dtype, slab)
     return NetworkTerms(components, samples.workspace(widths, dtype, pad=False), many)
 
 
 def outputs(components: Components, widths: Sequence[int], w: Floats) -> Floats:
-    """The network's outputs for all the rows, as an (outputs, rows) matrix of float64."""
+    """Return the outputs for all the rows, as an (outputs, rows) matrix of float64."""
     indices = np.arange(len(components.targets))
     slab = min(batches.largest_slab(widths), len(indices), _FORWARD_SLAB)
     net = batches.workspace(components.rows, indices, widths, w.dtype, slab)
