@@ -106,3 +106,24 @@ def test_each_coefficient_has_its_unit(rng):
     load, ely = rs.fit(table, alpha=1e-9).report["coefficients"][:2]
     assert load["unit"] == f"per {kilos.std():.4g} kg (one standard deviation)"
     assert load["value"] == pytest.approx(3 * kilos.std()) and ely["unit"] == "when true"
+
+
+@pytest.mark.parametrize("role", ["weights", "exposure"])
+def test_copies_stay_on_one_side_whatever_their_amounts(rng, role):
+    columns = {"x": rng.standard_normal(200), "y": rng.poisson(2.0, 200)}
+    table = {name: np.tile(values, 3) for name, values in columns.items()}
+    table["amount"] = rng.uniform(1, 2, 600)
+    rows = rs.data.read(table, "y", task="regression", **{role: "amount"})
+    seen, unseen = rows.hold_out(0.2, seed=0)
+    assert unseen.n == 120 and set(seen.X[:, 0]).isdisjoint(unseen.X[:, 0])
+
+
+@pytest.mark.parametrize("values", [2, 10**6])
+def test_weighted_chance_repeats_are_split_alike_in_any_order(rng, values):
+    table = {"x": rng.integers(4, size=2000), "y": rng.integers(2, size=2000)}
+    table["weight"] = 1 + rng.integers(values, size=2000)
+    backwards = {name: column[::-1] for name, column in table.items()}
+    rows, other = (rs.data.read(t, "y", weights="weight") for t in (table, backwards))
+    unseen, again = rows.hold_out(0.2, seed=0)[1], other.hold_out(0.2, seed=0)[1]
+    assert abs(unseen.n - 400) < 20 and len(set(unseen.keys)) == 8
+    assert np.array_equal(np.sort(unseen.weights), np.sort(again.weights))

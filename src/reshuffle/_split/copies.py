@@ -5,6 +5,7 @@ where the columns have few values, equal rows are separate draws, and new rows w
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -83,11 +84,52 @@ def _bits(values: Floats) -> Array:
     return (values.astype(np.float32) + np.float32(0)).view(np.uint32)  # adding makes -0 into 0
 
 
-class Repeats:
-    """Finds the rows that repeat by chance, in one pass over the keys."""
+class Draws:
+    """This gives one key to all copies of a row, and another to each row that repeats by chance.
+
+    The `amounts` of a row, a hash of its weight and exposure, never make it less of a copy. But
+    they tell chance repeats apart, whose sides would otherwise depend on the order of the rows.
+    """
 
     def __init__(self, features: int) -> None:
-        self._keys: Words = np.empty(0, np.uint64)
+        self._bare = _Repeats(features)
+        self._with_amounts = _Repeats(features)
+
+    def add(self, keys: Words, amounts: Words | None) -> None:
+        self._bare.add(keys)
+        if amounts is not None:
+            self._with_amounts.add(_joined(keys, amounts))
+
+    def judge(self, entropy: Callable[[], float], parts: int) -> None:
+        """Decide which rows repeat by chance. `entropy`, of the inputs, costs a pass."""
+        entropy = cache(entropy)
+        self._bare.judge(entropy, parts)
+        if len(self._bare.keys):
+            self._with_amounts.judge(entropy, parts)
+
+    def keying(self) -> Callable[[Words, Words | None], Words]:
+        """Return the function that gives the keys of the draws, for one pass."""
+        bare, with_amounts = self._bare.setting_apart(), self._with_amounts.setting_apart()
+
+        def keys_of(keys: Words, amounts: Words | None) -> Words:
+            if amounts is None or not len(self._bare.keys):
+                return bare(keys)
+            is_by_chance = np.isin(keys, self._bare.keys)
+            return np.where(is_by_chance, with_amounts(_joined(keys, amounts)), keys)
+
+        return keys_of
+
+
+def _joined(keys: Words, amounts: Words) -> Words:
+    """Return keys in which the amounts count as a part of the target."""
+    return keys ^ (mixed(amounts) & _TARGET_MASK)
+
+
+class _Repeats:
+    """This finds the rows that repeat by chance, in one pass over the keys."""
+
+    def __init__(self, features: int) -> None:
+        self.keys: Words = np.empty(0, np.uint64)
         self._counts: Array = np.empty(0, np.int64)
         self._limit = max(_MANY_ROWS, _MANY_FOR_A_FEATURE * features)
         self._rows = 0
@@ -97,33 +139,33 @@ class Repeats:
 
     def add(self, keys: Words) -> None:
         self._rows += len(keys)
-        keys, counts = merged(self._keys, self._counts, keys, None)
+        keys, counts = merged(self.keys, self._counts, keys, None)
         if len(keys) > self._limit:
             self._has_all = False
             kept = counts > np.sort(counts)[-self._limit]
             keys, counts = keys[kept], counts[kept]
-        self._keys = keys
+        self.keys = keys
         self._counts = counts
 
     def judge(self, entropy: Callable[[], float], parts: int) -> None:
         """Keep only the keys of chance repeats. `entropy`, of the inputs, costs a pass."""
-        if self._has_all and len(self._keys) < max(parts, _FEWEST):
+        if self._has_all and len(self.keys) < max(parts, _FEWEST):
             return
         if self._has_all:
             self._listings = int(np.gcd.reduce(self._counts))
         counts = self._counts // self._listings
         if self._has_all and counts.max() > 1 and self._have_few_values(counts, entropy):
-            self._keys = self._keys[counts > 1]
+            self.keys = self.keys[counts > 1]
         else:
             is_frequent = counts >= _FREQUENT
-            keys = self._keys[is_frequent]
+            keys = self.keys[is_frequent]
             cells = _groups(keys >> _TARGET_BITS)
             disagrees = np.bincount(cells)[cells] > 1
-            self._keys = keys[disagrees | (self._counts[is_frequent] > _COMMON * self._rows)]
+            self.keys = keys[disagrees | (self._counts[is_frequent] > _COMMON * self._rows)]
 
     def _have_few_values(self, counts: Array, entropy: Callable[[], float]) -> bool:
-        of_targets = _entropy(np.bincount(_groups(self._keys & _TARGET_MASK), counts), counts.sum())
-        cells = _groups(self._keys >> _TARGET_BITS)
+        of_targets = _entropy(np.bincount(_groups(self.keys & _TARGET_MASK), counts), counts.sum())
+        cells = _groups(self.keys >> _TARGET_BITS)
         disagree = np.bincount(cells)[np.bincount(cells, counts) > 1] > 1
         if disagree.mean() > _DISAGREEING and of_targets < np.log(_FEW_TARGETS):
             return True
@@ -134,7 +176,7 @@ class Repeats:
 
         Equal rows are interchangeable, so it does not matter which of them comes first.
         """
-        known = self._keys
+        known = self.keys
         met = np.zeros(len(known), np.int64)
 
         def set_apart(keys: Words) -> Words:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle._split.copies import Repeats, Variety, matrix_keys, mixed
+from reshuffle._split.copies import Draws, Variety, matrix_keys, mixed
 from reshuffle._split.tally import Tally, in_order
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.orders.hashing import Words, digest
@@ -34,6 +34,8 @@ class Marks(NamedTuple):
     times: Floats | None = None
     #: A number that stands for each row's group.
     groups: Floats | None = None
+    #: A hash of each row's weight and exposure.
+    amounts: Words | None = None
 
     @property
     def usable(self) -> Array:
@@ -82,16 +84,16 @@ class Split:
     def __init__(self, scan: Scan, held: float | int, seed: int) -> None:
         folds = held if isinstance(held, int) else 1
         self._salt = digest(seed)
-        self._repeats = Repeats(scan.features)
+        self._draws = Draws(scan.features)
         self._times = Tally(_BUNDLES)
         self._hashes = Tally(max(_BUNDLES, 2 * folds))
         scan.marks(self._survey)
         by_time = len(self._times.words) > 0
         by_group = len(self._hashes.words) > 0
         if not (by_time or by_group):
-            self._repeats.judge(lambda: _entropy(scan), folds)
-            apart = self._repeats.setting_apart()
-            scan.marks(lambda marks: self._hashes.add(self._places(_usable(marks), apart)))
+            self._draws.judge(lambda: _entropy(scan), folds)
+            keys_of = self._draws.keying()
+            scan.marks(lambda marks: self._hashes.add(self._places(_usable(marks), keys_of)))
 
         strata = self._hashes.words >> _HASH_BITS
         if isinstance(held, int):
@@ -116,7 +118,7 @@ class Split:
 
     def coder(self) -> Callable[[Marks], Array]:
         """For one pass in the order of the scan: gives each row its code, which indexes `sides`."""
-        apart = self._repeats.setting_apart()
+        keys_of = self._draws.keying()
 
         def codes_of(marks: Marks) -> Array:
             usable = _usable(marks)
@@ -124,7 +126,7 @@ class Split:
             if usable.times is not None:
                 found += self._width * self._periods[self._times.places(in_order(usable.times))]
             if usable.times is None or usable.groups is not None:
-                found += self._parts[self._hashes.places(self._places(usable, apart))]
+                found += self._parts[self._hashes.places(self._places(usable, keys_of))]
             codes = np.zeros(len(marks.keys), self._dtype)
             codes[marks.usable] = found
             return codes
@@ -138,12 +140,12 @@ class Split:
         if marks.groups is not None:
             self._hashes.add(self._hashed(in_order(marks.groups)))
         elif marks.times is None:
-            self._repeats.add(marks.keys)
+            self._draws.add(marks.keys, marks.amounts)
 
-    def _places(self, marks: Marks, apart: Callable[[Words], Words]) -> Array:
+    def _places(self, marks: Marks, keys_of: Callable[[Words, Words | None], Words]) -> Array:
         if marks.groups is not None:
             return self._hashed(in_order(marks.groups))
-        places = self._hashed(apart(marks.keys))
+        places = self._hashed(keys_of(marks.keys, marks.amounts))
         places |= marks.strata.astype(np.uint64) << _HASH_BITS
         return places
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from reshuffle._split import Marks, Scan, Split
+from reshuffle._split.copies import column_hashes
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
@@ -186,7 +187,10 @@ class Dataset(TrainingSet):
         if by_group is None:
             by_group = self.encoder.groups is not None and self.encoder.groups.named
         times = self.dates if by_time else None
-        return Marks(cast(Array, self.keys), self.strata, times, self.groups if by_group else None)
+        groups = self.groups if by_group else None
+        amounts = [values for values in (self.weights, self.offsets) if values is not None]
+        hashes = column_hashes(amounts, self.n) if amounts else None
+        return Marks(cast(Array, self.keys), self.strata, times, groups, hashes)
 
 
 def read(

@@ -223,9 +223,8 @@ class Encoder:
         inputs = column_hashes(map(values, self.columns), len(y))
         if self.indices:
             inputs = row_hashes(batch.matrix)
-        amounts = map(values, filter(None, [self.weights, self.exposure]))
-        outcomes = [y if self.classes else values(self.target), *amounts]
-        return row_keys(inputs, column_hashes(outcomes, len(y)))
+        targets = y if self.classes else values(self.target)
+        return row_keys(inputs, column_hashes([targets], len(y)))
 
     def stream(self, batches: Iterable[RowBatch]) -> Iterator[Encoded]:
         return (rows for rows in map(self.encode, batches) if rows.n)
