@@ -73,6 +73,16 @@ def test_searches_score_with_the_offset_or_raise(X, policies):
             cross_val_predict(model, X, y, params={"offset": offset})
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scoring", [None, "neg_mean_poisson_deviance", ["r2"]])
+def test_a_search_that_lacks_the_offset_stops_though_it_catches_errors(X, policies, scoring):
+    y, offset = policies
+    model = ShuffleRegressor("poisson")
+    search = GridSearchCV(model, {"alpha": [100, 1e-3]}, cv=2, scoring=scoring, refit=False)
+    with pytest.raises(UserWarning, match="enable_metadata_routing"):
+        search.fit(X, y, offset=offset)
+
+
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])
 @pytest.mark.parametrize(
     ("loss", "penalty"),

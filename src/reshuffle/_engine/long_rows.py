@@ -37,9 +37,7 @@ def margins_and_gradient(
     n, width = X.shape
     lead = GROUP + _ENTRIES_AHEAD // width
     for start in range(0, n, GROUP):
-        first = min(
-            start, n - GROUP
-        )  # the last group may repeat rows, with no weight
+        first = min(start, n - GROUP)  # the last group may repeat rows, with no weight
         ahead = (first + lead) * width * X.itemsize
         products = _dots(X, first, theta, ahead)
         for k in range(GROUP):

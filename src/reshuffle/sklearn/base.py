@@ -155,6 +155,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if offset is not None:
             return _one_for_each_row("offset", offset, n)
         if self._has_offset:
+            # A search catches any error in scoring, repeats it in a warning, and goes on to choose
+            # among scores that are all NaN. Only that warning, made an error, can stop it.
+            warnings.filterwarnings("error", "(?s).*was fitted with an offset", module="sklearn")
             raise ValueError(
                 f"this {type(self).__name__} was fitted with an offset, so it needs one here too: "
                 "pass offset=0 if these rows have none. A search or cross-validation passes it on "
