@@ -1,7 +1,8 @@
 """The one place that looks at its callers, for a sampler that no adapter has told anything.
 
 A `DataLoader` does not tell its sampler how far it reads ahead, and Accelerate does not say that it
-splits the batches among the ranks. What is not recognised ends in an error that names a recipe.
+splits the batches among the ranks. Lightning is noticed too, so that it does not resume without its
+adapter. What is not recognised ends in an error that names a recipe.
 """
 
 import inspect
@@ -35,9 +36,10 @@ class FoundReading(Reading):
         self.loader = {} if iterator is None else vars(iterator)
         self._indices = self.loader.get("_sampler_iter")
         self._thread = threading.current_thread()
-        self.prepared: Any = next(filter(_is_prepared, callers), None)
+        prepared: list[Any] = list(filter(_is_prepared, callers))
+        self.prepared: Any = prepared[0] if prepared else None
         #: The epoch according to Accelerate's loader.
-        self.epoch: int = 0 if self.prepared is None else self.prepared.iteration
+        self.epoch: int = prepared[0].iteration if prepared else 0
         self._opaque = any(map(_wraps_a_sampler, callers))
         if iterator is None:
             self._opaque |= called_by("torchdata")
