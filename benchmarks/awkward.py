@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 import reshuffle as rs
+from benchmarks import sets
 from benchmarks.draws import draw
 
 NUMBERS = ["squared", "huber", "epsilon_insensitive", "poisson"]
@@ -114,12 +116,6 @@ def ordinary(seed):
     return Fit(*draw(seed))
 
 
-def ridge_path(seed):
-    """The path of an ordinary problem's L2 term."""
-    _, X, y, settings = draw(seed)
-    return partial(rs.path, rs.Linear(X, y, settings["loss"]), 20, l1_ratio=0)
-
-
 def valley(seed):
     """A sum that `auto` cannot see into: a robust regression on columns of very unlike sizes."""
     rng = np.random.default_rng(seed)
@@ -134,3 +130,24 @@ def valley(seed):
         return X[i] * (X[i] @ w - y[i]) / value(w, i)
 
     return partial(rs.solve, rs.Custom(30, dim, gradient, value))
+
+
+def regression(n, d, columns="plain", **settings):
+    """Least squares on dense columns, all of which matter."""
+    rng = np.random.default_rng(0)
+    X = _dense(rng, columns, n, d)
+    y = X @ rng.standard_normal(d) / d**0.5 + rng.standard_normal(n)
+    return Fit(f"{columns} {n:,} x {d:,}", X, y, settings)
+
+
+def texts(loss, strength):
+    """Reuters' articles as rows of unit length, with this multiple of the usual L2 term."""
+    X, y = sets.libsvm("reuters.trn.bz2")
+    return Fit("Reuters", normalize(X), y, {"loss": loss, "l2": strength / len(y)})
+
+
+def with_constant_column(seed, **settings):
+    """A sparse awkward problem, with a large constant column, which rules out dual ascent."""
+    fit = awkward(seed)
+    X = sparse.hstack([fit.X, np.full((len(fit.y), 1), 1e6)], format="csr")
+    return fit._replace(X=X, settings=fit.settings | settings)

@@ -1,66 +1,144 @@
-"""The routes of `auto`.
+"""The constants of `auto`.
 
-Logistic regression to `tol=1e-8` with `l2 = 1/n`. Each row sets `auto`'s route beside the other
-first stages. The one-hot columns are 20,000 x 1,050, with no penalty and default tolerances.
+Each number in `solver/auto/constants.py` has a witness: a problem that is solved once as usual, and
+once with the number at a value that switches its rule off. Beside the name stands how many times
+the CPU time that then takes, or "fails" if the fit no longer converges or ends at a higher F.
 """
 
+import math
+import time
 import warnings
-from dataclasses import dataclass
 from functools import partial
+from unittest import mock
 
-import numpy as np
-from scipy import sparse
-from sklearn import linear_model
-
-import reshuffle as rs
-from benchmarks import sets
-from benchmarks.harness import Row, best_times, duration, speedup
+from benchmarks.awkward import (
+    awkward,
+    ordinary,
+    regression,
+    spoiled,
+    texts,
+    valley,
+    with_constant_column,
+)
+from benchmarks.harness import Row
 from reshuffle.solver.auto import constants
-from reshuffle.solver.auto.linear import Auto
+
+NEVER = 10**6
+#: For each constant: the value that switches it off, and what makes its witness.
+WITNESSES = {
+    "The hand-over": {
+        "CHEAP_HESSIAN": (0, awkward, 123),
+        "ITERATIVE_STEP": (0, awkward, 463),
+        "EPOCH": (1, awkward, 272),
+        "STEPS_AT_A_KINK": (1, awkward, 497),
+        "NEWTON_GAIN": (1, awkward, 272),
+        "MOST_EPOCHS_OF_A_STAGE": (NEVER, awkward, 455),
+    },
+    "Proximal Newton and ridge": {
+        "AFFORDABLE_HESSIAN": (0, ordinary, 56),
+        "WORTH_AVOIDING": (0, partial(regression, l1=0.01), 100_000, 20),
+        "CHEAP_GRAM": (0, ordinary, 57),
+        "AFFORDABLE_PRODUCTS": (0, partial(regression, l2=0.002), 500, 2000, "correlated"),
+        "WORTH_NARROWING": (math.inf, partial(regression, l1=0.003), 8000, 800),
+        "NARROW_SHARE": (0.99, ordinary, 44),
+        "TRIAL_SHARE": (0, ordinary, 44),
+        "TRIAL_GAP": (1e-6, ordinary, 44),
+        "GRADIENT_GAIN": (math.inf, partial(regression, l1=0.003), 8000, 800),
+    },
+    "SDCA": {
+        "EASY_CONDITION": (0, texts, "squared", 1),
+        "REVISITS": (math.inf, awkward, 5),
+        "ROUND_VISITS": (1, awkward, 425),
+    },
+    "L-BFGS": {
+        "SPARSE_ROWS_EACH": (0, awkward, 229),
+        "PAIRS": (1, ordinary, 35),
+        "FIRST_BUDGET": (0, awkward, 377),
+        "BARGAIN": (0, awkward, 342),
+        "BUDGET_GROWTH": (0, awkward, 24),
+        "DAMPING": (0, awkward, 52),
+        "CRAWLING_STEPS": (NEVER, spoiled, 126),
+        "WORTH_FLOAT32": (math.inf, ordinary, 26),
+        "WORTH_A_BATCH": (math.inf, awkward, 267),
+        "BATCH_GROWTH": (2, ordinary, 36),
+        "BATCH_ROWS_EACH": (0, awkward, 194),
+        "NEAR_ENOUGH": (0, awkward, 267),
+        "MOST_BATCH_STEPS": (NEVER, awkward, 104),
+    },
+    "Newton's method": {
+        "FLAT_SLOPE": (0, spoiled, 463),
+        "LINE_TRIALS": (3, spoiled, 41),
+        "SHORT_STEP": (0, spoiled, 204),
+        "LEAST_DAMPING": (1e-300, spoiled, 65),
+        "DAMPING_FACTOR": (1, spoiled, 658),
+        "USEFUL_FALL": (0, spoiled, 573),
+        "IDLE_STEPS_TO_ESTIMATE": (NEVER, spoiled, 77),
+        "IDLE_STEPS_TO_STOP": (100, spoiled, 421),
+        "UNSOLVED_STEPS": (60, spoiled, 492),
+        "HOPEFUL_FALL": (math.inf, awkward, 433),
+        "STRAIGHT_FALL": (math.inf, spoiled, 64),
+        "REFINEMENTS": (0, awkward, 267),
+    },
+    "Smoothing": {
+        "SHORT_STEPS": (NEVER, spoiled, 224),
+        "FIRST_SMOOTHING": (1e30, awkward, 483),
+        "SHARPENING": (0.8, awkward, 11),
+        "SHARPEN_AT": (0, awkward, 11),
+        "HARMLESS_BIAS": (0, spoiled, 422),
+        "LEAST_SMOOTHING": (0, spoiled, 277),
+    },
+    "Conjugate gradients": {
+        "MOST_PRODUCTS": (10, awkward, 280),
+        "LOOSE_SOLVE": (1e-6, awkward, 494),
+        "EXACT_SOLVE": (1e-2, awkward, 446),
+        "NEGLIGIBLE_BESIDE_L2": (0, awkward, 208),
+        "NEGLIGIBLE_BESIDE_MEAN": (math.inf, partial(with_constant_column, l2=0.05), 64),
+        "DIAGONAL_SHARE": (1, texts, "logistic", 0.01),
+    },
+    "Other sums": {
+        "SUM_SVRG_EPOCHS": (NEVER, valley, 4),
+        "LBFGS_PAIRS": (3, valley, 4),
+        "LBFGS_LINE_TRIALS": (1, valley, 4),
+        "WOLFE_DECREASE": (-math.inf, spoiled, 539),
+        "WOLFE_CURVATURE": (math.inf, valley, 5),
+        "LBFGS_QUIET_STEPS": (1, valley, 4),
+    },
+}
+#: This bounds memory, and not time.
+LIMITS = {"LBFGS_NUMBERS"}
 
 
-@dataclass(frozen=True)
-class Forced(Auto):
-    stage: str
-
-    def first_stage(self, run):
-        return self.stage
-
-
-def routes(name, X, y):
-    problem = rs.Linear(X, y, "logistic", 1 / len(y))
-    solve = partial(rs.solve, problem, tol=1e-8)
-    route = solve().method
-    tall = problem.n >= constants.SVRG_ROWS_EACH * problem.dim and problem.objective.fits_square
-    stages = [
-        stage for stage in ["sdca", *["svrg"] * tall, "newton"] if not route.startswith(stage)
-    ]
-    others = (partial(solve, method=Forced(stage)) for stage in stages)
-    ours, *times = best_times(solve, *others, repeats=1 if problem.n > 90_000 else 3)
-    against = ", ".join(
-        f"{stage}: {duration(time)}" for stage, time in zip(stages, times, strict=True)
-    )
-    return Row(name, f"{route}: {duration(ours)}", against, f"{min(times) / ours:.3g}x")
+def timed(fit):
+    """The result and its least CPU time, from a few runs. The first may wait for the compiler."""
+    times = []
+    while len(times) < 2 or sum(times[1:]) < 0.1:
+        start = time.process_time()
+        result = fit()
+        times.append(time.process_time() - start)
+    return result, min(times)
 
 
-def unpenalised():
-    rng = np.random.default_rng(0)
-    levels = (sparse.eye_array(k, format="csr")[rng.integers(k, size=20_000)] for k in (1000, 50))
-    X = sparse.hstack([*levels], format="csr")
-    y = X @ rng.standard_normal(1050) / 2 + rng.logistic(size=20_000)
-    for loss, target, peer in [
-        ("squared", y, linear_model.LinearRegression()),
-        ("logistic", y > 0, linear_model.LogisticRegression(C=np.inf, max_iter=1000)),
-    ]:
-        ours, theirs = best_times(
-            lambda loss=loss, target=target: rs.solve(rs.Linear(X, target, loss)),
-            partial(peer.fit, X, target),
-        )
-        yield speedup(f"One-hot columns, {loss}", ours, f"`{type(peer).__name__}`", theirs)
+def slowing(name, off, make, *arguments):
+    """How many times as long the witness takes without the constant. Infinite if it fails."""
+    fit = make(*arguments)
+    usual, usual_time = timed(fit)
+    with mock.patch.object(constants, name, off):
+        other, other_time = timed(fit)
+    is_lost = usual.status == "converged" and other.status != "converged"
+    is_higher = not other.value <= usual.value + 1e-5 * abs(usual.value)
+    return math.inf if is_lost or is_higher else other_time / usual_time
+
+
+def shown(ratio):
+    return "fails" if ratio == math.inf else f"{ratio:.1f}x"
 
 
 def measure():
     warnings.simplefilter("ignore")
-    for name, make in (sets.REAL | sets.LARGE).items():
-        yield routes(name, *make())
-    yield from unpenalised()
+    names = {name for name in vars(constants) if name.isupper()}
+    unmatched = names ^ LIMITS.union(*WITNESSES.values())
+    assert not unmatched, f"constants and witnesses differ in {sorted(unmatched)}"
+    for group, witnesses in WITNESSES.items():
+        ratios = {name: slowing(name, *witness) for name, witness in witnesses.items()}
+        each = ", ".join(f"`{name}` {shown(ratio)}" for name, ratio in ratios.items())
+        yield Row(group, f"{len(ratios)} constants", each, f"least: {shown(min(ratios.values()))}")

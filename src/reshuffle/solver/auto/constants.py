@@ -61,8 +61,6 @@ FIRST_BUDGET = 5
 #: All of the Hessian is bought at once if it costs at most so many passes.
 BARGAIN = 2
 BUDGET_GROWTH = 1.5
-#: On a path, a preconditioner is expected to serve this many fits.
-FITS_TO_COME = 3
 #: After an overshoot, a preconditioner is damped by this many relative decrements.
 DAMPING = 10
 #: The stage ends when so many steps have not halved the decrement.
@@ -115,18 +113,16 @@ LEAST_SMOOTHING = 1e-15
 
 # Conjugate gradients
 
+#: A step ends unsolved after so many products with the Hessian.
 MOST_PRODUCTS = 1000
-#: The squared residual falls by these factors: usually, in a hard spot, and on a quadratic.
+#: The squared residual falls by these factors: usually, and on a quadratic.
 LOOSE_SOLVE = 1e-2
-TIGHT_SOLVE = 1e-6
 EXACT_SOLVE = 1e-20
 #: Sparse rows are skipped if they add less than these shares of `l2` and of the mean curvature.
 NEGLIGIBLE_BESIDE_L2 = 0.01
 NEGLIGIBLE_BESIDE_MEAN = 0.1
 #: Most eigenvalues of a wide Hessian are `l2`, which the whole diagonal would spread out.
 DIAGONAL_SHARE = 0.01
-#: Centring leaves a column at least this share of its square, since the difference cancels.
-LEAST_CENTRED_SHARE = 1e-10
 
 # Sums that `auto` cannot see into
 

@@ -50,9 +50,6 @@ class Purchase:
 class Buyer:
     """It chooses and makes the preconditioners for some rows, under any L2 term."""
 
-    #: How many fits, the present one among them, would gain from a better preconditioner.
-    fits_to_come = 1
-
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
         self.pass_price = prices.of_pass(objective)
@@ -76,7 +73,7 @@ class Buyer:
         if since * self.pass_price < price or len(recent) < 2 or not min(recent) > 0:
             return None
         rate = max(math.log(recent[0] / recent[-1]) / (len(recent) - 1), _SLOWEST_RATE)
-        steps = distance / rate * self.fits_to_come
+        steps = distance / rate
         budget = min(constants.BUDGET_GROWTH * (passes + constants.FIRST_BUDGET), steps / 2)
         offer = self._best_offer(budget, has_products=form == "through_rows")
         if offer is None or offer.price < _WORSE * price:

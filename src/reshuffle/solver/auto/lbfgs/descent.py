@@ -101,7 +101,6 @@ class Descent:
         """Go on from `theta` under another L2 term, with the same preconditioner for now."""
         state = self.state
         self.objective = self._buyer.objective = objective
-        self._buyer.fits_to_come = constants.FITS_TO_COME
         state.is_stalled = False
         state.rough = self._began_rough
         state.passes = min(state.passes - state.purchase.passes, constants.CRAWLING_STEPS)

@@ -91,7 +91,7 @@ def solver(
         # With no L2 term the columns' means rule the Hessian, so the products are of centred ones.
         totals = objective.gather(_own_curvatures(objective, curvatures))
         means = np.divide(totals[:-1], totals[-1], np.zeros_like(totals[:-1]), where=totals[-1] > 0)
-        least = constants.LEAST_CENTRED_SHARE * squares[:-1]
+        least = objective.resolution * squares[:-1]  # since the difference cancels
         squares[:-1] = np.maximum(squares[:-1] - means * totals[:-1], least)
     if objective.is_least_squares:
         squares[:features] = equalised(np.sqrt(squares[:features])) ** 2

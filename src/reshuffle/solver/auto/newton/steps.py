@@ -113,13 +113,9 @@ def _iterative(
 ) -> Step:
     state = state_of(run)
     kept = conjugate.significant(objective, curvatures)
-    reduction = constants.LOOSE_SOLVE
-    enough = run.allowed_gap(point.value)
-    if objective.loss.is_quadratic:  # the model is exact: a restart only loses
-        reduction = constants.EXACT_SOLVE
-    if state.smoothing or state.idle:
-        reduction = min(reduction, constants.TIGHT_SOLVE)
-        enough = 0.0
+    # On a quadratic the model is exact, so a restart only loses.
+    reduction = constants.EXACT_SOLVE if objective.loss.is_quadratic else constants.LOOSE_SOLVE
+    enough = 0.0 if state.smoothing or state.idle else run.allowed_gap(point.value)
     solve = conjugate.solver(objective, kept, limit)
     direction, solved = solve(-point.gradient, reduction, enough)
     return Step(direction, kept, solved, lambda v, reduction: solve(v, reduction, 0.0)[0])
