@@ -11,11 +11,8 @@ from matplotlib.figure import Figure
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.lab import output, report, standings, style
-from reshuffle.lab.baseline import Baseline
 from reshuffle.lab.figures import Drawing
 from reshuffle.lab.standings import Outcome
-from reshuffle.lab.trends import Trend
-from reshuffle.problems import Problem
 from reshuffle.solver.checkpoint import fingerprint
 
 Row = dict[str, Any]
@@ -59,31 +56,20 @@ class Comparison(Sequence[Row]):
     [(0, 0.5), (1, 0.125), (2, 0.03125)]
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        outcomes: list[Outcome],
-        baseline: Baseline,
-        trend: Trend | None,
-        settings: Row,
-        call: str,
-        notes: list[str],
-    ) -> None:
-        self._problem = problem
-        self._baseline = baseline
-        self._outcomes = outcomes
-        self._trend = trend
+    def __init__(self, drawing: Drawing, settings: Row, call: str, notes: list[str]) -> None:
+        self._drawing = drawing
+        self._problem = drawing.problem
         self._call = call
-        self._drawing = Drawing(problem, outcomes, baseline, settings["metrics"], trend)
-        self.optimum = baseline.value
+        self.optimum = drawing.baseline.value
         self.settings = settings
         self.notes = notes
-        self.ranking = standings.rank(outcomes, baseline, settings["metrics"])
+        self.ranking = standings.rank(drawing.outcomes, drawing.baseline, drawing.metrics)
+        trend = drawing.trend
         self.slopes = {series.name: series.slope for series in trend.series} if trend else {}
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [row for outcome in self._outcomes for row in self._rows(outcome)]
+        return [row for outcome in self._drawing.outcomes for row in self._rows(outcome)]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -97,10 +83,11 @@ class Comparison(Sequence[Row]):
 
     def __repr__(self) -> str:
         """The ranking and any sweep as tables, then what became of entries that did not finish."""
-        lines = [*_inert.aligned(standings.table(self.ranking, self._baseline)), ""]
-        if self._trend:
-            lines += [*_inert.aligned(self._trend.table()), ""]
-        lines += [report.objective(self._problem), self._baseline.explanation]
+        baseline = self._drawing.baseline
+        lines = [*_inert.aligned(standings.table(self.ranking, baseline)), ""]
+        if trend := self._drawing.trend:
+            lines += [*_inert.aligned(trend.table()), ""]
+        lines += [report.objective(self._problem), baseline.explanation]
         if any(standing.forecast is not None for standing in self.ranking):
             lines.append("A forecast is an estimate of the mean error, and no bound.")
         return "\n".join([*lines, *standings.troubles(self.ranking), *self.notes])
@@ -159,7 +146,7 @@ class Comparison(Sequence[Row]):
     def _rows(self, outcome: Outcome) -> Iterator[Row]:
         entry = outcome.entry
         labels: Row = entry.labels._asdict()
-        if self._trend:
+        if self._drawing.trend:
             labels.update(first_step=outcome.step, epochs=entry.epochs, batch_size=entry.batch_size)
         names = "epoch", "step", "gradients", "seconds", "value", "error", *self.settings["metrics"]
         for seed, status, _, history, _ in outcome.traces:

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +15,7 @@ from reshuffle.lab import baseline, metrics, step_search
 from reshuffle.lab.entry_list import DESIGNED, Entry
 from reshuffle.lab.forecasts import Forecaster
 from reshuffle.lab.metrics import Metric
-from reshuffle.lab.standings import Outcome
+from reshuffle.lab.standings import Outcome, by_pass
 from reshuffle.methods import SGD, Run
 from reshuffle.problems import MLP, Problem
 from reshuffle.schedules import Schedule, resolve
@@ -129,14 +128,8 @@ class Experiment:
 
     def jobs(self, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> list[Job]:
         """All runs, in parts that do not depend on the number of threads, so that no bits do."""
-        groups = defaultdict(list)
-        for outcome in outcomes:
-            entry = outcome.entry
-            apart = outcome.failure and entry.name
-            key = entry.labels.order, entry.labels.method, entry.epochs, entry.batch_size, apart
-            groups[key].append(outcome)
         jobs = []
-        for group in groups.values():
+        for group in by_pass(outcomes):
             setup = self._ranked_setup(group[0].entry)
             shared = bool(setup.room(len(group)))
             self._compile(setup, group if shared else group[:1])

@@ -185,7 +185,7 @@ def _draw_laws(trend: Trend, axes: Axes) -> None:
         law: series
         for series in reversed(trend.series)
         if len(series.x) > 1 and type(series.outcomes[0].entry.method) is SGD
-        for law in _LAWS.get(series.order, ())
+        for law in _LAWS.get(series.outcomes[0].entry.order.name, ())
     }
     for (power, text), series in laws.items():
         style.guide(axes, series.x, series.means[0], power, text)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from reshuffle._types import Floats
 from reshuffle.lab.entry_list import Entry
-from reshuffle.lab.standings import Outcome
+from reshuffle.lab.standings import Outcome, by_pass
 from reshuffle.methods import SGD
 from reshuffle.problems import Problem
 from reshuffle.schedules import Schedule
@@ -49,7 +49,7 @@ class Forecaster:
         if isinstance(self._study, str):
             return [f"There is no forecast: {self._study}."]
         left_out = defaultdict(list)
-        for group in _alike(plain):
+        for group in by_pass(plain):
             for outcome, errors in zip(group, _errors(self._study, group), strict=True):
                 if isinstance(errors, Exception):
                     left_out[str(errors)].append(outcome.entry.name)
@@ -75,15 +75,6 @@ class Forecaster:
 
 def _first_of(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]}, and {len(names) - 1} more"
-
-
-def _alike(outcomes: list[Outcome]) -> list[list[Outcome]]:
-    """Group the outcomes that differ only in their schedules."""
-    groups = defaultdict(list)
-    for outcome in outcomes:
-        entry = outcome.entry
-        groups[id(entry.order), entry.epochs, entry.batch_size].append(outcome)
-    return list(groups.values())
 
 
 def _errors(forecast: Forecast, group: list[Outcome]) -> Sequence[Floats | Exception]:

@@ -13,6 +13,7 @@ from reshuffle.lab import entry_list, trends
 from reshuffle.lab.comparison import Comparison
 from reshuffle.lab.entry_list import Grid, ScheduleLike, Several
 from reshuffle.lab.experiment import Experiment
+from reshuffle.lab.figures import Drawing
 from reshuffle.lab.metrics import Metric
 from reshuffle.methods import Method
 from reshuffle.orders import OrderLike
@@ -155,8 +156,8 @@ def compare(
     others = {"record": record, "forecast": forecast, "optimum": optimum}
     others["w0"] = None if w0 is None else "w0"
     trend = trends.gather(grid.axis, outcomes, baseline) if grid.axis else None
-    call = _call(sources | numbers | others)
-    return Comparison(problem, outcomes, baseline, trend, settings, call, notes)
+    drawing = Drawing(problem, outcomes, baseline, list(measures), trend)
+    return Comparison(drawing, settings, _call(sources | numbers | others), notes)
 
 
 def _different(name: str, given: Any, check: Callable[[str, Any], T]) -> list[T]:

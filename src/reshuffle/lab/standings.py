@@ -1,7 +1,8 @@
 """From runs to errors, rates and a ranking."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -73,6 +74,17 @@ class Outcome:
     def curves(self, baseline: Baseline) -> Curves:
         errors = np.maximum(self.column("value") - baseline.value, baseline.resolution)
         return Curves(self.epochs, np.median(self.column("seconds"), axis=0), errors)
+
+
+def by_pass(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
+    """Group the outcomes that differ only in their steps. One that has failed stands alone."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        entry = outcome.entry
+        apart = outcome.failure and entry.name
+        key = entry.labels.order, entry.labels.method, entry.epochs, entry.batch_size, apart
+        groups[key].append(outcome)
+    return list(groups.values())
 
 
 class Standing(NamedTuple):

@@ -1,6 +1,5 @@
 """The trend of a sweep: the last error against the step, the number of epochs or the batch size."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,6 @@ from reshuffle.lab import style
 from reshuffle.lab.baseline import Baseline
 from reshuffle.lab.standings import Outcome, power
 
-#: What a sweep can run over, and its label in figures.
-AXES = {"step": "step", "epochs": "epochs", "batch_size": "batch size"}
 _FEWEST_ON_THE_RISE = 3
 #: A series has a slope if it strays from a power law by less than this share of its change.
 _STRAIGHT = 0.2
@@ -39,10 +36,6 @@ class Series(NamedTuple):
         return power(self.x[self.fitted], self.errors[:, self.fitted], _STRAIGHT)
 
     @property
-    def order(self) -> str:
-        return self.outcomes[0].entry.order.name
-
-    @property
     def finished(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if not outcome.trouble]
 
@@ -53,7 +46,7 @@ class Trend(NamedTuple):
 
     @property
     def label(self) -> str:
-        return AXES[self.axis]
+        return self.axis.replace("_", " ")
 
     def table(self) -> list[list[str]]:
         """The last errors as text: a series to a row, under the values along the axis."""
@@ -72,11 +65,8 @@ class Trend(NamedTuple):
 
 def gather(axis: str, outcomes: list[Outcome], baseline: Baseline) -> Trend:
     """Entries with no place on the axis, such as methods that set their own steps, are left out."""
-    placed = [outcome for outcome in outcomes if getattr(outcome.entry, axis) is not None]
-    return Trend(axis, list(_series(axis, placed, baseline)))
-
-
-def _series(axis: str, outcomes: list[Outcome], baseline: Baseline) -> Iterator[Series]:
+    outcomes = [outcome for outcome in outcomes if getattr(outcome.entry, axis) is not None]
+    found = []
     for name in dict.fromkeys(outcome.entry.series for outcome in outcomes):
         members = [outcome for outcome in outcomes if outcome.entry.series == name]
         members.sort(key=lambda outcome: getattr(outcome.entry, axis))
@@ -91,4 +81,5 @@ def _series(axis: str, outcomes: list[Outcome], baseline: Baseline) -> Iterator[
             # Short steps have not yet arrived, and long ones are noisy: no line fits both sides.
             rising = fitted & (x >= x[means.argmin()])
             fitted = rising if rising.sum() >= _FEWEST_ON_THE_RISE else fitted
-        yield Series(name, members, x, errors, fitted)
+        found.append(Series(name, members, x, errors, fitted))
+    return Trend(axis, found)

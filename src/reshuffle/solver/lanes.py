@@ -140,19 +140,16 @@ class Packs:
     def values(self, trail: Floats) -> Floats:
         """F at the iterates that `follow` gave, as (schedules, seeds, marks)."""
         values = self._problem.values(np.ascontiguousarray(trail).reshape(-1, *trail.shape[3:]))
-        return self._by_schedule(values.reshape(*trail.shape[:3], -1))
+        return self.by_schedule(values.reshape(*trail.shape[:3], -1))
 
-    def iterates(self, trail: Floats) -> Floats:
-        """The same iterates as (schedules, seeds, marks, dim)."""
-        return self._by_schedule(trail)
+    def by_schedule(self, packed: Floats) -> Floats:
+        """Turn (seeds, packs, ..., lanes) into (schedules, seeds, ...)."""
+        unpacked = np.moveaxis(packed, (1, -1), (0, 1))
+        return unpacked.reshape(-1, *unpacked.shape[2:])[: self._count]
 
     def first_steps(self) -> Floats:
         """The first step of each epoch so far, as (schedules, epochs)."""
         return np.hstack(list(map(np.concatenate, self._first_steps))).T[: self._count]
-
-    def _by_schedule(self, packed: Floats) -> Floats:
-        unpacked = np.moveaxis(packed, (1, -1), (0, 1))
-        return unpacked.reshape(-1, *unpacked.shape[2:])[: self._count]
 
     def _next_stretch(self, marks: Indices, updates: int) -> Stretch:
         """A method that acts between epochs must get each epoch in a call of its own."""

@@ -314,10 +314,10 @@ class Setup:
             these = {name: column[..., 1:][..., records] for name, column in columns.items()}
             these["value"][...] = packs.values(trail)
             if self.metrics:
-                _measure(self.metrics, packs.iterates(trail), these)
+                _measure(self.metrics, packs.by_schedule(trail), these)
 
         seconds = np.array([0.0, *packs.seconds]) / (len(schedules) * len(seeds))
-        last = packs.iterates(trail[:, :, -1:])[:, :, 0]
+        last = packs.by_schedule(trail[:, :, -1:])[:, :, 0]
         passes = np.maximum(np.ceil(self.recorded).astype(int) - 1, 0)
         traces = []
         for row, steps in enumerate(packs.first_steps()[:, passes]):

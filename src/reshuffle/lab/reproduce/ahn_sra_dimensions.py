@@ -117,10 +117,8 @@ def _errors(
     problem: Quadratic, order: str, schedule: float | Schedule, epochs: list[int], seeds: int
 ) -> Floats:
     """The squared distances after these epochs, a seed to a row."""
-    errors: Floats = squared_distances(problem, order, [schedule], epochs, seeds, _start(problem))[
-        0
-    ]
-    return errors
+    (errors,) = squared_distances(problem, order, [schedule], epochs, seeds, _start(problem))
+    return np.asarray(errors)
 
 
 def _start(problem: Quadratic) -> Floats:

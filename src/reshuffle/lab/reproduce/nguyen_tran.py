@@ -232,13 +232,8 @@ def _draw(records: list[Record], path: Path) -> None:
         run = record["run"]
         losses = np.array(record["losses"])
         label = f"step {run['step']:g}: mean of {run['seeds']} seeds, 95% interval"
-        style.curve(
-            axes,
-            record["epochs"][1:],
-            losses[:, 1:],
-            label,
-            colour=style.ORDER_COLOURS["reshuffle"],
-        )
+        colour = style.ORDER_COLOURS["reshuffle"]
+        style.curve(axes, record["epochs"][1:], losses[:, 1:], label, colour=colour)
         title = f"{SETTINGS[run['data']].title}: {run['n']} x {run['features']}, {run['layers']}"
         style.finish(axes, "epoch", "train loss", title)
     style.save(canvas, path)
