@@ -94,3 +94,8 @@ def test_a_shuffle_buffer_is_an_order_of_the_commands(cli):
     errors = {standing["name"]: standing["error"] for standing in ranking}
     assert errors["incremental"] == errors["window:1"] != errors["window:9"]
     assert "window:1000" in cli("plan", "diabetes", "--accuracy", 1, "--order", "window").refusal
+
+
+def test_an_order_with_no_forecast_is_not_said_to_miss_the_accuracy(cli):
+    shown = cli("plan", "diabetes", "--accuracy", 1000, "--alpha", 50, "--order", "grab").out
+    assert "follows the gradients" in shown.splitlines()[0]

@@ -147,11 +147,12 @@ def _is_padded_in_front(tokens: Array) -> bool:
     """Padding is a run of one id at an end. A mask has such a run at both, and pads with zeros."""
 
     def evidence(edge: Array) -> tuple[bool, int]:
-        runs = np.count_nonzero((edge == _padding(edge)).all(axis=1))
-        return 3 * runs > len(edge) and not _padding(edge), int(runs)
+        """Return whether the run is of zeros, and in how many rows it is, if those are many."""
+        filler = _padding(edge)
+        rows = int((edge == filler).all(axis=1).sum())
+        return (filler == 0, rows) if rows > len(edge) / 3 else (False, 0)
 
-    front = evidence(tokens[:, 1::-1])
-    return 3 * front[1] > len(tokens) and front > evidence(tokens[:, -2:])
+    return evidence(tokens[:, 1::-1]) > evidence(tokens[:, -2:])
 
 
 @lru_cache(maxsize=1024)

@@ -137,7 +137,9 @@ class Simulation:
         return range(FIRST_SEED, FIRST_SEED + int(np.clip(_EASY_WORK / work, fewest, most)))
 
     @np.errstate(invalid="ignore")
-    def _means(self, schedules: list[Schedule], epochs: int, record: int) -> tuple[Floats, Array]:
+    def _means(
+        self, schedules: Sequence[Schedule], epochs: int, record: int
+    ) -> tuple[Floats, Array]:
         """Return the forecasts by schedule and record, and whether their runs scatter too much."""
         seeds, more = (self._seeds(epochs, counts) for counts in (_RUNS, _MORE_RUNS))
         groups = self._groups(schedules, epochs, seeds, record)
@@ -150,7 +152,7 @@ class Simulation:
         return np.where(unsure, np.median(groups, axis=0), means), unsure & scattered
 
     def _groups(
-        self, schedules: list[Schedule], epochs: int, seeds: Sequence[int], record: int
+        self, schedules: Sequence[Schedule], epochs: int, seeds: Sequence[int], record: int
     ) -> Floats:
         """Return the mean errors by group, schedule and record. One divergence spoils all."""
         values = sweep(
