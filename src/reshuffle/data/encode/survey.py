@@ -71,24 +71,28 @@ class Survey:
         self.precision: type = np.float64
         self.examples: list[str] = []
         self.first: Any = None
-        start = form or Form()
-        self.readings = {name: Reading(start._replace(name=name), bool(form)) for name in FORMS}
+        _, unit, converts = form or Form()
+        self.readings = {name: Reading(Form(name, unit, converts), bool(form)) for name in FORMS}
         self.doubts: dict[tuple[str, str], str] = {}
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
         self._limit = few
         self._is_told = form is not None
+        #: Whether all cells have come as finite numbers, so that their spellings need no parser.
+        self._is_all_typed = True
 
     def add(self, cells: Cells) -> None:
+        filled = len(cells) - int(np.count_nonzero(cells.missing))
         self.rows += len(cells)
-        self.filled += len(cells) - int(cells.missing.sum())
+        self.filled += filled
         self.declared |= cells.declared
         self.typed |= bool(cells.forms)
+        self._is_all_typed &= bool(cells.forms) and cells.plain is not None
         self.precision = cells.precision
         is_text = not cells.forms and cells.plain is None
-        if self.first is None and is_text and not cells.missing.all():
+        if self.first is None and is_text and filled:
             self.first = pc.utf8_slice_codeunits(cells.distinct[0].drop_null()[:256], 0, 200)
-        if cells.forms and not cells.missing.all():
+        if cells.forms and filled:
             self._keep(cells.possible_forms())
         if self.tally is None:
             self._read(cells)
@@ -107,14 +111,18 @@ class Survey:
         """Read the spellings that have only been counted so far."""
         if not self._unparsed:
             return
-        spellings, counts = zip(*sorted(self._unparsed.items()), strict=True)
+        spellings = sorted(self._unparsed)
+        counts = np.array([self._unparsed[text] for text in spellings])
         self._unparsed.clear()
         is_whole_column = self.tally is not None and not self.examples and not self._is_told
         if is_whole_column and not any(map(_DIGIT.search, spellings)):
-            self.examples = list(spellings[:50])
+            self.examples = spellings[:50]
             self.readings = {}  # no form reads mere words, and trying each would be slow
+        elif self._is_all_typed and self.readings.keys() == {"point"}:
+            self.examples = self.examples or spellings[:50]
+            self._read(Cells(pa.array([*map(float, spellings)], pa.float64())), counts)
         else:
-            self._read(Cells(pa.array(spellings, pa.string())), np.array(counts))
+            self._read(Cells(pa.array(spellings, pa.string())), counts)
 
     @property
     def obstacles(self) -> str:

@@ -181,10 +181,11 @@ def _named_columns(data: Any) -> tuple[list[Any], list[Any]]:
         names = list(dict.fromkeys(name for row in data for name in row))
         return names, [[row.get(name) for row in data] for name in names]
     if hasattr(data, "items"):
-        columns = [column for _, column in data.items()]
+        items = list(data.items())
+        columns = [column for _, column in items]
         if not all(map(_is_column, columns)):
             raise ValueError("data must be all columns or all single cells, not some of each")
-        return [name for name, _ in data.items()], columns
+        return [name for name, _ in items], columns
     if hasattr(data, "get_columns"):  # Polars
         return data.columns, data.get_columns()
     if fields := getattr(getattr(data, "dtype", None), "names", None):

@@ -34,6 +34,11 @@ def require(memory: int, needed: int, purpose: str) -> None:
         )
 
 
+def exceeds_capacity(size: float) -> bool:
+    """Say whether so many bytes are too many. Asking the system would slow a small fit down."""
+    return size > _LEAST and size > capacity()
+
+
 def capacity() -> int:
     """Return what the machine, its cgroups and `ulimit` leave this process.
 

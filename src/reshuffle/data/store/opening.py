@@ -88,7 +88,7 @@ def training_rows(
 ) -> Iterator[TrainingSet]:
     """The rows in memory if the source's size allows and nothing asks for a store; else a store."""
     asked = on_disk or memory is not None or cache is not None
-    if asked or _OVERHEAD * source.size > budget.capacity():
+    if asked or budget.exceeds_capacity(_OVERHEAD * source.size):
         with _open(source, roles, budget.parse(memory), cache) as store:
             yield store
     else:

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from reshuffle._types import EPSILON, Floats
 from reshuffle.problems.blocks import RowBlock
@@ -103,7 +103,7 @@ class Ridge(ABC):
 
     @cached_property
     def _decomposition(self) -> tuple[Floats, Floats, Floats]:
-        eigenvalues, vectors = linalg.eigh(np.nan_to_num(self.matrix), driver="evd")
+        eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(self.matrix))
         return np.maximum(eigenvalues, 0.0), vectors, vectors.T @ self.right
 
     def _rounding_of_intercepts(self, size: Floats) -> Floats:
