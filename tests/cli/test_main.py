@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import reshuffle as rs
-from reshuffle.cli import options, output
+from reshuffle.cli import output
 from reshuffle.schedules import AhnSra, Cosine, Polynomial
 
 
@@ -45,7 +45,7 @@ def test_ctrl_c_exits_with_130(cli, monkeypatch):
     ],
 )
 def test_schedules_by_name(text, expected):
-    assert options.schedule(text, epochs=7) == expected
+    assert rs.schedules.parse(text, epochs=7) == expected
 
 
 @pytest.mark.parametrize(

@@ -114,11 +114,10 @@ def compare(
 ) -> None:
     """Rank orders, schedules and methods. Writes a figure and a report."""
     from reshuffle import _checks, lab
-    from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Source
     from reshuffle.lab.metrics import NAMED as METRICS
     from reshuffle.lab.report import Origin
     from reshuffle.lab.runner import ORDERS
+    from reshuffle.methods import NAMED as METHODS
     from reshuffle.solver.checkpoint import fingerprint
 
     def note(text: str) -> None:
@@ -127,14 +126,14 @@ def compare(
 
     notes: list[str] = []
     orders = study.orders(order, ORDERS)
-    methods = [options.method(name) for name in study.names(method) or ["sgd"]]
+    methods = study.names(method) or ["sgd"]
+    for name in methods:
+        _checks.one_of("method", name, ["auto", *METHODS])
     first_steps = _numbers("--steps", steps, float)
     budgets = _numbers("--epochs", epochs, int)
     batch_sizes = _numbers("--batch-size", batch_size, int) or [1]
     metrics = [_checks.one_of("metric", name, METRICS) for name in study.names(metric)]
-    source = Source(data, hints)
-    roles = Roles(target, task, drop or (), categorical or ())
-    problem = study.problem(source, roles, model, loss, alpha, intercept, note)
+    problem = study.problem(context, hints, note)
     budgets = budgets or [min(max(50_000 // problem.n * 10, 20), 1000)]
     texts = study.names(schedule) or ["constant"]
     schedules = dict(map(_schedule, texts))

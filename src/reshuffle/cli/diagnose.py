@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from reshuffle.cli import options, output, study
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 @options.reading
 def diagnose(
+    context: Context,
     data: options.Data,
     target: options.Target = None,
     model: study.Model = "linear",
@@ -33,15 +34,11 @@ def diagnose(
     hints: "Hints",
 ) -> None:
     """Train, and test Nguyen and Tran's assumptions on the run."""
-    from reshuffle import theory
-    from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Source
+    from reshuffle import schedules, theory
 
     visit = study.order(order)
-    steps = None if schedule is None else options.schedule(schedule, epochs or 100)
-    source = Source(data, hints)
-    roles = Roles(target, task, drop or (), categorical or ())
-    problem = study.problem(source, roles, model, loss, alpha, intercept)
+    steps = None if schedule is None else schedules.parse(schedule, epochs or 100)
+    problem = study.problem(context, hints)
     seen = theory.diagnose(problem, order=visit, schedule=steps, epochs=epochs, seed=seed)
     if json:
         output.as_json(vars(seen) | {"findings": [finding._asdict() for finding in seen.findings]})

@@ -1,14 +1,11 @@
-"""Arguments and options that several commands share, and the parsing of their values."""
+"""Arguments and options that several commands share."""
 
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
-
-if TYPE_CHECKING:
-    from reshuffle.schedules import Schedule
 
 SCHEDULE_HELP = "A step size, or a name with arguments, such as polynomial:0.1,power=0.5."
 
@@ -107,21 +104,3 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
     vars(with_hints)["__signature__"] = Signature([*own, *shared])
     with_hints.__annotations__ = {found.name: found.annotation for found in [*own, *shared]}
     return with_hints
-
-
-def order(name: str) -> str:
-    from reshuffle import _checks, orders
-
-    return _checks.one_of("order", name, orders.NAMED)
-
-
-def method(name: str) -> str:
-    from reshuffle import _checks, methods
-
-    return _checks.one_of("method", name, ["auto", *methods.NAMED])
-
-
-def schedule(text: str, epochs: int | None = None) -> "float | Schedule":
-    from reshuffle.schedules import parse
-
-    return parse(text, epochs)

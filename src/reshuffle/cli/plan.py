@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from reshuffle.cli import options, output, study
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 @options.reading
 def plan(
+    context: Context,
     data: options.Data,
     accuracy: Annotated[float, Option(metavar="EPS", help="The F - F* to reach.")],
     target: options.Target = None,
@@ -41,17 +42,13 @@ def plan(
 ) -> None:
     """Forecast the epochs that an accuracy takes. Also gives steps and a shuffle buffer."""
     from reshuffle import _checks
-    from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Source
     from reshuffle.theory.order_plans import ORDERS, forecast_plans
     from reshuffle.theory.planning import plans_for
     from reshuffle.theory.problem_constants import NAMES, Facts
 
     _checks.positive("--accuracy", accuracy)
     orders = study.orders(order, ORDERS)
-    source = Source(data, hints)
-    roles = Roles(target, task, drop or (), categorical or ())
-    problem = study.problem(source, roles, model, loss, alpha, intercept)
+    problem = study.problem(context, hints)
     facts = Facts(problem, None).complete()
     constants = facts.constants
     theorems = plans_for(facts, accuracy)

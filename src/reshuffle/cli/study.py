@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from reshuffle.cli import options, output
+from reshuffle.cli import output
 
 if TYPE_CHECKING:
-    from reshuffle.data.encode.infer import Roles
-    from reshuffle.data.read.source import Source
+    from reshuffle.data.read.source import Hints
     from reshuffle.orders import OrderLike
     from reshuffle.problems import MLP, Linear
 
@@ -36,11 +35,12 @@ def names(given: list[str] | None) -> list[str]:
 
 def order(text: str) -> "OrderLike":
     """An order's name, or `window:SIZE` for a shuffle buffer."""
-    from reshuffle.orders import Window
+    from reshuffle import _checks
+    from reshuffle.orders import NAMED, Window
 
     name, _, size = text.partition(":")
     if name != "window":
-        return options.order(text)
+        return _checks.one_of("order", text, NAMED)
     if not size.isdecimal():
         raise ValueError(f"a shuffle buffer needs its size, as in window:1000, not {text!r}")
     return Window(int(size))
@@ -53,22 +53,24 @@ def orders(given: list[str] | None, usual: Sequence[str]) -> "dict[str, OrderLik
 
 
 def problem(
-    source: "Source",
-    roles: "Roles",
-    model: str,
-    loss: str | None,
-    alpha: float | None,
-    intercept: bool = False,
-    note: Callable[[str], None] = output.note,
+    context: Context, hints: "Hints", note: Callable[[str], None] = output.note
 ) -> "Linear | MLP":
-    """By default a linear model has no intercept, which would void the strong convexity of L2."""
+    """Return the problem that the command's options describe.
+
+    By default a linear model has no intercept, which would void the strong convexity of L2.
+    """
     from reshuffle.data.dataset import gather
-    from reshuffle.data.encode.infer import describe
+    from reshuffle.data.encode.infer import Roles, describe
+    from reshuffle.data.read.source import Source
     from reshuffle.model.recipe import Recipe
 
-    usual = 0.0 if model == "mlp" else 1e-4
-    recipe = Recipe(model, loss, usual if alpha is None else alpha)
+    given = context.params
+    source = Source(given["data"], hints)
+    roles = Roles(given["target"], given["task"], given["drop"] or (), given["categorical"] or ())
+    usual = 0.0 if given["model"] == "mlp" else 1e-4
+    alpha = usual if given["alpha"] is None else given["alpha"]
+    recipe = Recipe(given["model"], given["loss"], alpha)
     rows = gather(source, recipe.roles(roles))
     for text in [*describe(source, rows.encoder, len(rows.y)), *rows.notes]:
         note(text)
-    return recipe.problem(rows, intercept)
+    return recipe.problem(rows, given["intercept"])

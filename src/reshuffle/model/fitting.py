@@ -18,7 +18,7 @@ from reshuffle.errors import ConvergenceWarning, DataWarning
 from reshuffle.methods import Method
 from reshuffle.model import coefficients, penalty, report
 from reshuffle.model.model import Model
-from reshuffle.model.recipe import Recipe
+from reshuffle.model.recipe import USUAL_ALPHA, Recipe
 from reshuffle.model.training import train
 from reshuffle.model.validation import Examination, Reread
 from reshuffle.solver import Result
@@ -184,7 +184,9 @@ def _choose_and_train(
     elif recipe.chooses_alpha:
         job.say("choosing the penalty by cross-validation")
         path = penalty.choose(examination, recipe, job.checkpoint, job.progress, bool(job.plot))
-        recipe = replace(recipe, alpha=penalty.alpha_of(path))
+        # It is rounded, so that the printed number gives the same model again.
+        alpha = USUAL_ALPHA if path is None else float(f"{path.alphas[path.best]:.2g}")
+        recipe = replace(recipe, alpha=alpha)
     model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
     return _Trained(model, result, recipe, path, bool(path or earlier))
 

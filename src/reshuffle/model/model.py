@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from reshuffle import _checks, _files, _forward
+from reshuffle._migrations.models import model_header
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Category, Number
 from reshuffle.data.encode.encoder import Encoder
@@ -242,10 +243,8 @@ def load(path: str | os.PathLike[str]) -> Model:
     header, arrays = _files.read_archive(path, "model", VERSION)
     try:
         layers = [(arrays[f"W{k}"], arrays[f"b{k}"]) for k in range(len(arrays) // 2)]
-        link = header["link"] if header["version"] > 1 else "identity"
-        if header["version"] < 3:  # its time was described otherwise, and predicting needs none
-            header.pop("timeline", None)
-        link = _checks.one_of("link", link, ["identity", "log"])
+        header = model_header(header)
+        link = _checks.one_of("link", header["link"], ["identity", "log"])
         model = Model(Encoder.from_json(header), layers, float(header["sharpness"]), link)
         _check_layers(model)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:

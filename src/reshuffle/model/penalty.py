@@ -9,7 +9,7 @@ import numpy as np
 from reshuffle._migrations import checkpoints
 from reshuffle._split import SHARE
 from reshuffle.data.dataset import TrainingSet
-from reshuffle.model.recipe import USUAL_ALPHA, Recipe
+from reshuffle.model.recipe import Recipe
 from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
@@ -66,11 +66,6 @@ def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | Non
         return None
     sizes = rows.n, _parameters(rows), rows.excerpt().n
     return checkpoints.alpha_of_release_0_2(saved, *sizes, recipe.l1_ratio)
-
-
-def alpha_of(found: Path | None) -> float:
-    """The best penalty, rounded so that the printed number gives the same model again."""
-    return USUAL_ALPHA if found is None else float(f"{found.alphas[found.best]:.2g}")
 
 
 def _parameters(rows: TrainingSet) -> int:

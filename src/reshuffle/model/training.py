@@ -2,19 +2,24 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from reshuffle import _threads
 from reshuffle._forward import Layers
 from reshuffle._types import Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.errors import DivergenceWarning
-from reshuffle.model import network
 from reshuffle.model.model import Model
-from reshuffle.model.recipe import Recipe
+from reshuffle.model.recipe import Recipe, check_parameters
+from reshuffle.networks import NetworkRecipe
+from reshuffle.networks.ensemble import MOST_NETWORKS, train_ensemble
 from reshuffle.problems import MLP, Linear
 from reshuffle.solver import Result, quietly, solve
+
+_ENSEMBLE_HIDDEN = 64, 64
 
 
 def train(
@@ -23,7 +28,7 @@ def train(
     """Return the model of these rows. The `options` are a `checkpoint` and `progress`."""
     with quietly(), warnings.catch_warnings(action="ignore", category=DivergenceWarning):
         if recipe.averages_networks:
-            layers, result = network.train(data, recipe, **options)
+            layers, result = _train_networks(data, recipe, **options)
         else:
             layers, result = _minimise(data, recipe, w0=w0, **options)
     result = replace(result, message=result.message.replace("l2=", "--alpha "))
@@ -50,6 +55,50 @@ def _minimise(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Layers
         return problem.unpack(result.w), result
     coef, intercept = problem.unpack(result.w)
     return [(np.atleast_2d(coef).T, np.atleast_1d(intercept))], result
+
+
+def _train_networks(
+    data: TrainingSet, recipe: Recipe, checkpoint: Path | None = None, progress: bool = False
+) -> tuple[Layers, Result]:
+    """Return the mean of several networks that stop on held-out rows."""
+    check_parameters(data.features * _ENSEMBLE_HIDDEN[0] * MOST_NETWORKS)
+    networks = NetworkRecipe(
+        hidden=_ENSEMBLE_HIDDEN,
+        loss=recipe.loss_for(data.encoder),
+        l2=recipe.strength,
+        dtype="auto",
+        method=recipe.method,
+        order=recipe.order,
+        schedule=recipe.schedule,
+        seed=recipe.seed,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+    # A store's budget has room for one reader, and only the main thread hears a signal to save.
+    threads = _threads.allowed() if isinstance(data, Dataset) and checkpoint is None else 1
+    return train_ensemble(networks, _Undated(data, recipe), threads)
+
+
+class _Undated(NamedTuple):
+    """These rows are held out regardless of time, so that the latest are trained on too."""
+
+    data: TrainingSet
+    recipe: Recipe
+
+    @property
+    def n(self) -> int:
+        return self.data.n
+
+    def arguments(self) -> dict[str, Any]:
+        return self.data.arguments()
+
+    def hold_out(self, share: float, seed: int) -> tuple["_Undated", "_Undated"]:
+        seen, unseen = self.data.hold_out(share, seed, by_time=False)
+        judges = unseen.excerpt()
+        if judges.n and not self.recipe.can_fit(judges):  # the rare class or count gave no row
+            seen = self.data
+            judges = seen.excerpt()
+        return self._replace(data=seen), self._replace(data=judges)
 
 
 def _sharpness(model: Model, data: Dataset) -> float:

@@ -20,7 +20,7 @@ from reshuffle.problems import inputs
 from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn import predictions, turns
-from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
+from reshuffle.sklearn.base import Estimator, Examples, Regressor, SeenMoments
 
 _SAMPLED_ROWS = 256
 _SLAB = 2**18
@@ -53,7 +53,7 @@ class Streaming(Estimator):
     #: The number of the stream's last batch whose call came to its end.
     _batches = 0
     #: What a new stream needs to know of earlier rows.
-    _scales: Scales | None = None
+    _scales: SeenMoments | None = None
     _sample: Sample | None = None
     #: A small fit's rows, coefficients and intercepts stand in for those two until they are needed.
     _unsummarised: tuple[Examples, Floats, Floats] | None = None
@@ -245,7 +245,7 @@ class Streaming(Estimator):
             X = data.X if len(counted) == n else data.X[counted]
             columns = _with_rare_columns(columns, X)
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
-        self._scales = Scales(columns, targets)
+        self._scales = SeenMoments(columns, targets)
         z = predictions.margins(sample.X, w, intercepts, sample.offset)
         self._sample = Sample(z, self._coded(sample), shares)
 

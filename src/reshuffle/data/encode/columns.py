@@ -118,15 +118,11 @@ class Column:
         fields = {name: value for name, value in stored.items() if name != "kind"}
         texts = [stored["name"], *stored.get("levels", ()), *stored.get("missing", ())]
         if "form" in fields:
-            # Version 1 has no third item: its models were trained without converting units.
-            form = Form._make([*fields["form"], False][:3])
+            form = Form._make(fields["form"])
             _checks.one_of("form", form.name, FORMS)
             fields["form"] = form
             texts.append(form.unit)
-        kind = Column.kinds[stored["kind"]]
-        if hasattr(kind, "folds"):
-            fields.setdefault("folds", False)  # it came with version 3
-        column = kind(**fields)
+        column = Column.kinds[stored["kind"]](**fields)
         sound = all(isinstance(text, str) for text in texts) and column.is_sound()
         if not sound or index(column.place) not in range(width):
             raise ValueError(f"its column {column.name!r} is not valid")

@@ -8,7 +8,7 @@ from reshuffle import _rounding
 from reshuffle.data.encode.columns import MISSING_LEVEL, Category, Column, Number
 from reshuffle.data.encode.hashing import IDENTIFIER, ToHash, is_text
 from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
-from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.reading import FormReading
 from reshuffle.data.encode.sentinels import sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey
 from reshuffle.data.read.source import Source
@@ -35,7 +35,7 @@ class Context:
     conventions: Conventions
     notes: list[str]
 
-    def sentinels(self, reading: Reading, place: int) -> list[float]:
+    def sentinels(self, reading: FormReading, place: int) -> list[float]:
         return unless_stated(reading.sentinels(), self.source.not_missing[place])
 
 
@@ -77,14 +77,14 @@ def category(survey: Survey, place: int, context: Context) -> Category | ToHash 
     return "constant" if len(found) == 1 else Category(survey.name, place, found, missing=marks)
 
 
-def are_codes(survey: Survey, reading: Reading) -> bool:
+def are_codes(survey: Survey, reading: FormReading) -> bool:
     """Say whether the cells are repeated whole numbers, too long for a float to tell apart."""
     if max(reading.high, -reading.low) <= 2**53 or survey.hardly_repeats:
         return False
     return all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
 
 
-def mean_and_scale(survey: Survey, reading: Reading, marks: list[float]) -> tuple[float, float]:
+def mean_and_scale(survey: Survey, reading: FormReading, marks: list[float]) -> tuple[float, float]:
     """The scale is 0 if the values are constant but for rounding."""
     moments = reading.moments(without=marks)
     if not moments.deviation < math.inf or 0 < reading.high - reading.low < 1e-150:
@@ -97,7 +97,7 @@ def mean_and_scale(survey: Survey, reading: Reading, marks: list[float]) -> tupl
     return (reading.span(marks)[0], 0.0) if constant else (moments.mean, moments.deviation)
 
 
-def _number(survey: Survey, reading: Reading, place: int, context: Context) -> Number | str:
+def _number(survey: Survey, reading: FormReading, place: int, context: Context) -> Number | str:
     name = survey.name
     form = reading.form
     notes = context.notes
@@ -123,7 +123,7 @@ def _number(survey: Survey, reading: Reading, place: int, context: Context) -> N
     return replace(column, missing=missing, span=span, limits=limits)
 
 
-def _is_identifier(survey: Survey, reading: Reading, source: Source) -> bool:
+def _is_identifier(survey: Survey, reading: FormReading, source: Source) -> bool:
     """Whole numbers that hardly repeat may be years or prices, so the name has to agree."""
     if reading.form.name not in NUMBERS or not reading.whole or reading.count < 5:
         return False

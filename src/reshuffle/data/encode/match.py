@@ -8,7 +8,7 @@ from reshuffle.data.encode.amounts import check_exposures
 from reshuffle.data.encode.columns import Number, unseen_note
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
-from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.reading import FormReading
 from reshuffle.data.encode.sentinels import is_usual_sentinel, sentinel_note, unless_stated
 from reshuffle.data.encode.survey import Conventions, Survey, find_conventions
 from reshuffle.data.read import units
@@ -153,7 +153,7 @@ def _respelled(
     return replace(column, form=reading.form, missing=[*column.missing, *map(as_text, marks)])
 
 
-def _check_percentages(column: Number, reading: Reading) -> None:
+def _check_percentages(column: Number, reading: FormReading) -> None:
     """Stop where 0.5 may be either a half or half a percent, as when a workbook keeps 50% so."""
     if not reading.count:
         return
@@ -187,7 +187,7 @@ def _far_notes(column: Number, extremes: Iterable[float]) -> list[str]:
     ]
 
 
-def _resembles(column: Number, reading: Reading) -> bool:
+def _resembles(column: Number, reading: FormReading) -> bool:
     """The two readings of 1,234 are a thousand times apart, and only one is a whole number."""
     near = abs(reading.moments().mean - column.mean) <= 10 * column.scale
     return near and (reading.whole or not column.whole)

@@ -18,7 +18,7 @@ WORDS = 20
 _EXTREMES = 8
 
 
-class Reading:
+class FormReading:
     """The `extremes` are also kept apart from the inner values, as some may mark gaps.
 
     `unread` counts the cells that are neither missing nor of the form, and `words` has their first

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reshuffle._types import Array
-from reshuffle.data.encode.reading import WORDS, Reading
+from reshuffle.data.encode.reading import WORDS, FormReading
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import (
@@ -72,7 +72,9 @@ class Survey:
         self.examples: list[str] = []
         self.first: Any = None
         _, unit, converts = form or Form()
-        self.readings = {name: Reading(Form(name, unit, converts), bool(form)) for name in FORMS}
+        self.readings = {
+            name: FormReading(Form(name, unit, converts), bool(form)) for name in FORMS
+        }
         self.doubts: dict[tuple[str, str], str] = {}
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
@@ -155,7 +157,7 @@ class Survey:
         most = max(counts.values(), default=0)
         return [form for form, count in counts.items() if count == most]
 
-    def numbers(self, conventions: Conventions) -> Reading | None:
+    def numbers(self, conventions: Conventions) -> FormReading | None:
         """Return the column as numbers, dates or durations, of which a few cells may be words."""
         best = self.best(FORMS)
         timed = bool(best) and best[0] in DURATIONS  # 19h and 45m are then no clash of units
@@ -180,7 +182,9 @@ class Survey:
                 return None
         return self.settled(best[0], conventions)
 
-    def settled(self, form: str, conventions: Conventions, learned: str | None = None) -> Reading:
+    def settled(
+        self, form: str, conventions: Conventions, learned: str | None = None
+    ) -> FormReading:
         """Choose this form or its rival. Ties go to the `conventions`, then to the `learned`."""
         if form in DURATIONS:
             return self.readings[form]
@@ -195,7 +199,7 @@ class Survey:
                 return self.readings[preferred]
         raise ValueError(f"column {self.name!r} is ambiguous: {doubt!r} {_FIXES[pair]}")
 
-    def unread_note(self, reading: Reading) -> list[str]:
+    def unread_note(self, reading: FormReading) -> list[str]:
         kind = "date" if reading.form.name in DATES else "number"
         note = f"{self.name!r}: took {counted(reading.unread, 'cell')} with no {kind} as missing"
         return [f"{note} ({listed(list(reading.words))})"] if reading.unread else []

@@ -12,7 +12,7 @@ from reshuffle.data.encode.columns import Category, Classes, Number
 from reshuffle.data.encode.encoder import Target
 from reshuffle.data.encode.features import Context, are_codes, mean_and_scale
 from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
-from reshuffle.data.encode.reading import WORDS, Reading
+from reshuffle.data.encode.reading import WORDS, FormReading
 from reshuffle.data.encode.survey import Survey
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.spellings import DATES, DURATIONS, as_text, listed
@@ -66,7 +66,7 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
     return found, rows
 
 
-def _are_time_slots(survey: Survey, reading: Reading) -> bool:
+def _are_time_slots(survey: Survey, reading: FormReading) -> bool:
     """Whether the cells are a few times of day, which are classes."""
     clocks = all(re.fullmatch(r"(?i)[\d:.]+( ?[ap]\.?m\.?)?", text) for text in survey.examples)
     few = survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
@@ -74,7 +74,7 @@ def _are_time_slots(survey: Survey, reading: Reading) -> bool:
 
 
 def _numbers(
-    survey: Survey, reading: Reading, place: int, task: str | None, context: Context
+    survey: Survey, reading: FormReading, place: int, task: str | None, context: Context
 ) -> Number | Classes:
     name = survey.name
     form = reading.form

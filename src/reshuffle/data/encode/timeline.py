@@ -14,7 +14,7 @@ from reshuffle._types import Floats
 from reshuffle.data.encode import terms
 from reshuffle.data.encode.columns import Category, Column
 from reshuffle.data.encode.hashed import Hashed, Text
-from reshuffle.data.encode.reading import Reading
+from reshuffle.data.encode.reading import FormReading
 from reshuffle.data.encode.survey import Conventions, Survey
 from reshuffle.data.read.dates import MONTHS, iso_text
 from reshuffle.data.read.part import RowBatch
@@ -115,7 +115,7 @@ def guessed_time(surveys: Mapping[int, Survey], conventions: Conventions) -> Tim
     return max(found)[1] if found else None
 
 
-def _counts_time(words: str, reading: Reading, values: int) -> bool:
+def _counts_time(words: str, reading: FormReading, values: int) -> bool:
     """Twelve months or four quarters without their year are seasons."""
     if reading.form.name not in NUMBERS or values < _FEWEST_YEARS:
         return False
@@ -169,14 +169,14 @@ def guessed_groups(
     return max(found)[1] if found else None
 
 
-def _repeats(survey: Survey, reading: Reading | None) -> bool:
+def _repeats(survey: Survey, reading: FormReading | None) -> bool:
     if reading is None:
         return not survey.hardly_repeats
     is_crowded = reading.high - reading.low < 0.9 * reading.count
     return reading.whole and (is_crowded or not survey.hardly_repeats)
 
 
-def _reading(survey: Survey, conventions: Conventions) -> Reading | None:
+def _reading(survey: Survey, conventions: Conventions) -> FormReading | None:
     """None also for a column that is ambiguous, which may be why the user has dropped it."""
     with suppress(ValueError):
         return survey.numbers(conventions)

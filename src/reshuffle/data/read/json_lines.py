@@ -6,9 +6,13 @@ from typing import Any
 
 from reshuffle.data.read.cells import Cells, from_values
 from reshuffle.data.read.part import Part, RowBatch, check_width
-from reshuffle.data.read.text import TextFile, first_fault
+from reshuffle.data.read.text import TextFile
 
 _BLOCK = 2**20
+_FAULT = (
+    "{path} is JSON, but line {line} is not one whole record ({error}): "
+    "save it as JSON Lines, CSV or Parquet"
+)
 
 
 class JsonLines(Part):
@@ -23,7 +27,7 @@ class JsonLines(Part):
         self.text_bytes = text.size
         self.notes = text.notes
         keys: dict[str, Any] = {}
-        for records in self._records(_BLOCK):  # a key may first appear on the last line
+        for records in text.parsed(_BLOCK, _parse, _FAULT):  # a key may first appear in the last
             for record in records:
                 keys |= record
             self.width = check_width(text.path, len(keys))
@@ -31,26 +35,12 @@ class JsonLines(Part):
 
     def batches(self, size: int) -> Iterator[RowBatch]:
         most = self.rows_in(size)
-        for records in self._records(size // 4 + 1):
+        for records in self._text.parsed(size // 4 + 1, _parse, _FAULT):
             for start in range(0, len(records), most):
                 some = records[start : start + most]
                 yield RowBatch(
                     [_column([record.get(key) for record in some]) for key in self._keys]
                 )
-
-    def _records(self, size: int) -> Iterator[list[dict[str, Any]]]:
-        above = 0
-        for block in self._text.blocks(size):
-            lines = block.splitlines()
-            try:
-                records = _parse(lines)
-            except ValueError as error:
-                raise ValueError(
-                    f"{self._text.path} is JSON, but line {above + first_fault(lines, _parse)} is "
-                    f"not one whole record ({error}): save it as JSON Lines, CSV or Parquet"
-                ) from None
-            above += len(lines)
-            yield records
 
 
 def _parse(lines: list[bytes]) -> list[dict[str, Any]]:

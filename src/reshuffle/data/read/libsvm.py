@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import Part, RowBatch
-from reshuffle.data.read.text import TextFile, first_fault
+from reshuffle.data.read.text import TextFile
 
 MAX_INDEX = 10_000_000
 _PAIR = r"(qid|[-+]?\d+):[^\s,;:]+"
@@ -34,16 +34,7 @@ class Libsvm(Part):
         self.zero_based = "# Column indices are zero-based" in text.head[:4096]
 
     def batches(self, size: int) -> Iterator[RowBatch]:
-        above = 0
-        for block in self._text.blocks(size):
-            lines = block.splitlines()
-            try:
-                batch = _parse(lines)
-            except ValueError as error:
-                place = f"{self._text.path}: line {above + first_fault(lines, _parse)}"
-                raise ValueError(f"{place} is not valid LIBSVM: {error}") from None
-            above += len(lines)
-            yield batch
+        return self._text.parsed(size, _parse, "{path}: line {line} is not valid LIBSVM: {error}")
 
 
 def _parse(lines: list[bytes]) -> RowBatch:

@@ -7,7 +7,7 @@ from reshuffle._types import Array
 from reshuffle.data.read.cells import Cells
 
 MAX_COLUMNS = 10_000
-Marks = str | float | Sequence[str | float]
+GapMarks = str | float | Sequence[str | float]
 
 
 class Hints(NamedTuple):
@@ -19,9 +19,9 @@ class Hints(NamedTuple):
     """`point` or `comma`: settles what 1,234 and 1.234 mean."""
     date_order: str | None = None
     """`day` or `month`: settles what 01/02/2024 starts with."""
-    missing: Marks | None = None
+    missing: GapMarks | None = None
     """What marks a gap: in any column, or as `COLUMN=MARK` in one."""
-    not_missing: Marks | None = None
+    not_missing: GapMarks | None = None
     """What looks like such a mark, but is a value."""
     sheet: str | int | None = None
 

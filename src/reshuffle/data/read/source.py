@@ -20,7 +20,7 @@ from reshuffle.data.read.json_lines import JsonLines
 from reshuffle.data.read.libsvm import Libsvm, is_libsvm
 from reshuffle.data.read.names import Names
 from reshuffle.data.read.packed import ZIP, open_bytes
-from reshuffle.data.read.part import Hints, Marks, Part, RowBatch
+from reshuffle.data.read.part import GapMarks, Hints, Part, RowBatch
 from reshuffle.data.read.rows import data_rows
 from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
 from reshuffle.data.read.text import EmptyFileError, TextFile
@@ -185,7 +185,7 @@ class Source:
             if equals and not self.sparse and unquote(name) not in (part.header or ())
         }
 
-    def _by_column(self, marks: Marks | None) -> list[list[str]]:
+    def _by_column(self, marks: GapMarks | None) -> list[list[str]]:
         found: list[list[str]] = [[] for _ in self.names]
         given = () if marks is None else [marks] if np.isscalar(marks) else marks
         for mark in map(str, given):  # type: ignore[arg-type]

@@ -5,11 +5,14 @@ import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_LE
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from reshuffle.data.read.encodings import detect
 from reshuffle.data.read.packed import open_bytes
+
+T = TypeVar("T")
 
 #: The most characters in one row.
 MAX_LINE = 2**24
@@ -77,6 +80,22 @@ class TextFile:
                     f"({getattr(error, 'reason', error)}): pass --encoding"
                 ) from None
 
+    def parsed(self, size: int, parse: Callable[[list[bytes]], T], fault: str) -> Iterator[T]:
+        """Yield what `parse` makes of the lines of each block.
+
+        `fault` words its errors, and has fields for the `path`, the `line` and the `error`.
+        """
+        above = 0
+        for block in self.blocks(size):
+            lines = block.splitlines()
+            try:
+                found = parse(lines)
+            except ValueError as error:
+                line = above + _first_fault(lines, parse)
+                raise ValueError(fault.format(path=self.path, line=line, error=error)) from None
+            above += len(lines)
+            yield found
+
     def _measure(self) -> tuple[int, int, bytes]:
         """Count the bytes and lines, and keep a stretch around the first byte that is not ASCII.
 
@@ -100,7 +119,7 @@ class TextFile:
         return ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters, the limit")
 
 
-def first_fault(lines: list[bytes], parse: Callable[[list[bytes]], object]) -> int:
+def _first_fault(lines: list[bytes], parse: Callable[[list[bytes]], object]) -> int:
     """Find by bisection the number of the first line for which `parse` raises a ValueError."""
     good = 0
     bad = len(lines)

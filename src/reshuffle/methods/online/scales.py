@@ -21,7 +21,7 @@ _HUGE_PAGE = 2**21
 _MOST_TICKETS = 2**31
 
 
-class Batch(NamedTuple):
+class ScaledRows(NamedTuple):
     """Some rows, clipped and centred, with only the columns that they touch."""
 
     rows: Sparse
@@ -124,7 +124,7 @@ class RunningScales:
         self.table[self.used : used] = 0
         self._slots = None  # type: ignore[assignment]
 
-    def absorb(self, rows: Rows, indices: Indices, centring: bool) -> Batch:
+    def absorb(self, rows: Rows, indices: Indices, centring: bool) -> ScaledRows:
         """Add some rows to the moments, and return them as a method should see them."""
         self.noise_level = max(self.noise_level, _rounding.noise_level(rows.values.dtype))
         cells = self._under_slots(rows, indices)
@@ -141,7 +141,7 @@ class RunningScales:
         shifts = self.means * centring
         trust = np.empty(n)
         moments.clip_and_centre(cells, scales.centre, scales.limit, shifts, trust)
-        return Batch(cells, trust, slots, scales, centred, shifts)
+        return ScaledRows(cells, trust, slots, scales, centred, shifts)
 
     def _under_slots(self, rows: Rows, indices: Indices) -> Sparse:
         """Return the rows' non-zeros, with slots in place of columns."""

@@ -14,7 +14,7 @@ from reshuffle._migrations.streams import from_version_1
 from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.methods.online.goal import Goal, Units
 from reshuffle.methods.online.pace import LOGIT_RANGE, SURPRISE, Pace
-from reshuffle.methods.online.scales import Batch, RunningScales, with_room
+from reshuffle.methods.online.scales import RunningScales, ScaledRows, with_room
 from reshuffle.methods.state import Saved, prefixed, to_saved, twin, under
 from reshuffle.problems.blocks import NO_OFFSETS, RowBlock
 from reshuffle.problems.inputs import frozen
@@ -261,7 +261,7 @@ class Stream:
             pace.weight *= _EARLY_MEMORY
         return batch.trust
 
-    def _steps(self, batch: Batch, slope: float, weight: float) -> tuple[Floats, float]:
+    def _steps(self, batch: ScaledRows, slope: float, weight: float) -> tuple[Floats, float]:
         """Return the inverse steps of the batch's columns, and the step of the intercepts."""
         columns = self.columns
         weighted_slope = slope * weight / columns.rows
