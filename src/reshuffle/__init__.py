@@ -1,4 +1,4 @@
-"""Shuffling gradient methods: SGD without replacement, compiled and certified.
+"""Reshuffle runs shuffling gradient methods: SGD without replacement, compiled and certified.
 
 Examples
 --------

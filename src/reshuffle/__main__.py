@@ -1,4 +1,4 @@
-"""`python -m reshuffle`."""
+"""This module lets `python -m reshuffle` run the command."""
 
 from reshuffle.cli import main
 

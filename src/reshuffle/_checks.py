@@ -1,4 +1,4 @@
-"""Checks of user input. Each returns the clean value or raises a ValueError naming the cause."""
+"""Each of these checks of input returns the clean value, or raises a ValueError with the cause."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -54,7 +54,7 @@ def fields(instance: object, **checks: Callable[[str, object], object]) -> None:
 
 
 def describe(instance: object) -> str:
-    """A repr that is the same in every process, for saved states: the class and its settings."""
+    """Return a repr of the class and its settings that is the same in every process."""
     settings = (
         f"{name}={value!r}"
         for name, value in vars(instance).items()
@@ -85,7 +85,7 @@ def refuse_masked(name: str, values: object) -> None:
 
 
 def floats(name: str, values: ArrayLike, dtype: DTypeLike | None = None) -> Floats:
-    """Finite numbers in C order, copied only if need be. Without `dtype`, float32 stays so."""
+    """Return finite numbers in C order, copied if need be. Without `dtype`, float32 stays so."""
     refuse_masked(name, values)
     try:
         array = np.asarray(values)
@@ -103,7 +103,7 @@ def floats(name: str, values: ArrayLike, dtype: DTypeLike | None = None) -> Floa
 
 
 def all_finite(array: Floats) -> bool:
-    """One pass at memory speed, with no temporary: a sum of squares keeps NaN and infinity."""
+    """Decide in one pass with no temporary, since a sum of squares keeps NaN and infinity."""
     flat = array.reshape(-1)
     with np.errstate(all="ignore"):
         return math.isfinite(flat @ flat) or bool(np.isfinite([flat.min(), flat.max()]).all())

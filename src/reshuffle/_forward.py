@@ -1,4 +1,4 @@
-"""The forward pass behind every network's predictions. Nothing in it is compiled."""
+"""This forward pass makes every network's predictions. Nothing in it is compiled."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

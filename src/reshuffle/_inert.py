@@ -1,4 +1,4 @@
-"""Users' text, written so that neither a terminal nor a spreadsheet will act on it."""
+"""This module writes users' text so that neither a terminal nor a spreadsheet will act on it."""
 
 import csv
 import io
@@ -11,25 +11,25 @@ _SIGNED_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def printable(text: object) -> str:
-    """`text` on one line, with escapes for control characters and for those the terminal lacks."""
+    """Return `text` on one line, escaping control characters and those that the terminal lacks."""
     escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
     encoding = sys.stdout.encoding or "utf-8"
     return escaped.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def note(text: str) -> None:
-    """One line of progress or explanation, on standard error."""
+    """Print one line of progress or explanation, on standard error."""
     print(printable(text), file=sys.stderr, flush=True)
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of a table, with its columns aligned."""
+    """Return the lines of a table, with its columns aligned."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def cell(value: object) -> object:
-    """The guard for all CSV output: text stays on one line, and starts no formula."""
+    """Guard a cell of any CSV output, so that text stays on one line and starts no formula."""
     if not isinstance(value, str):
         return value
     text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], value)
@@ -38,7 +38,7 @@ def cell(value: object) -> object:
 
 
 def csv_lines(rows: Iterable[Sequence[object]]) -> bytes:
-    """Rows whose text has been through `cell`, as UTF-8."""
+    """Return these rows as UTF-8. Their text must have been through `cell`."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()

@@ -1,4 +1,4 @@
-"""The one rule for a column that is constant but for rounding, such as a sum of shares."""
+"""This module says when a column is constant but for rounding, as a sum of shares is."""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -7,7 +7,7 @@ from reshuffle._types import Array
 
 
 def noise_level(dtype: DTypeLike = np.float64) -> float:
-    """The standard deviation, relative to its mean, that rounding alone may give a column.
+    """Return the standard deviation, relative to its mean, that rounding alone may give a column.
 
     Single precision has few digits to spare, so less of it is written off as noise.
     """
@@ -17,5 +17,5 @@ def noise_level(dtype: DTypeLike = np.float64) -> float:
 
 
 def is_constant(mean: ArrayLike, deviation: ArrayLike, level: float = noise_level()) -> Array:
-    """For each column, whether its standard deviation is within the noise `level` of its mean."""
+    """Say for each column whether its deviation is within the noise `level` of its mean."""
     return np.asarray(np.asarray(deviation) <= level * np.abs(mean))

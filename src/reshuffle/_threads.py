@@ -1,4 +1,4 @@
-"""Work on several cores. Kernels and BLAS release the GIL, so threads suffice.
+"""This module spreads work over cores. Kernels and BLAS release the GIL, so threads suffice.
 
 Nothing here uses `multiprocessing`, whose pools fix the program's start method and need semaphores
 that some hosts lack. The threads are daemons, so one that is compiling does not hold up the exit.
@@ -32,7 +32,7 @@ _is_shared_out: ContextVar[bool] = ContextVar("is_shared_out", default=False)
 
 
 class _Process:
-    """What all threads of a process share. A forked child starts with a new one."""
+    """This is what all threads of a process share. A forked child starts with a new one."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -62,12 +62,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def cores() -> int:
-    """The number of cores that this process may use."""
+    """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def allowed() -> int:
-    """The threads that one fit may use, which is one inside work that is already shared out.
+    """Return the threads that one fit may use: just one inside work that is already shared out.
 
     joblib lowers both Numba's limit and that of BLAS in its workers.
     """
@@ -138,7 +138,7 @@ class _Work(Generic[T, R]):
 
 
 def ordered_map(job: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`job` of each item, in order, on the `allowed` threads and with BLAS held to one.
+    """Return `job` of each item, in order, on the `allowed` threads and with BLAS held to one.
 
     It is for short jobs, such as the slabs of one pass. The caller works too, and the helpers stay
     for the next call, which therefore costs only microseconds. No job is running once it returns.
@@ -188,7 +188,7 @@ def _help(process: _Process) -> None:
 
 
 def on_threads(job: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """`job` of each item, in order, with BLAS held to one thread. It is for whole runs.
+    """Return `job` of each item, in order, with BLAS held to one thread. It is for whole runs.
 
     Ctrl-C, or a job that raises, stops all runs at the end of their current chunk. A job's runs
     report divergence by their status alone, since warning filters are not safe among threads.
@@ -222,7 +222,7 @@ def on_threads(job: Callable[[T], R], items: Sequence[T], threads: int) -> list[
 
 
 class Cancelled(Exception):
-    """Ends a job whose result nobody waits for any more."""
+    """This ends a job whose result nobody waits for any more."""
 
 
 def in_job() -> bool:

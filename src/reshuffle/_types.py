@@ -1,4 +1,4 @@
-"""Aliases for the arrays that pass between layers, and their precision."""
+"""These are aliases for the arrays that pass between layers, and their precision."""
 
 from typing import Any, TypeAlias
 

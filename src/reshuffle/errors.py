@@ -1,4 +1,4 @@
-"""Warnings of this package. Bad input raises a plain `ValueError` that names the cause."""
+"""These are the package's warnings. Bad input raises a plain `ValueError` that names the cause."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -1,4 +1,4 @@
-"""What earlier releases saved in checkpoints and pickled estimators, in today's terms."""
+"""This module translates what earlier releases saved in checkpoints and pickled estimators."""
 
 import math
 import re
@@ -76,7 +76,7 @@ def state_from_version_1(old: Saved) -> Saved:
 
 
 def alpha_of_release_0_2(search: Saved, n: int, dim: int, excerpt: int, l1_ratio: float) -> float:
-    """The penalty that release 0.2 chose from this search, for `n` rows and `dim` parameters.
+    """Return the penalty that release 0.2 chose from a search on `n` rows and `dim` parameters.
 
     It searched on a sample if that was enough, and `excerpt` rows could be held in memory.
     """

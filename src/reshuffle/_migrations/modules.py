@@ -25,7 +25,7 @@ _MOVED = {
 
 
 class _MovedModules:
-    """An import hook, so that nothing loads until a pickle asks for it."""
+    """This import hook loads nothing until a pickle asks for it."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         return ModuleSpec(name, self) if name in _MOVED else None  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""What earlier releases saved of a stream, in today's terms."""
+"""This module translates what earlier releases saved of a stream."""
 
 from collections.abc import Sequence
 from typing import Any

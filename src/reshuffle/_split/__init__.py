@@ -1,4 +1,4 @@
-"""The one split of rows, for a reported score, the folds of a path and early stopping.
+"""This package splits rows, for a reported score, the folds of a path and early stopping.
 
 It depends on what the rows hold and on a seed, never on their order or on where they are kept.
 """

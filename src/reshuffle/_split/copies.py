@@ -1,4 +1,4 @@
-"""Keys that equal rows share, and whether such rows are copies or repeat by chance.
+"""This module gives equal rows one key, and decides whether they are copies or repeat by chance.
 
 A held-out row with a copy in training rewards memorising, so copies must stay on one side. But
 where the columns have few values, equal rows are separate draws, and new rows will repeat them too.
@@ -37,22 +37,22 @@ _FEWEST = 5
 
 
 def mixed(words: Words) -> Words:
-    """Words that look random, and are equal only where these are."""
+    """Return words that look random, and are equal only where these are."""
     return hashes(words, range(1))[:, 0]
 
 
 def row_keys(inputs: Words, targets: Words) -> Words:
-    """A key for each row, from the hashes of its two parts. Equal inputs sort side by side."""
+    """Join the hashes of each row's two parts into a key. Equal inputs sort side by side."""
     return (mixed(inputs) & ~_TARGET_MASK) | (mixed(targets) & _TARGET_MASK)
 
 
 def matrix_keys(X: MatrixLike, y: Array) -> Words:
-    """The keys of numbers. They are the same for dense and sparse rows, of either precision."""
+    """Return the same keys for dense and sparse rows of numbers, of either precision."""
     return row_keys(row_hashes(X), row_hashes(y.reshape(len(y), -1)))
 
 
 def column_hashes(columns: Iterable[Array], rows: int) -> Words:
-    """A hash of each row, from every bit of its numbers in these columns. All gaps are equal."""
+    """Hash each row, from every bit of its numbers in these columns. All gaps are equal."""
     sums = np.zeros(rows, np.uint64)
     for values in columns:
         bits = (np.fmax(values, -np.inf) + 0.0).view(np.uint64)
@@ -62,7 +62,7 @@ def column_hashes(columns: Iterable[Array], rows: int) -> Words:
 
 
 def row_hashes(X: MatrixLike) -> Words:
-    """A hash of each row. It sums whole numbers, since rounding could set equal rows apart."""
+    """Hash each row by a sum of whole numbers, since rounding could set equal rows apart."""
     sums = [np.empty(0, np.uint64)]
     for piece in _pieces(X):
         if sparse.issparse(piece):
@@ -172,7 +172,7 @@ class _Repeats:
         return bool(entropy() + of_targets < np.log(counts.sum()))
 
     def setting_apart(self) -> Callable[[Words], Words]:
-        """For one pass: gives each chance repeat a key of its own, by counting its occurrences.
+        """Return a function for one pass, which keys chance repeats apart by counting them.
 
         Equal rows are interchangeable, so it does not matter which of them comes first.
         """
@@ -196,7 +196,7 @@ class _Repeats:
 
 
 class Variety:
-    """How many rows the values of the columns can be combined into, from one pass."""
+    """This estimates, in one pass, how many rows the values of the columns can be combined into."""
 
     def __init__(self) -> None:
         #: How often each value is in each column, by a hash of both.
@@ -214,7 +214,7 @@ class Variety:
             self._moments += len(lengths), lengths.sum(), lengths @ lengths
 
     def entropy(self) -> float:
-        """The logarithm of that number.
+        """Return the logarithm of that number.
 
         The zeros of independent columns add about the variance of the number of entries in a row.
         Those of one-hot columns add nothing, and nor does that number vary.

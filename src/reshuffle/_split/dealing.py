@@ -1,4 +1,4 @@
-"""Which rows are held out: a stratified split by seeded hashes, or a forward split by time.
+"""This module holds rows out: by seeded hashes within each class, or forward in time.
 
 Each row has a place on a line, from its class and the hash of its key, from the hash of its group,
 or from its time. One pass tallies the places, the line is cut, and any later pass looks rows up.
@@ -25,7 +25,7 @@ _PAST = 0.5
 
 
 class Marks(NamedTuple):
-    """All that a split knows of some rows. Those with a gap (NaN) are on neither side."""
+    """Marks are all that a split knows of some rows. Those with a gap (NaN) are on neither side."""
 
     #: Equal for equal rows.
     keys: Words
@@ -50,7 +50,7 @@ class Marks(NamedTuple):
 
 
 class Scan(NamedTuple):
-    """Passes over all rows. Each calls the function that it is given on piece after piece."""
+    """A scan passes over all rows, and calls the function that it is given on piece after piece."""
 
     marks: Callable[[Callable[[Marks], object]], object]
     matrices: Callable[[Callable[[MatrixLike], object]], object]
@@ -58,19 +58,19 @@ class Scan(NamedTuple):
 
     @classmethod
     def of(cls, X: MatrixLike, marks: Marks) -> "Scan":
-        """For rows in memory."""
+        """Return the scan of rows in memory."""
         return cls(lambda visit: visit(marks), lambda visit: visit(X), X.shape[1])
 
 
 class Sides(NamedTuple):
-    """For each code that a split gives, whether its rows are trained on, and whether held out."""
+    """These say for each code of a split whether its rows are trained on, and whether held out."""
 
     train: Array
     test: Array
 
 
 class Split:
-    """Holds out a share of the rows, if `held` is a float; else makes so many folds of them.
+    """A split holds out a share of the rows if `held` is a float, and else makes so many folds.
 
     Rows with groups are dealt by group, and rows with times are held out from the latest. With
     both, a model of the earlier rows of some groups is scored on the later rows of the others.
@@ -117,7 +117,7 @@ class Split:
         self._dtype = np.min_scalar_type(len(parts))
 
     def coder(self) -> Callable[[Marks], Array]:
-        """For one pass in the order of the scan: gives each row its code, which indexes `sides`."""
+        """Return a function for one pass in the scan's order, whose row codes index `sides`."""
         keys_of = self._draws.keying()
 
         def codes_of(marks: Marks) -> Array:
@@ -156,7 +156,7 @@ class Split:
 def held_out(
     X: MatrixLike, y: Array, weights: Floats | None, share: float, seed: int, classes: bool
 ) -> Array:
-    """Which rows of these arrays to hold out. If `classes`, `y` counts them from 0.
+    """Say which rows of these arrays to hold out. If `classes`, `y` counts them from 0.
 
     Copies stay together. Rare classes and rows that weigh nothing are never held out.
     """
@@ -178,7 +178,7 @@ def _entropy(scan: Scan) -> float:
 
 
 def _folds(strata: Array, count: int) -> tuple[Array, int]:
-    """The fold of each place, and how many there are. A class's only row is in none of them."""
+    """Return each place's fold, and the number of folds. A class's only row is in none."""
     sizes = np.unique(strata, return_counts=True)[1]
     is_dealt = np.repeat(sizes > 1, sizes)
     count = min(count, int(is_dealt.sum()))
@@ -186,7 +186,7 @@ def _folds(strata: Array, count: int) -> tuple[Array, int]:
 
 
 def _share(strata: Array, share: float, by_group: bool) -> tuple[Array, int]:
-    """As `_folds`, for one fold that has this share of each class, and never the whole of it."""
+    """Do as `_folds` does, for one fold with this share of each class, and never all of it."""
     sizes = np.unique(strata, return_counts=True)[1]
     # Rounding the running total keeps the whole share right, however small the classes are.
     quotas = np.diff(np.rint(share * np.where(sizes >= _RARE, sizes, 0).cumsum()), prepend=0)
@@ -197,7 +197,7 @@ def _share(strata: Array, share: float, by_group: bool) -> tuple[Array, int]:
 
 
 def _periods(counts: Array, later: Floats) -> Array:
-    """The period of each time. About the shares `later` of the rows come after the cuts."""
+    """Return the period of each time. About the shares `later` of the rows come after the cuts."""
     starts = np.zeros(len(counts), np.intp)
     if len(counts) > 1:
         after = 1 - counts.cumsum()[:-1] / counts.sum()

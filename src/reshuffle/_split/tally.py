@@ -1,4 +1,4 @@
-"""Counting 64-bit words in bounded memory, with a result that no order of the words changes."""
+"""This module counts 64-bit words in bounded memory, with the same result in any order."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from reshuffle.orders.hashing import Words
 
 
 class Tally:
-    """Distinct words in increasing order, and how often each has come.
+    """A tally holds distinct words in increasing order, and how often each has come.
 
     Beyond `limit` distinct words, as few low bits are dropped as will keep to that number.
     """
@@ -29,7 +29,7 @@ class Tally:
         self.counts = counts
 
     def places(self, words: Words) -> Array:
-        """The place of each of these words, which must have been added, among `self.words`."""
+        """Return the places among `self.words` of these words, which must have been added."""
         order = words.argsort()  # a search for sorted words is several times as fast
         places = np.empty(len(words), np.intp)
         places[order] = np.searchsorted(self.words, self._rounded(words[order]))
@@ -40,7 +40,7 @@ class Tally:
 
 
 def merged(known: Words, totals: Array, words: Words, counts: Array | None) -> tuple[Words, Array]:
-    """The distinct words of both lists, and their total counts. `known` is distinct already."""
+    """Return the distinct words of both lists, and their counts. `known` is distinct already."""
     if counts is None:
         words, counts = np.unique(words, return_counts=True)
         if not len(known):
@@ -58,7 +58,7 @@ def _summed(ordered: Words, counts: Array) -> tuple[Words, Array]:
 
 
 def in_order(numbers: Floats) -> Words:
-    """A word for each number, such that the words sort as the numbers do."""
+    """Return a word for each number, such that the words sort as the numbers do."""
     bits = (numbers + 0.0).view(np.int64)
     words: Words = (bits ^ (bits >> 63 | np.int64(-(2**63)))).view(np.uint64)
     return words

@@ -1,4 +1,4 @@
-"""The `reshuffle` command. Each subcommand is a thin file that imports heavy modules on use."""
+"""This is the `reshuffle` command. Each subcommand is a file that imports heavy modules on use."""
 
 import atexit
 import gc

@@ -1,4 +1,4 @@
-"""`reshuffle compare`."""
+"""`reshuffle compare` ranks orders, schedules and methods on a user's data."""
 
 import math
 import shlex
@@ -186,7 +186,7 @@ def _numbers(flag: str, given: list[str] | None, kind: Callable[[str], T]) -> li
 
 
 def _schedule(text: str) -> tuple[str, float | str]:
-    """A label, and the step or the schedule's text that it stands for."""
+    """Return a label, and the step or the schedule's text that it stands for."""
     try:
         return f"step {text}", float(text)
     except ValueError:
@@ -194,7 +194,7 @@ def _schedule(text: str) -> tuple[str, float | str]:
 
 
 def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:
-    """The options that repeat this comparison, with every default spelled out."""
+    """Return the options that repeat this comparison, with every default spelled out."""
     arguments = []
     values = context.params | resolved
     for option in context.command.params:
@@ -211,7 +211,7 @@ def _arguments(context: Context, resolved: dict[str, Any]) -> list[str]:
 
 
 def _folder(out: Path | None, key: str, overwrite: bool, data: str) -> Path:
-    """Where to write, checked before any work."""
+    """Return the folder to write to, which is checked before any work."""
     from reshuffle import _files
     from reshuffle.lab.comparison import FILES, is_free
 

@@ -1,4 +1,4 @@
-"""`reshuffle diagnose`."""
+"""`reshuffle diagnose` tests the assumptions of Nguyen and Tran on a run."""
 
 import math
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`reshuffle fit`."""
+"""`reshuffle fit` trains a model on a file, and prints its report."""
 
 from itertools import islice
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What commands print. Text that came from a file can neither steer the terminal nor be markup."""
+"""Commands print through this module, so that text from a file cannot steer the terminal."""
 
 import json
 import math
@@ -22,19 +22,19 @@ def standard_output() -> Iterator[None]:
 
 
 def line(text: str = "") -> None:
-    """One line of the result, on standard output."""
+    """Print one line of the result, on standard output."""
     with standard_output():
         print(printable(text), flush=True)
 
 
 def table(rows: Iterable[Sequence[object]]) -> None:
-    """Rows in aligned columns, on standard output. Floats get four significant digits."""
+    """Print rows in aligned columns, on standard output. Floats get four significant digits."""
     for text in aligned([[_cell(value) for value in row] for row in rows]):
         line(text)
 
 
 def as_json(record: Mapping[str, Any]) -> None:
-    """One strict JSON object, on standard output: NaN and infinity become null."""
+    """Print one strict JSON object, on standard output: NaN and infinity become null."""
     with standard_output():
         print(json.dumps(_plain(record), indent=2), flush=True)
 

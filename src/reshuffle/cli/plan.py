@@ -1,4 +1,4 @@
-"""`reshuffle plan`."""
+"""`reshuffle plan` prints the epochs and steps that an accuracy takes."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 

@@ -1,4 +1,4 @@
-"""`reshuffle predict`."""
+"""`reshuffle predict` applies a saved model to a file, and writes CSV."""
 
 import sys
 from contextlib import nullcontext

@@ -1,4 +1,4 @@
-"""`reshuffle reproduce`."""
+"""`reshuffle reproduce` redraws the results of a paper."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The problem that a command studies: the papers' setting, on a user's data."""
+"""This module sets up the problem that a command studies: the papers', on a user's data."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -28,13 +28,13 @@ Intercept = Annotated[bool, Option("--intercept", help="Give a linear model an i
 
 
 def names(given: list[str] | None) -> list[str]:
-    """The items of a repeated option. Commas part items too, unless they part arguments."""
+    """Return the items of a repeated option. Commas part items too, unless they part arguments."""
     parts = ([text] if set(text) & set(":(") else text.split(",") for text in given or ())
     return list(dict.fromkeys(name.strip() for part in parts for name in part))
 
 
 def order(text: str) -> "OrderLike":
-    """An order's name, or `window:SIZE` for a shuffle buffer."""
+    """Read an order's name, or `window:SIZE` for a shuffle buffer."""
     from reshuffle import _checks
     from reshuffle.orders import NAMED, Window
 
@@ -47,7 +47,7 @@ def order(text: str) -> "OrderLike":
 
 
 def orders(given: list[str] | None, usual: Sequence[str]) -> "dict[str, OrderLike]":
-    """The orders of a repeated option, by the text that named each."""
+    """Return the orders of a repeated option, by the text that named each."""
     texts = (text.strip() for item in given or usual for text in item.split(","))
     return {text: order(text) for text in texts}
 

@@ -1,4 +1,4 @@
-"""People's own files as arrays: one reader and one encoding, for every command.
+"""This package turns people's own files into arrays, with one reader and one encoding.
 
 `read` gives the encoded rows in memory, and `open` in blocks on disk. `columns` gives the typed
 columns, before any encoding.

@@ -1,4 +1,4 @@
-"""Whole data sets in memory: the batches of a source, joined."""
+"""This module joins the batches of a source into a whole data set in memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ from reshuffle.data.read.source import Columns, Hints, Source
 
 
 class TrainingSet(ABC):
-    """Encoded rows, in memory or on disk."""
+    """A training set holds encoded rows, in memory or on disk."""
 
     encoder: Encoder
     notes: list[str]
@@ -32,55 +32,55 @@ class TrainingSet(ABC):
 
     @property
     def task(self) -> str:
-        """`"regression"` or `"classification"`."""
+        """The task is `"regression"` or `"classification"`."""
         return self.encoder.task
 
     @cached_property
     def features(self) -> int:
-        """The number of encoded columns."""
+        """Return the number of encoded columns."""
         return self.encoder.width
 
     @property
     def feature_names(self) -> Sequence[object]:
-        """The name of each encoded column; for LIBSVM text, its index."""
+        """Return the name of each encoded column; for LIBSVM text, its index."""
         return self.encoder.feature_names
 
     @cached_property
     def classes(self) -> list[str]:
-        """The labels, in the order that the targets count them. Empty for regression."""
+        """Return the labels, in the order that the targets count them. Regression has none."""
         return self.encoder.classes
 
     @property
     def loss(self) -> str:
-        """The usual loss for the task: `"squared"`, `"logistic"` or `"multinomial"`."""
+        """Name the usual loss for the task: `"squared"`, `"logistic"` or `"multinomial"`."""
         return self.encoder.loss
 
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
-        """The keywords that give these rows to `Linear` or `MLP`."""
+        """Return the keywords that give these rows to `Linear` or `MLP`."""
 
     @abstractmethod
     def excerpt(self) -> "Dataset":
-        """The rows in memory, or a random sample of as many as the budget allows."""
+        """Return the rows in memory, or a random sample of as many as the budget allows."""
 
     @abstractmethod
     def pieces(self, features: bool = True) -> Iterator["Dataset"]:
-        """All rows in order, as many at a time as fit. `X` may be left empty, unless `features`."""
+        """Yield all rows in order, in pieces that fit. Unless `features`, `X` may be empty."""
 
     @abstractmethod
     def subsets(self, masks: Callable[["Dataset"], list[Array]]) -> list["TrainingSet"]:
-        """Copies of the rows that each of the masks of a piece picks, from one pass."""
+        """Return copies of the rows that each of the masks of a piece picks, from one pass."""
 
     @cached_property
     def class_sizes(self) -> Array:
-        """How many rows with any weight each of the `Dataset.strata` has, from stratum 1 on."""
+        """Count the rows with any weight in each of the `Dataset.strata`, from stratum 1 on."""
         count = max(len(self.classes), 2) + 1
         pieces = self.pieces(features=False)
         sizes: Array = np.sum([np.bincount(p.strata, minlength=count) for p in pieces], axis=0)
         return sizes[1:]
 
     def scan(self, by_time: bool = True, by_group: bool | None = None) -> Scan:
-        """The rows as a split sees them. By default, groups count only if they were named."""
+        """Return the rows as a split sees them. By default, only named groups count."""
         return Scan(
             lambda visit: [visit(p.marks(by_time, by_group)) for p in self.pieces(features=False)],
             lambda visit: [visit(piece.X) for piece in self.pieces()],
@@ -90,11 +90,11 @@ class TrainingSet(ABC):
     def hold_out(
         self, share: float, seed: int, by_time: bool = True, by_group: bool | None = None
     ) -> list["TrainingSet"]:
-        """The rows to train on, and about this share of all rows to score on, which may be none."""
+        """Return the rows to train on, and about this share to score on, which may be none."""
         return self._sides(share, seed, by_time, by_group, count=2)
 
     def thinned(self, share: float, seed: int) -> "TrainingSet":
-        """About this share of the rows, and all those of rare classes."""
+        """Return about this share of the rows, and all those of rare classes."""
         return self._sides(1 - share, seed, False, False, count=1)[0]
 
     def _sides(
@@ -114,7 +114,7 @@ class TrainingSet(ABC):
 
 @dataclass(frozen=True)
 class Dataset(TrainingSet):
-    """A file as `reshuffle fit` trains on it.
+    """A data set is a file as `reshuffle fit` trains on it.
 
     Attributes
     ----------
@@ -277,7 +277,7 @@ def gather(source: Source, roles: Roles) -> Dataset:
 
 
 def columns(data: Any, **hints: Any) -> dict[str, Array]:
-    """The columns of a table, by name, typed but otherwise as the file has them.
+    """Return the columns of a table, by name, typed but otherwise as the file has them.
 
     Numbers are floats, NaN where missing; so are dates, as days since 1899-12-30, and durations,
     as seconds. Text is an array of objects, None where missing. The arguments are those of `read`.

@@ -1,4 +1,4 @@
-"""The three regression sets of Nguyen and Tran's Table 2, prepared for their networks."""
+"""This module prepares the three data sets of Nguyen and Tran's Table 2 for their networks."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _CALIFORNIA_ROWS = 16514
 
 
 class Regression(NamedTuple):
-    """Standardised inputs and labels. `name` is diabetes, life-expectancy or california."""
+    """The inputs and labels are standardised. `name` is diabetes, life-expectancy or california."""
 
     name: str
     X: Floats
@@ -20,7 +20,7 @@ class Regression(NamedTuple):
 
 
 def load(data: str) -> Regression:
-    """`diabetes`; `california`, which scikit-learn downloads; or a file, known by its columns."""
+    """Load `diabetes`; `california`, which scikit-learn downloads; or a file, by its columns."""
     if data == "california":
         from sklearn.datasets import fetch_california_housing
 

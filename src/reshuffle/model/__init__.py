@@ -1,4 +1,4 @@
-"""A trained model that takes people's own columns, and the file that it is saved in."""
+"""This package trains, saves and applies models that take people's own columns."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""A linear model's coefficients, by how much each moves its output."""
+"""This module ranks a linear model's coefficients, by how much each moves its output."""
 
 import math
 from collections.abc import Iterator
@@ -25,12 +25,12 @@ class Coefficient(NamedTuple):
 
 
 def as_factor(value: float) -> float:
-    """Under a log link, what one unit of a feature multiplies the prediction by."""
+    """Return what one unit of a feature multiplies the prediction by, under a log link."""
     return math.exp(min(value, 700.0))
 
 
 def spreads(X: MatrixLike) -> Floats:
-    """The standard deviation of each feature, over some of the rows."""
+    """Return the standard deviation of each feature, over some of the rows."""
     X = X[:: max(X.shape[0] // 20_000, 1)]
     squares = X.power(2) if sparse.issparse(X) else X * X
     return np.asarray(np.sqrt(np.maximum(squares.mean(axis=0) - X.mean(axis=0) ** 2, 0)))
@@ -39,7 +39,7 @@ def spreads(X: MatrixLike) -> Floats:
 def ranked(
     encoder: Encoder, W: Floats, spreads: Floats | None
 ) -> Iterator[tuple[Coefficient, str]]:
-    """Each feature for each class, in the target's units, with the unit of the feature.
+    """Yield each feature for each class, in the target's units, with the unit of the feature.
 
     LIBSVM text omits its zeros. So do hashed columns, of whose coefficients only the strongest ten
     thousand are listed. A column with bins is listed once, with the slope of the straight line

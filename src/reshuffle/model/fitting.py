@@ -1,4 +1,4 @@
-"""From a file or a frame to a scored model: all that `reshuffle fit` does."""
+"""This module turns a file or a frame into a scored model, which is all that `fit` does."""
 
 import os
 import warnings
@@ -32,7 +32,7 @@ _NETWORK_BINS = 16
 
 @dataclass(frozen=True)
 class FitJob:
-    """Where the work is done, and what is written."""
+    """A job says where the work is done, and what is written."""
 
     out: Path | None = None
     checkpoint: Path | None = None
@@ -194,7 +194,7 @@ def _choose_and_train(
 def _on_new_values(
     rows: TrainingSet, read: Reread, recipe: Recipe, result: Result, job: FitJob, notes: list[str]
 ) -> dict[str, Any]:
-    """The report's second score, if a column looks like an identifier and repeats."""
+    """Return the report's second score, if a column looks like an identifier and repeats."""
     groups = rows.encoder.groups
     if groups is None or groups.named:
         return {}
@@ -230,7 +230,7 @@ def _for_exposures(recipe: Recipe) -> Recipe:
 
 
 def _cluster(stack: ExitStack, recipe: Recipe, job: FitJob) -> Method:
-    """The method for a cluster that lasts as long as `stack`. It is found before any work."""
+    """Connect to a cluster for as long as `stack` lasts, and return its method."""
     usual = "linear", "auto", "reshuffle", None
     if (recipe.model, recipe.method, recipe.order, recipe.schedule) != usual:
         raise ValueError(

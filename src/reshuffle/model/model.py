@@ -1,4 +1,4 @@
-"""The saved model. Predicting needs NumPy alone: nothing is compiled."""
+"""A model is saved, loaded and applied here. Predicting needs NumPy alone: nothing is compiled."""
 
 import os
 import warnings
@@ -31,7 +31,7 @@ _ALL = slice(None)
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What `reshuffle fit` saves: the encoding of the columns, and the weights.
+    """A model is what `reshuffle fit` saves: the encoding of the columns, and the weights.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class Model:
 
     @cached_property
     def report(self) -> dict[str, Any] | None:
-        """After `reshuffle.fit`, the object that `reshuffle fit --json` prints. It is not saved."""
+        """After `reshuffle.fit`, this is what `reshuffle fit --json` prints. It is not saved."""
         if self.summary is None:
             return None
         coefficients = [{**item._asdict(), "unit": unit} for item, unit in self.with_units()]
@@ -71,7 +71,7 @@ class Model:
         return {**self.summary, "sorted_by": SORTED_BY, "coefficients": coefficients}
 
     def coefficients(self) -> Iterator[Coefficient]:
-        """A linear model's (feature, value, label), those that move the output most first."""
+        """Yield a linear model's (feature, value, label), those that move the output most first."""
         return (item for item, _ in self.with_units())
 
     def with_units(self) -> Iterator[tuple[Coefficient, str]]:
@@ -81,12 +81,12 @@ class Model:
 
     @property
     def task(self) -> str:
-        """`"regression"` or `"classification"`."""
+        """The task is `"regression"` or `"classification"`."""
         return self.encoder.task
 
     @cached_property
     def classes(self) -> Array:
-        """The labels, as numbers, booleans or text; empty for regression."""
+        """The labels are numbers, booleans or text. Regression has none."""
         labels = self.encoder.classes
         if not isinstance(self.encoder.target, Category):
             values = np.array(labels, dtype=float)
@@ -95,7 +95,7 @@ class Model:
         return typed_labels(labels)
 
     def predict(self, data: Any, **hints: Any) -> Array:
-        """One prediction for each row, in the target's labels or units.
+        """Return one prediction for each row, in the target's labels or units.
 
         Parameters
         ----------
@@ -116,7 +116,7 @@ class Model:
         return self.classes.take(np.concatenate([outputs.argmax(axis=1) for outputs in batches]))
 
     def predict_proba(self, data: Any, **hints: Any) -> Floats:
-        """A classifier's probabilities: a row for each prediction, a column for each class."""
+        """Return a classifier's probabilities, with a column for each class."""
         if self.task == "regression":
             raise ValueError("a regression model has no probabilities")
         return np.concatenate([*self._output_batches(data, **hints)])
@@ -132,7 +132,7 @@ class Model:
     def scores(
         self, X: MatrixLike, offsets: Floats | None = None, features: Array | slice = _ALL
     ) -> Floats:
-        """The last layer's values, (rows, outputs), for encoded rows that hold these features."""
+        """Return the last layer's values, (rows, outputs), for rows with these features."""
         (W, b), *later = self.layers
         span = self._span and _forward.Span(self._span.low[features], self._span.high[features])
         with np.errstate(all="ignore"):
@@ -164,7 +164,7 @@ class Model:
         return self.probabilities(scores)
 
     def probabilities(self, scores: Floats) -> Floats:
-        """The probabilities of the classes, from a classifier's `scores`."""
+        """Return the probabilities of the classes, from a classifier's `scores`."""
         if scores.shape[1] == 1:
             scores = np.hstack([np.zeros_like(scores), scores])
         odds = np.exp(self.sharpness * (scores - scores.max(axis=1, keepdims=True)))
@@ -172,7 +172,7 @@ class Model:
         return probabilities
 
     def stream(self, source: Source) -> tuple[list[str], Iterator[Floats]]:
-        """Notes on the source, all of which is checked first, and its `outputs` piece by piece."""
+        """Check the whole source, then return notes on it and its `outputs` piece by piece."""
         encoder, _, notes = match(self.encoder, source, source.batches())
         rows = _CELLS // (len(encoder.classes) + 1)
         encoded = ((encoder.transform(batch), encoder.offsets(batch)) for batch in source.batches())
@@ -212,7 +212,7 @@ def _cut(X: MatrixLike, offsets: Floats | None, rows: int) -> Iterator[tuple[Any
 
 
 def _by_index(X: MatrixLike, indices: tuple[int, int], zero_based: bool | None) -> MatrixLike:
-    """The matrix with its columns where LIBSVM text has them.
+    """Return the matrix with its columns where LIBSVM text has them.
 
     A file that never uses index 0 may count from 1, or have been written with an empty column 0.
     """

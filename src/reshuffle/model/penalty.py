@@ -1,4 +1,4 @@
-"""How `alpha="auto"` chooses the penalty, on rows that the reported score does not use."""
+"""This module chooses the penalty for `alpha="auto"`, on rows that the reported score omits."""
 
 from dataclasses import replace
 from pathlib import Path as FilePath
@@ -39,7 +39,7 @@ def choose(
     progress: bool = False,
     plot: bool = False,
 ) -> Path | None:
-    """The held-out losses along a path, or None if there are too few rows to hold any out."""
+    """Return the held-out losses along a path, or None if too few rows can be held out."""
     seen = examination.seen
     if seen.n < _FEWEST_ROWS or not recipe.can_fit(seen):
         return None
@@ -61,7 +61,7 @@ def choose(
 
 
 def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | None) -> float | None:
-    """The penalty of a fit that release 0.2 has left in the checkpoint."""
+    """Return the penalty of a fit that release 0.2 has left in the checkpoint."""
     if not (checkpoint and (saved := SearchCheckpoint.of_release_0_2(checkpoint))):
         return None
     sizes = rows.n, _parameters(rows), rows.excerpt().n
@@ -79,7 +79,7 @@ def _rows_needed(rows: TrainingSet) -> float:
 
 
 def _usable(folds: list[Fold], strata: Strata) -> list[Fold]:
-    """Those that train on every class. If none does, those that have at least two to tell apart."""
+    """Keep the folds that train on every class or, if none does, on at least two."""
     lacking = np.array([len(strata.lacking(fold.train.counts())) for fold in folds])
     allowed = 0 if (lacking == 0).any() else max(len(strata.essential) - 2, 0)
     tested = (fold.test.counts().any() for fold in folds)

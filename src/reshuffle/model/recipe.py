@@ -1,4 +1,4 @@
-"""The options that say which model to train, and how."""
+"""This module checks the options that say which model to train, and how."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _HIDDEN = (300, 100)
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to train. It is checked when made, before any data are read."""
+    """A recipe says how to train. It is checked when made, before any data are read."""
 
     model: str = "linear"
     loss: str | None = None

@@ -1,4 +1,4 @@
-"""The report of a fit: plain values, as JSON can hold them."""
+"""This module writes the report of a fit in plain values, as JSON can hold them."""
 
 import math
 from pathlib import Path
@@ -14,7 +14,7 @@ from reshuffle.solver import Result
 def of_fit(
     rows: TrainingSet, recipe: Recipe, chosen: bool, result: Result, out: Path | None
 ) -> dict[str, Any]:
-    """What was fitted. The coefficients are many, so `Model.report` adds them when asked."""
+    """Say what was fitted. The coefficients are many, so `Model.report` adds them when asked."""
     encoder = rows.encoder
     return {
         "rows": rows.n,
@@ -38,7 +38,7 @@ def of_fit(
 
 
 def of_score(examination: Examination, scores: Scores | None) -> dict[str, Any]:
-    """How the model did on held-out rows, and which those were."""
+    """Say how the model did on held-out rows, and which those were."""
     time, groups = (examination.time, examination.groups) if scores else (None, None)
     return {
         "question": scores and examination.question,

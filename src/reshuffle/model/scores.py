@@ -1,4 +1,4 @@
-"""How well a model does on rows that it was not trained on, summed piece by piece."""
+"""This module scores a model on rows that it was not trained on, piece by piece."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _NOISY_BITS = 20
 
 
 class Scores(NamedTuple):
-    """Metrics on some held-out rows, by name. The loss's own comes first."""
+    """These are metrics on some held-out rows, by name. The loss's own comes first."""
 
     rows: int
     model: dict[str, float]
@@ -69,7 +69,7 @@ def _regression(
 
 
 def _best_constant(name: str, rows: TrainingSet) -> float:
-    """The margin of the best model with no features: a mean, a rate or a quantile."""
+    """Return the margin of the best model with no features: a mean, a rate or a quantile."""
     if name == "squared":
         return float(_means(rows, lambda piece: piece.y, features=False))
     return float(null_model(Linear(loss=name, **rows.arguments()))[-1, 0])
@@ -100,7 +100,7 @@ def _classification(model: Model, seen: TrainingSet, unseen: TrainingSet) -> Sco
 
 
 def auc(negatives: Floats, positives: Floats) -> float:
-    """The chance that a positive ranks above a negative, from their counts at each rank in turn."""
+    """Return the chance that a positive ranks above a negative, from the counts at each rank."""
     pairs = float(negatives.sum()) * float(positives.sum())
     return float(positives @ (negatives.cumsum() - negatives / 2)) / pairs if pairs else np.nan
 
@@ -111,7 +111,7 @@ def _paired(rows: int, metrics: dict[str, Floats]) -> Scores:
 
 
 def _means(rows: TrainingSet, terms: Callable[[Dataset], Floats], features: bool = True) -> Floats:
-    """The weighted means of terms whose last axis runs over the rows of a piece."""
+    """Return the weighted means of terms whose last axis runs over the rows of a piece."""
     total = weight = np.zeros(())
     for piece in rows.pieces(features):
         weights = _weights(piece)
@@ -121,7 +121,7 @@ def _means(rows: TrainingSet, terms: Callable[[Dataset], Floats], features: bool
 
 
 def _weights(rows: Dataset) -> Floats:
-    """The weights as the user gave them."""
+    """Return the weights as the user gave them."""
     return np.ones(rows.n) if rows.weights is None else rows.weights / _exposure_weights(rows)
 
 

@@ -1,4 +1,4 @@
-"""From encoded rows to a model."""
+"""This module trains a linear model, or the mean of several networks, on encoded rows."""
 
 import warnings
 from dataclasses import replace
@@ -102,7 +102,7 @@ class _Undated(NamedTuple):
 
 
 def _sharpness(model: Model, data: Dataset) -> float:
-    """Platt's scaling of margins to log-odds, with no offset, so that no prediction changes."""
+    """Fit Platt's scaling of margins to log-odds, with no offset, so that no prediction changes."""
     margins = model.scores(data.X)
     problem = Linear(margins, data.y, "logistic", 1 / len(data.y), 0, False, data.weights)
     with quietly():

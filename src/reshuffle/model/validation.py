@@ -1,4 +1,4 @@
-"""Held-out rows: an honest score for a model, and the question that it answers."""
+"""This module holds rows out for an honest score, and words the question that it answers."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -23,7 +23,7 @@ Reread = Callable[[Seen], TrainingSet]
 
 
 class Examination(NamedTuple):
-    """The rows that a second fit trains on, those that score it, and what parts the two."""
+    """This has the rows that a second fit trains on, those that score it, and what parts them."""
 
     seen: TrainingSet
     unseen: TrainingSet
@@ -63,7 +63,7 @@ class Examination(NamedTuple):
 
     @property
     def start(self) -> str | None:
-        """The time of the earliest held-out row."""
+        """Return the time of the earliest held-out row."""
         if self.time is None:
             return None
         pieces = self.unseen.pieces(features=False)
@@ -81,7 +81,7 @@ class Examination(NamedTuple):
         return f"The score says how well the model predicts {rows}."
 
     def notes(self, rows: TrainingSet, recipe: Recipe) -> list[str]:
-        """Why there can be no score, and which rows lack the time or group to be on a side."""
+        """Say why there can be no score, and which rows lack the time or group to be on a side."""
         notes = []
         if (column := self.time or self.groups) and not recipe.can_fit(self.seen):
             lacking = "only one class" if rows.classes else "no target above zero"

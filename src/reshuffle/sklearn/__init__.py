@@ -1,4 +1,4 @@
-"""Estimators for scikit-learn: thin adapters over `reshuffle.solve`.
+"""These estimators for scikit-learn are thin adapters over `reshuffle.solve`.
 
 Examples
 --------

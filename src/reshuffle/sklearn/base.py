@@ -1,4 +1,4 @@
-"""What the estimators share: checks of data, the call of `solve`, and its report."""
+"""The estimators share these checks of data, the call of `solve`, and its report."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ _FORMATS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class Examples(NamedTuple):
-    """Checked rows. Labels are numbered, and the weights include those of the classes."""
+    """These rows are checked. Labels are numbered, and the weights include those of the classes."""
 
     X: MatrixLike
     y: Array
@@ -45,7 +45,7 @@ class Examples(NamedTuple):
 
 
 class SeenMoments(NamedTuple):
-    """The moments of the columns, and of the targets if they are numbers."""
+    """These are the moments of the columns, and of the targets if they are numbers."""
 
     columns: Moments
     targets: Moments | None
@@ -276,7 +276,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             )
 
     def predict(self, X: MatrixLike) -> Array:
-        """The likeliest class of each row."""
+        """Return the likeliest class of each row."""
         return self._likeliest(self._scores(X))
 
     def _likeliest(self, scores: Floats) -> Array:

@@ -1,4 +1,4 @@
-"""Linear models that choose their own penalty by cross-validation."""
+"""These linear models choose their own penalty by cross-validation."""
 
 import warnings
 from numbers import Integral
@@ -151,7 +151,7 @@ class _CrossValidated(LinearModel):
 
 
 class ShuffleClassifierCV(_CrossValidated, ShuffleClassifier):
-    """A `ShuffleClassifier` that chooses its own penalty, by cross-validation along a path.
+    """This `ShuffleClassifier` chooses its own penalty, by cross-validation along a path.
 
     Parameters
     ----------
@@ -218,7 +218,7 @@ class ShuffleClassifierCV(_CrossValidated, ShuffleClassifier):
 
 
 class ShuffleRegressorCV(_CrossValidated, ShuffleRegressor):
-    """A `ShuffleRegressor` that chooses its own penalty, by cross-validation along a path.
+    """This `ShuffleRegressor` chooses its own penalty, by cross-validation along a path.
 
     Parameters
     ----------

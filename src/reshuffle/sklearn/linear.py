@@ -1,4 +1,4 @@
-"""Linear models, under the names of scikit-learn's SGD estimators."""
+"""These linear models take the parameters of scikit-learn's SGD estimators."""
 
 from contextlib import suppress
 from functools import partial
@@ -19,7 +19,7 @@ from reshuffle.sklearn.linear_base import ALPHA, EPSILON, L1_RATIO, LinearModel
 
 
 class ShuffleClassifier(Classifier, LinearModel):
-    """A linear classifier that needs no scaling and no step size, and proves its answer.
+    """This linear classifier needs no scaling and no step size, and proves its answer.
 
     It minimises `sum s_i loss(x_i.w + b, y_i) / sum s_i + alpha * penalty(w)`.
 
@@ -125,7 +125,7 @@ class ShuffleClassifier(Classifier, LinearModel):
         return {"y": signs, "loss": loss, "classes": [-1.0, 1.0] if for_labels else None}
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> Array:
-        """The likeliest class of each row. `offset` is added to the margins, as in `fit`."""
+        """Return each row's likeliest class. `offset` is added to the margins, as in `fit`."""
         return self._likeliest(self._scores(X, offset))
 
     def score(
@@ -135,7 +135,7 @@ class ShuffleClassifier(Classifier, LinearModel):
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> float:
-        """The accuracy of `predict`. `offset` is as in `fit`."""
+        """Return the accuracy of `predict`. `offset` is as in `fit`."""
         predicted = self._predicted(X, offset)
         return float(sklearn.metrics.accuracy_score(y, predicted, sample_weight=sample_weight))
 
@@ -152,7 +152,7 @@ class ShuffleClassifier(Classifier, LinearModel):
         return self._learn_more(X, y, sample_weight, offset, classes=classes)
 
     def decision_function(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        """The margins: one for each row with two classes, otherwise a column for each class."""
+        """Return the margins: one for each row with two classes, else a column for each class."""
         scores = self._scores(X, offset)
         return scores if scores.shape[1] > 1 else scores[:, 0]
 
@@ -163,7 +163,7 @@ class ShuffleClassifier(Classifier, LinearModel):
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        """The probability of each class, under "log_loss" or "modified_huber"."""
+        """Return the probability of each class, under "log_loss" or "modified_huber"."""
         if self.loss != "modified_huber":
             return predictions.softmax(self._scores(X, offset))
         shares = (np.clip(self._scores(X, offset), -1, 1) + 1) / 2  # Zadrozny and Elkan, KDD 2002
@@ -173,7 +173,7 @@ class ShuffleClassifier(Classifier, LinearModel):
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        """The logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`."""
         if self.loss != "modified_huber":
             return predictions.softmax(self._scores(X, offset), log=True)
         with np.errstate(divide="ignore"):
@@ -181,7 +181,7 @@ class ShuffleClassifier(Classifier, LinearModel):
 
 
 class ShuffleRegressor(Regressor, LinearModel):
-    """A linear regression that needs no scaling and no step size, and proves its answer.
+    """This linear regression needs no scaling and no step size, and proves its answer.
 
     It minimises `sum s_i loss(x_i.w + b, y_i) / sum s_i + alpha * penalty(w)`.
 
@@ -259,7 +259,7 @@ class ShuffleRegressor(Regressor, LinearModel):
         return {"y": data.y if data.y.ndim == 1 else data.y[:, k], "loss": loss}
 
     def predict(self, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        """The predicted target of each row: under a log link, its mean. `offset` is as in `fit`."""
+        """Return each row's predicted target (under a log link, its mean), with any `offset`."""
         z = self._scores(X, offset)
         return losses.resolve(self._loss()[0]).inverse_link(z if z.shape[1] > 1 else z[:, 0])
 
@@ -270,7 +270,7 @@ class ShuffleRegressor(Regressor, LinearModel):
         sample_weight: ArrayLike | None = None,
         offset: ArrayLike | None = None,
     ) -> float:
-        """The R2 of `predict`; under "poisson", "gamma" or "tweedie", the D2 of that deviance.
+        """Return the R2 of `predict`; under "poisson", "gamma" or "tweedie", that deviance's D2.
 
         Several outputs give the mean of their scores. `offset` is as in `fit`.
         """

@@ -1,4 +1,4 @@
-"""How the linear estimators set up their problems, and go on from one call to the next."""
+"""The linear estimators set up their problems here, and go on from one call to the next."""
 
 from collections.abc import Iterator
 from dataclasses import replace

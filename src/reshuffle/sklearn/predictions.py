@@ -1,4 +1,4 @@
-"""Margins and probabilities of many rows, in float64, a slab at a time so as to stay in cache."""
+"""This module finds margins and probabilities in float64, in slabs that stay in the cache."""
 
 import numpy as np
 from scipy import sparse

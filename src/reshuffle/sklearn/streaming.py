@@ -1,4 +1,4 @@
-"""How the linear estimators run `partial_fit` on a `Stream`, and form `coef_` only when read."""
+"""The linear estimators run `partial_fit` on a `Stream` here, and form `coef_` only when read."""
 
 import math
 import operator
@@ -32,7 +32,7 @@ _DRAWN_AT_ONCE = 2**13
 
 
 class Sample(NamedTuple):
-    """The margins, targets and weights of a few of the rows that `fit` saw."""
+    """A sample has the margins, targets and weights of a few of the rows that `fit` saw."""
 
     z: Floats
     y: Floats
@@ -62,14 +62,14 @@ class Streaming(Estimator):
 
     @cached_property
     def coef_(self) -> Floats:
-        """The coefficients."""
+        """Return the coefficients."""
         with turns.lock_of(self):
             w = self._running_stream("coef_").coefficients().T
         return w[0] if isinstance(self, Regressor) else w
 
     @cached_property
     def history_(self) -> Any:
-        """The records of the last call of `fit` or `partial_fit`."""
+        """Return the records of the last call of `fit` or `partial_fit`."""
         with turns.lock_of(self):
             stream = self._running_stream("history_")
             loss, seconds = self._last_batch

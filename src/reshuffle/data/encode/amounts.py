@@ -1,4 +1,4 @@
-"""Counts, costs and exposures: numbers that a log link needs positive, and in their own units."""
+"""This module checks counts, costs and exposures, which a log link needs positive and unscaled."""
 
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Exposure(Number):
-    """How long or how much each row was observed. Its logarithm is the row's offset.
+    """An exposure says how long or how much a row was observed. Its logarithm is the offset.
 
     A Tweedie deviance of power p grows as the scale to the power 2 - p. So to weigh a row by
     `exposure ** (p - 1)` is to fit its rate, weighted by its exposure.
@@ -30,7 +30,7 @@ class Exposure(Number):
 
 @dataclass
 class TargetCheck:
-    """Finds the first target that a loss refuses, under each way to read the column's numbers."""
+    """This finds the first target that a loss refuses, under each way to read its numbers."""
 
     name: str
     loss: "CompleteLoss"

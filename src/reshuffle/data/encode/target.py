@@ -1,4 +1,4 @@
-"""The target and the task. No row is dropped on a guess: a doubt stops, and names its option."""
+"""This module finds the target and the task. It stops on a doubt, rather than drop a row."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|(?-i
 
 
 def target(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Target, int]:
-    """The target, and the number of rows that have one."""
+    """Return the target, and the number of rows that have one."""
     name = survey.name
     if not survey.filled:
         raise ValueError(f"the target {name!r} is empty; choose another with --target")
@@ -67,7 +67,7 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
 
 
 def _are_time_slots(survey: Survey, reading: FormReading) -> bool:
-    """Whether the cells are a few times of day, which are classes."""
+    """Say whether the cells are a few times of day, which are classes."""
     clocks = all(re.fullmatch(r"(?i)[\d:.]+( ?[ap]\.?m\.?)?", text) for text in survey.examples)
     few = survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
     return reading.form.name in DURATIONS and clocks and few
@@ -149,7 +149,7 @@ def _labels(survey: Survey, place: int, task: str | None, context: Context) -> t
 
 
 def typed_labels(labels: list[str]) -> Array:
-    """The labels of a `Category`, as the booleans, whole numbers or text that they stand for."""
+    """Return a `Category`'s labels as the booleans, whole numbers or text that they stand for."""
     if sorted(map(str.lower, labels)) == ["false", "true"]:
         return np.array([label.lower() == "true" for label in labels])
     if labels and all(re.fullmatch("-?[1-9][0-9]{0,19}|0", label) for label in labels):

@@ -1,4 +1,4 @@
-"""The columns that say when a row was recorded and whose it is, which a fair score must respect.
+"""This module finds when each row was recorded and whose it is, which a fair score must respect.
 
 They are found from their names and contents, never from the order of the rows.
 """
@@ -48,7 +48,7 @@ _FEWEST_WORDS = 200
 
 @dataclass(frozen=True)
 class Timeline(Column):
-    """The time of each row: a date, a number, or a year and a part of it, such as 202403."""
+    """This column gives each row's time: a date, a number, or a year and its part, as in 202403."""
 
     form: Form
     #: The kind of that part, and the place of its column.
@@ -75,12 +75,12 @@ class Timeline(Column):
 
 @dataclass(frozen=True)
 class Groups(Column):
-    """The group of each row. Unless it was `named`, it is a feature that looks like an id."""
+    """This column gives each row's group. Unless `named`, it is a feature that looks like an id."""
 
     named: bool
 
     def hashes(self, batch: RowBatch) -> Floats:
-        """A number for each group, and NaN for a gap."""
+        """Return a number for each group, and NaN for a gap."""
         cells = self.cells(batch)
         return np.where(cells.missing, np.nan, terms.category_hashes(cells))
 
@@ -125,7 +125,7 @@ def _counts_time(words: str, reading: FormReading, values: int) -> bool:
 
 
 def _part_of_year(year: Survey, surveys: Mapping[int, Survey]) -> tuple[str, int]:
-    """The column that goes with a year, as `arrival month` does with `arrival year`."""
+    """Return the column that goes with a year, as `arrival month` does with `arrival year`."""
     stems = re.split(_YEAR, _words(year.name))
     if len(stems) == 3 and "point" in year.best(FORMS):
         for cycle, names in _CYCLES.items():
@@ -141,7 +141,7 @@ def _holds_ordinals(survey: Survey) -> bool:
 
 
 def _ordinal(text: str) -> float:
-    """The number of 3, 03, Q3 or March."""
+    """Return the number of 3, 03, Q3 or March."""
     if number := re.fullmatch(r"[A-Za-z]? ?([0-9]{1,2})(\.0*)?", text):
         return float(number[1])
     months = [month[:3] for month in MONTHS.split()]
@@ -151,7 +151,7 @@ def _ordinal(text: str) -> float:
 def guessed_groups(
     surveys: Mapping[int, Survey], columns: list[Column], conventions: Conventions
 ) -> Groups | None:
-    """Of the columns that look like identifiers and repeat, the one that most plainly does."""
+    """Return the column that most plainly looks like an identifier and repeats, if any does."""
     kinds = {column.place: column for column in columns}
     found = []
     for place, survey in surveys.items():
@@ -177,7 +177,7 @@ def _repeats(survey: Survey, reading: FormReading | None) -> bool:
 
 
 def _reading(survey: Survey, conventions: Conventions) -> FormReading | None:
-    """None also for a column that is ambiguous, which may be why the user has dropped it."""
+    """Return None also for an ambiguous column, which may be why the user has dropped it."""
     with suppress(ValueError):
         return survey.numbers(conventions)
     return None

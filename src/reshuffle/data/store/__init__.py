@@ -1,1 +1,1 @@
-"""Encoded rows in blocks on disk."""
+"""This package keeps encoded rows in blocks on disk."""

@@ -1,4 +1,4 @@
-"""Sizes in bytes: what a user allows, and what this process can have."""
+"""This module finds how many bytes a user allows, and how many this process can have."""
 
 import re
 from contextlib import suppress
@@ -14,7 +14,7 @@ _LIMIT_FILES = {"cgroup2": "memory.max", "cgroup": "memory.limit_in_bytes"}
 
 
 def parse(memory: int | str | None) -> int:
-    """A number of bytes, or a size such as 200MB or 1.5GiB. None is the default budget."""
+    """Read a number of bytes, or a size such as 200MB or 1.5GiB. None is the default budget."""
     if memory is None:
         return min(max(capacity() // 8, _LEAST), 10**9)
     found = re.fullmatch(r"(\d{1,15}\.?\d*) ?(?:([kmgt])(i?))?b?", str(memory).strip().lower())

@@ -1,4 +1,4 @@
-"""The blocks that are in memory during a shuffled pass, and the reading of those to come."""
+"""This module holds the blocks of a shuffled pass in memory, and reads those to come."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -20,7 +20,7 @@ BUFFERS = 3
 
 
 class Buffers:
-    """Slots for blocks, side by side in one set of arrays, so that a chunk needs no copying.
+    """Blocks lie in slots, side by side in one set of arrays, so that a chunk needs no copying.
 
     One thread trains on them while another fills the slots that have been idle longest.
     """
@@ -52,7 +52,7 @@ class Buffers:
             self._request(numbers)
 
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
-        """A block that holds these rows until the next call, and their indices there."""
+        """Return a block that holds these rows until the next call, and their indices there."""
         homes = indices // self._size
         if len(numbers := self._touched(homes)) > self._slots:
             return self._gather(indices)
@@ -101,7 +101,7 @@ class Buffers:
 
 
 class ReadAhead(orders.Order):
-    """An order whose visits announce, with each slice, the rows of the slice after it."""
+    """This order's visits announce, with each slice, the rows of the slice after it."""
 
     def __init__(self, base: orders.Order, expect: Callable[[Indices], None]) -> None:
         self.name, self._base, self._expect = base.name, base, expect
@@ -123,7 +123,7 @@ class ReadAhead(orders.Order):
 
 
 def by_blocks(order: orders.Order, block: orders.Block) -> orders.Order:
-    """`order`, with any uniform shuffle in it replaced by a block shuffle."""
+    """Return `order`, with any uniform shuffle in it replaced by a block shuffle."""
     if isinstance(order, orders.FlipFlop):
         return orders.FlipFlop(by_blocks(order.base, block))
     if order == orders.Once():

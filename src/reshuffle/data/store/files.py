@@ -1,4 +1,4 @@
-"""Rows on disk: a folder of flat binary arrays, to append to and to read by ranges."""
+"""This module keeps rows in a folder of flat binary arrays, to append to and to read by ranges."""
 
 import os
 import zlib
@@ -25,7 +25,7 @@ FOR_SPLITS = {"dates", "groups", "keys"}
 
 @dataclass(eq=False)
 class RowFiles:
-    """A file for each of the `vectors`, and for the matrix's `values` or its three CSR arrays.
+    """Each of the `vectors` has a file, as do the matrix's `values` or its three CSR arrays.
 
     It holds no open file, so threads and other processes may read it at once.
     """
@@ -41,12 +41,12 @@ class RowFiles:
 
     @property
     def nbytes(self) -> int:
-        """The size of what training reads."""
+        """Return the size of what training reads."""
         per_row = 8 * (len({*self.vectors} - FOR_SPLITS) + (not self.dense))
         return self.n * per_row + self.entries * (8 if self.dense else 12)
 
     def beneath(self, name: str) -> "RowFiles":
-        """Empty files for rows of the same kind."""
+        """Return empty files for rows of the same kind."""
         (self.folder / name).mkdir()
         return RowFiles(self.folder / name, self.features, self.dense, self.vectors)
 
@@ -63,7 +63,7 @@ class RowFiles:
         self.entries += X.size
 
     def seal(self) -> dict[str, int]:
-        """The checksum of each file. From now on, reading a file that has changed is an error."""
+        """Return each file's checksum. From now on, reading a file that has changed is an error."""
         checksums = {}
         for name in dict.fromkeys([*self.vectors, *self.allocate(0, 0)]):
             with self._open(name) as file:
@@ -150,5 +150,5 @@ def _stamp(file: FileIO) -> tuple[int, int]:
 
 
 def runs(rows: range, length: int) -> Iterator[range]:
-    """`rows`, cut into pieces of `length`."""
+    """Cut `rows` into pieces of `length`."""
     return (rows[start : start + length] for start in range(0, len(rows), length))

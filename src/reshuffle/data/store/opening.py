@@ -1,4 +1,4 @@
-"""Making a block store, or finding it in a cache."""
+"""This module makes a block store, or finds it in a cache."""
 
 import json
 import os
@@ -86,7 +86,7 @@ def open(
 def training_rows(
     source: Source, roles: Roles, memory: int | str | None, cache: Folder | None, on_disk: bool
 ) -> Iterator[TrainingSet]:
-    """The rows in memory if the source's size allows and nothing asks for a store; else a store."""
+    """Yield the rows in memory if they fit and nothing asks for a store, and else a store."""
     asked = on_disk or memory is not None or cache is not None
     if asked or budget.exceeds_capacity(_OVERHEAD * source.size):
         with _open(source, roles, budget.parse(memory), cache) as store:

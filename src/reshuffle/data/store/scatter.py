@@ -1,4 +1,4 @@
-"""From a source to files of its rows in uniformly random order, in bounded memory."""
+"""This module writes a source's rows to files in uniformly random order, in bounded memory."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -95,7 +95,7 @@ def _tables(spool: Path) -> Iterator[Any]:
 
 
 def _encoded(spool: Path, encoder: Encoder, limit: int) -> Iterator[Encoded]:
-    """The spooled rows, encoded. Categories and text may make them far larger than they were."""
+    """Encode the spooled rows. Categories and text may make them far larger than they were."""
     has_text = any(isinstance(column, Text) for column in encoder.columns)
     for table in _tables(spool):
         most = 2**31 if encoder.sparse else 1 + limit // (32 * encoder.width)

@@ -1,4 +1,4 @@
-"""Temporary folders of blocks, named so that a later run can clear those of a crashed one."""
+"""Temporary folders of blocks are named so that a later run can clear those of a crashed one."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ _SCRATCH = "_reshuffle-"
 
 @contextmanager
 def scratch(parent: Path) -> Iterator[Path]:
-    """A new, private folder, which is removed if the work in it fails or is interrupted."""
+    """Yield a new, private folder, which is removed if the work in it fails or is interrupted."""
     folder = Path(mkdtemp(prefix=f"{_SCRATCH}{_machine()}-{os.getpid()}-", dir=parent))
     try:
         yield folder
@@ -43,6 +43,6 @@ def clear_abandoned(parent: Path) -> list[str]:
 
 
 def _machine() -> str:
-    """Within what a process number means one process: a host, and on Linux a container."""
+    """Name the host, and on Linux the container, within which a number means one process."""
     namespace = Path("/proc/self/ns/pid").resolve().name
     return sha256(f"{platform.node()} {namespace}".encode()).hexdigest()[:8]

@@ -1,4 +1,4 @@
-"""The block store: rows on disk, behind the same seam as rows in memory."""
+"""The block store puts rows on disk behind the same interface as rows in memory."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ _BARE_ROWS = 2**13
 
 @dataclass(repr=False, eq=False)
 class Store(TrainingSet, Stored):  # type: ignore[override]
-    """Encoded rows on disk, in random order. Made by `open`; `Linear` and `MLP` take it.
+    """A store holds encoded rows on disk, in random order. `Linear` and `MLP` take it.
 
     As a context manager, it removes temporary blocks when the `with` statement ends.
 
@@ -182,7 +182,7 @@ class Store(TrainingSet, Stored):  # type: ignore[override]
 
     @cached_property
     def _slab_rows(self) -> int:
-        """Few enough to stay in the CPU's cache, unless adding up their sums would cost more."""
+        """A slab stays in the CPU's cache, unless adding up so many sums would cost more."""
         wanted = min(max(2**21, 2**13 * self.features), 2**28) // self._row_bytes
         room = max(self.memory // 8, min(2**12 * self.features, _SLAB_IN_ANY_BUDGET))
         return max(min(wanted, room // (self._row_bytes + 24 * self._width)), 1)

@@ -1,4 +1,4 @@
-"""The method for streams: each row is seen once, and costs only its non-zeros."""
+"""This method for streams sees each row once, at the cost of only its non-zeros."""
 
 from reshuffle.methods.online.goal import Goal, Units
 from reshuffle.methods.online.method import Online

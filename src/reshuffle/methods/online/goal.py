@@ -1,4 +1,4 @@
-"""What a stream minimises."""
+"""This module says what a stream minimises."""
 
 import math
 from functools import cached_property
@@ -42,7 +42,7 @@ class Units(NamedTuple):
 
 
 class Goal:
-    """A linear model's objective, without its rows.
+    """A goal is a linear model's objective, without its rows.
 
     If `against_rest` is not zero, the targets number so many classes, and the loss sets each of
     them against the rest. If `is_relative`, the penalty's strengths are in the targets' own units.

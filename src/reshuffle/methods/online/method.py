@@ -1,4 +1,4 @@
-"""The stream's method, as `solve` runs it."""
+"""This module lets `solve` run the method for streams."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from reshuffle.problems import Linear, Problem
 
 @dataclass(frozen=True)
 class Online(Method):
-    """Dual averaging with implicit steps, for a linear model whose rows are seen once or twice.
+    """This is dual averaging with implicit steps, for a linear model that sees rows once or twice.
 
     It is what `partial_fit` runs. Running moments centre and scale the columns, and clip wild
     cells. A step moves a row's margin no further than to its target, so there is no step size to

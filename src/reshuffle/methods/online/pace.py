@@ -1,4 +1,4 @@
-"""How long a stream's steps are.
+"""This module sets how long a stream's steps are.
 
 A column's step is `range / (4 slope spread^2 sqrt(count) entries^(1/4))`. Here `range` is how
 widely margins vary, `slope` the usual size of the loss's slope, and `entries` a row's non-zeros.
@@ -39,7 +39,7 @@ _MOST_SAMPLED = 256
 
 @dataclass
 class Pace:
-    """The parts of that formula that all columns share."""
+    """The pace holds the parts of that formula that all columns share."""
 
     #: The spread of the targets in units of the margin. Infinite until a target is not zero.
     natural_range: float = math.inf
@@ -54,7 +54,7 @@ class Pace:
 
     @property
     def full_range(self) -> float:
-        """The natural range, or 1 while the targets have shown none."""
+        """Return the natural range, or 1 while the targets have shown none."""
         return self.natural_range if 0 < self.natural_range < math.inf else 1.0
 
     def start(self, density: float) -> None:

@@ -1,4 +1,4 @@
-"""The running location and spread of a stream's columns, kept only for those that were met."""
+"""This module keeps the running location and spread of the columns that a stream has met."""
 
 import math
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ _MOST_TICKETS = 2**31
 
 
 class ScaledRows(NamedTuple):
-    """Some rows, clipped and centred, with only the columns that they touch."""
+    """These rows are clipped and centred, and have only the columns that they touch."""
 
     rows: Sparse
     #: For each row, 1 unless it has an implausible cell.
@@ -83,12 +83,12 @@ class RunningScales:
 
     @property
     def met(self) -> Indices:
-        """The column of each slot in use."""
+        """Return the column of each slot in use."""
         return self.columns[: self.used]
 
     @property
     def density(self) -> float:
-        """The share of all cells that were not zero."""
+        """Return the share of all cells that were not zero."""
         return self.cells / (self.rows * self.features)
 
     def slots_of(self, columns: Array) -> Indices:
@@ -115,7 +115,7 @@ class RunningScales:
 
     @property
     def logged(self) -> Indices:
-        """The slots that were in use at the savepoint, and have been touched since."""
+        """Return the slots that were in use at the savepoint, and have been touched since."""
         return self.log.slots[: self.log.size[0]]
 
     def undo(self, used: int) -> None:
@@ -153,7 +153,7 @@ class RunningScales:
         return cells
 
     def _add(self, cells: Sparse) -> Indices:
-        """Returns the filled slots, then the cells' other ones. `cells` now index that list."""
+        """Return the filled slots, then the cells' other ones. `cells` now index that list."""
         if self.tickets > _MOST_TICKETS:
             tickets = self.table["ticket"][: self.used]
             tickets[:] = tickets > self.log.last_ticket
@@ -198,7 +198,7 @@ class RunningScales:
 
 
 def with_room(array: Array, length: int, most: int) -> Array:
-    """A writable array of at least this length that starts with `array`, and goes on with zeros.
+    """Return a writable array of at least this length: `array`, followed by zeros.
 
     Room to spare costs no memory until it is used.
     """

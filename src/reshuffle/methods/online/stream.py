@@ -1,4 +1,4 @@
-"""A linear model that learns from batches of rows, at the cost of their non-zeros."""
+"""A stream is a linear model that learns from batches of rows, at the cost of their non-zeros."""
 
 import math
 from dataclasses import dataclass, field
@@ -171,7 +171,7 @@ class Stream:
         return total / weight if weight else math.nan
 
     def _learn_piece(self, block: RowBlock, indices: Indices) -> tuple[float, float]:
-        """Returns the rows' mean loss on arrival, and their weight.
+        """Return the rows' mean loss on arrival, and their weight.
 
         It works on a copy of the touched columns' state, with the intercepts of centred rows.
         """
