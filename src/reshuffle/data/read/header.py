@@ -176,7 +176,7 @@ def _are_questions(row: Row) -> bool:
 
 def _joined(upper: Row, lower: Row) -> Row:
     """Name columns from two rows: a heading alone, or with the lower cell if it spans several."""
-    spanning = list(accumulate(upper, lambda before, cell: cell or before))
+    spanning = list(accumulate(upper, _filled_or_before))
     parts: dict[str, list[str]] = {}
     for heading, part in zip(spanning, lower, strict=True):
         parts.setdefault(heading, []).extend(filter(None, [part]))
@@ -185,6 +185,10 @@ def _joined(upper: Row, lower: Row) -> Row:
         f"{heading} - {part}" if heading in shared and part else name or part
         for name, heading, part in zip(upper, spanning, lower, strict=True)
     ]
+
+
+def _filled_or_before(before: str, cell: str) -> str:
+    return cell or before
 
 
 def _filled(row: Row) -> int:
