@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from reshuffle.solver.path import Path, path
     from reshuffle.solver.sweep import Sweep, sweep
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "MLP",
     "Audit",
