@@ -42,7 +42,6 @@ WITNESSES = {
         "WORTH_NARROWING": (math.inf, partial(regression, l1=0.003), 8000, 800),
         "NARROW_SHARE": (0.99, ordinary, 44),
         "TRIAL_SHARE": (0, ordinary, 44),
-        "TRIAL_GAP": (1e-6, ordinary, 44),
         "GRADIENT_GAIN": (math.inf, partial(regression, l1=0.003), 8000, 800),
     },
     "SDCA": {
@@ -52,7 +51,7 @@ WITNESSES = {
     },
     "L-BFGS": {
         "SPARSE_ROWS_EACH": (0, awkward, 229),
-        "PAIRS": (1, ordinary, 35),
+        "PAIRS": (1, awkward, 98),
         "FIRST_BUDGET": (0, awkward, 377),
         "BARGAIN": (0, awkward, 342),
         "BUDGET_GROWTH": (0, awkward, 24),

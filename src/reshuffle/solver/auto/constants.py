@@ -35,9 +35,8 @@ AFFORDABLE_PRODUCTS = 100
 #: are at most this share of all. That saves measuring, copying or multiplying the others.
 WORTH_NARROWING = 2**18
 NARROW_SHARE = 0.35
-#: Otherwise this share of them is fitted to this relative gap, which shows what others matter.
+#: Otherwise this share of them is fitted first, which shows what others matter.
 TRIAL_SHARE = 0.05
-TRIAL_GAP = 0.3
 #: Proximal gradient steps go on while each round of them divides the gap by this.
 GRADIENT_GAIN = 10
 

@@ -107,30 +107,27 @@ def _minimise_on_few_columns(
     most = constants.NARROW_SHARE * features
     kept = np.empty(0, np.int64)
     margins: PerRow = objective.margins(theta)
-    is_solved = False  # on the columns that are kept
     while is_large and objective.centres is None and penalty.grip:
         w = theta[:features]
         gradient = objective.gather(objective.slopes(margins))[:features] + penalty.ridge * w
         urge = penalty.violation(w, gradient)
-        if is_solved and np.delete(urge, kept, axis=0).max() <= 0:
+        if len(kept) and np.delete(urge, kept, axis=0).max() <= 0:
             value = objective.value(theta, margins)
             gap = certificate.duality_gap(objective, theta, margins, objective.slopes(margins))
             return theta, Finding(value, certificate.bounded(objective, gap, value))
         wanted = (w != 0) | (urge > 0)
         entering = np.flatnonzero(wanted.any(axis=1))
         is_crowded = not len(kept) and len(entering) > most and not w.any()
-        is_trial = is_crowded and are_correlated(objective)
-        if is_trial:  # correlated columns all want to move at first, and most stop once a few have
+        if is_crowded and are_correlated(objective):
+            # Correlated columns all want to move at first, and most stop once a few have.
             entering = np.argsort(-urge.max(axis=1))[: int(constants.TRIAL_SHARE * features)]
         earlier = len(kept)
         kept = np.union1d(kept, entering)
-        if not 0 < len(kept) <= most or (is_solved and len(kept) == earlier):
+        if not earlier < len(kept) <= most:
             break
         few = replace(objective, blocks=blocks.narrowed(kept), penalty=penalty.on_columns(kept))
         rows = np.append(kept, np.arange(features, len(theta)))
-        goal = _gap_of_trial if is_trial else lambda value: allowed_gap(value) / 2
-        theta[rows], _ = _minimise(few, theta[rows], goal)
-        is_solved = not is_trial
+        theta[rows], _ = _minimise(few, theta[rows], lambda value: allowed_gap(value) / 2)
         whole = whole_of(few)
         margins = partial(RowBlock.own_part, values=whole.with_offsets(whole.times(theta[rows])))
     return _minimise(objective, theta, allowed_gap)
@@ -148,10 +145,6 @@ def _suits_gradient_steps(objective: Objective) -> bool:
     is_plain = objective.outputs == 1 and penalty.l1 is not None and penalty.is_uniform
     is_tall = objective.blocks.n > objective.features
     return is_plain and is_tall and _is_large(objective) and not are_correlated(objective)
-
-
-def _gap_of_trial(value: float) -> float:
-    return constants.TRIAL_GAP * abs(value)
 
 
 def _by_gradient_steps(

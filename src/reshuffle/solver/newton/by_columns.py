@@ -24,7 +24,7 @@ _NEAR = 0.9
 #: share of X. Sweeps of a small set are cheap, and their gain carries over to the next start.
 _LARGEST_VIOLATION = 0.03
 #: The most by which the L1 term weakens at once.
-_LONGEST_JUMP = 2.0
+_LONGEST_JUMP = 3.0
 
 
 @dataclass
