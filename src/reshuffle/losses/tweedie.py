@@ -11,7 +11,7 @@ from reshuffle._types import Floats
 from reshuffle.losses.base import TINY
 
 #: A sum that is under this share of its terms has lost too many digits.
-_CANCELLING = 0.03
+_CANCELLING = 0.003
 
 
 class Tweedie(NamedTuple):
@@ -87,7 +87,7 @@ class Tweedie(NamedTuple):
         return _rising(self, z) - _falling(self, z, y)
 
     def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """The two terms give both, unless the fit is so close that their sum loses its digits."""
+        """The two terms give both, unless a row fits so well that their sum loses digits."""
         rise = 2 - self.power
         fall = self.power - 1
         rising = _rising(self, z)
@@ -101,8 +101,10 @@ class Tweedie(NamedTuple):
         else:
             large = np.exp(rise * np.log(y + TINY)) * (y > 0) / (rise * fall)
             deviance = rising / rise + falling / fall - large
-        is_close = not deviance.sum() > _CANCELLING * large.sum()
-        return self.value(z, y) if is_close else deviance, rising - falling
+        # Each row is judged alone, since the weights may leave out all others.
+        close = np.nonzero(~(deviance > _CANCELLING * large))
+        deviance[close] = self.value(z[close], y[close])
+        return deviance, rising - falling
 
     def curvature(self, z: Any, y: Any) -> Any:
         if self.power == 1:
