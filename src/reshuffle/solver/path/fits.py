@@ -18,7 +18,7 @@ from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
-from reshuffle.solver.auto import constants, prices
+from reshuffle.solver.auto import constants, prices, small
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.lbfgs.copies import Copies
 from reshuffle.solver.auto.lbfgs.descent import Descent
@@ -112,11 +112,12 @@ class Shared:
         plain = objective.penalty.is_smooth and objective.is_strongly_convex
         if not plain or objective.centres is not None or not certificate.has_dual(objective):
             return False
+        value = self.problem.objective.value(self.null)
         is_cheap = prices.hessian_passes(objective) <= constants.CHEAP_HESSIAN
-        is_cheap = is_cheap and objective.outputs == 1
+        is_cheap = (is_cheap and objective.outputs == 1) or small.applies(objective, value)
         if self._form is ByHessian and (objective.loss.is_quadratic or is_cheap):
             return False
-        return lbfgs.applies(objective, self.problem.objective.value(self.null))
+        return lbfgs.applies(objective, value)
 
     def gram(self, all_rows: Objective, training: Objective, fold: Fold | None) -> Floats | None:
         """Return the Hessian of least squares on a fold's training rows, if there is one of all."""
