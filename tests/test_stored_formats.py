@@ -154,7 +154,7 @@ def write_sales(path):
     lines = ["size,rooms,town,sold,price"]
     for k in range(3000):
         size = "" if k % 41 == 0 else k * k % 997 / 7
-        sold = np.datetime64("2020-01-01") + k // 9
+        sold = np.datetime64("2020-01-01") + np.timedelta64(k // 9, "D")
         lines.append(f"{size},{k % 7 / 3},t{k % 5},{sold},{k * k % 997 / 3 + k % 11}")
     path.write_text("\n".join(lines))
     return path

@@ -19,7 +19,9 @@ def table(rows, columns=10, classes=2):
 
 def write_libsvm(path, rows, columns, per_row=8):
     rng = np.random.default_rng(rows)
-    X = sparse.random_array((rows, columns), density=per_row / columns, rng=rng, format="csr")
+    X = sparse.random_array(
+        (rows, columns), density=per_row / columns, random_state=rng, format="csr"
+    )
     y = (X @ rng.standard_normal(columns) + rng.logistic(size=rows) > 0).astype(int)
     dump_svmlight_file(X[y.argsort()], np.sort(y), str(path))
     return path

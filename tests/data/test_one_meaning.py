@@ -82,6 +82,11 @@ def workbook(table, path):
     book.save(path)
 
 
+def parquet(table, path):
+    shops = pa.array([shop.bytes for shop in table["shop"]], pa.uuid())
+    pq.write_table(pa.table(table | {"shop": shops}), path)
+
+
 def indexed(table):
     return pd.DataFrame(respelled(table, shop=str)).set_index("wait")
 
@@ -96,7 +101,7 @@ SOURCES = {
     "pandas with an index": lambda table, _: indexed(table),
     "Arrow with an index": lambda table, _: pa.Table.from_pandas(indexed(table)),
     "Polars": lambda table, _: pl.DataFrame(table),
-    "Parquet": lambda table, path: pq.write_table(pa.table(table), path),
+    "Parquet": parquet,
     "Parquet with an index": lambda table, path: indexed(table).to_parquet(path),
     "CSV": lambda table, path: pd.DataFrame(table).to_csv(path, index=False),
     "JSON Lines": lambda table, path: path.write_text(

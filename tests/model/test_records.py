@@ -35,7 +35,7 @@ def encoder():
     n = 10_100
     table = {
         "size": np.resize([1.5, 2, 9, np.nan], n),
-        "day": np.datetime64("2024-01-01") + np.arange(n) % 90,
+        "day": np.datetime64("2024-01-01") + (np.arange(n) % 90).astype("m8[D]"),
         "wait": pd.to_timedelta(np.arange(n), "s"),
         "open": np.resize([True, False], n),
         "user": ["u\u00e9 5", None, *map(str, range(n - 2))],

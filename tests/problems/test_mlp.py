@@ -338,7 +338,7 @@ def test_too_long_a_step_is_reported_as_divergence(rng, batch):
 
 @slow
 def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
-    X = sparse.random_array((50, 2000), density=0.001, format="csr", rng=rng)
+    X = sparse.random_array((50, 2000), density=0.001, format="csr", random_state=rng)
     y = rng.normal(size=(50, 1))
     problem = MLP(X, y, hidden=(9,), l2=0.1, dtype="float64")
     w, updates = problem.initial(), course(rng, 50, batch=20)

@@ -108,7 +108,7 @@ def test_each_point_of_a_bounded_path_is_optimal(rng, d, loss, l1_ratio):
 
 
 def test_an_empty_column_keeps_to_its_bounds(rng):
-    X = sparse.random_array((20, 500), density=0.002, rng=rng)
+    X = sparse.random_array((20, 500), density=0.002, random_state=rng)
     fit = rs.solve(rs.Linear(X, rng.standard_normal(20), l2=0.1, bounds=(0.5, 2)))
     assert fit.w[:-1].min() == 0.5
 

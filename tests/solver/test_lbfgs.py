@@ -217,7 +217,7 @@ def test_a_ridge_path_with_folds_matches_single_fits(rng):
 
 @pytest.mark.parametrize("loss", ["hinge", "logistic"])
 def test_dual_ascent_takes_penalty_weights_and_free_columns(rng, loss):
-    X = sparse.random_array((150, 300), density=0.05, rng=rng).toarray()
+    X = sparse.random_array((150, 300), density=0.05, random_state=rng).toarray()
     X[:, :2] = rng.standard_normal((150, 2)) * [30, 0.01]
     y = X[:, 2:] @ rng.standard_normal(298) + X[:, 0] / 30 + rng.logistic(size=150) > 0
     factors = np.r_[0, 0, rng.uniform(0.2, 5, 298)]

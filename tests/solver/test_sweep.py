@@ -209,7 +209,7 @@ def test_bad_input_is_refused(schedules, options, cause):
 
 
 def test_a_step_that_wipes_out_wide_weights_runs_apart_from_the_pack(monkeypatch, rng):
-    X = sparse.random_array((40, 4000), density=1e-3, rng=rng, format="csr")
+    X = sparse.random_array((40, 4000), density=1e-3, random_state=rng, format="csr")
     problem = rs.Linear(X, rng.normal(size=40), l2=10.0)
     steps = [1e-4, 0.1, 2e-4, 0.1 * (1 + 1e-15), 3e-4]
     assert_equals_solve(problem, steps, epochs=2)

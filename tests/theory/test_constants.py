@@ -123,7 +123,7 @@ def test_a_network_has_theorem_1_and_otherwise_observations(rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("intercept", [False, True])
 def test_wide_sparse_data_needs_no_square_matrix(rng, intercept):
-    X = sparse.random_array((200, 20_000), density=5e-4, rng=rng, format="csr")
+    X = sparse.random_array((200, 20_000), density=5e-4, random_state=rng, format="csr")
     problem = rs.Linear(X, rng.normal(size=200), l2=0.1, intercept=intercept)
     solution(problem)  # compiles
     tracemalloc.start()

@@ -162,7 +162,7 @@ def test_a_constant_target_gives_the_constant(rng, l1_ratio, shape):
 
 
 def test_sparse_points_are_stored_sparsely_and_cannot_be_changed(rng):
-    X = sparse.random_array((40, 50_000), density=1e-3, rng=rng, format="csr")
+    X = sparse.random_array((40, 50_000), density=1e-3, random_state=rng, format="csr")
     found = rs.path(rs.Linear(X, rng.standard_normal(40)), 20)
     assert len(pickle.dumps(found)) < 30_000 and found.w(19).shape == (50_001,)
     found.w(19)[:] = 0
