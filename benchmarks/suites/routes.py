@@ -29,12 +29,13 @@ WITNESSES = {
     "The hand-over": {
         "CHEAP_HESSIAN": (0, awkward, 123),
         "ITERATIVE_STEP": (0, awkward, 463),
-        "EPOCH": (1, awkward, 272),
+        "EPOCH": (1, awkward, 119),
         "STEPS_AT_A_KINK": (1, awkward, 497),
-        "NEWTON_GAIN": (1, awkward, 272),
+        "NEWTON_GAIN": (1, awkward, 119),
         "MOST_EPOCHS_OF_A_STAGE": (NEVER, awkward, 455),
     },
     "Proximal Newton and ridge": {
+        "LIKELY_FALL": (1, ordinary, 106),
         "AFFORDABLE_HESSIAN": (0, ordinary, 56),
         "WORTH_AVOIDING": (0, partial(regression, l1=0.01), 100_000, 20),
         "CHEAP_GRAM": (0, ordinary, 57),
@@ -48,6 +49,7 @@ WITNESSES = {
         "EASY_CONDITION": (0, texts, "squared", 1),
         "REVISITS": (math.inf, awkward, 5),
         "ROUND_VISITS": (1, awkward, 425),
+        "FEW_ROWS": (0, ordinary, 119),
     },
     "L-BFGS": {
         "SPARSE_ROWS_EACH": (0, awkward, 229),

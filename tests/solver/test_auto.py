@@ -206,7 +206,8 @@ def counts(rng, n, d):
 
 
 @pytest.mark.parametrize(("d", "C", "route"), [(3100, 1.0, r"sdca\+newton.*"), (40, 0.003, "sdca")])
-def test_a_hinge_on_counts_matches_a_peer_sooner_than_plain_sdca(rng, d, C, route):
+def test_a_hinge_on_counts_matches_a_peer_sooner_than_plain_sdca(rng, monkeypatch, d, C, route):
+    monkeypatch.setattr("reshuffle.solver.auto.constants.FEW_ROWS", 0)  # as on a larger set
     X, y = counts(rng, 300, d)
     problem = rs.Linear(X, y, "hinge", l2=1 / (300 * C), intercept=False)
     peer = svm.LinearSVC(C=C, loss="hinge", fit_intercept=False, tol=1e-10, max_iter=10**6)

@@ -24,6 +24,8 @@ MOST_EPOCHS_OF_A_STAGE = 500
 
 # Proximal Newton, and ridge in closed form
 
+#: A loss such as Huber's counts as smooth if it would be so after F has fallen by this factor.
+LIKELY_FALL = 3
 #: The dearest Hessian that one proximal fit writes out.
 AFFORDABLE_HESSIAN = 22
 #: Beyond this cost, it first tries gradient steps or fewer columns.
@@ -48,6 +50,8 @@ EASY_CONDITION = 10
 REVISITS = 15
 #: A round of them has about this many visits.
 ROUND_VISITS = 4000
+#: So few rows are revisited even if all of them move, since an epoch is then mostly overhead.
+FEW_ROWS = 500
 
 # L-BFGS
 

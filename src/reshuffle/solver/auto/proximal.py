@@ -38,8 +38,8 @@ def first_stage(objective: Objective, value: float) -> str:
     if objective.blocks.whole is None:  # an epoch of many passes could not be saved or shown
         return ""
     if not objective.penalty.is_smooth:
-        applies = ProximalNewton.applies(objective, value) and not _suits_dual_ascent(objective)
-        return "proximal" if applies else ""
+        applies = ProximalNewton.applies(objective, value / constants.LIKELY_FALL)
+        return "proximal" if applies and not _suits_dual_ascent(objective) else ""
     if not (ridge.applies(objective) and objective.penalty.l2):
         return ""
     if ridge.is_wide(objective):
@@ -172,6 +172,8 @@ def _minimise(
         if found is not None:
             return start, found
     form = form_for(objective, constants.AFFORDABLE_HESSIAN)
+    if objective.loss.smoothed and objective.loss.is_kinked(objective.value(start)):
+        form = form_for(objective, 0)  # few rows are curved as yet, so the Hessian is singular
     solver: ProximalNewton[Any]
     if form is ByHessian:
         solver = ByHessian(objective, moments, start, prices.hessian_passes(objective), None)

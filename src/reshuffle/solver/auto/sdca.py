@@ -44,7 +44,7 @@ class RevisitingSDCA(SDCA):
         if state.earlier_duals is not None:
             duals = state.duals[:, 0]
             moved = np.flatnonzero(duals != state.earlier_duals)
-            if 0 < len(moved) <= len(duals) // 2:
+            if 0 < len(moved) <= max(len(duals) // 2, constants.FEW_ROWS):
                 self._revisit(run, moved)
             state.earlier_duals[:] = duals
         super().end_epoch(run)
