@@ -82,7 +82,7 @@ WITNESSES = {
     },
     "Smoothing": {
         "SHORT_STEPS": (NEVER, spoiled, 224),
-        "FIRST_SMOOTHING": (1e30, awkward, 483),
+        "FIRST_SMOOTHING": (1e30, awkward, 347),
         "SHARPENING": (0.8, awkward, 11),
         "SHARPEN_AT": (0, awkward, 11),
         "HARMLESS_BIAS": (0, spoiled, 422),
