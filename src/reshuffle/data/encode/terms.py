@@ -65,6 +65,7 @@ def categories(cells: Cells, folds: bool = True) -> Iterator[CellTerms]:
     """Yield a term for each cell, and "" for a gap. 007 and 7.0 are 7, as in a spreadsheet."""
     for rows, text in _pieces(_text(cells)):
         levels = pc.binary_join(pc.utf8_split_whitespace(_folded(text, folds)), " ")
+        levels = pc.replace_substring(levels, "  ", " ")  # Arrow 18 splits trailing spaces twice
         if pc.any(pc.match_substring_regex(levels, r"^0|\.0*$")).as_py():
             levels = pc.replace_substring_regex(levels, _WHOLE, r"\1")
         yield _hashed(rows, np.arange(len(rows)), levels)
