@@ -23,7 +23,10 @@ def write_libsvm(path, rows, columns, per_row=8):
         (rows, columns), density=per_row / columns, random_state=rng, format="csr"
     )
     y = (X @ rng.standard_normal(columns) + rng.logistic(size=rows) > 0).astype(int)
-    dump_svmlight_file(X[y.argsort()], np.sort(y), str(path))
+    X = X[y.argsort()]
+    X.indices = X.indices.astype(np.int32)  # scikit-learn 1.6 writes no wider ones
+    X.indptr = X.indptr.astype(np.int32)
+    dump_svmlight_file(X, np.sort(y), str(path))
     return path
 
 

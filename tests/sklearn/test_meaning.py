@@ -66,11 +66,12 @@ def test_searches_score_with_the_offset_or_raise(X, policies):
         search.fit(X, y, offset=offset)
     with config_context(enable_metadata_routing=True):
         assert search.fit(X, y, offset=offset).best_params_ == {"alpha": 1e-3}
+        with pytest.raises(ValueError, match="fitted with an offset"):
+            cross_val_predict(model, X, y, params={"offset": offset})
+        pytest.importorskip("sklearn", "1.8")  # earlier ones route nothing to a pipeline's score
         pipeline = make_pipeline(StandardScaler(), model)
         found = cross_val_score(pipeline, X, y, cv=2, params={"offset": offset})
         assert found.mean() == pytest.approx(search.best_score_, abs=0.01)
-        with pytest.raises(ValueError, match="fitted with an offset"):
-            cross_val_predict(model, X, y, params={"offset": offset})
 
 
 @pytest.mark.filterwarnings("ignore")
