@@ -12,7 +12,7 @@ import reshuffle as rs
 from reshuffle import _threads
 from reshuffle.problems.linear.hessian import hessian
 from reshuffle.solver.auto.lbfgs import preconditioners
-from reshuffle.solver.auto.lbfgs.descent import Descent
+from reshuffle.solver.auto.lbfgs.descent import SmoothDescent
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
 from tests.solver.test_checkpoint import assert_same, solve_through_crashes
 
@@ -33,13 +33,13 @@ def linear(X, y, **options):
 def purchases(monkeypatch):
     """The rows, form and precision of each preconditioner that a fit makes."""
     made = []
-    buy = Descent._buy
+    buy = SmoothDescent._buy
 
     def spy(self, offer):
         made.append((self.objective.blocks.n, offer.form, self.state.rough))
         buy(self, offer)
 
-    monkeypatch.setattr(Descent, "_buy", spy)
+    monkeypatch.setattr(SmoothDescent, "_buy", spy)
     return made
 
 

@@ -20,8 +20,8 @@ from reshuffle.problems.moments import Moments
 from reshuffle.solver import stopping
 from reshuffle.solver.auto import constants, prices, small
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
-from reshuffle.solver.auto.lbfgs.copies import Copies
-from reshuffle.solver.auto.lbfgs.descent import Descent
+from reshuffle.solver.auto.lbfgs.copies import RowCopies
+from reshuffle.solver.auto.lbfgs.descent import SmoothDescent
 from reshuffle.solver.auto.proximal import form_for
 from reshuffle.solver.call import quietly, solve
 from reshuffle.solver.newton import descent, ridge
@@ -79,7 +79,7 @@ class Shared:
         self._form = self._choose_form(objective)
         self._columns = self._gram = self.products = None
         #: Set if L-BFGS makes the fits.
-        self.copies = Copies(objective) if self._suits_lbfgs(objective) else None
+        self.copies = RowCopies(objective) if self._suits_lbfgs(objective) else None
         self._is_ridge = ridge.applies(objective)
         if self._form is ByColumns:
             self._columns = descent.columns_of(whole_of(objective).matrix())
@@ -181,7 +181,7 @@ class PathFit:
         self._gram: Floats | None = None
         self._ridge: ridge.Ridge | None = None
         self._newton: ProximalNewton[Any] | None = None
-        self._descent: Descent | None = None
+        self._descent: SmoothDescent | None = None
         #: The last two penalties.
         self._alphas: list[float] = []
 
@@ -312,7 +312,7 @@ class PathFit:
     def _descend(self, objective: Objective, start: Floats) -> tuple[Floats, Finding | None]:
         """Return the point that L-BFGS reaches, with its gap if that is allowed."""
         if self._descent is None:
-            self._descent = Descent.starting_at(objective, start, self._shared.copies)
+            self._descent = SmoothDescent.starting_at(objective, start, self._shared.copies)
         else:
             self._descent.turn_to(objective, start)
         found = self._descent.minimise(self._shared.judge.run.allowed_gap)

@@ -18,7 +18,7 @@ _LARGEST_BY_COLUMNS = 2**22
 _FEW_OUTPUTS = 3
 
 
-class Copies:
+class RowCopies:
     """They are made on first use. Objectives that differ only in their weights may share them."""
 
     def __init__(self, objective: Objective) -> None:

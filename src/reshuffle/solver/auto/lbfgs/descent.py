@@ -18,7 +18,7 @@ from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, Point
 from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
-from reshuffle.solver.auto.lbfgs.copies import Copies
+from reshuffle.solver.auto.lbfgs.copies import RowCopies
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
 from reshuffle.solver.auto.prices import Offer
 
@@ -50,14 +50,14 @@ class DescentState:
     surprise: float = 1.0
 
 
-class Descent:
+class SmoothDescent:
     """It moves a state towards the optimum. Its caller must silence NumPy's warnings."""
 
     #: The pass at the state's point, and the preconditioner times its gradient.
     point: Point
     _preconditioned: Floats
 
-    def __init__(self, buyer: Buyer, copies: Copies, state: DescentState) -> None:
+    def __init__(self, buyer: Buyer, copies: RowCopies, state: DescentState) -> None:
         self.objective = buyer.objective
         self.state = state
         self._buyer = buyer
@@ -73,9 +73,11 @@ class Descent:
             self._buy(purchase.offer)
 
     @classmethod
-    def starting_at(cls, objective: Objective, theta: Floats, copies: Copies | None = None) -> Self:
+    def starting_at(
+        cls, objective: Objective, theta: Floats, copies: RowCopies | None = None
+    ) -> Self:
         buyer = Buyer(objective)
-        copies = copies or Copies(objective)
+        copies = copies or RowCopies(objective)
         offer = buyer.first_offer()
         is_large = objective.blocks.dense and buyer.pass_price > constants.WORTH_FLOAT32
         rough = is_large and copies.favour_float32(objective)

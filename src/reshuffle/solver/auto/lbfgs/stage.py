@@ -11,15 +11,15 @@ from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import InMemory
 from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
-from reshuffle.solver.auto.lbfgs.copies import Copies
-from reshuffle.solver.auto.lbfgs.descent import Descent, DescentState
+from reshuffle.solver.auto.lbfgs.copies import RowCopies
+from reshuffle.solver.auto.lbfgs.descent import DescentState, SmoothDescent
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
 from reshuffle.solver.auto.route import route_of
 
 
 @dataclass(frozen=True)
 class LBFGS(Method):
-    """Its state is a `Descent`."""
+    """Its state is a `SmoothDescent`."""
 
     def start(self, run: Run) -> None:
         objective = objective_of(run)
@@ -29,7 +29,7 @@ class LBFGS(Method):
         return False
 
     def end_epoch(self, run: Run) -> None:
-        descent: Descent = run.state
+        descent: SmoothDescent = run.state
         descent.step(descent.estimated_gap() / max(run.allowed_gap(descent.point.value), TINY))
         run.w[:] = descent.objective.to_w(descent.point.theta)
         run.finding = found = descent.finding(run.allowed_gap)
@@ -45,7 +45,7 @@ class LBFGS(Method):
 
     def is_spent(self, run: Run) -> bool:
         """Without a penalty on every column, only Newton's method can tell if an optimum exists."""
-        descent: Descent = run.state
+        descent: SmoothDescent = run.state
         if descent.objective.is_strongly_convex:
             return descent.is_spent
         return _is_warm(descent, constants.NEAR_ENOUGH)
@@ -66,7 +66,7 @@ class LBFGS(Method):
             **{name: item for name, item in saved.items() if "." not in name},
         )
         objective = objective_of(run)
-        run.state = Descent(Buyer(objective), Copies(objective), state)
+        run.state = SmoothDescent(Buyer(objective), RowCopies(objective), state)
 
 
 def applies(objective: Objective, value: float) -> bool:
@@ -81,17 +81,17 @@ def applies(objective: Objective, value: float) -> bool:
     return objective.blocks.dense or is_tall or is_small or objective.loss.is_steep
 
 
-def _descend_from(objective: Objective, theta: Floats, value: float) -> Descent:
+def _descend_from(objective: Objective, theta: Floats, value: float) -> SmoothDescent:
     """Return a descent from `theta`, where F is `value`, or from a batch's fit if that is lower.
 
     The batch starts from a smaller one in turn (Byrd, Chin, Nocedal and Wu, "Sample size selection
     in optimization methods for machine learning", 2012).
     """
     if not theta[: objective.features].any() and (size := _batch_size(objective)):
-        descent = Descent.starting_at(objective, _fit_batch(objective, theta, size))
+        descent = SmoothDescent.starting_at(objective, _fit_batch(objective, theta, size))
         if descent.point.value < value:
             return descent
-    return Descent.starting_at(objective, theta)
+    return SmoothDescent.starting_at(objective, theta)
 
 
 def _batch_size(objective: Objective) -> int:
@@ -117,7 +117,7 @@ def _fit_batch(objective: Objective, theta: Floats, size: int) -> Floats:
     return descent.point.theta
 
 
-def _is_warm(descent: Descent, goal: float) -> bool:
+def _is_warm(descent: SmoothDescent, goal: float) -> bool:
     """Say whether a descent that only gives another its start has gone far enough."""
     is_over = descent.is_spent or descent.state.passes >= constants.MOST_BATCH_STEPS
     return is_over or descent.relative_decrement < goal
