@@ -23,7 +23,7 @@ from numba.extending import overload, register_jitable
 
 from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
-from reshuffle._engine.inlined import HelperCompiler, StageCompiler
+from reshuffle._engine.inlined import HelperCompiler, LightCompiler, StageCompiler
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,6 +40,7 @@ _HELPER_OPTIONS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": Tr
 _HELPER_OPTIONS["pipeline_class"] = HelperCompiler
 _ALLOCATION = re.compile(r"@NRT_(MemInfo_alloc|MemInfo_new|Allocate)")
 _lock = threading.RLock()
+_light_kernels: set[Callable[..., Any]] = set()
 
 
 def helper(function: F) -> F:
@@ -98,6 +99,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         return compiled[key](*args)
 
     return cast(Callable[P, R], call)
+
+
+def light_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a large kernel that is as fast if it is only lightly optimised, which is quicker."""
+    _light_kernels.add(function)
+    return kernel(function)
 
 
 @contextmanager
@@ -174,7 +181,10 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: boo
     twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
     if on_disk and (compiled := disk.load(twin)):
         return compiled
-    dispatcher = numba.njit(twin, nogil=True, no_cfunc_wrapper=True, _nrt=allocates, **OPTIONS)
+    options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
+    if function in _light_kernels and not allocates:  # which would not prune counted references
+        options["pipeline_class"] = LightCompiler
+    dispatcher = numba.njit(twin, **options)
     _announce()
     dispatcher.compile(types)
     compiled = dispatcher.overloads[types]

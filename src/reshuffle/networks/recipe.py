@@ -1,7 +1,7 @@
 """How one network is trained, on rows in memory or on disk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -35,6 +35,10 @@ _FEW_ROWS = 500
 _FEW_COLUMNS = 5
 #: A held-out loss is clearly lower than another if it is below this share of it.
 _CLEARLY_LOWER = 0.5
+#: If no held-out row can judge, the weights get a Gaussian prior of this precision.
+_PRIOR = 4.0
+#: The loss of counts is measured against a constant's. A few events then weigh as so many rows.
+_ROWS_OF_FEW_EVENTS = 30
 
 
 class Rows(Protocol):
@@ -135,6 +139,10 @@ class NetworkRecipe:
         held = self.network(unseen, penalised=False)
         if held.is_of_one_class:  # a rare class gave no row, and a constant would look perfect
             held = self.network(seen, penalised=False)
+        if seen.n == rows.n:  # too few events to spare any, and the network would memorise them
+            unit = self.scaling.unit if self.scaling else 1.0
+            evidence = _ROWS_OF_FEW_EVENTS if network.classes is None else seen.n
+            network = replace(self, l2=max(self.l2, _PRIOR * unit / evidence)).network(seen)
         result = self._stop_early(network, held, w0)
         if self._may_underfit(network):
             plain = self._minimise(network, w0).w

@@ -33,6 +33,8 @@ _ACTIVATIONS = {
     "identity": layers.IDENTITY,
 }
 _SMALL_BATCH = 8
+#: NumPy is as quick as the engine for a forward pass of so many products, and compiles nothing.
+_SMALL_PASS = 2**20
 #: A network whose F is above this share of a constant prediction's has learnt nothing.
 _NO_BETTER = 0.999
 #: An entropy so low that the rows are as good as all of one class.
@@ -253,7 +255,7 @@ class MLP(Problem):
     @np.errstate(all="ignore")  # divergence shows in the losses themselves
     def _losses(self, w: Floats, block: RowBlock) -> tuple[Floats, Array | None]:
         """Return columns of each row's loss, and of whether its class is the likeliest."""
-        outputs = training.outputs(self._components(block), self.widths, w)
+        outputs = self._outputs(w, block)
         if not self._softmax:
             to_raw = self._conversion
             z = block.with_offsets(to_raw.level + to_raw.spread * outputs.T)
@@ -263,6 +265,16 @@ class MLP(Problem):
         truth = outputs[block.y.astype(np.intp), np.arange(len(block))]
         values = np.log(np.exp(outputs).sum(axis=0)) - truth
         return values[:, None], truth[:, None] == 0
+
+    def _outputs(self, w: Floats, block: RowBlock) -> Floats:
+        """Return an (outputs, rows) matrix of float64."""
+        if not self._blocks.dense or self.n * self.dim > _SMALL_PASS:
+            return training.outputs(self._components(block), self.widths, w)
+        X = block.matrix()
+        if len(self._conversion.shift):
+            X = (X - self._conversion.shift) * self._conversion.factor
+        outputs = _forward.outputs(self.layer_views(w), X, self.activation, self.dtype)
+        return np.ascontiguousarray(outputs.T, np.float64)
 
     @cached_property
     def column_moments(self) -> Moments:

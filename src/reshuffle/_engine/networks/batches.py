@@ -33,7 +33,7 @@ from reshuffle._engine.networks.layers import (
 )
 from reshuffle._engine.networks.products import COPIED, IN_PLACE, TRANSPOSED
 from reshuffle._engine.networks.windows import update_stretch
-from reshuffle._engine.rows import Rows, fetch
+from reshuffle._engine.rows import Dense, Rows, fetch
 from reshuffle._engine.vectors import (
     CACHE_LINE,
     aligned_zeros,
@@ -52,6 +52,9 @@ _SLAB_UNITS = 2**21
 _STRIP = 2048
 #: How many samples ahead to ask memory for a row.
 _AHEAD = 16
+#: Inputs have no zeros to skip if this share of the cells of so many rows is filled.
+_FULL = 0.9
+_SAMPLED_ROWS = 32
 
 
 class Workspace(NamedTuple):
@@ -65,7 +68,7 @@ class Workspace(NamedTuple):
     errors: Floats
     by_sample: Floats  # a level, transposed
     product: Floats  # the next level, laid out like `by_sample`
-    panel: Floats  # a block of weights
+    panel: Floats | None  # a block of weights; None leaves out all code that skips zeros
     strip: Floats
     sparse: bool  # whether the first layer works on `entries`
     entries: entries.Entries | None
@@ -84,8 +87,16 @@ def workspace(
     layers, pitch, ends = _plan(tuple(widths), dtype.itemsize, slab, sparse)
     room = aligned_zeros(ends[-1], dtype)
     units, errors, by_sample, product, panel, strip = (room[a:b] for a, b in pairwise(ends))
-    arrays = units, errors, by_sample, product, panel, strip
+    arrays = units, errors, by_sample, product, panel if _may_skip(rows, widths) else None, strip
     return Workspace(tiles.routines(dtype), layers, slab, pitch, *arrays, sparse, scratch)
+
+
+def _may_skip(rows: Rows, widths: Sequence[int]) -> bool:
+    """Skipping pays only between wide layers, or on inputs of which many are zero."""
+    if len(widths) > 3 or widths[-1] > products.FEW_COLUMNS or not isinstance(rows, Dense):
+        return True
+    sample = rows.values[:_SAMPLED_ROWS]
+    return bool(np.count_nonzero(sample) < _FULL * sample.size)
 
 
 @lru_cache(maxsize=64)
@@ -132,10 +143,7 @@ def learn(
         products.transpose(net.code, width, len(chosen), (errors, layer.target, pitch), by_sample)
         if k == 0 and net.sparse:
             entries.link(net.entries, components, chosen)
-        shape = len(chosen), width, layer.inputs
-        skips = k > 0 and _is_worth_skipping(net, shape, (errors, layer.target, pitch), TRANSPOSED)
-        if skips:
-            _skip_zeros(net, shape, (w, layer.weights, width), TRANSPOSED, errors, layer.source)
+        skips = k > 0 and _pass_down_skipping(net, net.panel, layer, w, len(chosen))
         height = max(_STRIP // (width * tiles.WHOLE_TILES), 1) * tiles.WHOLE_TILES
         for first in range(0, layer.inputs + 1, height):
             rows = min(height, layer.inputs + 1 - first)
@@ -145,7 +153,7 @@ def learn(
             if k > 0:
                 level = layer.source + first * pitch
                 chain(components.activation, 1.0, net.units, errors, level, inputs * pitch)
-            _fill_strip(components, net, k, w, first, rows, len(chosen), share)
+            _fill_strip(components, net, net.panel, k, w, first, rows, len(chosen), share)
             update_stretch(rule, w, layer.weights + first * width, net.strip, rows * width, step)
 
 
@@ -154,6 +162,37 @@ def _padded(net: Workspace, width: int) -> Any:
     """A row of `by_sample` is an odd number of vectors long, so as to use all cache sets."""
     vector = lanes(wide(net.units))
     return ((width + vector - 1) // vector | 1) * vector
+
+
+@stage
+def _pass_down_skipping(
+    net: Workspace, panel: Floats | None, layer: Layer, w: Floats, count: int
+) -> bool:
+    """Pass a layer's errors down, skipping their zeros, if that is worth it. Say whether it was."""
+    if panel is not None:
+        shape = count, layer.outputs, layer.inputs
+        if _is_worth_skipping(net, shape, (net.errors, layer.target, net.pitch), TRANSPOSED):
+            weights = w, layer.weights, layer.outputs
+            _skip_zeros(net, panel, shape, weights, TRANSPOSED, net.errors, layer.source)
+            return True
+    return False
+
+
+@stage
+def _apply_layer_skipping(
+    net: Workspace, panel: Floats | None, layer: Layer, w: Floats, count: int
+) -> bool:
+    """Apply a layer, skipping its inputs' zeros, if that is worth it. Say whether it was."""
+    if panel is not None:
+        shape = count, layer.inputs + 1, layer.outputs
+        level = net.units, layer.source, net.pitch
+        if not _ends(layer, w) and _is_worth_skipping(net, shape, level, COPIED):
+            by_sample = net.by_sample, 0, _padded(net, shape[1])
+            products.transpose(net.code, shape[1], count, level, by_sample)
+            weights = w, layer.weights, layer.outputs
+            _skip_zeros(net, panel, shape, weights, COPIED, net.units, layer.target)
+            return True
+    return False
 
 
 @stage
@@ -172,6 +211,7 @@ def _is_worth_skipping(
 @stage
 def _skip_zeros(
     net: Workspace,
+    panel: Floats,
     shape: tuple[int, int, int],
     weights: products.Matrix,
     form: int,
@@ -182,7 +222,7 @@ def _skip_zeros(
     count, terms, width = shape
     by_sample = net.by_sample, 0, _padded(net, terms)
     product = net.product, 0, _padded(net, width)
-    products.multiply_skipping_zeros(net.code, shape, by_sample, weights, product, form, net.panel)
+    products.multiply_skipping_zeros(net.code, shape, by_sample, weights, product, form, panel)
     products.transpose(net.code, count, width, product, (levels, start, net.pitch))
     zeros = wide(levels)
     height = (width + lanes(zeros) - 1) // lanes(zeros) * lanes(zeros)
@@ -205,14 +245,7 @@ def forward(
             ones = layer.source + layer.inputs * pitch
             for at in range(ones, ones + count, lanes(zeros)):
                 store(units, at, zeros + 1)
-            shape = count, layer.inputs + 1, layer.outputs
-            level = units, layer.source, pitch
-            if k > 0 and not _ends(layer, w) and _is_worth_skipping(net, shape, level, COPIED):
-                by_sample = net.by_sample, 0, _padded(net, shape[1])
-                products.transpose(net.code, shape[1], count, level, by_sample)
-                weights = w, layer.weights, layer.outputs
-                _skip_zeros(net, shape, weights, COPIED, units, layer.target)
-            else:
+            if k == 0 or not _apply_layer_skipping(net, net.panel, layer, w, count):
                 rectify = is_hidden and components.activation == RELU
                 _apply_layer(net, layer, w, count, rectify)
         if is_hidden and not rectify:
@@ -307,6 +340,7 @@ def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, c
 def _fill_strip(
     components: Components,
     net: Workspace,
+    panel: Floats | None,
     k: int,
     w: Floats,
     first: int,
@@ -325,8 +359,8 @@ def _fill_strip(
         entries.gradient(net.entries, first, rows, width, net.by_sample, stride, net.strip)
     elif _stragglers(net, width) == width:
         products.multiply_by_transposed(shape, sources, above, strip)
-    elif products.skipping_cost(rows, count, sources, width) < 1:
-        code, panel = net.code, net.panel
+    elif panel is not None and products.skipping_cost(rows, count, sources, width) < 1:
+        code = net.code
         products.multiply_skipping_zeros(code, shape, sources, by_sample, strip, IN_PLACE, panel)
     else:
         products.multiply(net.code, shape, sources, 1, by_sample, strip, False, in_w, w)

@@ -30,6 +30,8 @@ _SKIPPING_COST = 1.25
 _COPYING_COST = 4
 _TRANSPOSING_COST = 8
 _BUSY_ROW = 8
+#: A product of up to so many columns never gains by skipping the idle half of some units.
+FEW_COLUMNS = 32
 #: How a product that skips zeros gets at B: where it lies, from a copy, or from its transpose.
 IN_PLACE, COPIED, TRANSPOSED = range(3)
 
