@@ -34,6 +34,25 @@ def test_bins_are_the_piecewise_linear_code_on_quantiles(rng):
     np.testing.assert_allclose(data.X[:, 1:9], expected)
 
 
+def test_only_values_between_which_the_target_jumps_are_codes(rng):
+    x, noise = rng.integers(40, size=800) / 4, rng.standard_normal(800)
+    jumps = rng.standard_normal(40)[(4 * x).astype(int)]
+    assert first_column(x, jumps + noise, bins=8).codes == np.unique(x).tolist()
+    for y in noise, np.sin(x), np.exp(x), 1.0 * (x > 5):
+        assert not first_column(x, y, bins=8).codes
+    assert not first_column(np.tile(x[:40], 9), np.tile(noise[:40], 9), bins=8).codes  # copies
+
+
+def test_codes_mean_the_same_alone_in_a_batch_and_when_saved(rng, tmp_path):
+    x, effects = rng.integers(40, size=800), rng.standard_normal(40)
+    model = rs.fit({"x": [None, *x[1:] / 10], "y": rng.normal(effects[x], 0.01)}, bins=8)
+    model.save(tmp_path / "coded.model")
+    new = [0.0, 0.3, 3.9, 0.35, 5.0, None]
+    together = rs.load(tmp_path / "coded.model").predict({"x": new})
+    np.testing.assert_allclose(together[:3], effects[[0, 3, 39]], atol=0.1)
+    np.testing.assert_allclose([model.predict({"x": value})[0] for value in new], together)
+
+
 def test_a_column_with_bins_is_fitted_as_a_curve_and_reported_once(rng):
     x, z = rng.uniform(-1, 1, (2, 500))
     model = rs.fit({"x": x, "z": z, "y": 9 * x**2 + z}, bins=16)

@@ -119,10 +119,26 @@ def test_a_quantile_follows_the_spread(rng):
     np.testing.assert_allclose(found / 1.2816e6, [2.45, 0.2, 2.45], atol=0.5)
 
 
+@pytest.mark.filterwarnings("ignore:The network has learnt nothing")
 def test_counts_too_rare_to_be_held_out_are_fitted(rng):
     table = {"x": rng.standard_normal(200), "claims": 1 * (np.arange(200) < 3)}
     total = rs.fit(table, model="mlp", loss="poisson").predict(table).sum()
     assert 1.5 < total < 6
+
+
+@pytest.mark.filterwarnings("ignore:The network has learnt nothing")
+@pytest.mark.parametrize(("rows", "loss", "size"), [(30, "tweedie:1.5", 1e4), (300, "poisson", 1)])
+def test_events_too_few_to_be_held_out_are_not_memorised(rng, rows, loss, size):
+    old, new = ({name: rng.standard_normal(n) for name in "abc"} for n in (rows, 500))
+    model = rs.fit({**old, "y": size * (np.arange(rows) < 3)}, model="mlp", loss=loss)
+    assert np.abs(np.log(model.predict(new) / (3 * size / rows))).mean() < 1
+
+
+def test_numbers_that_are_codes_are_learnt_as_categories(rng):
+    prices, product = rng.standard_normal(100), rng.integers(100, size=1500)
+    paid = prices[product] + 0.1 * rng.standard_normal(1500)
+    model = rs.fit({"product": 1000 + product, "paid": paid}, model="mlp")
+    assert np.std(model.predict({"product": 1000 + np.arange(100)}) - prices) < 0.1
 
 
 def test_thirty_rows_with_constant_and_empty_columns_give_a_sound_model(rng):

@@ -466,3 +466,14 @@ def test_layers_and_rows_of_the_wrong_shape_are_refused():
         problem.pack([(W.T, b) for W, b in problem.unpack(problem.initial())])
     with pytest.raises(ValueError, match="3 columns"):
         problem.predict(problem.initial(), np.eye(2))
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize("loss", ["squared", "multinomial"])
+def test_small_and_large_tables_are_valued_alike(rng, monkeypatch, activation, loss):
+    X = rng.normal(5, 3, (150, 6))
+    network = rs.MLP(X, X[:, :3].argmax(axis=1), (64, 48), activation, loss).standardised[1]
+    w = network.initial()
+    by_numpy = network.loss_and_score(w)
+    monkeypatch.setattr("reshuffle.problems.mlp._SMALL_PASS", 0)
+    assert network.loss_and_score(w) == pytest.approx(by_numpy, rel=1e-5)

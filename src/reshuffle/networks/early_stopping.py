@@ -65,6 +65,8 @@ class EarlyStopping(StepPolicy):
 
     #: The same network, with no L2 term, on the held-out rows.
     held: MLP = field(repr=False)
+    #: Whether those are the training rows after all, since none could be spared.
+    sees_held: bool = False
     #: Whether a schedule sets the steps.
     scheduled: bool = False
     #: By default the first step is chosen here.
@@ -160,7 +162,7 @@ class EarlyStopping(StepPolicy):
 
     def _conclusion(self, state: EarlyStoppingState) -> Finding:
         loss = min(state.losses)
-        rows = f"{self.held.n:,} held-out rows"
+        rows = f"{self.held.n:,} {'training' if self.sees_held else 'held-out'} rows"
         is_untrained = not self.warm and loss > state.losses[0] / _STILL
         if self.held.has_learnt_nothing(loss) or (is_untrained and self.held.is_learnable):
             obstacle = (

@@ -137,13 +137,14 @@ class NetworkRecipe:
         if unseen is None:
             return Trained(network, self._minimise(network, w0))
         held = self.network(unseen, penalised=False)
+        sees_held = held.is_of_one_class or seen.n == rows.n
         if held.is_of_one_class:  # a rare class gave no row, and a constant would look perfect
             held = self.network(seen, penalised=False)
         if seen.n == rows.n:  # too few events to spare any, and the network would memorise them
             unit = self.scaling.unit if self.scaling else 1.0
             evidence = _ROWS_OF_FEW_EVENTS if network.classes is None else seen.n
             network = replace(self, l2=max(self.l2, _PRIOR * unit / evidence)).network(seen)
-        result = self._stop_early(network, held, w0)
+        result = self._stop_early(network, held, sees_held, w0)
         if self._may_underfit(network):
             plain = self._minimise(network, w0).w
             if held.loss_and_score(plain)[0] < _CLEARLY_LOWER * held.loss_and_score(result.w)[0]:
@@ -167,13 +168,14 @@ class NetworkRecipe:
             )
         return seen, unseen
 
-    def _stop_early(self, network: MLP, held: MLP, w0: Floats | None) -> Result:
+    def _stop_early(self, network: MLP, held: MLP, sees_held: bool, w0: Floats | None) -> Result:
         method = self.chosen_method()
         scheduled = self.schedule is not None
         if type(method) is methods.Adam and not scheduled:
             method = AveragedAdam(**vars(method))
         policy = EarlyStopping(
             held=held,
+            sees_held=sees_held,
             scheduled=scheduled,
             first_step=self.first_step,
             patience=self.patience,

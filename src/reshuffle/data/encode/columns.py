@@ -133,8 +133,8 @@ class Column:
 class Number(Column):
     """This column holds numbers, dates or durations.
 
-    The features are the standardised value, a flag on gaps, the bins, and the knots of each cycle.
-    A gap counts as the mean, and is in no part of a cycle.
+    The features are the standardised value, a flag on gaps, a flag on each code, the bins, and the
+    knots of each cycle. A gap counts as the mean, but is no code and in no part of a cycle.
     """
 
     form: Form
@@ -151,6 +151,8 @@ class Number(Column):
     edges: list[float] = field(default_factory=list)
     """Between each two is a bin, whose feature rises from 0 to 1 across it."""
     cycles: list[str] = field(default_factory=list)
+    codes: list[float] = field(default_factory=list)
+    """These values, in rising order, tell the target as the levels of a category do."""
 
     @staticmethod
     def limits_around(span: list[float]) -> list[float]:
@@ -164,19 +166,20 @@ class Number(Column):
     @cached_property
     def bins(self) -> range:
         """Return the places of the bins among the column's features."""
-        first = 1 + self.flagged
+        first = 1 + self.flagged + len(self.codes)
         return range(first, first + len(self.edges[1:]))
 
     @cached_property
     def feature_names(self) -> list[str]:
         kinds = ["is missing"] if self.flagged else []
+        kinds += [f"is {self.shown(code)}" for code in self.codes]
         kinds += [f"from {a} to {b}" for a, b in pairwise(map(self.shown, self.edges))]
         kinds += [knot for name in self.cycles for knot in CYCLES[name].knots]
         return [self.name, *(f"{self.name} {kind}" for kind in kinds)]
 
     @property
     def filled(self) -> int:
-        return 1 + len(self.bins) // 2 + len(self.cycles)
+        return 1 + bool(self.codes) + len(self.bins) // 2 + len(self.cycles)
 
     @property
     def remarks(self) -> list[str]:
@@ -185,6 +188,7 @@ class Number(Column):
             "dates, as a trend" if self.dated else "numbers, standardised": True,
             f"with cycles ({', '.join(self.cycles)})": self.cycles,
             "cut into bins too": self.edges,
+            "common values taken as categories too": self.codes,
             f"read with the {form} first": self.dated and (self.proven or form == "month"),
             "read with a decimal comma": form == "comma",
             "read as seconds": form in DURATIONS,
@@ -235,6 +239,10 @@ class Number(Column):
             yield ColumnEntries(np.arange(len(values)), absent * self.flagged, standard)
         else:
             yield ColumnEntries(slice(None), 0, standard)
+        if self.codes:
+            rows = np.flatnonzero(np.isin(values, self.codes))
+            features = 1 + self.flagged + np.searchsorted(self.codes, values[rows])
+            yield ColumnEntries(rows, features, np.ones(len(rows)))
         binned = np.where(absent, self.mean, values) if self.edges else values
         for feature, (low, high) in zip(self.bins, pairwise(self.edges), strict=True):
             rows = np.flatnonzero(binned > low)
@@ -256,6 +264,8 @@ class Number(Column):
         if marked or doubtful or not math.isfinite(value):
             return None
         entry = {0: (value - self.mean) / self.scale} | self._in_bins(value)
+        if value in self.codes:
+            entry[1 + self.flagged + self.codes.index(value)] = 1.0
         if self.cycles:
             entry |= {int(at[0]): share[0] for at, share in self._in_cycles(np.array([value]))}
         return entry
@@ -279,6 +289,7 @@ class Number(Column):
             and 0 < self.scale < math.inf
             and all(len(ends) == 2 and ends[0] - ends[1] <= 0 for ends in ranges)
             and all(0 < high - low < math.inf for low, high in pairwise(self.edges))
+            and all(high - low > 0 for low, high in pairwise(self.codes))
             and all(name in CYCLES for name in self.cycles)
         )
 

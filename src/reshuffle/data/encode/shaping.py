@@ -1,4 +1,4 @@
-"""A second look at a sample of the rows finds the wild cells, bins and cycles of numbers.
+"""A second look at a sample of the rows finds the wild cells, bins, codes and cycles of numbers.
 
 The bins are the piecewise-linear code of Gorishniy, Rubachev and Babenko (2022).
 """
@@ -28,6 +28,13 @@ _SAMPLE_ROWS = 2_000, 20_000
 _SAMPLE_CELLS = 2**19
 #: Of many classes, the commonest stand for the target.
 _CLASSES = 8
+#: A code is a value of at least so many distinct rows, and a column has at least so many codes.
+_CODE_ROWS = 3
+_FEWEST_CODES = 8
+#: Codes depart from their neighbours by so many times what chance gives, and by this share of the
+#: target's variance.
+_BEYOND_CHANCE = 3
+_JAGGED = 0.15
 #: For the rows of a batch that have a target: whether each is among those that a score trains on.
 Seen = Callable[[Encoder, RowBatch], Array]
 
@@ -41,6 +48,8 @@ class _Sample(NamedTuple):
     weights: Floats
     #: Which rows are known not to be held out.
     seen: Array
+    #: Which rows are the first of their copies.
+    distinct: Array
 
 
 def shaped(
@@ -73,6 +82,8 @@ def shaped(
             residuals = _residuals([found.get(c.place, c) for c in plain], sample, known)
             for place in (column.place for column in timed):
                 found[place] = _with_cycles(found[place], sample.values[place][known], residuals)
+        for place in numbers if bins else ():
+            found[place] = _with_codes(found[place], sample, known, bins)
         return found
 
     blind = learnt_from(sample.seen, [])
@@ -137,14 +148,14 @@ def _draw(
         kept = (drawn[0, firsts] <= share) | (drawn[1, firsts] > 0)
         drawn, counts = drawn[:, firsts[kept]], counts[kept]
     repeats = np.ceil(counts * size / max(counts.sum(), size)).astype(np.intp)
-    _, certain, known, times, y, *values = drawn.repeat(repeats, axis=1)
+    lots, certain, known, times, y, *values = drawn.repeat(repeats, axis=1)
     weights = (counts / repeats).repeat(repeats) / np.where(certain, 1, share)
     if time and not np.isnan(times).all():
         known = times < np.nanquantile(times, 1 - SHARE)
     commonest = np.argsort(-np.bincount(y.astype(int)))[:_CLASSES] if encoder.classes else None
     targets = y[:, None] if commonest is None else np.equal.outer(y, commonest).astype(float)
     by_place = {c.place: v for c, v in zip(columns, values, strict=True)}
-    return _Sample(by_place, targets, weights, known > 0)
+    return _Sample(by_place, targets, weights, known > 0, np.diff(lots, prepend=-1) > 0)
 
 
 def _tamed(column: Number, sample: _Sample, known: Array, notes: list[str]) -> Number:
@@ -210,6 +221,34 @@ def _with_cycles(column: Number, values: Floats, residuals: Floats) -> Number:
     possible = cycles.within(np.ptp(days[filled])) if column.dated else _possible_cycles(column)
     found, residuals[filled] = cycles.followed(possible, days[filled], residuals[filled])
     return replace(column, cycles=found)
+
+
+def _with_codes(column: Number, sample: _Sample, known: Array, bins: int) -> Number:
+    """Make the common values codes, if their targets jump about in a way that bins cannot follow.
+
+    Each value's mean target is compared with the line through its two neighbours', as in the
+    estimate of noise by Gasser, Sroka and Jennen-Steinmetz (1986). A curve or a step adds little.
+    """
+    values = sample.values[column.place]
+    rows = known & sample.distinct & (values == column.tamed(values))
+    distinct, counts = np.unique(values[rows], return_counts=True)
+    codes, sizes = distinct[counts >= _CODE_ROWS], counts[counts >= _CODE_ROWS]
+    is_coded = _FEWEST_CODES <= len(codes) <= MAX_BINS and 2 * sizes.sum() > counts.sum()
+    if column.dated or len(distinct) <= bins or not is_coded:
+        return column
+    rows &= np.isin(values, codes)
+    places, targets = np.searchsorted(codes, values[rows]), sample.targets[rows]
+    means = np.column_stack([np.bincount(places, y) / sizes for y in targets.T])
+    noise = np.square(targets - means[places]).sum() / (len(places) - len(codes))
+    left = (codes[2:] - codes[1:-1]) / (codes[2:] - codes[:-2])
+    jumps = means[1:-1] - left[:, None] * means[:-2] - (1 - left[:, None]) * means[2:]
+    chance = 1 / sizes[1:-1] + left**2 / sizes[:-2] + (1 - left) ** 2 / sizes[2:]
+    squares = np.square(jumps).sum(axis=1) / chance
+    excess = (squares.mean() - noise) / np.mean((1 + left**2 + (1 - left) ** 2) / chance)
+    is_jagged = excess > _JAGGED * targets.var(axis=0).sum()
+    if not (is_jagged and squares.mean() > _BEYOND_CHANCE * noise):
+        return column
+    return replace(column, codes=codes.tolist())
 
 
 def _with_bins(column: Number, sample: _Sample, bins: int) -> Number:
