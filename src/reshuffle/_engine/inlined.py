@@ -18,12 +18,11 @@ class _LinkOnly(JITCodeLibrary):  # type: ignore[misc]
     _final_module: Any
 
     def _finalize_final_module(self) -> None:
-        """The engine gets a copy whose bodies it need not emit, for the sake of its variables."""
+        """The engine gets only the variables that modules share, which Numba will look up."""
         whole = self._final_module
-        self._final_module = whole.clone()
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
+        self._finalize_dynamic_globals()
+        shared = [str(v) for v in whole.global_variables if v.linkage == binding.Linkage.common]
+        self._final_module = binding.parse_assembly("\n".join(shared))
         super()._finalize_final_module()
         self._in_engine, self._final_module = self._final_module, whole
 
