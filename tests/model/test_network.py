@@ -127,11 +127,14 @@ def test_counts_too_rare_to_be_held_out_are_fitted(rng):
 
 
 @pytest.mark.filterwarnings("ignore:The network has learnt nothing")
-@pytest.mark.parametrize(("rows", "loss", "size"), [(30, "tweedie:1.5", 1e4), (300, "poisson", 1)])
-def test_events_too_few_to_be_held_out_are_not_memorised(rng, rows, loss, size):
+@pytest.mark.parametrize(
+    ("rows", "events", "loss", "size"),
+    [(30, 3, "tweedie:1.5", 1e4), (300, 3, "poisson", 1), (400, 8, "tweedie:1.5", 1e-3)],
+)
+def test_a_few_events_are_not_memorised(rng, rows, events, loss, size):
     old, new = ({name: rng.standard_normal(n) for name in "abc"} for n in (rows, 500))
-    model = rs.fit({**old, "y": size * (np.arange(rows) < 3)}, model="mlp", loss=loss)
-    assert np.abs(np.log(model.predict(new) / (3 * size / rows))).mean() < 1
+    model = rs.fit({**old, "y": size * (np.arange(rows) < events)}, model="mlp", loss=loss)
+    assert np.abs(np.log(model.predict(new) / (events * size / rows))).mean() < 1
 
 
 def test_numbers_that_are_codes_are_learnt_as_categories(rng):

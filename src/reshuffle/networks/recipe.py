@@ -35,10 +35,12 @@ _FEW_ROWS = 500
 _FEW_COLUMNS = 5
 #: A held-out loss is clearly lower than another if it is below this share of it.
 _CLEARLY_LOWER = 0.5
-#: If no held-out row can judge, the weights get a Gaussian prior of this precision.
-_PRIOR = 4.0
-#: The loss of counts is measured against a constant's. A few events then weigh as so many rows.
-_ROWS_OF_FEW_EVENTS = 30
+#: If a rare class can spare no row, the weights get a Gaussian prior of this precision.
+_CLASS_PRIOR = 4.0
+#: For counts, the L2 term is this over the square of the number of events, within these limits.
+_COUNT_PRIOR = 2.0
+_FEWEST_EVENTS = 4
+_ENOUGH_EVENTS = 200
 
 
 class Rows(Protocol):
@@ -140,10 +142,8 @@ class NetworkRecipe:
         sees_held = held.is_of_one_class or seen.n == rows.n
         if held.is_of_one_class:  # a rare class gave no row, and a constant would look perfect
             held = self.network(seen, penalised=False)
-        if seen.n == rows.n:  # too few events to spare any, and the network would memorise them
-            unit = self.scaling.unit if self.scaling else 1.0
-            evidence = _ROWS_OF_FEW_EVENTS if network.classes is None else seen.n
-            network = replace(self, l2=max(self.l2, _PRIOR * unit / evidence)).network(seen)
+        if not self.l2 and (prior := self._prior(network, none_spared=seen.n == rows.n)):
+            network = replace(self, l2=prior).network(seen)
         result = self._stop_early(network, held, sees_held, w0)
         if self._may_underfit(network):
             plain = self._minimise(network, w0).w
@@ -151,6 +151,13 @@ class NetworkRecipe:
                 network = self.network(rows)
                 return Trained(network, self._minimise(network, plain))
         return Trained(network, result, unseen)
+
+    def _prior(self, network: MLP, none_spared: bool) -> float:
+        """Return an L2 term for events too few for the held-out rows to notice memorising."""
+        unit = self.scaling.unit if self.scaling else 1.0
+        if network.events < _ENOUGH_EVENTS:
+            return unit * _COUNT_PRIOR / max(network.events, _FEWEST_EVENTS) ** 2
+        return unit * _CLASS_PRIOR / network.n if none_spared else 0.0
 
     def _split(self, rows: Rows) -> tuple[Rows, Rows | None]:
         if not self.stops_early:

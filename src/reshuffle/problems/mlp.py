@@ -320,6 +320,13 @@ class MLP(Problem):
         return self._blocks.reduce(total) / self.n
 
     @property
+    def events(self) -> float:
+        """These are the rows whose count or amount is not zero. Infinite under no log link."""
+        if self.classes is not None or not self._loss.has_link:
+            return math.inf
+        return float(self._target_moments.density[0]) * self.n
+
+    @property
     def is_of_one_class(self) -> bool:
         return self.classes is not None and self.constant_value <= _ONE_CLASS
 

@@ -7,15 +7,13 @@ hold all there is to know of the pair, and only the rows of live units need a vi
 from typing import Any
 
 from reshuffle._engine.jit import helper
-from reshuffle._engine.networks.samples import Workspace
+from reshuffle._engine.networks.samples import Scratch
 from reshuffle._engine.vectors import lanes, load_wide, store, total, wide
 from reshuffle._types import Floats
 
 
 @helper
-def observe(
-    balance: Any, nets: tuple[Workspace, Workspace], i: int, opens: bool, closes: bool
-) -> None:
+def observe(balance: Any, nets: tuple[Scratch, Scratch], i: int, opens: bool, closes: bool) -> None:
     """`PairBalance.observe` on padded arrays, for row i, which may open or close a call.
 
     Only a pair that two calls share needs its first gradient in `held`.
@@ -58,7 +56,7 @@ def _place(balance: Any, i: int, swap: bool) -> None:
 
 
 @helper
-def _inner(net: Workspace, other: Floats) -> Any:
+def _inner(net: Scratch, other: Floats) -> Any:
     """Return the inner product of the workspace's gradient with another array."""
     zeros = sums = wide(other)
     for k in range(len(net.layers)):
@@ -78,7 +76,7 @@ def _inner(net: Workspace, other: Floats) -> Any:
 
 
 @helper
-def _add(net: Workspace, factor: float, out: Floats) -> None:
+def _add(net: Scratch, factor: float, out: Floats) -> None:
     """Add a multiple of the workspace's gradient to an array."""
     for k in range(len(net.layers)):
         layer = net.layers[k]

@@ -39,7 +39,7 @@ from reshuffle._engine.vectors import (
 from reshuffle._types import Array, Floats
 
 
-class Workspace(NamedTuple):
+class Scratch(NamedTuple):
     """Each level of units ends in a 1, which makes the bias one more row of weights."""
 
     layers: Array
@@ -49,7 +49,7 @@ class Workspace(NamedTuple):
     counts: Array  # the lengths of those lists, less the 1 at their end
 
 
-def workspace(widths: Sequence[int], dtype: np.dtype[Any], *, pad: bool) -> Workspace:
+def workspace(widths: Sequence[int], dtype: np.dtype[Any], *, pad: bool) -> Scratch:
     """Make room for `w` in its public layout, or with its rows padded to whole vectors."""
     vector = registers().bytes // dtype.itemsize
     strides = [round_up(width, vector) if pad else width for width in widths[1:]]
@@ -58,13 +58,11 @@ def workspace(widths: Sequence[int], dtype: np.dtype[Any], *, pad: bool) -> Work
     rooms = [round_up(width + 1, 16) + 16 for width in widths]
     units, errors = aligned_zeros(sum(rooms), dtype), aligned_zeros(sum(rooms), dtype)
     live = np.empty(sum(rooms), np.uint32)
-    return Workspace(lay_out(widths, strides, rooms), units, errors, live, np.zeros_like(strides))
+    return Scratch(lay_out(widths, strides, rooms), units, errors, live, np.zeros_like(strides))
 
 
 @helper
-def learn(
-    components: Components, net: Workspace, rule: Rule, w: Floats, i: int, step: float
-) -> None:
+def learn(components: Components, net: Scratch, rule: Rule, w: Floats, i: int, step: float) -> None:
     """Give row i's gradient to the rule. The workspace is left with its units and errors."""
     _forward(components, net, w, i)
     zeros = wide(w)
@@ -82,7 +80,7 @@ def learn(
 
 @helper
 def _learn_rows(
-    net: Workspace, layer: Layer, penalties: Floats, rule: Rule, w: Floats, step: float
+    net: Scratch, layer: Layer, penalties: Floats, rule: Rule, w: Floats, step: float
 ) -> None:
     zeros = wide(w)
     first, stride, vector = layer.weights, layer.stride, lanes(zeros)
@@ -109,7 +107,7 @@ def _learn_rows(
 
 @helper
 def _learn_column(
-    net: Workspace, layer: Layer, penalties: Floats, rule: Rule, w: Floats, step: float
+    net: Scratch, layer: Layer, penalties: Floats, rule: Rule, w: Floats, step: float
 ) -> None:
     """The weights of a single output lie side by side, so lanes run along the inputs."""
     zeros = wide(w)
@@ -124,7 +122,7 @@ def _learn_column(
 
 
 @helper
-def _forward(components: Components, net: Workspace, w: Floats, i: int) -> None:
+def _forward(components: Components, net: Scratch, w: Floats, i: int) -> None:
     """Fill the levels of units, and the errors of the outputs."""
     units, rows, zeros = net.units, components.rows, wide(w)
     for j in range(0, net.layers[0].inputs, lanes(zeros)):

@@ -90,7 +90,7 @@ def _advance_in_batches(
 @kernel
 def _advance_by_samples(
     components: Components,
-    nets: tuple[samples.Workspace, samples.Workspace],
+    nets: tuple[samples.Scratch, samples.Scratch],
     rule: Rule,
     balance: Any,
     w: Floats,
@@ -126,7 +126,7 @@ class NetworkTerms(NamedTuple):
     """These terms of a network's loss serve whatever needs whole gradients."""
 
     components: Components
-    one: samples.Workspace
+    one: samples.Scratch
     many: batches.Workspace
 
     def mean_gradient(
