@@ -158,6 +158,28 @@ def test_a_longer_run_resumes_at_the_new_schedules_rate(warm_up, optimizer_last,
     assert_allclose(run(resumed, 6), run(lasting(6), done + 6)[done:])
 
 
+@pytest.mark.parametrize("kind", ["first", "second", "before"])
+@pytest.mark.parametrize("optimizer_last", [False, True])
+@pytest.mark.parametrize("done", [1, 2, 3, 4, 7])
+def test_a_longer_chain_resumes_at_the_new_schedules_rate(kind, optimizer_last, done):
+    def lasting(epochs):
+        optimizer = sgd([0.1, 0.01])
+        decay = partial(ShuffleLR, optimizer, Cosine(0.1, epochs), 3, per_update=True)
+        ramp = partial(lr.LinearLR, optimizer, total_iters=7)
+        if kind == "before":
+            return lr.SequentialLR(optimizer, [decay(), ramp()], [3])
+        return lr.ChainedScheduler([decay(), ramp()] if kind == "first" else [ramp(), decay()])
+
+    resumed = lasting(3)
+    run(resumed, done)
+    for epochs in (4, 6):
+        old, resumed = resumed, lasting(epochs)
+        pairs = [(resumed.optimizer, old.optimizer), (resumed, old)]
+        for new, saved in pairs[:: -1 if optimizer_last else 1]:
+            new.load_state_dict(saved.state_dict())
+    assert_allclose(run(resumed, 6), run(lasting(6), done + 6)[done:])
+
+
 @pytest.mark.parametrize("kind", EXPECTED)
 def test_the_state_has_the_same_keys_at_every_update(kind):
     scheduler = chain(kind, sgd([0.8]))

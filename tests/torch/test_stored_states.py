@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from numpy.testing import assert_allclose
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle.schedules import Polynomial
 from reshuffle.torch import LengthSampler, MixtureSampler, ShardStream, ShuffleLR, ShuffleSampler
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes|single process)")
 
 FILES = (Path(__file__).parents[1] / "stored").glob("torch-*.json")
 STORED = {name: saved for file in FILES for name, saved in json.loads(file.read_text()).items()}
@@ -51,12 +52,40 @@ def test_a_stateful_loader(name, workers):
     assert [[batch.tolist() for batch in loader] for _ in range(2)] == STORED[name]["then"]
 
 
+def make_scheduler():
+    optimizer = torch.optim.SGD([{"params": [torch.zeros(1)]} for _ in range(2)])
+    return ShuffleLR(optimizer, Polynomial(1.0), steps_per_epoch=2)
+
+
+def assert_goes_on(scheduler, expected):
+    for rates in expected:
+        assert_allclose([group["lr"] for group in scheduler.optimizer.param_groups], rates)
+        scheduler.optimizer.step()
+        scheduler.step()
+
+
 @pytest.mark.parametrize("name", ["scheduler", "scheduler_with_factor", "scheduler_3"])
 def test_a_scheduler(name):
-    optimizer = torch.optim.SGD([{"params": [torch.zeros(1)]} for _ in range(2)])
-    scheduler = ShuffleLR(optimizer, Polynomial(1.0), steps_per_epoch=2)
+    scheduler = make_scheduler()
     scheduler.load_state_dict(STORED[name]["state"])
-    for rates in STORED[name]["then"]:
-        assert_allclose([group["lr"] for group in optimizer.param_groups], rates)
-        optimizer.step()
-        scheduler.step()
+    assert_goes_on(scheduler, STORED[name]["then"])
+
+
+def load_through_dcp(name, target, folder):
+    dcp.save({name: STORED[name]["state"]}, checkpoint_id=folder, no_dist=True)
+    planner = dcp.DefaultLoadPlanner(allow_partial_load=True)
+    dcp.load({name: target}, checkpoint_id=folder, planner=planner, no_dist=True)
+
+
+@pytest.mark.parametrize("name", ["stream", "released_lazy_stream"])
+def test_a_released_stream_through_a_distributed_checkpoint(name, tmp_path):
+    stream = SOURCES[name]()
+    load_through_dcp(name, stream, tmp_path)
+    assert [list(stream), list(stream)] == STORED[name]["then"]
+
+
+@pytest.mark.parametrize("name", ["scheduler", "scheduler_with_factor"])
+def test_a_released_scheduler_through_a_distributed_checkpoint(name, tmp_path):
+    scheduler = make_scheduler()
+    load_through_dcp(name, scheduler, tmp_path)
+    assert_goes_on(scheduler, STORED[name]["then"])

@@ -73,7 +73,10 @@ class ShuffleLR(LRScheduler):
         self._size = 0.0
         #: Whether a warm-up that was made before this may have gone unseen.
         self._blind = _undo_earlier_schedules(optimizer)
+        #: Whether the optimizer has stepped since this did, as when a `SequentialLR` has moved on.
+        self._idle = False
         super().__init__(optimizer)
+        _unwrapped(optimizer).register_step_post_hook(lambda *_: setattr(self, "_idle", True))
         _FIRST_RATES[optimizer] = [self._size * ratio for ratio in self._ratios()]
 
     def get_lr(self) -> list[float | Tensor]:
@@ -93,7 +96,7 @@ class ShuffleLR(LRScheduler):
         return self._move_on(self._ratios())
 
     def _move_on(self, scales: list[float]) -> list[float | Tensor]:
-        self._scales = scales
+        self._scales, self._idle = scales, False
         self._size = self._step(self.last_epoch, self.steps_per_epoch)
         return [self._size * scale for scale in scales]
 
@@ -108,6 +111,7 @@ class ShuffleLR(LRScheduler):
             "scales": scales,
             "lrs": self._rates(),
             "step": self._size,
+            "idle": self._idle,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -133,12 +137,14 @@ class ShuffleLR(LRScheduler):
         size = state.get("step", self._step(done, saved_steps))
         saved = [size * scale for scale in self._scales]
         rates = state.get("lrs", saved)
-        if not waiting and math.isclose(rates[0], saved[0], rel_tol=1e-6):
+        self._idle = version < 3 or state_dict.get("idle", True)  # older states cannot tell
+        if not waiting and (not self._idle or math.isclose(rates[0], saved[0], rel_tol=1e-6)):
+            self._idle = False
             rates = [rate * (self._size / size) for rate in rates] if size else self._last_lr
         else:  # another scheduler has had the last word, and this one may never step again
             self._size, self._last_lr = size, list(saved)
         _set_rates(self.optimizer, rates)
-        inner = getattr(self.optimizer, "optimizer", self.optimizer)  # trainers wrap it
+        inner = _unwrapped(self.optimizer)
         # If the optimizer's state is loaded next, it brings back the old schedule's rates.
         hook = inner.register_load_state_dict_post_hook(lambda _: _set_rates(inner, rates))
         inner.register_step_pre_hook(lambda *_: hook.remove())
@@ -180,6 +186,11 @@ class ShuffleLR(LRScheduler):
                 if group >= len(self._last_lr) or rate != float(self._last_lr[group]):
                     scales[group] = rate / self._size
         return scales
+
+
+def _unwrapped(optimizer: Optimizer) -> Optimizer:
+    """The optimizer itself, which a trainer may have wrapped."""
+    return getattr(optimizer, "optimizer", optimizer)
 
 
 def _set_rates(optimizer: Optimizer, rates: Iterable[float | Tensor]) -> None:
