@@ -261,21 +261,50 @@ def test_a_state_from_behind_workers_resumes_on_other_ranks_and_workers():
     assert len(rest[0]) == len(rest[1]) and sorted(head + flat(rest)) == everything()
 
 
-def test_lazy_shards_mix_well_and_no_more_samples_are_held():
+@pytest.mark.parametrize(("shards", "buffer_shards"), [(100, 8), (300, 1), (400, 16)])
+def test_lazy_shards_are_read_once_and_few_samples_and_files_are_held(shards, buffer_shards):
     def read(shard):
         nonlocal held
-        for _ in range(200):
+        opened.append(shard)
+        files.add(shard)
+        for _ in range(50):
             held += 1
-            yield shard // 5
+            yield shard
+        files.remove(shard)
 
-    held = most = 0
-    labels = []
-    for label in ShardStream([200] * 100, read):
-        most = max(most, held)
+    held, opened, files = 0, [], set()
+    for _ in ShardStream([50] * shards, read, buffer_shards):
+        assert held <= 50 * buffer_shards and len(files) <= min(16 * buffer_shards, 128)
         held -= 1
-        labels.append(label)
-    sums = np.eye(20)[labels[: 64 * 312]].reshape(-1, 64, 20).sum(axis=1) - 64 / 20
-    assert (sums**2).mean() / (64 * 0.05 * 0.95) < 1.2 and most <= 8 * 200
+    assert sorted(opened) == list(range(shards)) and not files
+
+
+def test_lazy_shards_mix_well_whether_they_are_sorted_across_or_inside():
+    def mixing(labels):
+        values = np.eye(labels.max() + 1)[labels[: 64 * 312]]
+        means = values.reshape(312, 64, -1).mean(axis=1)
+        return 64 * means.var(axis=0).sum() / values.var(axis=0).sum()
+
+    stream = ShardStream([200] * 100, lambda k: iter(range(200 * k, 200 * k + 200)))
+    shard, row = np.divmod(list(stream), 200)
+    assert mixing(shard // 5) < 2 and mixing(shard % 20) < 2.5
+    assert mixing(row // 10) < 2 and mixing(row // 100) < 8
+
+
+def test_an_uneven_resume_under_accelerate_without_the_adapter_is_refused():
+    from accelerate.data_loader import prepare_data_loader
+
+    def prepared():
+        stream = ShardStream([4] * 11, lambda k: range(4 * k, 4 * k + 4))
+        options = {"num_processes": 3, "process_index": 0, "dispatch_batches": False}
+        return stream, prepare_data_loader(DataLoader(stream, 4), **options)
+
+    (stream, loader), (resumed, going_on) = prepared(), prepared()
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(stream.state_dict())
+    with pytest.raises(ValueError, match=r"reshuffle\.torch\.accelerate\.prepare"):
+        next(iter(going_on))
 
 
 def test_a_shard_that_is_too_long_is_not_read_to_its_end():

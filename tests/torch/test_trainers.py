@@ -1,6 +1,7 @@
 """Runs that die and resume under the real trainers. `scripts/trainers.py` draws their settings."""
 
 import json
+from itertools import chain
 
 import pytest
 
@@ -39,7 +40,8 @@ def fault(ranks):
     errors = [rank["error"] for rank in ranks if rank["error"]]
     if errors:
         return None if case["rename"] else errors[0]
-    if any(rank["resumed"] != rank["unbroken"] for rank in ranks):
+    compared = list if case["first_batch_size"] == 4 else lambda log: list(chain(*log))
+    if any(compared(rank["resumed"]) != compared(rank["unbroken"]) for rank in ranks):
         return "the resumed run differs from the unbroken one"
     whole_epochs = not (case["trainer"] == "lightning" and case["limit"] == "limit_train_batches")
     if whole_epochs and not case["drop_last"] and case["source"] != "mixture":
@@ -66,6 +68,9 @@ def test_a_run_resumes_exactly_under_each_trainer(run_script):
         for seed, trainer in enumerate(TRAINERS)
         for adapter in (True, False)
     ]
+    longer = {"trainer": "lightning", "adapter": True, "source": "sampler", "first_batch_size": 8}
+    plain = {"saves": "step", "limit": None, "drop_last": False, "second_loader": False}
+    plan.append((0, fixed | longer | plain))
     assert not faults(run_script, plan)
 
 

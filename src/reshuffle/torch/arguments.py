@@ -18,7 +18,7 @@ MOST_SAMPLES = 10**14
 def length(name: str, data: object, least: int = 1) -> int:
     """The length of a data set, or the number given in its place."""
     try:
-        count = data if isinstance(data, Number) else len(data)  # type: ignore[arg-type]
+        count = data if isinstance(data, (int, Number)) else len(data)  # type: ignore[arg-type]
     except (TypeError, NotImplementedError):
         raise ValueError(
             f"{name} must be a data set with a length, or that length; "

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from reshuffle.torch.epochs import Epochs
 
 
-class Bookmark:
+class LoopBookmark:
     """Follows the loop's pass, and lets no look at a batch take its place."""
 
     #: This process's place, once an adapter is in charge. Only the adapter's passes count then.

@@ -13,7 +13,7 @@ from itertools import islice
 from types import FrameType
 from typing import Any
 
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from reshuffle.torch.passes import END, Reading
@@ -36,7 +36,8 @@ class FoundReading(Reading):
         self.loader = {} if iterator is None else vars(iterator)
         self._indices = self.loader.get("_sampler_iter")
         self._thread = threading.current_thread()
-        prepared: list[Any] = list(filter(_is_prepared, callers))
+        loaders = (one for one in callers if not isinstance(one, IterableDataset))
+        prepared: list[Any] = list(filter(_is_prepared, loaders))
         self.prepared: Any = prepared[0] if prepared else None
         #: The epoch according to Accelerate's loader.
         self.epoch: int = prepared[0].iteration if prepared else 0

@@ -9,7 +9,7 @@ from weakref import ref
 
 from reshuffle import _checks
 from reshuffle.torch import callers, torchdata
-from reshuffle.torch.bookmark import Bookmark
+from reshuffle.torch.bookmark import LoopBookmark
 from reshuffle.torch.passes import END, Cursor, Pass, Reading, T
 from reshuffle.torch.ranks import Place, World
 
@@ -36,8 +36,8 @@ _KINDS = {
 class Epochs(ABC, Generic[T]):
     """Passes over `length` samples, shared among ranks. A subclass says which samples.
 
-    They are a function of a cursor and a rank alone, and a `Bookmark` keeps the cursor. `settings`
-    are integers that a state must match to be loaded.
+    They are a function of a cursor and a rank alone, and a `LoopBookmark` keeps the cursor.
+    `settings` are integers that a state must match to be loaded.
     """
 
     #: What `reshuffle.audit` is not to blame: "repeats" of samples, or "grouping" of like ones.
@@ -54,12 +54,11 @@ class Epochs(ABC, Generic[T]):
         rank: int | None,
         uneven: str,
     ) -> None:
-        self.seed = _checks.whole("seed", seed, 0)
         self.uneven = _checks.one_of("uneven", uneven, ("pad", "drop", "exact"))
         self._length = length
         self._world = World(num_replicas, rank)
-        self._settings = {"seed": self.seed, **settings}
-        self._bookmark = Bookmark(self)
+        self._settings = {"seed": _checks.whole("seed", seed, 0), **settings}
+        self._bookmark = LoopBookmark(self)
 
     @abstractmethod
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[T]]:
@@ -72,6 +71,11 @@ class Epochs(ABC, Generic[T]):
     def _total(self, cursor: Cursor) -> int:
         """The number of positions in the cursor's epoch."""
         return self._length
+
+    @property
+    def seed(self) -> int:
+        """The seed, which is fixed, as states rely on it. `set_epoch` chooses another order."""
+        return self._settings["seed"]
 
     @property
     def num_replicas(self) -> int:
@@ -127,7 +131,7 @@ class Epochs(ABC, Generic[T]):
     def keep_position(self) -> Iterator[None]:
         """Passes and calls of `set_epoch` inside this `with` block are forgotten at its end."""
         kept = self._bookmark
-        self._bookmark = Bookmark(self)
+        self._bookmark = LoopBookmark(self)
         self._bookmark.place = kept.place
         self._bookmark.check.enabled = False
         try:

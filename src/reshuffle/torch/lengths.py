@@ -65,6 +65,7 @@ class LengthSampler(Epochs[list[int]]):
         if max_tokens is None and batch_size is None:
             raise ValueError("give max_tokens, batch_size or both")
         whole = _whole_lengths(lengths)
+        self._given = lengths
         longest = int(whole.max())
         # Accelerate would drop every batch that differs from an attribute named `batch_size`.
         most = len(whole) if batch_size is None else _checks.whole("batch_size", batch_size)
@@ -102,6 +103,8 @@ class LengthSampler(Epochs[list[int]]):
         return super()._read(state)._replace(layout=arguments.numbers("ranks", state["ranks"]))
 
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[list[int]]]:
+        if not start.position and arguments.length("lengths", self._given) != len(self._lengths):
+            raise ValueError("the number of lengths has changed: make a new LengthSampler for them")
         samples = self._sorted(start.epoch)
         order = Permutation(self._length, arguments.key(self.seed, "batches", start.epoch))[:]
         spans = np.c_[self._cuts[order], self._cuts[order + 1]]

@@ -24,6 +24,8 @@ else:
 
 def resumable(loader: DataLoader[Any], trainer: Any) -> Any:
     """Wrap a training loader, so that a `trainer` with `ResumeLoaders` can resume it exactly."""
+    if trainer.overfit_batches:  # Lightning then replaces the sampler, and needs the real loader
+        return loader
     for callback in trainer.callbacks:
         if isinstance(callback, ResumeLoaders):
             return _TrainingLoader(loader, trainer, callback)
@@ -116,6 +118,14 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
                 self._track(number, loader, trainer)
             elif sources_of(loader):
                 raise ValueError("wrap each training loader: resumable(loader, self.trainer)")
+        # Lightning ends a restored epoch by its count of batches, though epochs may be longer now.
+        progress = trainer.fit_loop.epoch_loop.batch_progress
+        missing = trainer.num_training_batches - progress.current.processed
+        if progress.is_last_batch and 0 < missing < math.inf:
+            counts = progress.current.state_dict()
+            progress.current.load_state_dict(
+                {key: count + missing for key, count in counts.items()}
+            )
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         done = self._batches_done(trainer)

@@ -36,6 +36,8 @@ class Batches:
         if not self.sources:
             raise ValueError("the loader must read a sampler or a ShardStream of reshuffle.torch")
         self.source = self.sources[0]
+        #: The latest even and odd epoch's start, as given and as laid out when its pass began.
+        self._begun: dict[int, tuple[Cursor, Pass]] = {}
 
     def reading(self) -> Reading:
         loader = self.loader
@@ -68,8 +70,11 @@ class Batches:
         reading = self.reading()
         if not reading.direct:
             return start, done
-        place = self.source._world.place()
-        begun = Pass(self.source._laid_out(start, place, reading), place, reading)
+        given, begun = self._begun.get(start.epoch % 2, (None, None))
+        if not (done and begun and given is start):  # else the weights may have changed since
+            place = self.source._world.place()
+            begun = Pass(self.source._laid_out(start, place, reading), place, reading)
+            self._begun[start.epoch % 2] = start, begun
         return self.source._after(begun, done * reading.batch), 0
 
     def state(self, start: Cursor, done: int) -> dict[str, Any]:

@@ -63,6 +63,8 @@ class MixtureSampler(OrderedSampler):
         uneven: str = "pad",
     ) -> None:
         self._sizes = arguments.lengths(sizes)
+        given = sizes if isinstance(sizes, list | tuple) else ()
+        self._data = {k: source for k, source in enumerate(given) if hasattr(source, "__len__")}
         self._stages = _stages(shares, self._sizes)
         self._own_length = num_samples is None
         length = arguments.sample_count(num_samples, int(self._sizes.sum()))
@@ -139,6 +141,12 @@ class MixtureSampler(OrderedSampler):
         return len(self._sizes)
 
     def _order(self, start: Cursor) -> Callable[[range], Indices]:
+        for source, data in self._data.items():
+            if (size := arguments.length("a source", data, 0)) != self._sizes[source]:
+                raise ValueError(
+                    f"source {source} now has {size} samples, not {self._sizes[source]}: to add "
+                    "samples, load the state into a mixture that has them as a further source"
+                )
         earlier = start.epoch * self._length
         if earlier + self._length > 10 * arguments.MOST_SAMPLES:
             raise ValueError(

@@ -123,6 +123,7 @@ class ShuffleSampler(OrderedSampler):
                 f"the order {self.order.name!r} needs gradients, which a sampler never sees: "
                 "use it with reshuffle.solve and a ModuleProblem"
             )
+        self._latest: _Draw | None = None
         self._first = first = self._draw(self.n)
         super().__init__(first.num_samples, first.settings, seed, num_replicas, rank, uneven)
         if self.order.repeats:  # a permutation of the wrong length is refused now
@@ -168,12 +169,16 @@ class ShuffleSampler(OrderedSampler):
         if self._weights is not None:
             weights = arguments.proportions("weights", self._weights, n)
             settings["weights"] = arguments.checksum(weights)
+        if self._latest and self._latest.settings == settings:
+            return self._latest
+        if self._weights is not None:
             counts = WeightedCounts(weights, num_samples)
         elif num_samples != n and isinstance(self.order, orders.Reshuffle):
             counts = EqualCounts(n)
         elif num_samples != n:
             counts = WeightedCounts(np.ones(n), num_samples)
-        return _Draw(num_samples, counts, settings)
+        self._latest = _Draw(num_samples, counts, settings)
+        return self._latest
 
     def _may_have_changed(self) -> bool:
         first = self._first
@@ -185,8 +190,7 @@ class ShuffleSampler(OrderedSampler):
         if saved and saved.num_samples:
             return start
         if saved is None or start.position == END:
-            draw = self._draw(self.n) if self._may_have_changed() else self._first
-            return start._replace(layout=draw)
+            return start._replace(layout=self._draw(self.n))
         size = self.n if self._weights is not None else min(saved.settings["size"], self.n)
         for draw in (self._first, self._draw(size)):
             if draw.checksum() == saved.settings["order"]:

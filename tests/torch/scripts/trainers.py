@@ -7,6 +7,7 @@ Draws with equally many ranks share their processes, as the imports take longer 
 import gc
 import json
 import logging
+import math
 import random
 import sys
 import traceback
@@ -56,6 +57,8 @@ CHOICES = {
     "limit": [None, None, None, "limit_train_batches", "max_steps"],
     "accumulation": [1, 1, 2],
     "rename": [None],
+    "dispatch": [None, False],
+    "first_batch_size": [4],
 }
 
 
@@ -69,6 +72,7 @@ def draw(seed, fixed):
         case.source = {"lengths": "mixture", "no length": "stream"}.get(case.source, case.source)
         if case.trainer == "accelerate" and "stream" in case.source:
             case.ranks = min(case.ranks, 2)  # three do not divide N, so the resume is refused
+            case.dispatch = None  # nor do the whole steps that each rank would cut from it
     if case.trainer == "transformers" and case.source == "no length":
         case.source = "stream"
     if case.trainer == "torchdata" or not (case.adapter or case.trainer == "lightning"):
@@ -112,7 +116,7 @@ def make_loader(case, source, kind=DataLoader):
     options = {"num_workers": case.workers, "persistent_workers": case.persistent}
     if case.source == "lengths":
         return kind(range(N), batch_sampler=source, **options)
-    options |= {"batch_size": 4, "drop_last": case.drop_last}
+    options |= {"batch_size": case.batch_size, "drop_last": case.drop_last}
     if isinstance(source, ShardStream):
         return kind(Unsized(source) if case.source == "no length" else source, **options)
     return kind(range(N), sampler=source, **options)
@@ -180,7 +184,10 @@ under_torchdata = under_plain
 
 
 def under_accelerate(run):
-    accelerator = accelerate.Accelerator(cpu=True)
+    accelerator = accelerate.Accelerator(
+        cpu=True,
+        dataloader_config=accelerate.DataLoaderConfiguration(dispatch_batches=run.case.dispatch),
+    )
     model, source = Model(run), make_source(run.case)
     accelerator.register_for_checkpointing(model)
     if run.case.adapter:
@@ -304,6 +311,7 @@ def under_transformers(run):
         save_strategy="epoch" if case.saves == "epoch" else "steps",
         save_steps=1 if run.death is not None else 1000,
         use_cpu=True,
+        accelerator_config={"dispatch_batches": case.dispatch},
         ddp_find_unused_parameters=False,
         report_to=[],
         disable_tqdm=True,
@@ -327,6 +335,7 @@ def train(case, folder, deaths, looks):
     run.stateful = case.trainer == "torchdata"
     run.folder.mkdir(exist_ok=True)
     for run.death in [*deaths, None]:
+        run.case.batch_size = 4 if run.death is None else case.first_batch_size
         try:
             with suppress(Death):
                 globals()[f"under_{case.trainer}"](run)
@@ -374,6 +383,8 @@ def compare(number, case):
         if case.rename:
             rename(case.rename)
         deaths = [int(share * len(found["unbroken"])) for share in case.deaths]
+        if case.first_batch_size != 4:  # it may change only between epochs
+            deaths = [math.ceil(N / case.ranks / case.first_batch_size)]
         found["resumed"] = train(case, f"{number} resumed", deaths, case.looks)
     except Exception:
         found["error"] = traceback.format_exc()
