@@ -71,6 +71,7 @@ def test_a_run_resumes_exactly_under_each_trainer(run_script):
     longer = {"trainer": "lightning", "adapter": True, "source": "sampler", "first_batch_size": 8}
     plain = {"saves": "step", "limit": None, "drop_last": False, "second_loader": False}
     plan.append((0, fixed | longer | plain))
+    plan.append((11, {}))  # rank 0 alone looks at a stream, under Lightning without the adapter
     assert not faults(run_script, plan)
 
 

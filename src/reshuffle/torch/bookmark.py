@@ -100,13 +100,14 @@ class LoopBookmark:
     def begin(self, samples: object) -> Pass:
         """Begin a pass for whatever is reading the iterator `samples`."""
         source = self._source
-        reading = callers.FoundReading(source, samples)
-        place = source._place()
+        around = callers.objects()
+        reading = callers.FoundReading(source, samples, around)
+        place = source._place(around)
         self.begun += 1
         if self.place:
             start = next(self.told) if self.told else Cursor(self.upcoming().epoch + self.begun)
             return Pass(source._laid_out(start, place, reading), place, reading)
-        return self.open(self._start(reading, place), place, reading)
+        return self.open(self._start(reading, place, around), place, reading)
 
     def open(self, start: Cursor, place: Place, reading: Reading) -> Pass:
         """Record a pass, which may be the loop's."""
@@ -136,14 +137,15 @@ class LoopBookmark:
             return False
         return self._source._after(before, self._mark).position != END
 
-    def _start(self, reading: callers.FoundReading, place: Place) -> Cursor:
+    def _start(self, reading: callers.FoundReading, place: Place, around: list[object]) -> Cursor:
         current = self.current()
         if current:
             self.compare(current)
         start = self.upcoming()
         loaded = self.cause in ("state", "empty") and (current is None or start == current.start)
         prepared = reading.prepared
-        if (epoch := callers.epoch_under_lightning(loaded)) is not None:
+        if (epoch := callers.epoch_under_lightning(loaded, around)) is not None:
+            self.check.enabled = False  # the trainer keeps its ranks in one epoch
             return Cursor(epoch)
         if loaded and self.next.position and (reading.skipped or prepared is not None):
             skipped = reading.skipped * reading.step * reading.batch * place.ranks

@@ -28,8 +28,7 @@ class FoundReading(Reading):
     #: The batches that the loader draws and throws away.
     skipped = 0
 
-    def __init__(self, source: object, samples: object) -> None:
-        callers = list(_objects())
+    def __init__(self, source: object, samples: object, callers: list[object]) -> None:
         iterator = next((one for one in callers if isinstance(one, _BaseDataLoaderIter)), None)
         self._reader = weakref.ref(samples if iterator is None else iterator)
         # These attributes outlive the loader's iterator without keeping its workers alive.
@@ -97,9 +96,9 @@ class FoundReading(Reading):
         return self._reader() is not None
 
 
-def split_by_a_trainer(ranks_given: bool) -> bool:
+def split_by_a_trainer(ranks_given: bool, callers: list[object]) -> bool:
     """Whether a caller shares the samples among the ranks, and so must be given all of them."""
-    for caller in _objects():
+    for caller in callers:
         if _wraps_a_sampler(caller):
             return True
         if _is_prepared(caller) and not (ranks_given and (running() or (1,))[0] == 1):
@@ -107,9 +106,9 @@ def split_by_a_trainer(ranks_given: bool) -> bool:
     return False
 
 
-def epoch_under_lightning(loaded: bool) -> int | None:
+def epoch_under_lightning(loaded: bool, callers: list[object]) -> int | None:
     """The epoch of a Lightning trainer that is training. It cannot resume without its adapter."""
-    trainer: Any = next(filter(_is_lightning, _objects()), None)
+    trainer: Any = next(filter(_is_lightning, callers), None)
     if trainer is None or not trainer.training:
         return None
     adapted = any(hasattr(callback, "resumes_loaders") for callback in trainer.callbacks)
@@ -145,7 +144,7 @@ def loaders_in_sight() -> list[DataLoader[Any]]:
 
 def starting_workers() -> dict[str, Any] | None:
     """The attributes of the loader's iterator that is starting its workers just now, if any."""
-    iterators = (vars(one) for one in _objects() if isinstance(one, _BaseDataLoaderIter))
+    iterators = (vars(one) for one in objects() if isinstance(one, _BaseDataLoaderIter))
     return next((one for one in iterators if "_workers" in one and "_send_idx" not in one), None)
 
 
@@ -171,9 +170,10 @@ def _wraps_a_sampler(caller: object) -> bool:
     return isinstance(caller, DistributedSampler) and not hasattr(caller, "keep_position")
 
 
-def _objects() -> Iterator[object]:
+def objects() -> list[object]:
     """The objects whose special or private methods are running, from the inside out."""
-    return (one.f_locals.get("self") for one in _frames() if one.f_code.co_name.startswith("_"))
+    found = (one.f_locals.get("self") for one in _frames() if one.f_code.co_name.startswith("_"))
+    return [one for one in found if one is not None]
 
 
 def _package(frame: FrameType) -> str:
@@ -184,5 +184,5 @@ def _frames() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     # A forked worker has its parent's frames beyond its own loop.
     while (frame := frame and frame.f_back) and frame.f_code.co_name != "_worker_loop":
-        if _package(frame) != "reshuffle":
+        if not str(frame.f_globals.get("__name__")).startswith("reshuffle."):
             yield frame

@@ -101,8 +101,9 @@ class Epochs(ABC, Generic[T]):
     def __len__(self) -> int:
         """This rank's samples in a whole epoch, wherever the next pass starts."""
         # Lightning asks for this first, and would hide an error from the workers' start.
-        callers.epoch_under_lightning(loaded=False)
-        return len(self._share(Cursor(0), self._place()))
+        around = callers.objects()
+        callers.epoch_under_lightning(loaded=False, callers=around)
+        return len(self._share(Cursor(0), self._place(around)))
 
     def __iter__(self) -> Iterator[T]:
         # Loaders make iterators that they never use, so a pass begins only at its first sample.
@@ -117,7 +118,7 @@ class Epochs(ABC, Generic[T]):
         epoch = _checks.whole("epoch", epoch, 0)
         bookmark = self._bookmark
         if callers.called_with_a_count():
-            callers.epoch_under_lightning(loaded=False)
+            callers.epoch_under_lightning(loaded=False, callers=callers.objects())
             return
         current = bookmark.current()
         loaded = bookmark.cause == "state" and bookmark.next.epoch == epoch
@@ -178,10 +179,11 @@ class Epochs(ABC, Generic[T]):
         if bookmark.begun:
             bookmark.check.restart(cursor.epoch)
 
-    def _place(self) -> Place:
+    def _place(self, around: list[object]) -> Place:
         if self._bookmark.place:
             return self._bookmark.place
-        return Place(1, 0) if callers.split_by_a_trainer(self._world.given) else self._world.place()
+        split = callers.split_by_a_trainer(self._world.given, around)
+        return Place(1, 0) if split else self._world.place()
 
     def _stop(self, start: Cursor, ranks: int) -> int:
         """Where the ranks' reading ends."""

@@ -166,7 +166,7 @@ class _Announcer:
     def _compared(self, batches: Iterator[object], begun: Pass) -> Iterator[object]:
         for number, batch in enumerate(batches):
             if number == self._read_ahead:  # the loop is asking for its first batch
-                callers.epoch_under_lightning(loaded=False)
+                callers.epoch_under_lightning(loaded=False, callers=callers.objects())
             if number:  # before the first, the loader has yet to reset its counts
                 self.stream._bookmark.compare(begun)
             yield batch
