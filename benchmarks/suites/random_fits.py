@@ -23,7 +23,7 @@ from benchmarks.draws import draw
 from benchmarks.harness import Row
 from benchmarks.racing import HEAD_START, Outcome, race
 
-SEEDS = range(9000, 9064)
+SEEDS = range(9100, 9164)
 SHOWN = 4
 
 

@@ -87,7 +87,7 @@ class Tweedie(NamedTuple):
         return _rising(self, z) - _falling(self, z, y)
 
     def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """The two terms give both, unless a row fits so well that their sum loses digits."""
+        """The two terms give both, unless the fit is so close that their sum loses digits."""
         rise = 2 - self.power
         fall = self.power - 1
         rising = _rising(self, z)
@@ -101,9 +101,11 @@ class Tweedie(NamedTuple):
         else:
             large = np.exp(rise * np.log(y + TINY)) * (y > 0) / (rise * fall)
             deviance = rising / rise + falling / fall - large
-        # Each row is judged alone, since the weights may leave out all others.
-        close = np.nonzero(~(deviance > _CANCELLING * large))
-        deviance[close] = self.value(z[close], y[close])
+        if not deviance.sum() > _CANCELLING * large.sum():
+            return self.value(z, y), rising - falling
+        # Weights may leave out all rows but those that fit best.
+        if len(close := np.flatnonzero(deviance < _CANCELLING**3 * large)):
+            deviance[close] = self.value(z[close], y[close])
         return deviance, rising - falling
 
     def curvature(self, z: Any, y: Any) -> Any:

@@ -111,8 +111,7 @@ class _SmallFit:
         design, c = self.design, self.curvatures
         size, outputs = self.objective.shape
         if outputs == 1:
-            root = design * np.sqrt(self.rows.weighted(c).T / len(c))
-            matrix: Floats = root @ root.T
+            matrix = self.rows.gram(c)[:size, :size] / len(c)
         else:  # a row's Hessian of the loss is diag(p) - p p'
             weighted = (design[:, None] * self.rows.weighted(c).T).reshape(size * outputs, -1)
             matrix = weighted @ (design[:, None] * -c.T).reshape(weighted.shape).T
