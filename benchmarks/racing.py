@@ -18,6 +18,7 @@ from benchmarks.linear_peers import peers_for
 DEFAULT_TOL = 1e-6
 #: Peers get this many times our time and a little more. If none finishes, they get `PATIENCE`.
 HEAD_START, PATIENCE = 8, 5.0
+LONGEST_WAIT = 20.0
 
 
 class Outcome(NamedTuple):
@@ -43,6 +44,7 @@ def race(X, y, settings, error=DEFAULT_TOL, hand_columns=False):
     With `hand_columns`, peers that work on columns are spared the copy that makes them contiguous.
     """
     is_close = judges(X, y, settings, error)
+    is_close(False)
 
     def ours(tol):
         return rs.solve(rs.Linear(X, y, **settings), tol=tol).w
@@ -50,10 +52,13 @@ def race(X, y, settings, error=DEFAULT_TOL, hand_columns=False):
     tol = error
     while error != DEFAULT_TOL and tol < 0.1 and is_close(False)(ours(10 * tol)):
         tol *= 10
-    assert is_close(False)(ours(tol))
-    [our_time] = best_times(partial(ours, tol), repeats=1)
+    start = time.perf_counter()
+    w = ours(tol)  # which is warm, since the judge has solved the problem
+    our_time = time.perf_counter() - start
+    assert is_close(False)(w)
     fits = peer_fits(X, y, settings, hand_columns)
-    for patience in sorted({HEAD_START * our_time + 0.2, max(HEAD_START * our_time, PATIENCE)}):
+    first = min(HEAD_START * our_time + 0.2, LONGEST_WAIT)
+    for patience in sorted({first, max(first, PATIENCE)}):
         if tols := finishers(fits, is_close, patience):
             break
     else:

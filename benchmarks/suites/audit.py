@@ -4,7 +4,7 @@ Times are of two epochs of a `DataLoader` over tensors in memory, with no worker
 quickest loader there is to compare with. Memory is the peak that Python traces. For the ranking, a
 network with 64 hidden units is trained for 3 epochs (Adam at 0.01, batches of 64, 3 seeds) on
 20,000 rows in 40 shards. Nine loaders read them, stored in three orders. The rank correlation is
-between `mixing(1024)`, with no option given, and the final training loss.
+between `mixing(1024)` over those epochs, with no option given, and the final training loss.
 `python -m benchmarks.suites.audit` draws those runs for the guide.
 """
 
@@ -109,13 +109,17 @@ def runs(X, y, loss, column):
     problem = rs.MLP(X, y, hidden=(64,), loss=loss)
     stored = np.arange(ROWS), np.argsort(y, kind="stable"), np.argsort(column, kind="stable")
 
+    def mixing_of(visit):
+        batches = [(X[rows], y[rows]) for rows in np.array_split(visit, ROWS // BATCH)]
+        return rs.audit(batches, epochs=1).mixing(WINDOW)
+
     def run(visits):
-        batches = [(X[rows], y[rows]) for rows in np.array_split(visits[0], ROWS // BATCH)]
         options = {"method": "adam", "schedule": 0.01, "epochs": EPOCHS, "batch_size": BATCH}
         fits = (
             rs.solve(problem, order=visits.__getitem__, seed=k, **options) for k in range(SEEDS)
         )
-        return rs.audit(batches, epochs=1).mixing(WINDOW), np.mean([fit.value for fit in fits])
+        mixing = np.mean([mixing_of(visit) for visit in visits])
+        return mixing, np.mean([fit.value for fit in fits])
 
     return {
         name: np.array([run([file[visit] for visit in visits]) for file in stored])

@@ -23,7 +23,7 @@ from benchmarks.draws import draw
 from benchmarks.harness import Row
 from benchmarks.racing import HEAD_START, Outcome, race
 
-SEEDS = range(9100, 9164)
+SEEDS = range(9200, 9262)
 SHOWN = 4
 
 

@@ -23,6 +23,10 @@ FIRST_FITS = {
     "a sparse one": DATA + SPARSE + "rs.solve(rs.Linear(S, X[:, 0] > 0, 'logistic', l2=1e-3))",
     "a network": DATA + "rs.solve(rs.MLP(X, X[:, 0]), schedule=0.005, epochs=10)",
 }
+DEMO = (
+    "compare diabetes --alpha 0.1 --order replacement,once,reshuffle --schedule designed "
+    "--epochs 16,32,64,128,256,512,1024 --seeds 10"
+)
 ESTIMATORS = (
     "from reshuffle.sklearn import ShuffleClassifier as Model",
     "from sklearn.linear_model import LogisticRegression as Model",
@@ -56,8 +60,9 @@ def measure():
             yield wait("The same, warm", cache, "-c", script)
     with TemporaryDirectory() as cache:
         for command, state in [
-            ("compare diabetes --model mlp", "cold"),
+            (DEMO, "cold"),
             ("reproduce nguyen-tran", "warm"),
             ("reproduce ahn-sra", "cold"),
         ]:
-            yield wait(f"`{command}`, {state}", cache, "-m", "reshuffle", *command.split())
+            name = "The command of `make demo`" if command == DEMO else f"`{command}`"
+            yield wait(f"{name}, {state}", cache, "-m", "reshuffle", *command.split())

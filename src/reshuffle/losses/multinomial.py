@@ -156,7 +156,7 @@ def probabilities_of(u: Floats, y: Floats) -> Floats:
 
 
 def _beyond_own_class(z: Floats, y: Floats) -> Floats:
-    beyond = z.copy(order="K")
+    beyond = z.astype(np.result_type(z, np.float32), order="K")
     entries, own = _entries(beyond, y)
     beyond -= entries[own][:, None]
     return beyond

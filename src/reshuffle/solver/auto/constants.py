@@ -55,7 +55,7 @@ FEW_ROWS = 500
 
 # L-BFGS
 
-#: Sparse data need this many rows for each column.
+#: Sparse data that are easy for SDCA need this many rows for each column.
 SPARSE_ROWS_EACH = 4
 #: It keeps this many pairs.
 PAIRS = 12

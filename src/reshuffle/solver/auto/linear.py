@@ -15,7 +15,7 @@ from reshuffle.solver.auto import proximal, small
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.newton.method import Newton
 from reshuffle.solver.auto.route import Route, point_at_w, route_of
-from reshuffle.solver.auto.sdca import RevisitingSDCA, is_easy
+from reshuffle.solver.auto.sdca import RevisitingSDCA, has_orthogonal_rows, is_easy
 
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
@@ -59,15 +59,17 @@ class Auto(Method):
             return stage
         if not problem.composite and small.applies(objective, value):
             return "small"
+        # Compiled steps cannot centre columns, and a steep F may overflow at a dual's iterates.
+        ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
+        ascends = ascends and objective.centres is None and not objective.loss.is_steep
+        has_pieces = objective.loss.smoothed is not None  # whose seams slow L-BFGS down
+        if ascends and has_pieces and has_orthogonal_rows(objective):
+            return "sdca"
         if not problem.composite and lbfgs.applies(objective, value):
             return "lbfgs"
         if objective.loss.is_quadratic and not (problem.composite or is_easy(objective)):
             return "newton"  # whose conjugate gradients are at their best on a quadratic
-        ascends = problem.l2 and objective.blocks.whole is not None and has_ascent(objective)
-        # Compiled steps cannot centre columns, and a steep F may overflow at a dual's iterates.
-        if ascends and objective.centres is None and not objective.loss.is_steep:
-            return "sdca"
-        return "newton"
+        return "sdca" if ascends else "newton"
 
     def _stage(self, run: Run) -> Method:
         return _STAGES[route_of(run).stage]

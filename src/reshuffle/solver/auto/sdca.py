@@ -103,6 +103,17 @@ def is_easy(objective: Objective) -> bool:
     return bool(stiffness < constants.EASY_CONDITION * objective.blocks.n * objective.penalty.l2)
 
 
+def has_orthogonal_rows(objective: Objective) -> bool:
+    """Say whether a row's step hardly disturbs the other rows, so that few epochs will do."""
+    if objective.blocks.n >= objective.features or not objective.blocks.dense:
+        return False
+    X = objective.sample.array()
+    products = X @ X.T
+    squares = products.diagonal()
+    overlap = np.mean(products**2) - np.sum(squares**2) / products.size
+    return bool(objective.blocks.n * overlap < squares.mean() ** 2)
+
+
 def _epochs_per_newton_step(objective: Objective, value: float) -> int:
     """Return the epochs that take as long as Newton's method does to make a step's usual gain."""
     passes = min(prices.hessian_passes(objective), constants.ITERATIVE_STEP)

@@ -9,7 +9,7 @@ from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.storage import InMemory
-from reshuffle.solver.auto import constants, prices
+from reshuffle.solver.auto import constants, prices, sdca
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import RowCopies
 from reshuffle.solver.auto.lbfgs.descent import DescentState, SmoothDescent
@@ -76,7 +76,8 @@ def applies(objective: Objective, value: float) -> bool:
     if not objective.is_strongly_convex:
         return bool(_batch_size(objective))
     # On wide sparse rows, a step's vectors cost more than its pass, and dual ascent needs few.
-    is_tall = objective.blocks.n >= constants.SPARSE_ROWS_EACH * objective.features
+    rows_each = constants.SPARSE_ROWS_EACH if sdca.is_easy(objective) else 1
+    is_tall = objective.blocks.n >= rows_each * objective.features
     is_small = prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
     return objective.blocks.dense or is_tall or is_small or objective.loss.is_steep
 
