@@ -29,6 +29,8 @@ _NOISE = 1e-13
 _FLOAT32_FLOOR = 1e-12
 _FLOAT32_DOUBT = 1e-5
 _MOST_TRIALS = 20
+#: The share of a memory budget that the pairs may take. A path has a descent for each fold.
+_SHARE_FOR_PAIRS = 0.04
 
 
 @dataclass
@@ -81,7 +83,7 @@ class SmoothDescent:
         offer = buyer.first_offer()
         is_large = objective.blocks.dense and buyer.pass_price > constants.WORTH_FLOAT32
         rough = is_large and copies.favour_float32(objective)
-        room = objective.blocks.memory / (64 * theta.size)
+        room = objective.blocks.memory * _SHARE_FOR_PAIRS / (2 * theta.nbytes)
         pairs = Pairs.empty(theta.size, int(min(max(room, 2), constants.PAIRS)))
         purchase = Purchase(offer, theta, rough, damping=0.0, passes=0)
         return cls(buyer, copies, DescentState(_unshifted(theta), rough, pairs, purchase))
