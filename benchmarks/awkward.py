@@ -146,8 +146,8 @@ def texts(loss, strength):
     return Fit("Reuters", normalize(X), y, {"loss": loss, "l2": strength / len(y)})
 
 
-def with_constant_column(seed, **settings):
-    """A sparse awkward problem, with a large constant column, which rules out dual ascent."""
-    fit = awkward(seed)
+def with_constant_column(l2):
+    """Reuters' articles with a large constant column, which rules out dual ascent."""
+    fit = texts("logistic", 1)
     X = sparse.hstack([fit.X, np.full((len(fit.y), 1), 1e6)], format="csr")
-    return fit._replace(X=X, settings=fit.settings | settings)
+    return fit._replace(X=X, settings=fit.settings | {"l2": l2})

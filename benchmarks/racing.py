@@ -93,15 +93,18 @@ def peer_fits(X, y, settings, hand_columns=False):
     if hand_columns:
         columns = X.tocsc() if sparse.issparse(X) else np.asfortranarray(X)
 
-    def fit(peer, tol):
-        model = peer.make(tol=tol).fit(columns if peer.works_on_columns else X, y)
+    def fit(peer, tol, rows=None):
+        data = columns if peer.works_on_columns else X
+        model = peer.make(tol=tol).fit(*((data, y) if rows is None else (data[rows], y[rows])))
         coef = np.asarray(model.coef_, float)
         intercept = model.intercept_ if settings.get("intercept", True) else []
         return np.append(coef.T if "cyanure" in type(model).__module__ else coef, intercept)
 
     peers = peers_for(X, y, **settings)
-    if "skglm" in peers and _fails(partial(fit, peers["skglm"], 10.0)):  # which also compiles it
-        del peers["skglm"]
+    if "skglm" in peers:  # which must compile all of its loops before it is timed
+        some = np.arange(0, len(y), max(len(y) // 200, 1))
+        if _fails(partial(fit, peers["skglm"], 1e-4, some)):
+            del peers["skglm"]
     return {name: (partial(fit, peer), peer.penalises_intercept) for name, peer in peers.items()}
 
 

@@ -29,9 +29,9 @@ WITNESSES = {
     "The hand-over": {
         "CHEAP_HESSIAN": (0, awkward, 123),
         "ITERATIVE_STEP": (0, awkward, 463),
-        "EPOCH": (1, awkward, 119),
+        "EPOCH": (1, awkward, 48),
         "STEPS_AT_A_KINK": (1, awkward, 497),
-        "NEWTON_GAIN": (1, awkward, 119),
+        "NEWTON_GAIN": (1, awkward, 48),
         "MOST_EPOCHS_OF_A_STAGE": (NEVER, awkward, 455),
     },
     "Proximal Newton and ridge": {
@@ -52,9 +52,9 @@ WITNESSES = {
         "FEW_ROWS": (0, ordinary, 119),
     },
     "L-BFGS": {
-        "SPARSE_ROWS_EACH": (0, awkward, 229),
+        "SPARSE_ROWS_EACH": (0, texts, "logistic", 1),
         "PAIRS": (1, awkward, 98),
-        "FIRST_BUDGET": (0, awkward, 377),
+        "FIRST_BUDGET": (0, ordinary, 26),
         "BARGAIN": (0, awkward, 342),
         "BUDGET_GROWTH": (0, awkward, 24),
         "DAMPING": (0, awkward, 52),
@@ -93,7 +93,7 @@ WITNESSES = {
         "LOOSE_SOLVE": (1e-6, awkward, 494),
         "EXACT_SOLVE": (1e-2, awkward, 446),
         "NEGLIGIBLE_BESIDE_L2": (0, awkward, 208),
-        "NEGLIGIBLE_BESIDE_MEAN": (math.inf, partial(with_constant_column, l2=0.05), 64),
+        "NEGLIGIBLE_BESIDE_MEAN": (math.inf, with_constant_column, 0.01),
         "DIAGONAL_SHARE": (1, texts, "logistic", 0.01),
     },
     "Other sums": {
