@@ -30,3 +30,13 @@ def test_weights_take_the_steps_of_repeated_rows(rng):
     weighted = rs.solve(rs.Linear(X, y, "multinomial", 1e-4, weights=counts))
     repeated = rs.solve(rs.Linear(X.repeat(counts, 0), y.repeat(counts), "multinomial", 1e-4))
     assert_allclose(weighted.w, repeated.w, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [300, 20_000])
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "tweedie:1.5"])
+def test_the_value_beside_a_gap_has_all_its_digits(rng, loss, n):
+    X = rng.standard_normal((n, 20))
+    y = rng.gamma(8, np.exp(X[:, 0] + 9) / 8)
+    problem = rs.Linear(X, y, loss, l2=1e-3)
+    fit = rs.solve(problem)
+    assert fit.value == pytest.approx(problem.value(fit.w), rel=2e-15, abs=0)

@@ -78,17 +78,18 @@ class _SmallFit:
             trial = self._try(base.theta + size * direction)
         self.is_stuck = True
 
-    def gap(self) -> float:
-        """Return the gap at the slopes that the next step predicts."""
-        theta, margins, value, slopes = self.current
+    def proof(self) -> Finding:
+        """Return F with all its digits, and the gap at the slopes that the next step predicts."""
+        objective = self.objective
+        theta, z, _, slopes = self.current
         duals = slopes + bend(self.curvatures, (self.direction.T @ self.design).T)
-        gap = certificate.duality_gap(
-            self.objective,
-            theta,
-            lambda block: block.own_part(margins),
-            lambda block: block.own_part(duals),
-        )
-        return certificate.bounded(self.objective, gap, value)
+
+        def margins(block: RowBlock) -> Floats:
+            return block.own_part(z)
+
+        gap = certificate.duality_gap(objective, theta, margins, lambda rows: rows.own_part(duals))
+        value = objective.value(theta, margins)
+        return Finding(value, certificate.bounded(objective, gap, value))
 
     def _try(self, theta: Floats) -> _Trial:
         rows = self.rows
@@ -147,7 +148,7 @@ class SmallNewton(Method):
         run.w[:] = fit.objective.flatten(fit.current.theta)
         value = fit.current.value
         is_near = not fit.is_stuck and fit.decrement <= run.allowed_gap(value)
-        run.finding = Finding(value, fit.gap() if is_near else None)
+        run.finding = fit.proof() if is_near else Finding(value)
         fit.is_stuck |= is_near and fit.decrement <= EPSILON**2 * abs(value)
 
     def assess(self, run: Run) -> Finding:
