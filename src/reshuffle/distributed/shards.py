@@ -54,7 +54,7 @@ class Shards(Blocks):
     def __getstate__(self) -> dict[str, Any]:
         return {name: item for name, item in vars(self).items() if not name.startswith("_")}
 
-    def _each(self, task: Callable[[Blocks], T], combine: Callable[[T, T], T] = add) -> T:
+    def each(self, task: Callable[[Blocks], T], combine: Callable[[T, T], T] = add) -> T:
         """One round: combine the task's results over all shards, always in the same order."""
         pickled_task = cloudpickle.dumps(task)
         pickled_combine = cloudpickle.dumps(combine)
@@ -91,7 +91,7 @@ class Shards(Blocks):
         return parts
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
-        return self._each(lambda shard: shard.reduce(task, combine), combine)
+        return self.each(lambda shard: shard.reduce(task, combine), combine)
 
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
         return self._source.select(indices)
