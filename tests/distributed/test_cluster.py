@@ -72,14 +72,14 @@ def test_sums_over_many_shards_are_joined_on_the_workers(client, problem, monkey
 
 
 def test_no_message_of_a_round_grows_with_the_rows_of_arrays(client, monkeypatch):
-    each, sizes = shards.Shards._each, {}
+    each, sizes = shards.Shards.each, {}
 
     def measured(shards, task, *combine):
         result = each(shards, task, *combine)
         sizes.setdefault(shards.n, []).append(len(cloudpickle.dumps((task, result))))
         return result
 
-    monkeypatch.setattr(shards.Shards, "_each", measured)
+    monkeypatch.setattr(shards.Shards, "each", measured)
     for rows in 1000, 20_000:
         problem = in_memory(rs.data.read(table(rows), weights="weight"), **LOGISTIC)
         assert_optimal(rs.solve(problem, method=Cluster(client)), problem)
@@ -151,7 +151,7 @@ def test_a_path_with_folds_equals_the_local_one(client, rng, tmp_path, stored):
 
 def test_a_worker_killed_in_the_middle_of_a_pass(client, processes, problem, monkeypatch):
     expected = rs.solve(problem, method=Cluster(client))
-    victim, each, rounds = processes.started[1], shards.Shards._each, itertools.count()
+    victim, each, rounds = processes.started[1], shards.Shards.each, itertools.count()
     doomed = victim.pid
 
     def fatal_in_the_third_round(self, task, combine):
@@ -165,7 +165,7 @@ def test_a_worker_killed_in_the_middle_of_a_pass(client, processes, problem, mon
 
         return each(self, fatal, combine)
 
-    monkeypatch.setattr(shards.Shards, "_each", fatal_in_the_third_round)
+    monkeypatch.setattr(shards.Shards, "each", fatal_in_the_third_round)
     fit = rs.solve(problem, method=Cluster(client))
     assert victim.wait(10) == -signal.SIGKILL
     assert fit.w.tobytes() == expected.w.tobytes()
