@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numba.extending import overload
 
+from reshuffle._checks import is_built_in
 from reshuffle._coordinates import all_at_once, inner_with_difference
 from reshuffle._coordinates import coordinates as coordinates
 from reshuffle._engine.jit import OPTIONS, generic, helper, kernel
@@ -89,7 +90,7 @@ class Descent(NamedTuple):
 
 def declares_coordinatewise(part: object) -> bool:
     """Whether a rule or an observer is declared so. All the built-in ones are."""
-    return getattr(part, "coordinatewise", type(part).__module__.startswith("reshuffle.")) is True
+    return getattr(part, "coordinatewise", is_built_in(part)) is True
 
 
 class OneAtATime(NamedTuple):

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from reshuffle._split.tally import merged
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.orders.hashing import Words, hashes
+from reshuffle.orders.hashing import Words, mixed
 
 #: So many of a key's lowest bits stand for the row's target, and the others for its inputs.
 _TARGET_BITS = 16
@@ -34,11 +34,6 @@ _FREQUENT = 50
 _COMMON = 0.05
 #: Fewer distinct rows than this could not be split at all.
 _FEWEST = 5
-
-
-def mixed(words: Words) -> Words:
-    """Return words that look random, and are equal only where these are."""
-    return hashes(words, range(1))[:, 0]
 
 
 def row_keys(inputs: Words, targets: Words) -> Words:

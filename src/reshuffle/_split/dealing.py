@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle._split.copies import Draws, Variety, matrix_keys, mixed
+from reshuffle._split.copies import Draws, Variety, matrix_keys
 from reshuffle._split.tally import Tally, in_order
 from reshuffle._types import Array, Floats, MatrixLike
-from reshuffle.orders.hashing import Words, digest
+from reshuffle.orders.hashing import Words, digest, mixed
 
 #: Up to so many distinct rows are dealt in exact shares. More are dealt in small bundles.
 _BUNDLES = 2**13

@@ -36,9 +36,14 @@ def hashes(keys: Words, counters: range) -> Words:
     return words
 
 
+def mixed(words: Words) -> Words:
+    """Return words that look random, and are equal only where these are."""
+    return hashes(words, range(1))[:, 0]
+
+
 def hashes_at(keys: Words, counters: NDArray[np.int64]) -> Words:
     """One output of each key's stream, at a counter of its own."""
-    return hashes(keys + counters.astype(np.uint64) * _GOLDEN, range(1))[:, 0]
+    return mixed(keys + counters.astype(np.uint64) * _GOLDEN)
 
 
 def epoch_keys(seed: int, epochs: range) -> Words:

@@ -294,12 +294,8 @@ class MLP(Problem):
     def best_constant(self) -> Floats:
         """These outputs are the best that are the same for every row."""
         if self._softmax:
-
-            def count(block: RowBlock) -> Array:
-                weights = block.weighted(block.ones())[:, 0]
-                return np.bincount(block.y.astype(np.intp), weights, self.widths[-1])
-
-            return np.asarray(np.log(np.maximum(self._blocks.reduce(count) / self.n, TINY)))
+            counts = self._blocks.reduce(lambda block: block.class_weights(self.widths[-1]))
+            return np.asarray(np.log(np.maximum(counts / self.n, TINY)))
         mean = self._target_moments.mean
         rows = self._blocks.sample(_ROWS_FOR_A_CONSTANT)
         if self._loss.is_quadratic and not len(rows.offsets):
@@ -445,8 +441,7 @@ def _encode(
     if loss.takes_labels:
         labels = inputs.one_per_row(y, n)
         known = inputs.find_classes(labels, classes)
-        codes = np.searchsorted(known, labels).astype(np.float64)
-        return known, 2 * codes - 1 if loss.binary else codes
+        return known, arguments.encoded(labels, known, loss)
     if classes is not None:
         raise ValueError("classes apply only to a loss of classes, such as multinomial")
     if not loss.is_quadratic:

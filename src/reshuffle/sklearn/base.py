@@ -215,7 +215,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     ) -> Result:
         """Run `max_iter` epochs towards `tol`, unless `options` say otherwise."""
         epochs = self.max_iter
-        schedule = options.pop("schedule", self.schedule)
+        schedule = self.schedule
         if schedule is not None:
             schedule = schedules.resolve(schedule)
             epochs = min(epochs, schedule.length or epochs)

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from reshuffle import _tails
 from reshuffle._split import SHARE
-from reshuffle._split.copies import mixed
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode import cycles
 from reshuffle.data.encode.columns import Category, Column, Number
@@ -22,6 +21,7 @@ from reshuffle.data.encode.statistics import RunningMoments
 from reshuffle.data.read.dates import DAY
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import DURATIONS, listed
+from reshuffle.orders.hashing import mixed
 
 MAX_BINS = 256
 _SAMPLE_ROWS = 2_000, 20_000

@@ -11,7 +11,7 @@ import numpy as np
 
 from reshuffle._types import Array, Indices
 from reshuffle.orders.audit.batches import Column, as_array
-from reshuffle.orders.hashing import Words, digest, hashes
+from reshuffle.orders.hashing import Words, digest, hashes, mixed
 
 #: A sample of up to so many cells is read in full. Of a larger one, so many are read.
 _CELLS = 64
@@ -103,7 +103,7 @@ def joined(fingerprints: list[Words]) -> Words:
     """Return one fingerprint for each sample, from those of its fields."""
     total = fingerprints[0]
     for words in fingerprints[1:]:
-        total = hashes(total, range(1))[:, 0] + words
+        total = mixed(total) + words
     return total
 
 

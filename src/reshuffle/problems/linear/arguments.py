@@ -60,7 +60,7 @@ def rows(
     outputs = loss.margins_per_row
     shares = UNWEIGHTED if weights is None else inputs.multipliers(weights, len(y))
     shifts = offsets(offset, len(y), outputs)
-    return InMemory(X, _encoded(y, labels, loss), shares, outputs, shifts), loss, labels
+    return InMemory(X, encoded(y, labels, loss), shares, outputs, shifts), loss, labels
 
 
 def stored_rows(
@@ -75,7 +75,8 @@ def stored_rows(
     return store.for_model(dim, loss.margins_per_row, loss.binary), loss, labels
 
 
-def _encoded(y: Array, labels: Array | None, loss: CompleteLoss) -> Floats:
+def encoded(y: Array, labels: Array | None, loss: CompleteLoss) -> Floats:
+    """Return the targets as the loss takes them: numbers, signs, or places among the labels."""
     if labels is None:
         return _checks.floats("y", y, np.float64)
     if loss.binary:

@@ -79,7 +79,7 @@ def duality_gap(
         return float(gap) if gap == gap else np.inf
 
     # Without an L2 term the duals must first be scaled, which takes a pass of its own.
-    unscaled = bool(np.min(penalty.ridge) > 0)
+    unscaled = objective.is_strongly_convex
     pull, total = objective.reduce(
         lambda block: (block.gather(u(block)), unscaled and slack(block))
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from reshuffle._types import Floats
-from reshuffle.methods.base import Run
+from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.state import derived
 from reshuffle.problems.linear.objective import Objective, Point
 
@@ -32,6 +32,17 @@ class Route:
         if self.latest is None or self.latest[0] != loss or (self.latest[1].theta != theta).any():
             self.latest = loss, objective.evaluate(theta)
         return self.latest[1]
+
+
+class PassStage(Method):
+    """A stage that works by whole passes, and leaves any gap that it proves in `run.finding`."""
+
+    def visits_rows(self, run: Run) -> bool:
+        return False
+
+    def assess(self, run: Run) -> Finding:
+        found = run.finding
+        return found if found and found.gap is not None else super().assess(run)
 
 
 def route_of(run: Run) -> Route:

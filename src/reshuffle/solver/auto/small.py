@@ -11,12 +11,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from reshuffle._types import EPSILON, Floats
-from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.base import Finding, Run
 from reshuffle.methods.linear import objective_of
 from reshuffle.methods.state import Saved
 from reshuffle.problems.blocks import RowBlock, bend
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective
+from reshuffle.solver.auto.route import PassStage
 
 #: The most multiplications in a Hessian, and the most numbers that it is made from.
 _MOST_WORK = 6 * 10**6
@@ -129,7 +130,7 @@ class _SmallFit:
 
 
 @dataclass(frozen=True)
-class SmallNewton(Method):
+class SmallNewton(PassStage):
     """The stage of `auto` that runs it, one step to an epoch."""
 
     name = "newton"
@@ -137,9 +138,6 @@ class SmallNewton(Method):
     def start(self, run: Run) -> None:
         objective = objective_of(run)
         run.state = _SmallFit(objective, objective.arrange(run.w))
-
-    def visits_rows(self, run: Run) -> bool:
-        return False
 
     def end_epoch(self, run: Run) -> None:
         fit: _SmallFit = run.state
@@ -150,10 +148,6 @@ class SmallNewton(Method):
         is_near = not fit.is_stuck and fit.decrement <= run.allowed_gap(value)
         run.finding = fit.proof() if is_near else Finding(value)
         fit.is_stuck |= is_near and fit.decrement <= EPSILON**2 * abs(value)
-
-    def assess(self, run: Run) -> Finding:
-        found = run.finding
-        return found if found and found.gap is not None else super().assess(run)
 
     def is_spent(self, run: Run) -> bool:
         return bool(run.state.is_stuck) or run.epoch >= _MOST_STEPS

@@ -24,9 +24,6 @@ class ByGradient(ByPasses):
         #: The multiple of `diagonal` that stands in for the Hessian of the centred columns.
         self.multiple = objective.mean(objective.curvatures(self.margins())) or 1.0
 
-    def evaluate(self, theta: Floats) -> SummedIterate:
-        return self.read(theta)
-
     def propose(
         self, penalty: Regulariser, extrapolation: float | None, tolerance: float
     ) -> Floats:

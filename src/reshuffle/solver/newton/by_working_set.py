@@ -35,9 +35,6 @@ _LOOSE_VIOLATION = 0.1
 
 
 class ByWorkingSet(ByPasses):
-    def evaluate(self, theta: Floats) -> SummedIterate:
-        return self.read(theta)
-
     def accept(self, iterate: SummedIterate, penalty: Regulariser) -> None:
         self.current = iterate
 

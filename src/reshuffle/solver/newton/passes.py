@@ -32,6 +32,9 @@ class ByPasses(ProximalNewton[SummedIterate]):
         self._entry_deviations = np.repeat(self.deviations, objective.outputs)
         self.current = self.previous = self.read(start)
 
+    def evaluate(self, theta: Floats) -> SummedIterate:
+        return self.read(theta)
+
     def read(self, theta: Floats) -> SummedIterate:
         objective, loss = self.objective, self.objective.loss
         margins = objective.margins(theta)

@@ -328,9 +328,12 @@ class PathFit:
         return min(math.log(last / alpha) / math.log(older / last), _MOST_EXTRAPOLATION)
 
 
-def losses_of(fits: list[PathFit]) -> Floats:
-    """Return the held-out losses, a row for each fold."""
-    return np.array([fit.record.losses for fit in fits if fit.fold is not None])
+def losses_of(fits: list[PathFit], count: int | None = None) -> Floats:
+    """Return the held-out losses, a row for each fold, at all penalties or the first `count`.
+
+    A run that was resumed may have gone further than its caller has asked so far.
+    """
+    return np.array([fit.record.losses[:count] for fit in fits if fit.fold is not None])
 
 
 def warning_for(fits: list[PathFit]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from reshuffle._types import Floats
 from reshuffle.solver.path.alphas import RIDGE_MARGIN
 from reshuffle.solver.path.driver import PathDriver
-from reshuffle.solver.path.fits import PathFit
+from reshuffle.solver.path.fits import PathFit, losses_of
 from reshuffle.solver.path.result import Path
 
 #: The held-out loss still falls if it has lost this share over the last factor of ten in alpha.
@@ -63,15 +63,10 @@ def _fit_widening(
             alphas = np.append(alphas, alphas[-1] * ratio ** np.arange(1, more + 1))
         for driver, fits in runs:
             driver.run(alphas, fits)
-        losses = _losses([fit for _, fits in runs for fit in fits], alphas)
+        losses = losses_of([fit for _, fits in runs for fit in fits], len(alphas))
         if not (len(losses) and _still_falls(alphas, curve(losses), of_classes)):
             break
     return alphas
-
-
-def _losses(fits: list[PathFit], alphas: Floats) -> Floats:
-    """The held-out losses at these penalties. A run that was resumed may have gone further."""
-    return np.array([fit.record.losses[: len(alphas)] for fit in fits if fit.fold is not None])
 
 
 def _still_falls(alphas: Floats, curve: Floats, of_classes: bool) -> bool:
@@ -96,11 +91,11 @@ def search(driver: PathDriver, with_points: bool) -> Path:
     if sum(fold.test.counts().sum() for fold in driver.folds[:2]) < _ENOUGH_HELD_OUT:
         used = fits
     alphas = _fit_widening([(driver, used)], alphas, curve)
-    if len(used) < len(fits) and not _agree(_losses(used, alphas)):
+    if len(used) < len(fits) and not _agree(losses_of(used, len(alphas))):
         driver.run(alphas, fits[2:])
         used = fits
         alphas = _fit_widening([(driver, used)], alphas, curve)
-    losses = curve(_losses(used, alphas))
+    losses = curve(losses_of(used, len(alphas)))
     least = losses.min()
     noise = problem.dim / problem.n  # the share of the loss that chance may add
     tie = min(_TIE, noise) * min(abs(least), losses[0] - least)

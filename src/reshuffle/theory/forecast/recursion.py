@@ -44,7 +44,7 @@ class Distance(NamedTuple):
     flow: Floats
     #: The mean, less the flow.
     shift: Floats
-    #: EpochNoise whose randomness later epochs share, and the variance of all the rest.
+    #: Noise whose randomness later epochs share, and the variance of all the rest.
     amplitudes: Floats
     variance: Floats
 

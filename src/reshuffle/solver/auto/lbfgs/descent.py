@@ -121,8 +121,11 @@ class SmoothDescent:
             if found and found.gap is not None and found.gap <= allowed_gap(self.point.value):
                 return found
             _threads.stop_if_cancelled()
-            self.step(self.estimated_gap() / max(allowed_gap(self.point.value), TINY))
+            self.step_towards(allowed_gap)
         return None
+
+    def step_towards(self, allowed_gap: Callable[[float], float]) -> None:
+        self.step(self.estimated_gap() / max(allowed_gap(self.point.value), TINY))
 
     def step(self, excess: float) -> None:
         """Take one step towards an error that is `excess` times lower."""

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from reshuffle._types import Floats
-from reshuffle.losses.base import TINY
-from reshuffle.methods.base import Finding, Method, Run
+from reshuffle.methods.base import Finding, Run
 from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.problems.linear.objective import Objective
@@ -14,23 +13,20 @@ from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import RowCopies
 from reshuffle.solver.auto.lbfgs.descent import DescentState, SmoothDescent
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
-from reshuffle.solver.auto.route import route_of
+from reshuffle.solver.auto.route import PassStage, route_of
 
 
 @dataclass(frozen=True)
-class LBFGS(Method):
+class LBFGS(PassStage):
     """Its state is a `SmoothDescent`."""
 
     def start(self, run: Run) -> None:
         objective = objective_of(run)
         run.state = _descend_from(objective, objective.to_theta(run.w), route_of(run).start_value)
 
-    def visits_rows(self, run: Run) -> bool:
-        return False
-
     def end_epoch(self, run: Run) -> None:
         descent: SmoothDescent = run.state
-        descent.step(descent.estimated_gap() / max(run.allowed_gap(descent.point.value), TINY))
+        descent.step_towards(run.allowed_gap)
         run.w[:] = descent.objective.to_w(descent.point.theta)
         run.finding = found = descent.finding(run.allowed_gap)
         if found and found.value is not None and descent.objective.centres is not None:
@@ -38,10 +34,6 @@ class LBFGS(Method):
             value = linear_of(run).unchecked_value(run.w)
             gap = None if found.gap is None else found.gap + abs(value - found.value)
             run.finding = Finding(value, gap)
-
-    def assess(self, run: Run) -> Finding:
-        found = run.finding
-        return found if found and found.gap is not None else super().assess(run)
 
     def is_spent(self, run: Run) -> bool:
         """Without a penalty on every column, only Newton's method can tell if an optimum exists."""
