@@ -124,15 +124,28 @@ def test_json_lines_with_late_keys_mixed_types_and_nesting(write):
     assert found["tags"][-2:] == [None, '["é", 1]']
 
 
-@pytest.mark.parametrize("empty", [b"", b"\n", b"x,y\n", gzip.compress(b""), b"\xef\xbb\xbf"])
+EMPTY_PARTS = {
+    "no bytes": b"",
+    "a blank line": b"\n",
+    "a header": b"x,y\n",
+    "compressed": gzip.compress(b""),
+    "a byte order mark": b"\xef\xbb\xbf",
+}
+
+
+@pytest.mark.parametrize("kind", EMPTY_PARTS)
 @pytest.mark.parametrize("name", ["a", "c"])
-def test_an_empty_part_of_a_folder(empty, name, write):
-    write(empty, f"parts/{name}")
+def test_an_empty_part_of_a_folder(kind, name, write):
+    write(EMPTY_PARTS[kind], f"parts/{name}")
     path = write(CSV, "parts/b")
     assert lists(path.parent) == lists(path)
 
 
-@pytest.mark.parametrize("cell", ["\x1b[0m\0é", "<meta charset='koi8-r'> é", "é" * 200_000])
+@pytest.mark.parametrize(
+    "cell",
+    ["\x1b[0m\0é", "<meta charset='koi8-r'> é", "é" * 200_000],
+    ids=["controls", "markup", "long"],
+)
 def test_utf8_is_read_whatever_it_holds(cell, write):
     assert lists(write(f"x,y\n1,{cell}\n2,b\n"))["y"] == [cell, "b"]
 
