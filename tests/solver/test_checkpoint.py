@@ -1,7 +1,9 @@
+import shutil
 import signal
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +95,29 @@ def test_another_run_is_refused_and_the_file_left_alone(tmp_path, rng):
     assert path.read_bytes() == saved
 
 
+def with_factor(factor):
+    X = (np.arange(360).reshape(120, 3) ** 2 % 17 - 8) / 4
+    y = np.arange(120) % 5 + X[:, 0] > 2
+    return {"problem": rs.Linear(X, y, "logistic", 0.01, penalty_weights=[1, 2, factor])}
+
+
+def with_wall(wall):
+    problem = rs.Custom(4, 1, lambda w, i: w - 9 + 5 * np.maximum(w - wall, 0), lambda w, i: w[0])
+    return {"problem": problem, "w0": [0.3]}
+
+
+@pytest.mark.parametrize(("name", "call"), [("factors", with_factor), ("wall", with_wall)])
+def test_a_released_checkpoint_serves_only_its_own_problem(tmp_path, name, call):
+    """Release 0.2 left it after 60 epochs, with the setting 3."""
+    path = shutil.copy(Path(__file__).parents[1] / f"stored/{name}-2.checkpoint", tmp_path)
+    options = {"schedule": 0.02, "epochs": 100, "checkpoint": path}
+    with pytest.raises(ValueError, match="other settings or data"):
+        rs.solve(**call(5), **options)
+    seen = []
+    rs.solve(**call(3), **options, callback=seen.append)
+    assert seen[0].epoch == 61
+
+
 def test_damaged_newer_and_unwritable_files(tmp_path, rng):
     problem, path = rs.Linear(*naive.data(rng, "squared")), tmp_path / "run"
     with pytest.raises(ValueError, match="cannot write"):
@@ -132,7 +157,7 @@ def gradient(w, i):
     return w - 1 - i / 50
 
 calls, problem = [], rs.Custom(50, 1, gradient)
-problem.identity, problem.witness = tuple, lambda w: w[:0]
+problem.identity = tuple
 print(rs.solve(problem, schedule=0.005, epochs=10, checkpoint=sys.argv[1]).w[0].hex(), len(calls))
 """
 

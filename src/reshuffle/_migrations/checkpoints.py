@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Mapping
+from hashlib import sha256
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +34,39 @@ _TUNING = {
 }
 
 
+def with_one_digest(
+    settings: Mapping[str, str], version: int, entries: list[str]
+) -> Mapping[str, str]:
+    """Return a released checkpoint's settings with today's digest of the problem, if it is theirs.
+
+    `entries` are the digests of the entries of the problem's identity. Release 0.1 covered only
+    the first of them, and release 0.2 kept a second digest for the rest.
+    """
+
+    def digest(part: list[str]) -> str:
+        return sha256("".join(part).encode()).hexdigest()
+
+    second = settings.get("loss, penalty or arguments")
+    if version > 1 and second is None:
+        return settings
+    for cut in range(len(entries) + 1):
+        if digest(entries[:cut]) == settings["data or problem"]:
+            is_theirs = second in (None, digest(entries[cut:]))
+            return {**settings, "data or problem": digest(entries) if is_theirs else ""}
+    return settings
+
+
+def bookmark(pickled: Saved) -> Saved:
+    """Return the fields of a pickled `Bookmark` of any release."""
+    state = pickled["state"] if "version" in pickled else _state_from_version_1(pickled["state"])
+    return {
+        **pickled,
+        "method": _method_with_policy(pickled["method"]),
+        "state": state,
+        "version": 2,
+    }
+
+
 def checkpoint_from_version_1(old: Saved) -> Saved:
     state = {name.removeprefix("state."): old[name] for name in old if name.startswith("state.")}
     value, gap, status, message = old["finding"] or (None, None, None, "")
@@ -40,7 +75,7 @@ def checkpoint_from_version_1(old: Saved) -> Saved:
     return {
         **{new: old[name] for name, new in _RENAMED.items()},
         **{name: item for name, item in old.items() if name.startswith("column.")},
-        **{f"state.{name}": item for name, item in state_from_version_1(state).items()},
+        **{f"state.{name}": item for name, item in _state_from_version_1(state).items()},
         "value": value,
         "gap": gap,
         "verdict": status and [status, message],
@@ -48,7 +83,7 @@ def checkpoint_from_version_1(old: Saved) -> Saved:
     }
 
 
-def method_with_policy(old: str) -> str:
+def _method_with_policy(old: str) -> str:
     """Return today's repr of a self-tuned method whose policy was a subclass, as up to 0.2.0."""
     found = re.fullmatch(r"(Tuned|Cooled)\(method=(.*), (cools=.*)\)", old)
     if found is None:
@@ -58,7 +93,7 @@ def method_with_policy(old: str) -> str:
     return f"Tuned(method={method}, policy={policy}({options.replace(' step=', ' first_step=')}))"
 
 
-def state_from_version_1(old: Saved) -> Saved:
+def _state_from_version_1(old: Saved) -> Saved:
     if "stage" in old and "route" in old:  # all else of auto's state follows from the iterate
         duals = {"method.duals": old["duals"]} if "duals" in old else {}
         return {"tuning.route": old["route"], **duals}

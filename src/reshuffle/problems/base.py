@@ -114,15 +114,12 @@ class Problem(ABC):
 
     @abstractmethod
     def identity(self) -> Iterable[object]:
-        """The arrays and settings that tell this problem from any other, for checkpoints."""
+        """Return what tells this problem from any other. By it, a checkpoint knows its run.
 
-    def witness(self, w: Floats) -> Floats:
-        """Some of what users' functions give at `w`. By it, a checkpoint notices an edit."""
-        return np.empty(0)
-
-    def fuller_identity(self) -> Iterable[object]:
-        """More that tells this problem from others, which checkpoints of version 1 do not hold."""
-        return ()
+        Code cannot be compared, so users' functions are listed by some of what they compute. An
+        entry may be a function of `w` that gives an array: it is tried where the run has been.
+        Released checkpoints hold a digest of the entries, so keep them and their order.
+        """
 
     def expand(self, w: Floats) -> Floats:
         """A copy of `w` as the caller knows it, if this problem stands for a wider one."""

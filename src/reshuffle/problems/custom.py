@@ -14,7 +14,7 @@ from reshuffle._types import Floats, Indices
 from reshuffle.problems.base import Problem
 
 #: How many components a checkpoint samples.
-_WITNESSED = 256
+_SAMPLED = 256
 
 
 class Custom(Problem):
@@ -116,22 +116,19 @@ class Custom(Problem):
 
     @np.errstate(all="ignore")
     def identity(self) -> Iterable[object]:
-        # Code cannot be compared, but what it computes can. Stored files fix the order of sums.
         probe = np.random.default_rng(0).random(self.dim)
         value = None
         if self._value_of is not None:
             parts = np.split(np.arange(self.n), range(256, self.n, 256))
             value = sum(self._values(probe, part).sum() for part in parts) / self.n
-        return self.n, super().unchecked_gradient(probe), value
-
-    def fuller_identity(self) -> Iterable[object]:
-        return [argument for argument in self._args if isinstance(argument, np.ndarray | Real)]
+        data = [argument for argument in self._args if isinstance(argument, np.ndarray | Real)]
+        return self.n, super().unchecked_gradient(probe), value, *data, self._sampled
 
     @np.errstate(all="ignore")
-    def witness(self, w: Floats) -> Floats:
+    def _sampled(self, w: Floats) -> Floats:
         """Gradients are summed in small groups, so that a change in their order shows too."""
         direction = np.random.default_rng(0).standard_normal(self.dim)
-        some = np.unique(np.linspace(0, self.n - 1, _WITNESSED).astype(np.int64))
+        some = np.unique(np.linspace(0, self.n - 1, _SAMPLED).astype(np.int64))
         groups = np.array_split(some, min(len(some), 16))
         slopes = np.array([self.mean_gradient(w, group) @ direction for group in groups])
         return slopes if self._value_of is None else np.append(slopes, self._values(w, some))

@@ -1,16 +1,16 @@
-"""Where a run stands. Checkpoints and `partial_fit` both go on from one of these."""
+"""A bookmark says where a run stands. Checkpoints and `partial_fit` both go on from one."""
 
 from copy import deepcopy
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from reshuffle._migrations import checkpoints
 from reshuffle._types import Floats
 from reshuffle.methods.base import Method, Run
-from reshuffle.methods.state import Saved
-from reshuffle.orders import Order
-from reshuffle.solver import visits
-
-VERSION = 2
+from reshuffle.methods.state import Saved, prefixed, under
+from reshuffle.orders import Adaptive, Order
+from reshuffle.orders.base import valid
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,32 @@ class Bookmark:
     #: The repr of the method that `state` belongs to.
     method: str = ""
     state: Saved = field(default_factory=dict)
-    version: int = field(default_factory=lambda: VERSION)
+    version: int = 2
 
     @classmethod
     def of(cls, run: Run, method: Method) -> "Bookmark":
-        """It shares its arrays with the run."""
-        state = method.save_state(run) | visits.save_state(run)
+        """Return the run's bookmark, which shares its arrays with the run."""
+        state = method.save_state(run)
+        if run.visit is not None:  # the order is adaptive, and its state is the run's observer
+            parts: Saved = run.observer._asdict()  # type: ignore[union-attr]
+            arrays = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
+            state = {**state, "visit": run.visit, **prefixed("order", arrays)}
         return cls(run.w, run.epoch, repr(method), state)
 
     def restore(self, run: Run, method: Method, order: Order) -> None:
-        """Give the run a copy of the state, in place of the method's `start`."""
+        """Give the run a copy of the state, in place of the method's `start`.
+
+        The state of another order, or of another number of rows, is left behind.
+        """
+        n = run.problem.n
         state = deepcopy(self.state)
-        visits.load_state(run, order, state)
+        if isinstance(order, Adaptive) and len(state.get("visit", ())) == n:
+            observer = order.start(n, run.w)
+            arrays = under("order", state)
+            if all(np.shape(getattr(observer, name, 0)) == arrays[name].shape for name in arrays):
+                run.observer = observer._replace(**arrays)
+                run.visit = valid("the saved order", state["visit"], (n,), n)
         method.load_state(run, state)
 
     def __setstate__(self, pickled: Saved) -> None:
-        if "version" not in pickled:
-            pickled = {**pickled, "state": checkpoints.state_from_version_1(pickled["state"])}
-            pickled["version"] = VERSION
-        vars(self).update(pickled, method=checkpoints.method_with_policy(pickled["method"]))
+        vars(self).update(checkpoints.bookmark(pickled))

@@ -26,7 +26,7 @@ from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, Metrics, Record, recording
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
-from reshuffle.solver.snapshot import RunFile
+from reshuffle.solver.resuming import RunFile
 from reshuffle.solver.step_policies import NETWORK_TOL, BoldDriver, Cooling
 from reshuffle.solver.tuning import Tuned, value_or_infinity
 

@@ -1,4 +1,4 @@
-"""One file from which the same call resumes, and ends with the same bits."""
+"""A checkpoint is one file from which the same call resumes, and ends with the same bits."""
 
 import os
 import signal
@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from reshuffle import _files
-from reshuffle._migrations.checkpoints import checkpoint_from_version_1
+from reshuffle._migrations import checkpoints
 
 _VERSION = 3
+_PROBLEM = "data or problem"
 _SECONDS_BETWEEN_SAVES = 10.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def fingerprint(thing: Any) -> str:
-    """A digest of arrays, plain values and objects made of them, equal in every process."""
+    """Return a digest of arrays, plain values or objects made of them, equal in every process."""
     digest = sha256()
     if isinstance(thing, np.ndarray) and thing.dtype != object:
         digest.update(f"{thing.dtype.str}{thing.shape}".encode())
@@ -33,12 +34,15 @@ def fingerprint(thing: Any) -> str:
     elif isinstance(thing, Mapping):
         return fingerprint(sorted(thing.items(), key=lambda item: str(item[0])))
     elif isinstance(thing, Iterable):
-        for part in thing:
-            digest.update(fingerprint(part).encode())
+        return _joined(map(fingerprint, thing))
     else:
         name = getattr(thing, "__qualname__", type(thing).__qualname__)
         return fingerprint((name, {} if callable(thing) else getattr(thing, "__dict__", {})))
     return digest.hexdigest()
+
+
+def _joined(digests: Iterable[str]) -> str:
+    return sha256("".join(digests).encode()).hexdigest()
 
 
 def _shapes(saved: Mapping[str, Any]) -> dict[str, list[int]]:
@@ -58,12 +62,19 @@ class OutdatedCheckpointError(ValueError):
 
 
 class Checkpoint:
-    """Saves a flat dictionary of arrays and JSON values, under the settings that it belongs to."""
+    """It saves a flat dictionary of arrays and JSON values, under the settings of its call.
 
-    def __init__(self, path: str | os.PathLike[str], settings: Mapping[str, object]) -> None:
+    The setting "data or problem" lists the entries of the problem's identity.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], settings: Mapping[str, Any]) -> None:
         _files.check_writable(path)
         self._path = Path(path)
-        self._settings = {name: fingerprint(setting) for name, setting in settings.items()}
+        self._entries = [fingerprint(entry) for entry in settings[_PROBLEM]]
+        self._settings = {_PROBLEM: _joined(self._entries)}
+        self._settings |= {
+            name: fingerprint(settings[name]) for name in settings if name != _PROBLEM
+        }
         self._saved_at = time.monotonic()
         self._pending: int | None = None
         self._handlers: dict[int, Any] = {}
@@ -82,7 +93,7 @@ class Checkpoint:
             settings = header["settings"]
             saved = {**header["values"], **arrays}
             if header["version"] == 1:
-                saved = checkpoint_from_version_1(saved)
+                saved = checkpoints.checkpoint_from_version_1(saved)
             else:
                 _check_shapes(saved, header["shapes"])
         except KeyError as error:
@@ -91,10 +102,11 @@ class Checkpoint:
         return saved
 
     def _check(self, settings: Mapping[str, str], version: int = _VERSION) -> None:
+        settings = checkpoints.with_one_digest(settings, version, self._entries)
         # A setting that the file lacks is one that its version did not know of.
         ours = self._settings.items()
         different = [name for name, digest in ours if settings.get(name, digest) != digest]
-        if version < _VERSION and "data or problem" in different:
+        if version < _VERSION and _PROBLEM in different:
             raise OutdatedCheckpointError(*self.mismatch(different).args)
         if different:
             raise self.mismatch(different)
@@ -120,7 +132,7 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
     def offer(self, snapshot: Callable[[], Mapping[str, Any]]) -> None:
-        """At a point where the run is consistent: save if it is time, or if a signal is waiting."""
+        """Save if it is time, or if a signal is waiting. The run must be consistent here."""
         if self._pending or time.monotonic() - self._saved_at >= _SECONDS_BETWEEN_SAVES:
             self.save(snapshot())
             self._deliver()
@@ -155,7 +167,7 @@ class Checkpoint:
 
 
 class SearchCheckpoint(Checkpoint):
-    """For the search that chooses a fit's penalty. That fit then saves to the same file."""
+    """This one is for the search that chooses a fit's penalty. The fit saves to the same file."""
 
     _has_fit = False
 

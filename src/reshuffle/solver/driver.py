@@ -12,9 +12,10 @@ import numpy as np
 from reshuffle import _checks, _threads, orders
 from reshuffle._types import Floats
 from reshuffle.methods.base import SGD, Finding, Method, Run
-from reshuffle.orders import Order
+from reshuffle.orders import Adaptive, Order, Visit
+from reshuffle.orders.base import valid
 from reshuffle.problems import Problem
-from reshuffle.solver import stopping, visits
+from reshuffle.solver import stopping
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, updates_until
@@ -67,7 +68,6 @@ class Driver:
     verdict: Verdict | None = None
     seconds: float = 0.0
     next_record: float = 0
-    first_w: Floats = field(init=False)
     finite_w: Floats = field(init=False)
     finite_epoch: int = 0
     _clock: float = 0.0
@@ -89,7 +89,6 @@ class Driver:
     def solve(self) -> Result:
         run = self.run
         saver = self.saver
-        self.first_w = self.history.last_w
         if not (saver and self._resume(saver)):
             self._start()
         with saver.deferring_signals() if saver else nullcontext():
@@ -145,10 +144,23 @@ class Driver:
         self._clock = time.perf_counter()
         if not self._share_a_call():
             self._plan_halt()
-            self.stepper.epoch(
-                lambda: visits.visit(run, self.order, self.seed), self._between_chunks
-            )
+            self.stepper.epoch(self._visit, self._between_chunks)
         self._tick()
+
+    def _visit(self) -> Visit:
+        """Return the indices of the epoch under way, checked for compiled code."""
+        run = self.run
+        order = self.order
+        n = run.problem.n
+        if not isinstance(order, Adaptive):
+            return orders.checked(order, n, self.seed, run.epoch)
+        if run.visit is None:
+            run.observer = order.start(n, run.w)
+            run.visit = orders.checked(order, n, self.seed, 0)[:]
+        elif run.position == 0:
+            upcoming = np.array(order.reorder(run.observer, run.visit))
+            run.visit = valid(f"the order {order.name!r} in epoch {run.epoch}", upcoming, (n,), n)
+        return run.visit
 
     def _share_a_call(self) -> bool:
         """Run many short epochs of plain SGD in one compiled call, unless they are watched."""

@@ -1,6 +1,6 @@
-"""What tells one linear model's loss and penalty from another's, for checkpoints."""
+"""This module lists what tells one linear model from another, for checkpoints."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,17 +9,20 @@ from reshuffle._types import Array
 from reshuffle.problems.linear.objective import Objective
 
 
-def of_parts(objective: Objective) -> Iterable[object]:
-    """Return the penalty's settings and, for users' own parts, some of what they compute."""
+def of(objective: Objective) -> Iterator[object]:
+    """Yield the settings and the data and, for users' own parts, some of what they compute."""
+    loss = objective.loss.original
     penalty = objective.penalty
-    settings = [repr(penalty.term), penalty.factors, *(penalty.bounds or ())]
-    if _checks.is_built_in(objective.loss.original) and _checks.is_built_in(penalty.term):
-        return tuple(settings)
-    return *settings, _probe(objective)
+    l1 = getattr(penalty.term, "soft_threshold", 0.0)
+    yield from (repr(loss), penalty.l2, l1, objective.intercept)
+    yield from objective.blocks.identity()
+    yield from (repr(penalty.term), penalty.factors, *(penalty.bounds or ()))
+    if not (_checks.is_built_in(loss) and _checks.is_built_in(penalty.term)):
+        yield _on_a_grid(objective)
 
 
 @np.errstate(all="ignore")
-def _probe(objective: Objective) -> Array:
+def _on_a_grid(objective: Objective) -> Array:
     """Return F at zero, and the loss and the penalty on a grid of the sizes that a fit may meet.
 
     They are rounded, so that another machine's last bits do not count.

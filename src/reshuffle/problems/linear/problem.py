@@ -344,8 +344,4 @@ class Linear(Problem):
         return self.objective.blocks.arrange(order)
 
     def identity(self) -> Iterable[object]:
-        loss = repr(self.objective.loss.original)
-        return loss, self.l2, self.l1, self.intercept, *self.objective.blocks.identity()
-
-    def fuller_identity(self) -> Iterable[object]:
-        return identity.of_parts(self.objective)
+        return identity.of(self.objective)

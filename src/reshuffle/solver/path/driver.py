@@ -79,7 +79,7 @@ class PathDriver:
     ) -> None:
         """Go on from `file` if it exists, and save to it from now on."""
         settings = {
-            "data or problem": (*self.problem.identity(), *self.problem.fuller_identity()),
+            "data or problem": self.problem.identity(),
             "method": "path",
             "alphas": alphas,
             "folds or their rows": self.folds,
