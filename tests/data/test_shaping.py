@@ -90,12 +90,18 @@ def test_a_sample_of_rows_with_copies_is_the_same_in_any_order_and_from_blocks(r
     assert columns[0].scale == pytest.approx(columns[1].scale)
 
 
-def test_a_drift_is_seldom_a_season_and_a_season_is_no_drift(rng):
-    days = pd.date_range("2020-03", periods=400)
-    walks = rng.normal(size=(20, 400)).cumsum(axis=1)
-    assert sum(bool(first_column(days, walk).cycles) for walk in walks) <= 2
-    weather = 10 * np.cos(days.day_of_year / 58.1) + rng.normal(0, 3, 400)
-    assert first_column(days, weather).cycles == ["year"]
+@pytest.mark.parametrize(("step", "rows"), [("D", 400), ("W", 110), ("h", 300)])
+def test_a_drift_is_seldom_a_cycle(step, rows, rng):
+    times = pd.date_range("2020-03", periods=rows, freq=step)
+    walks = rng.normal(size=(50, rows)).cumsum(axis=1)
+    assert sum(bool(first_column(times, walk).cycles) for walk in walks) <= 2
+
+
+def test_a_season_is_no_drift_even_beside_one(rng):
+    days = pd.date_range("2020-03", periods=1500)
+    weather = 10 * np.cos(days.day_of_year / 58.1) + rng.normal(0, 3, 1500)
+    assert first_column(days[:400], weather[:400]).cycles == ["year"]
+    assert first_column(days, weather + rng.normal(0, 0.5, 1500).cumsum()).cycles == ["year"]
 
 
 @pytest.mark.parametrize("memory", [None, "1MB"])
@@ -216,7 +222,7 @@ def test_one_record_has_the_bins_and_cycles_of_a_row(rng, tmp_path):
     y = time.hour / 4 + time.day_of_week + time.month / 2 + 5 * (clock.hour == 9)
     table = pd.DataFrame({"time": time, "clock": clock.time, "x": x, "y": y})
     encoder = rs.data.read(table, bins=5).encoder
-    assert {"hour", "weekday", "season"} <= set(encoder.columns[0].cycles)
+    assert {"hour", "weekday", "month"} <= set(encoder.columns[0].cycles)
     Model(encoder, [(rng.normal(size=(encoder.width, 1)), np.zeros(1))]).save(tmp_path / "m")
     model = rs.load(tmp_path / "m")
     table.loc[0, "time"] = pd.NaT

@@ -52,6 +52,16 @@ def test_one_odd_fold_cannot_outvote_the_others():
     assert_allclose(np.diff(guarded_mean(losses[:4], False)), np.diff(losses[:4].mean(axis=0)))
 
 
+@pytest.mark.parametrize("loss", ["tweedie:1.5", "poisson"])
+def test_a_few_events_do_not_earn_a_weak_penalty(loss, rng):
+    for events in 3, 4, 5, 6, 7:
+        X = pd.DataFrame(rng.standard_normal((400, 4))).add_prefix("x")
+        X.loc[: events - 1, "x0"] = rng.normal(1.5, 0.3, events)  # as chance may have it
+        y = (np.arange(400) < events) * rng.integers(1, 2000 if ":" in loss else 2, 400)
+        rates = rs.fit(X.assign(y=y), loss=loss).predict(X) / y.mean()
+        assert 0.02 < rates.min() < rates.max() < 20
+
+
 def test_the_search_goes_past_a_bump(rng):
     level, p, q, noise = rng.normal(size=(4, 2000))
     p[1440:1600] += 3

@@ -52,7 +52,7 @@ def choose(
     driver = PathDriver(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, method, progress)
     if checkpoint:
         driver.resume(checkpoint, "auto", SearchCheckpoint)
-    found = search(driver, with_points=plot)
+    found = search(driver, plot, _rare_events(rows) or np.inf)
     # The model has more rows than a fold. The best L2 term falls as 1 / n, and L1 as its root.
     share = (1 - 1 / _FOLDS) * (1 - SHARE)
     if not (examination.time or examination.groups):  # of which a sample has as many as the whole
@@ -74,8 +74,13 @@ def _parameters(rows: TrainingSet) -> int:
 
 def _rows_needed(rows: TrainingSet) -> float:
     wanted = max(_SAMPLED_EACH * _parameters(rows), _LEAST_SAMPLE)
-    others = 1 - rows.class_sizes.max() / rows.n
-    return float(wanted * max(_BALANCED / others, 1) if others else wanted)
+    return wanted * _BALANCED * rows.n / events if (events := _rare_events(rows)) else wanted
+
+
+def _rare_events(rows: TrainingSet) -> int:
+    """Count the rows outside the commonest class, or with a count above zero, if they are rare."""
+    others = int(rows.class_sizes.sum() - rows.class_sizes.max())
+    return others if others < _BALANCED * rows.n else 0
 
 
 def _usable(folds: list[Fold], strata: Strata) -> list[Fold]:

@@ -23,8 +23,13 @@ _FOLDS = 5
 HEIGHT = 4
 #: A cycle must explain the squared error of so many rows, which chance hardly ever does.
 _LEAST_GAIN = 8
-#: A drift may fit a cycle of the year as well as the data do with at most this probability.
-_CHANCE = 1e-3
+#: A cycle must be likelier than a drift by so much, in natural logarithms. A short one need not
+#: be, once it has come round so many times.
+_LEAST_ODDS = 3
+_MANY_TURNS = 5
+#: That is judged on so many steps of each turn, and on knots whose spread is one of these.
+_STEPS = 24
+_SPREADS = 0.1, 0.5, 3, 20
 
 
 class Cycle(NamedTuple):
@@ -81,12 +86,14 @@ def within(span: float) -> list[str]:
     return [name for name, cycle in CYCLES.items() if span >= cycle.least_turns * cycle.period]
 
 
-def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[str], Floats]:
+def followed(days: Floats, residuals: Floats, dated: bool) -> tuple[list[str], Floats]:
     """Return the cycles that predict the residuals of other rows, and what they leave of those.
 
     The residuals are (rows, outputs), of targets with variance 1. The other rows are those of other
-    turns of the cycle, where there are some, and else those of other moments.
+    turns of the cycle, where there are some, and else those of other moments. Unless they are
+    `dated`, the days are times of day.
     """
+    names = within(np.ptp(days)) if dated else ["hour"]
     kept = []
     rows = np.arange(len(days))
     has_clock = np.ptp(days % 1) > 1 / 16  # more than summer time makes
@@ -108,7 +115,10 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
             left[held] -= X[held] @ _profile(X[~held], residuals[~held])
         noise = max(float(np.mean(left**2)), 1e-4)
         predicts = np.sum(residuals**2) - np.sum(left**2) > _LEAST_GAIN * noise
-        if predicts and (cycle.period < _YEAR or _is_no_drift(X, days, residuals)):
+        if predicts and dated and (cycle.period >= _YEAR or turns.max() < _MANY_TURNS):
+            steps = days // (cycle.period / max(len(cycle.knots), _STEPS))
+            predicts = _odds_against_drift(X, steps, residuals) > _LEAST_ODDS
+        if predicts:
             kept.append(name)
             tried.clear()
             residuals = residuals - X @ _profile(X, residuals)
@@ -116,33 +126,42 @@ def followed(names: list[str], days: Floats, residuals: Floats) -> tuple[list[st
     return kept, residuals
 
 
-def _is_no_drift(X: sparse.csr_array, days: Floats, residuals: Floats) -> bool:
-    """Say whether the features explain the half-monthly means better than a drift would.
+def _odds_against_drift(X: sparse.csr_array, steps: Floats, residuals: Floats) -> float:
+    """Return the logarithm of the Bayes factor for the features, beside a trend and a drift.
 
-    This is an F test under errors that follow each other, from not at all up to a random walk, as
-    in the search of Hildreth and Lu (1960). Over a few years, such errors look seasonal.
+    Over a few turns, a drift may look like a cycle. So the mean residuals of the steps are modelled
+    as noise plus a random walk, or plus its integral (Harvey, 1989), of any strength. The cosine
+    transform makes such errors independent.
     """
-    from scipy.special import fdtrc
+    from scipy.fft import dct
 
-    halves, places, sizes = np.unique(days // (_YEAR / 24), return_inverse=True, return_counts=True)
-    averaging = sparse.csr_array((1 / sizes[places], (places, np.arange(len(days)))))
-    means = averaging @ residuals
-    trend = np.vander(halves - halves[0], 2)
+    times, places, sizes = np.unique(steps, return_inverse=True, return_counts=True)
+    averaging = sparse.csr_array((1 / sizes[places], (places, np.arange(len(steps)))))
+    means = np.column_stack([times - times[0], (averaging @ X).toarray(), averaging @ residuals])
+    waves = dct(means, axis=0, norm="ortho")[1:]  # the first is the constant
+    count, knots = len(waves), X.shape[1]
+    if count < 4:
+        return -np.inf
+    # Up to a corner frequency, the drift is stronger than the noise.
+    ratios = np.geomspace(0.3, 3 * count, 12)[:, None] / np.arange(1, count + 1)
+    # Within a turn or so, the integral would pass for any wave.
+    variances = 1 + np.vstack([ratios**2, ratios**4] if count > 1.5 * _STEPS else [ratios**2])
+    products = np.array([(waves.T / each) @ waves for each in variances])
+    volumes = np.log(variances).sum(axis=1)
 
-    def least_squares(design: Floats) -> tuple[Floats, int]:
-        errors = []
-        for memory in np.linspace(0, 1, 11):
-            A, b = (rows[1:] - memory * rows[:-1] for rows in (design, means))
-            errors.append(np.sum((b - A @ np.linalg.lstsq(A, b)[0]) ** 2, axis=0))
-        return np.min(errors, axis=0), int(np.linalg.matrix_rank(design))
+    def evidence(spread: float) -> Floats:
+        """Return each output's log-likelihood, if the knots have this spread over the noise's."""
+        scales = np.append(1, np.full(knots, spread))
+        gram = products[:, : knots + 1, : knots + 1] * np.outer(scales, scales)
+        gram += np.diag(np.append(0, np.ones(knots)))
+        pulls = products[:, : knots + 1, knots + 1 :] * scales[:, None]
+        totals = np.diagonal(products, axis1=1, axis2=2)[:, knots + 1 :]
+        errors = totals - (pulls * np.linalg.solve(gram, pulls)).sum(axis=1)
+        fit = (count - 1) * np.log(np.maximum(errors, 1e-12 * totals + 1e-300))
+        deviances = fit + (volumes + np.linalg.slogdet(gram)[1])[:, None]
+        return np.asarray(np.logaddexp.reduce(-deviances / 2))
 
-    drifting, few = least_squares(trend)
-    seasonal, many = least_squares(np.hstack([trend, (averaging @ X).toarray()]))
-    free = len(halves) - 1 - many
-    if free < 1 or many == few:
-        return False
-    ratio = (drifting - seasonal).clip(0) / (many - few) / (seasonal / free + 1e-12)
-    return bool(fdtrc(many - few, free, ratio).min() < _CHANCE)
+    return float((np.max([*map(evidence, _SPREADS)], axis=0) - evidence(0)).max())
 
 
 def _profile(X: sparse.csr_array, residuals: Floats) -> Floats:

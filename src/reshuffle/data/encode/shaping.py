@@ -67,7 +67,7 @@ def shaped(
     """
     numbers = {column.place: column for column in encoder.numbers.values()}
     suspects = [c for c in numbers.values() if _tails.may_have_wild_cells(_farthest(c), rows)]
-    timed = [column for column in numbers.values() if _possible_cycles(column)]
+    timed = [column for column in numbers.values() if _may_have_cycles(column)]
     if not (suspects or timed or (bins and numbers)):
         return encoder
     plain = [column for column in encoder.columns if isinstance(column, Number | Category)]
@@ -98,12 +98,12 @@ def _farthest(column: Number) -> float:
     return max(abs(end - column.mean) for end in column.span or [column.mean]) / column.scale
 
 
-def _possible_cycles(column: Number) -> list[str]:
+def _may_have_cycles(column: Number) -> bool:
     """A duration of under a day may be a time of day."""
     low, high = column.span or (0, 0)
     if column.dated:
-        return cycles.within(high - low)
-    return ["hour"] if column.form.name in DURATIONS and 0 <= low < high <= DAY else []
+        return bool(cycles.within(high - low))
+    return column.form.name in DURATIONS and 0 <= low < high <= DAY
 
 
 def _draw(
@@ -218,8 +218,7 @@ def _with_cycles(column: Number, values: Floats, residuals: Floats) -> Number:
     filled = ~np.isnan(days)
     if not filled.any():
         return column
-    possible = cycles.within(np.ptp(days[filled])) if column.dated else _possible_cycles(column)
-    found, residuals[filled] = cycles.followed(possible, days[filled], residuals[filled])
+    found, residuals[filled] = cycles.followed(days[filled], residuals[filled], column.dated)
     return replace(column, cycles=found)
 
 

@@ -26,6 +26,10 @@ _TIE = 2e-3
 #: share of each one's least loss.
 _ENOUGH_HELD_OUT = 400
 _AGREEING = 0.01
+#: With fewer events, all folds are fitted, and each counts in full.
+_FEW_EVENTS = 50
+#: Peduzzi and others (1996) ask for so many. With fewer in all, only strong penalties are taken.
+_EVENTS_FOR_A_COEFFICIENT = 10
 #: Penalties that a search tries in each factor of ten.
 _RIDGE_PER_DECADE = 2
 _WITH_L1_PER_DECADE = 4
@@ -78,17 +82,21 @@ def _still_falls(alphas: Floats, curve: Floats, of_classes: bool) -> bool:
     return bool(before - curve[-1] > _STILL_FALLING * abs(curve[-1]))
 
 
-def search(driver: PathDriver, with_points: bool) -> Path:
+def search(driver: PathDriver, with_points: bool, events: float = math.inf) -> Path:
     """Find the best penalty over the whole range, from two folds if they agree, and else from all.
 
-    The values, gaps and any solutions are those of the first fold.
+    The values, gaps and any solutions are those of the first fold. If nearly all rows have one
+    class, or a count of zero, `events` is the number of the others.
     """
     problem = driver.problem
     curve = partial(guarded_mean, of_classes=problem.classes is not None)
+    if events < _FEW_EVENTS:  # a fold that misses its one event is not odd, but a warning
+        curve = partial(np.mean, axis=0)
     alphas = _grid(driver)
     fits = driver.start(on_all_rows=False, keep=with_points)
     used = fits[:2]
-    if sum(fold.test.counts().sum() for fold in driver.folds[:2]) < _ENOUGH_HELD_OUT:
+    held_out = sum(fold.test.counts().sum() for fold in driver.folds[:2])
+    if held_out < _ENOUGH_HELD_OUT or events < _FEW_EVENTS:
         used = fits
     alphas = _fit_widening([(driver, used)], alphas, curve)
     if len(used) < len(fits) and not _agree(losses_of(used, len(alphas))):
@@ -96,9 +104,12 @@ def search(driver: PathDriver, with_points: bool) -> Path:
         used = fits
         alphas = _fit_widening([(driver, used)], alphas, curve)
     losses = curve(losses_of(used, len(alphas)))
+    if events < _EVENTS_FOR_A_COEFFICIENT:  # so few may line up by chance, in every fold
+        losses = losses[alphas >= alphas[0] / events]
     least = losses.min()
     noise = problem.dim / problem.n  # the share of the loss that chance may add
     tie = min(_TIE, noise) * min(abs(least), losses[0] - least)
+    tie += abs(least) / events  # a gain that one event could bring is no evidence
     return replace(driver.result(alphas, used), best=int(np.argmax(losses <= least + tie)))
 
 
