@@ -83,23 +83,31 @@ def test_the_step_through_the_rows_is_newtons(rng):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "loss"),
-    [((4999, 27), np.float32, "logistic"), ((5, 30_003), np.float64, "poisson")],
+    ("shape", "dtype", "name"),
+    [
+        ((4999, 27), np.float32, "logistic"),
+        ((13, 30_003), np.float64, "poisson"),
+        ((2001, 1), np.float64, "gamma"),
+        ((2047, 8), np.float64, "tweedie:1.4"),
+        ((2100, 17), np.float64, "huber"),
+        ((2100, 7), np.float64, "quantile:0.2"),
+    ],
+    ids=str,
 )
-def test_one_read_of_long_rows_gives_the_plain_gradient(rng, shape, dtype, loss):
+def test_one_read_of_dense_rows_gives_the_plain_value_and_gradient(rng, shape, dtype, name):
     n, d = shape
-    X, y = rng.standard_normal(shape).astype(dtype), np.arange(n) % 2
+    X, y = rng.standard_normal(shape).astype(dtype), np.arange(n) % 2 + (name == "gamma")
     weights, offset = rng.random(n) * (np.arange(n) != 2), rng.standard_normal(n)
-    offset[2] = 1e4  # whose slope may overflow, and must not count
-    problem = rs.Linear(X, y, loss, weights=weights, offset=offset)
+    offset[2] = 1e4  # whose loss may overflow, and must not count
+    objective = rs.Linear(X, y, name, weights=weights, offset=offset).objective
     w = rng.standard_normal(d + 1) / d
-    z = X @ w[:-1] + w[-1] + offset
-    means = special.expit(z) if loss == "logistic" else np.exp(z * (weights > 0))
-    slopes = (means - y) * weights / weights.sum()
-    point = problem.objective.evaluate(w[:, None])
-    assert problem.objective.blocks.whole.has_long_rows
+    z = X @ w[:-1] + w[-1] + offset * (weights > 0)
+    loss, targets, shares = objective.loss, objective.blocks.whole.y, weights / weights.sum()
+    slopes = loss.slope(z, targets) * shares
+    point = objective.evaluate(w[:, None])
+    assert objective.blocks.whole.suits_dense_pass
     assert_allclose(point.gradient[:, 0], np.append(slopes @ X, slopes.sum()), atol=1e-13)
-    assert point.value == pytest.approx(problem.value(w), rel=1e-13)
+    assert point.value == pytest.approx(loss.value(z, targets) @ shares, rel=1e-13)
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -150,7 +150,7 @@ _define_unary([np.square], lambda builder, x: builder.fmul(x, x))
 _define_unary([np.sign], _sign)
 _define_unary([math.exp, np.exp], _exp, _DOUBLES)
 _define_unary([np.expm1], _expm1, _DOUBLES)
-_define_unary([math.log], _log, _DOUBLES)
+_define_unary([math.log, np.log], _log, _DOUBLES)
 _define_unary([np.log1p], _log1p, _DOUBLES)
 define_binary(max, _intrinsic("maximum"))
 define_binary(min, _intrinsic("minimum"))
@@ -168,7 +168,7 @@ type_callable(np.where)(lambda _: lambda flag, a, b: a if isinstance(a, VectorTy
 type_callable(operator.getitem)(
     lambda _: lambda a, index: a if isinstance(a, VectorType) and index == _NO_INDEX else None
 )
-lower_builtin(np.where, types.Boolean, VectorType, VectorType)(
+lower_builtin(np.where, types.Any, VectorType, VectorType)(
     lambda context, builder, signature, values: builder.select(*values)
 )
 lower_builtin(operator.getitem, VectorType, types.BaseTuple)(

@@ -282,19 +282,28 @@ def load_wide(builder: Any, array: Operand, at: Operand) -> Any:
 @instruction(lambda array, at: VectorType(types.float64))
 def doubles(builder: Any, array: Operand, at: Operand) -> Any:
     """The four numbers from the flat position `at` on, in float64 whatever the array holds."""
-    return _as_doubles(builder, array, at, 4)
-
-
-@instruction(lambda array, at: VectorType.wide(types.float64))
-def wide_doubles(builder: Any, array: Operand, at: Operand) -> Any:
-    """As many numbers from the flat position `at` on as fill a register in float64."""
-    return _as_doubles(builder, array, at, VectorType.wide(types.float64).lanes)
-
-
-def _as_doubles(builder: Any, array: Operand, at: Operand, count: int) -> Any:
-    kind = array.context.get_value_type(VectorType(array.kind.dtype, count))
+    kind = array.context.get_value_type(VectorType(array.kind.dtype, 4))
     stored = builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
-    return builder.fpext(stored, ir.VectorType(ir.DoubleType(), count))
+    return builder.fpext(stored, ir.VectorType(ir.DoubleType(), 4))
+
+
+@instruction(lambda array, at, count: VectorType.wide(types.float64))
+def first_doubles(builder: Any, array: Operand, at: Operand, count: Operand) -> Any:
+    """A register of such numbers. No more than `count` are read, and zeros fill the rest."""
+    length = VectorType.wide(types.float64).lanes
+    kind = array.context.get_value_type(VectorType(array.kind.dtype, length))
+    address, limit = array.address(at), count.cast(types.int32)
+    stored = cgutils.alloca_once(builder, kind)
+    # Some processors have no masks, and would test each lane of every vector.
+    with builder.if_else(builder.icmp_signed(">=", limit, _INT32(length)), True) as (whole, part):
+        with whole:
+            builder.store(builder.load(builder.bitcast(address, stored.type), align=1), stored)
+        with part:
+            limits = broadcast(builder, limit, length)
+            mask = builder.icmp_signed("<", limits.type(list(range(length))), limits)
+            name = f"llvm.masked.load.v{length}{kind.element.intrinsic_name}.p0"
+            builder.store(call(builder, name, kind, address, _INT32(1), mask, kind(None)), stored)
+    return builder.fpext(builder.load(stored), ir.VectorType(ir.DoubleType(), length))
 
 
 @instruction(lambda array, at, vector: types.none)

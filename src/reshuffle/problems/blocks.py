@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from reshuffle._engine import long_rows, panels, products
+from reshuffle._engine import dense_pass, panels, products
 from reshuffle._engine.heads import Head
 from reshuffle._engine.linear import LinearTerms
 from reshuffle._engine.rows import Dense, Rows, Sparse
@@ -16,14 +16,12 @@ from reshuffle._types import Array, Floats, Indices, MatrixLike
 from reshuffle.problems.inputs import frozen
 
 UNWEIGHTED = NO_OFFSETS = frozen(np.empty(0))
-#: On fewer dense rows BLAS is quick enough, and a small fit need not wait for the compiler.
+#: On fewer dense rows and entries BLAS is quick enough, and need not wait for the compiler.
 _WORTH_COMPILING = 2000
+_MANY_ENTRIES = 2**17
 #: The most multiplications that OpenBLAS treats as a small product, and the fewest rows worth one.
 _SMALL_PRODUCT = 10**6
 _LEAST_PIECE = 32
-#: Rows of this length, in blocks of so many entries, are worth a kernel that reads them once.
-_LONG_ROW = 25
-_MANY_ENTRIES = 2**17
 
 
 def rows_of(X: MatrixLike) -> Rows:
@@ -127,28 +125,24 @@ class RowBlock:
         return out
 
     @property
-    def has_long_rows(self) -> bool:
-        """Whether these are many long dense rows, whose reading takes most of a product's time."""
-        is_long = self.features >= _LONG_ROW and self.entries >= _MANY_ENTRIES
-        return isinstance(self.rows, Dense) and is_long and len(self) >= long_rows.GROUP
+    def suits_dense_pass(self) -> bool:
+        """Whether these are enough dense rows to be worth compiling a kernel for."""
+        is_large = len(self) >= _WORTH_COMPILING or self.entries >= _MANY_ENTRIES
+        return isinstance(self.rows, Dense) and is_large and len(self) >= dense_pass.LEAST_ROWS
 
     def _suits_blas(self, factor: Floats) -> bool:
         """BLAS would need a copy in the factor's precision, which costs more than one product."""
         rows = self.centred_rows()
         needs_a_copy = rows.values.itemsize < factor.itemsize and factor.shape[1] == 1
-        return isinstance(rows, Dense) and not (needs_a_copy and self.has_long_rows)
+        return isinstance(rows, Dense) and not (needs_a_copy and self.entries >= _MANY_ENTRIES)
 
-    def margins_and_gradient(self, head: Head, theta: Floats) -> tuple[Floats, Floats]:
-        """Return the margins of one output, and `gather` of the slopes there, from one read."""
-        margins = np.empty((len(self), 1))
-        gathered = np.zeros((self.features + 1, 1))
-        flat = np.zeros(self.features + 1)
-        flat[: len(theta)] = theta[:, 0]
-        slopes = np.empty(long_rows.GROUP)
-        long_rows.margins_and_gradient(
-            self.terms(head), flat, margins.ravel(), slopes, gathered.ravel()
+    def dense_pass(self, loss: Any, theta: Floats) -> tuple[Floats, float, Floats]:
+        """Return one output's margins, the `total` of its losses and `gather` of its slopes."""
+        X = self.centred_rows().values
+        z, total, gathered = dense_pass.evaluate(
+            X, loss, self.y, self.weights, self.offsets, theta[:, 0]
         )
-        return margins, gathered
+        return z[:, None], total, gathered[:, None]
 
     def terms(self, head: Head, l2: float = 0.0, l1: float = 0.0) -> LinearTerms:
         """Return these rows under a loss, as compiled code takes them."""

@@ -267,9 +267,10 @@ class Objective:
         is_fused = precision == np.float64 and loss.is_compiled_quickly
 
         def task(block: RowBlock) -> tuple[float, Floats]:
-            if is_fused and block.has_long_rows:
-                z, gathered = block.margins_and_gradient(loss.compiled_head, theta)
-                return block.total(loss.value(margins.keep(block, z), block.targets)), gathered
+            if is_fused and block.suits_dense_pass:
+                z, total, gathered = block.dense_pass(loss.original, theta)
+                margins.keep(block, z)
+                return total, gathered
             block = copies(block) if copies else block.converted(precision)
             values, slopes = loss.value_and_slope(margins(block), block.targets)
             return block.total(values), block.gather(slopes.astype(precision, copy=False))
