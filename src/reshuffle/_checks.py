@@ -103,10 +103,8 @@ def floats(name: str, values: ArrayLike, dtype: DTypeLike | None = None) -> Floa
 
 
 def all_finite(array: Floats) -> bool:
-    """Decide in one pass with no temporary, since a sum of squares keeps NaN and infinity."""
-    flat = array.reshape(-1)
-    with np.errstate(all="ignore"):
-        return math.isfinite(flat @ flat) or bool(np.isfinite([flat.min(), flat.max()]).all())
+    """A sum of squares keeps NaN and infinity, and `vdot` finds it without a warning."""
+    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
 
 
 def vector(name: str, values: ArrayLike, length: int, dtype: DTypeLike = np.float64) -> Floats:

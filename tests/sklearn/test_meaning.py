@@ -50,10 +50,12 @@ def test_a_model_with_an_offset_does_nothing_without_one(kind, learn, X, policie
     calls = {"score": (X, y), "partial_fit": (X, y), "predict": (X,)}
     if labels:
         calls |= dict.fromkeys(["predict_proba", "predict_log_proba", "decision_function"], (X,))
+    filters = list(warnings.filters)
     for name, arguments in calls.items():
         with pytest.raises(ValueError, match="fitted with an offset"):
             getattr(model, name)(*arguments)
         getattr(model, name)(*arguments, offset=offset)
+    assert warnings.filters == filters
     assert_array_equal(model.predict(X, offset=0), model.predict(X, np.zeros(len(X))))
     assert model.fit(X, y).predict(X).shape == y.shape
 
@@ -80,8 +82,11 @@ def test_a_search_that_lacks_the_offset_stops_though_it_catches_errors(X, polici
     y, offset = policies
     model = ShuffleRegressor("poisson")
     search = GridSearchCV(model, {"alpha": [100, 1e-3]}, cv=2, scoring=scoring, refit=False)
+    filters = list(warnings.filters)
     with pytest.raises(UserWarning, match="enable_metadata_routing"):
         search.fit(X, y, offset=offset)
+    pytest.importorskip("sklearn", "1.7")  # earlier ones do not restore the filters
+    assert warnings.filters == filters
 
 
 @pytest.mark.parametrize("learn", ["fit", "partial_fit"])

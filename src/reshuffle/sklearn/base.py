@@ -1,5 +1,6 @@
-"""The estimators share these checks of data, the call of `solve`, and its report."""
+"""All estimators share these checks of data, and this way to fit and to report on a fit."""
 
+import traceback
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Integral
@@ -14,14 +15,13 @@ from sklearn.utils import check_random_state, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from reshuffle import _checks, schedules
+from reshuffle import _checks
+from reshuffle._migrations import estimators
 from reshuffle._types import Array, Floats, Indices, MatrixLike
-from reshuffle.methods import Method
-from reshuffle.problems import Problem, inputs
+from reshuffle.problems import inputs
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn import turns
-from reshuffle.solver import Result, quietly, solve
-from reshuffle.solver.bookmark import Bookmark
+from reshuffle.solver import Result
 
 _FORMATS = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -74,6 +74,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name, value in arguments.items():
             if name != "self":
                 setattr(self, name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(estimators.attributes(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -159,9 +162,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if offset is not None:
             return _one_for_each_row("offset", offset, n)
         if self._has_offset:
-            # A search catches any error in scoring, repeats it in a warning, and goes on to choose
-            # among scores that are all NaN. Only that warning, made an error, can stop it.
-            warnings.filterwarnings("error", "(?s).*was fitted with an offset", module="sklearn")
+            _stop_any_search()
             raise ValueError(
                 f"this {type(self).__name__} was fitted with an offset, so it needs one here too: "
                 "pass offset=0 if these rows have none. A search or cross-validation passes it on "
@@ -209,28 +210,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return X
         check_is_fitted(self)
         return validate_data(self, _if_sparse_checked(X), reset=False, **_FORMATS)
-
-    def _solve(
-        self, problem: Problem, method: str | Method, bookmark: Bookmark, **options: Any
-    ) -> Result:
-        """Run `max_iter` epochs towards `tol`, unless `options` say otherwise."""
-        epochs = self.max_iter
-        schedule = self.schedule
-        if schedule is not None:
-            schedule = schedules.resolve(schedule)
-            epochs = min(epochs, schedule.length or epochs)
-            schedule = schedule.bind(problem, epochs)  # to one length, however the epochs come
-        options = {"epochs": epochs, "tol": self.tol, "progress": bool(self.verbose), **options}
-        with quietly():  # `_report` raises scikit-learn's own warning
-            return solve(
-                problem,
-                method=method,
-                order=self.order,
-                schedule=schedule,
-                w0=bookmark,
-                seed=self._seed,
-                **options,
-            )
 
     def _report(self, unfinished: Sequence[Result]) -> None:
         unfinished = [r for r in unfinished if self.tol is not None or r.status == "diverged"]
@@ -296,7 +275,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         codes = None if first else _positions(labels, self.classes_)
         if codes is None:
             self.classes_ = inputs.find_classes(labels, classes if first else self.classes_)
-            if labels.dtype.kind not in "biuU" or 2 * len(self.classes_) > len(labels):
+            kind = labels.dtype.kind
+            are_discrete = kind in "biuU" or (kind == "f" and not (labels != labels.round()).any())
+            if not are_discrete or 2 * len(self.classes_) > len(labels):
                 check_classification_targets(labels)  # which has nothing to say of other labels
             codes = np.searchsorted(self.classes_, labels)
         if self.class_weight == "balanced":
@@ -325,7 +306,19 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self, X: MatrixLike, y: ArrayLike, weights: ArrayLike | None, first: bool
     ) -> Examples:
         data = super()._examples(X, y, weights, first)
-        return data._replace(y=_checks.floats("y", data.y, np.float64))
+        is_plain = data.y.dtype == np.float64 and data.y.flags.c_contiguous  # and found finite
+        return data if is_plain else data._replace(y=_checks.floats("y", data.y, np.float64))
+
+
+def _stop_any_search() -> None:
+    """A search turns any error in scoring into a warning, and then chooses among NaN scores.
+
+    Only that warning, made an error, can stop it. scikit-learn restores the filters after each of
+    its parallel jobs, so the filter is set inside those alone.
+    """
+    callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
+    if "sklearn.utils.parallel" in callers:
+        warnings.filterwarnings("error", "(?s).*was fitted with an offset", module="sklearn")
 
 
 def _if_sparse_checked(X: MatrixLike) -> MatrixLike:

@@ -1,7 +1,6 @@
 """These linear models take the parameters of scikit-learn's SGD estimators."""
 
 from contextlib import suppress
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -278,14 +277,10 @@ class ShuffleRegressor(Regressor, LinearModel):
         loss = losses.resolve(self._loss()[0]).original
         if not isinstance(loss, losses.Tweedie):
             return float(sklearn.metrics.r2_score(y, predicted, sample_weight=sample_weight))
-        d2 = partial(
-            sklearn.metrics.d2_tweedie_score, sample_weight=sample_weight, power=loss.power
-        )
-        if predicted.ndim == 1:
-            return float(d2(y, predicted))
-        return float(
-            np.mean([d2(*pair) for pair in zip(np.transpose(y), predicted.T, strict=True)])
-        )
+        d2 = sklearn.metrics.d2_tweedie_score
+        outputs = zip(np.column_stack([y]).T, np.atleast_2d(predicted.T), strict=True)
+        scores = [d2(*pair, sample_weight=sample_weight, power=loss.power) for pair in outputs]
+        return float(np.mean(scores))
 
     def partial_fit(
         self,

@@ -3,20 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reshuffle import _checks, _threads, losses
+from reshuffle import _checks, _threads, losses, schedules
 from reshuffle._types import Floats, MatrixLike
-from reshuffle.methods import Method
 from reshuffle.methods.online import Units
 from reshuffle.problems import Linear
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn.base import Examples, Regressor
 from reshuffle.sklearn.streaming import Streaming
-from reshuffle.solver import Result
+from reshuffle.solver import Result, quietly, solve
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.call import choose_method
 from reshuffle.solver.outputs import solve_outputs
@@ -41,9 +40,6 @@ class LinearModel(Streaming):
     __metadata_request__fit = __metadata_request__partial_fit = {"offset": True}  # noqa: RUF012
     __metadata_request__predict = __metadata_request__score = {"offset": True}  # noqa: RUF012
 
-    # Pickles of release 0.2 and earlier lack these parameters.
-    bounds: Any = None
-    penalty_weights: Any = None
     #: This is the value of `penalty` under which `l1_ratio` mixes L1 with L2.
     _mixture: str | None = "elasticnet"
 
@@ -82,19 +78,17 @@ class LinearModel(Streaming):
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         def task(k: int) -> Result:
             problem = self._problem(data, k, self._units(data, k))
-            method = self._method(problem)
-            start = self._point(k) if warm else problem.initial()
-            result = self._solve(problem, method, Bookmark(start))
-            if method == "auto" and self.schedule is None:  # whose state belongs to these rows
-                return replace(result, bookmark=Bookmark(result.w, max(result.epochs, 1)))
-            return result
+            start = self._point(k) if warm else None
+            if self.solver == "auto" and self.schedule is None:  # whose state suits no other rows
+                return self._solve(problem, start)
+            return self._solve(problem, Bookmark(problem.initial() if start is None else start))
 
         together = self._fit_together(data)
         rest = [k for k in range(self._count()) if k not in together]
         threads = _threads.allowed() if len(rest) > 1 else 1
         alone = _threads.on_threads(task, rest, threads) if threads > 1 else [*map(task, rest)]
         found = together | dict(zip(rest, alone, strict=True))
-        fits = [found[k] for k in range(self._count())]
+        fits = [found[k] for k in sorted(found)]
         self._keep(fits, certified=True)
         self._summarise(data)
         return [result for result in fits if result.status != "converged"]
@@ -123,7 +117,7 @@ class LinearModel(Streaming):
         def task(k: int) -> Result:
             problem = self._problem(data, k, self._units(data, k, targets))
             bookmark = Bookmark(problem.initial()) if first else self._bookmark(k)
-            return self._solve(problem, self._method(problem), bookmark, epochs=1, tol=None)
+            return self._solve(problem, bookmark, epochs=1, tol=None)
 
         self._keep([task(k) for k in range(self._count())], certified=False)
 
@@ -132,15 +126,15 @@ class LinearModel(Streaming):
             given, usual = (losses.resolve(self._loss()[0], e) for e in (self.epsilon, EPSILON))
             if given.original == usual.original:
                 yield "epsilon", f"under loss={self.loss!r}"
-        if self.penalty == self._mixture or self._mixture is None:
+        penalty = self.penalty
+        if penalty == self._mixture or self._mixture is None:
             return
-        under = f"under penalty={self.penalty!r}"
-        if self.l1_ratio not in (L1_RATIO, None, float(self.penalty == "l1")):
-            yield "l1_ratio", f"{under}: pass penalty='elasticnet' to use it"
-        if self.penalty is None and self.alpha not in (ALPHA, "auto", 0):
-            yield "alpha", under
-        if self.penalty is None and self.penalty_weights is not None:
-            yield "penalty_weights", under
+        if self.l1_ratio not in (L1_RATIO, None, float(penalty == "l1")):
+            yield "l1_ratio", f"under penalty={penalty!r}: pass penalty='elasticnet' to use it"
+        if penalty is None and self.alpha not in (ALPHA, "auto", 0):
+            yield "alpha", "under penalty=None"
+        if penalty is None and self.penalty_weights is not None:
+            yield "penalty_weights", "under penalty=None"
 
     def _has_relative_alpha(self) -> bool:
         return isinstance(self.alpha, str) and self.alpha == "auto"
@@ -157,16 +151,15 @@ class LinearModel(Streaming):
 
     def _problem(self, data: Examples, k: int, units: Units) -> Linear:
         alpha = ALPHA if self._has_relative_alpha() else _checks.non_negative("alpha", self.alpha)
-        settings: dict[str, Any] = {}
-        if isinstance(self.penalty, tuple):
-            settings |= {"l2": alpha * units.l2, "penalty": self.penalty}
-        elif self.penalty is not None:
-            ratios = {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio}
-            ratio = _checks.lookup("penalty", self.penalty, ratios)
-            if _checks.non_negative("l1_ratio", ratio) > 1:
-                raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
-            settings |= {"l2": alpha * (1 - ratio) * units.l2, "l1": alpha * ratio * units.l1}
-        return self._linear(data, k, **settings)
+        penalty = self._given_penalty()
+        if penalty is None:
+            return self._linear(data, k)
+        if isinstance(penalty, tuple):
+            return self._linear(data, k, l2=alpha * units.l2, penalty=penalty)
+        ratio = _checks.lookup("penalty", penalty, {"l2": 0, "l1": 1, "elasticnet": self.l1_ratio})
+        if _checks.non_negative("l1_ratio", ratio) > 1:
+            raise ValueError(f"l1_ratio must be between 0 and 1, not {ratio!r}")
+        return self._linear(data, k, l2=alpha * (1 - ratio) * units.l2, l1=alpha * ratio * units.l1)
 
     def _linear(self, data: Examples, k: int, **settings: Any) -> Linear:
         """Return problem k, with no penalty but those in `settings`."""
@@ -186,14 +179,30 @@ class LinearModel(Streaming):
         name = _RENAMED.get(self.loss, self.loss)
         return name, _classifies(name)
 
-    def _method(self, problem: Linear) -> str | Method:
-        """Tuned steps must not depend on `max_iter`, or `partial_fit` could not repeat them."""
-        if self.solver == "auto":
-            return "auto"
-        method = choose_method(self.solver, problem, scheduled=self.schedule is not None)
-        if isinstance(method, Tuned):
-            return replace(method, policy=BoldDriver(cools=False))
-        return method
+    def _solve(self, problem: Linear, w0: Floats | Bookmark | None, **options: Any) -> Result:
+        """Run `max_iter` epochs towards `tol`, unless `options` say otherwise."""
+        epochs = self.max_iter
+        schedule = self.schedule
+        if schedule is not None:
+            schedule = schedules.resolve(schedule)
+            epochs = min(epochs, schedule.length or epochs)
+            schedule = schedule.bind(problem, epochs)  # to one length, however the epochs come
+        method = self.solver
+        if method != "auto":
+            method = choose_method(method, problem, scheduled=schedule is not None)
+        if isinstance(method, Tuned):  # `partial_fit` could not repeat steps that heed `max_iter`
+            method = replace(method, policy=BoldDriver(cools=False))
+        options = {"epochs": epochs, "tol": self.tol, "progress": bool(self.verbose), **options}
+        with quietly():  # `_report` raises scikit-learn's own warning
+            return solve(
+                problem,
+                method=method,
+                order=self.order,
+                schedule=schedule,
+                w0=w0,
+                seed=self._seed,
+                **options,
+            )
 
     def _point(self, k: int) -> Floats:
         """Return the `w` of problem k that `coef_` and `intercept_` stand for."""
@@ -205,7 +214,7 @@ class LinearModel(Streaming):
         """Say where problem k stands. Only `coef_` counts once it, or its meaning, has changed."""
         w = self._point(k)
         if len(self._ends) == self._count() and np.array_equal(w, self._ends[k][0]):
-            return cast(Bookmark, self._ends[k][1])
+            return self._ends[k][1]
         return Bookmark(w, max(self.n_iter_, 1))
 
     def _set_coefficients(self, points: list[Floats]) -> None:
@@ -218,13 +227,13 @@ class LinearModel(Streaming):
         self.intercept_ = w[:, size:].flatten() if self.fit_intercept else np.zeros(len(coef))
 
     def _keep(self, results: list[Result], certified: bool) -> None:
-        self._ends = [(result.w, result.bookmark) for result in results]
+        self._ends = [(result.w, result.bookmark) for result in results if result.bookmark]
         self._set_coefficients([result.w for result in results])
         self.n_iter_ = max(result.epochs for result in results)
         self.solver_ = ", ".join(dict.fromkeys(result.method for result in results))
         gaps = [result.gap for result in results]
-        histories = [result.history for result in results]
-        self.history_ = histories if len(results) > 1 else histories[0]
-        self.gap_ = np.array(gaps) if len(results) > 1 else gaps[0]
-        if not certified or None in gaps:
-            self.gap_ = None
+        is_one = len(results) == 1
+        self.history_ = results[0].history if is_one else [result.history for result in results]
+        self.gap_ = None
+        if certified and None not in gaps:
+            self.gap_ = gaps[0] if is_one else np.array(gaps)

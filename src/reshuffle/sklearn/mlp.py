@@ -1,4 +1,4 @@
-"""Networks, under the names of scikit-learn's MLP estimators."""
+"""These networks take the parameters of scikit-learn's MLP estimators."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ _HELD_OUT_SHARE = 0.1
 class _NetworkModel(Estimator):
     """It trains on standardised data, and publishes the layers in the units of the raw data."""
 
-    _span: _forward.Span | None = None  # which a pickle of version 0.1 lacks
+    _span: _forward.Span | None
 
     def _fit(self, data: Examples, warm: bool) -> list[Result]:
         if warm:
@@ -244,7 +244,7 @@ def _off_centre(columns: Moments) -> Floats:
 
 
 class ShuffleMLPClassifier(Classifier, _NetworkModel):
-    """A neural network for classes, which scales its inputs and finds its step itself.
+    """This neural network for classes scales its inputs and finds its step itself.
 
     It minimises the weighted mean cross-entropy, plus an L2 term on the weights of the
     standardised network.
@@ -348,7 +348,7 @@ class ShuffleMLPClassifier(Classifier, _NetworkModel):
 
 
 class ShuffleMLPRegressor(Regressor, _NetworkModel):
-    """A neural network for one or more numbers, which scales its inputs and targets itself.
+    """This neural network for one or more numbers scales its inputs and targets itself.
 
     It minimises half the weighted mean squared error of the standardised targets, plus an L2 term.
     Parameters and attributes are those of `ShuffleMLPClassifier`, less those about classes.

@@ -21,11 +21,11 @@ from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn import predictions, turns
 from reshuffle.sklearn.base import Estimator, Examples, Regressor, SeenMoments
+from reshuffle.solver.bookmark import Bookmark
 
 _SAMPLED_ROWS = 256
-_SLAB = 2**18
 #: To copy so few entries is far quicker than to summarise them, which is seldom needed.
-_KEPT_ENTRIES = 2**16
+_KEPT_ENTRIES = 2**17
 #: The orders of several batches are drawn together, up to so many indices. That costs little more
 #: than drawing one.
 _DRAWN_AT_ONCE = 2**13
@@ -140,7 +140,7 @@ class Streaming(Estimator):
             self.__dict__.pop(stale, None)
         self._stream = stream
         self._settings = settings
-        self._ends: list[Any] = []
+        self._ends: list[tuple[Floats, Bookmark]] = []
         self._last_batch = loss, time.perf_counter() - began
         self.intercept_ = stream.intercepts.copy()
         self.n_iter_: int = epoch + 1
@@ -222,7 +222,7 @@ class Streaming(Estimator):
         """After `fit`, keep what `partial_fit` needs to give its rows their due."""
         self._stream = self._scales = self._sample = self._unsummarised = None
         if data.y.ndim == 1:
-            is_small = not sparse.issparse(data.X) and data.X.size <= _KEPT_ENTRIES
+            is_small = max(data.X.size, len(data.y)) <= _KEPT_ENTRIES
             if is_small:
                 data = Examples._make(part if part is None else part.copy() for part in data)
             self._unsummarised = data, np.atleast_2d(self.coef_).T.copy(), self.intercept_.copy()
@@ -240,12 +240,11 @@ class Streaming(Estimator):
         rows = counted[_sampled(len(counted))]
         shares = weights[rows] * (weights.sum() / weights[rows].sum())
         sample = data.take(rows)
-        columns = Moments.of(sample.X, shares)
-        if len(rows) < len(counted):
-            X = data.X if len(counted) == n else data.X[counted]
-            columns = _with_rare_columns(columns, X)
+        columns = None if sparse.issparse(data.X) else Moments.of(sample.X, shares)
+        if columns is None or columns.density.min() <= 0.5:  # a sample misses rare entries
+            columns = Moments.of(data.X, data.weights)
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
-        self._scales = SeenMoments(columns, targets)
+        self._scales = SeenMoments(columns._replace(rows=len(counted)), targets)
         z = predictions.margins(sample.X, w, intercepts, sample.offset)
         self._sample = Sample(z, self._coded(sample), shares)
 
@@ -271,28 +270,3 @@ def _reshuffles(n: int, seed: int, first_epoch: int, count: int) -> Indices:
 def _parameters(kind: type[Estimator]) -> Any:
     """Return a function that is a quick `get_params`, and gives a tuple."""
     return operator.attrgetter(*kind._get_param_names())
-
-
-def _with_rare_columns(sampled: Moments, X: MatrixLike) -> Moments:
-    """A sample tells little of a column that is mostly zeros, so those are measured in full."""
-    n, d = X.shape
-    rare = sampled.density <= 0.5
-    if not rare.any():
-        return sampled._replace(rows=n)
-    counts, squares = np.zeros((2, d))
-    if sparse.issparse(X):
-        slab = max(_SLAB, 4 * d)
-        for start in range(0, X.nnz, slab):
-            columns = X.indices[start : start + slab].astype(np.intp)
-            counts += np.bincount(columns, minlength=d)
-            squares += np.bincount(columns, np.square(X.data[start : start + slab], dtype=float), d)
-    else:
-        for rows in np.array_split(X, X.size // _SLAB + 1):
-            counts += np.count_nonzero(rows, axis=0)
-            squares += np.einsum("ij,ij->j", rows, rows, dtype=float)
-    variance = np.maximum(squares / n - sampled.mean**2, squares / (2 * n))
-    return sampled._replace(
-        rows=n,
-        variance=np.where(rare, variance, sampled.variance),
-        density=np.where(rare, counts / n * (squares > 0), sampled.density),
-    )
