@@ -60,7 +60,8 @@ _HOMES = {
     "compare": "lab",
     **dict.fromkeys(["fit", "load"], "model"),
 }
-_ADAPTERS = ("distributed", "sklearn", "torch")
+#: These packages are public too, but are left out of `import *`.
+_OTHERS = ("distributed", "lab", "model", "sklearn", "torch")
 
 find_moved_modules()
 
@@ -69,7 +70,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-        if name in __all__ or name in _ADAPTERS:
+        if name in __all__ or name in _OTHERS:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

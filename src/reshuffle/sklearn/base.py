@@ -272,14 +272,14 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes: ArrayLike | None = None,
     ) -> Examples:
         X, labels, weights, _ = super()._examples(X, y, weights, first)
-        codes = None if first else _positions(labels, self.classes_)
+        distinct, places = _distinct_texts(labels)
+        codes = None if first else _positions(distinct, self.classes_)
         if codes is None:
-            self.classes_ = inputs.find_classes(labels, classes if first else self.classes_)
-            kind = labels.dtype.kind
-            are_discrete = kind in "biuU" or (kind == "f" and not (labels != labels.round()).any())
-            if not are_discrete or 2 * len(self.classes_) > len(labels):
+            self.classes_ = inputs.find_classes(distinct, classes if first else self.classes_)
+            if not _are_discrete(distinct) or 2 * len(self.classes_) > len(labels):
                 check_classification_targets(labels)  # which has nothing to say of other labels
-            codes = np.searchsorted(self.classes_, labels)
+            codes = np.searchsorted(self.classes_, distinct)
+        codes = codes[places]
         if self.class_weight == "balanced":
             totals = np.bincount(codes, weights, len(self.classes_))
             of_class = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
@@ -343,6 +343,21 @@ def _with_none_for_na(y: Any) -> Any:
     if cells.dtype != object or "NAType" not in {t.__name__ for t in set(map(type, cells.flat))}:
         return y
     return np.where(cells.astype(str) == "<NA>", np.array(None), cells)
+
+
+def _distinct_texts(labels: Array) -> tuple[Array, Indices | slice]:
+    """Return each of Python's strings once, as they are slow to sort, and each label's place."""
+    if type(labels[0]) is not str:
+        return labels, slice(None)
+    texts = labels.tolist()
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    return np.fromiter(places, object), np.fromiter(map(places.get, texts), np.int64)
+
+
+def _are_discrete(labels: Array) -> bool:
+    if labels.dtype.kind == "f":
+        return bool((labels == labels.round()).all())
+    return labels.dtype.kind in "biu" or isinstance(labels[0], str)
 
 
 def _positions(labels: Array, classes: Array) -> Indices | None:

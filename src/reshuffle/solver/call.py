@@ -193,7 +193,7 @@ def _prepare_for_tol(run: Run, method: Method) -> None:
     """Find the size of F that rounding is measured by. A far start must not inflate it."""
     problem = run.problem
     run.usual_value = problem.value_scale
-    if problem.convex and run.w.any():
+    if run.w.any() and problem.convex:
         run.usual_value = min(run.usual_value, stopping.usual_value(problem))
         if isinstance(method, Auto) and value_or_infinity(problem, run.w) == math.inf:
             run.w[:] = problem.initial()  # to `auto`, a start is only a hint
