@@ -273,10 +273,15 @@ def test_other_scripts_are_never_garbled(write, words, encoding):
     ],
 )
 @pytest.mark.parametrize("remark", ["1", "the delivery was late but the service was good"])
-def test_eastern_european_towns_are_not_taken_for_western_ones(write, words, encoding, remark):
+def test_eastern_european_towns_never_pass_in_silence(write, words, encoding, remark):
+    """Among English words they may pass for Western ones, and the note then shows how."""
     text = "town,remark,x\n" + "".join(f"{word},{remark},0.5\n" for word in words.split() * 20)
-    with pytest.raises(ValueError, match="pass --encoding"):
-        lists(write(text, encoding=encoding))
+    try:
+        (said,) = Source(write(text, encoding=encoding)).notes
+        assert remark != "1" and words.split()[0].encode(encoding).decode("cp1252") in said
+    except ValueError as error:
+        said = str(error)
+    assert "pass --encoding" in said
 
 
 @pytest.mark.parametrize("freq", ["Y", "Y-JUN", "Q", "Q-NOV", "M", "W", "W-WED", "D", "h", "min"])

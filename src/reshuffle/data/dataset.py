@@ -15,10 +15,8 @@ from reshuffle._split.copies import column_hashes
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode.columns import Number
 from reshuffle.data.encode.encoder import Encoder
-from reshuffle.data.encode.features import are_codes
 from reshuffle.data.encode.infer import Roles, infer
-from reshuffle.data.encode.levels import codes_like_gaps, stated_values
-from reshuffle.data.encode.survey import Survey, find_conventions
+from reshuffle.data.encode.survey import Survey, settle
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Columns, Hints, Source
 
@@ -294,19 +292,17 @@ def columns(data: Any, **hints: Any) -> dict[str, Array]:
     batches = list(source.batches())
     if not batches:
         raise ValueError(f"{source.name} has no rows of data")
-    surveys = [Survey(name) for name in source.names]
-    for place, survey in enumerate(surveys):
-        for batch in batches:
-            survey.add(batch.columns[place])
-    conventions = find_conventions(source, surveys)
+    surveys = [Survey(source, place) for place in range(len(source.names))]
+    for batch in batches:
+        for survey, cells in zip(surveys, batch.columns, strict=True):
+            survey.add(cells)
+    settle(source, surveys)
     table = {}
-    for place, survey in enumerate(surveys):
-        pieces = [batch.columns[place] for batch in batches]
-        reading = None if survey.declared else survey.numbers(conventions)
-        if reading and not are_codes(survey, reading):
+    for survey in surveys:
+        pieces = [batch.columns[survey.place] for batch in batches]
+        if not survey.declared and (reading := survey.numbers) and not survey.are_codes(reading):
             table[survey.name] = np.concatenate([cells.read(reading.form) for cells in pieces])
         else:
-            kept = stated_values(survey.declared, source.not_missing[place])
-            kept |= codes_like_gaps(survey)
+            kept = survey.stated_values() | survey.codes_like_gaps()
             table[survey.name] = np.concatenate([cells.text(kept) for cells in pieces])
     return table

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.data.dataset import TrainingSet
-from reshuffle.data.encode.infer import Roles, describe, guesses
+from reshuffle.data.encode.infer import Remark, Roles, describe
 from reshuffle.data.encode.shaping import Seen
 from reshuffle.data.read.source import Hints, Source
 from reshuffle.data.store.opening import training_rows
@@ -66,8 +66,9 @@ class FitJob:
     def tell(self, notes: list[str]) -> None:
         """Show the notes, or else warn the caller of `fit` about the guesses among them."""
         self.say(*notes)
-        for note in () if self.progress else guesses(notes):
-            warnings.warn(note, DataWarning, 3)
+        for note in notes:
+            if not (self.progress or isinstance(note, Remark)):
+                warnings.warn(note, DataWarning, 3)
 
 
 class _Trained(NamedTuple):

@@ -1,18 +1,15 @@
-"""The survey of a column decides its kind."""
+"""The survey of a column decides its kind, and which of its spellings are one category."""
 
-import math
 import re
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Collection
 
-from reshuffle import _rounding
 from reshuffle.data.encode.columns import MISSING_LEVEL, Category, Column, Number
 from reshuffle.data.encode.hashing import IDENTIFIER, ToHash, is_text
-from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
 from reshuffle.data.encode.reading import FormReading
-from reshuffle.data.encode.sentinels import sentinel_note, unless_stated
-from reshuffle.data.encode.survey import Conventions, Survey
-from reshuffle.data.read.source import Source
-from reshuffle.data.read.spellings import DATES, NUMBERS, as_text
+from reshuffle.data.encode.sentinels import sentinel_note
+from reshuffle.data.encode.survey import Survey
+from reshuffle.data.read.spellings import DATES, NUMBERS, as_text, fold, key, name_key
 
 _IDENTIFIER = re.compile(
     r"\b(u?u?id|guid|identifier|(?<!of )code|serial|sku|isbn|ssn|(tele)?phone|row.?names?)\b"
@@ -25,105 +22,67 @@ _COUNTER = re.compile(
     r"|^(account|customer|invoice|participant|patient|respondent|subject|ticket|user))\W*$"
 )
 _PADDED = re.compile(r"0\d{2,}")
+_INITIALS = [set("yn"), set("tf"), set("mfu")]
 
 
-@dataclass
-class Context:
-    """The choice of a column's kind may consult these, and adds to the notes."""
-
-    source: Source
-    conventions: Conventions
-    notes: list[str]
-
-    def sentinels(self, reading: FormReading, place: int) -> list[float]:
-        return unless_stated(reading.sentinels(), self.source.not_missing[place])
-
-
-def feature(survey: Survey, place: int, context: Context) -> Column | ToHash | str:
+def feature(survey: Survey, notes: list[str]) -> Column | ToHash | str:
     """Return the column as a feature, or why it is none."""
     if not survey.filled:
         return "empty"
-    if place in context.source.row_labels:
+    if survey.place in survey.source.row_labels:
         return "an identifier"
-    reading = None if survey.declared else survey.numbers(context.conventions)
-    if reading and _is_identifier(survey, reading, context.source):
+    reading = None if survey.declared else survey.numbers
+    if reading and _is_identifier(survey, reading):
         return "an identifier"
-    if reading and not are_codes(survey, reading):
-        return _number(survey, reading, place, context)
-    if survey.looks_numeric and not (reading or survey.declared):
-        context.notes.append(
-            f"{survey.name!r} is not read as numbers, because of {survey.obstacles}"
-        )
+    if reading and not survey.are_codes(reading):
+        return _number(survey, reading, notes)
+    if not (reading or survey.declared) and survey.looks_numeric:
+        notes.append(f"{survey.name!r} is not read as numbers, because of {survey.obstacles}")
     if (wordy := is_text(survey)) or survey.tally is None:
-        return ToHash(survey, place, context.source.missing[place], is_text=wordy)
-    return IDENTIFIER if survey.hardly_repeats else category(survey, place, context)
+        return ToHash(survey, is_text=wordy)
+    return IDENTIFIER if survey.hardly_repeats else category(survey)
 
 
-def text(survey: Survey, place: int, context: Context) -> ToHash | str:
-    marks = context.source.missing[place]
-    return ToHash(survey, place, marks, is_text=True, named=True) if survey.filled else "empty"
+def text(survey: Survey) -> ToHash | str:
+    return ToHash(survey, is_text=True, named=True) if survey.filled else "empty"
 
 
-def category(survey: Survey, place: int, context: Context) -> Category | ToHash | str:
-    marks = context.source.missing[place]
+def category(survey: Survey) -> Category | ToHash | str:
     if survey.tally is None:
-        return ToHash(survey, place, marks, is_text=False, named=True)
-    kept = stated_values(survey.declared, context.source.not_missing[place])
-    kept |= codes_like_gaps(survey)
+        return ToHash(survey, is_text=False, named=True)
+    kept = survey.stated_values() | survey.codes_like_gaps()
     filled = survey.filled + sum(n for text, n in survey.gaps.items() if text.lower() in kept)
-    found = levels(survey, kept)
-    if filled < survey.rows:
-        found.insert(0, MISSING_LEVEL)
-    return "constant" if len(found) == 1 else Category(survey.name, place, found, missing=marks)
+    found = [MISSING_LEVEL] * (filled < survey.rows) + levels(survey, kept)
+    if len(found) == 1:
+        return "constant"
+    return Category(survey.name, survey.place, found, missing=survey.marks)
 
 
-def are_codes(survey: Survey, reading: FormReading) -> bool:
-    """Say whether the cells are repeated whole numbers, too long for a float to tell apart."""
-    if max(reading.high, -reading.low) <= 2**53 or survey.hardly_repeats:
-        return False
-    return all(re.fullmatch(r"-?\d+", text) for text in survey.tally or "?")
-
-
-def mean_and_scale(survey: Survey, reading: FormReading, marks: list[float]) -> tuple[float, float]:
-    """The scale is 0 if the values are constant but for rounding."""
-    moments = reading.moments(without=marks)
-    if not moments.deviation < math.inf or 0 < reading.high - reading.low < 1e-150:
-        raise ValueError(
-            f"column {survey.name!r} runs from {reading.low:g} to {reading.high:g}, "
-            "which is too large or too small to square: rescale it"
-        )
-    level = _rounding.noise_level(survey.precision)
-    constant = _rounding.is_constant(moments.mean, moments.deviation, level)
-    return (reading.span(marks)[0], 0.0) if constant else (moments.mean, moments.deviation)
-
-
-def _number(survey: Survey, reading: FormReading, place: int, context: Context) -> Number | str:
+def _number(survey: Survey, reading: FormReading, notes: list[str]) -> Number | str:
     name = survey.name
     form = reading.form
-    notes = context.notes
     notes += survey.unread_note(reading)
     # With a flag of its own, a value that was no mark after all still gets its own effect.
-    if marks := context.sentinels(reading, place):
+    if marks := survey.unless_stated(reading.sentinels()):
         notes.append(sentinel_note(name, marks))
     flagged = reading.count < survey.rows or bool(marks)
-    mean, scale = mean_and_scale(survey, reading, marks)
+    mean, scale = survey.mean_and_scale(reading, marks)
     if not (scale or flagged):
         return "constant"
-    if codes := list(filter(_PADDED.fullmatch, survey.examples)):
+    if not survey.typed and (codes := list(filter(_PADDED.fullmatch, survey.examples))):
         notes.append(
             f"{name!r} is read as numbers; if cells such as {codes[0]!r} are codes, "
             "name it with --categorical"
         )
     rivals = DATES if form.name in DATES else NUMBERS
     proven = form.name != "point" and (len(survey.best(rivals)) == 1 or rivals in survey.doubts)
-    missing = [*context.source.missing[place], *map(as_text, marks)]
-    column = Number(name, place, form, mean, scale or 1.0, flagged, reading.whole, proven)
     span = reading.span(without=marks)
     limits = Number.limits_around(span) if scale else None
-    return replace(column, missing=missing, span=span, limits=limits)
+    described = form, mean, scale or 1.0, flagged, reading.whole, proven, span, limits
+    return Number(name, survey.place, *described, missing=[*survey.marks, *map(as_text, marks)])
 
 
-def _is_identifier(survey: Survey, reading: FormReading, source: Source) -> bool:
+def _is_identifier(survey: Survey, reading: FormReading) -> bool:
     """Whole numbers that hardly repeat may be years or prices, so the name has to agree."""
     if reading.form.name not in NUMBERS or not reading.whole or reading.count < 5:
         return False
@@ -131,8 +90,45 @@ def _is_identifier(survey: Survey, reading: FormReading, source: Source) -> bool
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", survey.name).lower()
     span = reading.high - reading.low + 1
+    source = survey.source
     if words == "column 1" and not source.named:
         return reading.low <= 1 and span == reading.count >= 20 and len(source.names) > 2
     dense = span <= 2 * reading.count and survey.variety >= 1
     equally_long = reading.low >= 1e4 and reading.high < 10 * reading.low
     return bool(_IDENTIFIER.search(words) or (_COUNTER.search(words) and (dense or equally_long)))
+
+
+def levels(survey: Survey, kept: Collection[str]) -> list[str]:
+    """Return the commonest spelling of each category, sorted whatever the order of the rows.
+
+    Of the spellings of a gap, those `kept` (in lower case) are categories.
+    """
+    tally = Counter({text: n for text, n in survey.gaps.items() if text.lower() in kept})
+    tally += survey.tally or Counter()
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, count in tally.items():
+        groups[fold(key(text))][key(text)] += count
+    initials = any(groups.keys() <= letters for letters in _INITIALS)
+    cased = [len(word) for word, group in groups.items() if _case_matters(group) and not initials]
+    mixed = sum(len(group) > 1 for group in groups.values())
+    longest = max(cased) if cased and 3 * len(cased) >= mixed else 0
+    found = {}
+    for text in sorted(tally, key=lambda text: (tally[text], text.istitle(), text)):
+        found[key(text) if len(key(text)) <= longest else fold(key(text))] = text
+    found.pop("", None)
+    return sorted(found.values(), key=lambda level: (name_key(level), key(level)))
+
+
+def _case_matters(group: Counter[str]) -> bool:
+    """Say whether spellings differ as no typing slip does: mW and MW, Aa and AA, Co and CO."""
+    if len(group) < 2:
+        return False
+    word = next(iter(group)).lower()
+    styles = str.lower, str.upper, str.title, str.capitalize
+    regular = {next((style for style in styles if style(text) == text), None) for text in group}
+    irregular = len(group) - len(regular - {None})
+    if irregular > (len(word) > 4) and " " not in word:
+        return True
+    common = 10 * group.most_common(2)[1][1] >= group.total()
+    symbols = str.lower not in regular and word not in ("no", "ok")
+    return common and len(word) <= 2 and (len(set(word)) == 1 or symbols)

@@ -1,7 +1,6 @@
 """This module chooses the columns to hash, and finds their terms in a second pass."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +10,10 @@ import pyarrow.compute as pc
 from reshuffle._types import Array
 from reshuffle.data.encode import terms
 from reshuffle.data.encode.hashed import Hashed, Text
-from reshuffle.data.encode.survey import Survey
+from reshuffle.data.encode.survey import FEW, Survey
 from reshuffle.data.encode.vocabulary import Counts, Vocabulary
-from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.part import RowBatch
+from reshuffle.data.read.source import Source
 
 IDENTIFIER = "an identifier (its text hardly ever repeats)"
 #: The most features that one column may have, unless the user says otherwise.
@@ -27,8 +26,6 @@ _PHRASE = 2.5
 _SENTENCE = 5.0
 #: Cells in which words are counted.
 _SAMPLE = 256
-#: So many spellings that repeat are categories, however long they are.
-_FEW = 100
 #: A pair or a number that only one row has teaches next to nothing, and may be private.
 _MUST_REPEAT = r"[ \d]"
 #: On five sets of 3,000 to 10,000 messages, this did as well as the better of 0 and 1.
@@ -37,40 +34,19 @@ _PAIR_WEIGHT = 0.6
 _REPEATING = 0.2
 
 
-@dataclass(frozen=True)
-class ToHash:
+class ToHash(NamedTuple):
     """This column's terms are yet to be counted."""
 
     survey: Survey
-    place: int
-    missing: list[str]
     is_text: bool
     #: Whether the user named its kind, so that it is no identifier.
     named: bool = False
 
 
-class Limits(NamedTuple):
-    """A model with so many outputs must be fitted within `memory`."""
-
-    memory: int
-    outputs: int
-    max_terms: int | None
-
-    def terms_to_count(self, columns: int) -> int:
-        """Return the most terms for each of so many columns."""
-        affordable = self.memory // _TERM_BYTES // columns
-        return max(min(affordable, max(self.max_terms or 0, MAX_TERMS)), 1)
-
-    def terms_to_keep(self, columns: int) -> int:
-        """Return the most terms for each of so many columns."""
-        affordable = self.memory // _PARAMETER_BYTES // self.outputs // max(columns, 1)
-        return max(min(affordable, self.max_terms or MAX_TERMS), 1)
-
-
 def is_text(survey: Survey) -> bool:
     """Say whether cells of several words are too varied to be categories."""
     varied = survey.variety > 0.5
-    if survey.declared or survey.first is None or (survey.has_at_most(_FEW) and not varied):
+    if survey.declared or survey.first is None or (survey.has_at_most(FEW) and not varied):
         return False
     spellings = sorted(survey.tally or ())
     sample = pa.array(spellings[:: len(spellings) // _SAMPLE + 1]) if spellings else survey.first
@@ -78,48 +54,44 @@ def is_text(survey: Survey) -> bool:
     return terms.words_per_cell(sample) >= (_PHRASE if many else _SENTENCE)
 
 
-def find_labels(batch: RowBatch, places: list[int]) -> int | None:
+def find_labels(source: Source, batch: RowBatch, places: list[int]) -> int | None:
     """If the last of these columns holds text, return the only other that looks like its labels."""
+
+    def holds_text(place: int) -> bool:
+        survey = Survey(source, place)
+        survey.add(batch.columns[place])
+        return is_text(survey)
+
     *others, last = places
-    if not _looks_like_text(batch.columns[last]):
+    if batch.columns[last].forms or not holds_text(last):
         return None
-    filled = {j: batch.columns[j] for j in others if not batch.columns[j].missing.all()}
-    found = [j for j, cells in filled.items() if not _is_varied(cells)]
-    if not found and batch.rows <= _FEW:  # as with long texts: too few rows for labels to repeat
-        found = [j for j, cells in filled.items() if not _looks_like_text(cells)]
+    filled = [j for j in others if not batch.columns[j].missing.all()]
+    found = [j for j in filled if 2 * len(batch.columns[j].spellings[0]) <= batch.rows]
+    if not found and batch.rows <= FEW:  # as with long texts: too few rows for labels to repeat
+        found = [j for j in filled if not holds_text(j)]
     return found[0] if len(found) == 1 else None
 
 
-def _looks_like_text(cells: Cells) -> bool:
-    """Apply the rule of `is_text` to the first rows of a column that has no survey yet."""
-    if cells.forms or cells.missing.all():
-        return False
-    varied = _is_varied(cells)
-    if len(cells.spellings[0]) <= _FEW and not varied:
-        return False
-    words = terms.words_per_cell(cells.distinct[0].drop_null()[:_SAMPLE])
-    return words >= (_PHRASE if varied else _SENTENCE)
-
-
-def _is_varied(cells: Cells) -> bool:
-    return 2 * len(cells.spellings[0]) > len(cells)
-
-
 def hash_columns(
-    wanted: list[ToHash], batches: Iterable[RowBatch], limits: Limits, notes: list[str]
+    wanted: list[ToHash],
+    batches: Iterable[RowBatch],
+    max_terms: int,
+    memory: int,
+    outputs: int,
+    notes: list[str],
 ) -> list[Hashed | str]:
-    """Return each column's features, or why it has none."""
-    vocabularies = [Vocabulary(limits.terms_to_count(len(wanted))) for _ in wanted]
+    """Return each column's features, or why it has none. So many `outputs` must fit in `memory`."""
+    capacity = min(memory // _TERM_BYTES // len(wanted), max(max_terms, MAX_TERMS))
+    vocabularies = [Vocabulary(max(capacity, 1)) for _ in wanted]
     for batch in batches:
-        if not batch.rows:
-            continue
         for column, vocabulary in zip(wanted, vocabularies, strict=True):
             split = terms.words_and_pairs if column.is_text else terms.categories
-            for found in split(batch.columns[column.place]):
+            for found in split(batch.columns[column.survey.place]):
                 vocabulary.add(found)
 
     usable = [_usable(*pair) for pair in zip(wanted, vocabularies, strict=True)]
-    most = limits.terms_to_keep(sum(isinstance(counts, Counts) for counts in usable))
+    count = max(sum(isinstance(counts, Counts) for counts in usable), 1)
+    most = max(min(memory // _PARAMETER_BYTES // outputs // count, max_terms), 1)
     columns: list[Hashed | str] = []
     for column, vocabulary, counts in zip(wanted, vocabularies, usable, strict=True):
         if isinstance(counts, str):
@@ -149,13 +121,14 @@ def _usable(column: ToHash, vocabulary: Vocabulary) -> Counts | str:
 
 
 def _column(column: ToHash, counts: Counts) -> Hashed:
-    shared = column.survey.name, column.place, counts.hashes, _lines(counts.terms), terms.HASH
+    survey = column.survey
+    shared = survey.name, survey.place, counts.hashes, _lines(counts.terms), terms.HASH
     if not column.is_text:
-        return Hashed(*shared, missing=column.missing)
-    weights = 1 + np.log((1 + column.survey.filled) / (1.0 + counts.rows))  # smoothed idf
+        return Hashed(*shared, missing=survey.marks)
+    weights = 1 + np.log((1 + survey.filled) / (1.0 + counts.rows))  # smoothed idf
     weights[_matching(counts, " ")] *= _PAIR_WEIGHT
     weights = np.maximum(weights, _PAIR_WEIGHT).astype(np.float32)
-    return Text(*shared, weights, terms.TOKENISER, missing=column.missing)
+    return Text(*shared, weights, terms.TOKENISER, missing=survey.marks)
 
 
 def _matching(counts: Counts, pattern: str) -> Array:

@@ -9,8 +9,8 @@ from reshuffle.data.encode.columns import Number, unseen_note
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
 from reshuffle.data.encode.reading import FormReading
-from reshuffle.data.encode.sentinels import is_usual_sentinel, sentinel_note, unless_stated
-from reshuffle.data.encode.survey import Conventions, Survey, find_conventions
+from reshuffle.data.encode.sentinels import is_usual_sentinel, sentinel_note
+from reshuffle.data.encode.survey import Survey, settle
 from reshuffle.data.read import units
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Source
@@ -19,7 +19,6 @@ from reshuffle.data.read.spellings import (
     DURATION,
     DURATIONS,
     NUMBERS,
-    Form,
     as_text,
     listed,
     name_key,
@@ -41,7 +40,7 @@ def match(encoder: Encoder, source: Source, batches: Iterable[RowBatch]) -> Infe
     if encoder.named != source.named:
         notes.append("matched columns by position, since one of the tables has no header")
     columns = [replace(c, place=j) for c, j in zip(needed, places, strict=True)]
-    surveys = {c.place: Survey(c.name, form=_form(c)) for c in columns if isinstance(c, Number)}
+    surveys = {c.place: _survey(source, c) for c in columns if isinstance(c, Number)}
     unseen = dict.fromkeys(places, 0)
     rows = 0
     for batch in batches:
@@ -55,10 +54,9 @@ def match(encoder: Encoder, source: Source, batches: Iterable[RowBatch]) -> Infe
                 surveys[column.place].add(cells)
         if encoder.indices and encoder.indices[0] and not batch.matrix.indices.all():
             raise ValueError(f"{source.name} uses index 0, but the model's indices start at 1")
-    conventions = find_conventions(source, surveys.values())
+    settle(source, surveys.values())
     columns = [
-        _respelled(c, surveys[c.place], conventions, source, notes) if isinstance(c, Number) else c
-        for c in columns
+        _respelled(c, surveys[c.place], notes) if isinstance(c, Number) else c for c in columns
     ]
     notes += [unseen_note(source.names[j], count, rows) for j, count in unseen.items() if count]
     exposure = cast(Number, columns.pop()) if encoder.exposure else None
@@ -99,10 +97,13 @@ def _places_by_name(encoder: Encoder, source: Source) -> list[int]:
     return [places[column.name] for column in encoder.columns]
 
 
-def _form(column: Number) -> Form:
+def _survey(source: Source, column: Number) -> Survey:
     """A column that held only fractions takes 12% for 0.12, and any other takes it for 12."""
     are_fractions = column.span and max(map(abs, column.span)) <= 1 and not column.form.unit
-    return column.form._replace(unit=units.FRACTION) if are_fractions else column.form
+    form = column.form._replace(unit=units.FRACTION) if are_fractions else column.form
+    survey = Survey(source, column.place, form=form)
+    survey.name = column.name
+    return survey
 
 
 def _possible_forms(column: Number, survey: Survey) -> list[str]:
@@ -118,26 +119,24 @@ def _possible_forms(column: Number, survey: Survey) -> list[str]:
     return [*NUMBERS, DURATION] if units.factor("s", form.unit) > 0 else [*NUMBERS]
 
 
-def _respelled(
-    column: Number, survey: Survey, conventions: Conventions, source: Source, notes: list[str]
-) -> Number:
+def _respelled(column: Number, survey: Survey, notes: list[str]) -> Number:
     """Return the column with the form that it has in this data."""
     timed = survey.typed and survey.readings.keys() == set(DURATIONS)
     if timed and not (column.form.converts or column.dated):
         return column  # a model of version 1 was trained on the bare counts of a duration's ticks
     best = survey.best(_possible_forms(column, survey))
     # Two words in a short table may be gaps, but an amount in another unit is no gap.
-    unmistakable = len(survey.examples) > 2 or any(map(number_like, survey.examples))
-    if not best or (unmistakable and not survey.readings[best[0]].count):
+    unread = [] if best and survey.readings[best[0]].count else survey.examples
+    if not best or len(unread) > 2 or any(map(number_like, unread)):
         kind = "dates" if column.dated else "numbers"
         unit = f" in {column.form.unit}" if column.form.unit else ""
         raise ValueError(
-            f"column {column.name!r} should hold {kind}{unit}, but has {listed(survey.examples)}"
+            f"column {column.name!r} should hold {kind}{unit}, but has {listed(unread)}"
         )
     likely = [f for f in best if f in NUMBERS and _resembles(column, survey.readings[f])]
     proven = column.form.name if column.proven else None
     learned = likely[0] if len(likely) == 1 else proven
-    reading = survey.settled(best[0], conventions, learned)
+    reading = survey.settled(best[0], learned)
     unclear = units.UNCLEAR & reading.carried.keys() - {column.form.unit}
     if unclear and reading.count and not likely:
         raise ValueError(
@@ -146,10 +145,10 @@ def _respelled(
     _check_percentages(column, reading)
     notes += survey.unread_note(reading)
     marks = [value for value in reading.sentinels() if column.is_far(value, widths=0)]
-    marks += [v for v in reading.extremes.values if is_usual_sentinel(v) and column.is_far(v)]
-    if marks := unless_stated(sorted(set(marks)), source.not_missing[column.place]):
+    marks += [v for v in reading.extremes if is_usual_sentinel(v) and column.is_far(v)]
+    if marks := survey.unless_stated(sorted(set(marks))):
         notes.append(sentinel_note(column.name, marks))
-    notes += _far_notes(column, reading.extremes.without(marks).values)
+    notes += _far_notes(column, [value for value in reading.extremes if value not in marks])
     return replace(column, form=reading.form, missing=[*column.missing, *map(as_text, marks)])
 
 

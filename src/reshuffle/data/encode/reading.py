@@ -3,12 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode.sentinels import find_sentinels
-from reshuffle.data.encode.statistics import Histogram, RunningMoments, total
 from reshuffle.data.read import units
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.spellings import NUMBERS, Form, listed
@@ -18,12 +18,39 @@ WORDS = 20
 _EXTREMES = 8
 
 
-class FormReading:
-    """The `extremes` are also kept apart from the inner values, as some may mark gaps.
+class RunningMoments(NamedTuple):
+    """A checkpoint holds a digest of the encoded rows, so these sums must keep their order."""
 
-    `unread` counts the cells that are neither missing nor of the form, and `words` has their first
-    spellings. `carried` counts the cells of each unit. The form's unit is chosen from those,
-    unless it is `fixed`.
+    size: float = 0
+    mean: float = 0.0
+    squares: float = 0.0
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(self.squares / self.size)
+
+    def including(self, values: Floats, repeats: Array | None) -> "RunningMoments":
+        """Add values by Chan, Golub and LeVeque's update, which a large mean does not spoil."""
+        if not len(values):
+            return self
+        added = len(values) if repeats is None else float(repeats.sum())
+        mean = _total(values, repeats) / added
+        squares = added * (_total(np.square(values - mean), repeats) / added)
+        shift = mean - self.mean
+        share = added / (self.size + added)
+        squares = self.squares + (squares + shift * self.size * share * shift)
+        return RunningMoments(self.size + added, self.mean + shift * share, squares)
+
+    def times(self, factor: float) -> "RunningMoments":
+        return RunningMoments(self.size, self.mean * factor, self.squares * factor**2)
+
+
+class FormReading:
+    """The `extremes`, in rising order with their counts, are also kept apart from the inner values.
+
+    Some of them may mark gaps. `unread` counts the cells that are neither missing nor of the form,
+    and `words` has their first spellings. `carried` counts the cells of each unit. The form's unit
+    is chosen from those, unless it is `fixed`.
     """
 
     def __init__(self, form: Form, fixed: bool = False) -> None:
@@ -32,26 +59,30 @@ class FormReading:
         self.whole = True
         self.words: dict[str, None] = {}
         self.carried: Counter[str] = Counter()
-        self.extremes = Histogram()
+        self.extremes: dict[float, float] = {}
         self._all = self._inner = RunningMoments()
         self._sizes: dict[str, float] = defaultdict(float)
         self._fixed = fixed
 
     @property
     def low(self) -> float:
-        return float(self.extremes.values[0])
+        return min(self.extremes)
 
     @property
     def high(self) -> float:
-        return float(self.extremes.values[-1])
+        return max(self.extremes)
 
     def moments(self, without: Sequence[float] = ()) -> RunningMoments:
-        return self._inner.including(*self.extremes.without(without)) if without else self._all
+        if not without:
+            return self._all
+        kept = [pair for pair in self.extremes.items() if pair[0] not in without]
+        return self._inner.including(*np.transpose(kept))
 
     def span(self, without: list[float]) -> list[float]:
-        kept = self.extremes.without(without).values
-        return [float(kept[0]), float(kept[-1])]
+        kept = self.extremes.keys() - without
+        return [min(kept), max(kept)]
 
+    @np.errstate(all="ignore")  # overflow is reported when the scale is needed
     def add(self, cells: Cells, repeats: Array | None) -> Floats:
         """Take in cells that each occur once, or `repeats` times, and return their values."""
         self._add_units(cells, repeats)
@@ -70,7 +101,7 @@ class FormReading:
     def sentinels(self) -> list[float]:
         if self.count < 20 or self.form.name not in NUMBERS:
             return []
-        return find_sentinels(self.extremes, self._inner)
+        return find_sentinels(self.extremes, self._inner.deviation if self._inner.size else None)
 
     def has_lettered_codes(self) -> bool:
         """Say whether capitals after numbers make codes, as in 12, 12A and 12B, and not units."""
@@ -110,8 +141,7 @@ class FormReading:
         for place, unit in enumerate(found[:WORDS]):
             chosen = sizes > 0 if places is None else (sizes > 0) & (places == place)
             weights = None if repeats is None else repeats[chosen]
-            with np.errstate(over="ignore"):
-                self._sizes[unit] += total(sizes[chosen], weights)
+            self._sizes[unit] += _total(sizes[chosen], weights)
             if count := int(np.count_nonzero(chosen) if weights is None else weights.sum()):
                 self.carried[unit] += count
         if self._fixed or not (self.form.unit or any(self.carried)):
@@ -124,20 +154,30 @@ class FormReading:
             factor = units.factor(old, new) if old and self.count else 1.0
             self._all = self._all.times(factor)
             self._inner = self._inner.times(factor)
-            self.extremes = self.extremes._replace(values=self.extremes.values * factor)
+            self.extremes = {value * factor: count for value, count in self.extremes.items()}
             self.form = self.form._replace(unit=new)
 
     def _add_values(self, values: Floats, repeats: Array | None) -> None:
         self.count += len(values) if repeats is None else int(repeats.sum())
         self._all = self._all.including(values, repeats)
         self.whole = self.whole and bool((values == np.rint(values)).all())
-        if repeats is None and len(self.extremes.values) == 2 * _EXTREMES:
-            low, high = self.extremes.values[_EXTREMES - 1 : _EXTREMES + 1]
+        if repeats is None and len(self.extremes) == 2 * _EXTREMES:
+            low, high = list(self.extremes)[_EXTREMES - 1 : _EXTREMES + 1]
             inside = (values > low) & (values < high)
             self._inner = self._inner.including(values[inside], None)
             values = values[~inside]
-        found = self.extremes.including(values, repeats)
-        middle = np.zeros(len(found.values), dtype=bool)
-        middle[_EXTREMES:-_EXTREMES] = True
-        self._inner = self._inner.including(*found.only(middle))
-        self.extremes = found.only(~middle)
+        added = np.ones(len(values)) if repeats is None else repeats
+        values = np.concatenate([[*self.extremes], values])
+        distinct = np.unique(values)
+        counts = np.bincount(
+            distinct.searchsorted(values), np.concatenate([[*self.extremes.values()], added])
+        )
+        middle = slice(_EXTREMES, -_EXTREMES)
+        self._inner = self._inner.including(distinct[middle], counts[middle])
+        self.extremes = {}
+        for end in slice(_EXTREMES), slice(-_EXTREMES, None):
+            self.extremes.update(zip(distinct[end].tolist(), counts[end].tolist(), strict=True))
+
+
+def _total(values: Floats, repeats: Array | None) -> float:
+    return float((values if repeats is None else values * repeats).sum())

@@ -1,40 +1,40 @@
 """Sentinel values are numbers such as -200 or 9999 that stand for a gap."""
 
-import math
 import re
-
-import numpy as np
-
-from reshuffle._types import Array, Floats
-from reshuffle.data.encode.statistics import Histogram, RunningMoments
-from reshuffle.data.read.cells import as_numbers
 
 _SENTINEL_DIGITS = re.compile(r"9+[6-9]|8{3,}|7{3,}|3276[78]|65535|214748364[78]")
 
 
-def find_sentinels(extremes: Histogram, inner: RunningMoments) -> list[float]:
-    """Return those of a column's least and greatest values that lie apart from all the others."""
-    values, counts = extremes
-    varied = inner.size > 0
-    repeated = (counts > 2) & (values == np.rint(values))
-    usual = np.array([is_usual_sentinel(value) for value in values.tolist()], dtype=bool)
-    nines = usual & (counts > 2)
-    usual &= (counts > 1) | (values > 900) | (values < 0)
-    usual |= repeated & ((values <= -9) | (values >= 1e20))
-    round_negative = (values < 0) & (values % 100 == 0)
-    suspect = usual | round_negative | (repeated & varied)
-    suspect[3:-3] = False
-    if not suspect.any():
-        return []
-    usual &= suspect
+def find_sentinels(extremes: dict[float, float], deviation: float | None) -> list[float]:
+    """Return those of a column's least and greatest values that lie apart from all the others.
+
+    `extremes` counts these values, in rising order. `deviation` is that of any values between them.
+    """
+    values = list(extremes)
+    ends = {*values[:3], *values[-3:]}
+    repeated = {value for value in ends if extremes[value] > 2 and value.is_integer()}
+    nines = set(filter(is_usual_sentinel, ends))
+    usual = {value for value in nines if extremes[value] > 1 or not 0 <= value <= 900}
+    usual |= {value for value in repeated if not -9 < value < 1e20}
+    hundreds = {value for value in values if value < 0 and value % 100 == 0}
+    suspects = usual | (hundreds & ends) | (set() if deviation is None else repeated)
+
+    def beyond(odd: set[float], widths: float) -> set[float]:
+        """Return the values beyond those that are not `odd` by so many times their range."""
+        if not odd or len(rest := [value for value in values if value not in odd]) < 2:
+            return set()
+        reach = widths * (rest[-1] - rest[0])
+        return {value for value in odd if max(rest[0] - value, value - rest[-1]) > reach}
+
     # The more a value looks like a mark, the less far from the others it has to be.
-    apart = _beyond(values, values[~suspect], widths=10)
-    apart |= usual & _beyond(values, values[~usual], widths=2)
-    apart |= round_negative & _beyond(values, values[~(usual | round_negative)], widths=2)
-    apart |= nines & varied & _beyond(values, values[~usual], widths=0.5)
-    if varied and values[0] < 0 <= values[1]:  # the only negative value
-        apart[0] |= usual[0] or (repeated[0] and values[1] - values[0] > inner.deviation)
-    return [*values[suspect & apart].tolist()]
+    apart = beyond(suspects, 10) | beyond(usual, 2) | (hundreds & beyond(usual | hundreds, 2))
+    if deviation is not None:
+        apart |= {value for value in nines & beyond(usual, 0.5) if extremes[value] > 2}
+        least, second = values[:2]
+        is_far = least in usual or (least in repeated and second - least > deviation)
+        if least < 0 <= second and is_far:
+            apart.add(least)
+    return sorted(suspects & apart)
 
 
 def is_usual_sentinel(value: float) -> bool:
@@ -42,22 +42,9 @@ def is_usual_sentinel(value: float) -> bool:
     return size > 90 and bool(_SENTINEL_DIGITS.fullmatch(_shown(size).replace(".", "")))
 
 
-def unless_stated(marks: list[float], not_missing: list[str]) -> list[float]:
-    stated = as_numbers(not_missing)
-    return [mark for mark in marks if not any(math.isclose(mark, x, rel_tol=1e-6) for x in stated)]
-
-
 def sentinel_note(name: str, marks: list[float]) -> str:
     shown = ", ".join(map(_shown, marks))
     return f"{name!r}: took {shown} as missing, being far from the rest; --not-missing keeps it"
-
-
-def _beyond(values: Floats, ordinary: Floats, widths: float) -> Array:
-    """Say which lie beyond the `ordinary` values by more than so many times their range."""
-    if not 2 <= len(ordinary) < len(values):
-        return np.zeros(len(values), dtype=bool)
-    distance = np.maximum(ordinary[0] - values, values - ordinary[-1])
-    return np.asarray(distance > widths * (ordinary[-1] - ordinary[0]))
 
 
 def _shown(value: float) -> str:

@@ -17,7 +17,7 @@ from reshuffle._types import Array, Floats
 from reshuffle.data.encode import cycles
 from reshuffle.data.encode.columns import Category, Column, Number
 from reshuffle.data.encode.encoder import Encoder
-from reshuffle.data.encode.statistics import RunningMoments
+from reshuffle.data.encode.reading import RunningMoments
 from reshuffle.data.read.dates import DAY
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import DURATIONS, listed

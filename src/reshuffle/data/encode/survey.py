@@ -1,17 +1,20 @@
 """A survey gathers a column's type and statistics over all rows, in bounded memory."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reshuffle import _rounding
 from reshuffle._types import Array
 from reshuffle.data.encode.reading import WORDS, FormReading
-from reshuffle.data.read.cells import Cells
+from reshuffle.data.read.cells import Cells, as_numbers
 from reshuffle.data.read.source import Source
 from reshuffle.data.read.spellings import (
     DATES,
@@ -26,6 +29,8 @@ from reshuffle.data.read.spellings import (
 )
 
 MAX_CATEGORIES = 10_000
+#: So many spellings that repeat are categories, however long they are.
+FEW = 100
 _MAX_TALLIED_CHARACTERS = 10**6
 _DIGIT = re.compile(r"\d")
 _RIVALS = {"point": "comma", "comma": "point", "day": "month", "month": "day"}
@@ -33,15 +38,6 @@ _FIXES = {
     NUMBERS: "has either a decimal point or a decimal comma: pass --decimal point or comma",
     DATES: "starts with either the day or the month: pass --date-order day or month",
 }
-
-
-class Conventions(NamedTuple):
-    """These conventions settle a column that is ambiguous by itself."""
-
-    forms: Sequence[str | None]
-    """Strongest first: the user's word, the other columns, the separator."""
-    trust_points: bool
-    """Whether 1.234 has a decimal point by default: not among semicolons, which go with 1,5."""
 
 
 class Survey:
@@ -59,18 +55,26 @@ class Survey:
         The beginnings of the first spellings that are not plain numbers.
     readings : dict
         For each form that may still fit the column, what it then holds.
+    marks : list of str
+        What the user says marks a gap.
     """
 
-    def __init__(self, name: str, few: int = 100, form: Form | None = None) -> None:
-        self.name = name
+    def __init__(
+        self, source: Source, place: int, few: int = FEW, form: Form | None = None
+    ) -> None:
+        self.source = source
+        self.place = place
+        self.name = source.names[place]
+        self.marks = source.missing[place]
         self.rows = self.filled = 0
         self.tally: Counter[str] | None = Counter()
         self.gaps: Counter[str] = Counter()
         self.variety = 0.0
         self.declared = self.typed = False
         self.precision: type = np.float64
-        self.examples: list[str] = []
         self.first: Any = None
+        #: The forms that settle an ambiguous column, strongest first.
+        self.conventions: Sequence[str | None] = ()
         _, unit, converts = form or Form()
         self.readings = {
             name: FormReading(Form(name, unit, converts), bool(form)) for name in FORMS
@@ -78,6 +82,7 @@ class Survey:
         self.doubts: dict[tuple[str, str], str] = {}
         self._numbers = [self.readings[name] for name in NUMBERS]
         self._unparsed: Counter[str] = Counter()
+        self._start: Cells | None = None
         self._limit = few
         self._is_told = form is not None
         #: Whether all cells have come as finite numbers, so that their spellings need no parser.
@@ -116,15 +121,18 @@ class Survey:
         spellings = sorted(self._unparsed)
         counts = np.array([self._unparsed[text] for text in spellings])
         self._unparsed.clear()
-        is_whole_column = self.tally is not None and not self.examples and not self._is_told
+        is_whole_column = self.tally is not None and self._start is None and not self._is_told
+        are_numbers = self._is_all_typed and self.readings.keys() == {"point"}
+        cells = Cells(pa.array(np.array(spellings, float) if are_numbers else spellings))
         if is_whole_column and not any(map(_DIGIT.search, spellings)):
-            self.examples = spellings[:50]
+            self._start = cells
             self.readings = {}  # no form reads mere words, and trying each would be slow
-        elif self._is_all_typed and self.readings.keys() == {"point"}:
-            self.examples = self.examples or spellings[:50]
-            self._read(Cells(pa.array([*map(float, spellings)], pa.float64())), counts)
-        else:
-            self._read(Cells(pa.array(spellings, pa.string())), counts)
+        self._read(cells, counts)
+
+    @property
+    def examples(self) -> list[str]:
+        """Return some spellings of the first cells."""
+        return [] if self._start is None else self._start.first(50)
 
     @property
     def obstacles(self) -> str:
@@ -157,7 +165,8 @@ class Survey:
         most = max(counts.values(), default=0)
         return [form for form, count in counts.items() if count == most]
 
-    def numbers(self, conventions: Conventions) -> FormReading | None:
+    @cached_property
+    def numbers(self) -> FormReading | None:
         """Return the column as numbers, dates or durations, of which a few cells may be words."""
         best = self.best(FORMS)
         timed = bool(best) and best[0] in DURATIONS  # 19h and 45m are then no clash of units
@@ -180,11 +189,9 @@ class Survey:
             words = len(reading.words) if len(reading.words) <= WORDS else reading.unread
             if numbers <= 4 * words:
                 return None
-        return self.settled(best[0], conventions)
+        return self.settled(best[0])
 
-    def settled(
-        self, form: str, conventions: Conventions, learned: str | None = None
-    ) -> FormReading:
+    def settled(self, form: str, learned: str | None = None) -> FormReading:
         """Choose this form or its rival. Ties go to the `conventions`, then to the `learned`."""
         if form in DURATIONS:
             return self.readings[form]
@@ -193,11 +200,49 @@ class Survey:
         doubt = self.doubts.get(pair) if len(tied) > 1 else None
         if doubt is None:
             return self.readings[tied[0]]
-        default = "point" if conventions.trust_points and "," not in doubt else None
-        for preferred in *conventions.forms, learned, default:
+        # 1.234 has a decimal point, but not among semicolons, which go with 1,5.
+        trusted = self.source.parts[0].separator != ";" and "," not in doubt
+        for preferred in *self.conventions, learned, "point" if trusted else None:
             if preferred and preferred in tied:
                 return self.readings[preferred]
         raise ValueError(f"column {self.name!r} is ambiguous: {doubt!r} {_FIXES[pair]}")
+
+    def are_codes(self, reading: FormReading) -> bool:
+        """Say whether the cells are repeated whole numbers, too long for a float to tell apart."""
+        if max(reading.high, -reading.low) <= 2**53 or self.hardly_repeats:
+            return False
+        return all(re.fullmatch(r"-?\d+", text) for text in self.tally or "?")
+
+    def unless_stated(self, sentinels: list[float]) -> list[float]:
+        """Leave out those that the user says are values."""
+        stated = as_numbers(self.source.not_missing[self.place])
+        return [v for v in sentinels if not any(math.isclose(v, x, rel_tol=1e-6) for x in stated)]
+
+    def stated_values(self, declared: bool = False) -> set[str]:
+        """Return the spellings of a gap that the source's type, or the user, says are values."""
+        if declared or self.declared:
+            return set(MISSING - {"", "nan"})
+        return {text.lower() for text in self.source.not_missing[self.place] if text} & MISSING
+
+    def codes_like_gaps(self) -> set[str]:
+        """Return the gaps that are shaped like most other cells, as NA is among EU and AS."""
+        short = [text for text in self.gaps if len(text) <= 2 or text == "Nan"]
+        shapes = Counter(map(_shape, self.tally or () if short else ()))
+        return {
+            text.lower() for text in short if 3 * shapes[_shape(text)] >= max(shapes.total(), 1)
+        }
+
+    def mean_and_scale(self, reading: FormReading, marks: list[float]) -> tuple[float, float]:
+        """The scale is 0 if the values are constant but for rounding."""
+        moments = reading.moments(without=marks)
+        if not moments.deviation < math.inf or 0 < reading.high - reading.low < 1e-150:
+            raise ValueError(
+                f"column {self.name!r} runs from {reading.low:g} to {reading.high:g}, "
+                "which is too large or too small to square: rescale it"
+            )
+        level = _rounding.noise_level(self.precision)
+        constant = _rounding.is_constant(moments.mean, moments.deviation, level)
+        return (reading.span(marks)[0], 0.0) if constant else (moments.mean, moments.deviation)
 
     def unread_note(self, reading: FormReading) -> list[str]:
         kind = "date" if reading.form.name in DATES else "number"
@@ -215,9 +260,10 @@ class Survey:
             return None
         spellings, places = cells.spellings
         counts: Counter[str] = Counter()
+        has_gaps = cells.missing.any()
         for text, count in zip(spellings.to_pylist(), np.bincount(places).tolist(), strict=True):
             if text:
-                found = self.gaps if text.lower() in MISSING else counts
+                found = self.gaps if has_gaps and text.lower() in MISSING else counts
                 found[text] = found.get(text, 0) + count
         tally.update(counts)
         self.variety = len(tally) / max(self.filled, 1)
@@ -231,8 +277,8 @@ class Survey:
     def _read(self, cells: Cells, repeats: Array | None = None) -> None:
         if not self.readings or cells.missing.all():
             return
-        if not self.examples:
-            self.examples = cells.first(50)
+        if self._start is None:
+            self._start = cells
             self._keep(cells.possible_forms())
         values = {form: reading.add(cells, repeats) for form, reading in self.readings.items()}
         for pair in {NUMBERS, DATES} - self.doubts.keys():
@@ -249,8 +295,12 @@ class Survey:
         }
 
 
-def find_conventions(source: Source, surveys: Iterable[Survey]) -> Conventions:
-    """Finish the surveys, and find what the table as a whole shows."""
+def settle(source: Source, surveys: Collection[Survey], bystanders: Iterable[Survey] = ()) -> None:
+    """Finish all the surveys, and tell them the forms that the user and the table prefer.
+
+    The user's word comes first, then what the columns prove, but for `bystanders`, and last the
+    separator.
+    """
     proven = set()
     for survey in surveys:
         survey.finish()
@@ -258,7 +308,16 @@ def find_conventions(source: Source, surveys: Iterable[Survey]) -> Conventions:
             if len(best) == 1 and not survey.readings[best[0]].unread:
                 proven.add(best[0])
     agreed = [form for form in proven if _RIVALS[form] not in proven]
-    separator = source.parts[0].separator
     asked = [source.hints.decimal, source.hints.date_order]
-    forms = [*asked, *agreed, "point" if separator == "," else None]
-    return Conventions(forms, trust_points=separator != ";")
+    for survey in *surveys, *bystanders:
+        survey.finish()
+        survey.conventions = [
+            *asked,
+            *agreed,
+            "point" if source.parts[0].separator == "," else None,
+        ]
+        vars(survey).pop("numbers", None)
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"[^\w\s]", ".", re.sub("[A-Z]", "A", re.sub("[a-z]", "a", text)))

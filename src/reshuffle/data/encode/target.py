@@ -10,8 +10,7 @@ import pyarrow as pa
 from reshuffle._types import Array
 from reshuffle.data.encode.columns import Category, Classes, Number
 from reshuffle.data.encode.encoder import Target
-from reshuffle.data.encode.features import Context, are_codes, mean_and_scale
-from reshuffle.data.encode.levels import codes_like_gaps, levels, stated_values
+from reshuffle.data.encode.features import levels
 from reshuffle.data.encode.reading import WORDS, FormReading
 from reshuffle.data.encode.survey import Survey
 from reshuffle.data.read.cells import Cells
@@ -22,17 +21,18 @@ _WHOLE_CLASSES = 20
 #: Whole numbers that lie far apart are codes only if they are so few, and each has so many rows.
 _FAR_CODES = 6
 _ROWS_OF_A_CODE = 10
+_CLOCK = re.compile(r"(?i)[\d:.]+( ?[ap]\.?m\.?)?")
 #: Among numbers, these say that a value is unknown, and not that it is large or small.
 _UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|(?-i:None)")
 
 
-def target(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Target, int]:
+def target(survey: Survey, task: str | None, notes: list[str]) -> tuple[Target, int]:
     """Return the target, and the number of rows that have one."""
     name = survey.name
     if not survey.filled:
         raise ValueError(f"the target {name!r} is empty; choose another with --target")
     task = task or ("classification" if survey.declared else None)
-    reading = survey.numbers(context.conventions)
+    reading = survey.numbers
     if reading and reading.form.name in DATES:
         raise ValueError(f"the target {name!r} holds dates; choose another with --target")
     if not reading and (task == "regression" or (not task and survey.hardly_repeats)):
@@ -42,20 +42,16 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
         )
     if reading and task != "regression":
         lettered = reading.form.unit and survey.has_at_most(_WHOLE_CLASSES)  # as 4G is
-        if (
-            lettered
-            or _are_time_slots(survey, reading)
-            or are_codes(survey, reading)
-            or (task and reading.unread)
-        ):
+        are_labels = lettered or _are_time_slots(survey, reading) or survey.are_codes(reading)
+        if are_labels or (task and reading.unread):
             reading = None
             task = "classification"
     found: Target
     if reading:
-        found = _numbers(survey, reading, place, task, context)
+        found = _numbers(survey, reading, task, notes)
         rows = reading.count
     else:
-        found, rows = _labels(survey, place, task, context)
+        found, rows = _labels(survey, task, notes)
     if not isinstance(found, Number):
         if survey.tally is None or len(found.levels) > MAX_CLASSES:
             raise ValueError(
@@ -68,13 +64,12 @@ def target(survey: Survey, place: int, task: str | None, context: Context) -> tu
 
 def _are_time_slots(survey: Survey, reading: FormReading) -> bool:
     """Say whether the cells are a few times of day, which are classes."""
-    clocks = all(re.fullmatch(r"(?i)[\d:.]+( ?[ap]\.?m\.?)?", text) for text in survey.examples)
     few = survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
-    return reading.form.name in DURATIONS and clocks and few
+    return reading.form.name in DURATIONS and few and all(map(_CLOCK.fullmatch, survey.examples))
 
 
 def _numbers(
-    survey: Survey, reading: FormReading, place: int, task: str | None, context: Context
+    survey: Survey, reading: FormReading, task: str | None, notes: list[str]
 ) -> Number | Classes:
     name = survey.name
     form = reading.form
@@ -85,10 +80,9 @@ def _numbers(
             "may bias the model: replace them with numbers, or name them with --missing"
         )
     if not survey.declared:
-        _ask_about(
-            name, map(as_text, context.sentinels(reading, place)), "far from its other values"
-        )
-    context.notes += survey.unread_note(reading)
+        marks = survey.unless_stated(reading.sentinels())
+        _ask_about(name, map(as_text, marks), "far from its other values")
+    notes += survey.unread_note(reading)
     may_be_classes = task != "regression" and bool(task or reading.whole)
     spellings = [*survey.tally] if may_be_classes and survey.tally else []
     spellings.sort(key=lambda text: (-len(text), text))
@@ -98,20 +92,20 @@ def _numbers(
     values = sorted(labels)
     if task == "regression" or not (task or (few and _look_like_classes(values, reading.count))):
         if not task and few and reading.count >= _ROWS_OF_A_CODE * len(values):
-            context.notes.append(
+            notes.append(
                 f"took the {len(values)} whole numbers of {name!r} for amounts: pass "
                 "--task classification if they are classes, or --task regression"
             )
-        mean, scale = mean_and_scale(survey, reading, [])
-        return Number(name, place, form, mean, scale or 1.0)
+        mean, scale = survey.mean_and_scale(reading, [])
+        return Number(name, survey.place, form, mean, scale or 1.0)
     if not task and len(values) > 2:
         counts = "--loss poisson if they are counts, or " if values[0] >= 0 else ""
-        context.notes.append(
+        notes.append(
             f"took the {len(values)} whole numbers of {name!r} for classes: "
             f"pass {counts}--task regression if they are amounts"
         )
     shown = [labels[v] if labels[v].isdigit() else as_text(v) for v in values]
-    return Classes(name, place, form, values, shown)
+    return Classes(name, survey.place, form, values, shown)
 
 
 def _look_like_classes(values: list[float], rows: int) -> bool:
@@ -123,20 +117,17 @@ def _look_like_classes(values: list[float], rows: int) -> bool:
     return len(values) <= _FAR_CODES and rows >= _ROWS_OF_A_CODE * len(values)
 
 
-def _labels(survey: Survey, place: int, task: str | None, context: Context) -> tuple[Category, int]:
+def _labels(survey: Survey, task: str | None, notes: list[str]) -> tuple[Category, int]:
     name = survey.name
-    kept = stated_values(survey.declared, context.source.not_missing[place])
+    kept = survey.stated_values()
     found = levels(survey, kept)
     if not task and survey.looks_numeric:
-        context.notes.append(
-            f"the target {name!r} is not read as numbers, because of {survey.obstacles}"
-        )
+        notes.append(f"the target {name!r} is not read as numbers, because of {survey.obstacles}")
         if not 0 < len(found) <= _WHOLE_CLASSES:
             raise ValueError(
-                f"{context.notes[-1]}: mend them, name them with --missing, "
-                "or pass --task classification"
+                f"{notes[-1]}: mend them, name them with --missing, or pass --task classification"
             )
-    codes = codes_like_gaps(survey)
+    codes = survey.codes_like_gaps()
     gaps = {text: count for text, count in survey.gaps.items() if text.lower() not in kept}
     # N/A may be a class beside Yes and No, and NA beside EMEA; beside yes and no it is R's gap.
     cases = set(map(_case, found))
@@ -145,7 +136,7 @@ def _labels(survey: Survey, place: int, task: str | None, context: Context) -> t
     doubtful = (text for text in gaps if text.lower() in codes or text in frequent)
     _ask_about(name, doubtful if survey.tally else (), "among its labels")
     rows = survey.filled + survey.gaps.total() - sum(gaps.values())
-    return Category(name, place, [found[k] for k in typed_labels(found).argsort()]), rows
+    return Category(name, survey.place, [found[k] for k in typed_labels(found).argsort()]), rows
 
 
 def typed_labels(labels: list[str]) -> Array:

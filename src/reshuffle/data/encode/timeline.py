@@ -4,7 +4,6 @@ They are found from their names and contents, never from the order of the rows.
 """
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ from reshuffle.data.encode import terms
 from reshuffle.data.encode.columns import Category, Column
 from reshuffle.data.encode.hashed import Hashed, Text
 from reshuffle.data.encode.reading import FormReading
-from reshuffle.data.encode.survey import Conventions, Survey
+from reshuffle.data.encode.survey import Survey
 from reshuffle.data.read.dates import MONTHS, iso_text
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import DATES, FORMS, NUMBERS, Form
@@ -40,6 +39,7 @@ _NAMES_IDENTIFIER = re.compile(
     r"participant|patient|person|policy|respondent|shop|store|student|subject|user)"
     r" ?(id|key|code|name|no|nr|number)?"
 )
+_CODE = re.compile(r"[A-Za-z]+[-_ ]?\d+")
 #: The least number of values of an identifier: by its name, of codes such as C17, and of any text.
 _FEWEST_NAMED = 10
 _FEWEST_CODES = 50
@@ -85,33 +85,36 @@ class Groups(Column):
         return np.where(cells.missing, np.nan, terms.category_hashes(cells))
 
 
-def named_time(surveys: Mapping[int, Survey], place: int, conventions: Conventions) -> Timeline:
-    survey = surveys[place]
-    if not (reading := survey.numbers(conventions)):
+def named_time(survey: Survey, surveys: list[Survey]) -> Timeline:
+    if not (reading := survey.numbers):
         cause = f"has {survey.obstacles}" if survey.filled else "is empty"
         raise ValueError(f"the time {survey.name!r} must be dates or numbers, but it {cause}")
-    return Timeline(survey.name, place, reading.form, *_part_of_year(survey, surveys), True)
+    cycle, part = _part_of_year(survey, surveys)
+    return Timeline(survey.name, survey.place, reading.form, cycle, part.place if part else 0, True)
 
 
-def guessed_time(surveys: Mapping[int, Survey], conventions: Conventions) -> Timeline | None:
+def guessed_time(surveys: list[Survey]) -> Timeline | None:
     """Dates come before a year with its month, and that before a year or a count alone."""
     found = []
-    for place, survey in surveys.items():
+    for survey in surveys:
         words = _words(survey.name)
-        reading = _reading(survey, conventions)
+        reading = _reading(survey)
         if not reading or reading.count < _FILLED * survey.rows or _NOT_OF_THE_ROW.search(words):
             continue
-        cycle, cycle_place = _part_of_year(survey, surveys)
-        values = len(reading.extremes.values)  # all of them, unless there are many
+        cycle, part = _part_of_year(survey, surveys)
+        values = len(reading.extremes)  # all of them, unless there are many
         if reading.form.name in DATES:
             kind = 3 if values >= _FEWEST_DATES else 0
-        elif cycle:
-            kind = 2 if values * len(surveys[cycle_place].tally or ()) >= _FEWEST_DATES else 0
+        elif part:
+            kind = 2 if values * len(part.tally or ()) >= _FEWEST_DATES else 0
         else:
             kind = int(_counts_time(words, reading, values))
         if kind:
-            rank = kind, bool(_PLAINLY_TIME.fullmatch(words)), reading.count, -place
-            found.append((rank, Timeline(survey.name, place, reading.form, cycle, cycle_place)))
+            rank = kind, bool(_PLAINLY_TIME.fullmatch(words)), reading.count, -survey.place
+            time = Timeline(
+                survey.name, survey.place, reading.form, cycle, part.place if part else 0
+            )
+            found.append((rank, time))
     return max(found)[1] if found else None
 
 
@@ -124,16 +127,16 @@ def _counts_time(words: str, reading: FormReading, values: int) -> bool:
     return words in ("year", "yr") or bool(_RUNNING_COUNT.fullmatch(words) and values > 12)
 
 
-def _part_of_year(year: Survey, surveys: Mapping[int, Survey]) -> tuple[str, int]:
+def _part_of_year(year: Survey, surveys: list[Survey]) -> tuple[str, Survey | None]:
     """Return the column that goes with a year, as `arrival month` does with `arrival year`."""
     stems = re.split(_YEAR, _words(year.name))
     if len(stems) == 3 and "point" in year.best(FORMS):
         for cycle, names in _CYCLES.items():
             pattern = f"{re.escape(stems[0])}({names})( number)?{re.escape(stems[2])}"
-            for place, survey in surveys.items():
+            for survey in surveys:
                 if re.fullmatch(pattern, _words(survey.name)) and _holds_ordinals(survey):
-                    return cycle, place
-    return "", 0
+                    return cycle, survey
+    return "", None
 
 
 def _holds_ordinals(survey: Survey) -> bool:
@@ -148,22 +151,22 @@ def _ordinal(text: str) -> float:
     return months.index(text[:3].lower()) + 1.0 if text[:3].lower() in months else np.nan
 
 
-def guessed_groups(
-    surveys: Mapping[int, Survey], columns: list[Column], conventions: Conventions
-) -> Groups | None:
+def guessed_groups(surveys: list[Survey], columns: list[Column]) -> Groups | None:
     """Return the column that most plainly looks like an identifier and repeats, if any does."""
     kinds = {column.place: column for column in columns}
     found = []
-    for place, survey in surveys.items():
-        column = kinds.get(place)
+    for survey in surveys:
+        column = kinds.get(place := survey.place)
         values = np.inf if survey.tally is None else len(survey.tally)
         is_category = isinstance(column, Category | Hashed) and not isinstance(column, Text)
         if is_named := bool(_NAMES_IDENTIFIER.fullmatch(_words(survey.name))):
-            repeats = is_category or _repeats(survey, _reading(survey, conventions))
+            repeats = is_category or _repeats(survey, _reading(survey))
             qualifies = repeats and values >= _FEWEST_NAMED
         else:
-            are_codes = all(re.fullmatch(r"[A-Za-z]+[-_ ]?\d+", text) for text in survey.examples)
-            qualifies = is_category and values >= (_FEWEST_CODES if are_codes else _FEWEST_WORDS)
+            qualifies = is_category and values >= _FEWEST_CODES
+            qualifies = qualifies and (
+                values >= _FEWEST_WORDS or all(map(_CODE.fullmatch, survey.examples))
+            )
         if qualifies:
             found.append(((is_named, values, -place), Groups(survey.name, place, named=False)))
     return max(found)[1] if found else None
@@ -176,10 +179,10 @@ def _repeats(survey: Survey, reading: FormReading | None) -> bool:
     return reading.whole and (is_crowded or not survey.hardly_repeats)
 
 
-def _reading(survey: Survey, conventions: Conventions) -> FormReading | None:
+def _reading(survey: Survey) -> FormReading | None:
     """Return None also for an ambiguous column, which may be why the user has dropped it."""
     with suppress(ValueError):
-        return survey.numbers(conventions)
+        return survey.numbers
     return None
 
 

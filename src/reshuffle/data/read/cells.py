@@ -89,7 +89,7 @@ class Cells:
     def among(self, words: Collection[str]) -> Array:
         """Say which cells hold one of these words, in any case."""
         spellings, places = self.spellings
-        return _numpy(among(spellings, (word.lower() for word in words)))[places]
+        return _numpy(among(spellings, frozenset(map(str.lower, words))))[places]
 
     def without(self, marks: Collection[str]) -> "Cells":
         """Put gaps in place of these words, and of these numbers however they are spelled."""
@@ -110,8 +110,8 @@ class Cells:
     def spellings(self) -> tuple[Any, Array]:
         """Return the distinct spellings, unpadded, and each cell's place among them."""
         encoded = pc.dictionary_encode(self.array, null_encoding="encode")
-        texts = encoded.dictionary.cast(pa.string())
-        return texts if self.forms else all_bare(texts), encoded.indices.to_numpy()
+        texts = encoded.dictionary
+        return _text(texts) if self.forms else all_bare(texts), encoded.indices.to_numpy()
 
     @cached_property
     def distinct(self) -> tuple[Any, Array]:
@@ -278,8 +278,9 @@ def _forms(kind: Any) -> tuple[str, ...] | None:
     return DURATIONS if types.is_duration(kind) else None
 
 
-def _blanked(text: Any, gaps: Collection[str] = MISSING) -> Any:
-    return pc.if_else(among(text, gaps), None, text)
+def _blanked(text: Any, gaps: frozenset[str] = MISSING) -> Any:
+    are_gaps = among(text, gaps)
+    return pc.if_else(are_gaps, None, text) if are_gaps.true_count else text
 
 
 def _text(array: Any) -> Any:
@@ -301,10 +302,13 @@ def _numpy(array: Any) -> Array:
 
 def _text_as_numbers(text: Any) -> Floats | None:
     """A cast that fails is slow, so the first cells go ahead, and gaps are taken out before it."""
-    if (start := _cast(text[:32])) is None and _cast(_blanked(all_bare(text[:32]))) is None:
-        return None
-    has_gaps = start is None or pc.min(pc.binary_length(text)).as_py() == 0
-    if not has_gaps and (values := _cast(text)) is not None:
+    is_clean = True
+    for cell in (cell.as_py() for cell in text[:8] if cell.is_valid):
+        is_gap = bare(cell).lower() in MISSING
+        if not is_gap and ("," in cell or not as_numbers([bare(cell)])):
+            return None
+        is_clean &= not is_gap and cell == bare(cell)
+    if is_clean and (values := _cast(text)) is not None:
         return values
     return _cast(_blanked(all_bare(text)))
 

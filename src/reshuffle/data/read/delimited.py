@@ -16,25 +16,22 @@ from reshuffle.data.read.part import MAX_COLUMNS, RowBatch, check_width
 from reshuffle.data.read.quotes import Quotes
 from reshuffle.data.read.separators import find_separator
 from reshuffle.data.read.spellings import MISSING, PADDING, number_like
-from reshuffle.data.read.text import TextFile, count_lines
+from reshuffle.data.read.text import TextFile, TextPart, count_lines
 
 _TOKEN = re.compile(rb'"(?:[^"]++|"")*+"|[^ \t\r\n]++|\r\n?|\n')
 _LONG_LINE = 2**19
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 
 
-class Delimited(LaidOut):
+class Delimited(LaidOut, TextPart):
     format = "delimited text"
 
     def __init__(self, text: TextFile, header: bool | None) -> None:
-        self._text = text
-        self.rows = text.lines
-        self.text_bytes = text.size
+        TextPart.__init__(self, text)
         first = re.split("[\r\n]", text.head.lstrip(), maxsplit=1)[0]
         check_width(text.path, max(map(first.count, ",;\t|")) + 1)
         found = find_separator(text.path, text.head)
-        super().__init__(text.path, found.width, found.rows, header)
-        self.notes = [*text.notes, *self.notes]
+        LaidOut.__init__(self, text.path, found.width, found.rows, header)
         self.separator, self._aligned = found.separator
         self._mark = "\x1f" if self._aligned else self.separator
 

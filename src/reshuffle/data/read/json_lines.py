@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from reshuffle.data.read.cells import Cells, from_values
-from reshuffle.data.read.part import Part, RowBatch, check_width
-from reshuffle.data.read.text import TextFile
+from reshuffle.data.read.part import RowBatch, check_width
+from reshuffle.data.read.text import TextFile, TextPart
 
 _BLOCK = 2**20
 _FAULT = (
@@ -15,17 +15,14 @@ _FAULT = (
 )
 
 
-class JsonLines(Part):
+class JsonLines(TextPart):
     """A key that a line lacks is a gap there, and a nested value is its JSON text."""
 
     format = "JSON Lines"
     separator = ","  # its numbers are spelled with a point
 
     def __init__(self, text: TextFile) -> None:
-        self._text = text
-        self.rows = text.lines
-        self.text_bytes = text.size
-        self.notes = text.notes
+        super().__init__(text)
         keys: dict[str, Any] = {}
         for records in text.parsed(_BLOCK, _parse, _FAULT):  # a key may first appear in the last
             for record in records:

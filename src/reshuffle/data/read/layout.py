@@ -1,14 +1,26 @@
-"""The table in a text file or a sheet lies below its titles, its header and its units."""
+"""The table in a text file or a sheet has rows that are not data, and these are skipped.
 
+Above it lie titles, its header and its units; within it, repeated headers; below it, totals.
+"""
+
+import re
 import sys
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+import pyarrow as pa
+
+from reshuffle._types import Array
+from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.header import Row, find_header, has_row_names, may_be_header
-from reshuffle.data.read.part import Part, check_width
+from reshuffle.data.read.part import Part, RowBatch, check_width
 from reshuffle.data.read.spellings import PADDING, bare, counted
 
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt):?", re.IGNORECASE)
 SAMPLE_ROWS = 300
 #: Each with the number of lines above it.
 Rows = list[tuple[int, Row]]
+Note = Callable[[str], object]
 
 
 class LaidOut(Part):
@@ -21,8 +33,6 @@ class LaidOut(Part):
     sample : list of rows
         The first rows of data.
     """
-
-    has_layout = True
 
     def __init__(self, name: object, width: int, rows: Rows, header: bool | None) -> None:
         self.width = check_width(name, width)
@@ -52,7 +62,8 @@ class LaidOut(Part):
             _check_no_header(name, titles, table, lines[0] + 1)
             self.top = table[0]
         texts = (" ".join(filter(None, map(bare, row))) for _, row in titles)
-        self.notes = [f"skipped {text[:60]!r} above the data" for text in texts if text]
+        skipped = (f"skipped {text[:60]!r} above the data" for text in texts if text)
+        self.notes = [*self.notes, *skipped]
         self.skip = rows[end][0] if end < len(rows) else sys.maxsize
         if width == 1 and self.header:  # an empty line is then an empty cell
             self.skip = lines[first - 1] + 1 + table[first - 1][0].count("\n")
@@ -83,3 +94,56 @@ def _check_no_header(name: object, titles: Rows, table: list[Row], line: int) ->
 def _fits(row: Row, width: int) -> bool:
     """Empty cells may overhang the last column."""
     return len(row) >= width and not "".join(row[width:]).strip(PADDING)
+
+
+def data_rows(part: Part, size: int, note: Note) -> Iterator[RowBatch]:
+    """Yield the batches without repeated headers, or the totals and empty rows at the end."""
+    previous = last = None  # the last batch with data waits, as it may end in a total
+    empty_rows = 0
+    for batch in part.batches(size):
+        if any(header := part.header or ()) and (repeated := _rows_spelled(batch, header)).any():
+            note("skipped rows that repeat the header")  # as joining files leaves them
+            batch = batch.only(~repeated)
+        filled = _without_empty_end(batch)
+        if filled.rows:
+            if last:
+                yield last
+            if empty_rows:
+                yield RowBatch([Cells(pa.nulls(empty_rows, pa.string()))] * part.width)
+            previous = last
+            last = filled
+            empty_rows = 0
+        empty_rows += batch.rows - filled.rows
+    if empty_rows:
+        note(f"skipped {counted(empty_rows, 'empty row')} below the data")
+    if last:
+        yield _without_total(last, previous, note)
+
+
+def _without_empty_end(batch: RowBatch) -> RowBatch:
+    filled = np.flatnonzero(~_rows_spelled(batch, [""] * len(batch.columns)))
+    end = filled.max(initial=-1) + 1
+    return batch if end == batch.rows else batch.take(slice(end))
+
+
+def _without_total(batch: RowBatch, previous: RowBatch | None, note: Note) -> RowBatch:
+    """A word such as Total marks one, unless the rows above use it too."""
+    if not previous and batch.rows == 1:
+        return batch
+    for place, cells in enumerate(batch.columns[:3]):
+        word = "" if cells.forms else bare(str(cells.array[-1].as_py()))
+        uses = (rows.columns[place].spelled(word).sum() for rows in (previous, batch) if rows)
+        if _TOTAL.fullmatch(word) and sum(uses) == 1:
+            note(f"skipped the last row, which is marked {word!r}")
+            return _without_empty_end(batch.take(slice(batch.rows - 1)))
+    return batch
+
+
+def _rows_spelled(batch: RowBatch, row: Sequence[str]) -> Array:
+    """Say which rows hold just these cells."""
+    found = np.ones(batch.rows, dtype=bool)
+    for cells, text in zip(batch.columns, row, strict=True):
+        found &= cells.spelled(text)
+        if not found.any():
+            break
+    return found

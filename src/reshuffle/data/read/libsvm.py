@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.part import Part, RowBatch
-from reshuffle.data.read.text import TextFile
+from reshuffle.data.read.part import RowBatch
+from reshuffle.data.read.text import TextFile, TextPart
 
 MAX_INDEX = 10_000_000
 _PAIR = r"(qid|[-+]?\d+):[^\s,;:]+"
@@ -22,15 +22,14 @@ def is_libsvm(head: str) -> bool:
     return 2 * sum(map(bool, pairs)) > len(pairs) and not re.search("[/:;]|\\d-", lines[-1][0])
 
 
-class Libsvm(Part):
+class Libsvm(TextPart):
     format = "LIBSVM text"
     header = ("label",)
     width = 1
 
     def __init__(self, text: TextFile) -> None:
-        self._text = text
-        self.rows = text.lines
-        self.text_bytes = text.size
+        super().__init__(text)
+        self.notes = []  # only a comment can hold accents
         self.zero_based = "# Column indices are zero-based" in text.head[:4096]
 
     def batches(self, size: int) -> Iterator[RowBatch]:

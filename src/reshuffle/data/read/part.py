@@ -54,8 +54,6 @@ class Part:
     """An estimate, made before parsing."""
     text_bytes = 0.0
     separator = ""
-    has_layout = False
-    """Whether it may hold rows that are not data: totals, repeated headers, empty ones below."""
     notes: Sequence[str] = ()
     top: Sequence[str] = ()
     """The first row of data, where text leaves it open whether that is a header."""

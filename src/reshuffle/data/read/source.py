@@ -17,12 +17,11 @@ from reshuffle import _checks
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.delimited import Delimited
 from reshuffle.data.read.json_lines import JsonLines
+from reshuffle.data.read.layout import LaidOut, data_rows
 from reshuffle.data.read.libsvm import Libsvm, is_libsvm
-from reshuffle.data.read.names import Names
 from reshuffle.data.read.packed import ZIP, open_bytes
 from reshuffle.data.read.part import GapMarks, Hints, Part, RowBatch
-from reshuffle.data.read.rows import data_rows
-from reshuffle.data.read.spellings import DATES, NUMBERS, listed, name_key
+from reshuffle.data.read.spellings import DATES, NUMBERS, PADDING, key, listed, name_key
 from reshuffle.data.read.text import EmptyFileError, TextFile
 from reshuffle.data.read.typed import MemoryMatrix, MemoryTable, Parquet
 
@@ -33,6 +32,41 @@ _BATCH_BYTES = 2**23
 _COLUMN_BYTES = 2**13
 
 Columns = str | int | Sequence[str | int]
+
+
+class Names(list[str]):
+    """The names are distinct, whatever the headings. As in pandas, a second `size` is `size.1`.
+
+    Case counts only between headings such as `T` and `t`, of which the second is also `t.1`.
+    """
+
+    def __init__(self, headings: Sequence[str]) -> None:
+        super().__init__()
+        self._exact: dict[str, int] = {}
+        self._in_any_case: dict[str, int] = {}
+        for place, heading in enumerate(headings):
+            name = re.sub(r"^Unnamed: \d+$", "", heading.strip(PADDING)) or f"column {place + 1}"
+            numbered = self._numbered(name)
+            self.append(numbered if key(name) in self._exact else name)
+            self._exact[key(self[place])] = place
+            self._in_any_case[name_key(numbered)] = place
+
+    def place(self, name: str) -> int | None:
+        return self._exact.get(key(name), self._in_any_case.get(name_key(name)))
+
+    def places(self, names: Sequence[str]) -> dict[str, int]:
+        """Place the names that are found. If two fit one column, it goes to the closer spelling."""
+        closest_last = sorted(names, key=lambda name: key(name) in self._exact)
+        owners = {self.place(name): name for name in closest_last}
+        return {name: place for place, name in owners.items() if place is not None}
+
+    def _numbered(self, name: str) -> str:
+        numbered = name
+        repeats = 0
+        while name_key(numbered) in self._in_any_case:
+            repeats += 1
+            numbered = f"{name}.{repeats}"
+        return numbered
 
 
 class Source:
@@ -59,8 +93,7 @@ class Source:
     """
 
     def __init__(self, data: Any, hints: Hints | None = None) -> None:
-        hints = hints or Hints()
-        self.hints = hints
+        self.hints = hints = hints or Hints()
         if hints.decimal is not None:
             _checks.one_of("decimal mark", hints.decimal, NUMBERS)
         if hints.date_order is not None:
@@ -152,7 +185,9 @@ class Source:
         part = self.parts[index]
         partition = self._partitions[index].values()
         note = self.notes.setdefault
-        for batch in data_rows(part, size, note) if part.has_layout else part.batches(size):
+        for batch in (
+            data_rows(part, size, note) if isinstance(part, LaidOut) else part.batches(size)
+        ):
             if batch.rows:
                 columns = [Cells(pa.repeat(cell, batch.rows)) for cell in partition] + batch.columns
                 ordered = (columns[place] for place in self._orders[index])

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -24,6 +24,8 @@ MARKS_OF_CASE = "(i)\u0307|([\u03b1-\u03c9]\u0308?)\u0301"
 
 # Exports write ="007" to keep a spreadsheet from reformatting the cell.
 _FORMULA = r'^="([^"]*)"$'
+_OPENS_FORMULA = pc.MatchSubstringOptions('="')
+_TRIM = pc.TrimOptions(PADDING)
 _STARTS_AS_NUMBER = r"^[-+( $]*[\d.,[:^ascii:]]"
 _WITH_UNIT = (
     r"^(?P<before>[-+(]*)(?P<currency>\p{Sc}?) ?"
@@ -88,7 +90,7 @@ def number_like(text: str) -> bool:
 
 
 def any_match(text: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+    return bool(pc.match_substring_regex(text, pattern).true_count)
 
 
 def bare(cell: str) -> str:
@@ -99,15 +101,20 @@ def bare(cell: str) -> str:
 
 def all_bare(text: Any) -> Any:
     """Do what `bare` does, to a whole column."""
-    text = pc.utf8_trim(text, PADDING)
-    if pc.any(pc.starts_with(text, '="')).as_py():
+    text = pc.utf8_trim(text, options=_TRIM)
+    if pc.starts_with(text, options=_OPENS_FORMULA).true_count:
         text = pc.utf8_trim(pc.replace_substring_regex(text, _FORMULA, r"\1"), PADDING)
     return text
 
 
-def among(text: Any, spellings: Iterable[str]) -> Any:
+def among(text: Any, spellings: frozenset[str]) -> Any:
     """Say which bare cells are one of these lower-case spellings."""
-    return pc.is_in(pc.utf8_lower(text), pa.array(list(spellings), pa.string()))
+    return pc.is_in(pc.utf8_lower(text), options=_lookup(spellings))
+
+
+@lru_cache(64)
+def _lookup(spellings: frozenset[str]) -> Any:
+    return pc.SetLookupOptions(pa.array(list(spellings), pa.string()))
 
 
 def _split_units(text: Any) -> tuple[Any, Any]:

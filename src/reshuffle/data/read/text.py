@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from reshuffle.data.read.encodings import detect
 from reshuffle.data.read.packed import open_bytes
+from reshuffle.data.read.part import Part
+from reshuffle.data.read.spellings import listed
 
 T = TypeVar("T")
 
@@ -18,6 +19,13 @@ T = TypeVar("T")
 MAX_LINE = 2**24
 _HEAD = 2**17
 _CONTEXT = 64
+#: All but the first two are told from those, so as not to be garbled, and are read only when named.
+_ENCODINGS = (
+    "utf-8 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp866 cp874 koi8-r "
+    "cp932 gb18030 cp949 big5"
+)
+#: Below this confidence the detector has had nothing to go by, as with one £ among numbers.
+_NO_EVIDENCE = 0.01
 
 
 class EmptyFileError(ValueError):
@@ -48,9 +56,12 @@ class TextFile:
                 "or LIBSVM text (for text in another encoding, pass --encoding)"
             )
         self.size, self.lines, accented = self._measure()
-        self.encoding = encoding or (detect(path, accented) if accented else "utf-8")
-        assumed = self.encoding == "cp1252" and not encoding
-        self.notes = ["read as Windows-1252 text"] if assumed else []
+        self.encoding = encoding or (_encoding(path, accented) if accented else "utf-8")
+        self.notes = []
+        if self.encoding == "cp1252" and not encoding:
+            words = re.split(r"[\0-@|]+", accented.decode("cp1252", "replace"))
+            shown = listed([word for word in dict.fromkeys(words) if not word.isascii()], 5)
+            self.notes.append(f"read as Windows-1252 text: pass --encoding if {shown} is misspelt")
         head = bytearray()
         for block in self.blocks(_HEAD):
             head += block
@@ -117,6 +128,28 @@ class TextFile:
 
     def _too_long(self) -> ValueError:
         return ValueError(f"{self.path} has a line of over {MAX_LINE:,} characters, the limit")
+
+
+class TextPart(Part):
+    """This is any format whose rows are about the lines of a text file."""
+
+    def __init__(self, text: TextFile) -> None:
+        self._text = text
+        self.rows = text.lines
+        self.text_bytes = text.size
+        self.notes = text.notes
+
+
+def _encoding(path: Path, sample: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=_ENCODINGS.split(), compat_names=False)
+    if found["encoding"] == "utf-8":
+        return "utf-8"
+    alike = sample.decode(str(found["encoding"]), "replace") == sample.decode("cp1252", "replace")
+    if not alike and found["confidence"] > _NO_EVIDENCE:
+        raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text: pass --encoding")
+    return "cp1252"
 
 
 def _first_fault(lines: list[bytes], parse: Callable[[list[bytes]], object]) -> int:

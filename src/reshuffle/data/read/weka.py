@@ -10,8 +10,8 @@ from typing import Any
 from sklearn.externals import _arff as arff  # liac-arff, as scikit-learn keeps it for OpenML
 
 from reshuffle.data.read.cells import Cells, from_values
-from reshuffle.data.read.part import Part, RowBatch, check_width
-from reshuffle.data.read.text import TextFile
+from reshuffle.data.read.part import RowBatch, check_width
+from reshuffle.data.read.text import TextFile, TextPart
 
 _ATTRIBUTE = re.compile(r"""(?i)@attribute\s+('.*?'|".*?"|[^\s{]+)\s*(.*)""")
 _DATE_FIELDS = {
@@ -21,15 +21,12 @@ _DATE_FIELDS = {
 }
 
 
-class Arff(Part):
+class Arff(TextPart):
     format = "ARFF"
     separator = ","
 
     def __init__(self, text: TextFile) -> None:
-        self._text = text
-        self.rows = text.lines
-        self.text_bytes = text.size
-        self.notes = text.notes
+        super().__init__(text)
         self._patterns: dict[str, str] = {}
         with self._open(2**16) as relation:
             self._kinds = dict(relation["attributes"])

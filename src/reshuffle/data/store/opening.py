@@ -15,7 +15,7 @@ from typing import Any
 from reshuffle import __version__, _files
 from reshuffle.data.dataset import TrainingSet, gather
 from reshuffle.data.encode.encoder import Encoder
-from reshuffle.data.encode.infer import Roles
+from reshuffle.data.encode.infer import Remark, Roles
 from reshuffle.data.read.source import Columns, Hints, Source
 from reshuffle.data.store import budget
 from reshuffle.data.store.files import RowFiles
@@ -23,7 +23,7 @@ from reshuffle.data.store.scatter import scatter
 from reshuffle.data.store.scratch import clear_abandoned, scratch
 from reshuffle.data.store.store import Store
 
-VERSION = 3
+VERSION = 4
 _INDEX = "index.zip"
 #: A fit in memory holds several times the matrix: the parsed text, and a copy for held-out scores.
 _OVERHEAD = 6
@@ -105,7 +105,8 @@ def _open(source: Source, roles: Roles, memory: int, cache: Folder | None) -> St
             weakref.finalize(files, shutil.rmtree, folder, ignore_errors=True)
     else:
         files, index = _cached(source, roles, parent, memory)
-    notes = [*index["notes"], *(strays if cache else ())]
+    notes = [Remark(note) if is_remark else note for note, is_remark in index["notes"]]
+    notes += strays if cache else ()
     encoder = replace(Encoder.from_json(index["encoder"]), peeked=index["peeked"])
     temporary = not files.folder.name.startswith("_store")
     store = Store(encoder, notes, memory, files, index["checksums"], temporary, range(files.n))
@@ -144,7 +145,7 @@ def _build(
         "source": source.stamps,
         "encoder": encoder.to_json(),
         "peeked": encoder.peeked,
-        "notes": notes,
+        "notes": [(note, isinstance(note, Remark)) for note in notes],
         "files": [files.features, files.dense, files.vectors, files.n, files.entries],
         "checksums": files.seal(),
     }
