@@ -7,6 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
 
 import reshuffle as rs
+from reshuffle.data import dataset
 
 
 @pytest.fixture
@@ -127,3 +128,14 @@ def test_weighted_chance_repeats_are_split_alike_in_any_order(rng, values):
     unseen, again = rows.hold_out(0.2, seed=0)[1], other.hold_out(0.2, seed=0)[1]
     assert abs(unseen.n - 400) < 20 and len(set(unseen.keys)) == 8
     assert np.array_equal(np.sort(unseen.weights), np.sort(again.weights))
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"loss": "hinge"}, {"time": "t"}])
+def test_rows_that_are_not_copied_give_the_same_score(options, rng, monkeypatch):
+    table = pd.DataFrame(rng.standard_normal((600, 4))).add_prefix("x")
+    table = table.assign(w=rng.random(600), t=np.arange(600), y=table.x0 > rng.logistic(size=600))
+    copied = rs.fit(table, **options).report
+    monkeypatch.setattr(dataset, "_PIECE", 500)
+    chosen = rs.fit(table, **options).report
+    assert chosen["alpha"] == copied["alpha"]
+    assert chosen["held_out"] == pytest.approx(copied["held_out"], rel=2e-3)

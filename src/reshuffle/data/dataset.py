@@ -20,6 +20,9 @@ from reshuffle.data.encode.survey import Survey, settle
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Columns, Hints, Source
 
+#: Entries of a matrix that may be copied at a time.
+_PIECE = 2**20
+
 
 class TrainingSet(ABC):
     """A training set holds encoded rows, in memory or on disk."""
@@ -152,9 +155,9 @@ class Dataset(TrainingSet):
     def __post_init__(self) -> None:
         object.__setattr__(self, "n", len(self.y))
 
-    def take(self, rows: Array) -> "Dataset":
-        arrays = {name: getattr(self, name)[rows] for name in ["X", *self.encoder.vectors]}
-        return replace(self, **arrays)
+    def take(self, rows: Array, features: bool = True) -> "Dataset":
+        vectors = {name: getattr(self, name)[rows] for name in self.encoder.vectors}
+        return replace(self, X=self.X[rows] if features else np.empty((len(rows), 0)), **vectors)
 
     def arguments(self) -> dict[str, Any]:
         classes = np.arange(len(self.classes)) if self.classes else None
@@ -168,7 +171,8 @@ class Dataset(TrainingSet):
         yield self
 
     def subsets(self, masks: Callable[["Dataset"], list[Array]]) -> list[TrainingSet]:
-        return [self.take(np.flatnonzero(mask)) for mask in masks(self)]
+        chosen = map(np.flatnonzero, masks(self))
+        return [Chosen(self, rows) if self.X.size > _PIECE else self.take(rows) for rows in chosen]
 
     @property
     def strata(self) -> Array:
@@ -189,6 +193,38 @@ class Dataset(TrainingSet):
         amounts = [values for values in (self.weights, self.offsets) if values is not None]
         hashes = column_hashes(amounts, self.n) if amounts else None
         return Marks(cast(Array, self.keys), self.strata, times, groups, hashes)
+
+
+class Chosen(TrainingSet):
+    """These are some `rows` of a large data set. They are copied only while they are in use."""
+
+    def __init__(self, whole: Dataset, rows: Array) -> None:
+        self.encoder = whole.encoder
+        self.notes = whole.notes
+        self.n = len(rows)
+        self._whole = whole
+        self._rows = rows
+
+    def arguments(self) -> dict[str, Any]:
+        return self.excerpt().arguments()
+
+    def excerpt(self) -> Dataset:
+        return self._whole.take(self._rows)
+
+    def pieces(self, features: bool = True) -> Iterator[Dataset]:
+        entries = self.n * self._whole.X.size // self._whole.n if features else 0
+        for rows in np.array_split(self._rows, max(min(entries // _PIECE, self.n), 1)):
+            yield self._whole.take(rows, features)
+
+    def subsets(self, masks: Callable[[Dataset], list[Array]]) -> list[TrainingSet]:
+        (bare,) = self.pieces(features=False)
+        return [Chosen(self._whole, self._rows[mask]) for mask in masks(bare)]
+
+    def among_the_others(self) -> Dataset:
+        """Return the whole data set, in which the other rows weigh nothing."""
+        chosen = np.bincount(self._rows, minlength=self._whole.n).astype(float)
+        weights = self._whole.weights
+        return replace(self._whole, weights=chosen if weights is None else chosen * weights)
 
 
 def read(

@@ -9,8 +9,7 @@ from reshuffle import losses
 from reshuffle._split.tally import Tally, in_order
 from reshuffle._types import Array, Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
-from reshuffle.data.encode.amounts import Exposure
-from reshuffle.data.encode.columns import Number
+from reshuffle.data.encode.columns import Exposure, Number
 from reshuffle.model.model import Model
 from reshuffle.problems import Linear
 from reshuffle.solver.path.alphas import null_model

@@ -7,7 +7,7 @@ import numpy as np
 
 from reshuffle._split import SHARE, Split
 from reshuffle._types import Array, Floats
-from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.dataset import Chosen, Dataset, TrainingSet
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.shaping import Seen
 from reshuffle.data.encode.timeline import Groups, Timeline
@@ -58,7 +58,10 @@ class Examination(NamedTuple):
         # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
         certain = self.alike and full.status == "converged" and full.gap is not None
         certain = certain and recipe.strength > 0 and not recipe.epochs
-        model, _ = train(self.seen, recipe, w0=full.w if certain else None, **options)
+        rows = (
+            self.seen.among_the_others() if certain and isinstance(self.seen, Chosen) else self.seen
+        )
+        model, _ = train(rows, recipe, w0=full.w if certain else None, **options)
         return score(model, recipe.loss_for(model.encoder), self.seen, self.unseen)
 
     @property

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import date, time, timedelta
@@ -69,12 +69,11 @@ class Column:
         Column.kinds[cls.__name__.lower()] = cls
 
     @property
-    def feature_names(self) -> Sequence[str]:
+    def width(self) -> int:
         raise NotImplementedError
 
-    @property
-    def width(self) -> int:
-        return len(self.feature_names)
+    def name_of(self, feature: int) -> str:
+        raise NotImplementedError
 
     @property
     def filled(self) -> int:
@@ -169,13 +168,19 @@ class Number(Column):
         first = 1 + self.flagged + len(self.codes)
         return range(first, first + len(self.edges[1:]))
 
+    @property
+    def width(self) -> int:
+        return self.bins.stop + sum(len(CYCLES[name].knots) for name in self.cycles)
+
+    def name_of(self, feature: int) -> str:
+        return f"{self.name} {self._kinds[feature - 1]}" if feature else self.name
+
     @cached_property
-    def feature_names(self) -> list[str]:
+    def _kinds(self) -> list[str]:
         kinds = ["is missing"] if self.flagged else []
         kinds += [f"is {self.shown(code)}" for code in self.codes]
         kinds += [f"from {a} to {b}" for a, b in pairwise(map(self.shown, self.edges))]
-        kinds += [knot for name in self.cycles for knot in CYCLES[name].knots]
-        return [self.name, *(f"{self.name} {kind}" for kind in kinds)]
+        return kinds + [knot for name in self.cycles for knot in CYCLES[name].knots]
 
     @property
     def filled(self) -> int:
@@ -326,6 +331,20 @@ class Number(Column):
 
 
 @dataclass(frozen=True)
+class Exposure(Number):
+    """An exposure says how long or how much a row was observed. Its logarithm is the offset.
+
+    A Tweedie deviance of power p grows as the scale to the power 2 - p. So to weigh a row by
+    `exposure ** (p - 1)` is to fit its rate, weighted by its exposure.
+    """
+
+    power: float = 1.0
+
+    def weights(self, offsets: Floats) -> Floats:
+        return np.exp((self.power - 1) * offsets)
+
+
+@dataclass(frozen=True)
 class Category(Column):
     """Text or codes get one feature for each level, and all are zero for a level never seen."""
 
@@ -333,10 +352,9 @@ class Category(Column):
     folds: bool = field(default=True, kw_only=True)
     """Whether capitals match by `fold`, or else by Python's `casefold` alone."""
 
-    @cached_property
-    def feature_names(self) -> list[str]:
-        name = self.name
-        return [f"{name} = {level}" if level else f"{name} is missing" for level in self.levels]
+    def name_of(self, feature: int) -> str:
+        level = self.levels[feature]
+        return f"{self.name} = {level}" if level else f"{self.name} is missing"
 
     @property
     def width(self) -> int:

@@ -12,8 +12,7 @@ from scipy import sparse
 from reshuffle._split.copies import column_hashes, row_hashes, row_keys
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.data.encode import terms
-from reshuffle.data.encode.amounts import Exposure
-from reshuffle.data.encode.columns import Category, Classes, Column, Number
+from reshuffle.data.encode.columns import Category, Classes, Column, Exposure, Number
 from reshuffle.data.encode.hashed import Hashed
 from reshuffle.data.encode.timeline import Groups, Timeline
 from reshuffle.data.read.cells import python_value
@@ -100,14 +99,14 @@ class Encoder:
         """Return the name of each feature; for LIBSVM text, its index."""
         if self.indices:
             return range(*self.indices)
-        return [name for column in self.columns for name in column.feature_names]
+        return [column.name_of(k) for column in self.columns for k in range(column.width)]
 
     def name_of(self, feature: int) -> str:
         """Return one of `feature_names`, without making them all."""
         if self.indices:
             return str(self.indices[0] + feature)
         column, place = self.column_of(feature)
-        return column.feature_names[place]
+        return column.name_of(place)
 
     def column_of(self, feature: int) -> tuple[Column, int]:
         """Return the column that gives this feature, and its place among that column's."""

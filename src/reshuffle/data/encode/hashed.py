@@ -2,10 +2,9 @@
 
 import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -28,10 +27,6 @@ class Hashed(Column):
     hash: str
     folds: bool = field(default=True, kw_only=True)
 
-    @cached_property
-    def feature_names(self) -> Sequence[str]:
-        return _Names(self)
-
     @property
     def width(self) -> int:
         return len(self.hashes)
@@ -40,7 +35,8 @@ class Hashed(Column):
     def remarks(self) -> list[str]:
         return ["categories, hashed"]
 
-    def name_of(self, term: str) -> str:
+    def name_of(self, feature: int) -> str:
+        term = self._term(feature)
         return f"{self.name} = {term}" if term else f"{self.name} is missing"
 
     def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
@@ -68,6 +64,14 @@ class Hashed(Column):
             and bool((hashes[1:] > hashes[:-1]).all())
             and np.count_nonzero(self.terms == ord("\n")) == len(hashes) > 0
         )
+
+    @cached_property
+    def _line_ends(self) -> Array:
+        return np.append(-1, np.flatnonzero(self.terms == ord("\n")))
+
+    def _term(self, feature: int) -> str:
+        line = self.terms[self._line_ends[feature] + 1 : self._line_ends[feature + 1]]
+        return unicodedata.normalize("NFC", line.tobytes().decode(errors="replace"))
 
     def _entry(self, text: str, notes: list[str]) -> Entry:
         term = terms.category_of(text, self.folds)
@@ -107,8 +111,8 @@ class Text(Hashed):
     def remarks(self) -> list[str]:
         return ["text, as hashed words and pairs of words"]
 
-    def name_of(self, term: str) -> str:
-        return f"{self.name} has '{term}'"
+    def name_of(self, feature: int) -> str:
+        return f"{self.name} has '{self._term(feature)}'"
 
     def entries(self, cells: Cells) -> Iterator[ColumnEntries]:
         return map(self._entries, terms.words_and_pairs(cells, self.folds))
@@ -144,22 +148,3 @@ class Text(Hashed):
         values = (1 + np.log(counts.data)) * self.weights[counts.indices]
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
         return ColumnEntries(rows + found.rows.start, counts.indices, values)
-
-
-class _Names(Sequence[str]):
-    """A feature's name is made when it is asked for, since there may be a million."""
-
-    def __init__(self, column: Hashed) -> None:
-        self._column = column
-        self._edges = np.append(-1, np.flatnonzero(column.terms == ord("\n")))
-
-    def __len__(self) -> int:
-        return self._column.width
-
-    def __getitem__(self, feature: Any) -> Any:
-        line = self._column.terms[self._edges[feature] + 1 : self._edges[feature + 1]]
-        term = line.tobytes().decode(errors="replace")
-        return self._column.name_of(unicodedata.normalize("NFC", term))
-
-    def __iter__(self) -> Iterator[str]:
-        return map(self.__getitem__, range(len(self)))

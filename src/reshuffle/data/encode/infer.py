@@ -8,12 +8,12 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Array
-from reshuffle.data.encode import amounts, features, hashing, shaping, timeline
-from reshuffle.data.encode.columns import Column, Number
-from reshuffle.data.encode.encoder import Encoder
+from reshuffle.data.encode import features, hashing, shaping, timeline
+from reshuffle.data.encode.columns import Column, Exposure, Number
+from reshuffle.data.encode.encoder import Encoder, Target
 from reshuffle.data.encode.hashing import ToHash
 from reshuffle.data.encode.survey import FEW, MAX_CATEGORIES, Survey, settle
-from reshuffle.data.encode.target import MAX_CLASSES, target
+from reshuffle.data.encode.target import MAX_CLASSES, are_zero, check_exposures, refuse, target
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Columns, Source
 from reshuffle.data.read.spellings import NUMBERS, counted, listed
@@ -84,9 +84,13 @@ class _Inference:
         self.roles = roles
         self.notes: list[str] = []
         self.task = roles.task and _checks.one_of("task", roles.task, TASKS)
-        self.amounts = amounts.TargetCheck.for_loss(roles.loss)
-        if self.amounts:
-            self.task = "regression"
+        self.loss = None
+        if roles.loss is not None:
+            from reshuffle import losses  # which loads the compiler, as reading alone must not
+
+            if (loss := losses.resolve(roles.loss)).has_link:
+                self.loss = loss
+                self.task = "regression"
         self.max_terms = _checks.optional(_checks.whole)("max_terms", roles.max_terms)
         self.bins = _checks.whole("bins", roles.bins or 0, least=0)
         if self.bins > shaping.MAX_BINS:
@@ -103,7 +107,7 @@ class _Inference:
         named = place(roles.target, "target column")
         self.target = self._checked_target(max(self.free, default=None) if named is None else named)
         self.surveys: list[Survey] = []
-        self.rows_read = self.unexposed = 0
+        self.unexposed = 0
         self.first_index = 0 if source.parts[0].zero_based else 1
         self.end_index = 0
 
@@ -144,7 +148,9 @@ class _Inference:
         """Take in some rows, and stop at once if they pass a limit."""
         if not self.surveys:
             self._start(batch)
-        batch = self._checked(batch)
+        exposed = self._exposed(batch)
+        self.unexposed += batch.rows - int(np.count_nonzero(exposed))
+        batch = batch.only(exposed)
         labels = batch.columns[self.target]
         goal = self.surveys[self.target]
         goal.add(labels.only(~labels.missing))
@@ -168,26 +174,36 @@ class _Inference:
             self.first_index = min(self.first_index, int(batch.matrix.indices.min()))
             self.end_index = max(self.end_index, batch.matrix.shape[1])
 
-    def _checked(self, batch: RowBatch) -> RowBatch:
-        """Return the batch without its rows of no exposure, which say nothing."""
-        above = self.rows_read
-        self.rows_read += batch.rows
-        names = self.source.names
-        labels = batch.columns[self.target]
-        exposed = self._exposed(batch)
-        if (place := self.exposure) is not None:
+    def _checked_amounts(self, goal: Target, batches: Iterable[RowBatch]) -> Target:
+        """Check counts and their exposures. A log link needs the targets as they are."""
+        loss = f"the loss {self.roles.loss!r}"
+        above = 0
+        for batch in batches:
+            labels = batch.columns[self.target]
             labelled = self._labelled(batch)
-            amounts.check_exposures(names[place], batch.columns[place], above, labelled)
-            amounts.check_no_claims(names[place], labels, above, labelled & ~exposed)
-            self.unexposed += int((~exposed).sum())
-        if self.amounts:
-            self.amounts.add(names[self.target], labels, above, exposed)
-        return batch.only(exposed)
+            exposed = self._exposed(batch)
+            if self.exposure is not None:
+                name = self.source.names[self.exposure]
+                check_exposures(name, batch.columns[self.exposure], above, labelled)
+                rule = f"where the exposure {name!r} is 0 the target must be 0 too"
+                refuse(rule, labelled & ~exposed & ~are_zero(labels), labels, above)
+            if self.loss and isinstance(goal, Number):
+                values = goal.values(labels)
+                rule = f"under {loss} the target {goal.name!r} must be {self.loss.allowed_targets}"
+                refuse(rule, exposed & ~np.isnan(values) & ~self.loss.allows(values), labels, above)
+            above += batch.rows
+        if not (self.loss and isinstance(goal, Number)):
+            return goal
+        if not goal.mean:
+            raise ValueError(
+                f"the target {goal.name!r} is 0 in every row, which no model fits under {loss}"
+            )
+        return replace(goal, mean=0.0, scale=1.0)
 
     def _exposed(self, batch: RowBatch) -> Array:
         if self.exposure is None:
             return np.ones(batch.rows, dtype=bool)
-        return ~amounts.are_zero(batch.columns[self.exposure])
+        return ~are_zero(batch.columns[self.exposure])
 
     def _labelled(self, batch: RowBatch) -> Array:
         labels = batch.columns[self.target]
@@ -208,16 +224,16 @@ class _Inference:
         self._settle()
         notes = self.notes = [*source.notes, *self.notes]
         goal, rows = target(self.surveys[self.target], self.task, notes)
-        if self.amounts and isinstance(goal, Number):
-            goal = self.amounts.unscaled(goal)
+        if self.loss or self.exposure is not None:
+            goal = self._checked_amounts(goal, again())
         if rows < total:
             notes.append(f"dropped {counted(total - rows, 'row')} without a target")
         if self.unexposed:
             notes.append(Remark(f"left out {counted(self.unexposed, 'row')} with no exposure"))
         weights = self._amounts(self.weights, "weights")
         if exposure := self._amounts(self.exposure, "exposures"):
-            power = self.amounts.power if self.amounts else 1.0
-            exposure = amounts.Exposure(exposure.name, exposure.place, exposure.form, power=power)
+            power = float(getattr(self.loss and self.loss.original, "power", 1))
+            exposure = Exposure(exposure.name, exposure.place, exposure.form, power=power)
 
         def used_rows() -> Iterable[RowBatch]:
             used = (batch.only(self._labelled(batch) & self._exposed(batch)) for batch in again())

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import cast
 
-from reshuffle.data.encode.amounts import check_exposures
 from reshuffle.data.encode.columns import Number, unseen_note
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Inferred
 from reshuffle.data.encode.reading import FormReading
 from reshuffle.data.encode.sentinels import is_usual_sentinel, sentinel_note
 from reshuffle.data.encode.survey import Survey, settle
+from reshuffle.data.encode.target import check_exposures
 from reshuffle.data.read import units
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.source import Source

@@ -188,26 +188,19 @@ def _tamed(column: Number, sample: _Sample, known: Array, notes: list[str]) -> N
 
 def _residuals(columns: list[Column], sample: _Sample, known: Array) -> Floats:
     """Return what a linear model of the plain features leaves of the `known` targets."""
-    from scipy.sparse.linalg import LinearOperator, lsqr
+    from scipy.sparse.linalg import lsqr
 
     targets = sample.targets[known]
     rows = len(targets)
     numbers = [np.ones(rows)]
-    levels = [sparse.csr_array((rows, 0))]
+    levels = []
     for column in columns:
         values = sample.values[column.place][known]
         if isinstance(column, Number):
             numbers.append(np.where(np.isnan(values), 0, column.standardised(values)))
         elif 10 * column.width < rows:  # more levels would explain the noise, and any cycle too
             levels.append(sparse.eye_array(column.width + 1, format="csr")[values.astype(int)])
-    dense = np.array(numbers)
-    coded = sparse.hstack(levels, "csr")
-    X = LinearOperator(
-        (rows, len(dense) + coded.shape[1]),
-        matvec=lambda w: w[: len(dense)] @ dense + coded @ w[len(dense) :],
-        rmatvec=lambda r: np.append(dense @ r, r @ coded),
-        dtype=float,
-    )
+    X = sparse.hstack([sparse.csr_array(np.transpose(numbers)), *levels], "csr")
     targets = (targets - targets.mean(axis=0)) / (targets.std() or 1)
     return np.column_stack([y - X @ lsqr(X, y, damp=1, iter_lim=50)[0] for y in targets.T])
 

@@ -46,7 +46,7 @@ class Survey:
     Attributes
     ----------
     tally : Counter or None
-        Each spelling's count, or None if there are too many.
+        Each spelling's count, or None if there are too many, or a model has told the `form`.
     gaps : Counter
         The same for NA and the other spellings of a gap.
     variety : float
@@ -67,7 +67,7 @@ class Survey:
         self.name = source.names[place]
         self.marks = source.missing[place]
         self.rows = self.filled = 0
-        self.tally: Counter[str] | None = Counter()
+        self.tally: Counter[str] | None = None if form else Counter()
         self.gaps: Counter[str] = Counter()
         self.variety = 0.0
         self.declared = self.typed = False
@@ -84,7 +84,6 @@ class Survey:
         self._unparsed: Counter[str] = Counter()
         self._start: Cells | None = None
         self._limit = few
-        self._is_told = form is not None
         #: Whether all cells have come as finite numbers, so that their spellings need no parser.
         self._is_all_typed = True
 
@@ -101,9 +100,9 @@ class Survey:
             self.first = pc.utf8_slice_codeunits(cells.distinct[0].drop_null()[:256], 0, 200)
         if cells.forms and filled:
             self._keep(cells.possible_forms())
-        if self.tally is None:
+        if self.tally is None and self._start is not None:
             self._read(cells)
-        elif (counts := self._count(cells, self.tally)) is None:
+        elif self.tally is None or (counts := self._count(cells, self.tally)) is None:
             self.finish()
             self._read(cells[:256])  # enough to give up most forms, at little cost
             self._read(cells[256:])
@@ -121,7 +120,7 @@ class Survey:
         spellings = sorted(self._unparsed)
         counts = np.array([self._unparsed[text] for text in spellings])
         self._unparsed.clear()
-        is_whole_column = self.tally is not None and self._start is None and not self._is_told
+        is_whole_column = self.tally is not None and self._start is None
         are_numbers = self._is_all_typed and self.readings.keys() == {"point"}
         cells = Cells(pa.array(np.array(spellings, float) if are_numbers else spellings))
         if is_whole_column and not any(map(_DIGIT.search, spellings)):

@@ -1,4 +1,7 @@
-"""This module finds the target and the task. It stops on a doubt, rather than drop a row."""
+"""This module finds the target and the task, and checks counts and their exposures.
+
+It stops on a doubt, rather than drop a row.
+"""
 
 import math
 import re
@@ -14,7 +17,7 @@ from reshuffle.data.encode.features import levels
 from reshuffle.data.encode.reading import WORDS, FormReading
 from reshuffle.data.encode.survey import Survey
 from reshuffle.data.read.cells import Cells
-from reshuffle.data.read.spellings import DATES, DURATIONS, as_text, listed
+from reshuffle.data.read.spellings import DATES, DURATIONS, NUMBERS, as_text, listed
 
 MAX_CLASSES = 1000
 _WHOLE_CLASSES = 20
@@ -159,3 +162,20 @@ def _ask_about(name: str, marks: Iterable[str], where: str) -> None:
             f"the target {name!r} has {mark!r} {where}: pass --missing={mark} to drop those rows, "
             f"or --not-missing={mark} to keep them"
         )
+
+
+def refuse(rule: str, breaks: Array, cells: Cells, above: int) -> None:
+    """Name the first of the cells that breaks a rule. `above` rows came before them all."""
+    for row in np.flatnonzero(breaks)[:1]:
+        cell = cells[row : row + 1].text()[0] or "missing"
+        raise ValueError(f"{rule}, but in row {above + row + 1:,} it is {cell}")
+
+
+def check_exposures(name: str, cells: Cells, above: int, used: Array | bool = True) -> None:
+    allowed = np.logical_or(*(cells.amounts(form)[0] >= 0 for form in NUMBERS))
+    refuse(f"the exposure {name!r} must be a number, zero or more", used & ~allowed, cells, above)
+
+
+def are_zero(cells: Cells) -> Array:
+    zero: Array = np.logical_or(*(cells.amounts(form)[0] == 0 for form in NUMBERS))
+    return zero
