@@ -114,7 +114,7 @@ def compare(
 ) -> None:
     """Rank orders, schedules and methods. Writes a figure and a report."""
     from reshuffle import _checks, lab
-    from reshuffle.lab.metrics import NAMED as METRICS
+    from reshuffle.lab.experiment import METRICS
     from reshuffle.lab.report import Origin
     from reshuffle.lab.runner import ORDERS
     from reshuffle.methods import NAMED as METHODS

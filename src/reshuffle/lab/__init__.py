@@ -1,4 +1,4 @@
-"""Comparisons, figures, reports and the two reproductions."""
+"""The lab compares runs, draws and reports them, and reproduces two papers."""
 
 from reshuffle.lab.comparison import Comparison
 from reshuffle.lab.runner import compare

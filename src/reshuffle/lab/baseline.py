@@ -1,4 +1,4 @@
-"""What the errors of a comparison are measured from: F*, or something fair in its place."""
+"""The errors of a comparison are measured from F*, or from something fair in its place."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ _LEVELLED = 0.01
 
 
 class Baseline(NamedTuple):
-    """The value that errors are measured from. An error below `resolution` is rounding."""
+    """Errors are measured from `value`. An error below `resolution` is rounding."""
 
     value: float
     origin: str
@@ -84,7 +84,7 @@ def find(
 
 
 def _polished(problem: Problem, best: Trace) -> float:
-    """Where a self-tuned run from this one's end levels off. Infinite if it does not."""
+    """Return F where a self-tuned run from this one's end levels off, or else infinity."""
     epochs = max(int(best.history["epoch"][-1]), _POLISHING_EPOCHS)
     with quietly():
         run = solve(problem, epochs=epochs, w0=best.w, tol=1e-13, record=[epochs // 2])

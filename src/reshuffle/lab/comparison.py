@@ -1,4 +1,4 @@
-"""What a comparison found: its rows, its ranking, its figure and its folder."""
+"""A `Comparison` gives what `compare` found as rows, a ranking, a figure and a folder."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.lab import output, report, standings, style
+from reshuffle.lab.entries import Entry
 from reshuffle.lab.figures import Drawing
-from reshuffle.lab.standings import Outcome
 from reshuffle.solver.checkpoint import fingerprint
 
 Row = dict[str, Any]
@@ -23,7 +23,7 @@ FILES = (_SUMMARY, "runs.csv", "report.html", *(f"figure{suffix}" for suffix in 
 
 
 class Comparison(Sequence[Row]):
-    """The result of `compare`. It is the sequence of its rows, so `pandas.DataFrame` accepts it.
+    """`compare` returns this sequence of rows, which `pandas.DataFrame` accepts.
 
     Attributes
     ----------
@@ -63,13 +63,13 @@ class Comparison(Sequence[Row]):
         self.optimum = drawing.baseline.value
         self.settings = settings
         self.notes = notes
-        self.ranking = standings.rank(drawing.outcomes, drawing.baseline, drawing.metrics)
+        self.ranking = standings.rank(drawing.entries, drawing.baseline, drawing.metrics)
         trend = drawing.trend
         self.slopes = {series.name: series.slope for series in trend.series} if trend else {}
 
     @cached_property
     def rows(self) -> list[Row]:
-        return [row for outcome in self._drawing.outcomes for row in self._rows(outcome)]
+        return [row for entry in self._drawing.entries for row in self._rows(entry)]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -82,7 +82,7 @@ class Comparison(Sequence[Row]):
         return self.rows[place]
 
     def __repr__(self) -> str:
-        """The ranking and any sweep as tables, then what became of entries that did not finish."""
+        """Show the ranking and any sweep, then what became of entries that did not finish."""
         baseline = self._drawing.baseline
         lines = [*_inert.aligned(standings.table(self.ranking, baseline)), ""]
         if trend := self._drawing.trend:
@@ -93,7 +93,7 @@ class Comparison(Sequence[Row]):
         return "\n".join([*lines, *standings.troubles(self.ranking), *self.notes])
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
-        """The error against epochs and against seconds, or against the axis of a sweep.
+        """Draw the error against epochs and against seconds, or against the axis of a sweep.
 
         Gradient evaluations get a panel too, if some methods take more of them than others.
         It has 95% bands, any forecasts and bounds, and a panel for each metric. A `path` that ends
@@ -143,13 +143,12 @@ class Comparison(Sequence[Row]):
             style.save(canvas, folder / f"figure{suffix}")
         return summary
 
-    def _rows(self, outcome: Outcome) -> Iterator[Row]:
-        entry = outcome.entry
+    def _rows(self, entry: Entry) -> Iterator[Row]:
         labels: Row = entry.labels._asdict()
         if self._drawing.trend:
-            labels.update(first_step=outcome.step, epochs=entry.epochs, batch_size=entry.batch_size)
+            labels.update(first_step=entry.step, epochs=entry.epochs, batch_size=entry.batch_size)
         names = "epoch", "step", "gradients", "seconds", "value", "error", *self.settings["metrics"]
-        for seed, status, _, history, _ in outcome.traces:
+        for seed, status, _, history, _ in entry.traces:
             records: Any = [[None] * len(names)]
             if history:
                 columns = history | {"error": history["value"] - self.optimum}
@@ -162,5 +161,5 @@ class Comparison(Sequence[Row]):
 
 
 def is_free(folder: Path, key: str) -> bool:
-    """Whether the comparison with this key would replace nothing there but its own files."""
+    """Say whether the comparison with this key would replace nothing there but its own files."""
     return output.holds(folder, key) or not any((folder / name).exists() for name in FILES)

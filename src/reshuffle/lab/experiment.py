@@ -1,22 +1,22 @@
-"""Tuning and running the entries of a comparison, as sweeps wherever they differ only in steps."""
+"""This module tunes and runs a comparison's entries, as sweeps where only their steps differ."""
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count, islice, product
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from reshuffle import _checks
 from reshuffle._types import Floats
-from reshuffle.lab import baseline, metrics, step_search
-from reshuffle.lab.entry_list import DESIGNED, Entry
+from reshuffle.lab import baseline, step_search
+from reshuffle.lab.entries import DESIGNED, Entry, by_pass
 from reshuffle.lab.forecasts import Forecaster
-from reshuffle.lab.metrics import Metric
-from reshuffle.lab.standings import Outcome, by_pass
-from reshuffle.methods import SGD, Run
+from reshuffle.methods import Run
 from reshuffle.problems import MLP, Problem
 from reshuffle.schedules import Schedule, resolve
 from reshuffle.solver.driver import first_value
@@ -25,17 +25,20 @@ from reshuffle.solver.lanes import SHORT_EPOCH
 from reshuffle.solver.sweep import Setup, Trace
 from reshuffle.solver.tuning import first_guess
 from reshuffle.theory.guarantees import guarantee_for, in_scope
-from reshuffle.theory.optimum import SharedSolution
+from reshuffle.theory.optimum import SharedSolution, nearest
 from reshuffle.theory.problem_constants import Facts
 
+Metric: TypeAlias = Callable[[Floats], Any]
+#: Entries that differ only in their steps, and the seeds to run them under.
+Job: TypeAlias = tuple[Sequence[Entry], Sequence[int]]
+
+METRICS = ("distance", "gradient")
+#: The columns that rows have of their own, and those of `solve`'s history.
+_TAKEN = (
+    *("order", "schedule", "method", "first_step", "epochs", "batch_size", "seed"),
+    *("epoch", "step", "gradients", "seconds", "value", "error", "status", "gap"),
+)
 _LARGEST_BOUND = 1e200
-
-
-class Job(NamedTuple):
-    """Entries that differ only in their steps, and the seeds to run them under."""
-
-    outcomes: Sequence[Outcome]
-    seeds: Sequence[int]
 
 
 class Experiment:
@@ -48,7 +51,7 @@ class Experiment:
         self,
         problem: Problem,
         w0: Floats | None,
-        measures: Mapping[str, str | Metric],
+        metrics: Mapping[str, str | Metric],
         record: Record,
         spare_seed: int,
         timed: bool,
@@ -66,38 +69,53 @@ class Experiment:
             raise ValueError("runs are compared by their values: give the problem a value function")
         self._first_value = value
         self._solution = SharedSolution(problem)
-        self._metrics = metrics.resolve(measures, problem, self._solution, w)
+        self._metrics = {name: self._metric(name, given, w) for name, given in metrics.items()}
         with np.errstate(all="ignore"):
             start = Run(problem, w, first_value=value)
             self._guess = first_guess(start, np.arange(min(problem.n, 16)))
         self.forecaster = Forecaster(problem, w0, self._solution)
 
-    def design(self, entries: list[Entry]) -> list[Outcome]:
-        """An outcome for each entry, with its schedule if that is to be designed."""
-        outcomes = [Outcome(entry, step=entry.step) for entry in entries]
-        for outcome in outcomes:
-            if outcome.entry.schedule is DESIGNED:
-                try:
-                    outcome.schedule = self.forecaster.design(outcome.entry)
-                except Exception as error:  # users' parts may raise anything
-                    outcome.failure = _cause(error)
-        return outcomes
+    def _metric(self, name: str, given: str | Metric, w: Floats) -> Metric:
+        """Return the metric as a function. It is tried at `w`, so a faulty one costs no runs."""
+        if name in _TAKEN:
+            raise ValueError(f"the rows have a column {name!r} already: rename that metric")
+        if isinstance(given, str):
+            given = getattr(self, f"_{_checks.one_of('metric', given, METRICS)}")
+        if not callable(given):
+            raise ValueError(f"the metric {name!r} must be a name or a function of w")
+        value = np.asarray(given(w.copy()))
+        if value.ndim or not isinstance(value.item(), Real):
+            raise ValueError(f"the metric {name!r} must return one number, not {value!r:.60}")
+        return given
 
-    def prepare(self, outcome: Outcome) -> Outcome:
-        """Settle any other schedule."""
-        entry = outcome.entry
+    def _distance(self, w: Floats) -> float:
         try:
-            if isinstance(entry.schedule, Schedule):
-                outcome.schedule = entry.schedule.bind(self._problem, entry.epochs)
-            elif callable(entry.schedule):
-                outcome.step = entry.step or self._search(entry)
-                outcome.schedule = self._at_step(entry, outcome.step)
-        except Exception as error:
-            outcome.failure = _cause(error)
-        return outcome
+            optimum = self._solution().w
+        except ValueError as error:
+            raise ValueError(f"the metric 'distance' needs w*, but {error}") from None
+        return float(np.linalg.norm(w - nearest(self._problem, optimum, w)))
+
+    def _gradient(self, w: Floats) -> float:
+        return float(np.linalg.norm(self._problem.least_subgradient(w)))
+
+    def design(self, entries: list[Entry]) -> None:
+        """Settle the schedules that are to be designed. This is not safe among threads."""
+        for entry in entries:
+            if entry.steps is DESIGNED:
+                with _noting_failure(entry):
+                    entry.schedule = self.forecaster.design(entry)
+
+    def prepare(self, entry: Entry) -> None:
+        """Settle any other schedule."""
+        with _noting_failure(entry):
+            if isinstance(entry.steps, Schedule):
+                entry.schedule = entry.steps.bind(self._problem, entry.epochs)
+            elif callable(entry.steps):
+                entry.step = entry.step or self._search(entry)
+                entry.schedule = self._at_step(entry, entry.step)
 
     def _at_step(self, entry: Entry, step: float) -> Schedule:
-        family: Any = entry.schedule
+        family: Any = entry.steps
         return resolve(family(step)).bind(self._problem, entry.epochs)
 
     def _setup(self, entry: Entry) -> Setup:
@@ -110,7 +128,7 @@ class Experiment:
         spare = count(self._spare_seed)  # new ones for each trial, so that none can mislead all
 
         def scores(steps: Floats, epochs: int, seeds: int) -> Floats:
-            """The mean of F over the last few epochs, which is less noisy than the last alone."""
+            """The mean of F over the last few epochs is less noisy than the last alone."""
             last = range(epochs, math.ceil(0.9 * epochs) - 1, -2 * math.ceil(epochs / 80))
             schedules = [self._at_step(entry, step) for step in steps.tolist()]
             trial = replace(setup, epochs=epochs, record=last)
@@ -126,27 +144,26 @@ class Experiment:
         self._note(f"{entry.name}: chose the step {step:g}")
         return step
 
-    def jobs(self, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> list[Job]:
-        """All runs, in parts that do not depend on the number of threads, so that no bits do."""
-        jobs = []
-        for group in by_pass(outcomes):
-            setup = self._ranked_setup(group[0].entry)
+    def jobs(self, entries: Sequence[Entry], seeds: Sequence[int]) -> list[Job]:
+        """Cut the runs into parts that ignore the number of threads, so that the bits do too."""
+        jobs: list[Job] = []
+        for group in by_pass(entries):
+            setup = self._ranked_setup(group[0])
             shared = bool(setup.room(len(group)))
             self._compile(setup, group if shared else group[:1])
             if shared and self._problem.n * self._problem.work < SHORT_EPOCH:
-                jobs.append(Job(group, seeds))
+                jobs.append((group, seeds))
             else:
-                parts = [group] if shared else [[outcome] for outcome in group]
-                jobs += [Job(part, [seed]) for part, seed in product(parts, seeds)]
+                jobs += product([group] if shared else _singly(group), _singly(seeds))
         return jobs
 
     def _ranked_setup(self, entry: Entry) -> Setup:
         record = _recorded(entry.epochs) if self._record is None else self._record
         return replace(self._setup(entry), record=record, metrics=self._metrics, alone=self._timed)
 
-    def _compile(self, setup: Setup, group: Sequence[Outcome]) -> None:
+    def _compile(self, setup: Setup, group: Sequence[Entry]) -> None:
         """A short run keeps compiling off the clock. The real runs report whatever goes wrong."""
-        schedules = [outcome.schedule for outcome in group]
+        schedules = [entry.schedule for entry in group]
         # A method that sets its own steps may reach for new kernels at any epoch.
         epochs = setup.epochs if schedules[0] is None else 1
         if not group[0].failure:
@@ -154,48 +171,60 @@ class Experiment:
                 short = replace(setup, epochs=epochs, record=(), metrics={})
                 short.traces(schedules, [self._spare_seed])
 
-    def run(self, job: Job) -> list[tuple[Outcome, Trace]]:
+    def run(self, job: Job) -> list[tuple[Entry, Trace]]:
         """If a job raises, its runs are made one by one, so that only the guilty ones fail."""
-        outcomes, seeds = job
-        if outcomes[0].failure:
-            return [(outcomes[0], Trace(seed, "failed", outcomes[0].failure, {})) for seed in seeds]
+        entries, seeds = job
+        first = entries[0]
+        if first.failure:
+            return [(first, Trace(seed, "failed", first.failure, {})) for seed in seeds]
         try:
-            setup = self._ranked_setup(outcomes[0].entry)
-            rows = setup.traces([outcome.schedule for outcome in outcomes], seeds)
+            rows = self._ranked_setup(first).traces([entry.schedule for entry in entries], seeds)
         except Exception as error:  # users' parts may raise anything
-            if len(outcomes) == len(seeds) == 1:
-                return [(outcomes[0], Trace(seeds[0], "failed", _cause(error), {}))]
-            singles = (Job([outcome], [seed]) for outcome, seed in product(outcomes, seeds))
+            if len(entries) == len(seeds) == 1:
+                return [(first, Trace(seeds[0], "failed", _cause(error), {}))]
+            singles = product(_singly(entries), _singly(seeds))
             return [pair for single in singles for pair in self.run(single)]
-        for outcome, row in zip(outcomes, rows, strict=True):
-            self._note(f"{outcome.entry.name}, {_summary(row)}")
-        return [(outcome, t) for outcome, row in zip(outcomes, rows, strict=True) for t in row]
+        for entry, row in zip(entries, rows, strict=True):
+            self._note(f"{entry.name}, {_summary(row)}")
+        return [(entry, trace) for entry, row in zip(entries, rows, strict=True) for trace in row]
 
-    def conclude(self, outcomes: list[Outcome], optimum: float | None) -> baseline.Baseline:
-        """Give the outcomes their bounds, and find F* or what stands in for it."""
-        self._add_bounds(outcomes)
-        traces = [trace for outcome in outcomes for trace in outcome.traces]
-        return baseline.find(self._problem, traces, optimum, self._solution, self._first_value)
-
-    def _add_bounds(self, outcomes: list[Outcome]) -> None:
+    def conclude(self, entries: list[Entry], optimum: float | None) -> baseline.Baseline:
+        """Find F* or what stands in for it, and give the entries their errors and bounds."""
+        traces = [trace for entry in entries for trace in entry.traces]
+        least = baseline.find(self._problem, traces, optimum, self._solution, self._first_value)
         facts = None
-        for outcome in outcomes:
-            entry = outcome.entry
-            schedule = outcome.schedule
-            if type(entry.method) is not SGD or schedule is None or outcome.trouble:
+        for entry in entries:
+            if entry.trouble:
                 continue
-            if in_scope(self._problem, entry.order, entry.batch_size):
+            entry.errors = np.maximum(entry.column("value") - least.value, least.resolution)
+            is_covered = entry.is_plain_sgd and in_scope(
+                self._problem, entry.order, entry.batch_size
+            )
+            if is_covered and entry.schedule:
                 facts = facts or Facts(self._problem, self._w0, self._solution)
-                found = guarantee_for(facts, entry.order, schedule, entry.epochs)
-                outcome.bound = found if found and found.values.max() < _LARGEST_BOUND else None
+                found = guarantee_for(facts, entry.order, entry.schedule, entry.epochs)
+                entry.bound = found if found and found.values.max() < _LARGEST_BOUND else None
+        return least
 
     def _note(self, text: str) -> None:
         if self._progress:
             sys.stderr.write(f"{text}\n")
 
 
+@contextmanager
+def _noting_failure(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # users' parts may raise anything
+        entry.failure = _cause(error)
+
+
+def _singly(items: Sequence[Any]) -> list[list[Any]]:
+    return [[item] for item in items]
+
+
 def _recorded(epochs: int) -> list[int]:
-    """Each of the first ten epochs, then even ones: FlipFlop is judged after a pair."""
+    """Return the first ten epochs, then even ones: FlipFlop is judged after a pair."""
     pairs = np.geomspace(1, epochs / 2, 100).round().astype(int)
     return sorted({*range(1, 11), *(2 * pairs).tolist()})
 

@@ -1,4 +1,4 @@
-"""The figure of a comparison: a row of panels for every few entries, or one row for a sweep."""
+"""The figure of a comparison has a row of panels for every few entries, or one for a sweep."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +12,8 @@ from matplotlib.figure import Figure
 from reshuffle._types import Array, Floats
 from reshuffle.lab import style
 from reshuffle.lab.baseline import Baseline
-from reshuffle.lab.standings import Outcome
-from reshuffle.lab.trends import Trend
-from reshuffle.methods import SGD
+from reshuffle.lab.entries import Entry
+from reshuffle.lab.standings import Trend
 from reshuffle.problems import Problem
 from reshuffle.theory.guarantees import BEST
 
@@ -41,10 +40,10 @@ class _Panel(NamedTuple):
 
 @dataclass(frozen=True)
 class Drawing:
-    """All that is drawn of a comparison."""
+    """A drawing holds all that is drawn of a comparison."""
 
     problem: Problem
-    outcomes: list[Outcome]
+    entries: list[Entry]
     baseline: Baseline
     metrics: Sequence[str]
     trend: Trend | None
@@ -53,19 +52,12 @@ class Drawing:
         rows = list(self._rows())
         columns = max(map(len, rows))
         canvas, grid = style.figure(columns, len(rows))
-        placed = []
-        for place, axes in enumerate(grid):
-            row = rows[place // columns]
-            column = place % columns
-            if column < len(row):
-                placed.append((row[column], axes))
-            else:
-                axes.remove()
-        _draw(placed)
+        panels = [panel for row in rows for panel in [*row, *[None] * (columns - len(row))]]
+        _draw(list(zip(panels, grid, strict=True)))
         return canvas
 
     def apart(self) -> list[dict[str, Figure]]:
-        """Each panel as a figure of its own, by its description, for a page that may be narrow."""
+        """Return each panel as a figure, by its description, for a page that may be narrow."""
         rows = [[(panel, style.figure()[0]) for panel in row] for row in self._rows()]
         _draw([(panel, canvas.axes[0]) for row in rows for panel, canvas in row])
         return [{panel.description: canvas for panel, canvas in row} for row in rows]
@@ -80,112 +72,114 @@ class Drawing:
             yield row
             return
         places = ["epochs", "seconds"]
-        if len({outcome.entry.gradients_per_sample for outcome in self.outcomes}) > 1:
+        if len({entry.gradients_per_sample for entry in self.entries}) > 1:
             places.append(_GRADIENTS)
         size = _MOST_CURVES // self._orders * self._orders or _MOST_CURVES
-        for start in range(0, len(self.outcomes), size):
-            group = self.outcomes[start : start + size]
+        for start in range(0, len(self.entries), size):
+            group = self.entries[start : start + size]
             row = [
                 _Panel(f"{error} against {x}", partial(self._errors, group, x), True)
                 for x in places
             ]
             for name in self.metrics:
                 row.append(_Panel(f"{name} against epochs", partial(self._metric, group, name)))
-            if any(outcome.bound for outcome in group):
+            if any(entry.bound for entry in group):
                 row.append(_Panel("proven bounds", partial(self._bounds, group)))
             yield row
 
     @cached_property
     def _orders(self) -> int:
-        return len({outcome.entry.labels.order for outcome in self.outcomes})
+        return len({entry.labels.order for entry in self.entries})
 
-    def _keys(self, group: Sequence[Outcome]) -> list[_Key]:
+    def _keys(self, group: Sequence[Entry]) -> list[_Key]:
         """Where several series all have one order, colour is free to tell them apart."""
         if self._orders == 1 < len(group):
             return [(number, "") for number in range(len(group))]
-        labels = [outcome.entry.labels.order for outcome in group]
+        labels = [entry.labels.order for entry in group]
         places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
         return [
-            style.look_of_order(outcome.entry.order.name, places[label], labels[:k].count(label))
-            for k, (outcome, label) in enumerate(zip(group, labels, strict=True))
+            style.look_of_order(entry.order.name, places[label], labels[:k].count(label))
+            for k, (entry, label) in enumerate(zip(group, labels, strict=True))
         ]
 
-    def _errors(self, group: list[Outcome], x: str, axes: Axes) -> None:
-        for key, outcome in zip(self._keys(group), group, strict=True):
-            name = _label(outcome.entry.name)
-            if outcome.trouble:
-                _absent(axes, f"{name} ({outcome.trouble[0]})")
+    def _errors(self, group: list[Entry], x: str, axes: Axes) -> None:
+        for key, entry in zip(self._keys(group), group, strict=True):
+            name = _label(entry.name)
+            if entry.trouble:
+                _absent(axes, f"{name} ({entry.trouble[0]})")
             else:
-                self._curve(axes, outcome, x, key, name)
+                self._curve(axes, entry, x, key, name)
         style.finish(axes, x, self.baseline.label)
 
-    def _bounds(self, group: list[Outcome], axes: Axes) -> None:
-        """A panel of their own: bounds lie so far above the curves that they would flatten them."""
-        for key, outcome in zip(self._keys(group), group, strict=True):
-            if bound := outcome.bound:
-                self._curve(axes, outcome, "epochs", key, "")
+    def _bounds(self, group: list[Entry], axes: Axes) -> None:
+        """Bounds have their own panel: they lie so high that they would flatten the curves."""
+        for key, entry in zip(self._keys(group), group, strict=True):
+            if bound := entry.bound:
+                self._curve(axes, entry, "epochs", key, "")
                 covers = " on the best so far" if bound.covers == BEST else ""
-                label = f"{_label(outcome.entry.name)}: {bound.label}{covers}"
-                style.bound(axes, *self._at_ends(outcome, bound.values), label, *key)
+                label = f"{_label(entry.name)}: {bound.label}{covers}"
+                style.bound(axes, *self._at_ends(entry, bound.values), label, *key)
         style.finish(axes, "epochs", self.baseline.label)
         _level([axes])
 
-    def _curve(self, axes: Axes, outcome: Outcome, x: str, key: _Key, label: str) -> None:
-        epochs, seconds, errors = outcome.curves(self.baseline)
-        gradients = epochs * self.problem.n * outcome.entry.gradients_per_sample
-        places = {"epochs": epochs, "seconds": seconds, _GRADIENTS: gradients}[x]
-        style.curve(axes, places, errors, label, *key, geometric=True)
-        if x == "epochs" and outcome.forecast is not None:
-            style.forecast(axes, *self._at_ends(outcome, outcome.forecast), *key)
+    def _curve(self, axes: Axes, entry: Entry, x: str, key: _Key, label: str) -> None:
+        places = entry.recorded
+        if x == "seconds":
+            places = np.median(entry.column("seconds"), axis=0)
+        elif x == _GRADIENTS:
+            places = places * self.problem.n * entry.gradients_per_sample
+        style.curve(axes, places, entry.errors, label, *key, geometric=True)
+        if x == "epochs" and entry.forecast is not None:
+            style.forecast(axes, *self._at_ends(entry, entry.forecast), *key)
 
-    def _at_ends(self, outcome: Outcome, values: Floats) -> tuple[Array, Floats]:
+    def _at_ends(self, entry: Entry, values: Floats) -> tuple[Array, Floats]:
         """Bounds and forecasts speak only of the ends of epochs. These are the recorded ones."""
-        epochs = outcome.epochs[outcome.epochs % 1 == 0].astype(int)
+        epochs = entry.recorded[entry.recorded % 1 == 0].astype(int)
         return epochs, np.maximum(values[epochs - 1], self.baseline.resolution)
 
     def _swept(self, trend: Trend, axes: Axes) -> None:
-        keys = self._keys([series.outcomes[0] for series in trend.series])
+        keys = self._keys([series.entries[0] for series in trend.series])
         for key, series in zip(keys, trend.series, strict=True):
             name = _label(series.name)
             if not series.finished:
                 continue
             label = name if series.slope is None else f"{name}: slope {series.slope:.2f}"
             style.curve(axes, series.x, series.errors, label, *key, geometric=True)
-            lasts = [np.nan if o.forecast is None else o.forecast[-1] for o in series.finished]
+            lasts = [np.nan if e.forecast is None else e.forecast[-1] for e in series.finished]
             if not np.isnan(lasts).all():
                 style.forecast(axes, series.x, np.maximum(lasts, self.baseline.resolution), *key)
         for series in trend.series:
-            if lost := len(series.outcomes) - len(series.finished):
+            if lost := len(series.entries) - len(series.finished):
                 count = f"{lost} did not finish" if series.finished else "none finished"
                 _absent(axes, f"{_label(series.name)} ({count})")
         if trend.axis == "epochs" and self.problem.L and self.problem.mu:
             _draw_laws(trend, axes)
         style.finish(axes, trend.label, f"last {self.baseline.label}")
 
-    def _metric(self, group: list[Outcome], name: str, axes: Axes) -> None:
+    def _metric(self, group: list[Entry], name: str, axes: Axes) -> None:
         curves = [
-            (key, outcome.entry.name, outcome.epochs, outcome.column(name))
-            for key, outcome in zip(self._keys(group), group, strict=True)
-            if not outcome.trouble
+            (key, entry.name, entry.recorded, entry.column(name))
+            for key, entry in zip(self._keys(group), group, strict=True)
+            if not entry.trouble
         ]
         _measured(axes, curves, "epochs", name)
 
     def _swept_metric(self, trend: Trend, name: str, axes: Axes) -> None:
-        keys = self._keys([series.outcomes[0] for series in trend.series])
+        keys = self._keys([series.entries[0] for series in trend.series])
         curves = []
         for key, series in zip(keys, trend.series, strict=True):
-            if lasts := [outcome.column(name)[:, -1] for outcome in series.finished]:
+            if lasts := [entry.column(name)[:, -1] for entry in series.finished]:
                 curves.append((key, series.name, series.x, np.transpose(lasts)))
         _measured(axes, curves, trend.label, f"last {name}")
 
 
 def _draw_laws(trend: Trend, axes: Axes) -> None:
-    """The papers' slopes, each from the start of a curve that it speaks of."""
+    """Draw the papers' slopes, each from the start of a curve that it speaks of."""
     laws = {
         law: series
         for series in reversed(trend.series)
-        if len(series.x) > 1 and type(series.outcomes[0].entry.method) is SGD
-        for law in _LAWS.get(series.outcomes[0].entry.order.name, ())
+        if len(series.x) > 1 and series.entries[0].is_plain_sgd
+        for law in _LAWS.get(series.entries[0].order.name, ())
     }
     for (power, text), series in laws.items():
         style.guide(axes, series.x, series.means[0], power, text)
@@ -211,14 +205,17 @@ def _label(name: str) -> str:
     return name.lstrip("_")  # or Matplotlib leaves it out of the legend
 
 
-def _draw(placed: list[tuple[_Panel, Axes]]) -> None:
+def _draw(placed: Sequence[tuple[_Panel | None, Axes]]) -> None:
     for panel, axes in placed:
-        panel.draw(axes)
-    _level([axes for panel, axes in placed if panel.level])
+        if panel:
+            panel.draw(axes)
+        else:
+            axes.remove()
+    _level([axes for panel, axes in placed if panel and panel.level])
 
 
 def _level(panels: list[Axes]) -> None:
-    """One range for all, set by the curves: the band of two or three seeds can be vast."""
+    """Give all one range, set by the curves: the band of two or three seeds can be vast."""
     lines = (line.get_ydata() for axes in panels for line in axes.lines)
     heights = np.concatenate([np.empty(0), *lines])
     for axes in panels if len(heights) else ():

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from reshuffle._types import Floats
-from reshuffle.lab.entry_list import Entry
-from reshuffle.lab.standings import Outcome, by_pass
-from reshuffle.methods import SGD
+from reshuffle.lab.entries import Entry, by_pass
 from reshuffle.problems import Problem
 from reshuffle.schedules import Schedule
 from reshuffle.theory import Forecast
@@ -29,32 +27,32 @@ class Forecaster:
         self._solution = solution
 
     def design(self, entry: Entry) -> Schedule:
-        if type(entry.method) is not SGD:
+        if not entry.is_plain_sgd:
             raise ValueError("a schedule is designed only for the method sgd")
         if isinstance(self._study, str):
             raise ValueError(f"no schedule can be designed: {self._study}")
         return self._study.best_schedule(entry.order, entry.epochs, entry.batch_size)
 
-    def add_to(self, outcomes: list[Outcome], asked: bool | None) -> list[str]:
-        """Give a forecast to each outcome that can have one. Return why others have none."""
-        plain = [o for o in outcomes if type(o.entry.method) is SGD and not o.trouble]
+    def add_to(self, entries: list[Entry], asked: bool | None) -> list[str]:
+        """Give a forecast to each entry that can have one. Return why others have none."""
+        plain = [entry for entry in entries if entry.is_plain_sgd and not entry.trouble]
         if asked is False or not plain:
             return []
         try:
             in_scope(self._problem)
         except ValueError as error:
             return [f"There is no forecast: {error}."] if asked else []
-        if asked is None and not self._is_cheap(max(outcome.entry.epochs for outcome in plain)):
+        if asked is None and not self._is_cheap(max(entry.epochs for entry in plain)):
             return ["Forecasts are slow at this size, so they are made only if you ask for them."]
         if isinstance(self._study, str):
             return [f"There is no forecast: {self._study}."]
         left_out = defaultdict(list)
         for group in by_pass(plain):
-            for outcome, errors in zip(group, _errors(self._study, group), strict=True):
+            for entry, errors in zip(group, _errors(self._study, group), strict=True):
                 if isinstance(errors, Exception):
-                    left_out[str(errors)].append(outcome.entry.name)
+                    left_out[str(errors)].append(entry.name)
                 else:
-                    outcome.forecast = errors
+                    entry.forecast = errors
         return [f"{_first_of(names)}: {reason}." for reason, names in left_out.items()]
 
     def _is_cheap(self, epochs: int) -> bool:
@@ -77,10 +75,10 @@ def _first_of(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]}, and {len(names) - 1} more"
 
 
-def _errors(forecast: Forecast, group: list[Outcome]) -> Sequence[Floats | Exception]:
-    entry = group[0].entry
-    schedules = [outcome.schedule for outcome in group if outcome.schedule]
+def _errors(forecast: Forecast, group: list[Entry]) -> Sequence[Floats | Exception]:
+    first = group[0]
+    schedules = [entry.schedule for entry in group if entry.schedule]
     try:
-        return forecast.errors_of_each(entry.order, schedules, entry.epochs, entry.batch_size)
+        return forecast.errors_of_each(first.order, schedules, first.epochs, first.batch_size)
     except Exception as error:  # users' orders may raise anything
         return [error] * len(group)

@@ -1,4 +1,4 @@
-"""The folder of a comparison or a reproduction, and the numbers in it."""
+"""This module writes the numbers of a comparison or a reproduction to their folder."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ def claim(folder: Path, key: str) -> None:
 
 
 def holds(folder: Path, key: str) -> bool:
-    """Whether the folder's summary was written under this key."""
+    """Say whether the folder's summary was written under this key."""
     try:
         return bool(read_json(folder / "summary.json", ["key"])["key"] == key)
     except (ValueError, OSError):
@@ -39,7 +39,7 @@ def write_json(path: Path, record: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path, keys: Sequence[str]) -> dict[str, Any]:
-    """A record that `write_json` made, which must have these keys."""
+    """Return a record that `write_json` made, which must have these keys."""
     try:
         record = json.loads(path.read_bytes())
         if record["format"] != FORMAT:

@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no other file, no network and no script."""
+"""`report.html` is one page that needs no other file, no network and no script."""
 
 import io
 import platform
@@ -18,7 +18,7 @@ from reshuffle.problems import MLP, Linear, Problem
 
 
 class Origin(NamedTuple):
-    """Where a comparison came from, and what repeats it."""
+    """This says where a comparison came from, and what repeats it."""
 
     title: str
     command: str
@@ -26,7 +26,7 @@ class Origin(NamedTuple):
 
 
 def objective(problem: Problem) -> str:
-    """A sentence that says what F is: its loss, its penalties, and whether it has an intercept."""
+    """Say what F is: its loss, its penalties, and whether it has an intercept."""
     if isinstance(problem, MLP):
         layers = "-".join(map(str, problem.widths))
         model = f"a {layers} {problem.activation} network with biases"

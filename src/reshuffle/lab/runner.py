@@ -1,4 +1,4 @@
-"""`compare`: it checks a call, has the entries tuned and run, and gathers what came of them."""
+"""`compare` checks a call, has the entries tuned and run, and gathers what came of them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from reshuffle import _checks
 from reshuffle._threads import on_threads
-from reshuffle.lab import entry_list, trends
 from reshuffle.lab.comparison import Comparison
-from reshuffle.lab.entry_list import Grid, ScheduleLike, Several
-from reshuffle.lab.experiment import Experiment
+from reshuffle.lab.entries import Grid, ScheduleLike, Several, labelled, source
+from reshuffle.lab.experiment import Experiment, Metric
 from reshuffle.lab.figures import Drawing
-from reshuffle.lab.metrics import Metric
+from reshuffle.lab.standings import Trend
 from reshuffle.methods import Method
 from reshuffle.orders import OrderLike
 from reshuffle.problems import Problem
@@ -109,7 +108,7 @@ def compare(
     """
     check_problem(problem)
     given = {"orders": orders, "schedules": schedules, "methods": methods}
-    parts = {kind: entry_list.labelled(kind, things) for kind, things in given.items()}
+    parts = {kind: labelled(kind, things) for kind, things in given.items()}
     if epochs is None:
         lengths = (s.length for s in parts["schedules"].values() if isinstance(s, Schedule))
         epochs = max(filter(None, lengths), default=100)
@@ -129,19 +128,19 @@ def compare(
     start = None if w0 is None else problem.checked_point(w0, "w0")
     if optimum is not None:
         optimum = _checks.vector("optimum", [optimum], 1).item()
-    measures = entry_list.labelled("metrics", metrics) if metrics else {}
+    measures = labelled("metrics", metrics) if metrics else {}
     experiment = Experiment(
         problem, start, measures, record, max(seeds) + 1, grid.is_timed, progress
     )
 
     # All compiling and tuning comes first, so that none of it is on any run's clock.
-    outcomes = _alone(lambda: experiment.design(entries))
-    outcomes = on_threads(experiment.prepare, outcomes, threads)
-    jobs = _alone(lambda: experiment.jobs(outcomes, seeds))
-    for outcome, trace in chain.from_iterable(on_threads(experiment.run, jobs, threads)):
-        outcome.traces.append(trace)
-    baseline = _alone(lambda: experiment.conclude(outcomes, optimum))
-    notes = _alone(lambda: experiment.forecaster.add_to(outcomes, forecast))
+    _alone(experiment.design, entries)
+    on_threads(experiment.prepare, entries, threads)
+    jobs = _alone(experiment.jobs, entries, seeds)
+    for entry, trace in chain.from_iterable(on_threads(experiment.run, jobs, threads)):
+        entry.traces.append(trace)
+    baseline = _alone(experiment.conclude, entries, optimum)
+    notes = _alone(experiment.forecaster.add_to, entries, forecast)
 
     numbers = {
         "seeds": seeds,
@@ -152,11 +151,11 @@ def compare(
     }
     parts["metrics"] = measures
     settings = {kind: list(things) for kind, things in parts.items()} | numbers
-    sources = {kind: entry_list.source(things) for kind, things in parts.items() if things}
+    sources = {kind: source(things) for kind, things in parts.items() if things}
     others = {"record": record, "forecast": forecast, "optimum": optimum}
     others["w0"] = None if w0 is None else "w0"
-    trend = trends.gather(grid.axis, outcomes, baseline) if grid.axis else None
-    drawing = Drawing(problem, outcomes, baseline, list(measures), trend)
+    trend = Trend(entries, grid.axis, baseline) if grid.axis else None
+    drawing = Drawing(problem, entries, baseline, list(measures), trend)
     return Comparison(drawing, settings, _call(sources | numbers | others), notes)
 
 
@@ -167,9 +166,9 @@ def _different(name: str, given: Any, check: Callable[[str, Any], T]) -> list[T]
     return values
 
 
-def _alone(work: Callable[[], T]) -> T:
+def _alone(work: Callable[..., T], *arguments: Any) -> T:
     """As a job, it gives no warning, and its bits do not depend on the threads of BLAS."""
-    return on_threads(lambda _: work(), [None], 1)[0]
+    return on_threads(lambda given: work(*given), [arguments], 1)[0]
 
 
 def _one_or_all(values: list[Any]) -> Any:

@@ -1,94 +1,28 @@
-"""From runs to errors, rates and a ranking."""
+"""This module ranks the entries of a comparison, and finds the power laws in their errors."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle._types import Array, Floats
+from reshuffle._types import Floats
 from reshuffle.lab import style
 from reshuffle.lab.baseline import Baseline
-from reshuffle.lab.entry_list import Entry
-from reshuffle.schedules import Schedule
-from reshuffle.solver.sweep import Trace
-from reshuffle.theory.guarantees import Guarantee
+from reshuffle.lab.entries import Entry
 
 #: A curve has a rate if it strays from a power law by less than this share of its fall.
 _STRAIGHT = 0.08
+#: The same share for the few points of a sweep.
+_STRAIGHT_SWEEP = 0.2
 _LEAST_POWER = 0.05
 #: With fewer points, the seeds' noise can hide any bend.
 _FEWEST_FITTED = 8
-
-
-class Curves(NamedTuple):
-    """The recorded epochs after the start, the median seconds to each, and each seed's errors."""
-
-    epochs: Array
-    seconds: Floats
-    errors: Floats
-
-
-@dataclass
-class Outcome:
-    """All that became of an entry."""
-
-    entry: Entry
-    schedule: Schedule | None = None
-    step: float | None = None
-    #: Why it could not be prepared, in which case all its seeds fail.
-    failure: str = ""
-    traces: list[Trace] = field(default_factory=list)
-    bound: Guarantee | None = None
-    #: The estimate of the mean error after each epoch.
-    forecast: Floats | None = None
-
-    @property
-    def trouble(self) -> tuple[str, str] | None:
-        """The status and its cause, unless every seed ended well."""
-        for status in ("failed", "diverged"):
-            if hit := [trace for trace in self.traces if trace.status == status]:
-                seeds = ", ".join(str(trace.seed) for trace in hit)
-                which = "" if len(hit) == len(self.traces) else f" (only under seed {seeds})"
-                return status, hit[0].message + which
-        return None
-
-    @cached_property
-    def epochs(self) -> Array:
-        """Those after the start that any seed recorded."""
-        epochs = np.unique(np.concatenate([trace.history["epoch"] for trace in self.traces]))
-        return epochs[1:] if len(epochs) > 1 else epochs
-
-    def column(self, name: str) -> Floats:
-        """At those epochs, a seed to a row. A run that converged early stays at its last value."""
-        epochs = self.epochs
-        rows = [
-            trace.history[name][np.searchsorted(trace.history["epoch"], epochs, "right") - 1]
-            for trace in self.traces
-        ]
-        return np.array(rows, dtype=float)
-
-    def curves(self, baseline: Baseline) -> Curves:
-        errors = np.maximum(self.column("value") - baseline.value, baseline.resolution)
-        return Curves(self.epochs, np.median(self.column("seconds"), axis=0), errors)
-
-
-def by_pass(outcomes: Iterable[Outcome]) -> list[list[Outcome]]:
-    """Group the outcomes that differ only in their steps. One that has failed stands alone."""
-    groups = defaultdict(list)
-    for outcome in outcomes:
-        entry = outcome.entry
-        apart = outcome.failure and entry.name
-        key = entry.labels.order, entry.labels.method, entry.epochs, entry.batch_size, apart
-        groups[key].append(outcome)
-    return list(groups.values())
+_FEWEST_ON_THE_RISE = 3
 
 
 class Standing(NamedTuple):
-    """An entry's line in the ranking. The numbers are None if a seed diverged or failed.
+    """This is an entry's line in the ranking. Its numbers are None if a seed did not finish.
 
     Attributes
     ----------
@@ -145,19 +79,18 @@ class Standing(NamedTuple):
     batch_size: int = 1
 
 
-def rank(outcomes: list[Outcome], baseline: Baseline, metrics: Sequence[str]) -> list[Standing]:
-    standings = (_standing(outcome, baseline, metrics) for outcome in outcomes)
+def rank(entries: list[Entry], baseline: Baseline, metrics: Sequence[str]) -> list[Standing]:
+    standings = (_standing(entry, baseline, metrics) for entry in entries)
     return sorted(standings, key=lambda s: (math.inf if s.error is None else s.error, s.status))
 
 
-def _standing(outcome: Outcome, baseline: Baseline, metrics: Sequence[str]) -> Standing:
-    entry = outcome.entry
-    status, message = outcome.trouble or ("finished", "")
-    standing = Standing(entry.name, *entry.labels, outcome.step, status, message)
+def _standing(entry: Entry, baseline: Baseline, metrics: Sequence[str]) -> Standing:
+    standing = Standing(entry.name, *entry.labels, entry.step, *entry.trouble or ("finished", ""))
     standing = standing._replace(epochs=entry.epochs, batch_size=entry.batch_size)
-    if outcome.trouble:
+    if entry.trouble:
         return standing
-    epochs, seconds, errors = outcome.curves(baseline)
+    epochs = entry.recorded
+    errors = entry.errors
     mean, low, high = style.interval(errors, geometric=True)
     fitted = (epochs >= epochs[-1] / 4) & (epochs % 2 == 0)
     has_rate = fitted.sum() >= _FEWEST_FITTED and (mean[fitted] > 100 * baseline.resolution).all()
@@ -165,16 +98,62 @@ def _standing(outcome: Outcome, baseline: Baseline, metrics: Sequence[str]) -> S
         error=float(mean[-1]),
         low=float(low[-1]) if len(errors) > 1 else None,
         high=float(high[-1]) if len(errors) > 1 else None,
-        rate=power(epochs[fitted], errors[:, fitted], _STRAIGHT) if has_rate else None,
-        seconds=float(seconds[-1]),
-        bound=outcome.bound and float(outcome.bound.values[-1]),
-        forecast=None if outcome.forecast is None else float(outcome.forecast[-1]),
-        metrics={name: _finite_mean(outcome.column(name)[:, -1]) for name in metrics},
+        rate=_power(epochs[fitted], errors[:, fitted], _STRAIGHT) if has_rate else None,
+        seconds=float(np.median(entry.column("seconds")[:, -1])),
+        bound=entry.bound and float(entry.bound.values[-1]),
+        forecast=None if entry.forecast is None else float(entry.forecast[-1]),
+        metrics={name: _finite_mean(entry.column(name)[:, -1]) for name in metrics},
     )
 
 
-def power(x: Floats, errors: Floats, tolerance: float) -> float | None:
-    """The exponent of the power law that the errors follow, a seed to a row. None if there is none.
+class Series:
+    """A curve of a sweep joins the last errors of entries that differ only along the axis."""
+
+    def __init__(self, entries: list[Entry], axis: str, baseline: Baseline) -> None:
+        self.name = entries[0].series
+        self.entries = sorted(entries, key=lambda entry: getattr(entry, axis))
+        self.finished = [entry for entry in self.entries if not entry.trouble]
+        self.x = np.array([getattr(entry, axis) for entry in self.finished], dtype=float)
+        self.slope = None
+        if not self.finished:
+            return
+        self.errors = np.transpose([entry.errors[:, -1] for entry in self.finished])
+        self.means = style.interval(self.errors, geometric=True)[0]
+        fitted = self.means > 100 * baseline.resolution
+        # Short steps have not yet arrived, and long ones are noisy: no line fits both sides.
+        rising = fitted & (self.x >= self.x[self.means.argmin()])
+        fitted = rising if axis == "step" and rising.sum() >= _FEWEST_ON_THE_RISE else fitted
+        if fitted.sum() > 1:
+            self.slope = _power(self.x[fitted], self.errors[:, fitted], _STRAIGHT_SWEEP)
+
+
+class Trend:
+    """The trend of a sweep is its last errors against the step, the epochs or the batch size."""
+
+    def __init__(self, entries: list[Entry], axis: str, baseline: Baseline) -> None:
+        self.axis = axis
+        self.label = axis.replace("_", " ")
+        # A method that sets its own steps has no place on an axis of steps.
+        placed = [entry for entry in entries if getattr(entry, axis) is not None]
+        self._values = sorted({getattr(entry, axis) for entry in placed})
+        self.series = [
+            Series([entry for entry in placed if entry.series == name], axis, baseline)
+            for name in dict.fromkeys(entry.series for entry in placed)
+        ]
+
+    def table(self) -> list[list[str]]:
+        """Return the last errors as text: a series to a row, under the values along the axis."""
+        rows = [[self.label, *(f"{value:g}" for value in self._values), "slope"]]
+        for series in self.series:
+            cells = {x: f"{series.means[place]:.2e}" for place, x in enumerate(series.x)}
+            cells |= {getattr(e, self.axis): e.trouble[0] for e in series.entries if e.trouble}
+            slope = "" if series.slope is None else f"{series.slope:.2f}"
+            rows.append([series.name, *(cells.get(value, "") for value in self._values), slope])
+        return rows
+
+
+def _power(x: Floats, errors: Floats, tolerance: float) -> float | None:
+    """Return the exponent of the power law that the errors follow, if any. Each seed has a row.
 
     On logarithmic axes, each seed's curve is split into a line and two bends. The mean line must
     stand out from the seeds' noise. Beyond that noise, a bend may be the share `tolerance` of it.
@@ -198,7 +177,7 @@ def troubles(ranking: list[Standing]) -> list[str]:
 
 
 def table(ranking: list[Standing], baseline: Baseline) -> list[list[str]]:
-    """The ranking as text, under its headings. Columns that are empty throughout are left out."""
+    """Return the ranking as text, under its headings, without the columns that are empty."""
 
     def shown(number: float | None, form: str) -> str:
         return "" if number is None else format(number, form)

@@ -1,4 +1,4 @@
-"""The search for an entry's step: ladders of trial steps, each finer than the last."""
+"""An entry's step is searched for on ladders of trial steps, each finer than the last."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from reshuffle._types import Floats
 
 
 class Round(NamedTuple):
-    """A ladder of trials, which grows at the end that is nearer to its best step."""
+    """A round is a ladder of trials, which grows at the end that is nearer to its best step."""
 
     shortened: int  # how many times shorter than the real runs its trials are
     trials: int
@@ -39,7 +39,7 @@ def best_step(
     epochs: int,
     rounds: Sequence[Round],
 ) -> float:
-    """A step, to two digits, near which `scores_of(steps, epochs, seeds)` is least."""
+    """Return a step, to two digits, near which `scores_of(steps, epochs, seeds)` is least."""
     step = guess
     for shortened, trials, factor, seeds, together, neighbours in rounds:
         # An even length, since FlipFlop is judged after a pair of epochs.

@@ -1,4 +1,4 @@
-"""The look of every figure: drawn without pyplot, and readable in grey."""
+"""This module gives every figure its look. It needs no pyplot, and is readable in grey."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,13 +85,13 @@ class _Figure(Figure):
 
 
 def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    """A figure and its panels, row by row."""
+    """Return a figure and its panels, row by row."""
     canvas = _Figure(figsize=(4.6 * columns, 4.4 * rows), dpi=100, layout="constrained")
     return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
 
 
 def look(series: int, colour: str = "") -> dict[str, Any]:
-    """The colour, marker and dashes of the series with this number. A given colour is kept."""
+    """Return the colour, marker and dashes of a series. A given colour is kept."""
     return {
         "color": colour or _COLOURS[series % len(_COLOURS)],
         "marker": _MARKERS[series % len(_MARKERS)],
@@ -100,7 +100,7 @@ def look(series: int, colour: str = "") -> dict[str, Any]:
 
 
 def look_of_order(order: str, place: int, variant: int) -> tuple[int, str]:
-    """The number and colour of a series, such that colour tells its order, and dashes the rest.
+    """Return the number and colour of a series: colour tells its order, and dashes the rest.
 
     `place` counts the orders, and `variant` the series that have this one.
     """
@@ -108,7 +108,7 @@ def look_of_order(order: str, place: int, variant: int) -> tuple[int, str]:
 
 
 def interval(runs: ArrayLike, geometric: bool = False) -> tuple[Floats, Floats, Floats]:
-    """The mean over the first axis, and the two ends of its 95% Student interval."""
+    """Return the mean over the first axis, and the two ends of its 95% Student interval."""
     runs = np.asarray(runs, dtype=np.float64)
     if geometric:
         mean, low, high = np.exp(np.minimum(interval(np.log(runs)), _LARGEST_LOG))
@@ -122,7 +122,7 @@ def interval(runs: ArrayLike, geometric: bool = False) -> tuple[Floats, Floats, 
 
 
 def slope(x: ArrayLike, y: ArrayLike) -> float:
-    """The slope of the straight line that fits best on logarithmic axes."""
+    """Return the slope of the straight line that fits best on logarithmic axes."""
     return float(np.polyfit(np.log(x), np.log(y), 1)[0])
 
 
@@ -135,7 +135,7 @@ def curve(
     colour: str = "",
     geometric: bool = False,
 ) -> None:
-    """The mean of `runs`, one to a row, with its confidence band."""
+    """Draw the mean of `runs`, one to a row, with its confidence band."""
     runs = np.atleast_2d(runs)
     mean, low, high = interval(runs, geometric)
     # A log axis cannot show an interval that reaches zero: the band then ends at the best run.
@@ -149,7 +149,7 @@ def curve(
 def bound(
     axes: Axes, x: ArrayLike, values: ArrayLike, label: str, series: int = 0, colour: str = ""
 ) -> None:
-    """A proven bound: dotted, with the hollow marker of the series that it bounds."""
+    """Draw a proven bound: dotted, with the hollow marker of the series that it bounds."""
     style: dict[str, Any] = look(series, colour) | {"linestyle": ":", "markerfacecolor": "white"}
     axes.plot(x, values, label=label, linewidth=1.2, markersize=4, markevery=0.3, **style)
 
@@ -157,14 +157,14 @@ def bound(
 def forecast(
     axes: Axes, x: ArrayLike, values: ArrayLike, series: int = 0, colour: str = ""
 ) -> None:
-    """An estimate: short dashes on a white ground, over the curve of its series."""
+    """Draw an estimate: short dashes on a white ground, over the curve of its series."""
     ground = [withStroke(linewidth=2.4, foreground="white")]
     colour = look(series, colour)["color"]
     axes.plot(x, values, color=colour, gid=_FORECAST, path_effects=ground, zorder=3, **_ESTIMATE)
 
 
 def guide(axes: Axes, x: Floats, first: float, power: float, text: str) -> None:
-    """A grey power law from the height `first`, to hold the curves' slopes against."""
+    """Draw a grey power law from the height `first`, to hold the curves' slopes against."""
     line = first * (x / x[0]) ** power
     axes.plot(x, line, color="0.55", linewidth=0.8, zorder=1)
     end = float(x[-1]), float(line[-1])

@@ -1,17 +1,23 @@
-"""The entries of a comparison: each order with each schedule and method, under its own label."""
+"""An entry of a comparison is one order with one schedule and one method, and its runs."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
 from itertools import islice, product
 from numbers import Integral, Real
 from typing import Any, Final, Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from reshuffle import _checks, methods, orders, schedules
+from reshuffle._types import Array, Floats
 from reshuffle.methods import Method
 from reshuffle.schedules import Schedule
 from reshuffle.schedules.text import parse_open
+from reshuffle.solver.sweep import Trace
+from reshuffle.theory.guarantees import Guarantee
 
 T = TypeVar("T")
 #: One thing, a list of them, or a dictionary of them by label.
@@ -33,27 +39,76 @@ class Labels(NamedTuple):
     method: str
 
 
-class Entry(NamedTuple):
+@dataclass
+class Entry:
     """`name` tells this entry from all others. In a sweep, those of one curve share a `series`."""
 
     name: str
     series: str
     labels: Labels
     order: orders.Order
-    schedule: Steps
+    steps: Steps
     method: str | Method
-    #: The first step, if a sweep sets it.
-    step: float | None
     epochs: int
     batch_size: int
+    #: The first step, if a sweep sets it or a search has found it.
+    step: float | None
+
+    schedule: Schedule | None = None
+    #: Why it could not be prepared, in which case all its seeds fail.
+    failure: str = ""
+    traces: list[Trace] = field(default_factory=list)
+    #: At the `recorded` epochs, with a row for each seed. It is not set if there was `trouble`.
+    errors: Floats = field(init=False)
+    bound: Guarantee | None = None
+    #: The estimate of the mean error after each epoch.
+    forecast: Floats | None = None
 
     @property
     def gradients_per_sample(self) -> int:
         return getattr(self.method, "gradients_per_sample", 1)
 
+    @property
+    def is_plain_sgd(self) -> bool:
+        return type(self.method) is methods.SGD
+
+    @property
+    def trouble(self) -> tuple[str, str] | None:
+        """This is the status and its cause, unless every seed ended well."""
+        for status in ("failed", "diverged"):
+            if hit := [trace for trace in self.traces if trace.status == status]:
+                seeds = ", ".join(str(trace.seed) for trace in hit)
+                which = "" if len(hit) == len(self.traces) else f" (only under seed {seeds})"
+                return status, hit[0].message + which
+        return None
+
+    @cached_property
+    def recorded(self) -> Array:
+        """These are the epochs after the start that any seed recorded."""
+        epochs = np.unique(np.concatenate([trace.history["epoch"] for trace in self.traces]))
+        return epochs[1:] if len(epochs) > 1 else epochs
+
+    def column(self, name: str) -> Floats:
+        """Return a row for each seed. A run that converged early stays at its last value."""
+        rows = [
+            trace.history[name][np.searchsorted(trace.history["epoch"], self.recorded, "right") - 1]
+            for trace in self.traces
+        ]
+        return np.array(rows, dtype=float)
+
+
+def by_pass(entries: Iterable[Entry]) -> list[list[Entry]]:
+    """Group the entries that differ only in their steps. One that has failed stands alone."""
+    groups = defaultdict(list)
+    for entry in entries:
+        apart = entry.failure and entry.name
+        key = entry.labels.order, entry.labels.method, entry.epochs, entry.batch_size, apart
+        groups[key].append(entry)
+    return list(groups.values())
+
 
 def labelled(kind: str, given: Several[Any]) -> dict[str, Any]:
-    """The things given, by label."""
+    """Return the things given, by label."""
     if isinstance(given, Mapping):
         found = {str(label): thing for label, thing in given.items()}
     else:
@@ -100,13 +155,13 @@ def _name(thing: object) -> str:
 
 def _without_defaults(schedule: object) -> str:
     text = repr(schedule)
-    for field in fields(schedule) if is_dataclass(schedule) else ():
-        text = re.sub(rf"\b{field.name}={re.escape(repr(field.default))}(, |(?=\)))", "", text)
+    for item in fields(schedule) if is_dataclass(schedule) else ():
+        text = re.sub(rf"\b{item.name}={re.escape(repr(item.default))}(, |(?=\)))", "", text)
     return text.replace(", )", ")")
 
 
 def source(things: Mapping[str, object]) -> str:
-    """Python that stands for these things, given the names of their classes and functions."""
+    """Return Python that stands for these things, by the names of their classes and functions."""
     texts = [getattr(thing, "__qualname__", None) or repr(thing) for thing in things.values()]
     if list(things) == list(map(_name, things.values())):
         return f"[{', '.join(texts)}]"
@@ -116,7 +171,7 @@ def source(things: Mapping[str, object]) -> str:
 
 @dataclass(frozen=True)
 class Grid:
-    """What was asked for, by label. With no `steps`, those of families are searched for."""
+    """A grid holds what was asked for, by label. With no `steps`, they are searched for."""
 
     orders: Mapping[str, orders.OrderLike]
     schedules: Mapping[str, ScheduleLike]
@@ -127,7 +182,7 @@ class Grid:
 
     @property
     def axis(self) -> str | None:
-        """The field of `Entry` that a sweep runs over, if this is one."""
+        """This is the field of `Entry` that a sweep runs over, if there is one."""
         varies = {
             "step": len(self.steps) > 1 or self._lists_steps,
             "epochs": len(self.epochs) > 1,
@@ -137,7 +192,7 @@ class Grid:
 
     @property
     def is_timed(self) -> bool:
-        """Whether each run must have a pass of its own, so that the entries' seconds compare."""
+        """Each run of a timed grid has a pass of its own, so that the seconds compare."""
         if self.axis:
             return False
         adapts = any(orders.resolve(order).needs_gradients for order in self.orders.values())
@@ -149,7 +204,7 @@ class Grid:
         return len(numbers) == len(self.schedules) >= _FEWEST_SWEPT
 
     def entries(self) -> list[Entry]:
-        """Every combination; but a method that sets its own steps meets each order only once."""
+        """Return every combination. A method that sets its own steps meets each order once."""
         visits = {label: orders.resolve(order) for label, order in self.orders.items()}
         found = []
         for batch_size, epochs, method_label in product(
@@ -161,12 +216,13 @@ class Grid:
                 settings = [("its own", None, None)]
             for (label, schedule, step), (order_label, order) in product(settings, visits.items()):
                 labels = Labels(order_label, label, method_label)
-                entry = Entry("", "", labels, order, schedule, method, step, epochs, batch_size)
-                found.append(self._named(entry))
+                names = self._names(labels, step, epochs, batch_size)
+                entry = Entry(*names, labels, order, schedule, method, epochs, batch_size, step)
+                found.append(entry)
         return found
 
     def _settings(self, epochs: int) -> Iterator[tuple[str, Steps, float | None]]:
-        """Each schedule with its label, and with each step that is set for it."""
+        """Yield each schedule with its label, and with each step that is set for it."""
         for label, given in self.schedules.items():
             schedule = _schedule(given, epochs)
             if not self.steps:
@@ -180,21 +236,23 @@ class Grid:
                     "give a name such as constant or cosine, or a function of the step"
                 )
 
-    def _named(self, entry: Entry) -> Entry:
+    def _names(
+        self, labels: Labels, step: float | None, epochs: int, batch: int
+    ) -> tuple[str, str]:
         """The name has only what tells the entry from others, and the series all but the axis."""
-        order, schedule, method = entry.labels
+        order, schedule, method = labels
         texts = {
             "order": len(self.orders) > 1 and order,
             "step" if self._lists_steps else "schedule": len(self.schedules) > 1 and schedule,
             "method": len(self.methods) > 1 and method,
-            "epochs": len(self.epochs) > 1 and f"{entry.epochs} epochs",
-            "batch_size": len(self.batch_sizes) > 1 and f"batches of {entry.batch_size}",
+            "epochs": len(self.epochs) > 1 and f"{epochs} epochs",
+            "batch_size": len(self.batch_sizes) > 1 and f"batches of {batch}",
         }
-        if len(self.steps) > 1 and entry.step:
-            texts["step"] = f"step {entry.step:g}"
-        shown = {field: text for field, text in texts.items() if text}
-        series = ", ".join(text for field, text in shown.items() if field != self.axis)
-        return entry._replace(name=", ".join(shown.values()) or order, series=series or order)
+        if len(self.steps) > 1 and step:
+            texts["step"] = f"step {step:g}"
+        shown = {axis: text for axis, text in texts.items() if text}
+        series = ", ".join(text for axis, text in shown.items() if axis != self.axis)
+        return ", ".join(shown.values()) or order, series or order
 
 
 def _method(given: str | Method) -> str | Method:
