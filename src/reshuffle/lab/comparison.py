@@ -13,16 +13,15 @@ from reshuffle import _checks, _files, _inert
 from reshuffle.lab import output, report, standings, style
 from reshuffle.lab.entries import Entry
 from reshuffle.lab.figures import Drawing
+from reshuffle.lab.output import Fields
 from reshuffle.solver.checkpoint import fingerprint
-
-Row = dict[str, Any]
 
 _FORMATS = (".png", ".pdf", ".svg")
 _SUMMARY = "summary.json"
 FILES = (_SUMMARY, "runs.csv", "report.html", *(f"figure{suffix}" for suffix in _FORMATS))
 
 
-class Comparison(Sequence[Row]):
+class Comparison(Sequence[Fields]):
     """`compare` returns this sequence of rows, which `pandas.DataFrame` accepts.
 
     Attributes
@@ -56,7 +55,7 @@ class Comparison(Sequence[Row]):
     [(0, 0.5), (1, 0.125), (2, 0.03125)]
     """
 
-    def __init__(self, drawing: Drawing, settings: Row, call: str, notes: list[str]) -> None:
+    def __init__(self, drawing: Drawing, settings: Fields, call: str, notes: list[str]) -> None:
         self._drawing = drawing
         self._problem = drawing.problem
         self._call = call
@@ -68,17 +67,17 @@ class Comparison(Sequence[Row]):
         self.slopes = {series.name: series.slope for series in trend.series} if trend else {}
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[Fields]:
         return [row for entry in self._drawing.entries for row in self._rows(entry)]
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @overload
-    def __getitem__(self, place: int) -> Row: ...
+    def __getitem__(self, place: int) -> Fields: ...
     @overload
-    def __getitem__(self, place: slice) -> list[Row]: ...
-    def __getitem__(self, place: int | slice) -> Row | list[Row]:
+    def __getitem__(self, place: slice) -> list[Fields]: ...
+    def __getitem__(self, place: int | slice) -> Fields | list[Fields]:
         return self.rows[place]
 
     def __repr__(self) -> str:
@@ -118,7 +117,7 @@ class Comparison(Sequence[Row]):
         title = f"a {type(self._problem).__name__} problem"
         self.write_report(Path(folder), key, report.Origin(title, self._call))
 
-    def write_report(self, folder: Path, key: str, origin: report.Origin) -> Row:
+    def write_report(self, folder: Path, key: str, origin: report.Origin) -> Fields:
         summary = {
             "key": key,
             "command": origin.command,
@@ -143,8 +142,8 @@ class Comparison(Sequence[Row]):
             style.save(canvas, folder / f"figure{suffix}")
         return summary
 
-    def _rows(self, entry: Entry) -> Iterator[Row]:
-        labels: Row = entry.labels._asdict()
+    def _rows(self, entry: Entry) -> Iterator[Fields]:
+        labels: Fields = entry.labels._asdict()
         if self._drawing.trend:
             labels.update(first_step=entry.step, epochs=entry.epochs, batch_size=entry.batch_size)
         names = "epoch", "step", "gradients", "seconds", "value", "error", *self.settings["metrics"]

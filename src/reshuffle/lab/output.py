@@ -3,11 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from reshuffle import __version__, _files, _inert
 
 FORMAT = 1
+#: A row of a table, or a JSON object.
+Fields: TypeAlias = dict[str, Any]
 
 
 def prepare(folder: Path) -> None:

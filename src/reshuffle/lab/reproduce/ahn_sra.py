@@ -1,27 +1,20 @@
-"""The rates of Ahn and Sra's Table 1, measured on instances where they are tight."""
+"""This module measures the rates of Ahn and Sra's Table 1, on instances where they are tight."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from reshuffle import theory
 from reshuffle._types import Floats
 from reshuffle.lab import output, style
-from reshuffle.lab.reproduce import ahn_sra_dimensions
-from reshuffle.lab.reproduce.instances import (
-    EQUAL,
-    KINK,
-    UNEQUAL,
-    Copies,
-    Instance,
-    squared_distances,
-)
+from reshuffle.lab.output import Fields
+from reshuffle.lab.reproduce import ahn_sra_dimensions, instances
+from reshuffle.lab.reproduce.ahn_sra_dimensions import Curve, Study
+from reshuffle.lab.reproduce.instances import EQUAL, KINK, UNEQUAL, Copies, Instance
 from reshuffle.schedules import Schedule
-
-Record = dict[str, Any]
 
 INSTANCES = (KINK, EQUAL, UNEQUAL)
 ORDERS = ("reshuffle", "replacement")
@@ -35,48 +28,32 @@ SWEEPS = {
 _RATES = {"kink": {"epochs": -2.0, "n": -1.0}, "equal": {"epochs": -3.0, "n": -1.0}}
 
 
-class _Series(NamedTuple):
-    """Squared distances, a seed to a row and a point to a column."""
-
-    x: list[int]
-    errors: Floats
-
-    @property
-    def slope(self) -> float:
-        return style.slope(self.x, self.errors.mean(axis=0))
-
-
-def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
+def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Fields:
     """Write `rates.png`, `first-epoch.png`, their numbers in `errors.csv`, and `summary.json`.
 
     `dimensions.png` and `dimensions.csv` go beyond one dimension.
     """
     output.claim(folder, "ahn-sra")
-    slopes: list[Record] = []
-    rows: list[Record] = []
+    slopes: list[Fields] = []
+    rows: list[Fields] = []
     canvas, panels = style.figure(len(INSTANCES), len(SWEEPS))
-    grid = [(against, instance) for against in SWEEPS for instance in INSTANCES]
-    for axes, (against, instance) in zip(panels, grid, strict=True):
+    for axes, (against, instance) in zip(panels, product(SWEEPS, INSTANCES), strict=True):
         note(f"{instance.name}, against {against}")
         points = SWEEPS[against]
         x = [n if against == "n" else epochs for n, epochs in points]
         bounds = [_bound(instance, *point) for point in points]
-        for number, order in enumerate(ORDERS):
-            series = _Series(x, _errors(instance, instance.schedule, order, points, seeds))
-            predicted = _predicted(instance, order, against, x)
+        curves = []
+        for order in ORDERS:
+            errors = _errors(instance, instance.schedule, order, points, seeds)
+            curves.append(curve := Curve(order, errors, _predicted(instance, order, against, x)))
             names = {"instance": instance.name, "order": order, "against": against}
-            slopes.append({**names, "slope": series.slope, "predicted": predicted})
-            rows += _rows(
-                names, "two-phase", points, series, bounds if order == "reshuffle" else None
-            )
-            label = f"{order}: slope {series.slope:.2f}, predicted {predicted:.2f}"
-            style.curve(axes, x, series.errors, label, number, style.ORDER_COLOURS[order])
-        style.bound(
-            axes, x, bounds, "unrolled bound for reshuffle", 0, style.ORDER_COLOURS["reshuffle"]
-        )
+            slopes.append({**names, "slope": curve.slope(x), "predicted": curve.theory})
+            proven = bounds if order == "reshuffle" else None
+            rows += _rows(names | {"variant": "two-phase"}, points, errors, proven)
+        colour = style.ORDER_COLOURS["reshuffle"]
+        style.bound(axes, x, bounds, "unrolled bound for reshuffle", colour=colour)
         fixed = f"{points[0][1]} epochs" if against == "n" else f"n = {points[0][0]}"
-        style.finish(axes, against, "mean squared distance", f"{instance.name}, {fixed}")
-        axes.set_xticks(x, map(str, x))
+        Study(f"{instance.name}, {fixed}", against, x, curves).draw(axes)
     style.save(canvas, folder / "rates.png")
     note("per-epoch against two-phase")
     summary = {"key": "ahn-sra", "slopes": slopes, "variants": _first_epoch(folder, seeds, rows)}
@@ -86,22 +63,20 @@ def reproduce(folder: Path, seeds: int, note: Callable[[str], None]) -> Record:
     return summary
 
 
-def _first_epoch(folder: Path, seeds: int, rows: list[Record]) -> list[Record]:
-    """Section 5's obstacle: with equal steps in the first epoch, no n makes up for a far start."""
+def _first_epoch(folder: Path, seeds: int, rows: list[Fields]) -> list[Fields]:
+    """With equal steps in the first epoch, no n makes up for a far start (their section 5)."""
     instance = EQUAL._replace(alpha=3)
-    start = 1000.0
     x = [4**power for power in range(2, 8)]
     points = [(n, 2) for n in x]
     variants = []
     canvas, (axes,) = style.figure()
     for number, variant in enumerate(("two-phase", "per-epoch")):
         schedule = replace(instance.schedule, variant=variant)
-        series = _Series(x, _errors(instance, schedule, "reshuffle", points, seeds, start))
+        errors = _errors(instance, schedule, "reshuffle", points, seeds, start=1000.0)
         names = {"instance": instance.name, "order": "reshuffle", "against": "n, from x = 1000"}
-        rows += _rows(names, variant, points, series, None)
-        means = series.errors.mean(axis=0)
-        variants.append({"variant": variant, "n": x, "errors": means.tolist()})
-        style.curve(axes, x, series.errors, variant, number)
+        rows += _rows(names | {"variant": variant}, points, errors)
+        variants.append({"variant": variant, "n": x, "errors": errors.mean(axis=0).tolist()})
+        style.curve(axes, x, errors, variant, number)
     style.finish(axes, "n", "mean squared distance", "equal, alpha = 3, 2 epochs from x = 1000")
     style.save(canvas, folder / "first-epoch.png")
     return variants
@@ -115,20 +90,19 @@ def _errors(
     seeds: int,
     start: float = 1.0,
 ) -> Floats:
-    """The mean of x^2 over the copies. Points with the same n share a run."""
+    """Return the mean of x^2 over the copies. Points with the same n share a run."""
     errors = np.empty((seeds, len(points)))
     for n in dict.fromkeys(size for size, _ in points):
         columns = [place for place, point in enumerate(points) if point[0] == n]
         ends = [points[place][1] for place in columns]
         problem = Copies(instance, n, COPIES)
-        w0 = np.full(COPIES, start)
-        squares = squared_distances(problem, order, [schedule], ends, seeds, w0)
+        squares = instances.squared_distances(problem, order, [schedule], ends, seeds, start)
         errors[:, columns] = squares[0] / COPIES
     return errors
 
 
 def _bound(instance: Instance, n: int, epochs: int) -> float:
-    run: Record = {"n": n, "epochs": epochs, "L": instance.L, "r0": 1.0}
+    run: Fields = {"n": n, "epochs": epochs, "L": instance.L, "r0": 1.0}
     G = 1 + instance.L * theory.radius(instance.schedule, lo=instance.lo, G_star=1.0, **run)
     bounds = theory.ahn_sra_bound(instance.schedule, mu=1, G=G, quadratic=instance.quadratic, **run)
     return float(bounds[-1])
@@ -143,23 +117,9 @@ def _predicted(instance: Instance, order: str, against: str, x: list[int]) -> fl
 
 
 def _rows(
-    names: Record,
-    variant: str,
-    points: Sequence[tuple[int, int]],
-    series: _Series,
-    bounds: Sequence[float | None] | None,
-) -> list[Record]:
-    means, lows, highs = style.interval(series.errors)
-    return [
-        {
-            **names,
-            "variant": variant,
-            "n": n,
-            "epochs": epochs,
-            "error": means[k],
-            "low": lows[k],
-            "high": highs[k],
-            "bound": bounds[k] if bounds else None,
-        }
-        for k, (n, epochs) in enumerate(points)
-    ]
+    names: Fields, points: list[tuple[int, int]], errors: Floats, bounds: list[float] | None = None
+) -> Iterator[Fields]:
+    for place, (error, low, high) in enumerate(zip(*style.interval(errors), strict=True)):
+        n, epochs = points[place]
+        measured = {"error": error, "low": low, "high": high, "bound": bounds and bounds[place]}
+        yield {**names, "n": n, "epochs": epochs, **measured}

@@ -1,4 +1,4 @@
-"""Sums on which to measure the rates of random reshuffling."""
+"""The rates of random reshuffling are measured on these sums."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from reshuffle.solver.sweep import Setup
 
 
 class Instance(NamedTuple):
-    """`f_i = a x^2 / 2 + s_i x`, with `s_i = 1` for half the components and -1 for the rest.
+    """Its components are `a x^2 / 2 + s x`, with `s = 1` for half of them and -1 for the rest.
 
     `plus` and `minus` give the curvature `a` of each half, left and right of zero. Always
     `x* = 0` and `mu = 1`.
@@ -43,7 +43,7 @@ class Instance(NamedTuple):
         return AhnSra(self.alpha, mu=1, L=self.L)
 
     def exact_errors(self, n: int, epochs: int) -> Floats:
-        """`E x^2` after each epoch of reshuffling from 1, with no sampling. For quadratic F only.
+        """Return `E x^2` after each epoch of reshuffling from 1, exactly. F must be quadratic.
 
         An update maps the moments `(1, x, x^2)` linearly. `maps[k, :, c]` sums the composed maps of
         epoch k so far, times their probability, over the histories that used c plus signs.
@@ -68,7 +68,7 @@ class Instance(NamedTuple):
 
 
 def _moments(a: Floats, b: Floats) -> Floats:
-    """What `x -> a x + b` does to `(1, x, x^2)`."""
+    """Return what `x -> a x + b` does to `(1, x, x^2)`."""
     zero = np.zeros_like(a)
     maps = np.array([[zero + 1, zero, zero], [b, a, zero], [b * b, 2 * a * b, a * a]])
     return maps.transpose(2, 0, 1)
@@ -81,7 +81,7 @@ UNEQUAL = Instance("unequal", plus=(2, 2), minus=(0, 0), alpha=5)
 
 
 class Copies(Problem):
-    """Copies of an instance, one to a coordinate, each with its components in another order.
+    """Each coordinate has a copy of an instance, with its components in another order.
 
     Every coordinate is an exact run of the instance, and one vector step serves them all.
     """
@@ -111,7 +111,7 @@ class Copies(Problem):
 
 
 def rotating(n: int, dimension: int, kappa: float) -> Quadratic:
-    """A sum with `L <= 1`, `mu = 1 / kappa` and `w* = 0`, whose Hessians do not commute.
+    """Return a sum with `L <= 1`, `mu = 1 / kappa` and `w* = 0`, whose Hessians do not commute.
 
     F's Hessian H is diagonal. The components come in pairs, with the Hessians
     `sqrt(H) (I +- R) sqrt(H)` for a random reflection R, and opposite unit gradients at w*.
@@ -132,9 +132,13 @@ def squared_distances(
     schedules: Sequence[float | Schedule],
     epochs: list[int],
     seeds: int,
-    w0: Floats,
+    start: float | None = None,
 ) -> Floats:
-    """`|w - w*|^2` after these epochs, as (schedules, seeds, epochs), where w* is zero."""
+    """Return `|w - w*|^2` as (schedules, seeds, epochs), where w* is zero.
+
+    Each coordinate begins at `start`. By default the distance begins at 1.
+    """
+    w0 = np.full(problem.dim, start or problem.dim**-0.5)
     metrics = {"error": lambda w: w @ w}
     setup = Setup(problem, orders.resolve(order), SGD(), epochs[-1], 1, epochs, w0, metrics)
     bound = [resolve(schedule).bind(problem, epochs[-1]) for schedule in schedules]

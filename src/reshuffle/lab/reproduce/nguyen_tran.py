@@ -1,4 +1,4 @@
-"""Nguyen and Tran's section 4: networks that can interpolate, trained by random reshuffling.
+"""This module repeats Nguyen and Tran's section 4, which trains networks that can interpolate.
 
 A network is pre-trained, and its outputs become the labels. A coarse and a fine grid then choose
 the step, and five seeds run at it. The paper leaves open the step of pre-training, and how often it
@@ -20,6 +20,7 @@ import numpy as np
 from reshuffle import _checks
 from reshuffle.data.regressions import Regression
 from reshuffle.lab import output, style
+from reshuffle.lab.output import Fields
 from reshuffle.lab.reproduce import nguyen_tran_rate
 from reshuffle.methods import SGD
 from reshuffle.orders import Reshuffle
@@ -34,12 +35,10 @@ FINE_FACTORS = (0.2, 0.5, 1, 2, 5)
 _PRETRAINING_STEP = 0.005
 _ROUND = 50
 
-Record = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Lengths:
-    """The epochs of pre-training (at most), of each run in the two grids, and of each seed."""
+    """These are the epochs of pre-training (at most), of each run of a grid, and of each seed."""
 
     pretraining: int = 5000
     coarse: int = 100
@@ -70,7 +69,7 @@ def reproduce(
     full: bool,
     note: Callable[[str], None],
     **lengths: int,
-) -> Record:
+) -> Fields:
     """Run the protocol on each set; write Figure 1, Table 2, the numbers and `summary.json`.
 
     `theorem-2.png` shows the cost of their own schedule.
@@ -82,7 +81,7 @@ def reproduce(
     records = []
     for data in sets:
         chosen = replace(Lengths() if full else SETTINGS[data.name].quick, **lengths)
-        records.append(_Experiment(data, chosen, folder, note).record())
+        records.append(_Protocol(data, chosen, folder, note).record())
     runs = [record["run"] for record in records]
     output.write_csv(folder / "table2.csv", runs)
     _draw(records, folder / "figure1.png")
@@ -92,7 +91,7 @@ def reproduce(
     return summary
 
 
-class _Experiment:
+class _Protocol:
     def __init__(
         self, data: Regression, lengths: Lengths, folder: Path, note: Callable[[str], None]
     ) -> None:
@@ -107,7 +106,7 @@ class _Experiment:
     def note(self, text: str) -> None:
         self._note(f"{self.data.name}: {text}")
 
-    def record(self) -> Record:
+    def record(self) -> Fields:
         if self.numbers.exists():
             self.note(f"redrawing from {self.numbers}; delete it to run again")
         else:
@@ -116,7 +115,7 @@ class _Experiment:
         shutil.rmtree(self.checkpoints, ignore_errors=True)
         return output.read_json(self.numbers, ["run", "epochs", "losses"])
 
-    def _run(self) -> Record:
+    def _run(self) -> Fields:
         X = self.data.X
         y = self.data.y
         lengths = self.lengths
@@ -159,7 +158,7 @@ class _Experiment:
         }
 
     def _estimate(self, network: MLP) -> float:
-        """Seconds for the whole protocol, from a fraction of a second of training."""
+        """Estimate the seconds of the whole protocol, from a fraction of a second of training."""
         sample = MLP(self.data.X[:500], self.data.y[:500], hidden=network.hidden)
         w = solve(sample, schedule=_PRETRAINING_STEP, epochs=2).w
         epochs = 3_000_000 // network.dim
@@ -171,13 +170,13 @@ class _Experiment:
         return epoch * (lengths.pretraining + grids + len(SEEDS) * lengths.training)
 
     def _pretrain(self, network: MLP) -> tuple[Result, int]:
-        """Rounds of training, until the loss is small enough. Each round can be resumed."""
+        """Train in rounds, until the loss is small enough. Each round can be resumed."""
         w = network.initial(0)
         limit = self.lengths.pretraining
         for start in range(0, limit, _ROUND):
             epochs = min(_ROUND, limit - start)
             path = self.checkpoints / f"pretraining-{start}"
-            options: Record = {"epochs": epochs, "record": epochs, "checkpoint": path}
+            options: Fields = {"epochs": epochs, "record": epochs, "checkpoint": path}
             run = solve(network, schedule=_PRETRAINING_STEP, w0=w, seed=start, **options)
             w = run.w
             loss = _loss(run)
@@ -189,8 +188,8 @@ class _Experiment:
 
     def _search(
         self, network: MLP, name: str, steps: Sequence[float], epochs: int
-    ) -> tuple[float, list[Record]]:
-        """The step with the least final loss, and the loss of each."""
+    ) -> tuple[float, list[Fields]]:
+        """Return the step with the least final loss, and the loss of each."""
         # Not seed 0, whose start would retrace the pre-training that made the labels.
         runs = self._train(network, name, steps, [len(SEEDS) + 1], epochs)
         losses = dict(zip(steps, map(_loss, runs), strict=True))
@@ -226,7 +225,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds / size:.0f} {unit}"
 
 
-def _draw(records: list[Record], path: Path) -> None:
+def _draw(records: list[Fields], path: Path) -> None:
     canvas, panels = style.figure(len(records))
     for axes, record in zip(panels, records, strict=True):
         run = record["run"]

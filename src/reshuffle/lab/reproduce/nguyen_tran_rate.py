@@ -1,18 +1,16 @@
-"""Nguyen and Tran's Theorem 2, run where its assumptions hold: what does an accuracy cost?"""
+"""This module measures what an accuracy costs where Nguyen and Tran's Theorem 2 holds."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from reshuffle import theory
 from reshuffle.lab import output, style
+from reshuffle.lab.output import Fields
 from reshuffle.problems import Linear
 from reshuffle.schedules import NguyenTran
 from reshuffle.solver import solve
 from reshuffle.theory.problem_constants import Facts
-
-Record = dict[str, Any]
 
 ROWS = 8
 COLUMNS = 32
@@ -24,15 +22,15 @@ _ERRORS = {"bound": "Theorem 2's bound", "mean": "mean over epochs", "best": "be
 
 
 def interpolating_problem() -> Linear:
-    """Least squares with more columns than rows, so that one point fits every row exactly."""
+    """Return least squares with more columns than rows, so that one point fits every row."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(ROWS, COLUMNS))
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     return Linear(X, rng.normal(size=ROWS), intercept=False)
 
 
-def reproduce(folder: Path) -> list[Record]:
-    """Write `theorem-2.png` and its numbers. Returns the exponent of the cost for each error."""
+def reproduce(folder: Path) -> list[Fields]:
+    """Write `theorem-2.png` and its numbers. Return the exponent of the cost for each error."""
     numbers = folder / "theorem-2.json"
     if not numbers.exists():
         output.write_json(numbers, _measure())
@@ -50,12 +48,12 @@ def reproduce(folder: Path) -> list[Record]:
     return exponents
 
 
-def _measure() -> Record:
+def _measure() -> Fields:
     """Each budget has its own schedule, and so its own run."""
     problem = interpolating_problem()
     bounds, r0, _ = Facts(problem, None).nguyen_tran()
     least = theory.solution(problem).value
-    found: Record = {"gradients": [problem.n * epochs for epochs in EPOCHS]}
+    found: Fields = {"gradients": [problem.n * epochs for epochs in EPOCHS]}
     found |= {name: [] for name in _ERRORS}
     for epochs in EPOCHS:
         run = solve(problem, schedule=NguyenTran(epochs), record=1)
