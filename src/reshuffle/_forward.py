@@ -88,3 +88,17 @@ def outputs(
     if X.shape[0] <= count:
         return through_layers(X)
     return np.concatenate([through_layers(X[i : i + count]) for i in range(0, X.shape[0], count)])
+
+
+def softmax(scores: Floats, log: bool = False) -> Floats:
+    """Return the probabilities of the classes, or their logarithms. One column holds log-odds."""
+    # NumPy is slow along a short last axis, so here each class has a row.
+    z = np.zeros((max(scores.shape[1], 2), len(scores)))
+    z[-scores.shape[1] :] = scores.T
+    z -= z.max(axis=0)
+    if log:
+        z -= np.log(np.exp(z).sum(axis=0))
+    else:
+        np.exp(z, out=z)
+        z /= z.sum(axis=0)
+    return z.T

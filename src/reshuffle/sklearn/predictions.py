@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from reshuffle import _forward
 from reshuffle._threads import ordered_map
 from reshuffle._types import Floats, MatrixLike
 
@@ -37,23 +38,15 @@ def _products(X: MatrixLike, w: Floats, intercepts: Floats) -> Floats:
 
 
 def softmax(scores: Floats, log: bool = False) -> Floats:
-    """Return the probabilities of the classes, or their logarithms. One column holds log-odds."""
+    """Return `_forward.softmax` of the scores, in C order."""
     out = np.empty((len(scores), max(scores.shape[1], 2)))
 
     def fill(rows: slice) -> None:
-        # NumPy is slow along a short last axis, so here each class has a row.
-        z = np.zeros(out[rows].shape[::-1])
-        z[-scores.shape[1] :] = scores[rows].T
-        z -= z.max(axis=0)
-        if log:
-            z -= np.log(np.exp(z).sum(axis=0))
+        part = _forward.softmax(scores[rows], log)
+        if part.shape[1] == 2:  # NumPy is slow to copy short rows
+            out[rows, 0], out[rows, 1] = part.T
         else:
-            np.exp(z, out=z)
-            z /= z.sum(axis=0)
-        if len(z) == 2:
-            out[rows, 0], out[rows, 1] = z
-        else:
-            out[rows] = z.T
+            out[rows] = part
 
     ordered_map(fill, _slabs(*out.shape))
     return out
