@@ -1,4 +1,4 @@
-"""The one driver, with its stopping rules, checkpoints and self-tuning."""
+"""This package has the one driver, with its stopping rules, checkpoints and self-tuning."""
 
 from reshuffle.solver.call import quietly as quietly
 from reshuffle.solver.call import solve

@@ -1,4 +1,4 @@
-"""The entry point: it checks a call, fills in what was left out, and hands it to the driver."""
+"""`solve` checks a call, fills in what was left out, and hands it to the driver."""
 
 import math
 import os
@@ -26,10 +26,11 @@ from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, Metrics, Record, recording
 from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
-from reshuffle.solver.resuming import RunFile
+from reshuffle.solver.resuming import finish_with_checkpoint
 from reshuffle.solver.step_policies import NETWORK_TOL, BoldDriver, Cooling
 from reshuffle.solver.tuning import Tuned, value_or_infinity
 
+_AUTOMATIC = Auto, AutoNetwork, AutoSum
 _TOL = 1e-6
 USUAL_EPOCHS = 100
 _EPOCHS_TO_REACH_TOL = 2000
@@ -126,7 +127,7 @@ def solve(
     seed = _checks.whole("seed", seed, 0)
     batch_size = min(_checks.whole("batch_size", batch_size), problem.n)
     epochs = None if epochs is None else _checks.whole("epochs", epochs, 0)
-    automatic = schedule is None and _is_auto(method)
+    automatic = schedule is None and (method == "auto" or isinstance(method, _AUTOMATIC))
     method = choose_method(method, problem, scheduled=schedule is not None)
     must_converge = schedule is None and (automatic or tol is not None)
     if tol is not None:
@@ -137,7 +138,9 @@ def solve(
         tol = 0.0
     method.check(problem, order, batch_size)
     if schedule is not None:
-        schedule, epochs = _bound(schedules.resolve(schedule), problem, epochs)
+        schedule = schedules.resolve(schedule)
+        schedule = schedule.bind(problem, epochs or schedule.length or USUAL_EPOCHS)
+        epochs = (schedule.length or USUAL_EPOCHS) if epochs is None else epochs
     bookmark = w0 if isinstance(w0, Bookmark) else None
     start = _start(problem, w0, seed)
 
@@ -160,27 +163,18 @@ def solve(
         progress=Progress(epochs) if progress else None,
         bookmark=bookmark,
     )
-    if checkpoint is not None:
-        driver.saver = RunFile(checkpoint, driver, problem, start)
     # Passes share out their own rows. BLAS's threads would make the bits depend on the cores.
     with _threads.single_blas_thread() if isinstance(method, Auto) else nullcontext():
-        result = driver.solve()
+        if checkpoint is None:
+            driver.start()
+            driver.finish()
+        else:
+            finish_with_checkpoint(driver, checkpoint, problem, start)
+        result = driver.result()
 
     stopped_by_callback = driver.verdict is None and result.status == "stopped"
     _warn(result, must_converge and not stopped_by_callback)
     return result
-
-
-def _is_auto(method: str | Method) -> bool:
-    return method == "auto" or isinstance(method, Auto | AutoNetwork | AutoSum)
-
-
-def _bound(
-    schedule: schedules.Schedule, problem: Problem, epochs: int | None
-) -> tuple[schedules.Schedule, int]:
-    """The schedule for this problem, and the length of the run."""
-    schedule = schedule.bind(problem, epochs or schedule.length or USUAL_EPOCHS)
-    return schedule, (schedule.length or USUAL_EPOCHS) if epochs is None else epochs
 
 
 def _start(problem: Problem, w0: ArrayLike | Bookmark | None, seed: int) -> Floats:
@@ -210,7 +204,7 @@ def _warn(result: Result, must_converge: bool) -> None:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """No `ConvergenceWarning`, for a caller that reads the status. Unlike a filter, thread-safe."""
+    """Hold back `ConvergenceWarning` in this thread, for a caller that reads the status."""
     token = _quiet.set(True)
     try:
         yield
@@ -223,7 +217,7 @@ def is_quiet() -> bool:
 
 
 def _judge(run: Run, problem: Problem, method: Method) -> stopping.Judge:
-    """That F stands still under some method proves little, so `auto` checks it where it can."""
+    """A standstill of F proves little, so `auto` checks it where it can."""
     judge = stopping.Judge(run, method.autonomous)
     if run.tol is None or isinstance(method, Auto | AutoSum):
         return judge
@@ -236,7 +230,7 @@ def _judge(run: Run, problem: Problem, method: Method) -> stopping.Judge:
 
 
 def choose_method(method: str | Method, problem: Problem, scheduled: bool) -> Method:
-    """The method object that a call stands for."""
+    """Return the method object that a call stands for."""
     if not isinstance(method, Method):
         name = _checks.one_of("method", method, ["auto", *methods.NAMED])
         if name == "auto" and not scheduled:

@@ -1,11 +1,10 @@
-"""The loop over epochs. It alone stops, records, reports and saves."""
+"""The driver loops over the epochs. It alone stops a run, records it and reports on it."""
 
 import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -25,32 +24,16 @@ from reshuffle.solver.stopping import DIVERGED, Judge, Verdict
 
 
 def first_value(problem: Problem, w: Floats) -> float | None:
-    """F at a starting point, where it must be finite."""
+    """Return F at a starting point, where it must be finite."""
     value = problem.unchecked_value(w)
     if value is not None and not math.isfinite(value):
         raise ValueError(f"F is {value} at the starting point: are the data or w0 too large?")
     return value
 
 
-class Saver(Protocol):
-    """A saver keeps a driver's state in a file."""
-
-    def restore(self) -> bool:
-        """Put the driver where the file left off. False if there is no file yet."""
-
-    def offer(self) -> None:
-        """Save if it is time, or if a signal is waiting."""
-
-    def save(self) -> None:
-        """Save now."""
-
-    def deferring_signals(self) -> AbstractContextManager[None]:
-        """Hold Ctrl-C and SIGTERM back until the next `offer`."""
-
-
 @dataclass
 class Driver:
-    """The driver takes one run from its start to its result."""
+    """A driver takes one run from its `start`, through `finish`, to its `result`."""
 
     stepper: Stepper
     judge: Judge
@@ -60,10 +43,11 @@ class Driver:
     #: None records each epoch at which the method evaluates F.
     record_after: Callable[[float], float] | None
     callback: Callable[[State], object] | None = None
-    saver: Saver | None = None
     progress: Progress | None = None
     #: Where an earlier call ended, if this one goes on from there.
     bookmark: Bookmark | None = None
+    #: It is called wherever the run is consistent, and so may be saved or stopped.
+    on_pause: Callable[[], None] = _threads.stop_if_cancelled
 
     verdict: Verdict | None = None
     seconds: float = 0.0
@@ -86,31 +70,7 @@ class Driver:
     def _seeks_best(self) -> bool:
         return self.stepper.schedule is not None and self.stepper.schedule.covers_best
 
-    def solve(self) -> Result:
-        run = self.run
-        saver = self.saver
-        if not (saver and self._resume(saver)):
-            self._start()
-        with saver.deferring_signals() if saver else nullcontext():
-            while self.verdict is None and run.epoch < run.epochs:
-                self._train()
-                self._review()
-                if self._callback_stops():
-                    break
-                self._pause()
-            if saver:
-                saver.save()
-        return self._result()
-
-    @np.errstate(all="ignore")
-    def _resume(self, saver: Saver) -> bool:
-        if not saver.restore():
-            return False
-        if self.verdict is None and self.run.finding and self.method.autonomous:
-            self.verdict = self.judge.verdict(self.run.finding)
-        return True
-
-    def _start(self) -> None:
+    def start(self) -> None:
         run = self.run
         method = self.method
         bookmark = self.bookmark
@@ -136,6 +96,14 @@ class Driver:
         if run.finding:
             self.verdict = self.judge.verdict(run.finding)
         self._pause()
+
+    def finish(self) -> None:
+        while self.verdict is None and self.run.epoch < self.run.epochs:
+            self._train()
+            self._review()
+            if self._callback_stops():
+                break
+            self._pause()
 
     @np.errstate(all="ignore")  # overflow is reported as divergence
     def _train(self) -> None:
@@ -219,23 +187,16 @@ class Driver:
         self._clock = now
 
     def _pause(self) -> None:
-        """The run is consistent here, so it may be saved. The clock stands still meanwhile."""
+        """The clock stands still meanwhile."""
         run = self.run
         shown = self._shown
         if self.progress:
             self.progress.show(run.epoch + run.position / run.problem.n, shown.value, shown.gap)
-        if self.saver:
-            self.saver.offer()
-        try:
-            _threads.stop_if_cancelled()
-        except _threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
-            if self.saver:
-                self.saver.save()
-            raise
+        self.on_pause()
         self._clock = time.perf_counter()
 
     def _review(self) -> None:
-        """After an epoch: evaluate what is due, and reach a verdict if the run is over."""
+        """Evaluate what is due after an epoch, and reach a verdict if the run is over."""
         run = self.run
         method = self.method
         w = method.iterate(run)
@@ -277,7 +238,7 @@ class Driver:
         # Only True stops: a lambda that logs returns a tuple or a count without meaning to.
         return (answer.item() if getattr(answer, "shape", None) == () else answer) is True
 
-    def _result(self) -> Result:
+    def result(self) -> Result:
         run = self.run
         history = self.history
         verdict = self.verdict

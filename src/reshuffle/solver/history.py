@@ -1,4 +1,4 @@
-"""Which epochs are recorded, and what is kept of them."""
+"""This module decides which epochs are recorded, and keeps their records."""
 
 import math
 from bisect import bisect_right
@@ -25,7 +25,7 @@ _ROUNDING = 1e-3
 
 
 def recording(record: Record, problem: Problem) -> Callable[[float], float]:
-    """A function from an epoch to the next one that is recorded. Either may be a fraction."""
+    """Return a function from an epoch to the next that is recorded. Either may be a fraction."""
     if record is None:
         # Evaluating F costs about an epoch, so the larger the problem, the sooner records thin out.
         work = problem.n * problem.work
@@ -50,7 +50,7 @@ def _epochs(name: str, value: object, check: Callable[[str, object], float]) -> 
 
 
 def _tidy(epoch: float) -> float:
-    """A whole number where rounding alone keeps it from being one, as in `30 * 0.1`."""
+    """Make it a whole number if only rounding keeps it from being one, as in `30 * 0.1`."""
     return round(epoch) if math.isclose(epoch, round(epoch), rel_tol=1e-14) else epoch
 
 
@@ -60,7 +60,7 @@ def updates_until(share: float, n: int, batch: int) -> int:
 
 
 def planned_marks(after: Callable[[float], float], epochs: int, n: int, batch: int) -> Indices:
-    """The number of updates before each record of a whole run, but for the one at its start."""
+    """Count the updates before each record of a whole run, but for the one at its start."""
     updates = -(-n // batch)
     marks = []
     now = 0.0
@@ -73,7 +73,7 @@ def planned_marks(after: Callable[[float], float], epochs: int, n: int, batch: i
 
 
 class History:
-    """Columns of records, with the best and the latest recorded iterate."""
+    """A history has columns of records, and the best and the latest recorded iterate."""
 
     def __init__(
         self, metrics: Metrics, with_gap: bool, w: Floats, expand: Callable[[Floats], Floats]

@@ -1,4 +1,4 @@
-"""Ridge regression on several columns of targets, which share their passes and their Hessian."""
+"""Ridge regressions on several columns of targets share their passes and their Hessian here."""
 
 import numpy as np
 

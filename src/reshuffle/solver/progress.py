@@ -1,4 +1,4 @@
-"""The progress bar."""
+"""This module draws the progress bar of runs, sweeps and paths."""
 
 import shutil
 import sys
@@ -8,7 +8,7 @@ _WIDTH = 20
 
 
 class Progress:
-    """One line on standard error: redrawn on a terminal, and seldom repeated in a log."""
+    """It is one line on standard error, redrawn on a terminal and seldom repeated in a log."""
 
     def __init__(self, epochs: int | None, unit: str = "epoch") -> None:
         self._epochs = epochs

@@ -1,4 +1,4 @@
-"""What a run shows to its caller."""
+"""A run shows its caller a `State` after each epoch, and a `Result` at the end."""
 
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -11,7 +11,7 @@ Status: TypeAlias = Literal["converged", "max_epochs", "diverged", "stopped"]
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The outcome of `solve`.
+    """This is the outcome of `solve`.
 
     Attributes
     ----------
@@ -61,7 +61,7 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """What a callback sees: the number of epochs finished, and its own copy of the iterate."""
+    """A callback sees the number of epochs finished, and its own copy of the iterate."""
 
     epoch: int
     w: Floats

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from reshuffle import _checks, orders
+from reshuffle import _checks, _threads, orders
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding
 from reshuffle.methods.state import Saved, prefixed, under
@@ -22,50 +22,45 @@ from reshuffle.solver.stopping import Verdict
 from reshuffle.solver.tuning import Tuned
 
 
-class RunFile:
-    """This is a driver's `Saver`. `given` and `w0` are the caller's, before any narrowing."""
+def finish_with_checkpoint(
+    driver: Driver, path: str | os.PathLike[str], given: Problem, w0: Floats
+) -> None:
+    """Start or resume the run, and finish it. `given` and `w0` are the caller's, not narrowed."""
+    identity = [type(given).__name__, *given.identity()]
+    data = [entry for entry in identity if not callable(entry)]
+    functions = [entry for entry in identity if callable(entry)]
+    checkpoint = Checkpoint(path, {"data or problem": data, "w0": w0, **_options(driver)})
 
-    def __init__(
-        self, path: str | os.PathLike[str], driver: Driver, given: Problem, w0: Floats
-    ) -> None:
-        identity = [type(given).__name__, *given.identity()]
-        data = [entry for entry in identity if not callable(entry)]
-        self._functions = [entry for entry in identity if callable(entry)]
-        self._w0 = w0.copy()
-        self._driver = driver
-        self._checkpoint = Checkpoint(path, {"data or problem": data, "w0": w0, **_options(driver)})
-        self.deferring_signals = self._checkpoint.deferring_signals
+    def witness(w: Floats) -> Floats:
+        found = (function(point) for point in (w0, (w0 + w) / 2, w) for function in functions)
+        return np.concatenate([np.empty(0), *found])
 
-    def restore(self) -> bool:
-        if (saved := self._checkpoint.load()) is None:
-            return False
+    def snapshot() -> Saved:
+        return {"witness": witness(driver.finite_w), **_take(driver)}
+
+    def save_if_due() -> None:
+        checkpoint.offer(snapshot)
         try:
-            now = self._witness(_point(self._driver, saved, "finite_w"))
+            _threads.stop_if_cancelled()
+        except _threads.Cancelled:  # how Ctrl-C and SIGTERM reach a run on a thread
+            checkpoint.save(snapshot())
+            raise
+
+    driver.on_pause = save_if_due
+    if (saved := checkpoint.load()) is None:
+        driver.start()
+    else:
+        try:
+            now = witness(_point(driver, saved, "finite_w"))
             then = saved.get("witness", now)
             if then.shape != now.shape or not np.allclose(then, now, 1e-12, 0, equal_nan=True):
-                raise self._checkpoint.mismatch(["what the problem's functions compute"])
-            _restore(self._driver, saved)
+                raise checkpoint.mismatch(["what the problem's functions compute"])
+            _restore(driver, saved)
         except KeyError as error:
-            raise self._checkpoint.damaged(error) from None
-        return True
-
-    def offer(self) -> None:
-        self._checkpoint.offer(self._snapshot)
-
-    def save(self) -> None:
-        self._checkpoint.save(self._snapshot())
-
-    def _snapshot(self) -> Saved:
-        return {"witness": self._witness(self._driver.finite_w), **_take(self._driver)}
-
-    def _witness(self, w: Floats) -> Floats:
-        """Return what the identity's functions give at the start, at `w`, and halfway."""
-        found = [
-            function((1 - share) * self._w0 + share * w)
-            for share in (0, 0.5, 1)
-            for function in self._functions
-        ]
-        return np.concatenate([np.empty(0), *found])
+            raise checkpoint.damaged(error) from None
+    with checkpoint.deferring_signals():
+        driver.finish()
+        checkpoint.save(snapshot())
 
 
 @np.errstate(all="ignore")
@@ -140,6 +135,7 @@ def _take(driver: Driver) -> Saved:
     }
 
 
+@np.errstate(all="ignore")
 def _restore(driver: Driver, saved: Saved) -> None:
     run = driver.run
     history = driver.history
@@ -164,6 +160,8 @@ def _restore(driver: Driver, saved: Saved) -> None:
     for place, name in enumerate(history.columns):
         history.columns[name] = list(saved[f"column.{place}"])
     Bookmark(run.w, state=under("state", saved)).restore(run, driver.method, driver.order)
+    if driver.verdict is None and run.finding and driver.method.autonomous:
+        driver.verdict = driver.judge.verdict(run.finding)
 
 
 def _point(driver: Driver, saved: Saved, name: str) -> Floats:

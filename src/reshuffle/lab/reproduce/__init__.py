@@ -1,1 +1,1 @@
-"""The results of both papers, from real runs. Each module's `reproduce` fills a folder."""
+"""This package redraws the results of both papers. Each module's `reproduce` fills a folder."""
