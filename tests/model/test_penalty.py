@@ -7,6 +7,9 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
 
 import reshuffle as rs
+from reshuffle.data.dataset import gather
+from reshuffle.data.encode.infer import Roles
+from reshuffle.data.read.source import Source
 from reshuffle.model import penalty
 from reshuffle.solver.path.search import guarded_mean
 
@@ -43,6 +46,19 @@ def test_the_rows_that_score_have_no_part_in_the_choice(rng):
     second = penalty.Examination.of(rows, None, 0)
     before, after = (penalty.choose(examination, recipe) for examination in (first, second))
     assert held.sum() == 20 and np.allclose(before.losses, after.losses, rtol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"time": "t"}, {"group": "g"}])
+def test_small_ridge_folds_have_the_losses_of_a_path(options, rng, tmp_path):
+    table = pd.DataFrame(rng.standard_normal((300, 6))).add_prefix("x")
+    table = table.assign(w=rng.random(300), t=np.arange(300), g=rng.choice([*"abcdefghijk"], 300))
+    table["y"] = table.x0 + rng.standard_normal(300)
+    rows = gather(Source(table), Roles(**options))
+    examination = penalty.Examination.of(rows, None, 0)
+    direct = penalty.choose(examination, penalty.Recipe())
+    on_a_path = penalty.choose(examination, penalty.Recipe(), tmp_path / "checkpoint")
+    assert_allclose(direct.alphas, on_a_path.alphas)
+    assert_allclose(direct.losses, on_a_path.losses, rtol=1e-8)
 
 
 def test_one_odd_fold_cannot_outvote_the_others():

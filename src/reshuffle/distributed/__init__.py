@@ -1,4 +1,4 @@
-"""Fitting a linear model on several machines, with Dask: `pip install "reshuffle[dask]"`."""
+"""This package fits a linear model on a cluster, with Dask: `pip install "reshuffle[dask]"`."""
 
 try:
     import distributed  # noqa: F401

@@ -1,4 +1,4 @@
-"""A client of a cluster that is started here, or that runs already."""
+"""This module connects to a cluster that is started here, or that runs already."""
 
 import logging
 import os
@@ -31,7 +31,7 @@ _LEAN = {
 
 @contextmanager
 def connect(where: int | str) -> Iterator[Client]:
-    """A Dask client, for the length of a `with` statement.
+    """Yield a Dask client, for the length of a `with` statement.
 
     Parameters
     ----------

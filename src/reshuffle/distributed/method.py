@@ -1,4 +1,4 @@
-"""A fit on a cluster, as a method."""
+"""A fit on a cluster is a method like any other."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -13,7 +13,7 @@ from reshuffle.solver.auto.linear import Auto
 
 @dataclass(frozen=True)
 class Cluster(Auto):
-    """`"auto"` for a `Linear` problem, with the rows spread over the workers of a Dask cluster.
+    """This is `"auto"` for a `Linear` problem whose rows are spread over a Dask cluster.
 
     Every value, gradient, Hessian and gap is a sum over the workers' shards, and takes one round.
     The steps are those of a fit from disk on one machine.

@@ -1,4 +1,4 @@
-"""Rows that are spread over a cluster, with the same interface as rows in memory."""
+"""Rows that are spread over a cluster have the same interface as rows in memory."""
 
 import copy
 import time
@@ -28,7 +28,7 @@ UNSEEN = "pass a cache folder that all workers can read, as this user and under 
 
 
 class Shards(Blocks):
-    """One shard for each thread of each worker.
+    """Each thread of each worker has one shard.
 
     A shard stays on its worker. If that is lost or paused, the shard is sent to another, and the
     round starts again, with the same bits. Tasks are closures, which may refer to this object: only
@@ -55,7 +55,7 @@ class Shards(Blocks):
         return {name: item for name, item in vars(self).items() if not name.startswith("_")}
 
     def each(self, task: Callable[[Blocks], T], combine: Callable[[T, T], T] = add) -> T:
-        """One round: combine the task's results over all shards, always in the same order."""
+        """Run a round, and combine the results of all shards, always in the same order."""
         pickled_task = cloudpickle.dumps(task)
         pickled_combine = cloudpickle.dumps(combine)
         try:
@@ -110,7 +110,7 @@ class Shards(Blocks):
         return future
 
     def _finishes(self, parts: list[Future[Any]]) -> bool:
-        """False once a shard's worker is lost or paused, for which Dask would wait for ever."""
+        """Say no once a shard's worker is lost or paused, for which Dask would wait for ever."""
         while True:
             try:
                 with self._client.as_current():
@@ -129,7 +129,7 @@ class Shards(Blocks):
                 self._shards[place] = self._submit(home, _receive, shard)
 
     def _workers(self) -> dict[str, int]:
-        """The threads of each running worker. Waits a while for there to be one."""
+        """Return the threads of each running worker, after waiting a while for there to be one."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             known = self._client.scheduler_info(n_workers=-1)["workers"]

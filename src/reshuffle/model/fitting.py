@@ -5,7 +5,7 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from reshuffle import _checks, _files, _inert
 from reshuffle.data.dataset import TrainingSet
@@ -23,7 +23,6 @@ from reshuffle.model.training import train
 from reshuffle.model.validation import Examination, Reread
 from reshuffle.solver import Result
 from reshuffle.solver.checkpoint import OutdatedCheckpointError
-from reshuffle.solver.path import Path as PenaltyPath
 
 #: A network has hundreds of weights for each word.
 _NETWORK_TERMS = 10_000
@@ -69,15 +68,6 @@ class FitJob:
         for note in notes:
             if not (self.progress or isinstance(note, Remark)):
                 warnings.warn(note, DataWarning, 3)
-
-
-class _Trained(NamedTuple):
-    model: Model
-    result: Result
-    #: With the penalty that was used.
-    recipe: Recipe
-    search: PenaltyPath | None
-    is_chosen: bool
 
 
 def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
@@ -155,13 +145,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             )
             job.tell(notes[-1:])
             trained = _choose_and_train(rows, examination, recipe, replace(job, checkpoint=beside))
-        model, result, recipe, path, is_chosen = trained
-        if job.out:
-            model.save(job.out)
-        if job.plot and path:
-            path.plot(job.plot)
-        elif job.plot:
-            _draw(result, job.plot)
+        model, result, recipe, is_chosen = trained
         if recipe.model == "linear" and recipe.schedule is None and result.status != "converged":
             warnings.warn(f"The fit has not converged. {result.message}", ConvergenceWarning, 2)
         elif result.status == "stopped":
@@ -178,18 +162,23 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
 
 def _choose_and_train(
     rows: TrainingSet, examination: Examination, recipe: Recipe, job: FitJob
-) -> _Trained:
-    path = None
+) -> tuple[Model, Result, Recipe, bool]:
+    """Return the model and its run, the recipe with its penalty, and whether that was chosen."""
+    found = None
     if earlier := recipe.chooses_alpha and penalty.chosen_earlier(rows, recipe, job.checkpoint):
         recipe = replace(recipe, alpha=earlier)
     elif recipe.chooses_alpha:
         job.say("choosing the penalty by cross-validation")
-        path = penalty.choose(examination, recipe, job.checkpoint, job.progress, bool(job.plot))
+        found = penalty.choose(examination, recipe, job.checkpoint, job.progress, job.plot)
         # It is rounded, so that the printed number gives the same model again.
-        alpha = USUAL_ALPHA if path is None else float(f"{path.alphas[path.best]:.2g}")
+        alpha = float(f"{found.alphas[found.best]:.2g}") if found else USUAL_ALPHA
         recipe = replace(recipe, alpha=alpha)
     model, result = train(rows, recipe, checkpoint=job.checkpoint, progress=job.progress)
-    return _Trained(model, result, recipe, path, bool(path or earlier))
+    if job.out:
+        model.save(job.out)
+    if job.plot and not found:
+        _draw(result, job.plot)
+    return model, result, recipe, bool(found or earlier)
 
 
 def _on_new_values(

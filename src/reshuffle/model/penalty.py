@@ -1,23 +1,28 @@
 """This module chooses the penalty for `alpha="auto"`, on rows that the reported score omits."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path as FilePath
+from pathlib import Path
 from typing import cast
 
 import numpy as np
+from scipy import sparse
 
 from reshuffle._migrations import checkpoints
 from reshuffle._split import SHARE
-from reshuffle.data.dataset import TrainingSet
+from reshuffle._types import Floats
+from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
-from reshuffle.solver.path import Path
+from reshuffle.solver.newton.proximal import moments_of
+from reshuffle.solver.path.alphas import find_range
 from reshuffle.solver.path.driver import PathDriver
+from reshuffle.solver.path.fits import losses_of
 from reshuffle.solver.path.folds import Fold, Strata, dealt_folds
-from reshuffle.solver.path.search import search
+from reshuffle.solver.path.search import Choice, round_grid, search
 
 _FOLDS = 5
 #: The held-out loss of such a fit is right to far less than its noise.
@@ -30,15 +35,18 @@ _SAMPLED_EACH = 200
 _LEAST_SAMPLE = 20_000
 #: If fewer rows than this share lie outside the commonest class, a sample must be larger.
 _BALANCED = 0.1
+#: A table is small with fewer features than this, and fewer entries.
+_SMALL_WIDTH = 128
+_SMALL_SIZE = 2**17
 
 
 def choose(
     examination: Examination,
     recipe: Recipe,
-    checkpoint: FilePath | None = None,
+    checkpoint: Path | None = None,
     progress: bool = False,
-    plot: bool = False,
-) -> Path | None:
+    plot: Path | None = None,
+) -> Choice | None:
     """Return the held-out losses along a path, or None if too few rows can be held out."""
     seen = examination.seen
     if seen.n < _FEWEST_ROWS or not recipe.can_fit(seen):
@@ -46,21 +54,70 @@ def choose(
     wanted = _rows_needed(seen)
     rows = seen.thinned(wanted / seen.n, recipe.seed) if seen.n > 2 * wanted else seen
     problem = cast(Linear, replace(recipe, alpha=0.0).problem(rows))
-    if not (folds := _usable(dealt_folds(rows.scan(), _FOLDS, recipe.seed), Strata.of(problem))):
+    folds = dealt_folds(rows.scan(), _FOLDS, recipe.seed)
+    if not (folds := _usable(folds, Strata.of(problem))):
         return None
-    method = recipe.method if isinstance(recipe.method, Auto) and rows is seen else Auto()
-    driver = PathDriver(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, method, progress)
-    if checkpoint:
-        driver.resume(checkpoint, "auto", SearchCheckpoint)
-    found = search(driver, plot, _rare_events(rows) or np.inf)
+    if _is_small_ridge(rows, recipe) and not (checkpoint or plot):
+        objective = problem.objective
+        span = find_range(objective, np.zeros(objective.shape), moments_of(objective), 0.0)
+        losses_at = _ridge_losses(rows.excerpt(), folds)
+    else:
+        method = recipe.method if isinstance(recipe.method, Auto) and rows is seen else Auto()
+        driver = PathDriver(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, method, progress)
+        if checkpoint:
+            driver.resume(checkpoint, "auto", SearchCheckpoint)
+        span = driver.range()
+        fits = driver.start(on_all_rows=False, keep=bool(plot))
+
+        def losses_at(alphas: Floats, count: int) -> Floats:
+            if behind := [fit for fit in fits[:count] if len(fit.record.losses) < len(alphas)]:
+                driver.run(alphas, behind)
+            return losses_of(fits[:count], len(alphas))
+
+    grid = round_grid(span, recipe.l1_ratio, problem.features >= rows.n and not rows.classes)
+    held_out = [int(fold.test.counts().sum()) for fold in folds]
+    events = _rare_events(rows) or np.inf
+    found = search(grid, losses_at, held_out, bool(rows.classes), events, problem.dim / rows.n)
     # The model has more rows than a fold. The best L2 term falls as 1 / n, and L1 as its root.
     share = (1 - 1 / _FOLDS) * (1 - SHARE)
     if not (examination.time or examination.groups):  # of which a sample has as many as the whole
         share *= rows.n / seen.n
-    return replace(found, alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
+    found = found._replace(alphas=found.alphas * share ** (1 - recipe.l1_ratio / 2))
+    if plot:
+        replace(driver.result(found.alphas, fits[: len(found.losses)]), best=found.best).plot(plot)
+    return found
 
 
-def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: FilePath | None) -> float | None:
+def _is_small_ridge(rows: TrainingSet, recipe: Recipe) -> bool:
+    is_ridge = recipe.loss_for(rows.encoder) == "squared" and not recipe.l1_ratio
+    is_small = rows.features < min(rows.n, _SMALL_WIDTH) and rows.n * rows.features < _SMALL_SIZE
+    return is_ridge and is_small and isinstance(rows, Dataset)
+
+
+def _ridge_losses(rows: Dataset, folds: list[Fold]) -> Callable[[Floats, int], Floats]:
+    """Decompose all folds at once. On few rows, a path's proofs would cost far more than that."""
+    table = np.column_stack([rows.X.toarray() if sparse.issparse(rows.X) else rows.X, rows.y])
+    weights = np.array([[fold.train.counts(), fold.test.counts()] for fold in folds], float)
+    weights *= 1 if rows.weights is None else rows.weights
+    train, test = (weights / weights.sum(axis=2, keepdims=True)).swapaxes(0, 1)
+    means = train @ table
+    products = np.array([(table.T * shares) @ table for shares in train])
+    covariances = products - means[:, :, None] * means[:, None, :]
+    values, vectors = np.linalg.eigh(covariances[:, :-1, :-1])
+    pulls = vectors.mT @ covariances[:, :-1, -1:]
+
+    def losses_at(alphas: Floats, count: int) -> Floats:
+        solutions = vectors @ (pulls / (np.maximum(values, 0)[..., None] + alphas))
+        losses = np.empty((count, len(alphas)))
+        for k, shares in enumerate(test[:count]):
+            held = table[shares > 0] - means[k]
+            losses[k] = shares[shares > 0] @ (held[:, :-1] @ solutions[k] - held[:, -1:]) ** 2 / 2
+        return losses
+
+    return losses_at
+
+
+def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: Path | None) -> float | None:
     """Return the penalty of a fit that release 0.2 has left in the checkpoint."""
     if not (checkpoint and (saved := SearchCheckpoint.of_release_0_2(checkpoint))):
         return None

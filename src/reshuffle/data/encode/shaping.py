@@ -39,7 +39,7 @@ _JAGGED = 0.15
 Seen = Callable[[Encoder, RowBatch], Array]
 
 
-class _Sample(NamedTuple):
+class _Drawn(NamedTuple):
     """A sample holds some rows, their targets, and how many rows of the table each stands for."""
 
     #: By place: the values of a column of numbers, or the codes of one of categories.
@@ -113,7 +113,7 @@ def _draw(
     columns: list[Number] | list[Number | Category],
     suspects: list[Number],
     seen: Seen | None,
-) -> _Sample:
+) -> _Drawn:
     """Draw the distinct rows of least hash, and all that hold a far value, with their copies.
 
     What the rows hold decides, and neither their order nor the size of the batches.
@@ -155,10 +155,10 @@ def _draw(
     commonest = np.argsort(-np.bincount(y.astype(int)))[:_CLASSES] if encoder.classes else None
     targets = y[:, None] if commonest is None else np.equal.outer(y, commonest).astype(float)
     by_place = {c.place: v for c, v in zip(columns, values, strict=True)}
-    return _Sample(by_place, targets, weights, known > 0, np.diff(lots, prepend=-1) > 0)
+    return _Drawn(by_place, targets, weights, known > 0, np.diff(lots, prepend=-1) > 0)
 
 
-def _tamed(column: Number, sample: _Sample, known: Array, notes: list[str]) -> Number:
+def _tamed(column: Number, sample: _Drawn, known: Array, notes: list[str]) -> Number:
     """Return the column scaled without its wild cells, if it has any."""
     filled = ~np.isnan(sample.values[column.place])
     if not (column.span and filled.any()):
@@ -186,7 +186,7 @@ def _tamed(column: Number, sample: _Sample, known: Array, notes: list[str]) -> N
     return tamed
 
 
-def _residuals(columns: list[Column], sample: _Sample, known: Array) -> Floats:
+def _residuals(columns: list[Column], sample: _Drawn, known: Array) -> Floats:
     """Return what a linear model of the plain features leaves of the `known` targets."""
     from scipy.sparse.linalg import lsqr
 
@@ -215,7 +215,7 @@ def _with_cycles(column: Number, values: Floats, residuals: Floats) -> Number:
     return replace(column, cycles=found)
 
 
-def _with_codes(column: Number, sample: _Sample, known: Array, bins: int) -> Number:
+def _with_codes(column: Number, sample: _Drawn, known: Array, bins: int) -> Number:
     """Make the common values codes, if their targets jump about in a way that bins cannot follow.
 
     Each value's mean target is compared with the line through its two neighbours', as in the
@@ -243,7 +243,7 @@ def _with_codes(column: Number, sample: _Sample, known: Array, bins: int) -> Num
     return replace(column, codes=codes.tolist())
 
 
-def _with_bins(column: Number, sample: _Sample, bins: int) -> Number:
+def _with_bins(column: Number, sample: _Drawn, bins: int) -> Number:
     """Give the column edges at its quantiles. One bin is no use.
 
     A value counts for at most one bin's share, or a column of mostly zeros would get hardly any.

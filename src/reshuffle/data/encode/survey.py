@@ -168,12 +168,13 @@ class Survey:
     def numbers(self) -> FormReading | None:
         """Return the column as numbers, dates or durations, of which a few cells may be words."""
         best = self.best(FORMS)
-        timed = bool(best) and best[0] in DURATIONS  # 19h and 45m are then no clash of units
         closest = max(self._numbers, key=lambda reading: reading.carried.total())
-        if not timed and closest.has_lettered_codes():
+        # Among durations, 19h and 45m are no clash of units.
+        has_units = any(closest.carried) and not (best and best[0] in DURATIONS)
+        if has_units and closest.has_lettered_codes():
             return None
         mostly_amounts = 2 * closest.carried.total() > closest.count + closest.unread
-        if not timed and mostly_amounts and (doubt := closest.doubt_about_units()):
+        if has_units and mostly_amounts and (doubt := closest.doubt_about_units()):
             if self.has_at_most(WORDS):
                 return None
             raise ValueError(
@@ -248,7 +249,7 @@ class Survey:
         note = f"{self.name!r}: took {counted(reading.unread, 'cell')} with no {kind} as missing"
         return [f"{note} ({listed(list(reading.words))})"] if reading.unread else []
 
-    def _count(self, cells: Cells, tally: Counter[str]) -> Counter[str] | None:
+    def _count(self, cells: Cells, tally: Counter[str]) -> dict[str, int] | None:
         """Add the spellings to the tally and return them, unless they alone are too many."""
         if cells.plain is None or cells.has_long_numbers:
             self._limit = MAX_CATEGORIES
@@ -258,12 +259,13 @@ class Survey:
             self.tally = None
             return None
         spellings, places = cells.spellings
-        counts: Counter[str] = Counter()
-        has_gaps = cells.missing.any()
+        counts: dict[str, int] = {}
         for text, count in zip(spellings.to_pylist(), np.bincount(places).tolist(), strict=True):
             if text:
-                found = self.gaps if has_gaps and text.lower() in MISSING else counts
-                found[text] = found.get(text, 0) + count
+                counts[text] = counts.get(text, 0) + count
+        for text in [*counts] if cells.missing.any() else ():
+            if text.lower() in MISSING:
+                self.gaps[text] += counts.pop(text)
         tally.update(counts)
         self.variety = len(tally) / max(self.filled, 1)
         if len(tally) > self._limit or sum(map(len, tally)) > _MAX_TALLIED_CHARACTERS:

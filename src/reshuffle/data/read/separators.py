@@ -65,8 +65,8 @@ _SPACE = Separator(" ")
 _ALIGNED = Separator(" ", aligned=True)
 
 
-class Trial(NamedTuple):
-    """A trial holds the first rows as one separator parts them.
+class Parting(NamedTuple):
+    """A parting holds the first rows as one separator parts them.
 
     `width` is their commonest number of cells above one, and `agreement` the share that have it.
     """
@@ -77,8 +77,8 @@ class Trial(NamedTuple):
     agreement: float = 0.0
 
 
-def find_separator(name: object, head: str) -> Trial:
-    """Return the trial of the separator that suits the first lines of the file `name`."""
+def find_separator(name: object, head: str) -> Parting:
+    """Return the parting by the separator that suits the first lines of the file `name`."""
     if _NAME_OVER_DECIMAL_COMMAS.fullmatch(head[:2000].rstrip(",-")):
         return _try(_SEMICOLON, head)._replace(width=1)
 
@@ -105,7 +105,7 @@ def find_separator(name: object, head: str) -> Trial:
     return best
 
 
-def _try(separator: Separator, head: str) -> Trial:
+def _try(separator: Separator, head: str) -> Parting:
     rows: Rows = []
     widths: Counter[int] = Counter()
     for above, row in islice(separator.rows(head), SAMPLE_ROWS):
@@ -113,12 +113,12 @@ def _try(separator: Separator, head: str) -> Trial:
         rows.append((above, row[: MAX_COLUMNS + 1]))  # spaces part a long text into far more
     del widths[1]
     if not widths:
-        return Trial(separator, rows)
+        return Parting(separator, rows)
     width, agreeing = widths.most_common(1)[0]
     if _only_data_end_in_a_separator(rows, width):
         width -= 1
         agreeing += 1
-    return Trial(separator, rows, width, agreeing / len(rows))
+    return Parting(separator, rows, width, agreeing / len(rows))
 
 
 def _only_data_end_in_a_separator(rows: Rows, width: int) -> bool:
@@ -127,13 +127,13 @@ def _only_data_end_in_a_separator(rows: Rows, width: int) -> bool:
     return len(header) == width - 1 and not any(row[-1] for _, row in rows if len(row) == width)
 
 
-def _better_of_spaces(single: Trial, aligned: Trial, head: str) -> Trial:
+def _better_of_spaces(single: Parting, aligned: Parting, head: str) -> Parting:
     """Two spaces in a row are padding, unless an empty cell between them makes more rows agree."""
     has_padding = re.search(r"(?m)  |\t|^ ", head)
     return aligned if has_padding and aligned.agreement >= single.agreement else single
 
 
-def _look_like_columns(spaces: Trial) -> bool:
+def _look_like_columns(spaces: Parting) -> bool:
     """Say whether spaces part columns, and not just the words, or a date and its time, of one."""
     if spaces.agreement <= 0.5:
         return False
@@ -141,7 +141,7 @@ def _look_like_columns(spaces: Trial) -> bool:
     return len(first_row) > 1 or spaces.width > 3
 
 
-def _spaces_part_columns_too(tabs: Trial, aligned: Trial) -> bool:
+def _spaces_part_columns_too(tabs: Parting, aligned: Parting) -> bool:
     """Say whether a file with tabs between some of its columns has only spaces between others."""
     if aligned.agreement != tabs.agreement:
         return aligned.agreement > tabs.agreement

@@ -197,13 +197,15 @@ def _named_columns(data: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _arrow(column: Any) -> Any:
+    kind = getattr(column, "dtype", None)
+    if isinstance(kind, np.dtype) and kind.kind in "fiub":  # Arrow is slow to unwrap a series
+        return from_values(getattr(column, "values", column))
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     if hasattr(column, "to_arrow"):
         # For a column of Python objects, Polars would give their addresses.
-        holds_objects = str(getattr(column, "dtype", "")) == "Object"
+        holds_objects = str(kind) == "Object"
         return from_values(column.to_list()) if holds_objects else column.to_arrow()
-    kind = getattr(column, "dtype", None)
     values = getattr(column, "array", column)
     categories = getattr(kind, "categories", None)
     # Arrow would spell bins as records, and periods as their ordinals.

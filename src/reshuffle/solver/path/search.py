@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from reshuffle._types import Floats
-from reshuffle.solver.path.alphas import RIDGE_MARGIN
+from reshuffle.solver.path.alphas import RIDGE_MARGIN, Range
 from reshuffle.solver.path.driver import PathDriver
 from reshuffle.solver.path.fits import PathFit, losses_of
-from reshuffle.solver.path.result import Path
 
 #: The held-out loss still falls if it has lost this share over the last factor of ten in alpha.
 _STILL_FALLING = 2e-3
@@ -46,31 +44,32 @@ def fit_grid(
         strongest = max(each.strongest for each in ranges)
         weakest = min(each.weakest for each in ranges)
         grid = np.geomspace(strongest, weakest, alphas)
-        return _fit_widening(runs, grid, lambda losses: losses.mean(axis=0)), found
+
+        def curve_at(alphas: Floats) -> Floats:
+            for driver, fits in runs:
+                driver.run(alphas, fits)
+            losses = losses_of([fit for fits in found for fit in fits], len(alphas))
+            return losses.mean(axis=0) if len(losses) else np.empty(0)
+
+        return _widened(grid, curve_at, drivers[0].problem.classes is not None)[0], found
     for driver, fits in runs:
         driver.run(alphas, fits)
     return alphas, found
 
 
-def _fit_widening(
-    runs: list[tuple[PathDriver, list[PathFit]]], alphas: Floats, curve: Callable[[Floats], Floats]
-) -> Floats:
-    """Fit at `alphas`, and on at that spacing while the `curve` of the folds' losses falls.
-
-    Returns all the penalties that were tried.
-    """
-    of_classes = runs[0][0].problem.classes is not None
-    for widenings in range(_MOST_WIDENINGS + 1):
-        if widenings:
-            ratio = alphas[-1] / alphas[-2]
-            more = min(math.ceil(math.log(_WIDENING, 1 / ratio)), len(alphas))
-            alphas = np.append(alphas, alphas[-1] * ratio ** np.arange(1, more + 1))
-        for driver, fits in runs:
-            driver.run(alphas, fits)
-        losses = losses_of([fit for _, fits in runs for fit in fits], len(alphas))
-        if not (len(losses) and _still_falls(alphas, curve(losses), of_classes)):
+def _widened(
+    alphas: Floats, curve_at: Callable[[Floats], Floats], of_classes: bool
+) -> tuple[Floats, Floats]:
+    """Return `alphas`, and more at that spacing while the held-out loss falls, with that loss."""
+    curve = curve_at(alphas)
+    for _ in range(_MOST_WIDENINGS):
+        if not (len(curve) and _still_falls(alphas, curve, of_classes)):
             break
-    return alphas
+        ratio = alphas[-1] / alphas[-2]
+        more = min(math.ceil(math.log(_WIDENING, 1 / ratio)), len(alphas))
+        alphas = np.append(alphas, alphas[-1] * ratio ** np.arange(1, more + 1))
+        curve = curve_at(alphas)
+    return alphas, curve
 
 
 def _still_falls(alphas: Floats, curve: Floats, of_classes: bool) -> bool:
@@ -82,49 +81,58 @@ def _still_falls(alphas: Floats, curve: Floats, of_classes: bool) -> bool:
     return bool(before - curve[-1] > _STILL_FALLING * abs(curve[-1]))
 
 
-def search(driver: PathDriver, with_points: bool, events: float = math.inf) -> Path:
+class Choice(NamedTuple):
+    """A search has found these `losses`, of (folds, alphas), and favours the penalty at `best`."""
+
+    alphas: Floats
+    losses: Floats
+    best: int
+
+
+def search(
+    alphas: Floats,
+    losses_at: Callable[[Floats, int], Floats],
+    held_out: list[int],
+    of_classes: bool,
+    events: float,
+    noise: float,
+) -> Choice:
     """Find the best penalty over the whole range, from two folds if they agree, and else from all.
 
-    The values, gaps and any solutions are those of the first fold. If nearly all rows have one
-    class, or a count of zero, `events` is the number of the others.
+    `losses_at` gives the losses of so many folds, which hold out these numbers of rows. If nearly
+    all rows have one class, or a count of zero, `events` is the number of the others. Chance may
+    add the share `noise` to a loss.
     """
-    problem = driver.problem
-    curve = partial(guarded_mean, of_classes=problem.classes is not None)
-    if events < _FEW_EVENTS:  # a fold that misses its one event is not odd, but a warning
-        curve = partial(np.mean, axis=0)
-    alphas = _grid(driver)
-    fits = driver.start(on_all_rows=False, keep=with_points)
-    used = fits[:2]
-    held_out = sum(fold.test.counts().sum() for fold in driver.folds[:2])
-    if held_out < _ENOUGH_HELD_OUT or events < _FEW_EVENTS:
-        used = fits
-    alphas = _fit_widening([(driver, used)], alphas, curve)
-    if len(used) < len(fits) and not _agree(losses_of(used, len(alphas))):
-        driver.run(alphas, fits[2:])
-        used = fits
-        alphas = _fit_widening([(driver, used)], alphas, curve)
-    losses = curve(losses_of(used, len(alphas)))
+    is_sparing = sum(held_out[:2]) >= _ENOUGH_HELD_OUT and events >= _FEW_EVENTS
+    count = 2 if is_sparing else len(held_out)
+    losses = np.empty(0)
+
+    def curve_at(alphas: Floats) -> Floats:
+        nonlocal losses
+        losses = losses_at(alphas, count)
+        # Among few events, a fold that misses its own is not odd, but a warning.
+        return losses.mean(axis=0) if events < _FEW_EVENTS else guarded_mean(losses, of_classes)
+
+    alphas, curve = _widened(alphas, curve_at, of_classes)
+    if count < len(held_out) and not _agree(losses):
+        count = len(held_out)
+        alphas, curve = _widened(alphas, curve_at, of_classes)
     if events < _EVENTS_FOR_A_COEFFICIENT:  # so few may line up by chance, in every fold
-        losses = losses[alphas >= alphas[0] / events]
-    least = losses.min()
-    noise = problem.dim / problem.n  # the share of the loss that chance may add
-    tie = min(_TIE, noise) * min(abs(least), losses[0] - least)
+        curve = curve[alphas >= alphas[0] / events]
+    least = np.nanmin(curve)
+    tie = min(_TIE, noise) * min(abs(least), curve[0] - least)
     tie += abs(least) / events  # a gain that one event could bring is no evidence
-    return replace(driver.result(alphas, used), best=int(np.argmax(losses <= least + tie)))
+    return Choice(alphas, losses, int(np.argmax(curve <= least + tie)))
 
 
-def _grid(driver: PathDriver) -> Floats:
-    """Round penalties, which the last bits of the data cannot move."""
-    strongest, weakest = driver.range()
+def round_grid(span: Range, l1_ratio: float, is_wide: bool) -> Floats:
+    """Return round penalties, which the last bits of the data cannot move."""
+    strongest, weakest = span
     per_decade = _WITH_L1_PER_DECADE
-    if not driver.shared.l1_ratio:
+    if not l1_ratio:
         per_decade = _RIDGE_PER_DECADE
         strongest /= RIDGE_MARGIN  # beyond which the model is all but constant
-        problem = driver.problem
-        if (
-            problem.features >= problem.n and problem.classes is None
-        ):  # whose weakest fits are alike
-            weakest *= RIDGE_MARGIN
+        weakest *= RIDGE_MARGIN if is_wide else 1  # whose weakest fits are alike
     first = math.ceil(per_decade * math.log10(strongest))
     last = min(round(per_decade * math.log10(weakest)), first - per_decade)
     return 10 ** (np.arange(first, last - 1, -1) / per_decade)
@@ -142,7 +150,7 @@ def guarded_mean(losses: Floats, of_classes: bool) -> Floats:
     more than a usual fold's whole loss. For classes that is the loss at the strongest penalty,
     since a few confident mistakes in one fold are the first sign of overfitting.
     """
-    losses = np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
+    losses = np.fmin(losses, np.inf)
     least = losses.min(axis=1, keepdims=True)
     least[np.isinf(least)] = 0
     regrets = np.sort(losses - least, axis=0)
