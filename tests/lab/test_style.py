@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import reshuffle as rs
 from reshuffle.lab import style
 
 
@@ -31,8 +32,16 @@ def test_a_figure_is_labelled_and_saved_with_its_text_left_alone(tmp_path, suffi
     assert axes.collections[0].get_paths()[0].vertices[:, 1].min() == 1e-3
 
 
-def test_a_pdf_has_no_type_3_fonts_whoever_saves_it(tmp_path):
-    canvas, _ = style.figure()
-    canvas.savefig(tmp_path / "figure.pdf")
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: style.figure()[0],
+        lambda: rs.path(rs.Linear([[0.0], [1.0]], [1.0, 3.0]), 3).plot(),
+        lambda: rs.audit([np.arange(64.0)]).plot(),
+    ],
+    ids=["lab", "path", "audit"],
+)
+def test_a_pdf_has_no_type_3_fonts_whoever_saves_it(tmp_path, draw):
+    draw().savefig(tmp_path / "figure.pdf")
     written = (tmp_path / "figure.pdf").read_bytes()
     assert b"/FontFile2" in written and b"/Type3" not in written

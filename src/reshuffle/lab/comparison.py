@@ -9,16 +9,16 @@ from typing import Any, overload
 import numpy as np
 from matplotlib.figure import Figure
 
-from reshuffle import _checks, _files, _inert
+from reshuffle import _files, _inert
+from reshuffle._figures import SUFFIXES
 from reshuffle.lab import output, report, standings, style
 from reshuffle.lab.entries import Entry
 from reshuffle.lab.figures import Drawing
 from reshuffle.lab.output import Fields
 from reshuffle.solver.checkpoint import fingerprint
 
-_FORMATS = (".png", ".pdf", ".svg")
 _SUMMARY = "summary.json"
-FILES = (_SUMMARY, "runs.csv", "report.html", *(f"figure{suffix}" for suffix in _FORMATS))
+FILES = (_SUMMARY, "runs.csv", "report.html", *(f"figure{suffix}" for suffix in SUFFIXES))
 
 
 class Comparison(Sequence[Fields]):
@@ -98,11 +98,7 @@ class Comparison(Sequence[Fields]):
         It has 95% bands, any forecasts and bounds, and a panel for each metric. A `path` that ends
         in .png, .pdf or .svg saves the Matplotlib figure too.
         """
-        canvas = self._drawing.whole()
-        if path is not None:
-            _checks.one_of("suffix for a figure", Path(path).suffix.lower(), _FORMATS)
-            style.save(canvas, Path(path))
-        return canvas
+        return style.save(self._drawing.whole(), path)
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write `runs.csv`, `summary.json`, `report.html`, and `figure.png`, `.pdf` and `.svg`.
@@ -138,7 +134,7 @@ class Comparison(Sequence[Fields]):
         output.write_csv(folder / "runs.csv", self.rows)
         with _files.atomic(folder / "report.html") as file:
             file.write(page.encode())
-        for suffix in _FORMATS:
+        for suffix in SUFFIXES:
             style.save(canvas, folder / f"figure{suffix}")
         return summary
 

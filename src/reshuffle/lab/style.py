@@ -1,22 +1,19 @@
-"""This module gives every figure its look. It needs no pyplot, and is readable in grey."""
+"""This module gives the lab's figures their look, which is readable in grey too."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from textwrap import fill
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_pdf import PdfPages
-from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import Formatter, Locator, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from reshuffle import _files
+from reshuffle._figures import figure as figure
+from reshuffle._figures import save as save
 from reshuffle._types import Floats
 
 # An order has one of Okabe and Ito's colours in every figure, and all else has one of Paul Tol's.
@@ -33,8 +30,6 @@ _COLOURS = ("#332288", "#999933", "#882255", "#33BBEE", "#117733", "#EE3377", "#
 _MARKERS = "os^DvP<X"
 _DASHES = ("-", "--", "-.")
 _LARGEST_LOG = 700.0
-_TRUE_TYPE = 42
-_PRINT_DPI = 150
 _FORECAST = "forecast"
 _ESTIMATE: dict[str, Any] = {"linestyle": (0, (2, 2)), "linewidth": 1.1}
 
@@ -72,22 +67,6 @@ class _TickLabels(Formatter):
         parts = (f"{value:.11e}".split("e") for value in values)
         texts = (f"{float(m):.12g}·10{str(int(power)).translate(_RAISED)}" for m, power in parts)
         return [text.removeprefix("1·") for text in texts]
-
-
-class _Figure(Figure):
-    """It embeds TrueType fonts, as publishers refuse Matplotlib's usual Type 3."""
-
-    def savefig(self, fname: Any, **options: Any) -> None:
-        fonts: Any = {"pdf.fonttype": _TRUE_TYPE, "ps.fonttype": _TRUE_TYPE}
-        # A file of several pages writes its fonts later, by the settings of that time.
-        with rc_context(None if isinstance(fname, PdfPages) else fonts):
-            super().savefig(fname, **options)
-
-
-def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    """Return a figure and its panels, row by row."""
-    canvas = _Figure(figsize=(4.6 * columns, 4.4 * rows), dpi=100, layout="constrained")
-    return canvas, list(canvas.subplots(rows, columns, squeeze=False).flat)
 
 
 def look(series: int, colour: str = "") -> dict[str, Any]:
@@ -214,9 +193,3 @@ def _legend_below(axes: Axes) -> None:
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-
-
-def save(canvas: Figure, path: Path) -> None:
-    """Write the figure atomically, in the format that the suffix names."""
-    with _files.buffered(path) as file:
-        canvas.savefig(file, format=path.suffix[1:], dpi=_PRINT_DPI)

@@ -79,8 +79,10 @@ def _options(driver: Driver) -> dict[str, object]:
         return [orders.checked(order, n, driver.seed, k)[:4096] for k in epochs]
 
     def steps(epochs: Iterable[int]) -> list[Floats] | None:
+        if schedule is None:
+            return None
         some = range(0, updates, updates // 64 + 1)
-        return schedule and [schedule.grid(range(k, k + 1), some, updates) for k in epochs]
+        return [schedule.grid(range(k, k + 1), some, updates) for k in epochs]
 
     def spread(count: int) -> range:
         return range(0, last + 1, last // count + 1)

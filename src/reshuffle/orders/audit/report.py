@@ -4,12 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import combinations
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from reshuffle import _checks, _files
+from reshuffle import _checks
 from reshuffle.orders.audit import findings
 from reshuffle.orders.audit.census import Census
 from reshuffle.orders.audit.loaders import Loader
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 _PRINTED_WINDOWS = (64, 1024)
 #: So many samples of the second epoch are looked for in the first.
 _SOUGHT = 8
-_TRUE_TYPE = 42
 
 
 class Audit:
@@ -82,22 +80,17 @@ class Audit:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Draw the mixing against the window, and save that in the format that `path` names."""
-        from matplotlib import rc_context
-        from matplotlib.figure import Figure
+        from reshuffle import _figures
 
         windows = [2**power for power in range(max(self._mixing.longest // 2, 1).bit_length())]
-        figure = Figure(figsize=(4.6, 3.8), layout="constrained")
-        axes = figure.subplots()
+        figure, (axes,) = _figures.figure()
         axes.loglog(windows, [self.mixing(size) for size in windows], "o-", label="this loader")
         axes.axhline(1, color="0.4", linestyle=":", label="a true reshuffle")
         axes.set(xlabel="window (consecutive samples)", ylabel="mixing (lower is better)")
         axes.update_datalim([(1, 0.5), (1, 10)])
         axes.autoscale_view()
         figure.legend(loc="outside upper center", ncols=2, frameon=False)
-        if path is not None:
-            with _files.atomic(path) as file, rc_context({"pdf.fonttype": _TRUE_TYPE}):
-                figure.savefig(file, format=Path(path).suffix[1:] or None)
-        return figure
+        return _figures.save(figure, path)
 
     def __repr__(self) -> str:
         lines = [f"{self.samples:,} samples came in the first epoch, {self.repeated:,} repeated."]

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from reshuffle import _checks, _files
+from reshuffle import _figures
 from reshuffle._types import Floats
 
 #: Only so many coefficients are drawn: those that grow largest.
@@ -21,9 +20,7 @@ def draw(
     best: int | None,
     file: str | os.PathLike[str] | None,
 ) -> Figure:
-    count = 1 if losses is None else 2
-    canvas = Figure(figsize=(4.6 * count, 3.8), dpi=100, layout="constrained")
-    panels = canvas.subplots(1, count, squeeze=False)[0]
+    canvas, panels = _figures.figure(1 if losses is None else 2)
     largest = np.zeros_like(coefficients(0))
     for k in range(len(alphas)):
         np.maximum(largest, np.abs(coefficients(k)), out=largest)
@@ -46,9 +43,4 @@ def draw(
         axes.spines[["top", "right"]].set_visible(False)
     if losses is not None:
         panels[0].legend(fontsize="small")
-    if file is not None:
-        suffix = Path(file).suffix.lower()
-        _checks.one_of("suffix for a figure", suffix, [".png", ".pdf", ".svg"])
-        with _files.buffered(file) as out:
-            canvas.savefig(out, format=suffix[1:])
-    return canvas
+    return _figures.save(canvas, file)
