@@ -11,7 +11,7 @@ from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle.orders import Reshuffle
-from reshuffle.torch import ResumableLoader, ShuffleSampler
+from reshuffle.torch import ResumableLoader, ShardStream, ShuffleSampler
 from reshuffle.torch.torchdata import next_epoch
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
@@ -267,3 +267,58 @@ def test_a_stateful_loader_that_is_out_of_sight_names_its_adapter():
     assert guessed == 0
     with pytest.raises(RuntimeError, match=r"torchdata\.next_epoch"):
         read(hidden[0])
+
+
+def prepared_without_the_adapter(source, **options):
+    from accelerate.data_loader import prepare_data_loader
+
+    streamed = isinstance(source, ShardStream)
+    loader = DataLoader(source, 2) if streamed else DataLoader(range(20), 2, sampler=source)
+    return prepare_data_loader(loader, **{"num_processes": 1, "process_index": 0} | options)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_accelerate_without_its_adapter_saves_only_between_epochs(streamed):
+    def make():
+        shards = torch.arange(20).view(4, 5).tolist()
+        return ShardStream(shards, shards.__getitem__) if streamed else ShuffleSampler(20)
+
+    source, alone = make(), make()
+    loader = prepared_without_the_adapter(source)
+    for _ in islice(loader, 9):
+        with pytest.raises(RuntimeError, match=r"reshuffle\.torch\.accelerate\.prepare"):
+            source.state_dict()
+    read(loader)
+    resumed = make()
+    resumed.load_state_dict(source.state_dict())
+    alone.set_epoch(2)
+    assert list(chain(*read(prepared_without_the_adapter(resumed)))) == list(alone)
+
+
+def test_a_loop_that_means_to_resume_under_accelerate_stops_at_its_first_batch():
+    sampler = ShuffleSampler(20)
+    loader = prepared_without_the_adapter(sampler)
+    assert sampler.next_epoch == 0
+    with pytest.raises(RuntimeError, match=r"reshuffle\.torch\.accelerate\.prepare"):
+        next(iter(loader))
+
+
+def test_accelerate_goes_on_from_mid_epoch_only_if_it_neither_splits_nor_skips():
+    from accelerate import skip_first_batches
+
+    sampler = ShuffleSampler(20)
+    batches = iter(prepared_without_the_adapter(sampler))
+    next(batches)
+    state = sampler.state_dict(consumed=2)
+    rest = read(batches)
+    sampler.load_state_dict(state)
+    loader = prepared_without_the_adapter(sampler)
+    next(iter(loader))
+    assert read(loader) == rest
+    for other in (
+        skip_first_batches(loader, 1),
+        prepared_without_the_adapter(sampler, num_processes=2),
+    ):
+        sampler.load_state_dict(state)
+        with pytest.raises(RuntimeError, match=r"reshuffle\.torch\.accelerate\.prepare"):
+            next(iter(other))

@@ -11,7 +11,7 @@ from torch.utils.data import ChainDataset, DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from reshuffle.torch import ShardStream
-from reshuffle.torch.passes import Cursor, Pass, Reading
+from reshuffle.torch.passes import Cursor, Reading
 from reshuffle.torch.ranks import Place
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(set_vital|worker processes)")
@@ -219,32 +219,34 @@ def test_spawned_workers_get_their_epochs():
     assert [batches(spawned) for _ in range(2)] == expected
 
 
-def read_ranks(sizes, kind, state, ranks, workers, batch, steps):
+def read_ranks(sizes, kind, held, state, ranks, workers, batch, steps):
     """What all ranks deliver in so many steps, with the workers taking turns as in a loader."""
     samples = []
     for rank in range(ranks):
-        stream = make(sizes, kind=kind, num_replicas=ranks, rank=rank, uneven="exact")
-        reading = Reading(batch=batch, workers=workers)
+        options = {"num_replicas": ranks, "rank": rank, "uneven": "exact", "buffer_shards": held}
+        stream = make(sizes, kind=kind, **options)
         place = Place(ranks, rank)
-        start = stream._laid_out(stream._read(state) if state else Cursor(0), place, reading)
+        reading = Reading(place, batch=batch, workers=workers)
+        start = stream._laid_out(stream._read(state) if state else Cursor(0), reading)
         own = [chain(*stream._pieces(start, place, worker)) for worker in range(workers)]
         samples += [
             sample for step in range(steps) for sample in islice(own[step % workers], batch)
         ]
         if rank == 0:
-            saved = stream._write(stream._after(Pass(start, place, reading), steps * batch))
+            saved = stream._write(stream._after(start, reading, steps * batch))
     return samples, json.loads(json.dumps(saved))
 
 
 @given(
     st.lists(st.integers(1, 20), min_size=9, max_size=40),
     st.sampled_from([list, iter]),
+    st.integers(1, 8),
     st.lists(st.tuples(*[st.integers(1, 3)] * 3, st.integers(0, 7)), min_size=1, max_size=4),
 )
-def test_an_epoch_has_each_sample_once_however_often_the_readers_change(sizes, kind, runs):
+def test_an_epoch_has_each_sample_once_however_often_the_readers_change(sizes, kind, held, runs):
     seen, state = [], None
     for readers in [*runs, (2, 2, 4, 500)]:
-        samples, state = read_ranks(sizes, kind, state, *readers)
+        samples, state = read_ranks(sizes, kind, held, state, *readers)
         seen += samples
     assert sorted(seen) == everything(sizes)
 
@@ -288,23 +290,7 @@ def test_lazy_shards_mix_well_whether_they_are_sorted_across_or_inside():
     stream = ShardStream([200] * 100, lambda k: iter(range(200 * k, 200 * k + 200)))
     shard, row = np.divmod(list(stream), 200)
     assert mixing(shard // 5) < 2 and mixing(shard % 20) < 2.5
-    assert mixing(row // 10) < 2 and mixing(row // 100) < 8
-
-
-def test_an_uneven_resume_under_accelerate_without_the_adapter_is_refused():
-    from accelerate.data_loader import prepare_data_loader
-
-    def prepared():
-        stream = ShardStream([4] * 11, lambda k: range(4 * k, 4 * k + 4))
-        options = {"num_processes": 3, "process_index": 0, "dispatch_batches": False}
-        return stream, prepare_data_loader(DataLoader(stream, 4), **options)
-
-    (stream, loader), (resumed, going_on) = prepared(), prepared()
-    batches = iter(loader)
-    next(batches)
-    resumed.load_state_dict(stream.state_dict())
-    with pytest.raises(ValueError, match=r"reshuffle\.torch\.accelerate\.prepare"):
-        next(iter(going_on))
+    assert mixing(row // 10) < 2 and mixing(row // 100) < 2.5
 
 
 def test_a_shard_that_is_too_long_is_not_read_to_its_end():

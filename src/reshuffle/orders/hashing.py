@@ -15,7 +15,9 @@ from reshuffle import _checks
 Words: TypeAlias = NDArray[np.uint64]
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+# NumPy takes arrays sooner than scalars, which matters where the words are few.
+_MIXERS = [np.array(word, np.uint64) for word in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
+_SHIFTS = [np.array(bits, np.uint64) for bits in (30, 27, 31)]
 
 
 def hashes(keys: Words, counters: range) -> Words:
@@ -27,12 +29,12 @@ def hashes(keys: Words, counters: range) -> Words:
     states *= np.uint64(counters.step * int(_GOLDEN) % 2**64)
     states += np.uint64((counters.start + 1) * int(_GOLDEN) % 2**64)
     words = keys[:, None] + states
-    shifted = words >> 30
+    shifted = words >> _SHIFTS[0]
     words ^= shifted
     words *= _MIXERS[0]
-    words ^= np.right_shift(words, 27, out=shifted)
+    words ^= np.right_shift(words, _SHIFTS[1], out=shifted)
     words *= _MIXERS[1]
-    words ^= np.right_shift(words, 31, out=shifted)
+    words ^= np.right_shift(words, _SHIFTS[2], out=shifted)
     return words
 
 
@@ -42,7 +44,7 @@ def mixed(words: Words) -> Words:
 
 
 def hashes_at(keys: Words, counters: NDArray[np.int64]) -> Words:
-    """One output of each key's stream, at a counter of its own."""
+    """Return one output of each key's stream, at a counter of its own."""
     return mixed(keys + counters.astype(np.uint64) * _GOLDEN)
 
 

@@ -16,7 +16,7 @@ SMALL = 2**13
 #: Indices worked on at a time, so that the temporaries stay in the CPU's cache.
 PIECE = 2**15
 _ROUNDS = 6
-_SPREAD = np.uint32(0x9E3779B1)
+_SPREAD = np.array(0x9E3779B1, np.uint32)
 
 
 class Permutation(Lazy):
@@ -139,23 +139,23 @@ class _Feistel:
 
 
 def _encrypt(points: Indices, bits: Any, rows: Any, words: Words) -> None:
-    """One pass of the network. The grid and each round's word are shared, or one for each point."""
+    """Apply the network once. The grid and each round's word are shared, or one for a point."""
     masks = words.astype(np.uint32)
     factors = (words >> 32).astype(np.uint32) | 1
-    height = np.uint32(rows)
-    band = np.uint32(-(-(2**32) // rows))  # the hashes that give one shift of the row
+    height, shift = np.asarray(rows, np.uint32), np.asarray(32 - bits, np.uint32)
+    band = np.asarray(-(-(2**32) // rows), np.uint32)  # the hashes that give one shift of the row
     column = points.astype(np.uint32)
     column &= np.uint32(2**bits - 1)
     points >>= bits
     row = points.astype(np.uint32)
     noise = np.empty_like(row)
-    for turn, (mask, factor) in enumerate(zip(masks, factors, strict=True)):
+    for turn in range(_ROUNDS):
         # Multiply-shift hashing of one coordinate; its top bits move the other.
         np.multiply(row if turn % 2 else column, _SPREAD, out=noise)
-        noise ^= mask
-        noise *= factor
+        noise ^= masks[turn, ...]
+        noise *= factors[turn, ...]
         if turn % 2:
-            noise >>= np.uint32(32 - bits)
+            noise >>= shift
             column ^= noise
         else:
             noise //= band

@@ -1,157 +1,145 @@
-"""The one place that looks at its callers, for a sampler that no adapter has told anything.
+"""This is the one module that looks at its callers, for a sampler that has no adapter.
 
-A `DataLoader` does not tell its sampler how far it reads ahead, and Accelerate does not say that it
-splits the batches among the ranks. Lightning is noticed too, so that it does not resume without its
-adapter. What is not recognised ends in an error that names a recipe.
+It does so for two purposes. A `DataLoader` does not tell its sampler how far it has read ahead.
+And a trainer does not say that it shares the batches among the ranks, or that it counts the epochs.
+How far a trainer's loop has come is never guessed: a resume there stops, and names the adapter.
 """
 
 import inspect
 import threading
 import weakref
 from collections.abc import Iterator
-from itertools import islice
 from types import FrameType
 from typing import Any
 
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from reshuffle.torch.passes import END, Reading
-from reshuffle.torch.ranks import running
+from reshuffle.torch.passes import END, Cursor, Pass, Reading
+from reshuffle.torch.ranks import Place, World, running
 
 _TRAINERS = {"accelerate", "lightning", "lightning_fabric", "pytorch_lightning", "transformers"}
 
 
-class FoundReading(Reading):
-    """How `source` is being read just now, through the iterator `samples`."""
+class Callers:
+    """These are the loaders and trainers whose methods are running just now."""
 
-    #: The batches that the loader draws and throws away.
-    skipped = 0
+    def __init__(self) -> None:
+        self.iterator: Any = None
+        #: Accelerate's loader, which the Hugging Face Trainer uses too.
+        self.prepared: Any = None
+        self.lightning: Any = None
+        #: Whether another distributed sampler wraps ours, as Lightning's may.
+        self.wrapped = False
+        self.packages: set[str] = set()
+        for package, frame in _frames():
+            self.packages.add(package)
+            caller = frame.f_locals.get("self") if frame.f_code.co_name[0] == "_" else None
+            if caller is None:
+                continue
+            if isinstance(caller, _BaseDataLoaderIter):
+                self.iterator = caller if self.iterator is None else self.iterator
+            elif isinstance(caller, DistributedSampler):
+                self.wrapped |= not hasattr(caller, "keep_position")
+            elif _is_prepared(caller):
+                self.prepared = caller
+            elif _is_lightning(caller) and caller.training:
+                self.lightning = caller
 
-    def __init__(self, source: object, samples: object, callers: list[object]) -> None:
-        iterator = next((one for one in callers if isinstance(one, _BaseDataLoaderIter)), None)
-        self._reader = weakref.ref(samples if iterator is None else iterator)
-        # These attributes outlive the loader's iterator without keeping its workers alive.
-        self.loader = {} if iterator is None else vars(iterator)
-        self._indices = self.loader.get("_sampler_iter")
-        self._thread = threading.current_thread()
-        loaders = (one for one in callers if not isinstance(one, IterableDataset))
-        prepared: list[Any] = list(filter(_is_prepared, loaders))
-        self.prepared: Any = prepared[0] if prepared else None
-        #: The epoch according to Accelerate's loader.
-        self.epoch: int = prepared[0].iteration if prepared else 0
-        self._opaque = any(map(_wraps_a_sampler, callers))
-        if iterator is None:
-            self._opaque |= called_by("torchdata")
+    def place(self, world: World) -> Place:
+        """A caller that shares the samples among the ranks must be given all of them."""
+        splits = self.prepared is not None and (running() or (1,))[0] > 1
+        if self.wrapped or splits or (self.prepared is not None and not world.given):
+            return Place(1, 0)
+        return world.place()
+
+    def refuse_a_lightning_resume(self, loaded: bool = False) -> None:
+        trainer = self.lightning
+        if trainer is None or any(hasattr(one, "resumes_loaders") for one in trainer.callbacks):
             return
-        self.workers = self.loader["_num_workers"]
-        self.in_order = self.workers < 2 or self.loader.get("_in_order", True)
-        if isinstance(self._indices, islice):
-            self.skipped = self.loader["_sampler_iter_yielded"]
-        indices = getattr(self.loader["_index_sampler"], "wrapped", self.loader["_index_sampler"])
-        self.follow(source, *self._unwrapped(indices, self.loader["_dataset"]))
+        # Until the counts are restored, a callback that saves at an error would spoil the file.
+        if trainer.global_step if trainer.ckpt_path else loaded:
+            raise RuntimeError(
+                "to resume under Lightning, import ResumeLoaders and resumable from "
+                "reshuffle.torch.lightning, pass Trainer(callbacks=[ResumeLoaders()]), and return "
+                "resumable(loader, self.trainer). This checkpoint then loads as it is"
+            )
 
-    def _unwrapped(self, indices: Any, dataset: Any) -> tuple[Any, Any]:
-        """Take off what Accelerate has put around the batch sampler or the data set."""
-        if self.prepared is None:
-            return indices, dataset
-        self.splits = (running() or (1,))[0]
-        self.step = 1 if getattr(self.prepared, "split_batches", False) else self.splits
-        self.skipped += self.prepared.skip_batches
-        if hasattr(indices, "skip_batches"):
-            self.skipped += indices.skip_batches
-            indices = indices.batch_sampler
-        shard = indices if hasattr(indices, "num_processes") else dataset
-        if not hasattr(shard, "num_processes"):
-            return indices, dataset
-        self.splits, self.step = shard.num_processes, 1
-        self.batch = 1 if shard is indices and shard.split_batches else self.splits
-        self.pads = shard is indices and shard.even_batches and not shard.drop_last
-        return (shard.batch_sampler, dataset) if shard is indices else (indices, shard.dataset)
 
-    def received(self, drawn: int | None, exhausted: bool) -> int | None:
-        prepared = self.prepared
-        if prepared is not None and (
-            prepared.end_of_dataloader or prepared.iteration != self.epoch
-        ):
+class WatchedPass(Pass):
+    """The callers read this pass of `source`, through the iterator `samples`."""
+
+    def __init__(self, source: object, samples: object, place: Place, callers: Callers) -> None:
+        iterator, reading = callers.iterator, Reading(place)
+        self.prepared = callers.prepared
+        self._reader = weakref.ref(samples if iterator is None else iterator)
+        self._thread = threading.current_thread()
+        self._opaque = callers.wrapped or (iterator is None and "torchdata" in callers.packages)
+        if iterator is not None:
+            # These attributes outlive the loader's iterator without keeping its workers alive.
+            self.loader = loader = vars(iterator)
+            self._indices = loader.get("_sampler_iter")
+            workers, indices = loader["_num_workers"], loader["_index_sampler"]
+            in_order = workers < 2 or loader.get("_in_order", True)
+            reading = Reading(place, workers=workers, in_order=in_order)
+            indices = getattr(indices, "wrapped", indices)
+            reading = reading.through(source, indices, loader["_dataset"])
+        super().__init__(Cursor(0), reading)
+
+    def received(self) -> int | None:
+        if self.prepared is not None and self.prepared.end_of_dataloader:
             return END
+        reading, loader = self.reading, self.loader
         elsewhere = self._thread not in (threading.current_thread(), threading.main_thread())
-        in_flight = self.loader["_send_idx"] - self.loader["_rcvd_idx"] if self.workers else 0
-        if self.workers and drawn and self._indices is not self.loader["_sampler_iter"]:
-            in_flight = 0 if exhausted else self.workers * self.loader["_prefetch_factor"]
-        if self._opaque or (elsewhere and not exhausted):
+        if self._opaque or (elsewhere and not self.exhausted):
             return None
-        if in_flight == 0 and self.prepared is None:
-            return END if exhausted or drawn is None else drawn
-        if not (self.direct and self.in_order):
+        in_flight = loader["_send_idx"] - loader["_rcvd_idx"] if reading.workers else 0
+        if reading.workers and self.handed and self._indices is not loader["_sampler_iter"]:
+            # Persistent workers have gone on to another pass, and the counts are that one's.
+            in_flight = 0 if self.exhausted else reading.workers * loader["_prefetch_factor"]
+        if in_flight == 0:
+            return END if self.exhausted or self.handed is None else self.drawn()
+        if not (reading.direct and reading.in_order):
             return None
-        batches: int = self.loader["_num_yielded"]
-        if drawn is not None:
-            batches = (drawn + (not self.drop_last) * (self.batch - 1)) // self.batch - in_flight
-        if self.prepared is not None:  # it holds one step back
-            batches = (batches - 1) // self.step * self.step
-        return max(batches, 0) * self.batch
+        if self.handed is None:
+            return int(loader["_num_yielded"] * reading.batch)
+        batches = (self.drawn() + (0 if reading.drop_last else reading.batch - 1)) // reading.batch
+        return max(batches - in_flight, 0) * reading.batch
 
     def is_open(self) -> bool:
         return self._reader() is not None
 
 
-def split_by_a_trainer(ranks_given: bool, callers: list[object]) -> bool:
-    """Whether a caller shares the samples among the ranks, and so must be given all of them."""
-    for caller in callers:
-        if _wraps_a_sampler(caller):
-            return True
-        if _is_prepared(caller) and not (ranks_given and (running() or (1,))[0] == 1):
-            return True
-    return False
-
-
-def epoch_under_lightning(loaded: bool, callers: list[object]) -> int | None:
-    """The epoch of a Lightning trainer that is training. It cannot resume without its adapter."""
-    trainer: Any = next(filter(_is_lightning, callers), None)
-    if trainer is None or not trainer.training:
-        return None
-    adapted = any(hasattr(callback, "resumes_loaders") for callback in trainer.callbacks)
-    # Until the counts are restored, a callback that saves at an error would spoil the checkpoint.
-    if (trainer.global_step if trainer.ckpt_path else loaded) and not adapted:
-        raise RuntimeError(
-            "to resume under Lightning, import ResumeLoaders and resumable from "
-            "reshuffle.torch.lightning, pass Trainer(callbacks=[ResumeLoaders()]), and return "
-            "resumable(loader, self.trainer). This checkpoint then loads as it is"
-        )
-    return int(trainer.current_epoch)
-
-
 def called_by(package: str) -> bool:
-    return any(_package(frame) == package for frame in _frames())
+    return any(caller == package for caller, _ in _frames())
 
 
 def called_with_a_count() -> bool:
-    """Whether `set_epoch` comes from a trainer, whose count may start from 0 again on a resume."""
-    for frame in _frames():
+    """Say whether `set_epoch` comes from a trainer, whose count may start again on a resume."""
+    for package, frame in _frames():
         if not frame.f_code.co_name.endswith(("set_epoch", "sampler_epoch")):
             own = frame.f_code.co_name == "__iter__" and _is_prepared(frame.f_locals.get("self"))
-            return own or _package(frame) in _TRAINERS
+            return own or package in _TRAINERS
     return False
 
 
 def loaders_in_sight() -> list[DataLoader[Any]]:
-    """The loaders among the variables of the function that has called this package."""
-    frame = next(_frames())
+    """Return the loaders among the variables of the function that has called this package."""
+    _, frame = next(_frames())
     variables = frame.f_globals | dict(frame.f_locals)
     return [value for value in variables.values() if issubclass(type(value), DataLoader)]
 
 
 def starting_workers() -> dict[str, Any] | None:
-    """The attributes of the loader's iterator that is starting its workers just now, if any."""
-    iterators = (vars(one) for one in objects() if isinstance(one, _BaseDataLoaderIter))
-    return next((one for one in iterators if "_workers" in one and "_send_idx" not in one), None)
+    """Return the attributes of the loader's iterator, if that is starting its workers just now."""
+    attributes = getattr(Callers().iterator, "__dict__", {})
+    return attributes if "_workers" in attributes and "_send_idx" not in attributes else None
 
 
 def fetcher() -> object:
-    """In a worker, the object that makes its batches. Each pass of the loader has a new one."""
-    frames = (frame for frame in _frames() if frame.f_code.co_name == "fetch")
-    return next((frame.f_locals["self"] for frame in frames if _package(frame) == "torch"), None)
+    """Return the object that makes a worker's batches. Each pass of the loader has a new one."""
+    frames = (frame for package, frame in _frames() if package == "torch")
+    return next((one.f_locals["self"] for one in frames if one.f_code.co_name == "fetch"), None)
 
 
 def _is_prepared(caller: object) -> bool:
@@ -166,23 +154,11 @@ def _is_lightning(caller: object) -> bool:
     return "ckpt_path" in names or {"current_epoch", "lightning_module"} <= set(names)
 
 
-def _wraps_a_sampler(caller: object) -> bool:
-    return isinstance(caller, DistributedSampler) and not hasattr(caller, "keep_position")
-
-
-def objects() -> list[object]:
-    """The objects whose special or private methods are running, from the inside out."""
-    found = (one.f_locals.get("self") for one in _frames() if one.f_code.co_name.startswith("_"))
-    return [one for one in found if one is not None]
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _frames() -> Iterator[FrameType]:
+def _frames() -> Iterator[tuple[str, FrameType]]:
+    """Yield the frames of other packages than this one, from the inside out."""
     frame = inspect.currentframe()
     # A forked worker has its parent's frames beyond its own loop.
     while (frame := frame and frame.f_back) and frame.f_code.co_name != "_worker_loop":
-        if not str(frame.f_globals.get("__name__")).startswith("reshuffle."):
-            yield frame
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package != "reshuffle":
+            yield package, frame

@@ -1,9 +1,9 @@
-"""Epochs, ranks and saved states: what the samplers and the stream have in common."""
+"""The samplers and the stream share this handling of epochs, ranks and saved states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain, cycle, islice
+from itertools import chain
 from typing import Any, Generic, cast
 from weakref import ref
 
@@ -13,7 +13,7 @@ from reshuffle.torch.bookmark import LoopBookmark
 from reshuffle.torch.passes import END, Cursor, Pass, Reading, T
 from reshuffle.torch.ranks import Place, World
 
-#: The settings that a state may record, by their values or by checksums, as errors name them.
+#: A state may record these settings, by their values or by checksums, which errors name thus.
 _NUMBERS = ("size", "seed", "num_samples", "buffer_shards")
 _CHECKSUMS = {
     "order": "order",
@@ -34,7 +34,7 @@ _KINDS = {
 
 
 class Epochs(ABC, Generic[T]):
-    """Passes over `length` samples, shared among ranks. A subclass says which samples.
+    """This makes passes over `length` samples, shared among ranks. A subclass says which.
 
     They are a function of a cursor and a rank alone, and a `LoopBookmark` keeps the cursor.
     `settings` are integers that a state must match to be loaded.
@@ -62,15 +62,18 @@ class Epochs(ABC, Generic[T]):
 
     @abstractmethod
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[T]]:
-        """One rank's samples from `start` to the end of that epoch, some at a time."""
+        """Yield one rank's samples from `start` to the end of that epoch, some at a time."""
 
-    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
-        """`start` with the layout of the pass that begins there."""
-        return start
+    @abstractmethod
+    def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
+        """Return `start` with the layout and the readers of the pass that begins there."""
 
     def _total(self, cursor: Cursor) -> int:
-        """The number of positions in the cursor's epoch."""
-        return self._length
+        """Return the number of positions in the cursor's epoch, since its last stop."""
+        total = self._length
+        for ranks, *_, position in cursor.stops:
+            total = self._rounded(total, ranks) - position
+        return total
 
     @property
     def seed(self) -> int:
@@ -90,20 +93,19 @@ class Epochs(ABC, Generic[T]):
     @property
     def next_epoch(self) -> int:
         """The epoch of the next pass: after loading a state, the one to resume a loop at."""
-        bookmark = self._bookmark
-        bookmark.guessed = False
         for loader in callers.loaders_in_sight():
             if torchdata.is_resuming(loader, self):
+                self._bookmark.announced = False
                 return torchdata.next_epoch(loader)
-        bookmark.guessed = bookmark.cause is None and not bookmark.begun
-        return bookmark.upcoming().epoch
+        self._bookmark.announced = True
+        return self._bookmark.upcoming().epoch
 
     def __len__(self) -> int:
-        """This rank's samples in a whole epoch, wherever the next pass starts."""
+        """Return this rank's samples in a whole epoch, wherever the next pass starts."""
+        around = callers.Callers()
         # Lightning asks for this first, and would hide an error from the workers' start.
-        around = callers.objects()
-        callers.epoch_under_lightning(loaded=False, callers=around)
-        return len(self._share(Cursor(0), self._place(around)))
+        around.refuse_a_lightning_resume()
+        return len(self._share(Cursor(0), self._bookmark.place or around.place(self._world)))
 
     def __iter__(self) -> Iterator[T]:
         # Loaders make iterators that they never use, so a pass begins only at its first sample.
@@ -116,17 +118,10 @@ class Epochs(ABC, Generic[T]):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass `epoch`, from its start or from a position just loaded for it."""
         epoch = _checks.whole("epoch", epoch, 0)
-        bookmark = self._bookmark
         if callers.called_with_a_count():
-            callers.epoch_under_lightning(loaded=False, callers=callers.objects())
-            return
-        current = bookmark.current()
-        loaded = bookmark.cause == "state" and bookmark.next.epoch == epoch
-        if not (loaded and (current is None or bookmark.upcoming() == current.start)):
-            bookmark.move(Cursor(epoch), "epoch")
-        elif bookmark.next.position == END:
-            bookmark.cause = "empty"
-        bookmark.check.restart(epoch)
+            callers.Callers().refuse_a_lightning_resume()
+        else:
+            self._bookmark.set_epoch(epoch)
 
     @contextmanager
     def keep_position(self) -> Iterator[None]:
@@ -142,7 +137,7 @@ class Epochs(ABC, Generic[T]):
             self._bookmark = kept
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """Where training stands, as a few integers. Save it on one rank, and load it on all.
+        """Return where training stands, as a few integers. Save it on one rank, load it on all.
 
         Batches that a `DataLoader`'s workers have read ahead do not count.
 
@@ -164,61 +159,34 @@ class Epochs(ABC, Generic[T]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`; from an epoch's end, that is the next epoch."""
-        self._load(self._read(state), callers.called_by("torchdata"))
-
-    def _load(self, cursor: Cursor, by_loader: bool) -> None:
-        """A loader that restores itself goes on with the very pass that it saved, even if empty."""
-        bookmark = self._bookmark
-        if by_loader and bookmark.guessed and cursor.onward().epoch:
-            raise RuntimeError(
-                f"next_epoch was 0, but the loader goes on from epoch {cursor.epoch}: start the "
-                "loop at `reshuffle.torch.torchdata.next_epoch(loader)`"
-            )
-        bookmark.move(cursor, "empty" if by_loader and cursor.position == END else "state")
-        bookmark.guessed = False
-        if bookmark.begun:
-            bookmark.check.restart(cursor.epoch)
-
-    def _place(self, around: list[object]) -> Place:
-        if self._bookmark.place:
-            return self._bookmark.place
-        split = callers.split_by_a_trainer(self._world.given, around)
-        return Place(1, 0) if split else self._world.place()
-
-    def _stop(self, start: Cursor, ranks: int) -> int:
-        """Where the ranks' reading ends."""
-        return start.position + self._rounded(max(self._total(start) - start.position, 0), ranks)
+        self._bookmark.load(self._read(state), by_loader=callers.called_by("torchdata"))
 
     def _rounded(self, samples: int, ranks: int) -> int:
-        """How many the ranks read together, if so many are left."""
+        """Return how many samples the ranks read together, if so many are left."""
         return samples + {"pad": -samples % ranks, "drop": -(samples % ranks)}.get(self.uneven, 0)
 
     def _share(self, start: Cursor, place: Place) -> range:
-        return range(start.position + place.rank, self._stop(start, place.ranks), place.ranks)
+        """Return the positions that one rank reads. Those past the total are padding."""
+        left = self._rounded(max(self._total(start) - start.position, 0), place.ranks)
+        return range(start.position + place.rank, start.position + left, place.ranks)
 
-    def _after(self, begun: Pass, taken: int) -> Cursor:
-        """The cursor after each rank has taken so many samples of a pass."""
-        start, ranks, reading = begun.start, begun.place.ranks, begun.reading
-        position = start.position + taken * ranks
+    def _after(self, start: Cursor, reading: Reading, taken: int) -> Cursor:
+        """Return the cursor after each rank has taken so many samples from `start`."""
+        position = start.position + taken * reading.place.ranks
         never_sent = reading.batch - 1 if reading.direct and reading.drop_last else 0
-        if self._stop(start, ranks) - position <= never_sent * ranks:
-            position = END
-        return start._replace(position=position)
+        ended = (
+            self._share(start, reading.place).stop - position <= never_sent * reading.place.ranks
+        )
+        return start._replace(position=END if ended else position)
 
     def _counted(self, holder: "list[ref[_Samples[T]]]") -> Iterator[Iterator[T]]:
-        """The pieces of one pass. It holds its iterator weakly, so as to tell when that is gone."""
+        """Yield the pieces of a pass. Its iterator is held weakly, to tell when that is gone."""
         bookmark = self._bookmark
         begun = cast(_Samples[T], holder[0]()).begin()
-        start = begun.start
-        pieces = self._pieces(start, begun.place) if start.position != END else iter(())
-        if begun.reading.pads and begun.reading.direct and 0 < start.position < END:
-            # Accelerate fills up the last batches with the first samples of an unbroken pass.
-            first = chain.from_iterable(self._pieces(start._replace(position=0), begun.place))
-            missing = (start.position - self._total(start)) % begun.reading.batch
-            pieces = chain(pieces, [list(islice(cycle(first), missing))])
-        for piece in map(begun.hand, pieces):
-            yield piece
-            bookmark.compare(begun)
+        if begun.start.position != END:
+            for piece in map(begun.hand, self._pieces(begun.start, begun.reading.place)):
+                yield piece
+                bookmark.compare(begun)
         begun.exhausted = True
         bookmark.compare(begun)
 
@@ -226,7 +194,7 @@ class Epochs(ABC, Generic[T]):
         """torchdata allows for its own reading ahead, and asks for a state at every batch."""
         if begun is None:
             return self._write(self._bookmark.upcoming())
-        cursor = self._after(begun, END if begun.exhausted else begun.drawn())
+        cursor = self._after(begun.start, begun.reading, END if begun.exhausted else begun.drawn())
         known = begun.reading.in_order or cursor.position == END
         return self._write(cursor) | ({} if known else {"position": -1})
 
@@ -238,7 +206,7 @@ class Epochs(ABC, Generic[T]):
         return self._cursor(state, self._settings, self._length)
 
     def _cursor(self, state: Mapping[str, Any], settings: Mapping[str, Any], total: int) -> Cursor:
-        """The cursor in a state, which must have these settings, of an epoch of this length."""
+        """Return the cursor in a state, which must have these settings and length of epoch."""
         kind = type(self).__name__
         if not isinstance(state, Mapping) or state.get("version") not in (1, 2):
             raise ValueError(f"not the state of a {kind}, in version 1 or 2")
@@ -263,7 +231,7 @@ class Epochs(ABC, Generic[T]):
 
 
 class _Samples(chain[T]):
-    """One pass, at the speed of `chain`, with the state that `StatefulDataLoader` looks for."""
+    """This runs a pass at the speed of `chain`, and has the state that torchdata looks for."""
 
     source: Epochs[T]
     begun: Pass | None = None
@@ -276,5 +244,5 @@ class _Samples(chain[T]):
         return self.source._drawn_state(self.begun)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.source._load(self.source._read(state), by_loader=True)
+        self.source._bookmark.load(self.source._read(state), by_loader=True)
         self.begin()

@@ -1,8 +1,7 @@
-"""Batches of samples of like length, which need little padding."""
+"""This module makes batches of samples of like length, which need little padding."""
 
-import heapq
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ _BATCHES_IN_A_PIECE = 16
 
 
 class LengthSampler(Epochs[list[int]]):
-    """A batch sampler whose batches hold samples of like length, and come in random order.
+    """This batch sampler puts samples of like length together, and shuffles the batches.
 
     Each epoch sorts the samples by their lengths times a little noise, and so makes new batches.
     Their number is the same in every epoch. To give the ranks equally many, a few are halved; none
@@ -80,27 +79,18 @@ class LengthSampler(Epochs[list[int]]):
         settings = {"lengths": arguments.checksum(whole), "batches": arguments.checksum(self._cuts)}
         super().__init__(len(self._cuts) - 1, settings, seed, num_replicas, rank, "pad")
 
-    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
-        """The layout has the ranks and position at each resume in this epoch, then the ranks."""
-        if not start.layout or start.position == END:
-            return start._replace(layout=[place.ranks])
-        if start.layout[-1] == place.ranks:
-            return start
-        return Cursor(start.epoch, 0, [*start.layout, start.position, place.ranks])
-
-    def _total(self, cursor: Cursor) -> int:
-        total = self._length
-        earlier = (cursor.layout or [])[:-1]
-        for ranks, position in zip(earlier[::2], earlier[1::2], strict=True):
-            total += -total % ranks - position
-        return total
+    def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
+        return start.read_by([reading.place.ranks])
 
     def _write(self, cursor: Cursor) -> dict[str, Any]:
-        layout = cursor.layout if cursor.layout and cursor.position != END else []
-        return super()._write(cursor) | {"ranks": list(layout)}
+        """`ranks` lists the ranks and the position at each stop, and then the present ranks."""
+        ranks = [*chain(*cursor.stops), *cursor.readers] if cursor.position != END else []
+        return super()._write(cursor) | {"ranks": ranks}
 
     def _read(self, state: Mapping[str, Any]) -> Cursor:
-        return super()._read(state)._replace(layout=arguments.numbers("ranks", state["ranks"]))
+        cursor, ranks = super()._read(state), arguments.numbers("ranks", state.get("ranks"))
+        stops = [ranks[first : first + 2] for first in range(0, len(ranks) - 1, 2)]
+        return cursor._replace(readers=ranks[-1:], stops=stops)
 
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[list[int]]]:
         if not start.position and arguments.length("lengths", self._given) != len(self._lengths):
@@ -108,8 +98,7 @@ class LengthSampler(Epochs[list[int]]):
         samples = self._sorted(start.epoch)
         order = Permutation(self._length, arguments.key(self.seed, "batches", start.epoch))[:]
         spans = np.c_[self._cuts[order], self._cuts[order + 1]]
-        layout = [*start.layout, start.position]
-        for ranks, position in zip(layout[::2], layout[1::2], strict=True):
+        for ranks, position in start.all_stops():
             spans = _evened(spans, ranks)[position:]
         own = spans[place.rank :: place.ranks]
         for first in range(0, len(own), _BATCHES_IN_A_PIECE):
@@ -117,7 +106,7 @@ class LengthSampler(Epochs[list[int]]):
             yield [samples[low:high].tolist() for low, high in piece]
 
     def _sorted(self, epoch: int) -> np.ndarray[Any, Any]:
-        """Sorts one word for each sample, its noisy length and its index: faster than `argsort`."""
+        """Sort one word for each sample, its noisy length and its index: `argsort` is slower."""
         key = digest(arguments.key(self.seed, "noise", epoch))
         words = np.empty(len(self._lengths), "<u8")
         for first in range(0, len(words), _PIECE):
@@ -144,7 +133,7 @@ def _whole_lengths(lengths: ArrayLike) -> Indices:
 
 
 def _cuts(lengths: Indices, max_tokens: int, batch_size: int) -> Indices:
-    """Where every epoch cuts its sorted samples into batches, from the longest down.
+    """Return where every epoch cuts its sorted samples into batches, from the longest down.
 
     Whatever the noise, the k-th of them is no longer than the k-th length raised by all of it.
     """
@@ -161,21 +150,17 @@ def _cuts(lengths: Indices, max_tokens: int, batch_size: int) -> Indices:
 
 
 def _evened(spans: Indices, ranks: int) -> Indices:
-    """Batches, as spans of the sorted samples, in a number that the ranks can share evenly."""
+    """Halve the largest batches, each a span of the sorted samples, to share them evenly."""
     missing = -len(spans) % ranks
-    sizes = spans[:, 1] - spans[:, 0]
-    largest = np.argsort(-sizes, kind="stable")[:missing].tolist()
-    heap = [(-int(sizes[batch]), batch) for batch in largest]
+    candidates = np.argsort(spans[:, 0] - spans[:, 1], kind="stable")[:missing]
     spans = np.pad(spans, ((0, missing), (0, 0)))
-    for new in range(len(sizes), len(spans)):
-        if heap[0][0] < -1:
-            _, batch = heapq.heappop(heap)
-            low, high = spans[batch].tolist()
-            for half, span in zip(
-                (batch, new), pairwise([low, (low + high) // 2, high]), strict=True
-            ):
-                spans[half] = span
-                heapq.heappush(heap, (span[0] - span[1], half))
-        else:
-            spans[new] = spans[new - len(sizes)]
+    for new in range(len(spans) - missing, len(spans)):
+        largest = candidates[np.diff(spans[candidates]).argmax()]
+        candidates = np.union1d(candidates, new)
+        low, high = spans[largest]
+        if high - low > 1:
+            spans[largest, 1] = spans[new, 0] = (low + high) // 2
+            spans[new, 1] = high
+        else:  # there are too few samples, so a batch comes twice
+            spans[new] = spans[new + missing - len(spans)]
     return spans

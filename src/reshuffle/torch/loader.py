@@ -1,4 +1,4 @@
-"""A loader that counts its batches where the loop receives them. The adapters build on it."""
+"""This module counts a loader's batches where the loop receives them. The adapters build on it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,7 +14,7 @@ from reshuffle.torch.workers import streams_in
 
 
 def sources_of(loader: Any) -> list[Epochs[Any]]:
-    """The sampler, or the streams, that a loader reads."""
+    """Return the sampler, or the streams, that a loader reads."""
     for part in (getattr(loader, name, None) for name in ("sampler", "batch_sampler")):
         for sampler in (part, getattr(part, "sampler", None)):
             if isinstance(sampler, Epochs):
@@ -23,7 +23,7 @@ def sources_of(loader: Any) -> list[Epochs[Any]]:
 
 
 class Batches:
-    """The batches of a `DataLoader` from any place on, taken from `through` if that wraps it.
+    """This reads a `DataLoader` from any place on, by way of `through` if that wraps it.
 
     Where a batch is no fixed number of samples, the place is an epoch and a number of batches,
     which are made again and thrown away.
@@ -37,18 +37,17 @@ class Batches:
             raise ValueError("the loader must read a sampler or a ShardStream of reshuffle.torch")
         self.source = self.sources[0]
         #: The latest even and odd epoch's start, as given and as laid out when its pass began.
-        self._begun: dict[int, tuple[Cursor, Pass]] = {}
+        self._begun: dict[int, tuple[Cursor, Cursor]] = {}
 
     def reading(self) -> Reading:
         loader = self.loader
         in_order = loader.num_workers < 2 or getattr(loader, "in_order", True)
-        reading = Reading(workers=loader.num_workers, in_order=in_order)
+        reading = Reading(self.source._world.place(), workers=loader.num_workers, in_order=in_order)
         indices = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
-        reading.follow(self.source, indices, loader.dataset)
-        return reading
+        return reading.through(self.source, indices, loader.dataset)
 
     def read(self, start: Cursor, done: int) -> Iterator[Any]:
-        """The batches from `start` to the end of its epoch, without the first `done`."""
+        """Yield the batches from `start` to the end of its epoch, without the first `done`."""
         while True:
             cursor, skipped = self.after(start, done)
             told = [chain([cursor], map(Cursor, count(cursor.epoch + 1))) for _ in self.sources]
@@ -66,16 +65,15 @@ class Batches:
                     break  # another pass has taken the workers
 
     def after(self, start: Cursor, done: int) -> tuple[Cursor, int]:
-        """The place `done` batches after `start`, as a cursor and the batches to throw away."""
+        """Return the place `done` batches after `start`: a cursor, and batches to throw away."""
         reading = self.reading()
         if not reading.direct:
             return start, done
-        given, begun = self._begun.get(start.epoch % 2, (None, None))
-        if not (done and begun and given is start):  # else the weights may have changed since
-            place = self.source._world.place()
-            begun = Pass(self.source._laid_out(start, place, reading), place, reading)
-            self._begun[start.epoch % 2] = start, begun
-        return self.source._after(begun, done * reading.batch), 0
+        given, laid_out = self._begun.get(start.epoch % 2, (None, start))
+        if not (done and given is start):  # else the weights may have changed since
+            laid_out = self.source._laid_out(start, reading)
+            self._begun[start.epoch % 2] = start, laid_out
+        return self.source._after(laid_out, reading, done * reading.batch), 0
 
     def state(self, start: Cursor, done: int) -> dict[str, Any]:
         cursor, skipped = self.after(start, done) if done else (start, 0)
@@ -109,7 +107,7 @@ class Batches:
 
 
 class ResumableLoader:
-    """Wraps a `DataLoader` over one of our samplers or streams, and counts what the loop receives.
+    """This wraps a `DataLoader` over our sampler or stream, and counts what the loop receives.
 
     Iterate over it, and save its state in place of the sampler's. A pass that is dropped after one
     batch is a look, and moves nothing. Nor does any pass over the `DataLoader` inside.
@@ -147,19 +145,19 @@ class ResumableLoader:
 
     def __iter__(self) -> Iterator[Any]:
         bookmark = self._source._bookmark
-        bookmark.place = self._source._world.place()
-        start = bookmark.upcoming()
         reading = self._batches.reading()
-        begun = bookmark.open(start, bookmark.place, reading)
+        bookmark.place = reading.place
+        start = bookmark.upcoming()
+        begun = bookmark.open(Pass(start, reading))
         try:
             for done, batch in enumerate(self._batches.read(begun.start, self._skipped(start)), 1):
-                reading.count = done * reading.batch
+                begun.count = done * reading.batch
                 bookmark.compare(begun)
                 yield batch
-            reading.count = END
+            begun.count = END
             bookmark.compare(begun)
         finally:
-            reading.closed = True
+            begun.closed = True
 
     @contextmanager
     def keep_position(self) -> Iterator[None]:
@@ -170,11 +168,11 @@ class ResumableLoader:
             yield
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loop stands. Save it on one rank, and load it on all."""
+        """Return where the loop stands. Save it on one rank, and load it on all."""
         bookmark = self._source._bookmark
         current = bookmark.current()
-        if current and not current.reading.direct and current.reading.count != END:
-            done = (current.reading.count or 0) // current.reading.batch
+        if current and not current.reading.direct and current.count != END:
+            done = (current.count or 0) // current.reading.batch
             return self._batches.state(current.start, self._skipped(current.start) + done)
         cursor = bookmark.reached(None)
         return self._batches.state(cursor, self._skipped(cursor))
@@ -182,7 +180,7 @@ class ResumableLoader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a state of this class, or from one of the sampler or stream."""
         self._loaded = self._batches.restore(state)
-        self._source._load(self._loaded[0], by_loader=False)
+        self._source._bookmark.load(self._loaded[0])
 
     def _skipped(self, start: Cursor) -> int:
         cursor, skipped = self._loaded

@@ -1,4 +1,4 @@
-"""Several data sets, mixed in proportions that may change by stages."""
+"""This module mixes several data sets, in proportions that may change by stages."""
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sized
@@ -12,13 +12,13 @@ from reshuffle._types import Floats, Indices
 from reshuffle.orders.base import as_array
 from reshuffle.torch import arguments
 from reshuffle.torch.blend import Blend
-from reshuffle.torch.passes import END, Cursor
+from reshuffle.torch.passes import END, Cursor, Reading
 from reshuffle.torch.sampler import OrderedSampler
 from reshuffle.torch.sources import SourceOrders
 
 
 class MixtureSampler(OrderedSampler):
-    """Draws on several sources in set shares, and uses each up before it repeats any of it.
+    """This draws on several sources in set shares, and uses each up before it repeats it.
 
     The indices are those of the sources laid end to end, as in a `ConcatDataset`. Within a stage,
     the global order holds each source's share to within 3 samples. A source carries on from one
@@ -99,7 +99,7 @@ class MixtureSampler(OrderedSampler):
             drawn[: len(shares)] += blend.draws(length)
 
     def _settings_at(self, length: int, samples: int) -> dict[str, int]:
-        """The settings of a state after so many samples, which leave out the stages to come."""
+        """Return the settings of a state after so many samples, without the stages to come."""
         sources = arguments.checksum(self._sizes)
         shares = _checksum(self._stages, samples)
         return {"sources": sources, "shares": shares, "num_samples": length}
@@ -132,7 +132,7 @@ class MixtureSampler(OrderedSampler):
         )
 
     def _sources_in(self, state: Mapping[str, Any]) -> int:
-        """How many of our sources the state has, or all if they differ."""
+        """Return how many of our sources the state has, or all if they differ."""
         checksum = 0
         for count, size in enumerate(self._sizes.tolist(), 1):
             checksum = zlib.crc32(size.to_bytes(8, "little"), checksum)
@@ -140,23 +140,25 @@ class MixtureSampler(OrderedSampler):
                 return count
         return len(self._sizes)
 
-    def _order(self, start: Cursor) -> Callable[[range], Indices]:
+    def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
         for source, data in self._data.items():
             if (size := arguments.length("a source", data, 0)) != self._sizes[source]:
                 raise ValueError(
                     f"source {source} now has {size} samples, not {self._sizes[source]}: to add "
                     "samples, load the state into a mixture that has them as a further source"
                 )
-        earlier = start.epoch * self._length
-        if earlier + self._length > 10 * arguments.MOST_SAMPLES:
+        if (start.epoch + 1) * self._length > 10 * arguments.MOST_SAMPLES:
             raise ValueError(
                 f"epoch {start.epoch} ends past the {10 * arguments.MOST_SAMPLES:.0e} samples that "
                 "a mixture can count"
             )
-        return lambda positions: self._indices(as_array(positions) + earlier)
+        return start
+
+    def _order(self, start: Cursor) -> Callable[[range], Indices]:
+        return lambda positions: self._indices(as_array(positions) + start.epoch * self._length)
 
     def _indices(self, positions: Indices) -> Indices:
-        """The samples at some ascending positions of the run."""
+        """Return the samples at some ascending positions of the run."""
         sources, draws = np.empty((2, len(positions)), np.int64)
         edges = np.append(positions.searchsorted(self._starts), len(positions))
         for stage in np.flatnonzero(np.diff(edges)):
@@ -168,7 +170,7 @@ class MixtureSampler(OrderedSampler):
 
 
 def _stages(shares: ArrayLike | Mapping[int, ArrayLike], sizes: Indices) -> dict[int, Floats]:
-    """The shares by their starts. Those in a dict end at their last source with a share."""
+    """Return the shares by their starts. Those in a dict end at their last source with a share."""
     if not isinstance(shares, Mapping):
         stages = {0: arguments.proportions("shares", shares, len(sizes))}
     elif 0 not in shares:
@@ -186,6 +188,6 @@ def _stages(shares: ArrayLike | Mapping[int, ArrayLike], sizes: Indices) -> dict
 
 
 def _checksum(stages: Mapping[int, Floats], samples: int) -> int:
-    """A checksum of the stages that have begun after so many samples."""
+    """Return a checksum of the stages that have begun after so many samples."""
     later = [np.append(start, own) for start, own in stages.items() if 0 < start < samples]
     return arguments.checksum(np.concatenate([stages[0], *later]))

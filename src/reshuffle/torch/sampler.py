@@ -1,11 +1,10 @@
-"""Samplers whose ranks all follow one global order."""
+"""This module holds `ShuffleSampler`, whose ranks all follow one global order."""
 
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import DistributedSampler
 
@@ -15,7 +14,7 @@ from reshuffle.torch import arguments
 from reshuffle.torch.epochs import Epochs
 from reshuffle.torch.passes import END, Cursor, Reading
 from reshuffle.torch.ranks import Place
-from reshuffle.torch.weights import EqualCounts, WeightedCounts
+from reshuffle.torch.weights import Filling, filling_of
 
 #: Pieces start small, so that the first index comes at once and the ranks compare epochs early.
 _FIRST_PIECE = 2**4
@@ -30,7 +29,7 @@ class OrderedSampler(Epochs[int], DistributedSampler[int]):  # type: ignore[over
 
     @abstractmethod
     def _order(self, start: Cursor) -> Callable[[range], Indices]:
-        """A function that gives the indices at some positions of the epoch."""
+        """Return a function that gives the indices at some positions of the epoch."""
 
     def _pieces(self, start: Cursor, place: Place) -> Iterator[list[int]]:
         read = self._order(start)
@@ -48,18 +47,19 @@ class OrderedSampler(Epochs[int], DistributedSampler[int]):  # type: ignore[over
 
 
 class _Draw(NamedTuple):
-    """What an epoch draws from. One that is known only from a state has no samples."""
+    """A draw says how often an epoch takes each sample. With no filling, it takes each once."""
 
     num_samples: int
-    counts: EqualCounts | WeightedCounts | None
+    filling: Filling | None
     settings: dict[str, int]
 
-    def checksum(self) -> int:
-        return zlib.crc32(repr(self.settings).encode())
+    def summary(self) -> dict[str, int]:
+        """Return the settings in two numbers, so that a state never needs further keys."""
+        return {"size": self.settings["size"], "order": zlib.crc32(repr(self.settings).encode())}
 
 
 class ShuffleSampler(OrderedSampler):
-    """A replacement for `RandomSampler`, `DistributedSampler` and `WeightedRandomSampler`.
+    """This replaces `RandomSampler`, `DistributedSampler` and `WeightedRandomSampler`.
 
     Every pass is a new epoch. All ranks follow one global order, which does not depend on their
     number, so a saved state resumes exactly on any number of ranks. New `weights`, a new
@@ -114,22 +114,21 @@ class ShuffleSampler(OrderedSampler):
     ) -> None:
         self._data = data
         self._num_samples = num_samples
-        self._weights = weights
-        #: Whether the user has had the chance to change the weights.
-        self._exposed = False
+        self.weights = weights
         self.order = orders.resolve(order)
         if self.order.needs_gradients:
             raise ValueError(
                 f"the order {self.order.name!r} needs gradients, which a sampler never sees: "
                 "use it with reshuffle.solve and a ModuleProblem"
             )
+        self._order_checksum = zlib.crc32(repr(self.order).encode())
         self._latest: _Draw | None = None
         self._first = first = self._draw(self.n)
         super().__init__(first.num_samples, first.settings, seed, num_replicas, rank, uneven)
         if self.order.repeats:  # a permutation of the wrong length is refused now
             orders.checked(self.order, first.num_samples, self.seed, 0)
-            self._repeats = first.counts is None
-        if first.counts or isinstance(self.order, orders.Replacement):
+            self._repeats = first.filling is None
+        if first.filling or isinstance(self.order, orders.Replacement):
             self.by_design = ("repeats",)
 
     @property
@@ -147,53 +146,31 @@ class ShuffleSampler(OrderedSampler):
         arguments.sample_count(num_samples, 1)
         self._num_samples = num_samples
 
-    @property
-    def weights(self) -> Any:
-        """The weights as they were given, or None."""
-        self._exposed = True
-        return self._weights
-
-    @weights.setter
-    def weights(self, weights: ArrayLike | None) -> None:
-        self._exposed = True
-        self._weights = weights
-
     def _draw(self, n: int) -> _Draw:
-        settings = {"size": n, "order": zlib.crc32(repr(self.order).encode())}
-        num_samples = n
-        counts: EqualCounts | WeightedCounts | None = None
-        if self._weights is not None or self._num_samples is not None:
+        """Return the draw from the first n samples, under the present weights and `num_samples`."""
+        settings = {"size": n, "order": self._order_checksum}
+        num_samples, weights = n, None
+        if self.weights is not None or self._num_samples is not None:
             num_samples = arguments.sample_count(self._num_samples, n)
         if num_samples != n:
             settings["num_samples"] = num_samples
-        if self._weights is not None:
-            weights = arguments.proportions("weights", self._weights, n)
+        if self.weights is not None:
+            weights = arguments.proportions("weights", self.weights, n)
             settings["weights"] = arguments.checksum(weights)
-        if self._latest and self._latest.settings == settings:
-            return self._latest
-        if self._weights is not None:
-            counts = WeightedCounts(weights, num_samples)
-        elif num_samples != n and isinstance(self.order, orders.Reshuffle):
-            counts = EqualCounts(n)
-        elif num_samples != n:
-            counts = WeightedCounts(np.ones(n), num_samples)
-        self._latest = _Draw(num_samples, counts, settings)
+        if not (self._latest and self._latest.settings == settings):
+            filling = filling_of(n, num_samples, weights, self.order)
+            self._latest = _Draw(num_samples, filling, settings)
         return self._latest
 
-    def _may_have_changed(self) -> bool:
-        first = self._first
-        resized = (self.n, self.num_samples) != (first.settings["size"], first.num_samples)
-        return self._exposed or resized
-
-    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
-        saved: _Draw | None = start.layout if start.position else None
-        if saved and saved.num_samples:
-            return start
-        if saved is None or start.position == END:
+    def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
+        """The layout is the epoch's draw. A state of version 2 has brought only its summary."""
+        if not (start.is_inside_epoch() and start.layout):
             return start._replace(layout=self._draw(self.n))
-        size = self.n if self._weights is not None else min(saved.settings["size"], self.n)
+        if isinstance(start.layout, _Draw):
+            return start
+        size = self.n if self.weights is not None else min(start.layout["size"], self.n)
         for draw in (self._first, self._draw(size)):
-            if draw.checksum() == saved.settings["order"]:
+            if draw.summary() == start.layout:
                 return start._replace(layout=draw)
         raise ValueError(
             "the state is from the middle of an epoch with other weights, num_samples, data or "
@@ -204,25 +181,25 @@ class ShuffleSampler(OrderedSampler):
         return int(cursor.layout.num_samples if cursor.layout else self.num_samples)
 
     def _write(self, cursor: Cursor) -> dict[str, Any]:
-        """Version 2 is for a sampler that has been changed. `order` then sums up its settings."""
-        draw = cursor.layout or self._first
-        if draw is self._first and not self._may_have_changed():
-            return super()._write(cursor)
-        checksum = draw.checksum() if draw.num_samples else draw.settings["order"]
-        changed = {"size": draw.settings["size"], "order": checksum, "position": cursor.position}
-        return super()._write(cursor) | changed | {"version": 2}
+        """Version 2 is for a sampler that has been changed since it was made."""
+        state, draw = super()._write(cursor), cursor.layout or self._first
+        unchanged = draw is self._first and self.n == draw.settings["size"]
+        if unchanged and (cursor.is_inside_epoch() or self._draw(self.n) is draw):
+            return state
+        summary = draw.summary() if isinstance(draw, _Draw) else draw
+        return state | summary | {"version": 2, "position": cursor.position}
 
     def _read(self, state: Mapping[str, Any]) -> Cursor:
         if not (isinstance(state, Mapping) and state.get("version") == 2 and "order" in state):
             return super()._read(state)._replace(layout=self._first)
         # The weights may be given after the state, so they are compared only when the pass begins.
         cursor = self._cursor(state, {**state, "seed": self.seed}, END)
-        return cursor._replace(layout=_Draw(0, None, dict(state)))
+        return cursor._replace(layout={key: state[key] for key in ("size", "order")})
 
     def _order(self, start: Cursor) -> Callable[[range], Indices]:
         draw: _Draw = start.layout
         visit = orders.checked(self.order, draw.num_samples, self.seed, start.epoch)
-        fill = draw.counts.filling(self.seed, start.epoch) if draw.counts else None
+        fill = draw.filling(self.seed, start.epoch) if draw.filling else None
 
         def read(positions: range) -> Indices:
             slots = visit[positions.start : positions.stop : positions.step]

@@ -1,4 +1,4 @@
-"""The order in which one reader goes through its part of the shards, and the reading itself."""
+"""This module orders one reader's part of the shards, and reads it a buffer at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
@@ -15,8 +15,8 @@ from reshuffle.torch.passes import T
 #: So many lazy shards are open for each one that fits in memory, up to a safe number of files.
 _OPEN_FOR_EACH = 16
 _MOST_OPEN = 128
-#: The share of a reader's lazy shards that are open halfway through its epoch.
-_OPEN_SHARE = 0.45
+#: Halfway through an epoch, this share of a reader's lazy shards is open beyond those at its ends.
+_RISE = 0.22
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 #: The shards of one buffer, and the fractions of each that are read before it and after it.
@@ -24,7 +24,10 @@ _Slices = tuple[Indices, Floats | float, Floats | float]
 
 
 class OpenShard(Generic[T]):
-    """A shard that is read from front to back, and must have its declared size."""
+    """An open shard is read from front to back, and must have its declared size.
+
+    Rows of its `head` are held when they are passed, so that they can be taken last.
+    """
 
     def __init__(self, read: Callable[[int], Iterable[T]], number: int, size: int) -> None:
         returned = read(number)
@@ -41,9 +44,18 @@ class OpenShard(Generic[T]):
             ) from None
         self.lazy = not isinstance(returned, Sized)
         self._number, self._size, self._row = number, size, 0
+        self._held: list[T] = []
 
-    def rows(self, start: int, stop: int, last: bool) -> list[T]:
-        """Rows that come after all those taken so far. The `last` ones check the shard's size."""
+    def rows(self, start: int, stop: int, last: bool, head: range) -> list[T]:
+        """Return rows of the head, or rows that come after all those taken so far."""
+        if head and not self._held:
+            self._held = self._read(head.start, head.stop, last=False)
+        if start in head:
+            return self._held[start - head.start : stop - head.start]
+        return self._read(start, stop, last)
+
+    def _read(self, start: int, stop: int, last: bool) -> list[T]:
+        """The `last` rows that a reader takes also check the shard's size."""
         self._row += sum(1 for _ in islice(self._samples, start - self._row))
         samples = list(islice(self._samples, stop - start))
         self._row += len(samples)
@@ -57,7 +69,7 @@ class OpenShard(Generic[T]):
 
 
 class ShardOrder(Generic[T]):
-    """One epoch's shards, permuted and laid end to end. A reader owns a range of those positions.
+    """This permutes an epoch's shards and lays them end to end. A reader owns a range of that.
 
     It shuffles one buffer at a time. A buffer is `buffer_shards` whole shards or, if shards are
     read lazily, the next slice of each of many.
@@ -77,12 +89,13 @@ class ShardOrder(Generic[T]):
         self._read, self._buffer_shards, self._key = read, buffer_shards, (seed, "buffer", epoch)
         self._rotation = Permutation(2**32, key(seed, "turns", epoch))[0] / 2**32
         self._open: dict[int, OpenShard[T]] = {}
+        self._heads: dict[int, range] = {}
 
     def reads_lazily(self, position: int) -> bool:
         return self._shard(int(self._edges.searchsorted(position, side="right")) - 1).lazy
 
     def buffers(self, own: range, part: range, lazy: bool) -> Iterator[list[T]]:
-        """The `part` of what the owner of these positions delivers, numbered as they are."""
+        """Yield the `part` of what the owner of these positions delivers, numbered as they are."""
         edges = self._edges
         slots = np.flatnonzero((edges[1:] > own.start) & (edges[:-1] < own.stop))
         plan = self._staggered if lazy and len(slots) > self._buffer_shards else self._grouped
@@ -93,54 +106,61 @@ class ShardOrder(Generic[T]):
             # The shards round up in turn, so that no buffer gets many samples more than its share.
             phases = group * _GOLDEN % 1
             starts, stops = (begins + ((ends - begins) * x + phases).astype(int) for x in shares)
+            if first == own.start:  # what lies before the first slices comes in the last buffers
+                heads = zip(group.tolist(), map(range, begins, starts), strict=True)
+                self._heads |= {slot: head for slot, head in heads if head}
             size = int((stops - starts).sum())
             low, high = max(part.start - first, 0), min(part.stop - first, size)
             if low < high:
                 order = Permutation(size, key(*self._key, first))[low:high]
                 yield self._buffer(group, starts, stops, ends, order)
             first += size
-        self._open.clear()
+        self._open, self._heads = {}, {}
 
     def _grouped(self, slots: Indices) -> Iterator[_Slices]:
         for group in np.array_split(slots, math.ceil(len(slots) / self._buffer_shards)):
             yield group, 0.0, 1.0
 
     def _staggered(self, slots: Indices) -> Iterator[_Slices]:
-        """Shards are opened one after another, so that the open ones are read to all depths.
+        """Shards take turns, so that many are open at any time, each read to another depth.
 
-        Many open shards mix data that is sorted across shards. But while their number grows, first
-        rows come more often than last ones, which harms data that is sorted inside each shard. So
-        the number rises and falls along half an ellipse. The shards take turns by the golden ratio,
-        which spreads those that are open together evenly over the stored order.
+        Many open shards mix data that is sorted across shards, and even depths mix data that is
+        sorted inside them. To have such depths from the start, the first shards' heads are held
+        back to the end of the epoch, which takes most of the memory. More shards then open without
+        that help, and close again, slowly enough to keep early and late rows nearly in balance.
+        The turns follow the golden ratio, which spreads the open shards over the stored order.
         """
-        count, held = len(slots), self._buffer_shards
+        count, memory = len(slots), self._buffer_shards
         stored = slots[self._shards[slots].argsort()]
         slots = stored[((np.arange(count) * _GOLDEN + self._rotation) % 1).argsort()]
-        # A buffer keeps room for each open shard's slice to be rounded up.
-        room = np.clip(_OPEN_FOR_EACH / np.diff(self._edges).max(), 0.1, 0.5)
-        done = np.linspace(0, count, math.ceil(count / (held * (1 - room))) + 1)
-        most = min(_OPEN_SHARE * count, min(_OPEN_FOR_EACH * held, _MOST_OPEN) - held - 2)
-        ellipse = 2 * most / count * np.sqrt(done * (count - done))
-        # A width that changed faster than twice `done` would take a shard backwards.
-        widths = np.minimum(ellipse, 1.9 * np.minimum(done, count - done)).clip(1)
-        for (was, narrow), (now, wide) in pairwise(zip(done, widths, strict=True)):
-            turns = np.arange(max(int(was - narrow / 2), 0), min(math.ceil(now + wide / 2), count))
-            before = np.clip(0.5 + (was - turns - 0.5) / narrow, 0, 1)
-            after = np.clip(0.5 + (now - turns - 0.5) / wide, 0, 1)
-            yield slots[turns], before, after
+        most_open = max(min(_OPEN_FOR_EACH * memory, _MOST_OPEN) - memory - 2, 1)
+        # Some room is kept for each open shard's slice to be rounded up.
+        usable = memory * (1 - np.clip(_OPEN_FOR_EACH / np.diff(self._edges).max(), 0.1, 0.5))
+        held = max(min(int(usable) - 1, (most_open - 1) // 2, count // 2), 0)
+        # Time is counted in shards delivered. A width is how many shards are open at that time.
+        times = np.linspace(0, count, math.ceil(count / (usable - held)) + 1)
+        rise = min(_RISE * count, most_open - 2 * held - 1)
+        widths = 2 * held + 1 + 4 * rise * times * (count - times) / count**2
+        for (was, width), (now, next_width) in pairwise(zip(times + held, widths, strict=True)):
+            last = min(math.ceil(now + next_width / 2), count + 2 * held)
+            turns = np.arange(max(int(was - width / 2), 0), last)
+            before = np.clip(0.5 + (was - turns - 0.5) / width, 0, 1)
+            after = np.clip(0.5 + (now - turns - 0.5) / next_width, 0, 1)
+            yield slots[turns % count], before, after
 
     def _buffer(
         self, group: Indices, starts: Indices, stops: Indices, ends: Indices, order: Indices
     ) -> list[T]:
-        """Some samples of a buffer. A shard that has none of them is not read."""
+        """Return some samples of a buffer. A shard that has none of them is not read."""
         counts = stops - starts
         needed = np.zeros(len(group), bool)
         owners = np.repeat(np.arange(len(group)), counts)[order]
         needed[owners] = True
         samples: list[T] = []
         for slot, start, stop, end in np.c_[group, starts, stops, ends][needed].tolist():
-            samples += self._shard(slot).rows(start, stop, last=stop == end)
-            if stop == end:
+            head = self._heads.get(slot, range(0))
+            samples += self._shard(slot).rows(start, stop, stop == end, head)
+            if stop == end and not head:
                 del self._open[slot]
         places = order - np.where(needed, 0, counts).cumsum()[owners]
         return [samples[place] for place in places.tolist()]

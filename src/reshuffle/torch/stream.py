@@ -1,36 +1,36 @@
-"""A stream over shards, which resumes on any number of ranks and workers."""
+"""This module holds the stream over shards, which resumes on any ranks and workers."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
 from reshuffle import _checks
-from reshuffle.torch import arguments
-from reshuffle.torch.passes import END, Cursor, Reading, T
+from reshuffle.torch import arguments, callers
+from reshuffle.torch.passes import END, Cursor, Pass, Reading, T
 from reshuffle.torch.ranks import Place
 from reshuffle.torch.shards import ShardOrder
-from reshuffle.torch.workers import WorkerEpochs
+from reshuffle.torch.workers import SharedEpochs
 
 _READERS = ("ranks", "workers", "batch_size")
-#: How shards are mixed: not known before one is read, a few whole ones at a time, many lazy ones at
-#: a time, or whole ones for the rest of a run that began with a state of version 1.
-_UNKNOWN, _WHOLE, _LAZY, _ALWAYS_WHOLE = range(4)
+#: Shards are mixed as a few whole ones at a time, or as many lazy ones at a time. A run that began
+#: with a state of version 1 keeps to whole ones.
+_WHOLE, _LAZY, _ALWAYS_WHOLE = 1, 2, 3
 
 
 class _Span(NamedTuple):
-    """A `part` of what the first reader of the positions `own` would deliver."""
+    """A span is a `part` of what the first reader of the positions `own` would deliver."""
 
     own: range
     part: range
 
 
-class ShardStream(WorkerEpochs[T], IterableDataset[T]):
-    """An `IterableDataset` over shards, of which each rank and worker reads only its own.
+class ShardStream(SharedEpochs[T], IterableDataset[T]):
+    """This `IterableDataset` is stored in shards, and each rank and worker reads only its own.
 
     Each epoch permutes the shards, lays them end to end, and cuts that into equal runs for the
     ranks, and those into whole batches for their workers. Only a shard that is cut is read twice.
@@ -59,6 +59,12 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
     'abcdefghij'
     """
 
+    # A worker's copy keeps its own pass, and what it has been asked to do in the next.
+    _own: Pass | None = None
+    _fetcher: object = None
+    _chosen_epoch: int | None = None
+    _restored: Mapping[str, int] | None = None
+
     def __init__(
         self,
         sizes: Iterable[Sized | int] | ArrayLike,
@@ -81,6 +87,57 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
         if self._world.known:
             self._check_readers(self.num_replicas, 1)
 
+    def __iter__(self) -> Iterator[T]:
+        worker = get_worker_info()
+        if worker is None:
+            return super().__iter__()
+        previous, self._own = self._own, None
+        return chain.from_iterable(self._in_worker(worker.id, worker.num_workers, previous))
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        if get_worker_info() is not None:
+            self._chosen_epoch = epoch
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        """In a worker, where torchdata asks for it, a state says how far that worker has come."""
+        if get_worker_info() is None:
+            return super().state_dict(consumed)
+        if self._restored or not self._own:
+            return dict(self._restored or {"epoch": -1, "taken": 0})
+        return {"epoch": self._own.start.epoch, "taken": self._own.drawn()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if get_worker_info() is None:
+            super().load_state_dict(state)
+        else:
+            self._restored = state
+
+    def _in_worker(self, worker: int, workers: int, previous: Pass | None) -> Iterator[Iterator[T]]:
+        if self._mailbox is not None:
+            start, place = self._posted()
+        elif self._bookmark.cause is not None:
+            place = self._world.place()
+            start = self._laid_out(self._bookmark.upcoming(), Reading(place, workers=workers))
+        else:
+            raise RuntimeError(
+                "this ShardStream cannot count its epochs: make it an attribute of the loader's "
+                "IterableDataset, or call its set_epoch before each pass"
+            )
+        fetcher, restored = callers.fetcher(), self._restored or {"epoch": -1}
+        # A data set that wraps the stream may go through it again and again, or set its epoch.
+        epoch = max(start.epoch, restored["epoch"])
+        if previous and fetcher is self._fetcher:
+            epoch = previous.start.epoch + 1
+        if self._chosen_epoch is not None:
+            epoch = self._chosen_epoch
+        if epoch != start.epoch:
+            start = start._replace(epoch=epoch, position=0, stops=())
+        self._fetcher, self._restored, self._chosen_epoch = fetcher, None, None
+        self._own = Pass(start, Reading(place))
+        self._own.handed = taken = restored["taken"] if restored["epoch"] == epoch else 0
+        yield from map(self._own.hand, self._pieces(start, place, worker, taken))
+
     def _check_readers(self, ranks: int, workers: int) -> None:
         shards = np.count_nonzero(self._sizes)
         if shards < ranks * workers:
@@ -89,82 +146,65 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
                 f"ranks times {workers} workers. Use fewer workers, or smaller shards"
             )
 
-    def _laid_out(self, start: Cursor, place: Place, reading: Reading) -> Cursor:
-        """The layout is the mixing, the readers and position at each earlier stop, and the readers.
-
-        The position counts from the last of those stops.
-        """
-        workers = max(reading.workers, 1)
-        self._check_readers(place.ranks, workers)
-        readers = [place.ranks, workers, reading.batch if workers > 1 else 1]
-        mixing, *history = start.layout or [_UNKNOWN]
-        if start.position == END or not (start.position or history[3:]):
-            return start._replace(layout=[self._known_mixing(), *readers])
-        if history[-3:] != readers:
-            return Cursor(start.epoch, 0, [mixing, *history, start.position, *readers])
-        if start.position % (readers[0] * readers[2]):
+    def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
+        """The layout is the mixing. The readers are the ranks, the workers and the batch size."""
+        ranks, workers = reading.place.ranks, max(reading.workers, 1)
+        batch = reading.batch if workers > 1 else 1
+        self._check_readers(ranks, workers)
+        start = start.read_by([ranks, workers, batch])
+        if not start.is_inside_epoch():
+            return start._replace(layout=self._mixing)
+        if start.position % (ranks * batch):
             raise ValueError(
-                f"the state is not at the end of a batch of {readers[2]}: give "
+                f"the state is not at the end of a batch of {batch}: give "
                 "state_dict(consumed=...) the batches finished times the batch size"
             )
         return start
 
-    def _next_round(self, start: Cursor, epoch: int) -> Cursor:
-        return Cursor(epoch, 0, [start.layout[0], *start.layout[-3:]])
-
-    def _total(self, cursor: Cursor) -> int:
-        total = self._length
-        for ranks, _, _, position in _stops(cursor)[:-1]:
-            total = self._rounded(total, ranks) - position
-        return total
-
     def _write(self, cursor: Cursor) -> dict[str, Any]:
-        mixing, *history = cursor.layout or [_UNKNOWN, 0, 0, 0]
-        state = super()._write(cursor) | dict(zip(_READERS, history[-3:], strict=True))
-        mixing = mixing or self._known_mixing()
-        return state | {"version": 2, "mixing": mixing, "stops": history[:-3]}
+        readers = dict(zip(_READERS, cursor.readers or (0, 0, 0), strict=True))
+        order = {"mixing": cursor.layout or self._mixing, "stops": list(chain(*cursor.stops))}
+        return super()._write(cursor) | readers | order | {"version": 2}
 
     def _read(self, state: Mapping[str, Any]) -> Cursor:
         cursor = super()._read(state)
-        released = state["version"] == 1
-        mixing = _ALWAYS_WHOLE if released else state.get("mixing")
-        stops = [] if released else state.get("stops")
-        readers = [state.get(key) for key in _READERS]
-        layout = arguments.numbers("layout", [mixing, *arguments.numbers("stops", stops), *readers])
+        if state["version"] == 1:
+            state = {**state, "mixing": _ALWAYS_WHOLE, "stops": []}
+        mixing, *readers = arguments.numbers("layout", [*map(state.get, ("mixing", *_READERS))])
+        history = arguments.numbers("stops", state.get("stops"))
+        stops = [history[first : first + 4] for first in range(0, len(history), 4)]
         if mixing == _ALWAYS_WHOLE:
-            self._mixing = _ALWAYS_WHOLE
-        return cursor._replace(layout=layout)
+            self._mixing = mixing
+        return cursor._replace(layout=mixing, readers=readers, stops=stops)
 
     def _pieces(
         self, start: Cursor, place: Place, worker: int = 0, taken: int = 0
     ) -> Iterator[list[T]]:
+        """Yield one worker's samples from `start` on, without the first `taken` of them."""
         if start.position == END:
             return
-        *earlier, stop = _stops(start)
         left = None
-        for before in earlier:
-            readers = [(rank, turn) for rank in range(before[0]) for turn in range(before[1])]
-            left = [span for spans in self._unread(left, before, readers) for span in spans]
-        ranks, workers, batch, position = stop
+        for stop in start.stops:
+            readers = [(rank, turn) for rank in range(stop[0]) for turn in range(stop[1])]
+            left = list(chain(*self._unread(left, stop, readers)))
+        ranks, workers, batch = start.readers
         # A loader asks its workers for a batch in turn, and after a resume starts with the first.
-        turn = (worker + position // ranks // batch) % workers
-        (spans,) = self._unread(left, stop, [(place.rank, turn)], taken)
+        turn = (worker + start.position // ranks // batch) % workers
+        (spans,) = self._unread(left, start.all_stops()[-1], [(place.rank, turn)], taken)
         order = ShardOrder(self._sizes, self.read, self.buffer_shards, self.seed, start.epoch)
         for own, part in spans:
-            mixing = start.layout[0] or self._mixing
-            if mixing == _UNKNOWN:
-                mixing = _LAZY if order.reads_lazily(part.start) else _WHOLE
-                self._set_mixing(mixing)
-            yield from order.buffers(own, part, mixing == _LAZY)
+            if not (start.layout or self._mixing):
+                self._mixing = _LAZY if order.reads_lazily(part.start) else _WHOLE
+            yield from order.buffers(own, part, (start.layout or self._mixing) == _LAZY)
 
     def _unread(
         self,
         left: list[_Span] | None,
-        stop: list[int],
+        stop: Sequence[int],
         readers: list[tuple[int, int]],
         taken: int = 0,
     ) -> Iterator[list[_Span]]:
-        """What some readers, each a rank and a turn, have yet to deliver at a stop.
+        """Yield what some readers, each a rank and a turn, have yet to deliver at a stop.
 
         They share what was `left` at the stop before, or else the whole epoch.
         """
@@ -186,13 +226,7 @@ class ShardStream(WorkerEpochs[T], IterableDataset[T]):
             yield [_Span(span.own, span.part[low:high]) for span, low, high in cuts]
 
 
-def _stops(cursor: Cursor) -> list[list[int]]:
-    """The ranks, workers, batch size and position at each stop in the epoch, up to the cursor."""
-    history = [*(cursor.layout or [])[1:], cursor.position]
-    return [history[first : first + 4] for first in range(0, len(history), 4)]
-
-
 def _dealt(samples: int, workers: int, batch: int) -> list[int]:
-    """How many of so many samples each worker makes, if they make one batch each in turn."""
+    """Return how many of the samples each worker makes, if they make one batch each in turn."""
     rounds, rest = divmod(samples, workers * batch)
     return [rounds * batch + min(max(rest - turn * batch, 0), batch) for turn in range(workers)]

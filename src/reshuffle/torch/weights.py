@@ -1,36 +1,38 @@
-"""How often each sample comes in a weighted epoch."""
+"""This module decides how often each sample comes in an epoch of `num_samples` slots."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from reshuffle._types import Floats, Indices
-from reshuffle.orders import Permutation
+from reshuffle.orders import Order, Permutation, Reshuffle
 from reshuffle.torch.arguments import key
 
 #: An epoch of up to so many slots for each sample is tabulated, which is faster than searching.
 _TABLE_SLOTS = 8
 
-#: Turns slots of an epoch, numbered from 0 to `num_samples - 1`, into the samples that fill them.
-Filling = Callable[[Indices], Indices]
+#: Given a seed and an epoch, a filling gives a function from slots to the samples that fill them.
+Filling = Callable[[int, int], Callable[[Indices], Indices]]
 
 
-class EqualCounts:
-    """Every sample is due equally often. It takes constant memory.
+def filling_of(n: int, num_samples: int, weights: Floats | None, order: Order) -> Filling | None:
+    """Return None if each of the n samples has one slot."""
+    if weights is None and num_samples == n:
+        return None
+    if weights is None and isinstance(order, Reshuffle):
+        return partial(_equal_filling, n)
+    return WeightedCounts(np.ones(n) if weights is None else weights, num_samples).filling
 
-    It fills the slots in a new random order each epoch, which would undo any order but `Reshuffle`.
-    """
 
-    def __init__(self, n: int) -> None:
-        self._n = n
-
-    def filling(self, seed: int, epoch: int) -> Filling:
-        turns = Permutation(self._n, key(seed, "rounding", epoch))
-        return lambda slots: turns[slots % self._n]
+def _equal_filling(n: int, seed: int, epoch: int) -> Callable[[Indices], Indices]:
+    """This takes constant memory, but its random order would undo any order but `Reshuffle`."""
+    turns = Permutation(n, key(seed, "rounding", epoch))
+    return lambda slots: turns[slots % n]
 
 
 class WeightedCounts:
-    """Rounds what each sample is due up or down, so that the total and every mean are exact.
+    """This rounds each sample's due up or down, so that the total and every mean are exact.
 
     This is Madow's systematic sampling (1949). The fractional parts are laid end to end in a random
     order, and a sample is rounded up if one of the points u, u + 1, ... falls on its part. They are
@@ -50,17 +52,13 @@ class WeightedCounts:
         moved = np.diff(np.minimum(room.cumsum(), abs(missing)), prepend=0)
         self._ticks = ticks + np.sign(missing) * moved
 
-    def counts(self, seed: int, epoch: int) -> Indices:
+    def filling(self, seed: int, epoch: int) -> Callable[[Indices], Indices]:
         turns = Permutation(len(self._ticks), key(seed, "rounding", epoch))[:]
         ends = self._ticks[turns].cumsum()
         ends += Permutation(1 << self._bits, key(seed, "offset", epoch))[0]
         ends >>= self._bits
-        counts: Indices = self._floors.copy()
+        counts = self._floors.copy()
         counts[turns[np.diff(ends, prepend=0) > 0]] += 1
-        return counts
-
-    def filling(self, seed: int, epoch: int) -> Filling:
-        counts = self.counts(seed, epoch)
         if self._total <= _TABLE_SLOTS * len(counts):
             return np.repeat(np.arange(len(counts)), counts).take
         ends = counts.cumsum()

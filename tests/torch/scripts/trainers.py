@@ -13,6 +13,7 @@ import sys
 import traceback
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -70,9 +71,10 @@ def draw(seed, fixed):
     if not case.adapter:  # the released recipes
         case.second_loader = False
         case.source = {"lengths": "mixture", "no length": "stream"}.get(case.source, case.source)
-        if case.trainer == "accelerate" and "stream" in case.source:
-            case.ranks = min(case.ranks, 2)  # three do not divide N, so the resume is refused
-            case.dispatch = None  # nor do the whole steps that each rank would cut from it
+        if case.trainer == "accelerate" and case.saves == "step":
+            case.deaths = []  # a loop that neither saves nor resumes needs no adapter
+        elif case.trainer == "accelerate":
+            case.dispatch = False  # or only the first rank would read, and be told of the adapter
     if case.trainer == "transformers" and case.source == "no length":
         case.source = "stream"
     if case.trainer == "torchdata" or not (case.adapter or case.trainer == "lightning"):
@@ -198,9 +200,10 @@ def under_accelerate(run):
     if (run.folder / "saved").exists():
         accelerator.load_state(run.folder / "saved")
     distributed.barrier()
-    loop(
-        run, model, loader, source.next_epoch, lambda: accelerator.save_state(run.folder / "saved")
-    )
+    if not run.case.deaths:
+        return loop(run, model, loader, 0, lambda: None)
+    save = partial(accelerator.save_state, run.folder / "saved")
+    return loop(run, model, loader, source.next_epoch, save)
 
 
 def under_lightning(run):
@@ -340,11 +343,11 @@ def train(case, folder, deaths, looks):
             with suppress(Death):
                 globals()[f"under_{case.trainer}"](run)
         except RuntimeError as error:
-            if "ResumeLoaders" not in str(error):
+            if f"reshuffle.torch.{case.trainer}" not in str(error) or run.case.adapter:
                 raise
             run.case = SimpleNamespace(**vars(case) | {"adapter": True})  # as the error says
             with suppress(Death):
-                under_lightning(run)
+                globals()[f"under_{case.trainer}"](run)
         gc.collect()  # which stops the workers
         distributed.barrier()
     return run.log
