@@ -161,15 +161,7 @@ class Model:
                 return _finite(np.exp(scores))
         if isinstance(target, Number):
             return scores * target.scale + target.mean
-        return self.probabilities(scores)
-
-    def probabilities(self, scores: Floats) -> Floats:
-        """Return the probabilities of the classes, from a classifier's `scores`."""
-        if scores.shape[1] == 1:
-            scores = np.hstack([np.zeros_like(scores), scores])
-        odds = np.exp(self.sharpness * (scores - scores.max(axis=1, keepdims=True)))
-        probabilities: Floats = odds / odds.sum(axis=1, keepdims=True)
-        return probabilities
+        return _forward.softmax(self.sharpness * scores)
 
     def stream(self, source: Source) -> tuple[list[str], Iterator[Floats]]:
         """Check the whole source, then return notes on it and its `outputs` piece by piece."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle import losses
+from reshuffle import _forward, losses
 from reshuffle._split.tally import Tally, in_order
 from reshuffle._types import Array, Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
@@ -83,7 +83,7 @@ def _classification(model: Model, seen: TrainingSet, unseen: TrainingSet) -> Sco
     def terms(rows: Dataset) -> Floats:
         labels = rows.y.astype(np.intp)
         outputs = model.scores(rows.X)
-        probabilities = model.probabilities(outputs)
+        probabilities = _forward.softmax(model.sharpness * outputs)
         if count == 2:  # outputs, unlike probabilities, never saturate
             margins = outputs[:, -1] - outputs[:, :-1].sum(axis=1)
             tied: Array = in_order(margins) >> _NOISY_BITS

@@ -169,8 +169,8 @@ class Survey:
         """Return the column as numbers, dates or durations, of which a few cells may be words."""
         best = self.best(FORMS)
         closest = max(self._numbers, key=lambda reading: reading.carried.total())
-        # Among durations, 19h and 45m are no clash of units.
-        has_units = any(closest.carried) and not (best and best[0] in DURATIONS)
+        # Among durations and dates, 19h and 45m or 2024 Q1 and 2024 Q2 are no clash of units.
+        has_units = any(closest.carried) and (not best or best[0] in NUMBERS)
         if has_units and closest.has_lettered_codes():
             return None
         mostly_amounts = 2 * closest.carried.total() > closest.count + closest.unread

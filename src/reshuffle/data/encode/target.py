@@ -15,7 +15,7 @@ from reshuffle.data.encode.columns import Category, Classes, Number
 from reshuffle.data.encode.encoder import Target
 from reshuffle.data.encode.features import levels
 from reshuffle.data.encode.reading import WORDS, FormReading
-from reshuffle.data.encode.survey import Survey
+from reshuffle.data.encode.survey import FEW, Survey
 from reshuffle.data.read.cells import Cells
 from reshuffle.data.read.spellings import DATES, DURATIONS, NUMBERS, as_text, listed
 
@@ -86,11 +86,8 @@ def _numbers(
         marks = survey.unless_stated(reading.sentinels())
         _ask_about(name, map(as_text, marks), "far from its other values")
     notes += survey.unread_note(reading)
-    may_be_classes = task != "regression" and bool(task or reading.whole)
-    spellings = [*survey.tally] if may_be_classes and survey.tally else []
-    spellings.sort(key=lambda text: (-len(text), text))
-    numbers = Cells(pa.array(spellings, pa.string())).read(form).tolist()
-    labels = {v: text for v, text in zip(numbers, spellings, strict=True) if not math.isnan(v)}
+    may_be_classes = task != "regression" and (task or (reading.whole and survey.has_at_most(FEW)))
+    labels = _spellings(survey, reading) if may_be_classes else {}
     few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name not in DURATIONS
     values = sorted(labels)
     if task == "regression" or not (task or (few and _look_like_classes(values, reading.count))):
@@ -109,6 +106,13 @@ def _numbers(
         )
     shown = [labels[v] if labels[v].isdigit() else as_text(v) for v in values]
     return Classes(name, survey.place, form, values, shown)
+
+
+def _spellings(survey: Survey, reading: FormReading) -> dict[float, str]:
+    """Return the shortest spelling of each number."""
+    texts = sorted(survey.tally or (), key=lambda text: (-len(text), text))
+    numbers = Cells(pa.array(texts, pa.string())).read(reading.form).tolist()
+    return {v: text for v, text in zip(numbers, texts, strict=True) if not math.isnan(v)}
 
 
 def _look_like_classes(values: list[float], rows: int) -> bool:

@@ -132,7 +132,7 @@ class Source:
         self.notes = dict.fromkeys(first.notes)
         self.missing = self._by_column(hints.missing)
         self.not_missing = self._by_column(hints.not_missing)
-        self._orders = [self._order(index) for index in range(len(self.parts))]
+        self._orders = [range(len(self.names)), *map(self._order, range(1, len(self.parts)))]
 
     def batches(self, size: int | None = None) -> Iterator[RowBatch]:
         """Yield the rows in order, about `size` bytes of text at a time."""
