@@ -23,7 +23,7 @@ from numba.extending import overload, register_jitable
 
 from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
-from reshuffle._engine.inlined import HelperCompiler, LightCompiler, StageCompiler
+from reshuffle._engine.compilers import HelperCompiler, KernelCompiler
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,7 +40,6 @@ _HELPER_OPTIONS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": Tr
 _HELPER_OPTIONS["pipeline_class"] = HelperCompiler
 _ALLOCATION = re.compile(r"@NRT_(MemInfo_alloc|MemInfo_new|Allocate)")
 _lock = threading.RLock()
-_light_kernels: set[Callable[..., Any]] = set()
 
 
 def helper(function: F) -> F:
@@ -48,10 +47,11 @@ def helper(function: F) -> F:
     return cast(F, register_jitable(**_HELPER_OPTIONS)(function))
 
 
-def stage(function: F) -> F:
-    """Mark a large helper that is as fast if only its kernel is optimised, which is quicker."""
-    options = {**_HELPER_OPTIONS, "pipeline_class": StageCompiler}
-    return cast(F, register_jitable(**options)(function))
+def specialised(function: F) -> F:
+    """Mark a helper to be compiled without the branches that its constant arguments rule out."""
+    define = overload(function, jit_options=_HELPER_OPTIONS, strict=False, prefer_literal=True)
+    define(lambda *_: function)
+    return function
 
 
 def ordered(function: F) -> F:
@@ -101,12 +101,6 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], call)
 
 
-def light_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Mark a large kernel that is as fast if it is only lightly optimised, which is quicker."""
-    _light_kernels.add(function)
-    return kernel(function)
-
-
 @contextmanager
 def _without_collecting() -> Iterator[None]:
     """Numba makes so many objects that looking for cycles takes a third of a compilation."""
@@ -117,6 +111,17 @@ def _without_collecting() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+def _on_a_roomy_stack(function: Callable[..., Any], argument: Any) -> None:
+    """CPython maps and unmaps a piece of its stack whenever calls pass the end of the last piece.
+
+    That is a sixth of the time of Numba's deep recursion. A huge frame makes for one large piece.
+    """
+    function(argument)
+
+
+_on_a_roomy_stack.__code__ = _on_a_roomy_stack.__code__.replace(co_stacksize=2**16)
 
 
 def _shape_of(values: tuple[Any, ...]) -> Hashable:
@@ -182,11 +187,11 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: boo
     if on_disk and (compiled := disk.load(twin)):
         return compiled
     options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
-    if function in _light_kernels and not allocates:  # which would not prune counted references
-        options["pipeline_class"] = LightCompiler
+    if not allocates:
+        options["pipeline_class"] = KernelCompiler
     dispatcher = numba.njit(twin, **options)
     _announce()
-    dispatcher.compile(types)
+    _on_a_roomy_stack(dispatcher.compile, types)
     compiled = dispatcher.overloads[types]
     if on_disk:
         disk.save(twin, compiled)

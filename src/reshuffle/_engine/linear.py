@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.heads import Head, differentiate, evaluate, outputs
-from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._engine.jit import generic, helper, kernel, ordered
 from reshuffle._engine.loop import mean_gradient
 from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, soft
 from reshuffle._engine.samples import mean_value
-from reshuffle._engine.vectors import prefetch
+from reshuffle._engine.vectors import index_at, prefetch
 from reshuffle._types import Floats, Indices
 
 _SMALLEST_SCALE = 1e-60
@@ -74,8 +74,8 @@ def offset(terms: LinearTerms, i: int) -> float:
 def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
     """A shuffled pass is bound by cache misses: ask early for the rows to come. Returns one."""
     last = len(indices) - 1
-    later: int = indices[min(position + 16, last)]
-    fetch(terms.rows, indices[min(position + 6, last)], later, terms.queue)
+    later: int = index_at(indices, min(position + 16, last))
+    fetch(terms.rows, index_at(indices, min(position + 6, last)), later, terms.queue)
     fetch_target(terms, later)
     return later
 
@@ -112,7 +112,7 @@ def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
         z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
 
 
-@helper
+@ordered  # or a division would be moved to where it must wait for the slope
 def _add_slopes(terms: LinearTerms, i: int, factor: float, for_intercept: float, w: Floats) -> None:
     """Add multiples of the gradient whose slopes are in `terms.z`."""
     first_intercept = coefficients(terms)
@@ -237,12 +237,13 @@ def descend(
             if size < batch:  # every row weighs the same, in a short last batch too
                 step *= size / batch
             for member in range(size):
-                later, i = look_ahead(terms, visit, start + member), visit[start + member]
+                i = index_at(visit, start + member)
                 if backlog is not None:
                     _settle_row(terms, backlog, i, v, turn)
+                _find_slopes(terms, i, v, scale)
+                later = look_ahead(terms, visit, start + member)  # while the slopes are awaited
                 if table is not None:
                     prefetch(table, 8 * count * later)
-                _find_slopes(terms, i, v, scale)
                 if slopes is not None:
                     for k in range(count):
                         slopes[member, k] = z[k]
@@ -253,7 +254,7 @@ def descend(
                 decayed = 1.0
             scale = decayed
             for member in range(size):
-                i = visit[start + member]
+                i = index_at(visit, start + member)
                 if anchor is not None:
                     _find_slopes(terms, i, anchor, 1.0)
                 if slopes is not None:
@@ -268,7 +269,7 @@ def descend(
                     v[coefficients(terms) + k] -= step * backlog.drift[coefficients(terms) + k]
                 if table is not None and slopes is not None:
                     for member in range(size):
-                        i = visit[start + member]
+                        i = index_at(visit, start + member)
                         _settle_row(terms, backlog, i, v, turn + 1)
                         for k in range(count):
                             z[k], table[i, k] = slopes[member, k] - table[i, k], slopes[member, k]

@@ -3,24 +3,31 @@
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numba import types
 
-from reshuffle._engine.jit import generic, helper, ordered
+from reshuffle._engine.jit import generic, helper, ordered, specialised
 from reshuffle._engine.vectors import (
     CACHE_LINE,
-    Vector,
+    Operand,
     doubles,
+    gather,
+    index_at,
+    instruction,
     lanes,
     load,
     prefetch,
+    prefetch_item,
+    scatter,
     splat,
     store,
     total,
-    where,
 )
 from reshuffle._types import Array, Floats, Indices
 
 #: Bytes of a row to ask for at once. Past these, the processor's own prefetcher has caught on.
 _HEAD = 16384
+#: The entries by which a pass in order asks for memory in advance.
+_AHEAD = 384
 
 
 @helper
@@ -48,8 +55,8 @@ class Dense(NamedTuple):
         for j in range(0, whole, 8):
             prefetch(values, ahead + pace * j)
             x, y = doubles(values, i * width + j), doubles(values, i * width + j + 4)
-            even = even + x * _cut_lanes(load(w, offset + j), cut)
-            odd = odd + y * _cut_lanes(load(w, offset + j + 4), cut)
+            even = even + x * _cut(load(w, offset + j), cut)
+            odd = odd + y * _cut(load(w, offset + j + 4), cut)
             xx, yy = xx + x * x, yy + y * y
         rest = square = 0.0
         for place in range(np.uint64(whole), np.uint64(width)):
@@ -100,51 +107,61 @@ class Sparse(NamedTuple):
     starts: Array
 
     def length(self, i: int) -> Any:
-        return np.int64(self.starts[i + 1]) - np.int64(self.starts[i])
+        return index_at(self.starts, i + 1) - index_at(self.starts, i)
 
     def entry(self, i: int, place: int) -> tuple[Any, Any]:
-        at = np.uint64(self.starts[i]) + np.uint64(place)
+        at = np.uint64(index_at(self.starts, i)) + np.uint64(place)
         return np.uint64(self.columns[at]), np.float64(self.values[at])
 
     def dot(
         self, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
     ) -> tuple[float, float]:
-        # Four scalar sums: the vector instructions that gather from `w` are slower.
-        at, stop = int(np.int64(self.starts[i])), int(np.int64(self.starts[i + 1]))
-        a = b = c = d = square = 0.0
+        at, stop = index_at(self.starts, i), index_at(self.starts, i + 1)
+        sums = squares = splat(w, 0)
         while at + 4 < stop:
-            xa, wa = _factors(self, at, w, offset, cut)
-            xb, wb = _factors(self, at + 1, w, offset, cut)
-            xc, wc = _factors(self, at + 2, w, offset, cut)
-            xd, wd = _factors(self, at + 3, w, offset, cut)
-            a, b, c, d = _plus(a, xa * wa), _plus(b, xb * wb), _plus(c, xc * wc), _plus(d, xd * wd)
-            square = _plus(square, xa * xa + xb * xb + xc * xc + xd * xd)
+            if queue is None:  # the rows come in their own order
+                prefetch_item(self.values, at + _AHEAD)
+                prefetch_item(self.columns, at + _AHEAD)
+            x = doubles(self.values, at)
+            sums = sums + x * _cut(gather(w, offset, self.columns, at, 4), cut)
+            squares = squares + x * x
             at += 4
         if at < stop:
-            for k in range(4):  # of which those past the end count as zero, to spare a branch
-                x, coefficient = _factors(self, min(at + k, stop - 1), w, offset, cut)
-                x *= at + k < stop
-                a, b, c, d = b, c, d, _plus(a, x * coefficient)
-                square += x * x
-        return (a + b) + (c + d), square
+            x = doubles(self.values, at, stop - at)
+            sums = sums + x * _cut(gather(w, offset, self.columns, at, stop - at), cut)
+            squares = squares + x * x
+        return total(sums), total(squares)
 
     def add_row(self, i: int, factor: float, w: Floats, offset: int, queue: Indices | None) -> None:
-        for at in range(np.uint64(self.starts[i]), np.uint64(self.starts[i + 1])):
-            w[np.uint64(offset) + self.columns[at]] += factor * self.values[at]
+        values, columns, starts = self
+        at, stop = index_at(starts, i), index_at(starts, i + 1)
+        while at + 4 < stop:
+            if queue is None:
+                prefetch_item(values, at + _AHEAD)
+                prefetch_item(columns, at + _AHEAD)
+            moved = gather(w, offset, columns, at, 4) + factor * doubles(values, at)
+            scatter(moved, w, offset, columns, at, 4)
+            at += 4
+        if at < stop:
+            rest = stop - at
+            moved = gather(w, offset, columns, at, rest) + factor * doubles(values, at, rest)
+            scatter(moved, w, offset, columns, at, rest)
 
     def fetch(self, soon: int, later: int, queue: Indices | None) -> None:
         # All at once: the arithmetic is slow enough for memory to finish meanwhile.
-        prefetch(self.starts, later * self.starts.itemsize)
-        start, stop = int(np.int64(self.starts[soon])), int(np.int64(self.starts[soon + 1]))
-        _prefetch_bytes(self.columns, start * self.columns.itemsize, stop * self.columns.itemsize)
-        _prefetch_bytes(self.values, start * self.values.itemsize, stop * self.values.itemsize)
-
-
-@helper
-def _factors(rows: Sparse, at: int, w: Floats, offset: int, cut: float | None) -> tuple[Any, Any]:
-    """A stored entry, and its column's coefficient."""
-    place = np.uint64(at)
-    return np.float64(rows.values[place]), _cut(w[np.uint64(offset) + rows.columns[place]], cut)
+        values, columns, starts = self
+        prefetch_item(starts, later)
+        at = index_at(starts, soon)
+        last = min(index_at(starts, soon + 1) + 2, at + _HEAD // 12)  # spare lanes wait for it too
+        while at + 8 < last:
+            prefetch_item(columns, at)
+            prefetch_item(values, at)
+            prefetch_item(values, at + 8)
+            at += 16
+        prefetch_item(columns, min(at, last))
+        prefetch_item(values, min(at, last))
+        prefetch_item(columns, last)
+        prefetch_item(values, last)
 
 
 Rows: TypeAlias = Dense | Sparse
@@ -182,9 +199,15 @@ def dot(
     return rows.dot(i, w, offset, cut, queue)
 
 
-@helper
-def _cut(value: float, cut: float | None) -> Any:
-    return value if cut is None else soft(value, cut)
+@instruction(lambda value, cut: value)
+def _cut(builder: Any, value: Operand, cut: Operand) -> Any:
+    """This is `soft` for a number or a vector. A `cut` of None leaves it as it is."""
+    if cut.kind == types.none:
+        return value.value
+    nearest, limit = value.value, cut.cast(value.kind)
+    for symbol, end in (">", limit), ("<", builder.fneg(limit)):
+        nearest = builder.select(builder.fcmp_ordered(symbol, nearest, end), end, nearest)
+    return builder.fsub(value.value, nearest)
 
 
 @ordered
@@ -204,7 +227,8 @@ def add_row(
 def squared_norm(rows: Rows, i: int) -> float:
     square = 0.0
     for place in range(length(rows, i)):
-        square += entry(rows, i, place)[1] ** 2
+        _, x = entry(rows, i, place)
+        square += x * x
     return square
 
 
@@ -214,7 +238,7 @@ def soft(value: Any, threshold: Any) -> Any:
     return value - min(max(value, -threshold), threshold)
 
 
-@helper
+@specialised
 def collect(
     rows: Rows,
     i: int,
@@ -240,18 +264,13 @@ def collect(
         square += x * x + y * y
         for k in range(0, whole, lanes(z)):
             first, second = load(theta, a + np.uint64(k)), load(theta, b + np.uint64(k))
-            store(z, k, load(z, k) + (x * _cut_lanes(first, cut) + y * _cut_lanes(second, cut)))
+            store(z, k, load(z, k) + (x * _cut(first, cut) + y * _cut(second, cut)))
         for rest in range(np.uint64(whole), np.uint64(outputs)):
             z[rest] += x * _cut(theta[a + rest], cut) + y * _cut(theta[b + rest], cut)
     return square
 
 
-@helper
-def _cut_lanes(v: Vector, cut: float | None) -> Vector:
-    return v if cut is None else v - where(v > cut, cut, where(v < -cut, -cut, v))
-
-
-@helper
+@specialised
 def spread(
     rows: Rows, i: int, u: Floats, outputs: int, theta: Floats, queue: Indices | None
 ) -> None:

@@ -16,20 +16,17 @@ from numba.extending import lower_builtin, type_callable
 
 from reshuffle._engine.vectors import (
     Function,
-    Operand,
     VectorType,
     call,
     define_binary,
     elementwise,
     instruction,
-    power_of_two,
 )
 
 _LN2 = math.log(2)
-#: What rounding takes from `_LN2`.
-_REST_OF_LN2 = 2.3190468138462996e-17
-#: Beyond these, the exponential is zero or infinite.
-_LOWEST_POWER, _HIGHEST_POWER = -709.0, 710.0
+#: What rounding takes from `_LN2`, and the terms of the next series that count, by precision.
+_REST_OF_LN2 = {32: -1.904654299957768e-09, 64: 2.3190468138462996e-17}
+_EXPONENTIAL_TERMS = {32: 7, 64: 11}
 #: `expm1(x) / x` for `|x| <= ln(2) / 2`, and `2 artanh(s) / s` in `s^2` for `|s| <= 0.172`. Past
 #: the first term they interpolate at Chebyshev's points, and so are shorter than Taylor's series.
 _EXPONENTIAL_SERIES = (
@@ -97,15 +94,20 @@ def _polynomial(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
 
 def _exponential_parts(builder: Any, x: Any) -> tuple[Any, Any]:
     """A power of two t and a small number p, such that `exp(x) = t (1 + p)`. NaN stays NaN."""
-    for symbol, limit in ("<", _like(x, _LOWEST_POWER)), (">", _like(x, _HIGHEST_POWER)):
+    limits = np.finfo(np.float64 if x.type.element == ir.DoubleType() else np.float32)
+    bias = limits.maxexp - 1
+    for symbol, twos in ("<", -bias), (">", bias + 1):  # where it is zero, and where infinite
+        limit = _like(x, twos * _LN2)
         x = builder.select(builder.fcmp_ordered(symbol, x, limit), limit, x)
     twos = elementwise(builder, "rint", builder.fmul(x, _like(x, 1 / _LN2)))
-    for part in _LN2, _REST_OF_LN2:
+    for part in _LN2, _REST_OF_LN2[limits.bits]:
         x = elementwise(builder, "fmuladd", twos, _like(x, -part), x)
-    power = power_of_two(
-        builder, Operand(None, builder, VectorType(types.float64, x.type.count), twos)
-    )
-    return power, builder.fmul(x, _polynomial(builder, _EXPONENTIAL_SERIES, x))
+    # This sum has the biased exponent in its last bits.
+    biased = builder.fadd(twos, _like(x, 2.0**limits.nmant + bias))
+    whole = builder.bitcast(biased, ir.VectorType(ir.IntType(limits.bits), x.type.count))
+    power = builder.bitcast(builder.shl(whole, _like(whole, limits.nmant)), x.type)
+    series = _EXPONENTIAL_SERIES[: _EXPONENTIAL_TERMS[limits.bits]]
+    return power, builder.fmul(x, _polynomial(builder, series, x))
 
 
 def _exp(builder: Any, x: Any) -> Any:
@@ -148,8 +150,8 @@ _define_unary([math.sqrt, np.sqrt], _sqrt)
 _define_unary([operator.neg], ir.IRBuilder.fneg)
 _define_unary([np.square], lambda builder, x: builder.fmul(x, x))
 _define_unary([np.sign], _sign)
-_define_unary([math.exp, np.exp], _exp, _DOUBLES)
-_define_unary([np.expm1], _expm1, _DOUBLES)
+_define_unary([math.exp, np.exp], _exp)
+_define_unary([np.expm1], _expm1)
 _define_unary([math.log, np.log], _log, _DOUBLES)
 _define_unary([np.log1p], _log1p, _DOUBLES)
 define_binary(max, _intrinsic("maximum"))

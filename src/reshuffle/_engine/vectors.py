@@ -9,7 +9,7 @@ arrays count elements. The instructions exist only in compiled code.
 import operator
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from llvmlite import binding, ir
@@ -113,9 +113,13 @@ class Operand(NamedTuple):
             return broadcast(self.builder, self.cast(kind.dtype), kind.lanes)
         return self.context.cast(self.builder, self.value, self.kind, kind)
 
+    @property
+    def data(self) -> Any:
+        """This is the address of an array's first element."""
+        return self.context.data_model_manager[self.kind].get(self.builder, self.value, "data")
+
     def address(self, at: "Operand") -> Any:
-        array = self.context.make_array(self.kind)(self.context, self.builder, self.value)
-        return self.builder.gep(array.data, [at.cast(types.intp)], inbounds=True)
+        return self.builder.gep(self.data, [at.cast(types.intp)], inbounds=True)
 
     def items(self) -> list["Operand"]:
         """The members of a tuple."""
@@ -237,12 +241,6 @@ def lanes(builder: Any, like: Operand) -> Any:
     return like.context.get_constant(types.intp, _vector_for(like.kind).lanes)
 
 
-@instruction(lambda vector: types.intp)
-def bits(builder: Any, vector: Operand) -> Any:
-    """The size of a lane."""
-    return vector.context.get_constant(types.intp, vector.kind.dtype.bitwidth)
-
-
 @instruction(lambda like, number: _vector_for(like))
 def splat(builder: Any, like: Operand, number: Operand) -> Any:
     """A number in all lanes of a vector like another, or in an array's precision."""
@@ -255,55 +253,123 @@ def wide(builder: Any, array: Operand) -> Any:
     return array.context.get_value_type(VectorType.wide(array.kind.dtype))(None)
 
 
+def ask_for(builder: Any, address: Any, level: int) -> None:
+    """Write the request that brings an address into the first or second level of the cache."""
+    for_reading, nearness, data_cache = map(_INT32, (0, 4 - level, 1))
+    address = builder.bitcast(address, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, nearness, data_cache)
+
+
 @instruction(lambda array, offset: types.none)
 def prefetch(builder: Any, array: Operand, offset: Operand) -> None:
-    """Start loading the cache line at a byte offset into an array. Any offset is safe."""
-    start = array.context.make_array(array.kind)(array.context, builder, array.value).data
-    address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [offset.cast(types.intp)])
-    # The second level of the cache can wait for many more lines at once than the first.
-    for_reading, second_level, data_cache = map(_INT32, (0, 2, 1))
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, second_level, data_cache)
+    """Start loading the cache line at a byte offset into an array. Any offset is safe.
+
+    It goes to the second level of the cache, which can wait for many more lines than the first.
+    """
+    start = builder.bitcast(array.data, cgutils.voidptr_t)
+    ask_for(builder, builder.gep(start, [offset.cast(types.intp)]), level=2)
 
 
-@instruction(lambda array, at: VectorType(array.dtype))
-def load(builder: Any, array: Operand, at: Operand) -> Any:
-    """The vector that starts at `array[at]`."""
-    kind = array.context.get_value_type(VectorType(array.kind.dtype))
-    return builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
+@instruction(lambda array, at: types.none)
+def prefetch_item(builder: Any, array: Operand, at: Operand) -> None:
+    """Start loading `array[at]` into the first level of the cache. Any position is safe."""
+    ask_for(builder, builder.gep(array.data, [at.cast(types.intp)]), level=1)
 
 
-@instruction(lambda array, at: VectorType.wide(array.dtype))
-def load_wide(builder: Any, array: Operand, at: Operand) -> Any:
-    """The wide vector that starts at `array[at]`."""
-    kind = array.context.get_value_type(VectorType.wide(array.kind.dtype))
-    return builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
+@instruction(lambda array, at: types.intp)
+def index_at(builder: Any, array: Operand, at: Operand) -> Any:
+    """Return `array[at]`, so that LLVM knows it is not negative, and tests for that nowhere."""
+    stored = array._replace(kind=array.kind.dtype, value=builder.load(array.address(at)))
+    return builder.and_(stored.cast(types.intp), cgutils.intp_t(2**62 - 1))
 
 
-@instruction(lambda array, at: VectorType(types.float64))
-def doubles(builder: Any, array: Operand, at: Operand) -> Any:
-    """The four numbers from the flat position `at` on, in float64 whatever the array holds."""
-    kind = array.context.get_value_type(VectorType(array.kind.dtype, 4))
-    stored = builder.load(builder.bitcast(array.address(at), kind.as_pointer()), align=1)
-    return builder.fpext(stored, ir.VectorType(ir.DoubleType(), 4))
+def masked(builder: Any, action: str, address: Any, count: Any, vector: Any) -> Any:
+    """Store the first `count` lanes of an LLVM vector, or load them over it."""
+    kind = vector.type
+    numbers = ir.VectorType(_INT32, kind.count)(list(range(kind.count)))
+    limit = broadcast(builder, builder.trunc(count, _INT32), kind.count)
+    place = address, _INT32(1), builder.icmp_signed("<", numbers, limit)
+    name = f"llvm.masked.{action}.v{kind.count}{kind.element.intrinsic_name}.p0"
+    if action == "load":
+        return call(builder, name, kind, *place, vector)
+    return call(builder, name, ir.VoidType(), vector, *place)
+
+
+def read_as(kind: VectorType, array: Operand, at: Operand, count: Operand | None = None) -> Any:
+    """Load a vector, or its first `count` lanes and zeros, from an array of no more precision."""
+    builder, address = array.builder, array.address(at)
+    stored = array.context.get_value_type(VectorType(array.kind.dtype, kind.lanes))
+    if count is None:
+        vector = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+    else:
+        vector = masked(builder, "load", address, count.cast(types.intp), stored(None))
+    return builder.fpext(vector, array.context.get_value_type(kind))
+
+
+def _loader(vector_for: Callable[[Any], VectorType]) -> Function:
+    """Make `load(array, at)`, which gives the vector that starts at the flat position `at`.
+
+    `vector_for` maps the array's dtype to the type of that vector. `load(array, at, count)` reads
+    no more than so many numbers, and has zeros in the other lanes.
+    """
+
+    def load(builder: Any, array: Operand, at: Operand, count: Operand | None = None) -> Any:
+        return read_as(vector_for(array.kind.dtype), array, at, count)
+
+    define = instruction(lambda array, at, count=None: vector_for(array.dtype))
+    return cast(Function, define(load))
+
+
+load = _loader(VectorType)
+load_wide = _loader(VectorType.wide)
+#: This one gives four numbers in float64, whatever the array holds.
+doubles = _loader(lambda _: VectorType(types.float64))
 
 
 @instruction(lambda array, at, count: VectorType.wide(types.float64))
 def first_doubles(builder: Any, array: Operand, at: Operand, count: Operand) -> Any:
-    """A register of such numbers. No more than `count` are read, and zeros fill the rest."""
-    length = VectorType.wide(types.float64).lanes
-    kind = array.context.get_value_type(VectorType(array.kind.dtype, length))
-    address, limit = array.address(at), count.cast(types.int32)
-    stored = cgutils.alloca_once(builder, kind)
+    """Load a register of float64 with up to `count` numbers, which is mostly all of it."""
+    kind = VectorType.wide(types.float64)
+    vector = cgutils.alloca_once(builder, array.context.get_value_type(kind))
+    is_whole = builder.icmp_signed(">=", count.cast(types.int32), _INT32(kind.lanes))
     # Some processors have no masks, and would test each lane of every vector.
-    with builder.if_else(builder.icmp_signed(">=", limit, _INT32(length)), True) as (whole, part):
+    with builder.if_else(is_whole, likely=True) as (whole, part):
         with whole:
-            builder.store(builder.load(builder.bitcast(address, stored.type), align=1), stored)
+            builder.store(read_as(kind, array, at), vector)
         with part:
-            limits = broadcast(builder, limit, length)
-            mask = builder.icmp_signed("<", limits.type(list(range(length))), limits)
-            name = f"llvm.masked.load.v{length}{kind.element.intrinsic_name}.p0"
-            builder.store(call(builder, name, kind, address, _INT32(1), mask, kind(None)), stored)
-    return builder.fpext(builder.load(stored), ir.VectorType(ir.DoubleType(), length))
+            builder.store(read_as(kind, array, at, count), vector)
+    return builder.load(vector)
+
+
+def _places(builder: Any, *operands: Operand) -> list[Any]:
+    """Return the addresses of `w[offset + columns[at + k]]` for 4 lanes. The last one repeats."""
+    w, offset, columns, at, count = operands
+    start, first, size = w.address(offset), columns.address(at), count.cast(types.intp)
+    places = []
+    for k in map(size.type, range(4)):
+        k = builder.select(builder.icmp_signed("<", k, size), k, builder.sub(size, size.type(1)))
+        column = builder.zext(builder.load(builder.gep(first, [k])), size.type)
+        places.append(builder.gep(start, [column]))
+    return places
+
+
+@instruction(lambda w, offset, columns, at, count: VectorType(w.dtype, 4))
+def gather(builder: Any, w: Operand, *place: Operand) -> Any:
+    """Return `w[offset + columns[at + k]]` in lane k, for a `count` of lanes from 1 to 4.
+
+    The numbers are loaded one by one, since a processor's own instruction for this is slower.
+    """
+    vector = w.context.get_value_type(VectorType(w.kind.dtype, 4))(None)
+    for k, address in enumerate(_places(builder, w, *place)):
+        vector = builder.insert_element(vector, builder.load(address), _INT32(k))
+    return vector
+
+
+@instruction(lambda vector, w, offset, columns, at, count: types.none)
+def scatter(builder: Any, vector: Operand, *place: Operand) -> None:
+    """Write a vector to where `gather` reads it. Spare lanes go first, and so are overwritten."""
+    for k, address in reversed(list(enumerate(_places(builder, *place)))):
+        builder.store(builder.extract_element(vector.value, _INT32(k)), address)
 
 
 @instruction(lambda array, at, vector: types.none)
@@ -337,23 +403,6 @@ def lane(builder: Any, vector: Operand, place: Operand) -> Any:
 def with_lane(builder: Any, vector: Operand, place: Operand, number: Operand) -> Any:
     """The vector with another number in one lane."""
     return builder.insert_element(vector.value, number.cast(vector.kind.dtype), place.value)
-
-
-@instruction(lambda vector: vector)
-def nearest_whole(builder: Any, vector: Operand) -> Any:
-    return elementwise(builder, "rint", vector.value)
-
-
-@instruction(lambda exponents: exponents)
-def power_of_two(builder: Any, exponents: Operand) -> Any:
-    """2 to the power of whole numbers, for results that are normal numbers."""
-    limits, count = np.finfo(str(exponents.kind.dtype)), exponents.kind.lanes
-    whole = ir.VectorType(ir.IntType(limits.bits), count)
-    # The sum has the biased exponent in its last bits.
-    offset = 2.0**limits.nmant + limits.maxexp - 1
-    shifted = builder.fadd(exponents.value, exponents.value.type([offset] * count))
-    raised = builder.shl(builder.bitcast(shifted, whole), whole([limits.nmant] * count))
-    return builder.bitcast(raised, exponents.value.type)
 
 
 @instruction(lambda vector: vector.dtype)

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshuffle._engine.jit import helper, stage
+from reshuffle._engine.jit import helper
 from reshuffle._engine.loop import Rule
 from reshuffle._engine.networks import entries, products, tiles
 from reshuffle._engine.networks.layers import (
@@ -120,7 +120,7 @@ def _plan(
     return lay_out(widths, widths[1:], rooms), pitch, ends
 
 
-@stage
+@helper
 def learn(
     components: Components,
     net: Workspace,
@@ -164,7 +164,7 @@ def _padded(net: Workspace, width: int) -> Any:
     return ((width + vector - 1) // vector | 1) * vector
 
 
-@stage
+@helper
 def _pass_down_skipping(
     net: Workspace, panel: Floats | None, layer: Layer, w: Floats, count: int
 ) -> bool:
@@ -178,7 +178,7 @@ def _pass_down_skipping(
     return False
 
 
-@stage
+@helper
 def _apply_layer_skipping(
     net: Workspace, panel: Floats | None, layer: Layer, w: Floats, count: int
 ) -> bool:
@@ -195,7 +195,7 @@ def _apply_layer_skipping(
     return False
 
 
-@stage
+@helper
 def _is_worth_skipping(
     net: Workspace, shape: tuple[int, int, int], level: products.Matrix, form: int
 ) -> bool:
@@ -208,7 +208,7 @@ def _is_worth_skipping(
     return bool(cost * ((width + vector - 1) // vector * vector) < width)
 
 
-@stage
+@helper
 def _skip_zeros(
     net: Workspace,
     panel: Floats,
@@ -230,7 +230,7 @@ def _skip_zeros(
         store(levels, at, zeros)
 
 
-@stage
+@helper
 def forward(
     components: Components, net: Workspace, w: Floats, visit: Indices, start: int, stop: int
 ) -> None:
@@ -252,7 +252,7 @@ def forward(
             activate(components.activation, units, layer.target, layer.outputs * pitch)
 
 
-@stage
+@helper
 def predict(
     components: Components, net: Workspace, w: Floats, visit: Indices, start: int, out: Floats
 ) -> None:
@@ -266,7 +266,7 @@ def predict(
             row[sample] = units[sample]
 
 
-@stage
+@helper
 def _apply_layer(net: Workspace, layer: Layer, w: Floats, count: int, rectify: bool) -> None:
     code, units, pitch = net.code, net.units, net.pitch
     terms, width = layer.inputs + 1, layer.outputs
@@ -297,7 +297,7 @@ def _stragglers(net: Workspace, count: int) -> Any:
     return count % vector if 4 * (count % vector) <= vector else 0
 
 
-@stage
+@helper
 def _read(
     components: Components,
     net: Workspace,
@@ -324,7 +324,7 @@ def _read(
     products.transpose(net.code, stop - start, width, (net.by_sample, 0, stride), level)
 
 
-@stage
+@helper
 def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, count: int) -> None:
     """Pass a layer's errors through some rows of its weights, to the inputs that those meet."""
     errors, pitch, width = net.errors, net.pitch, layer.outputs
@@ -336,7 +336,7 @@ def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, c
     products.multiply_by_transposed((rows, width, count - most), weights, rest, below)
 
 
-@stage
+@helper
 def _fill_strip(
     components: Components,
     net: Workspace,

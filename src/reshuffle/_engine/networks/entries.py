@@ -7,7 +7,6 @@ Dense rows have None for their `Entries`, so that no code for sparse ones is com
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from reshuffle._engine.jit import helper
@@ -17,10 +16,10 @@ from reshuffle._engine.rows import Dense, Rows, length
 from reshuffle._engine.vectors import (
     Operand,
     VectorType,
-    call,
     instruction,
     lanes,
     load_wide,
+    read_as,
     store,
     wide,
 )
@@ -63,13 +62,7 @@ def workspace(
 @instruction(lambda array, at, count, like: VectorType(types.float64, like.lanes))
 def _some_doubles(builder: Any, array: Operand, at: Operand, count: Operand, like: Operand) -> Any:
     """Load `count` numbers from the flat position `at`, and zeros up to the lanes of a vector."""
-    size = like.kind.lanes
-    stored = array.context.get_value_type(VectorType(array.kind.dtype, size))
-    numbers = ir.VectorType(ir.IntType(32), size)(list(range(size)))
-    mask = builder.icmp_signed("<", numbers, count.cast(VectorType(types.int32, size)))
-    name = f"llvm.masked.load.v{size}{stored.element.intrinsic_name}.p0"
-    values = call(builder, name, stored, array.address(at), ir.IntType(32)(1), mask, stored(None))
-    return builder.fpext(values, ir.VectorType(ir.DoubleType(), size))
+    return read_as(VectorType(types.float64, like.kind.lanes), array, at, count)
 
 
 @instruction(lambda doubles, like: like)

@@ -7,18 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from reshuffle._engine import heads
-from reshuffle._engine.jit import helper, stage
+from reshuffle._engine import heads, vector_math  # noqa: F401 (it lets a function take vectors)
+from reshuffle._engine.jit import helper
 from reshuffle._engine.rows import Rows, entry
 from reshuffle._engine.vectors import (
     Vector,
     aligned_zeros,
-    bits,
     lanes,
     load_wide,
-    nearest_whole,
-    power_of_two,
-    splat,
     store,
     where,
     wide,
@@ -30,7 +26,6 @@ RELU, TANH, SIGMOID, IDENTITY = range(4)
 #: Log-odds that no sum could register. They would breed denormal numbers, so they count as none.
 _NO_ODDS = -46
 _PAGE = 4096
-_LN2 = math.log(2)
 
 Layer: TypeAlias = Any
 """A record of `_LAYER`."""
@@ -202,7 +197,7 @@ def compare(
         errors[at + j] = share * (errors[at + j] / mass - (j == components.targets[i, 0]))
 
 
-@stage
+@helper
 def compare_batch(
     components: Components,
     chosen: Indices,
@@ -231,7 +226,8 @@ def compare_batch(
             logits = load_wide(units, at)
             largest = where(logits > largest, logits, largest)
         for at in range(start + sample, stop, pitch):
-            odds = exponential(load_wide(units, at) - largest)
+            logits = load_wide(units, at) - largest
+            odds = where(logits < _NO_ODDS, 0, np.exp(logits))
             store(errors, at, odds)
             mass = mass + odds
         factors = load_wide(errors, stop + sample) / mass
@@ -260,14 +256,3 @@ def _slope(components: Components, loss: Any, i: int, j: int, out: float) -> Any
 @helper
 def _weighted(components: Components, i: int, share: float) -> Any:
     return share * components.weights[i] if len(components.weights) else share
-
-
-@helper
-def exponential(x: Vector) -> Vector:
-    """Compute exp(x) for x <= 0, as a power of two times Taylor's series at what is left of x."""
-    twos = nearest_whole(x * (1 / _LN2))
-    rest = x - twos * _LN2
-    series = splat(x, 1)
-    for degree in range(7 if bits(x) == 32 else 13, 0, -1):
-        series = 1 + series * (rest * (1 / degree))
-    return where(x < _NO_ODDS, 0, series * power_of_two(twos))

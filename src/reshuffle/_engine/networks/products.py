@@ -2,9 +2,8 @@
 
 from typing import TypeAlias
 
-from reshuffle._engine.jit import helper, stage
+from reshuffle._engine.jit import helper
 from reshuffle._engine.networks.tiles import ROW_TERMS, ROW_VECTORS, invoke
-from reshuffle._engine.networks.windows import load_some
 from reshuffle._engine.vectors import (
     lanes,
     load_wide,
@@ -36,7 +35,7 @@ FEW_COLUMNS = 32
 IN_PLACE, COPIED, TRANSPOSED = range(3)
 
 
-@stage
+@helper
 def multiply(
     code: Array,
     shape: tuple[int, int, int],
@@ -92,7 +91,7 @@ def _tile_width(left: int, widest: int) -> int:
     return widest - 1 if left % widest == 1 or (left % 3 == 0 and widest == 4) else widest
 
 
-@stage
+@helper
 def skipping_cost(rows: int, count: int, level: Matrix, n: int) -> float:
     """Return the time of a product of n columns that skips this level's zeros, over that in tiles.
 
@@ -103,7 +102,7 @@ def skipping_cost(rows: int, count: int, level: Matrix, n: int) -> float:
     vectors = (n + lanes(zeros) - 1) // lanes(zeros)
     seen = min(count, lanes(zeros))
     for row in range(rows):
-        live = live + where(load_some(A, start + row * pitch, seen) != 0, zeros + 1, 0)
+        live = live + where(load_wide(A, start + row * pitch, seen) != 0, zeros + 1, 0)
     return float(_SKIPPING_COST * total(live) * max(vectors, _BUSY_ROW) / (rows * seen * vectors))
 
 
@@ -115,7 +114,7 @@ def packing_cost(shape: tuple[int, int, int], form: int) -> float:
     return of_b / m + _TRANSPOSING_COST / k + _TRANSPOSING_COST / n
 
 
-@stage
+@helper
 def multiply_skipping_zeros(
     code: Array,
     shape: tuple[int, int, int],
@@ -163,7 +162,7 @@ def multiply_skipping_zeros(
             term += terms
 
 
-@stage
+@helper
 def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix) -> None:
     """`C = A B'`, for an A of (m, k) and a B of (n, k) with few rows. Lanes run along the terms."""
     (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
@@ -171,12 +170,12 @@ def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c:
     whole = k - k % lanes(zeros)
     for column in range(n):
         in_b = b_start + column * b_row
-        last_terms = load_some(B, in_b + whole, k - whole)
+        last_terms = load_wide(B, in_b + whole, k - whole)
         for upper in range(0, m, 2):
             lower = min(upper + 1, m - 1)
             in_upper, in_lower = a_start + upper * a_row, a_start + lower * a_row
-            upper_sums = last_terms * load_some(A, in_upper + whole, k - whole)
-            lower_sums = last_terms * load_some(A, in_lower + whole, k - whole)
+            upper_sums = last_terms * load_wide(A, in_upper + whole, k - whole)
+            lower_sums = last_terms * load_wide(A, in_lower + whole, k - whole)
             for j in range(0, whole, lanes(zeros)):
                 terms = load_wide(B, in_b + j)
                 upper_sums = upper_sums + terms * load_wide(A, in_upper + j)
@@ -185,7 +184,7 @@ def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c:
             C[c_start + lower * c_row + column] = total(lower_sums)
 
 
-@stage
+@helper
 def transpose(code: Array, rows: int, columns: int, source: Matrix, target: Matrix) -> None:
     """Both matrices must have room for whole squares of vectors."""
     (S, s_start, s_row), (T, t_start, t_row) = source, target

@@ -22,7 +22,7 @@ from reshuffle._engine.networks.layers import (
     read,
     round_up,
 )
-from reshuffle._engine.networks.windows import load_some, update_vector
+from reshuffle._engine.networks.windows import update_vector
 from reshuffle._engine.rows import length
 from reshuffle._engine.vectors import (
     Vector,
@@ -93,7 +93,7 @@ def _learn_rows(
         x, l2 = splat(zeros, inputs[row]), penalties[row] if len(penalties) else w.dtype.type(0)
         sums, j = zeros, width - rest
         if rest:
-            weights, error = load_some(w, start + j, rest), load_wide(above, j)
+            weights, error = load_wide(w, start + j, rest), load_wide(above, j)
             sums = weights * error
             update_vector(rule, w, start + j, rest, x * error + l2 * weights, step)
         while j:
@@ -114,10 +114,10 @@ def _learn_column(
     error = net.errors[layer.target]
     for j in range(0, layer.inputs + 1, lanes(zeros)):
         at, count = layer.weights + j, min(layer.inputs + 1 - j, lanes(zeros))
-        weights = load_some(w, at, count)
+        weights = load_wide(w, at, count)
         store(net.errors, layer.source + j, weights * error)
-        l2 = load_some(penalties, j, count) if len(penalties) else zeros
-        g = load_some(net.units, layer.source + j, count) * error + l2 * weights
+        l2 = load_wide(penalties, j, count) if len(penalties) else zeros
+        g = load_wide(net.units, layer.source + j, count) * error + l2 * weights
         update_vector(rule, w, at, count, g, step)
 
 
@@ -139,7 +139,7 @@ def _forward(components: Components, net: Scratch, w: Floats, i: int) -> None:
             units[layer.source + layer.inputs] = 1
             sums = zeros
             for j in range(0, layer.inputs + 1, lanes(zeros)):
-                weights = load_some(w, layer.weights + j, min(layer.inputs + 1 - j, lanes(zeros)))
+                weights = load_wide(w, layer.weights + j, min(layer.inputs + 1 - j, lanes(zeros)))
                 sums = sums + load_wide(units, layer.source + j) * weights
             units[layer.target] = total(sums)
             continue
@@ -183,4 +183,4 @@ def combine(
 def _weights(w: Floats, at: int) -> Vector:
     """Load a vector of weights. It may run into the next row, but not past the end of `w`."""
     zeros = wide(w)
-    return load_wide(w, at) if at + lanes(zeros) <= len(w) else load_some(w, at, len(w) - at)
+    return load_wide(w, at) if at + lanes(zeros) <= len(w) else load_wide(w, at, len(w) - at)

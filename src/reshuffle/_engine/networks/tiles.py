@@ -20,8 +20,8 @@ from numba.core import cgutils
 
 from reshuffle._engine.vectors import (
     Operand,
+    ask_for,
     broadcast,
-    call,
     elementwise,
     instruction,
     registers,
@@ -123,8 +123,7 @@ def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
     before = {place: carried(zeros) for place in places}
     starts = (_vector_at(builder, vector, b, _SIZE(k * vector.count)) for k in range(vectors))
     terms = [builder.load(start, align=1) for start in starts]
-    for_reading_soon = map(ir.IntType(32), (0, 3, 1))
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), wanted, *for_reading_soon)
+    ask_for(builder, wanted, level=1)
     sums = {}
     for row, offset in enumerate([_SIZE(0), *offsets]):
         factor = broadcast(builder, builder.load(builder.gep(a, [offset])), vector.count)

@@ -12,7 +12,6 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import typeof, types
 from numba.core import cgutils
 from numba.core.errors import NumbaError
@@ -32,16 +31,14 @@ from reshuffle._engine.vectors import (
     Operand,
     Vector,
     VectorType,
-    broadcast,
-    call,
     instruction,
     lanes,
     load_wide,
+    masked,
     wide,
 )
 from reshuffle._types import Array, Floats
 
-_INT32 = ir.IntType(32)
 _LENGTH = types.Dummy("length of a window")
 _EVERY_LANE = types.Dummy("every lane")
 
@@ -94,19 +91,6 @@ def _window_on(builder: Any, vector: Operand) -> Any:
     return cgutils.make_anonymous_struct(builder, [start, cgutils.intp_t(vector.kind.lanes)])
 
 
-def _masked(builder: Any, action: str, kind: _WindowType, value: Any, *rest: Any) -> Any:
-    """Load or store the lanes of a window. Given a full one, LLVM drops the mask."""
-    length, vector = kind.vector.lanes, rest[0].type
-    start, count = cgutils.unpack_tuple(builder, value, 2)
-    numbers = ir.VectorType(_INT32, length)(list(range(length)))
-    limit = broadcast(builder, builder.trunc(count, _INT32), length)
-    place = start, _INT32(1), builder.icmp_signed("<", numbers, limit)
-    name = f"llvm.masked.{action}.v{length}{vector.element.intrinsic_name}.p0"
-    if action == "load":
-        return call(builder, name, vector, *place, *rest)
-    return call(builder, name, ir.VoidType(), *rest, *place)
-
-
 # Compiled, `coordinates(w)` is `range(len(w))`. For a window, that has one item.
 @type_callable(len)
 def _type_len(_: Any) -> Function:
@@ -136,7 +120,7 @@ def _type_getitem(_: Any) -> Function:
 @lower_builtin(operator.getitem, _WindowType, _EVERY_LANE)
 def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     zeros = context.get_value_type(signature.return_type)(None)
-    return _masked(builder, "load", signature.args[0], values[0], zeros)
+    return masked(builder, "load", *cgutils.unpack_tuple(builder, values[0], 2), zeros)
 
 
 @type_callable(operator.setitem)
@@ -153,15 +137,7 @@ def _type_setitem(_: Any) -> Function:
 def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> None:
     kind = signature.args[0]
     vector = Operand(context, builder, signature.args[2], values[2]).cast(kind.vector)
-    _masked(builder, "store", kind, values[0], vector)
-
-
-@instruction(lambda array, at, count: VectorType.wide(array.dtype))
-def load_some(builder: Any, array: Operand, at: Operand, count: Operand) -> Any:
-    """A wide vector of the `count` numbers from `array[at]` on, and zeros after them."""
-    kind = _WindowType(array.kind.dtype)
-    zeros = array.context.get_value_type(kind.vector)(None)
-    return _masked(builder, "load", kind, window(builder, array, at, count), zeros)
+    masked(builder, "store", *cgutils.unpack_tuple(builder, values[0], 2), vector)
 
 
 @helper
@@ -177,7 +153,7 @@ def update_stretch(rule: Rule, w: Floats, start: int, g: Floats, size: int, step
     j = 0
     while j < size:  # a part of a vector comes first, so that no whole one straddles cache lines
         count = min(vector - (start + j) % vector, size - j)
-        update_vector(rule, w, start + j, count, load_some(g, j, count), step)
+        update_vector(rule, w, start + j, count, load_wide(g, j, count), step)
         j += count
         while j + vector <= size:
             update_vector(rule, w, start + j, vector, load_wide(g, j), step)
