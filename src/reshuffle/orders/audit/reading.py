@@ -1,13 +1,12 @@
 """This module reads a loader's epochs, and keeps a fingerprint and a few numbers of each sample."""
 
-import sys
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from reshuffle import _checks
+from reshuffle._progress import StatusLine
 from reshuffle._types import Floats, Indices
 from reshuffle.orders.audit.batches import Column, Layout, as_array, is_empty
 from reshuffle.orders.audit.fields import Field, FieldPart, joined
@@ -21,9 +20,8 @@ Extract: TypeAlias = Callable[[Any], Any]
 _CHUNK = 2048
 _CHUNK_VALUES = 2**19
 _MOST_EMPTY_BATCHES = 10_000
-#: Progress appears after so many seconds. A log then gets a line at the second interval.
+#: Progress appears after so many seconds.
 _PATIENCE = 2.0
-_LOG_INTERVAL = 10.0
 
 
 class Delivery(NamedTuple):
@@ -57,19 +55,19 @@ class EpochReader:
 
     def read(self, loaders: list[Loader], epochs: int) -> list[list[Delivery]]:
         """Return the deliveries by epoch, and then by rank."""
-        line = _StatusLine()
+        line = StatusLine(_PATIENCE)
         deliveries: list[list[Delivery]] = [[] for _ in range(epochs)]
         try:
             for epoch, by_rank in enumerate(deliveries):
                 for rank, loader in enumerate(loaders):
-                    line.place = f"epoch {epoch + 1}/{epochs}, loader {rank + 1}/{len(loaders)}"
+                    place = f"epoch {epoch + 1}/{epochs}, loader {rank + 1}/{len(loaders)}"
                     loader.set_epoch(epoch)
-                    by_rank.append(self._delivery(loader, epoch == 0, line))
+                    by_rank.append(self._delivery(loader, epoch == 0, line, place))
         finally:
             line.close()
         return deliveries
 
-    def _delivery(self, loader: Loader, measures: bool, line: "_StatusLine") -> Delivery:
+    def _delivery(self, loader: Loader, measures: bool, line: StatusLine, place: str) -> Delivery:
         batch_size = loader.count("batch_size")
         names = [np.empty(0, np.uint64)]
         sizes = []
@@ -89,7 +87,8 @@ class EpochReader:
             if count - handed >= self._chunk:
                 names.append(self._hand_over(count - handed, measures))
                 handed = count
-            line.show(count)
+            if line.is_due():
+                line.show(f"audit: {place}, {count:>9,} samples")
         surplus = max(count - self._limit, 0)
         if surplus:
             sizes[-1] -= surplus
@@ -170,24 +169,3 @@ class _Fields:
             if measures:
                 parts.append(field.parts(cells[:count]))
         return joined(fingerprints), parts
-
-
-class _StatusLine:
-    """This shows the progress of a long audit on standard error."""
-
-    def __init__(self) -> None:
-        self.place = ""
-        self._live = sys.stderr.isatty()
-        self._due = time.monotonic() + _PATIENCE
-        self._shown = False
-
-    def show(self, samples: int) -> None:
-        if time.monotonic() >= self._due:
-            self._due = time.monotonic() + (0.2 if self._live else _LOG_INTERVAL)
-            self._shown = True
-            text = f"audit: {self.place}, {samples:>9,} samples"
-            print(text, end="\r" if self._live else "\n", file=sys.stderr, flush=True)
-
-    def close(self) -> None:
-        if self._live and self._shown:
-            print(file=sys.stderr)
