@@ -10,7 +10,9 @@ from sklearn.linear_model import LogisticRegression
 
 import reshuffle as rs
 from reshuffle import _threads
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.hessian import hessian
+from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto.lbfgs import preconditioners
 from reshuffle.solver.auto.lbfgs.descent import SmoothDescent
 from reshuffle.solver.auto.lbfgs.pairs import Pairs
@@ -159,6 +161,46 @@ def test_each_form_reaches_the_peers_optimum(rng, purchases, shape, correlation,
     assert fit.value == pytest.approx(problem.value(fit.w), rel=1e-14)
     assert fit.value - least <= fit.gap <= 1e-6 * fit.value
     assert fit.epochs < 40
+
+
+@pytest.mark.parametrize("classes", [2, 12])
+def test_a_few_strong_directions_are_taken_out(rng, purchases, classes):
+    G, y = table(rng, 900, 10, classes)
+    X = G @ rng.standard_normal((10, 1000)) + rng.standard_normal((900, 1000))
+    problem = linear((X + 3).astype(np.float32), y)
+    fit = rs.solve(problem)
+    assert (fit.status, fit.method) == ("converged", "lbfgs")
+    assert "low_rank" in {form for _, form, _ in purchases}
+    assert fit.value - rs.solve(problem, tol=1e-10).value <= fit.gap
+
+
+def test_a_low_rank_that_covers_the_columns_is_the_hessian(rng):
+    X = rng.standard_normal((300, 5)) @ rng.standard_normal((5, 60)) + rng.standard_normal(60)
+    objective = rs.Linear(X, X[:, 0], l2=0.1).objective
+    curvature = preconditioners.Curvature(
+        objective, RowBlock.ones, np.full((60, 1), 0.1), np.inf, np.float64
+    )
+    times = preconditioners.low_rank(curvature, Moments.of(X), rank=16)
+    v = rng.standard_normal((61, 1))
+    assert_allclose(times(hessian(objective, RowBlock.ones) @ v), v, atol=0.02)
+
+
+def test_few_rows_of_raw_columns_take_few_steps_under_a_diagonal(rng, purchases):
+    X, y = table(rng, 150, 1500, 5)
+    fit = rs.solve(linear(X * np.exp(rng.standard_normal(1500)), y))
+    assert (fit.status, purchases[0][1]) == ("converged", "diagonal")
+    assert fit.epochs < 60
+
+
+@pytest.mark.parametrize(("loss", "classes"), [("logistic", 2), ("hinge", 2), ("multinomial", 4)])
+def test_the_value_of_a_model_with_no_coefficients(rng, loss, classes):
+    X, y = table(rng, 50, 3, classes)
+    weights = rng.random(50) * np.where(y == 0, 1e-13, 1.0) * (y != 2)
+    problem = rs.Linear(X, y, loss, l2=1.0, weights=weights)
+    outputs = problem.dim // 4
+    w = np.append(np.zeros(3 * outputs), 30 + rng.standard_normal(outputs))
+    nudged = w + 1e-200 * (w == 0)  # which goes through the rows
+    assert problem.value(w) == pytest.approx(problem.value(nudged), rel=1e-13, abs=0)
 
 
 def test_tall_data_start_from_a_batch_that_may_lack_a_class(rng, purchases):

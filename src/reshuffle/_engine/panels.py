@@ -3,7 +3,16 @@
 import numpy as np
 
 from reshuffle._engine.jit import kernel
-from reshuffle._engine.vectors import aligned_zeros, lanes, load_wide, store, wide
+from reshuffle._engine.products import mirror
+from reshuffle._engine.vectors import (
+    CACHE_LINE,
+    aligned_zeros,
+    lanes,
+    load_wide,
+    prefetch,
+    store,
+    wide,
+)
 from reshuffle._types import Floats
 
 #: Beyond this many columns a panel leaves the first cache, and BLAS does as well.
@@ -14,14 +23,14 @@ _PANEL_BYTES = 2**15
 
 
 def gram(X: Floats, roots: Floats) -> Floats:
-    """The lower triangle of `[X 1]' diag(roots^2) [X 1]`. What lies above it is arbitrary."""
+    """Return `[X 1]' diag(roots^2) [X 1]`."""
     size = X.shape[1] + 1
     columns = _TILE_BYTES // roots.itemsize
     width = -(-size // columns) * columns
     panel = aligned_zeros(max(_PANEL_BYTES // roots.itemsize // width, 32) * width, roots.dtype)
-    out = aligned_zeros(width * width, roots.dtype)
+    out = aligned_zeros(width * width, roots.dtype).reshape(width, width)
     _add_panels(X, roots, width, panel, out)
-    return out.reshape(width, width)[:size, :size]
+    return out[:size, :size].copy()
 
 
 @kernel
@@ -38,10 +47,16 @@ def _add_panels(X: Floats, roots: Floats, width: int, panel: Floats, out: Floats
             filled += width
         if filled < len(panel) and i < len(X) - 1:
             continue
+        # The next panel's rows come from memory while this one is multiplied.
+        ahead = (i + 1) * features * X.itemsize
+        last = ahead + filled * X.itemsize
         for top in range(0, features + 1, _TILE_ROWS):
             for left in range(0, top + _TILE_ROWS, 2 * step):
                 a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = zero
                 for row in range(0, filled, width):
+                    if ahead < last:
+                        prefetch(X, ahead)
+                        ahead += CACHE_LINE
                     first = load_wide(panel, row + left)
                     second = load_wide(panel, row + left + step)
                     at = np.uint64(row + top)
@@ -55,3 +70,4 @@ def _add_panels(X: Floats, roots: Floats, width: int, panel: Floats, out: Floats
                     place = (top + (k >> 1)) * width + left + (k & 1) * step
                     store(out, place, load_wide(out, place) + total)
         filled = 0
+    mirror(out, features + 1)

@@ -73,7 +73,7 @@ def hessian_times(
 
 @kernel
 def gram(rows: Rows, c: Floats, out: Floats) -> None:
-    """The lower triangle of `[X 1]' diag(c) [X 1]`."""
+    """Fill `out` with `[X 1]' diag(c) [X 1]`."""
     last = len(out) - 1
     for i in range(len(c)):
         if c[i] == 0:
@@ -89,6 +89,15 @@ def gram(rows: Rows, c: Floats, out: Floats) -> None:
                 out[j, other] += first * value
                 out[k, other] += second * value
             out[k, k] += second * y
+    mirror(out, len(out))
+
+
+@helper
+def mirror(matrix: Floats, size: int) -> None:
+    """Copy the lower triangle of the first rows onto the upper one."""
+    for j in range(np.uint64(size)):
+        for k in range(j):
+            matrix[k, j] = matrix[j, k]
 
 
 @kernel

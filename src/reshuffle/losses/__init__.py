@@ -9,6 +9,7 @@ Examples
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import cast
 
 from reshuffle import _checks
@@ -45,7 +46,12 @@ def resolve(loss: str | Loss, epsilon: float = 0.1) -> CompleteLoss:
     """The loss that a name or an object stands for."""
     check = _checks.positive if loss == "huber" else _checks.non_negative
     epsilon = check("epsilon", epsilon)
-    return CompleteLoss(_named(loss, epsilon) if isinstance(loss, str) else loss)
+    return _complete(loss, epsilon) if isinstance(loss, str) else CompleteLoss(loss)
+
+
+@lru_cache
+def _complete(name: str, epsilon: float) -> CompleteLoss:
+    return CompleteLoss(_named(name, epsilon))
 
 
 def _named(name: str, epsilon: float) -> Loss:

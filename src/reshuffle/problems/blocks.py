@@ -95,7 +95,8 @@ class RowBlock:
 
     def class_weights(self, classes: int) -> Floats:
         weights = self.weights if len(self.weights) else None
-        return np.bincount(self.y.astype(np.intp), weights, classes).astype(float)
+        codes = self.y > 0 if classes == 2 else self.y.astype(np.intp)  # two may be -1 and +1
+        return np.bincount(codes, weights, classes).astype(float)
 
     def times(self, theta: Floats) -> Floats:
         """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
@@ -176,28 +177,25 @@ class RowBlock:
         c = self.weighted(c)
         size = self.features + 1
         if isinstance(rows, Sparse):
-            lower = np.zeros((size, size))
-            products.gram(rows, c.ravel(), lower)
-            return _symmetric(lower)
+            out = np.zeros((size, size))
+            products.gram(rows, c.ravel(), out)
+            return out
         X = rows.values
         root = np.sqrt(c).ravel()
         if self.features <= panels.LONGEST_ROW and len(self) >= _WORTH_COMPILING:
-            return _symmetric(panels.gram(X, root))
-        chosen = np.flatnonzero(root)
+            return panels.gram(X, root)
         out = np.zeros((size, size), root.dtype)
-        if X.dtype == root.dtype and (root == 1).all():  # which needs no copy
+        if X.dtype == root.dtype and root.min() == 1 == root.max():  # which needs no copy
             out[:-1, :-1] = X.T @ X
             out[-1, :-1] = out[:-1, -1] = root @ X
             out[-1, -1] = len(X)
             return out
+        chosen = np.flatnonzero(root)
         height = max(2 * size, _WORTH_COMPILING)
         for start in range(0, len(chosen), height):
-            some = (
-                chosen[start : start + height]
-                if len(chosen) < len(X)
-                else slice(start, start + height)
-            )
-            scaled = np.empty((len(root[some]), size), root.dtype)
+            piece = slice(start, start + height)
+            some = chosen[piece] if len(chosen) < len(X) else piece
+            scaled = np.empty((len(chosen[piece]), size), root.dtype)
             scaled[:, -1] = root[some]
             np.multiply(X[some], scaled[:, -1:], out=scaled[:, :-1], casting="same_kind")
             out += scaled.T @ scaled
@@ -264,11 +262,7 @@ class RowBlock:
         """A copy of some rows."""
         weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
         offsets = frozen(self.offsets[chosen]) if len(self.offsets) else NO_OFFSETS
-        rows = self.centred_rows()
-        if isinstance(rows, Dense):
-            rows = Dense(frozen(rows.values[chosen]))
-        else:
-            rows = _some_rows(rows, chosen)
+        rows = rows_of(self.matrix()[chosen])
         y = frozen(self.y[chosen])
         return RowBlock(rows, self.features, y, weights, self.start, offsets=offsets)
 
@@ -346,22 +340,6 @@ def _dense_gather(X: Floats, u: Floats) -> Floats:
     factors = u[:covered].reshape(len(pieces), -1, u.shape[1]).swapaxes(1, 2)
     total: Floats = (factors @ pieces).sum(axis=0) + u[covered:].T @ X[covered:]
     return total.T
-
-
-def _symmetric(lower: Floats) -> Floats:
-    """The symmetric matrix with this lower triangle."""
-    numbers = np.arange(len(lower))
-    return np.where(numbers[:, None] >= numbers, lower, lower.T)
-
-
-def _some_rows(rows: Sparse, chosen: Indices) -> Sparse:
-    """SciPy would first check the whole matrix, which costs more than a sample does."""
-    first = rows.starts[chosen].astype(np.int64)
-    lengths = rows.starts[chosen + 1].astype(np.int64) - first
-    starts = np.append(0, lengths.cumsum())
-    at = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
-    starts = starts.astype(rows.starts.dtype)
-    return Sparse(frozen(rows.values[at]), frozen(rows.columns[at]), frozen(starts))
 
 
 def _several(outputs: int) -> int | None:

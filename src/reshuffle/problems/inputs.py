@@ -1,6 +1,7 @@
 """Checks that turn users' data into arrays that compiled code can trust."""
 
 import copy
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,10 +36,11 @@ def is_ready(X: MatrixLike, must_be_finite: bool = True) -> bool:
         return False
     if not values.flags.c_contiguous or (must_be_finite and not _checks.all_finite(values)):
         return False
-    return values is X or _is_canonical(X)
+    return values is X or (_is_sound_csr(X) and X.has_canonical_format)
 
 
-def _is_canonical(X: MatrixLike) -> bool:
+def _is_sound_csr(X: MatrixLike) -> bool:
+    """Say whether compiled code can follow the indices of a CSR matrix as they are."""
     columns = X.indices
     starts = X.indptr
     return bool(
@@ -51,7 +53,6 @@ def _is_canonical(X: MatrixLike) -> bool:
         and (starts[-1],) == columns.shape == X.data.shape
         and (starts[1:] >= starts[:-1]).all()
         and _all_below(columns, X.shape[1])
-        and X.has_canonical_format
     )
 
 
@@ -109,7 +110,8 @@ def checked_csr(X: MatrixLike) -> MatrixLike:
 
 
 def _canonical(X: MatrixLike) -> MatrixLike:
-    X = checked_csr(X)
+    """The result is a new matrix, since the flags that an edited one has cached may be stale."""
+    X = X if X.format == "csr" and _is_sound_csr(X) else checked_csr(X)
     parts = _checks.floats("X", X.data), *map(np.ascontiguousarray, (X.indices, X.indptr))
     X = sparse.csr_array(parts, shape=X.shape)
     if not X.has_canonical_format:
@@ -139,7 +141,7 @@ def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
             found = np.unique(labels)
     except TypeError:
         raise ValueError("y mixes labels of different types, or has missing ones") from None
-    if any(label is None or label != label or label in (np.inf, -np.inf) for label in found):
+    if any(label != label or label in (None, math.inf, -math.inf) for label in found.tolist()):
         raise ValueError("y contains NaN or infinity")
     known: Array = found if classes is None else np.unique(np.asarray(classes))
     if len(known) < 2:

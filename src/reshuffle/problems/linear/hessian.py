@@ -122,6 +122,11 @@ class Cholesky(NamedTuple):
     def least_pivot(self) -> float:
         return float(self.factor.diagonal().min())
 
+    def whiten(self, columns: Floats) -> Floats:
+        """Multiply by the inverse of the scaled factor, in float64."""
+        inverse: Floats = linalg.lapack.dtrtri(self.factor, lower=True)[0] / self.scale.T
+        return inverse @ columns
+
     def solve(self, columns: Floats) -> Floats:
         """Multiply by the inverse of the matrix."""
         factor = self.factor

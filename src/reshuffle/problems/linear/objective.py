@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from reshuffle import _rounding
-from reshuffle._engine.rows import Sparse
 from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.losses import CompleteLoss
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import RowBlock
-from reshuffle.problems.storage import Blocks, Remembered, add
+from reshuffle.problems.storage import Blocks, InMemory, Remembered, add
 
 T = TypeVar("T")
 #: A (rows, outputs) array for any block: margins, curvatures, dual variables.
@@ -51,15 +50,15 @@ class Objective:
     #: The standard deviations of penalised columns that were left out for being all but constant.
     left_out: Floats = field(default_factory=lambda: np.empty(0))
 
-    @property
+    @cached_property
     def features(self) -> int:
         return self.blocks.features
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         return self.loss.margins_per_row
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         return self.features + self.intercept, self.outputs
 
@@ -100,19 +99,15 @@ class Objective:
         if not self.intercept:
             return None
         sample = self.sample
-        negligible = np.sqrt(np.min(self.penalty.ridge))
-        if np.abs(sample.rows.values).max(initial=0) <= _HUGE_OFFSET * negligible:
-            return None
         if len(sample.weights) and sample.weights.any():
             sample = sample.take(np.flatnonzero(sample.weights))
-        if isinstance(rows := sample.rows, Sparse):
-            counts = np.bincount(rows.columns[rows.starts[0] : rows.starts[-1]].astype(np.intp))
-            if counts.max(initial=0) < len(sample):  # no column is filled
-                return None
-        first = sample.part(0, 1).array()[0]
-        stored = np.flatnonzero(first)
-        spread = np.abs(sample.columns(stored).array() - first[stored]).max(axis=0)
-        huge = stored[np.abs(first[stored]) > _HUGE_OFFSET * (spread + negligible)]
+        negligible = math.sqrt(np.min(self.penalty.ridge))
+        pair = sample.part(0, 2).array()  # which rules out most columns at little cost
+        first = pair[0]
+        sizes = np.abs(first) / _HUGE_OFFSET - negligible
+        if not len(huge := np.flatnonzero(sizes > np.abs(pair[-1] - first))):
+            return None
+        huge = huge[sizes[huge] > np.abs(sample.columns(huge).array() - first[huge]).max(axis=0)]
         centres = np.zeros_like(first)
         centres[huge] = first[huge]
         return centres if len(huge) else None
@@ -153,6 +148,14 @@ class Objective:
         twin = replace(self, **parts)
         vars(twin).update(centres=self.centres, sample=self.sample)
         return twin
+
+    def in_float64(self) -> "Objective":
+        """With any dense float32 rows in memory converted, once for all of their products."""
+        whole = self.blocks.whole
+        if whole is None or (rows := whole.converted(np.float64)) is whole:
+            return self
+        blocks = InMemory(rows.matrix(), whole.y, whole.weights, self.outputs, whole.offsets)
+        return self.altered(blocks=blocks)
 
     def arrange(self, w: Floats) -> Floats:
         """A copy of a vector in `w`'s layout, as a matrix in `theta`'s."""
@@ -214,10 +217,16 @@ class Objective:
         return self.blocks.remember(self._products(direction))
 
     def _products(self, theta: Floats) -> PerRow:
-        if theta[: self.features].any():
+        if theta[0, 0] or theta[: self.features].any():
             return lambda block: block.times(theta)
         level = theta[self.features :].sum(axis=0)
         return lambda block: np.full((len(level), len(block)), level[:, None]).T
+
+    @cached_property
+    def _label_shares(self) -> Floats:
+        """The share of the weight that each class has."""
+        classes = max(self.outputs, 2)
+        return self.reduce(lambda block: block.class_weights(classes)) / self.blocks.n
 
     def constant_model(self) -> Floats:
         """The `theta` with no coefficients, and the loss's choice of intercept."""
@@ -226,7 +235,7 @@ class Objective:
         if not self.intercept:
             return theta
         if self.outputs > 1:
-            counts = self.reduce(lambda block: block.class_weights(self.outputs))
+            counts = self._label_shares
             theta[-1] = np.log(np.where(counts > 0, counts, counts[counts > 0].min() / 2))
             theta[-1] -= theta[-1].mean()
             return theta
@@ -251,9 +260,24 @@ class Objective:
 
     def value(self, theta: Floats, margins: PerRow | None = None) -> float:
         loss = self.loss
+        w = theta[: self.features]
+        if margins is None and loss.takes_labels and not (w.any() or len(self.sample.offsets)):
+            return self._loss_of_levels(theta[self.features :].sum(axis=0)) + self.penalty.value(w)
         z = margins or self.margins(theta)
-        mean_loss = self.mean(lambda block: loss.value(z(block), block.targets))
-        return mean_loss + self.penalty.value(theta[: self.features])
+        return self.mean(lambda block: loss.value(z(block), block.targets)) + self.penalty.value(w)
+
+    def exact_value(self, point: Point) -> float:
+        """Return F with all its digits. A pass finds a steep loss by a shorter formula."""
+        return self.value(point.theta, point.margins) if self.loss.is_steep else point.value
+
+    @np.errstate(all="ignore")
+    def _loss_of_levels(self, levels: Floats) -> float:
+        """Where all rows have the same margins, one of each class stands for them."""
+        shares = self._label_shares
+        present = np.flatnonzero(shares > 0)[:, None]
+        labels = 2.0 * present - 1 if self.outputs == 1 else 1.0 * present
+        losses = self.loss.value(np.repeat(levels[None], len(labels), axis=0), labels)
+        return float(np.vdot(shares[present], losses))
 
     def evaluate(
         self,
@@ -277,10 +301,10 @@ class Objective:
 
         total, gathered = self.reduce(task)
         gradient = self._trim(gathered)
+        w = theta[: self.features]
         with np.errstate(all="ignore"):
-            gradient[: self.features] += self.penalty.ridge * theta[: self.features]
-        value = total / self.blocks.n + self.penalty.value(theta[: self.features])
-        return Point(theta, margins, value, gradient)
+            gradient[: self.features] += self.penalty.ridge * w
+        return Point(theta, margins, total / self.blocks.n + self.penalty.value(w), gradient)
 
     def _trim(self, gathered: Floats) -> Floats:
         gathered /= self.blocks.n

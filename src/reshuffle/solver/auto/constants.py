@@ -31,7 +31,7 @@ AFFORDABLE_HESSIAN = 22
 #: Beyond this cost, it first tries gradient steps or fewer columns.
 WORTH_AVOIDING = 12
 #: Ridge takes the closed form at this cost. If it is wide and not easy, also at the higher one.
-CHEAP_GRAM = 6
+CHEAP_GRAM = 10
 AFFORDABLE_PRODUCTS = 100
 #: A dense X of so many entries is narrowed to the columns that are in use or want to be, if these
 #: are at most this share of all. That saves measuring, copying or multiplying the others.
@@ -58,7 +58,7 @@ FEW_ROWS = 500
 #: Sparse data that are easy for SDCA need this many rows for each column.
 SPARSE_ROWS_EACH = 4
 #: It keeps this many pairs.
-PAIRS = 12
+PAIRS = 8
 #: A first preconditioner may cost so many passes. A later one, this many times all passes so far.
 FIRST_BUDGET = 5
 #: All of the Hessian is bought at once if it costs at most so many passes.

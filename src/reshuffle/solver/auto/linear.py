@@ -20,6 +20,8 @@ from reshuffle.solver.auto.sdca import RevisitingSDCA, has_orthogonal_rows, is_e
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
 _REVISION = 3
+#: So few entries in float32 are converted once, rather than for each product.
+_FEW_ENTRIES = 2**17
 _STAGES = {
     "small": small.SmallNewton(),
     "lbfgs": lbfgs.LBFGS(),
@@ -49,7 +51,12 @@ class Auto(Method):
             )
 
     def place(self, problem: Problem, seed: int) -> Problem:
-        return cast(Linear, problem).narrowed()
+        placed = cast(Linear, problem).narrowed()
+        objective = placed.objective
+        if objective.blocks.entries > _FEW_ENTRIES or placed.composite:
+            return placed
+        converted = objective.in_float64()
+        return placed if converted is objective else placed.with_objective(converted)
 
     def first_stage(self, run: Run) -> str:
         problem = linear_of(run)

@@ -19,6 +19,8 @@ _NEWTON_RATE = 8.0
 _MOST_SLOWING = 4
 #: Its inverse of a Hessian, in float64, costs this many of the factorisations that L-BFGS makes.
 _EXACT_INVERSE = 3
+#: The numbers of strong directions that a preconditioner of low rank may keep.
+_RANKS = 256, 192, 128, 96, 64, 48, 32, 16
 
 
 class Offer(NamedTuple):
@@ -26,7 +28,7 @@ class Offer(NamedTuple):
 
     #: The name of its function in `preconditioners`.
     form: str
-    #: The share of the rows that it is made from. Infinity means all.
+    #: The share of the rows that it is made from, or that is its rank. Infinity means all.
     share: float
     price: float
     #: At best, the logarithm of what each step then divides the error by.
@@ -64,25 +66,44 @@ def best_offer(objective: Objective, budget: float, has_products: bool) -> Offer
     size, outputs = objective.shape
     if goes_through_rows(objective):
         price = _of_step_through_rows(objective, has_products)
-        return Offer("through_rows", math.inf, price, _NEWTON_RATE) if price <= budget else None
+        # Classes would share the matrix, whose use then costs more than a pass.
+        if price <= budget and (outputs == 1 or not _low_rank_offer(objective, math.inf)):
+            return Offer("through_rows", math.inf, price, _NEWTON_RATE)
+        return _low_rank_offer(objective, min(budget, price / 2))
 
     row = _of_row(objective)
     # For each form: its matrices, their size, and the draws from the rows that go into each.
     forms = {"whole": (1, size * outputs, _pairs_of_classes(outputs))}
     if outputs > 1:
         forms |= {"by_class": (outputs, size, outputs), "shared": (1, size, 1)}
+    cheapest = math.inf
     for form, (count, side, draws) in forms.items():
         fixed = count * _of_factorising(side) + draws * _of_draw(n)
         # A row takes part in the matrices of several classes, and mostly in those of two.
         most = n * min(2 * draws - 1, 2 * outputs)
-        least = min(_LEAST_ROWS_EACH * count * side, n * min(draws, 2))
+        least = min(_LEAST_ROWS_EACH * count * side, n * draws)
         rows = min((budget - fixed) / row, most)
-        if rows >= least and count * side**2 <= _room(objective):
+        if count * side**2 > _room(objective):
+            continue
+        cheapest = min(cheapest, fixed + row * least)
+        if rows >= least:
             if draws == 1 and 2 * rows >= n:
                 return Offer(form, math.inf, fixed + row * n, _NEWTON_RATE)
             # The squared error of a sampled matrix is about its size over its rows.
             rate = math.log(max(rows / (count * side), _LEAST_ROWS_EACH))
             return Offer(form, rows / n, fixed + row * rows, rate)
+    return _low_rank_offer(objective, min(budget, cheapest / 4))
+
+
+def _low_rank_offer(objective: Objective, budget: float) -> Offer | None:
+    """Each step then takes two products with that many rows, so they must be few beside all."""
+    blocks = objective.blocks
+    features = objective.features
+    most = min(blocks.n / 4, features / 4, _room(objective) / features) if blocks.dense else 0
+    for rank in _RANKS:
+        price = 200_000 + blocks.entries * (1 + rank / 60) + rank * features * (12 + rank / 15)
+        if rank <= most and price <= budget:
+            return Offer("low_rank", rank / blocks.n, price, math.log(_LEAST_ROWS_EACH))
     return None
 
 
@@ -95,7 +116,8 @@ def goes_through_rows(objective: Objective) -> bool:
 
 def _of_step_through_rows(objective: Objective, has_products: bool) -> float:
     blocks = objective.blocks
-    products = 0 if has_products else blocks.n * blocks.entries / (90 if blocks.dense else 10)
+    each = blocks.entries / 90 if blocks.dense else blocks.entries / 5 + 8 * blocks.n
+    products = 0 if has_products else blocks.n * each
     return 2 * _of_factorising(blocks.n) + products + of_pass(objective)
 
 

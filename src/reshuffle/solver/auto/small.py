@@ -1,11 +1,12 @@
 """Newton's method on a small problem, where each call of NumPy costs more than its arithmetic.
 
-The rows are written out once, with their column of ones, and every step forms the whole Hessian.
-There are no blocks, samples or prices. What this cannot prove is left to the careful Newton stage.
+Every step forms the whole Hessian, with no samples, prices or damping. What this cannot prove is
+left to the careful Newton stage.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,9 +15,10 @@ from reshuffle._types import EPSILON, Floats
 from reshuffle.methods.base import Finding, Run
 from reshuffle.methods.linear import objective_of
 from reshuffle.methods.state import Saved
-from reshuffle.problems.blocks import RowBlock, bend
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
-from reshuffle.problems.linear.objective import Objective
+from reshuffle.problems.linear.objective import Objective, Point
+from reshuffle.solver.auto.newton import evidence
 from reshuffle.solver.auto.route import PassStage
 
 #: The most multiplications in a Hessian, and the most numbers that it is made from.
@@ -24,6 +26,8 @@ _MOST_WORK = 6 * 10**6
 _MOST_NUMBERS = 2**18
 #: Above this relative decrement the curvature is still falling, so a longer step may do better.
 _FAR = 0.02
+#: It is tried if the slope at the end of the step is still this many decrements.
+_STILL_FALLING = 0.15
 #: The careful stage takes over after so many steps, or so many halvings of one.
 _MOST_STEPS = 40
 _MOST_HALVINGS = 8
@@ -40,33 +44,25 @@ def applies(objective: Objective, value: float) -> bool:
     return is_plain and objective.is_strongly_convex and certificate.has_dual(objective)
 
 
-class _Trial(NamedTuple):
-    theta: Floats
-    margins: Floats
-    value: float
-    slopes: Floats
-
-
 class _SmallFit:
     """An iterate, with the Newton step from there. It follows from `theta` alone."""
 
     def __init__(self, objective: Objective, theta: Floats) -> None:
         self.objective = objective
-        self.rows = rows = cast(RowBlock, objective.blocks.whole)
-        #: Its columns are contiguous, since NumPy is slow along short rows.
-        self.design = np.ones((objective.shape[0], len(rows)))
-        self.design[: objective.features] = rows.array().T
+        self.rows = cast(RowBlock, objective.blocks.whole)
         self.ridge = np.zeros(objective.shape)
         self.ridge[: objective.features] = objective.penalty.ridge
         self.is_stuck = False
-        self._accept(self._try(theta))
+        self._accept(objective.evaluate(theta))
 
     def step(self) -> None:
-        base, direction = self.current, self.direction
-        trial = self._try(base.theta + direction)
+        base, direction = self.point, self.direction
+        evaluate = self.objective.evaluate
+        trial = evaluate(base.theta + direction)
         size = 1.0
-        while self.decrement > _FAR * abs(base.value) and trial.value < base.value:
-            longer = self._try(base.theta + 2 * size * direction)
+        is_far = self.decrement > _FAR * abs(base.value)
+        while is_far and np.vdot(trial.gradient, direction) < -_STILL_FALLING * self.decrement:
+            longer = evaluate(base.theta + 2 * size * direction)
             if not longer.value < trial.value:
                 break
             trial = longer
@@ -76,45 +72,46 @@ class _SmallFit:
             if trial.value <= ceiling - size * self.decrement / 5:
                 return self._accept(trial)
             size /= 2
-            trial = self._try(base.theta + size * direction)
+            trial = evaluate(base.theta + size * direction)
         self.is_stuck = True
 
     def proof(self) -> Finding:
         """Return F with all its digits, and the gap at the slopes that the next step predicts."""
         objective = self.objective
-        theta, z, _, slopes = self.current
-        duals = slopes + bend(self.curvatures, (self.direction.T @ self.design).T)
-
-        def margins(block: RowBlock) -> Floats:
-            return block.own_part(z)
-
-        gap = certificate.duality_gap(objective, theta, margins, lambda rows: rows.own_part(duals))
-        value = objective.value(theta, margins)
+        point = self.point
+        change = objective.changes(self.direction)
+        duals = evidence.predicted_duals(objective, point, lambda _: self.curvatures, change)
+        gap = certificate.duality_gap(objective, point.theta, point.margins, duals)
+        value = objective.exact_value(point)
         return Finding(value, certificate.bounded(objective, gap, value))
 
-    def _try(self, theta: Floats) -> _Trial:
+    def _accept(self, point: Point) -> None:
         rows = self.rows
-        margins = rows.with_offsets((theta.T @ self.design).T)
-        values, slopes = self.objective.loss.value_and_slope(margins, rows.targets)
-        penalty = float(np.vdot(self.ridge * theta, theta)) / 2
-        return _Trial(theta, margins, rows.total(values) / len(rows) + penalty, slopes)
-
-    def _accept(self, trial: _Trial) -> None:
-        rows = self.rows
-        self.current = trial
-        self.curvatures = self.objective.loss.curvature(trial.margins, rows.targets)
-        gradient = self.design @ rows.weighted(trial.slopes) / len(rows) + self.ridge * trial.theta
+        self.point = point
+        gradient = point.gradient
+        self.curvatures = self.objective.loss.curvature(point.margins(rows), rows.targets)
         *_, solution, failed = lapack.dposv(self._hessian().T, -gradient.ravel(), overwrite_a=True)
         self.direction: Floats = solution.reshape(gradient.shape)
         self.decrement = -float(np.vdot(self.direction, gradient)) / 2
         self.is_stuck = bool(failed) or not self.decrement >= 0
 
+    @cached_property
+    def _design(self) -> Floats:
+        """These are the columns, and the intercept's. NumPy would be slow along short rows."""
+        design = np.ones((self.objective.shape[0], len(self.rows)))
+        design[: self.objective.features] = self.rows.array().T
+        return design
+
     def _hessian(self) -> Floats:
-        design, c = self.design, self.curvatures
+        c = self.curvatures
         size, outputs = self.objective.shape
-        if outputs == 1:
+        if outputs == 1 and self.rows.suits_dense_pass:
             matrix = self.rows.gram(c)[:size, :size] / len(c)
+        elif outputs == 1:
+            scaled = self._design * np.sqrt(self.rows.weighted(c).T / len(c))
+            matrix = scaled @ scaled.T
         else:  # a row's Hessian of the loss is diag(p) - p p'
+            design = self._design
             weighted = (design[:, None] * self.rows.weighted(c).T).reshape(size * outputs, -1)
             matrix = weighted @ (design[:, None] * -c.T).reshape(weighted.shape).T
             blocks = matrix.reshape(size, outputs, size, outputs)
@@ -143,8 +140,8 @@ class SmallNewton(PassStage):
         fit: _SmallFit = run.state
         if not fit.is_stuck:
             fit.step()
-        run.w[:] = fit.objective.flatten(fit.current.theta)
-        value = fit.current.value
+        run.w[:] = fit.objective.flatten(fit.point.theta)
+        value = fit.point.value
         is_near = not fit.is_stuck and fit.decrement <= run.allowed_gap(value)
         run.finding = fit.proof() if is_near else Finding(value)
         fit.is_stuck |= is_near and fit.decrement <= EPSILON**2 * abs(value)

@@ -8,7 +8,7 @@ allows for the rounding in those products. Where that is large, another solver m
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -96,7 +96,8 @@ class Ridge(ABC):
     def _solve(self, alphas: Floats, again: bool) -> tuple[Floats, float]:
         """Return the solutions, and a lower bound on the eigenvalues of `matrix`."""
         if not again and len(alphas) == 1 and alphas[0]:
-            shifted = self.matrix + np.diag(np.full(len(self.matrix), alphas[0]))
+            shifted = self.matrix.copy()
+            shifted.flat[:: len(shifted) + 1] += alphas[0]
             return hessian.solver(shifted)(self.right), 0.0
         eigenvalues, vectors, right = self._decomposition
         return vectors @ (right / (eigenvalues[:, None] + alphas)), float(eigenvalues[0])
@@ -174,23 +175,26 @@ class WideRidge(Ridge):
         """`products` comes from `row_products`. Only the weights of `objective` count."""
         self.objective = objective
         self.targets_of = targets
-        whole = cast(RowBlock, objective.blocks.whole)
+        whole = whole_of(objective)
         shares = whole.weighted(whole.ones()) / len(whole)
         self.counted = counted = np.flatnonzero(shares)
         self.shares = shares[counted]
         self.roots = np.sqrt(self.shares)
-        self.products = cast(RowBlock, products.blocks.whole).array()[counted][:, counted]
+        self.products = whole_of(products).array()
+        if len(counted) < len(whole):
+            self.products = self.products.take(counted, axis=0).take(counted, axis=1)
         self.norms = np.sqrt(np.diag(self.products))
         y = targets(whole)[counted]
         self.levels = (self.shares * y).sum(axis=0) * objective.intercept
         self.targets = y - self.levels
-        matrix = self.products
+        self.matrix = self.products * self.roots
+        self.matrix *= self.roots.T
         if objective.intercept:
-            means = matrix @ self.shares
-            matrix = matrix - means - (means.T - self.shares.T @ means)
+            means = self.products @ self.shares
             # Centring leaves a flat direction, along which rounding would be divided by `alpha`.
-            matrix += self.norms.max() ** 2
-        self.matrix = self.roots * matrix * self.roots.T
+            means -= (self.shares.T @ means + self.norms.max() ** 2) / 2
+            sides = np.hstack([self.roots, self.roots * means])
+            self.matrix -= sides @ sides[:, ::-1].T.copy()
         self.right = self.roots * self.targets
 
     @np.errstate(all="ignore")
@@ -231,21 +235,12 @@ def fit_once(objective: Objective, targets: PerRow = own_targets) -> RidgeFits:
     """Return the `theta` for the objective's own targets, or for each column of others."""
     ridge: Ridge
     if is_wide(objective):
-        objective = _in_float64(objective)
+        objective = objective.in_float64()
         ridge = WideRidge(objective, row_products(objective), targets)
     else:
         ridge = TallRidge(objective, targets=targets)
     alphas = np.array([objective.penalty.l2])
     return ridge.finished(ridge.fit(alphas, again=False), alphas)
-
-
-def _in_float64(objective: Objective) -> Objective:
-    """Convert dense rows once, for all of their products."""
-    whole = cast(RowBlock, objective.blocks.whole)
-    if (rows := whole.converted(np.float64)) is whole:
-        return objective
-    blocks = InMemory(rows.matrix(), whole.y, whole.weights, offsets=whole.offsets)
-    return objective.altered(blocks=blocks)
 
 
 def mean_losses(rows: Objective, solutions: Floats, targets: PerRow = own_targets) -> Floats:

@@ -32,6 +32,9 @@ _WORSE = 0.7
 _SMALL_MATRIX = 32
 #: Columns count as correlated if their rows' products vary this many times more than by chance.
 _CORRELATED = 1.3
+#: That is judged on about so many entries, in at least so many rows.
+_PROBED_ENTRIES = 2**15
+_PROBED_ROWS = 24
 
 
 @dataclass
@@ -55,11 +58,10 @@ class Buyer:
         self.pass_price = prices.of_pass(objective)
 
     def first_offer(self) -> Offer:
-        objective = self.objective
         offer = self._best_offer(constants.BARGAIN)
         if not (offer and offer.form == "whole" and offer.share >= 1):
-            is_needed = not objective.blocks.dense or are_correlated(objective)
-            offer = self._best_offer(constants.FIRST_BUDGET) if is_needed else None
+            offer = self._best_offer(constants.FIRST_BUDGET)
+            offer = offer if offer and self._may_be_correlated else None
         return offer or Offer("diagonal", math.inf, self.pass_price, 0.0)
 
     def better_offer(
@@ -70,7 +72,7 @@ class Buyer:
         form = held.offer.form
         price = self._renewal_price(held.offer)
         recent = decrements[-5:]
-        if since * self.pass_price < price or len(recent) < 2 or not min(recent) > 0:
+        if since * self.pass_price < price or len(recent) < 3 or not min(recent) > 0:
             return None
         rate = max(math.log(recent[0] / recent[-1]) / (len(recent) - 1), _SLOWEST_RATE)
         steps = distance / rate
@@ -80,16 +82,19 @@ class Buyer:
             return None
         if offer.price / self.pass_price + 1 > steps * (1 - rate / offer.rate):
             return None
+        if offer.form in ("low_rank", "shared") and not self._may_be_correlated:
+            return None
         # A new matrix discards the pairs, which make up for what a partial form leaves out.
-        is_partial = self.objective.outputs > 1 and offer.form != "whole"
-        return None if is_partial and offer.form == form and since < held.passes else offer
+        is_partial = offer.form == "low_rank" or self.objective.outputs > 1
+        is_too_soon = offer.form == form != "whole" and since < held.passes
+        return None if is_partial and is_too_soon else offer
 
     def make(self, purchase: Purchase, point: Point) -> Preconditioner:
         """Make the preconditioner from the pass at the purchase's point."""
         objective = self.objective
         offer = purchase.offer
         diagonal = np.full((objective.features, 1), objective.penalty.ridge)
-        if purchase.damping > 0 and offer.form not in ("diagonal", "through_rows"):
+        if purchase.damping > 0 and offer.form not in ("diagonal", "low_rank", "through_rows"):
             # A rare column's few rows soon leave their curved part. So each column gets one more
             # row, as large as its entries get, which bounds how far a step moves a margin.
             diagonal += purchase.damping * self._ranges**2 / objective.blocks.n
@@ -105,6 +110,9 @@ class Buyer:
     def _from_curvature(self, form: str, curvature: Curvature) -> Preconditioner:
         if form == "diagonal":
             return preconditioners.diagonal(curvature, self._moments)
+        if form == "low_rank":
+            rank = round(curvature.share * self.objective.blocks.n)
+            return preconditioners.low_rank(curvature, self._moments, rank)
         if form == "through_rows":
             return preconditioners.through_rows(curvature, self._row_products)
         make: Callable[[Curvature], Preconditioner] = getattr(preconditioners, form)
@@ -118,6 +126,10 @@ class Buyer:
         if offer.form != "through_rows":
             return offer.price
         return cast(Offer, self._best_offer(math.inf, has_products=True)).price
+
+    @cached_property
+    def _may_be_correlated(self) -> bool:
+        return not self.objective.blocks.dense or are_correlated(self.objective)
 
     @cached_property
     def _moments(self) -> Moments:
@@ -134,7 +146,7 @@ class Buyer:
 
 def are_correlated(objective: Objective) -> bool:
     """Standardised rows of independent columns have products whose variance is their length."""
-    X = objective.sample.array()
+    X = objective.sample.part(0, max(_PROBED_ENTRIES // objective.features, _PROBED_ROWS)).array()
     X = X - X.mean(axis=0) * objective.intercept
     squares = np.einsum("ij,ij->j", X, X) / len(X)
     products = (X / np.where(squares > 0, squares, 1)) @ X.T

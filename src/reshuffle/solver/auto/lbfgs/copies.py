@@ -36,7 +36,7 @@ class RowCopies:
     def evaluate(self, objective: Objective, theta: Floats, rough: bool) -> Point:
         """Make a pass in float64, or in float32 at the nearest point that has that precision."""
         precision = np.float32 if rough else np.float64
-        theta = theta.astype(precision).astype(float)
+        theta = theta.astype(precision).astype(float) if rough else theta
         by_columns = self._is_short and objective.outputs > 1
         if not (self._has_room and objective.blocks.dense and (rough or by_columns)):
             return objective.evaluate(theta, precision)

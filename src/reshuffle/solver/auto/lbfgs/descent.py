@@ -165,7 +165,9 @@ class SmoothDescent:
             return None if state.rough else Finding(point.value)
         margins = objective.margins(point.theta) if state.rough else point.margins
         gap = certificate.duality_gap(objective, point.theta, margins, objective.slopes(margins))
-        value = objective.value(point.theta, margins)  # a step's own may lack its last digits
+        value = (
+            objective.value(point.theta, margins) if state.rough else objective.exact_value(point)
+        )
         if gap > allowed_gap(value):
             state.surprise *= min(2 * gap / max(estimate, TINY), 1e3)
         return Finding(value, certificate.bounded(objective, gap, value))

@@ -25,6 +25,11 @@ Preconditioner: TypeAlias = Callable[[Floats], Floats]
 
 #: A factor in float32 with a smaller pivot has lost its weakest directions to rounding.
 _WEAK_PIVOT = 5e-3
+#: Directions that a low rank leaves out count as at least this share of the strongest.
+_LEAST_LEVEL = 1e-6
+#: So many rounds find the ridge of few rows, which does best when it is this many times too large.
+_CROWDING_ROUNDS = 4
+_CROWDING = 3
 
 
 @dataclass
@@ -92,21 +97,81 @@ def diagonal(curvature: Curvature, moments: Moments) -> Preconditioner:
     """Take the centred columns for independent, and all rows for equally curved."""
     objective = curvature.objective
     c = curvature.mean_of_each_output()
-    mean = moments.mean[:, None]
-    # A gradient lies in the span of the rows, where few of them make it that much more curved.
-    crowding = 1 + objective.features / objective.blocks.n * objective.blocks.dense
-    sizes = crowding * moments.variance[:, None] * c + curvature.ridge
-    scale = np.divide(1, sizes, np.zeros_like(sizes), where=sizes > 0)
+    scale = _reciprocal(_crowded(curvature, moments, c.mean()) * c + curvature.ridge)
+    return _beside_intercept(lambda gradient: scale * gradient, objective, moments.mean, c)
+
+
+def low_rank(curvature: Curvature, moments: Moments, rank: int) -> Preconditioner:
+    """Use the strongest directions of the centred columns, and take the others for equal.
+
+    The directions are Nystrom's approximation from the Hessian's products with some of the rows
+    (Frangella, Tropp and Udell, "Randomized Nystrom Preconditioning", 2023). Classes share them.
+    """
+    objective = curvature.objective
+    c = curvature.mean_of_each_output()
+    mean = moments.mean
+    variance = _crowded(curvature, moments, c.mean())
+    units = _reciprocal(variance + curvature.ridge / c.mean())
+    probes = (objective.blocks.sample(rank).array() - mean).T * units
+    probes = np.vstack([probes, -mean @ probes]).astype(curvature.precision)
+
+    def task(block: RowBlock) -> tuple[Floats, Floats]:
+        weights = curvature.own(block).mean(axis=1, keepdims=True).astype(probes.dtype)
+        block = block.converted(probes.dtype)
+        z = block.times(probes)
+        bent = weights * z
+        return z.T @ block.weighted(bent), block.gather(bent)
+
+    inner, outer = objective.reduce(task)
+    outer = outer[:-1] - mean[:, None] * outer[-1]
+    strong = hessian.Cholesky.of(inner).whiten(outer.T) / objective.blocks.n**0.5
+    # Each row is found beyond those above it, so the last ones show how curved the rest is.
+    strengths = strong**2 @ units
+    level = max(strengths[-rank // 4 :].mean(), _LEAST_LEVEL * strengths.max())
+    root = _reciprocal(level * variance + curvature.ridge) ** 0.5
+    strong *= root.T
+    strong = hessian.Cholesky.of(np.eye(len(strong)) + strong @ strong.T).whiten(strong)
+    scale = _reciprocal(level * variance * c / c.mean() + curvature.ridge) ** 0.5
 
     def times(gradient: Floats) -> Floats:
-        if not objective.intercept:
-            return scale * gradient
+        scaled = scale * gradient
+        return scale * (scaled - strong.T @ (strong @ scaled))
+
+    return _beside_intercept(times, objective, mean, c)
+
+
+def _crowded(curvature: Curvature, moments: Moments, c: float) -> Floats:
+    """Return the variances, each raised by the ridge that a shortage of rows amounts to.
+
+    Steps that made all columns alike would leave the span of a few rows, for directions that only
+    the penalty curves. The ridge is a fixed point, from Bach, "High-dimensional analysis of double
+    descent for linear regression with random projections", 2024.
+    """
+    variance = moments.variance
+    n = curvature.objective.blocks.n
+    own = curvature.ridge.mean() / c + TINY
+    ridge = variance.sum() / n
+    for _ in range(_CROWDING_ROUNDS):
+        ridge = (variance @ ((ridge + own) / (variance + (ridge + own)))) / n
+    return variance[:, None] + _CROWDING * float(ridge)
+
+
+def _reciprocal(sizes: Floats) -> Floats:
+    return np.divide(1, sizes, np.zeros_like(sizes), where=sizes > 0)
+
+
+def _beside_intercept(
+    of_columns: Preconditioner, objective: Objective, mean: Floats, c: Floats
+) -> Preconditioner:
+    """Extend a preconditioner of the centred columns to the intercepts, whose curvature is `c`."""
+
+    def times(gradient: Floats) -> Floats:
         step = np.empty_like(gradient)
-        step[:-1] = scale * (gradient[:-1] - mean * gradient[-1])
-        step[-1] = gradient[-1] / c - moments.mean @ step[:-1]
+        step[:-1] = of_columns(gradient[:-1] - mean[:, None] * gradient[-1])
+        step[-1] = gradient[-1] / c - mean @ step[:-1]
         return step
 
-    return times
+    return times if objective.intercept else of_columns
 
 
 def shared(curvature: Curvature) -> Preconditioner:
