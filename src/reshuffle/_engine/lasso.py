@@ -4,32 +4,39 @@ An entry's violation is how far its slope is from one that the penalty balances,
 A `box` has the entries' lower bounds in its first row and their upper bounds in its second.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reshuffle._engine.jit import generic, helper, kernel
+from reshuffle._engine.jit import helper, kernel
 from reshuffle._engine.linear import prox
-from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length
+from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, squared_norm
 from reshuffle._types import Floats, Indices
 
 #: Stands in for a curvature of zero.
 _FLAT = 1e-100
 #: Below this share of a column's curvature, what the intercept leaves of it is mere rounding.
 _CANCELLED = 1e-10
+#: A probability counts as at least this far from 1.
+_LEAST_DOUBT = 1e-12
 
 
 @helper
-def _minimiser(penalty: Any, factor: float, x: float, slope: float, curvature: float) -> Any:
-    """Of the penalty plus the parabola that has this slope at `x`, and this second derivative."""
+def _minimiser(
+    penalty: Any,
+    factor: float,
+    box: Floats | None,
+    e: int,
+    x: float,
+    slope: float,
+    curvature: float,
+) -> Any:
+    """Minimise entry e's penalty plus the parabola that has this slope at `x`."""
     step = 1 / curvature
-    vertex = x - slope * step
-    return prox(penalty, vertex, factor * step) if factor > 0 else vertex
-
-
-@helper
-def _clipped(x: float, box: Floats | None, e: int) -> Any:
-    return x if box is None else min(max(x, box[0, e]), box[1, e])
+    new = x - slope * step
+    if factor > 0:
+        new = prox(penalty, new, factor * step)
+    return new if box is None else min(max(new, box[0, e]), box[1, e])
 
 
 @helper
@@ -58,8 +65,7 @@ def sweep_matrix(
         for j in range(len(step)):
             curvature = hessian[j, j]
             x = theta[j] + step[j]
-            new = _minimiser(penalty, factors[j], x, slope[j], max(curvature, _FLAT))
-            new = _clipped(new, box, j)
+            new = _minimiser(penalty, factors[j], box, j, x, slope[j], max(curvature, _FLAT))
             if new != x and (curvature > 0 or abs(new) < abs(x)):
                 step[j] = new - theta[j]
                 worst = max(worst, _violation(new - x, curvature, factors[j]))
@@ -71,148 +77,138 @@ def sweep_matrix(
 
 
 class Residual(NamedTuple):
-    """The model's slope in each margin, for one output. The intercept follows each move exactly."""
+    """The model of one output. Its intercept follows each move exactly, which centres columns."""
 
-    #: After those of the rows comes the slope in the intercept.
-    values: Floats
-    #: Each row's curvature, times its share of the weight. One number stands for all.
+    #: The slope in each row's margin, and last that in the intercept.
+    slopes: Floats
+    #: Each row's curvature, times its share of the weight. One number may stand for all.
     curvatures: Floats
-    #: Each column's product with `curvatures`, as `second_derivative` finds it.
-    sums: Floats
-    #: The inverse of the model's curvature in the intercept, or zero if there is none.
-    inverse_curvature: float
-
-    def column(self, j: int) -> int:
-        return j
-
-    def second_derivative(self, columns: Rows, j: int) -> float:
-        total = square = 0.0
-        stride = np.uint64(len(self.curvatures) > 1)
-        for place in range(length(columns, j)):
-            i, x = entry(columns, j, place)
-            total += self.curvatures[i * stride] * x
-            square += self.curvatures[i * stride] * x * x
-        self.sums[j] = total
-        return float(max(square - total * total * self.inverse_curvature, _CANCELLED * square))
-
-    def derivative(self, columns: Rows, j: int) -> Any:
-        product = dot(columns, j, self.values, 0, None, None)[0]
-        return product - self.sums[j] * self.inverse_curvature * self.values[-1]
-
-    def update(self, columns: Rows, j: int, change: float) -> None:
-        if len(self.curvatures) == 1:
-            add_row(columns, j, change * self.curvatures[0], self.values, 0, None)
-        else:
-            for place in range(length(columns, j)):
-                i, x = entry(columns, j, place)
-                self.values[i] += change * x * self.curvatures[i]
-        self.values[-1] += change * self.sums[j]
+    #: The inverse of the curvature in the intercept, or zero if there is no intercept.
+    inverse: float
 
 
-class ClassResidual(NamedTuple):
-    """The same for a softmax. Entries are numbered as in the flat `theta`."""
+class Softmax(NamedTuple):
+    """The model of several classes, which take turns in the `Residual`.
 
-    #: The change of the margins, class by class, and then its mean under the `probabilities`.
-    values: Floats
-    #: These have a row for each class.
-    curvatures: Floats
+    With `D` the change of a class's margins and `B = shares p D`, its slopes are those at the start
+    plus `B - p sum(B)`.
+    """
+
+    #: For each class, the slopes at the start plus `B`, then the intercept's move. Last, `sum(B)`.
+    state: Floats
     probabilities: Floats
-
-    def column(self, flat: int) -> int:
-        return flat // len(self.curvatures)
-
-    def second_derivative(self, columns: Rows, flat: int) -> float:
-        j, k = divmod(flat, len(self.curvatures))
-        square = 0.0
-        for place in range(length(columns, j)):
-            i, x = entry(columns, j, place)
-            square += self.curvatures[k, i] * (1 - self.probabilities[k, i]) * x * x
-        return square
-
-    def derivative(self, columns: Rows, flat: int) -> Any:
-        j, k = divmod(flat, len(self.curvatures))
-        own = np.uint64(k * self.curvatures.shape[1])
-        mean = np.uint64(self.curvatures.size)
-        total = 0.0
-        for place in range(length(columns, j)):
-            i, x = entry(columns, j, place)
-            total += x * self.curvatures[k, i] * (self.values[own + i] - self.values[mean + i])
-        return total
-
-    def update(self, columns: Rows, flat: int, change: float) -> None:
-        j, k = divmod(flat, len(self.curvatures))
-        own = np.uint64(k * self.curvatures.shape[1])
-        mean = np.uint64(self.curvatures.size)
-        for place in range(length(columns, j)):
-            i, x = entry(columns, j, place)
-            self.values[own + i] += change * x
-            self.values[mean + i] += change * x * self.probabilities[k, i]
-
-
-AnyResidual: TypeAlias = Residual | ClassResidual
-
-
-@generic
-def column(residual: AnyResidual, j: int) -> int:
-    """The column of an entry."""
-    return residual.column(j)
-
-
-@generic
-def second_derivative(residual: AnyResidual, columns: Rows, j: int) -> float:
-    """The model's second derivative in an entry."""
-    return residual.second_derivative(columns, j)
-
-
-@generic
-def derivative(residual: AnyResidual, columns: Rows, j: int) -> Any:
-    """The residual's part of the model's slope in an entry."""
-    return residual.derivative(columns, j)
-
-
-@generic
-def update(residual: AnyResidual, columns: Rows, j: int, change: float) -> None:
-    """Bring the residual up to date after an entry has changed."""
-    residual.update(columns, j, change)
+    shares: Floats
+    #: Each intercept's slope apart from the rows'. It is empty if there are no intercepts.
+    linear: Floats
 
 
 class Movable(NamedTuple):
-    """The entries that may move. The model's slope in one is `linear + ridge x + derivative`."""
+    """The entries that may move. An entry's slope is `linear + ridge x` and that of the rows."""
 
-    numbers: Indices
+    #: The entries of output k are those from `starts[k]` to `starts[k + 1]`.
+    starts: Indices
+    columns: Indices
     x: Floats
     linear: Floats
     ridge: Floats
     factors: Floats
+    #: A column's product with the curvatures, and its second derivative. Zero asks to find both.
+    sums: Floats
     diagonal: Floats
 
 
 class Inertia(NamedTuple):
     """What one call of `descend` hands to the next."""
 
-    #: The entries and the residual after the last sweep but one.
+    #: The entries after the last sweep but one. The model's state, now and then.
     x: Floats
-    values: Floats
-    #: The order of the visits, with the entries that are at rest at its end.
+    state: Floats
+    earlier_state: Floats
+    #: The order of the outputs, and of each one's entries. From `resting` on, they rest at zero.
+    outputs: Indices
     order: Indices
+    resting: Indices
     #: The number of all sweeps so far, and the number that the momentum goes by.
     counts: Indices
-
-
-@kernel
-def find_diagonal(columns: Rows, residual: AnyResidual, numbers: Indices, out: Floats) -> None:
-    for e in range(len(numbers)):
-        out[e] = second_derivative(residual, columns, numbers[e])
+    #: What is left to prefetch of the next column.
+    queue: Indices
 
 
 @helper
-def _shuffle(order: Indices, count: int, seed: int) -> None:
-    """Fisher and Yates's shuffle of the first entries, by Knuth's congruential generator."""
+def _column_sums(columns: Rows, j: int, weights: Floats) -> tuple[float, float]:
+    total = square = 0.0
+    if len(weights) == 1:
+        for place in range(length(columns, j)):
+            x = entry(columns, j, place)[1]
+            total += x
+            square += x * x
+        return weights[0] * total, weights[0] * square
+    for place in range(length(columns, j)):
+        i, x = entry(columns, j, place)
+        total += weights[i] * x
+        square += weights[i] * x * x
+    return total, square
+
+
+@kernel
+def measure(columns: Rows, weights: Floats, sums: Floats, squares: Floats) -> None:
+    """Find the weighted sum of each column, and of its squares."""
+    for j in range(len(sums)):
+        sums[j], squares[j] = _column_sums(columns, j, weights)
+
+
+@helper
+def _begin_turn(softmax: Softmax, k: int, residual: Residual) -> float:
+    """Write the model of class k into the residual, and return its `inverse`."""
+    state, n = softmax.state, len(softmax.shares)
+    last = len(state) - 1
+    slope = curvature = 0.0
+    for i in range(n):
+        p = softmax.probabilities[k, i]
+        own_slope = state[k, i] - p * state[last, i]
+        own_curvature = softmax.shares[i] * p * max(1 - p, _LEAST_DOUBT)
+        residual.slopes[i], residual.curvatures[i] = own_slope, own_curvature
+        slope += own_slope
+        curvature += own_curvature
+    if not (len(softmax.linear) and curvature > 0):
+        return 0.0
+    residual.slopes[n] = slope + softmax.linear[k]
+    return 1 / curvature
+
+
+@helper
+def _end_turn(softmax: Softmax, k: int, residual: Residual, move: float) -> None:
+    """Take what class k's entries did to the residual, and this move of its intercept."""
+    state, n = softmax.state, len(softmax.shares)
+    last = len(state) - 1
+    state[k, n] += move
+    for i in range(n):
+        p = softmax.probabilities[k, i]
+        before = state[k, i] - p * state[last, i]
+        after = residual.slopes[i] + move * residual.curvatures[i]
+        change = (after - before) / max(1 - p, _LEAST_DOUBT)
+        state[k, i] += change
+        state[last, i] += change
+
+
+@helper
+def _add_column(columns: Rows, j: int, change: float, residual: Residual, queue: Indices) -> None:
+    if len(residual.curvatures) == 1:
+        add_row(columns, j, change * residual.curvatures[0], residual.slopes, 0, queue)
+    else:
+        for place in range(length(columns, j)):
+            i, x = entry(columns, j, place)
+            residual.slopes[i] += change * x * residual.curvatures[i]
+
+
+@helper
+def _shuffle(order: Indices, start: int, stop: int, seed: int) -> None:
+    """Fisher and Yates's shuffle of some entries, by Knuth's congruential generator."""
     state = np.uint64(seed)
     half = np.uint64(32)
-    for place in range(count):
+    for place in range(start, stop):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-        other = (state >> half) * np.uint64(place + 1) >> half
+        other = np.uint64(start) + ((state >> half) * np.uint64(place - start + 1) >> half)
         order[place], order[other] = order[other], order[place]
 
 
@@ -227,77 +223,94 @@ def _extrapolate(now: Floats, before: Floats, share: float) -> None:
 @kernel
 def descend(
     columns: Rows,
-    residual: AnyResidual,
+    residual: Residual,
+    softmax: Softmax | None,
     entries: Movable,
     penalty: Any,
     box: Floats | None,
-    momentum: Inertia,
+    inertia: Inertia,
     sweeps: int,
     enough: float,
 ) -> tuple[float, float]:
-    """Reshuffled sweeps with Nesterov's momentum, which is cut back when it leads uphill.
+    """Make reshuffled sweeps with Nesterov's momentum, which is cut back when it leads uphill.
 
     They end once one meets no violation as large as `enough`. Entries at rest at zero are visited
-    only by the first and the last. Returns the last one's worst violation, and its least gain.
+    only by the first sweep and by that one. Returns the last one's worst violation and least gain.
     """
-    order, counts, numbers = momentum.order, momentum.counts, entries.numbers
-    moving = len(order)
+    order, counts, queue, slopes = inertia.order, inertia.counts, inertia.queue, residual.slopes
     worst = gain = 0.0
     for sweep in range(sweeps):
         share = max(counts[1] - 1, 0) / (counts[1] + 2)
-        _extrapolate(entries.x, momentum.x, share)
-        _extrapolate(residual.values, momentum.values, share)
+        _extrapolate(entries.x, inertia.x, share)
+        _extrapolate(inertia.state, inertia.earlier_state, share)
         counts[0] += 1
-        _shuffle(order, moving, counts[0])
+        _shuffle(inertia.outputs, 0, len(inertia.outputs), counts[0])
         worst = gain = uphill = 0.0
-        kept = 0
-        for place in range(len(order)):
-            if place == moving and not (worst < enough or sweep == sweeps - 1):
-                break
-            if place + 2 < len(order):
-                fetch(columns, column(residual, numbers[order[place + 2]]), 0, None)
-            e = order[place]
-            x = entries.x[e]
-            factor = entries.factors[e]
-            curvature = entries.diagonal[e]
-            of_residual = derivative(residual, columns, numbers[e])
-            slope = of_residual + entries.linear[e] + entries.ridge[e] * x
-            new = _clipped(_minimiser(penalty, factor, x, slope, curvature), box, e)
-            if new != x:
-                update(residual, columns, numbers[e], new - x)
-                entries.x[e] = new
-                gain += curvature * (new - x) ** 2 / 2
-                uphill += curvature * (x - new) * (new - momentum.x[e])
-                worst = max(worst, _violation(new - x, curvature, factor))
-            if new != 0 or momentum.x[e] != 0:
-                order[place], order[kept] = order[kept], e
-                kept += 1
+        for k in inertia.outputs:
+            inverse = residual.inverse if softmax is None else _begin_turn(softmax, k, residual)
+            kept, stop = entries.starts[k], entries.starts[k + 1]
+            resting = inertia.resting[k] if sweep else stop
+            _shuffle(order, kept, resting, counts[0])
+            for place in range(kept, stop):
+                if place == resting and worst >= enough:
+                    break
+                fetch(columns, entries.columns[order[min(place + 2, stop - 1)]], 0, queue)
+                e = order[place]
+                j, x, factor = entries.columns[e], entries.x[e], entries.factors[e]
+                if entries.diagonal[e] == 0:
+                    entries.sums[e], square = _column_sums(columns, j, residual.curvatures)
+                    centred = max(square - inverse * entries.sums[e] ** 2, _CANCELLED * square)
+                    if centred + entries.ridge[e] == 0:  # no row of the column is curved
+                        centred = _CANCELLED * squared_norm(columns, j) / len(slopes) + _FLAT
+                    entries.diagonal[e] = centred + entries.ridge[e]
+                curvature = entries.diagonal[e]
+                slope = dot(columns, j, slopes, 0, None, queue)[0]
+                slope += entries.linear[e] + entries.ridge[e] * x
+                slope -= entries.sums[e] * inverse * slopes[-1]
+                new = _minimiser(penalty, factor, box, e, x, slope, curvature)
+                if new != x:
+                    _add_column(columns, j, new - x, residual, queue)
+                    slopes[-1] += (new - x) * entries.sums[e]
+                    entries.x[e] = new
+                    gain += curvature * (new - x) ** 2 / 2
+                    uphill += curvature * (x - new) * (new - inertia.x[e])
+                    worst = max(worst, _violation(new - x, curvature, factor))
+                if new != 0 or inertia.x[e] != 0:
+                    order[place], order[kept] = order[kept], e
+                    kept += 1
+            inertia.resting[k] = kept
+            if softmax is not None:
+                _end_turn(softmax, k, residual, -inverse * slopes[-1])
         counts[1] = counts[1] // 2 if uphill > 0 else counts[1] + 1
-        moving = kept
         if worst < enough:
             break
     return worst, gain
 
 
 @kernel
-def combine(columns: Rows, numbers: Indices, w: Floats, out: Floats) -> None:
-    """Add to `out` some columns, each times its entry of `w`."""
+def combine(columns: Rows, numbers: Indices, offsets: Indices, w: Floats, out: Floats) -> None:
+    """Add each numbered column, times its entry of `w`, to `out` from its offset on."""
     for e in range(len(numbers)):
         if w[e] != 0:
-            add_row(columns, numbers[e], w[e], out, 0, None)
+            add_row(columns, numbers[e], w[e], out, offsets[e], None)
 
 
 class Screening(NamedTuple):
-    """Safe screening: a column's `|gradient| / factor` is at most `base + rate * distance`.
+    """Safe screening: an entry's `|gradient| / factor` is at most `base + rate * distance`.
 
     Since it was last found, it has changed by at most the column's deviation times the distance
     that the slopes have travelled (Cauchy-Schwarz). So most need not be found again.
     """
 
+    #: It has a row for each output, and is infinite for the entries that were last listed.
     bases: Floats
     rates: Floats
     means: Floats
     factors: Floats
+    #: These take the output, the column and the gradient of each listed entry.
+    outputs: Indices
+    columns: Indices
+    gradient: Floats
 
 
 @kernel
@@ -305,38 +318,37 @@ def screen(
     columns: Rows,
     bounds: Screening,
     slopes: Floats,
-    w: Floats,
+    theta: Floats,
+    scale: float,
     distance: float,
     shift: float,
-    limits: tuple[float, float],
-    found: Indices,
-    gradient: Floats,
+    limit: float,
 ) -> int:
-    """List, with their gradient, the columns in use and those where it exceeds the first limit.
+    """List and count the entries that are not zero, or whose `|gradient| / factor` passes a limit.
 
-    One is passed over if its bound is under the second. Both allow for slopes that are off by a
-    distance of `shift`. Returns how many there are.
+    It allows for slopes that are off by a distance of `shift`. That, the limit and the bounds are
+    in units of `scale`.
     """
-    near, safe = limits
-    due = count = 0
-    total = 0.0
-    for j in range(len(w)):
-        found[due] = j
-        due += not bounds.bases[j] + bounds.rates[j] * (distance + shift) <= safe
-    for i in range(len(slopes)):
-        total += slopes[i]
-    for place in range(due):
-        j = found[place]
-        fetch(columns, found[min(place + 4, due - 1)], found[min(place + 8, due - 1)], None)
-        product = dot(columns, j, slopes, 0, None, None)[0] - bounds.means[j] * total
-        strength = abs(product) / bounds.factors[j]
-        if w[j] == 0 and strength + bounds.rates[j] * shift <= near:
-            bounds.bases[j] = strength - bounds.rates[j] * distance
-        else:
-            bounds.bases[j] = np.inf
-            found[count] = j
-            gradient[count] = product
-            count += 1
+    found, count = bounds.columns, 0
+    n = len(slopes) // len(bounds.bases)
+    for k in range(len(bounds.bases)):
+        due, total = count, 0.0
+        for j in range(len(bounds.rates)):
+            found[due] = j
+            due += not bounds.bases[k, j] + bounds.rates[j] * (distance + shift) <= limit
+        for i in range(n):
+            total += slopes[np.uint64(k * n + i)]
+        for place in range(count, due):
+            j = found[place]
+            fetch(columns, found[min(place + 4, due - 1)], found[min(place + 8, due - 1)], None)
+            product = dot(columns, j, slopes, k * n, None, None)[0] - bounds.means[j] * total
+            strength = abs(product) / (scale * bounds.factors[j])
+            if theta[j, k] == 0 and strength + bounds.rates[j] * shift <= limit:
+                bounds.bases[k, j] = strength - bounds.rates[j] * distance
+            else:
+                bounds.bases[k, j] = np.inf
+                bounds.outputs[count], found[count], bounds.gradient[count] = k, j, product
+                count += 1
     return count
 
 

@@ -1,5 +1,6 @@
 """The proximal Newton solver, for single fits and paths alike, and ridge in closed form.
 
-`proximal` has the loop over steps and its gap. Each of the `by_` modules holds the data in a form
-that suits some shapes. `active_set` and `descent` minimise a step's quadratic model.
+`proximal` has the steps and their gap. A step's quadratic model is either written out as a matrix
+(`by_hessian`, minimised by `active_set`) or left in X's columns (`by_columns`, minimised by
+`descent`). `careful` makes single steps of either kind, for problems that defeat this solver.
 """

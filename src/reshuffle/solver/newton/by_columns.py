@@ -1,8 +1,7 @@
-"""Proximal Newton steps on a copy of X's columns, for one output and wide data in memory."""
+"""Proximal Newton steps on a copy of X's columns, for data in memory whose Hessian is too dear."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -10,214 +9,169 @@ import numpy as np
 from reshuffle._engine import lasso
 from reshuffle._engine.rows import Dense, Rows
 from reshuffle._types import Floats, Indices
-from reshuffle.methods.base import Finding
-from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import RowBlock
-from reshuffle.problems.linear.objective import Objective
-from reshuffle.problems.moments import Moments
+from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.newton import descent
-from reshuffle.solver.newton.proximal import Gradient, Iterate, ProximalNewton, extrapolated
+from reshuffle.solver.newton.proximal import Iterate, ProximalNewton, extrapolated
 
-#: The working set has the columns whose gradient reaches this share of the L1 term's strength.
+#: An entry is listed if its gradient reaches this share of the L1 term's strength.
 _NEAR = 0.9
-#: Whatever `tol` allows, violations are at most this share of the L1 term, times the working set's
-#: share of X. Sweeps of a small set are cheap, and their gain carries over to the next start.
+#: Whatever `tol` allows, a path's violations are at most this share of the L1 term, times the
+#: working set's share of X. Sweeps of a small set are cheap, and their gain carries over.
 _LARGEST_VIOLATION = 0.03
-#: The most by which the L1 term weakens at once.
-_LONGEST_JUMP = 3.0
 
 
-@dataclass
-class _RowIterate(Iterate):
-    margins: Floats
-    slopes: Floats
-    #: The slopes, times each row's share of the weight.
-    residual: Floats
-    #: The columns in use.
-    support: Indices
+class ByColumns(ProximalNewton):
+    """It lists the entries that are in use or near it. `lasso.Screening` vouches for the rest."""
 
+    def __init__(self, objective: Objective, start: Floats, stored: Rows) -> None:
+        """`stored` is the copy by `descent.columns_of`."""
+        features, outputs = objective.features, objective.outputs
+        self.stored = stored
+        self.rows = rows = cast(RowBlock, objective.blocks.whole)
+        self.shares = rows.weighted(rows.ones())[:, 0] / len(rows)
+        #: The curvatures of least squares, for which one number may stand.
+        self._even = self.shares if len(rows.weights) else self.shares[:1]
+        means, squares = np.empty((2, features))
+        lasso.measure(stored, self._even, means, squares)
+        super().__init__(objective, means * objective.intercept, squares)
+        size = features * outputs
+        self.screening = lasso.Screening(
+            bases=np.empty((outputs, features)),
+            rates=self.deviations / np.where(self.factors, self.factors, np.inf),
+            means=self.means,
+            factors=self.factors,
+            outputs=np.empty(size, np.int64),
+            columns=np.empty(size + 1, np.int64),
+            gradient=np.empty(size),
+        )
+        lengths = np.ones(features) if isinstance(stored, Dense) else np.diff(stored.starts) + 1.0
+        self.shares_of_x = lengths / lengths.sum()
+        self.restart(start)
+        self.previous = self.current
 
-class ByColumns(ProximalNewton[_RowIterate]):
-    """`lasso.Screening` proves that the other columns add nothing to the gap."""
-
-    def __init__(self, objective: Objective, moments: Moments, start: Floats, stored: Rows) -> None:
-        super().__init__(objective, moments)
-        features = objective.features
-        self.columns = stored
-        self.rows = cast(RowBlock, objective.blocks.whole)
-        self.divisors = np.where(self.factors, self.factors, np.inf)
-        rates = self.deviations / self.divisors
-        self.screening = lasso.Screening(np.full(features, np.inf), rates, self.means, self.factors)
+    def restart(self, theta: Floats) -> None:
+        self.screening.bases[:] = np.inf
         #: The bounds are on the gradient over `scale`, which follows the size of the slopes.
         self.scale = 1.0
         #: How far the slopes over `scale` have travelled.
         self.distance = 0.0
-        lengths = np.ones(features) if isinstance(stored, Dense) else np.diff(stored.starts) + 1.0
-        self.shares_of_x = lengths / lengths.sum()
-        self.column_sums = self.means.copy()
-        #: Scratch space, in which `lasso.screen` lists the working set and its gradient.
-        self.listed = np.empty(features + 1, np.int64)
-        self.listed_gradient = np.empty(features)
-        self.working_set = np.flatnonzero(start[:features])
-        #: An L1 strength that the gradient is proven not to exceed outside the working set.
-        self.screened_at = math.inf
-        self.current = self.previous = self.evaluate(start)
+        #: The gradient of an entry that is not listed is proved to be under this L1 strength.
+        self.limit = math.inf
+        self.outputs, self.columns = np.array(np.nonzero(theta[: len(self.factors)].T))
+        self.current = self.evaluate(theta)
+        self.residual = self._weighted(self._whole(self.current.slopes))
 
-    def minimise(
-        self, penalty: Regulariser, extrapolation: float, allowed_gap: Callable[[float], float]
-    ) -> Finding:
-        """A far weaker penalty is reached by way of others, which keeps the working set small."""
-        grip = penalty.grip
-        if self.screened_at == math.inf:
-            self._screen(grip)
-            w, gradient, _, _ = self.gradient()
-            if penalty.bounds:  # a pull into a bound moves nothing
-                gradient = gradient * (
-                    self._on(self.working_set, penalty).violation(w, gradient) > 0
-                )
-            strengths = np.abs(gradient) / self.divisors[self.working_set]
-            self.screened_at = float(strengths.max(initial=grip))
-        jump = self.screened_at / grip if grip else 1.0
-        stages = math.ceil(math.log(jump, _LONGEST_JUMP))
-        if stages > 1:
-            extrapolation = 0.0
-            for ratio in np.geomspace(jump, 1, stages + 1)[1:-1]:
-                stronger = penalty.at(ratio, penalty.l2 * ratio)
-                super().minimise(stronger, extrapolation, allowed_gap=lambda value: value)
-        return super().minimise(penalty, extrapolation, allowed_gap)
-
-    def evaluate(self, theta: Floats) -> _RowIterate:
-        loss, y = self.objective.loss, self.rows.targets
-        features = self.objective.features
-        support = np.flatnonzero(theta[:features, 0] != 0)
-        w = theta[support, 0]
-        margins = np.full((len(y), 1), theta[features:].sum())
-        lasso.combine(self.columns, support, w, margins[:, 0])
-        margins = self.rows.with_offsets(margins)
-        slopes = loss.slope(margins, y)
+    def evaluate(self, theta: Floats) -> Iterate:
+        rows = self.rows
+        w = theta[self.columns, self.outputs]
+        margins = self._margins(theta, w)
+        values, slopes = self.objective.loss.value_and_slope(margins, rows.targets)
         residual = self._weighted(slopes)
-        squared_slope = float(residual @ slopes[:, 0])
-        if not math.isfinite(squared_slope):
+        if not math.isfinite(squared_slope := float(np.vdot(residual, slopes.T))):
             slopes = np.nan_to_num(slopes, posinf=0, neginf=0)  # on rows that weigh nothing
-            squared_slope = float(residual @ slopes[:, 0])
-        return _RowIterate(
+            squared_slope = float(np.vdot(residual, slopes.T))
+        in_use = np.flatnonzero(w)
+        return Iterate(
             theta,
-            self.coefficients(w, self.factors[support]),
-            loss=self.rows.total(loss.value(margins, y)) / len(y),
-            net_slope=abs(float(residual.sum())) * self.objective.intercept,
-            absolute_slope=float(np.abs(residual).sum()),
+            w[in_use],
+            self.factors[self.columns[in_use]],
+            loss=rows.total(values) / len(rows),
             squared_slope=squared_slope,
-            margins=margins,
-            slopes=slopes,
-            residual=residual,
-            support=support,
+            imbalance=self.imbalance(residual.sum(axis=1), float(np.abs(residual).sum())),
+            margins=partial(RowBlock.own_part, values=margins),
+            slopes=partial(RowBlock.own_part, values=slopes),
         )
 
-    def propose(
-        self, penalty: Regulariser, extrapolation: float | None, tolerance: float
-    ) -> Floats:
-        loss = self.objective.loss
-        if _NEAR * self.screened_at > penalty.grip:
-            self._screen(penalty.grip)
+    def propose(self, extrapolation: float, needed: float, loose: float) -> Floats:
+        objective, loss, grip = self.objective, self.objective.loss, self.penalty.grip
+        features = objective.features
+        if self.limit > grip:
+            self._screen()
         theta = self.current.theta.copy()
+        chosen = self._working_set()
+        columns, outputs = self.columns[chosen], self.outputs[chosen]
+        penalty = self.penalty.on_entries(columns, features)
+        w = theta[columns, outputs]
+        margins, slopes = self._whole(self.current.margins), self.residual
         if extrapolation:
-            margins = self._extrapolate(theta, extrapolation, penalty)
-            residual = self._model(margins, self._weighted(loss.slope(margins, self.rows.targets)))
-        else:
-            residual = self._model(self.current.margins, self.current.residual)
-        chosen = self.working_set
-        w = theta[chosen, 0]
-        factors = self.factors[chosen]
-        ridge = penalty.l2 * factors
+            earlier = self.previous.theta
+            w = extrapolated(w, earlier[columns, outputs], extrapolation, penalty)
+            theta[columns, outputs] = w
+            theta[features:] += extrapolation * (theta[features:] - earlier[features:])
+            margins = self._margins(theta, theta[self.columns, self.outputs])
+            slopes = self._weighted(loss.slope(margins, self.rows.targets))
+
+        entries = descent.movable(outputs, objective.outputs, columns, w, penalty)
         if loss.is_quadratic:
-            diagonal = self.deviations[chosen] ** 2 + ridge + 1e-300
+            curvatures = self._even[None]
+            entries.sums[:] = self.means[columns]
+            entries.diagonal[:] = self.deviations[columns] ** 2 + entries.ridge
         else:
-            diagonal = descent.diagonal_of(self.columns, residual, chosen, ridge)
-        if penalty.grip:
-            share_of_x = max(self.shares_of_x[chosen].sum(), 0.01)
-            tolerance = min(tolerance, penalty.grip * _LARGEST_VIOLATION * share_of_x)
-        entries = lasso.Movable(chosen, w, np.zeros(len(w)), ridge, factors, diagonal)
-        descent.minimise(
-            self.columns, residual, entries, self._on(chosen, penalty), float(tolerance)
-        )
-        theta[chosen, 0] = w
-        theta[-1] -= residual.inverse_curvature * residual.values[-1]
+            c = loss.curvature(margins, self.rows.targets)
+            curvatures = self._weighted(c) if objective.outputs == 1 else np.ascontiguousarray(c.T)
+        model = descent.RowModel(slopes, curvatures, self.shares, np.zeros(theta[features:].size))
+        share_of_x = max(self.shares_of_x[columns].sum() / objective.outputs, 0.01)
+        largest = grip * _LARGEST_VIOLATION * share_of_x or math.inf
+        tolerance = max(min(needed, largest), loose)
+        if extrapolation:  # which leaves little to do, so that one step may well be enough
+            tolerance = min(needed if loss.is_quadratic else tolerance, largest)
+        move, solved = descent.minimise(self.stored, model, entries, penalty, tolerance)
+        theta[columns, outputs] = w
+        theta[features:] += move
         return theta
 
-    def accept(self, iterate: _RowIterate, penalty: Regulariser) -> None:
+    def accept(self, iterate: Iterate) -> None:
         """The new slopes are a multiple of the old ones, and a rest that adds to the distance."""
-        old_square = self.current.squared_slope
-        new_square = iterate.squared_slope
-        product = float(iterate.residual @ self.current.slopes[:, 0])
+        old_square, new_square = self.current.squared_slope, iterate.squared_slope
+        slopes = self._whole(iterate.slopes)
+        product = float(np.vdot(self.residual, slopes.T))
         multiple = min(max(product / old_square, 0.5), 2.0) if old_square else 1.0
         rest = new_square - 2 * multiple * product + multiple**2 * old_square
         self.scale *= multiple
         self.distance += math.sqrt(abs(rest) + self.objective.resolution * new_square) / self.scale
-        self.screening.bases[iterate.support] = np.inf
-        self.current = iterate
-        self._screen(penalty.grip)
+        self.current, self.residual = iterate, self._weighted(slopes)
+        self._screen()
 
-    def gradient(self) -> Gradient:
-        chosen = self.working_set
-        values = self.listed_gradient[: len(chosen)]
-        errors = self.current.dual_shift * self.deviations[chosen]
-        return Gradient(self.current.theta[chosen, 0], values, errors, self.factors[chosen])
-
-    def slack(self, scale: float) -> float:
-        current, y = self.current, self.rows.targets
-        slacks = self.objective.loss.slack(current.margins, y, scale * current.slopes)
-        return self.rows.total(slacks) / len(y)
-
-    def _on(self, chosen: Indices, penalty: Regulariser) -> Regulariser:
-        """Return the penalty for these columns. An elastic net needs no narrowing here."""
-        return penalty.on_entries(chosen, len(self.factors)) if penalty.l1 is None else penalty
-
-    def _model(self, margins: Floats, slopes: Floats) -> lasso.Residual:
-        """Return the loss's quadratic model at margins where it has these weighted slopes."""
-        loss = self.objective.loss
-        if loss.is_quadratic and not len(self.rows.weights):
-            curvatures = np.array([1 / len(margins)])
-            total = 1.0
-        else:
-            curvatures = self._weighted(loss.curvature(margins, self.rows.targets))
-            total = float(curvatures.sum())
-        inverse = 1 / total if total and self.objective.intercept else 0.0
-        values = np.append(slopes, slopes.sum())
-        return lasso.Residual(values, curvatures, self.column_sums, inverse)
-
-    def _screen(self, l1: float) -> None:
-        """Find the working set at this strength."""
-        current, scale = self.current, self.scale
-        count = lasso.screen(
-            self.columns,
-            self.screening,
-            current.residual / scale,
-            current.theta[: len(self.factors), 0],
-            self.distance,
-            current.dual_shift / scale,
-            (_NEAR * l1 / scale, l1 / scale),
-            self.listed,
+    def gradient(self) -> tuple[Floats, Floats, Floats, Floats]:
+        current, columns = self.current, self.columns
+        errors = current.dual_shift * self.deviations[columns]
+        return (
+            current.theta[columns, self.outputs],
             self.listed_gradient,
+            errors,
+            self.factors[columns],
         )
-        self.listed_gradient[:count] *= scale
-        self.working_set = self.listed[:count]
-        self.screened_at = l1
 
-    def _extrapolate(self, theta: Floats, multiple: float, penalty: Regulariser) -> Floats:
-        """Move `theta` on along the last move, and return its margins."""
-        current, previous = self.current, self.previous
-        features = self.objective.features
-        dropped = previous.support[theta[previous.support, 0] == 0]
-        moved = np.concatenate([current.support, dropped])
-        w = theta[moved, 0]
-        earlier = previous.theta[moved, 0]
-        line = w + multiple * (w - earlier)
-        theta[moved, 0] = stopped = extrapolated(w, earlier, multiple, self._on(moved, penalty))
-        theta[features:] += multiple * (theta[features:] - previous.theta[features:])
-        margins = (1 + multiple) * current.margins - multiple * previous.margins
-        lasso.combine(self.columns, moved, stopped - line, margins[:, 0])
-        return margins
+    def _screen(self) -> None:
+        """List the entries at the current penalty."""
+        current, scale, screening = self.current, self.scale, self.screening
+        self.limit = _NEAR * self.penalty.grip
+        reach = scale, self.distance, current.dual_shift / scale, self.limit / scale
+        count = lasso.screen(self.stored, screening, self.residual.ravel(), current.theta, *reach)
+        self.columns, self.outputs = screening.columns[:count], screening.outputs[:count]
+        self.listed_gradient = screening.gradient[:count]
+
+    def _working_set(self) -> Indices | slice:
+        """Return which of the listed entries the next step may move."""
+        if len(self.columns) <= 2 * len(self.current.w):
+            return slice(None)
+        w = self.current.theta[self.columns, self.outputs]
+        penalty = self.penalty.on_entries(self.columns, len(self.factors))
+        return descent.working_set(
+            penalty, w, self.listed_gradient + penalty.ridge * w, len(self.residual)
+        )
+
+    def _margins(self, theta: Floats, w: Floats) -> Floats:
+        """Return the margins at `theta`, whose listed entries are `w` and whose others are zero."""
+        n = len(self.rows)
+        margins = np.repeat(theta[len(self.factors) :].sum(axis=0), n)
+        lasso.combine(self.stored, self.columns, self.outputs * n, w, margins)
+        return self.rows.with_offsets(margins.reshape(-1, n).T)
+
+    def _whole(self, values: PerRow | None) -> Floats:
+        return cast(PerRow, values)(self.rows)
 
     def _weighted(self, values: Floats) -> Floats:
-        """Multiply by each row's share of the weight."""
-        return self.rows.weighted(values)[:, 0] * (1 / len(self.rows))
+        """Multiply by each row's share of the weight, and give each output a row."""
+        return np.multiply(self.rows.weighted(values).T, 1 / len(self.rows), order="C")

@@ -5,18 +5,18 @@ Under least squares it gives every sum, so the rows are not read again.
 """
 
 import math
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import blas
 
 from reshuffle._types import Floats
 from reshuffle.penalties import Regulariser
+from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import hessian
-from reshuffle.problems.linear.objective import Objective
-from reshuffle.problems.moments import Moments
+from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.newton import active_set
-from reshuffle.solver.newton.passes import ByPasses, SummedIterate
-from reshuffle.solver.newton.proximal import Gradient
+from reshuffle.solver.newton.proximal import Iterate, ProximalNewton, extrapolated, moments_of
 from reshuffle.solver.newton.ridge import MOST_CANCELLATION
 
 #: A step is slow unless the next one, at the same penalty, gains this many times less.
@@ -31,110 +31,146 @@ _WORTH_SINGLE = 3
 _STEPS_IN_SINGLE = 8
 
 
-class ByHessian(ByPasses):
+@dataclass
+class _Summed(Iterate):
+    #: The flat gradient of the loss, as if the columns were centred, and how far off it may be.
+    gradient: Floats = field(kw_only=True)
+    errors: Floats = field(kw_only=True)
+
+
+class ByHessian(ProximalNewton):
     """Its model is in the coordinates of centred columns, where coordinate descent is quick."""
 
-    hessian: Floats
+    current: _Summed
+    carried = (*ProximalNewton.carried, "hessian", "slow_steps", "last_gain")
 
     def __init__(
-        self,
-        objective: Objective,
-        moments: Moments,
-        start: Floats,
-        cost: float,
-        gram: Floats | None,
+        self, objective: Objective, start: Floats, cost: float, gram: Floats | None = None
     ) -> None:
         """The Hessian costs `cost` passes. Under least squares, `gram` may give it."""
-        super().__init__(objective, moments, start)
-        rows = np.repeat(np.arange(len(start)), objective.outputs)
+        features = objective.features
+        self.precision: type = np.float64
+        if objective.loss.is_quadratic:
+            gram = _of_loss(objective, RowBlock.ones, np.float64) if gram is None else gram.copy()
+            means, squares = gram[-1, :features] * objective.intercept, gram.diagonal()[:features]
+        else:
+            moments = moments_of(objective)
+            means, squares = moments.mean, moments.mean_square
+            if cost >= _WORTH_SINGLE and objective.blocks.dense:
+                near_zero = (means**2 <= 100 * moments.variance).all()
+                self.precision = (
+                    np.float32 if near_zero and not moments.is_beyond_float32 else float
+                )
+        super().__init__(objective, means, squares)
+        self.rms = np.sqrt(squares)
+        rows = np.arange(len(start)).repeat(objective.outputs)
         #: The factors and bounds of each entry of the flat `theta`.
-        self.entries = objective.penalty.on_entries(rows, objective.features)
+        self.entries = objective.penalty.on_entries(rows, features)
+        self.count = features * objective.outputs
         self.hessian_cost = cost
-        #: Under least squares, the last point at which the rows were read.
-        self.anchor = self.current
         self.last_gain = math.inf
-        self.must_read = False
-        self.slow_steps = self.retries = 0
-        near_zero = (moments.mean**2 <= 100 * moments.variance).all()
-        suits = objective.blocks.dense and near_zero and not moments.is_beyond_float32
-        guides = not objective.loss.is_quadratic and cost >= _WORTH_SINGLE
-        self.precision = np.float32 if guides and suits else np.float64
+        #: Under least squares, the anchor is the last point at which the rows were read.
+        self.current = self.previous = self.anchor = self._read(start)
         self._renew(gram)
 
-    def evaluate(self, theta: Floats) -> SummedIterate:
+    def evaluate(self, theta: Floats) -> _Summed:
         if not self.objective.loss.is_quadratic:
-            return self.read(theta)
-        anchor = self.anchor
+            return self._read(theta)
+        anchor, features = self.anchor, self.count
         step = self._centred(theta - anchor.theta)
         gradient = anchor.gradient + self.hessian @ step
         loss = max(anchor.loss + float(step @ (anchor.gradient + gradient)) / 2, 0.0)
-        sizes, features = np.abs(step), self.objective.features
-        terms = anchor.loss + float(sizes[:features] ** 2 @ self.rms**2)
-        if self.must_read or terms > MOST_CANCELLATION * loss:
-            self.anchor = self.read(theta)
-            return self.anchor
-        magnitude = float(sizes[:features] @ self.rms + sizes[features:].sum())
-        magnitude += math.sqrt(anchor.squared_slope)
-        coefficients = self.coefficients(theta[:features].ravel(), self.factors)
-        return SummedIterate(theta, coefficients, loss, 0, 0, 0, gradient, magnitude=magnitude)
-
-    def propose(
-        self, penalty: Regulariser, extrapolation: float | None, tolerance: float
-    ) -> Floats:
-        is_retry = extrapolation is None
+        sizes = np.abs(step[:features]) * self.rms
         # If two steps have not met the gap, the rounding in the Hessian's sums is to blame.
-        self.must_read = is_retry and self.retries > 0
-        self.retries = self.retries + 1 if is_retry else 0
-        if self.retries > _STEPS_IN_SINGLE:
-            self.precision = np.float64
+        if self.steps > 2 or anchor.loss + float(sizes @ sizes) > MOST_CANCELLATION * loss:
+            self.anchor = self._read(theta)
+            return self.anchor
+        # Without the rows, the slopes are balanced by a shift, and F is known but for rounding.
+        shift, move = (gradient[-1], abs(step[-1])) if self.objective.intercept else (0.0, 0.0)
+        magnitude = float(sizes.sum() + move) + math.sqrt(anchor.squared_slope)
+        rounding = self.objective.resolution * magnitude
+        return _Summed(
+            theta,
+            theta[:features, 0],
+            self.factors,
+            loss,
+            squared_slope=2 * loss,
+            allowance=float(shift) ** 2 / 2 + rounding * magnitude,
+            gradient=gradient,
+            errors=rounding * self.rms,
+        )
+
+    def propose(self, extrapolation: float, needed: float, loose: float) -> Floats:
+        penalty, theta = self.penalty, self.current.theta
         if self.slow_steps > _PATIENCE * self.hessian_cost:
             self._renew()
-        theta = self.current.theta
         x = self._centred(theta)
-        matrix = self.hessian
-        gradient = self.current.gradient
+        matrix, gradient = self.hessian, self.current.gradient
+        flat = Regulariser(0.0, penalty.term, self.entries.factors, self.entries.bounds)
         if penalty.l2:
-            ridge = penalty.l2 * self.entries.factors
+            ridge = penalty.l2 * flat.factors
             matrix = matrix + np.diag(ridge)
             gradient = gradient + ridge * x
-        flat = Regulariser(0.0, penalty.term, self.entries.factors, self.entries.bounds)
         if penalty.is_smooth:
             step = -hessian.solver(matrix)(gradient[:, None]).ravel()
         else:
-            start = self._centred(self.ahead(extrapolation, penalty)) if extrapolation else None
+            start = self._ahead(x, extrapolation, flat) if extrapolation else None
+            tolerance = max(needed, 0 if self.objective.loss.is_quadratic else loose)
             tolerance = min(tolerance, _LARGEST_VIOLATION * penalty.grip)
             step = active_set.minimise(matrix, gradient, flat, x, start, tolerance)[0]
-        gain = float(step @ matrix @ step)
-        if is_retry and not self.objective.loss.is_quadratic:
-            self.slow_steps += gain * _GOOD_GAIN > self.last_gain
-        self.last_gain = gain
-        return flat.moved(theta.ravel(), self._uncentred(step).ravel()).reshape(theta.shape)
+        if not self.objective.loss.is_quadratic:
+            gain = float(step @ matrix @ step)
+            self.slow_steps += self.steps > 0 and gain * _GOOD_GAIN > self.last_gain
+            self.last_gain = gain
+        step[self.count :] -= self._shift(step)
+        return flat.moved(theta.ravel(), step).reshape(theta.shape)
 
-    def accept(self, iterate: SummedIterate, penalty: Regulariser) -> None:
+    def accept(self, iterate: _Summed) -> None:  # type: ignore[override]
         if not self.objective.loss.is_quadratic:
             self._update_by_bfgs(iterate)
         self.current = iterate
 
-    def gradient(self) -> Gradient:
-        found = super().gradient()
-        if self.current.margins is not None:
-            return found
-        return found._replace(errors=self.objective.resolution * self.current.magnitude * self.rms)
-
-    def slack(self, scale: float) -> float:
-        if self.current.margins is None:
-            return (1 - scale) ** 2 * self.current.loss
-        return super().slack(scale)
-
-    def extra_gap(self) -> float:
-        """Without the rows, the slopes are balanced by a shift, and F is known but for rounding."""
+    def gradient(self) -> tuple[Floats, Floats, Floats, Floats]:
         current = self.current
-        if current.margins is not None:
-            return 0.0
-        shift = float(current.gradient[-1]) * self.objective.intercept
-        return shift**2 / 2 + self.objective.resolution * current.magnitude**2
+        return current.w, current.gradient[: self.count], current.errors, current.factors
 
-    def _update_by_bfgs(self, iterate: SummedIterate) -> None:
+    def _read(self, theta: Floats) -> _Summed:
+        objective, loss = self.objective, self.objective.loss
+        margins = objective.margins(theta)
+        both = objective.blocks.remember(
+            lambda block: loss.value_and_slope(margins(block), block.targets)
+        )
+
+        def task(block: RowBlock) -> tuple[Floats, Floats]:
+            values, u = both(block)
+            parts = values, np.abs(u), u * u
+            return np.array([block.total(part) for part in parts]), block.gather(u)
+
+        means, gradient = (total / objective.blocks.n for total in objective.reduce(task))
+        mean_loss, absolute, squared = means.tolist()
+        imbalance = self.imbalance(gradient[-1], absolute)
+        gradient[:-1] -= self.means[:, None] * gradient[-1]
+        return _Summed(
+            theta,
+            theta.ravel()[: self.count],
+            self.entries.factors[: self.count],
+            mean_loss,
+            squared,
+            imbalance,
+            margins,
+            slopes=lambda block: both(block)[1],
+            gradient=gradient[: len(theta)].ravel(),
+            errors=imbalance * math.sqrt(squared) * self.deviations.repeat(objective.outputs),
+        )
+
+    def _ahead(self, x: Floats, multiple: float, flat: Regulariser) -> Floats:
+        """Return the centred point that lies `multiple` times the last move beyond `x`."""
+        earlier = self._centred(self.previous.theta)
+        ahead = extrapolated(x, earlier, multiple, flat)
+        ahead[self.count :] = (x + multiple * (x - earlier))[self.count :]
+        return ahead
+
+    def _update_by_bfgs(self, iterate: _Summed) -> None:
         step = self._centred(iterate.theta - self.current.theta)
         change = iterate.gradient - self.current.gradient
         predicted = self.hessian @ step
@@ -145,31 +181,34 @@ class ByHessian(ByPasses):
             left = pair.T / [curvature, -predicted_curvature]
             self.hessian = blas.dgemm(1.0, left, pair, 1.0, self.hessian.T, overwrite_c=True).T
 
-    def _renew(self, known: Floats | None = None) -> None:
+    def _renew(self, matrix: Floats | None = None) -> None:
+        """Take the Hessian of the loss, or find it at the current point, and centre its columns."""
         objective = self.objective
-        if known is None:
-            curvatures = objective.curvatures(self.margins())
-            of_loss = objective.altered(penalty=objective.penalty.at(1, 0))
-            matrix = hessian.hessian(of_loss, curvatures, precision=self.precision).astype(float)
-        else:
-            matrix = known.copy()
+        if matrix is None:
+            curvatures = objective.curvatures(self.current.margins)  # type: ignore[arg-type]
+            precision = self.precision if self.steps <= _STEPS_IN_SINGLE else np.float64
+            matrix = _of_loss(objective, curvatures, precision)
+        self.hessian = np.ascontiguousarray(matrix, float)
         if objective.intercept:
-            for _ in range(2):  # centre its rows, then its columns
-                parts = matrix.reshape(*objective.shape, -1)
-                parts[:-1] -= self.means[:, None, None] * parts[-1]
-                matrix = matrix.T.copy()
-        self.hessian = matrix
+            parts = self.hessian.reshape(objective.shape * 2)
+            parts[:-1] -= self.means[:, None, None, None] * parts[-1]
+            parts[:, :, :-1] -= self.means[:, None] * parts[:, :, -1:]
         self.slow_steps = 0
 
     def _centred(self, theta: Floats) -> Floats:
         """Return the flat point whose intercepts are those of centred columns."""
         x = theta.flatten()
-        if self.objective.intercept:
-            x[len(self.factors) :] += self.means @ theta[:-1]
+        x[self.count :] += self._shift(x)
         return x
 
-    def _uncentred(self, x: Floats) -> Floats:
-        theta = x.reshape(-1, self.objective.outputs)
-        if self.objective.intercept:
-            theta[-1] -= self.means @ theta[:-1]
-        return theta
+    def _shift(self, x: Floats) -> Floats:
+        """Return what centring adds to the intercepts of a flat point, if it has any."""
+        shift: Floats = self.means @ x[: self.count].reshape(len(self.means), -1)
+        return shift[: len(x) - self.count]
+
+
+def _of_loss(objective: Objective, curvatures: PerRow, precision: type) -> Floats:
+    """Return the Hessian without any L2 term."""
+    if objective.penalty.l2:
+        objective = objective.altered(penalty=objective.penalty.at(1, 0))
+    return hessian.hessian(objective, curvatures, precision=precision)

@@ -17,7 +17,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -25,20 +25,23 @@ from reshuffle import _threads
 from reshuffle._engine import lasso
 from reshuffle._types import EPSILON, Floats
 from reshuffle.methods.base import Finding
+from reshuffle.methods.state import Saved
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.problems.moments import Moments
 
-#: After so many halvings of one step, the solver gives up.
-_MOST_HALVINGS = 10
-#: A step's model is solved until violations are this share of those that it is likely to leave.
+#: A step's model is solved until violations have fallen to this share, and to that of the L1 term.
 _FORCING = 0.03
+_LOOSEST = 0.3
 #: Each step that leaves too large a gap tightens the next model's tolerance by this factor.
 _TIGHTENING = 0.7
-#: A step that multiplies the size of the coefficients by this much began at about the null model.
-_GROWTH_FROM_NULL = 4
+#: After so many halvings of one step, the solver gives up.
+_MOST_HALVINGS = 10
+#: So it does after so many steps in a row that neither halve the gap nor lower F, or so many in all.
+_IDLE_STEPS = 3
+_MOST_STEPS = 50
 
 
 def whole_of(objective: Objective) -> RowBlock:
@@ -52,62 +55,6 @@ def moments_of(objective: Objective) -> Moments:
     return moments if objective.intercept else moments.about_zero()
 
 
-class Penalised(NamedTuple):
-    """Penalised coefficients, among them all that are not zero, with their factors."""
-
-    w: Floats
-    factors: Floats
-
-    @property
-    def size(self) -> float:
-        return float(self.factors @ np.abs(self.w))
-
-    def value(self, penalty: Regulariser) -> float:
-        """Return the penalty, taking it that the coefficients are within their bounds."""
-        total = float(self.factors @ penalty.term.value(self.w))
-        if penalty.l2:
-            total += penalty.l2 / 2 * float((self.factors * self.w) @ self.w)
-        return total
-
-
-@dataclass
-class Iterate:
-    """A point, and the means over rows that its gap is made of."""
-
-    theta: Floats
-    coefficients: Penalised
-    loss: float
-    #: The size of the mean slope; zero without an intercept.
-    net_slope: float
-    absolute_slope: float
-    squared_slope: float
-
-    def value(self, penalty: Regulariser) -> float:
-        return self.loss + self.coefficients.value(penalty)
-
-    @property
-    def imbalance(self) -> float:
-        """By this share the slopes of the heavier sign must shrink, to add up to zero."""
-        if not self.net_slope:
-            return 0.0
-        return 2 * self.net_slope / (self.absolute_slope + self.net_slope)
-
-    @property
-    def dual_shift(self) -> float:
-        """This bounds the root mean square of what that takes from the slopes."""
-        return self.imbalance * math.sqrt(self.squared_slope)
-
-
-class Gradient(NamedTuple):
-    """The loss's gradient in the centred columns that may add to the gap."""
-
-    w: Floats
-    values: Floats
-    #: How far each value may be from that at a feasible dual point.
-    errors: Floats
-    factors: Floats
-
-
 def extrapolated(w: Floats, previous: Floats, multiple: float, penalty: Regulariser) -> Floats:
     """Go on along the line through two points, but stop at any constraint, or kink at zero."""
     line: Floats = w + multiple * (w - previous)
@@ -116,37 +63,71 @@ def extrapolated(w: Floats, previous: Floats, multiple: float, penalty: Regulari
     return penalty.nearest(line)
 
 
-T = TypeVar("T", bound=Iterate)
+@dataclass
+class Iterate:
+    """A point, and the means over rows that its gap is made of."""
+
+    theta: Floats
+    #: Some entries, among them all penalised ones that are not zero, and their factors.
+    w: Floats
+    factors: Floats
+    loss: float
+    squared_slope: float
+    #: By this share the slopes of the heavier sign must shrink, to add up to zero.
+    imbalance: float = 0.0
+    #: These are None if the sums were not read from the rows, but found from the Hessian.
+    margins: PerRow | None = None
+    slopes: PerRow | None = None
+    #: What else the gap must allow for.
+    allowance: float = 0.0
+
+    @property
+    def size(self) -> float:
+        return float(self.factors @ np.abs(self.w))
+
+    @property
+    def dual_shift(self) -> float:
+        """This bounds the root mean square of what the imbalance takes from the slopes."""
+        return self.imbalance * math.sqrt(self.squared_slope)
+
+    def value(self, penalty: Regulariser) -> float:
+        """Return F, taking it that the coefficients are within their bounds."""
+        w, factors = self.w, self.factors
+        if penalty.l1 is None:  # which may be infinite at a free entry
+            total = float(factors @ penalty.term.value(w * (factors > 0)))
+        else:
+            total = penalty.l1 * self.size
+        if penalty.l2:
+            total += penalty.l2 / 2 * float((factors * w) @ w)
+        return self.loss + total
 
 
-class ProximalNewton(ABC, Generic[T]):
-    """Subclasses hold the data in some form, and a quadratic model of the loss."""
+class ProximalNewton(ABC):
+    """Subclasses hold the data in some form, and minimise a quadratic model of the loss."""
 
-    current: T
+    current: Iterate
     #: The solution at the penalty before.
-    previous: T
-    #: After so many steps at one penalty, it gives up.
-    most_steps = 30
+    previous: Iterate
+    #: These attributes and `current.theta` decide all further steps at one penalty.
+    carried: ClassVar[tuple[str, ...]] = ("steps", "idle", "least_gap", "violation")
 
-    def __init__(self, objective: Objective, moments: Moments) -> None:
-        """Of the objective's penalty only the factors and bounds count: `minimise` has the rest."""
+    def __init__(self, objective: Objective, means: Floats, squares: Floats) -> None:
+        """It is given the columns' means, which are zero without an intercept, and mean squares."""
         self.objective = objective
-        self.means = moments.mean
-        squares = moments.mean_square
-        self.rms = np.sqrt(squares)
+        self.penalty = objective.penalty
+        self.means = means
         #: These are rounded up, so that bounds which rest on them hold.
-        self.deviations = np.sqrt(moments.variance + objective.resolution * squares)
-        factors = np.empty((objective.features, objective.outputs))
-        factors[:] = objective.penalty.factors
-        self.factors: Floats = factors.ravel()
-        self._total_factor = float(self.factors.sum())
-        self._all_penalised = bool(self.factors.all())
-        #: By what share the gradient exceeds the L1 term: now, and after a penalty's first step.
-        self._violation = self._first_violation = 0.0
+        self.deviations = np.sqrt(np.abs(squares - means**2) + objective.resolution * squares)
+        self.factors: Floats = (np.ones((len(means), 1)) * self.penalty.factors)[:, 0]
+        self._total_factor = float(self.factors.sum()) * objective.outputs
         #: If it is not, the quick bound only says when to ask `certificate` for a proof.
         self._bound_is_proof = (
-            objective.outputs == 1 and self._all_penalised and not len(objective.left_out)
+            objective.outputs == 1 and self.factors.all() and not len(objective.left_out)
         )
+        self.steps = self.idle = 0
+        self.least_gap = math.inf
+        #: By what share the gradient exceeds the L1 term: now, and after a penalty's first step.
+        self.violation = self._first_violation = math.inf
 
     @staticmethod
     def applies(objective: Objective, value: float) -> bool:
@@ -155,149 +136,149 @@ class ProximalNewton(ABC, Generic[T]):
         smooth = loss.least_value > -np.inf and not loss.is_kinked(value)
         return smooth and certificate.has_dual(objective)
 
-    def coefficients(self, w: Floats, factors: Floats) -> Penalised:
-        if self._all_penalised:
-            return Penalised(w, factors)
-        return Penalised(w[factors > 0], factors[factors > 0])
+    @abstractmethod
+    def evaluate(self, theta: Floats) -> Iterate: ...
 
     @abstractmethod
-    def evaluate(self, theta: Floats) -> T: ...
+    def propose(self, extrapolation: float, needed: float, loose: float) -> Floats:
+        """Return a minimum of the model, starting `extrapolation` times the last move further on.
 
-    @abstractmethod
-    def propose(
-        self, penalty: Regulariser, extrapolation: float | None, tolerance: float
-    ) -> Floats:
-        """Return a point at which the model's violations are under `tolerance`.
-
-        A penalty's first step starts `extrapolation` times the last move on. The others have None.
+        Violations under `needed` would meet the gap. The model's own error dwarfs `loose` ones.
         """
 
     @abstractmethod
-    def accept(self, iterate: T, penalty: Regulariser) -> None:
+    def accept(self, iterate: Iterate) -> None:
         """Make `iterate` the current one."""
 
     @abstractmethod
-    def gradient(self) -> Gradient: ...
+    def gradient(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the entries that may add to the gap, as `lasso.elastic_slacks` takes them."""
 
-    @abstractmethod
-    def slack(self, scale: float) -> float:
-        """Return the mean of the loss's slack at `scale` times its slopes."""
-
-    def margins(self) -> PerRow:
-        return self.objective.margins(self.current.theta)
-
-    def slopes(self, margins: PerRow) -> PerRow:
-        return self.objective.slopes(margins)
-
-    def extra_gap(self) -> float:
-        """Return anything else that the gap must allow for."""
-        return 0.0
-
-    @np.errstate(all="ignore")
-    def restart(self, theta: Floats, penalty: Regulariser) -> None:
+    def restart(self, theta: Floats) -> None:
         """Go on from a point that was found in another way."""
-        self.accept(self.evaluate(theta), penalty)
+        self.accept(self.evaluate(theta))
 
-    @np.errstate(all="ignore")
+    def to_saved(self) -> Saved:
+        return {"theta": self.current.theta, **{name: vars(self)[name] for name in self.carried}}
+
+    def resume(self, saved: Saved) -> None:
+        self.restart(saved["theta"])
+        vars(self).update({name: saved[name] for name in self.carried})
+
+    @property
+    def is_spent(self) -> bool:
+        return self.idle >= _IDLE_STEPS or self.steps >= _MOST_STEPS
+
     def minimise(
         self, penalty: Regulariser, extrapolation: float, allowed_gap: Callable[[float], float]
     ) -> Finding:
-        """Move to the optimum under `penalty`, or as near as steps get."""
+        """Move to the optimum under a penalty with the objective's factors and bounds."""
+        self.penalty = penalty
+        self.steps = self.idle = 0
+        self.least_gap = math.inf
+        self.violation = self._first_violation
         start = self.current
-        value = start.value(penalty)
-        allowed = allowed_gap(value)
-        gap = math.inf
-        tightening = 1.0
-        for step in range(self.most_steps):
+        found = self.step(allowed_gap, extrapolation)
+        self._first_violation = self.violation
+        if not (extrapolation or self.objective.loss.is_quadratic):  # a first step then errs most
+            found = self.step(allowed_gap)
+        while not (self.is_spent or _meets(found, allowed_gap)):
             _threads.stop_if_cancelled()
-            tolerance = tightening * self._tolerance_for(allowed, penalty)
-            tolerance = max(tolerance, self._forcing_term(penalty, step))
-            proposal = self.propose(penalty, None if step else extrapolation, tolerance)
-            ceiling = value + 1e-3 * allowed + 64 * EPSILON * abs(value)
-            iterate = self._backtrack(proposal, penalty, ceiling)
-            if iterate is None:
-                if step:
-                    break
-                continue  # the extrapolated start was to blame
-            self.accept(iterate, penalty)
-            value = iterate.value(penalty)
-            allowed = allowed_gap(value)
-            gap = self._gap(penalty, value, allowed)
-            if not step:
-                self._first_violation = self._violation
-            if gap <= allowed and (step or not self._has_left_null(start)):
-                break
-            tightening *= _TIGHTENING
+            found = self.step(allowed_gap)
         self.previous = start
-        change = self._change_by_rounding(penalty)
-        return Finding(value + change, gap + abs(change))
+        return found
 
-    def _has_left_null(self, start: T) -> bool:
-        """The first step off the null model has no line to go by, and errs most."""
-        if self.objective.loss.is_quadratic:
-            return False
-        return self.current.coefficients.size > _GROWTH_FROM_NULL * start.coefficients.size
-
-    def _backtrack(self, theta: Floats, penalty: Regulariser, ceiling: float) -> T | None:
+    def step(self, allowed_gap: Callable[[float], float], extrapolation: float = 0.0) -> Finding:
+        """Take one step. The finding has a gap only if that was cheap, or promised to be small."""
+        penalty = self.penalty
+        before = self.current.value(penalty)
+        allowed = allowed_gap(before)
+        needed = _TIGHTENING**self.steps * self._tolerance_for(allowed)
+        loose = penalty.grip * min(_FORCING * self.violation, _LOOSEST)
+        theta = self.propose(extrapolation, needed, loose)
+        self.steps += 1
         for _ in range(_MOST_HALVINGS):
             iterate = self.evaluate(theta)
-            if iterate.value(penalty) <= ceiling:
-                return iterate
+            value = iterate.value(penalty)
+            if value <= before + 1e-3 * allowed + 64 * EPSILON * abs(before):
+                break
             theta = (theta + self.current.theta) / 2
-        return None
+        else:
+            self.idle = 0 if extrapolation else _IDLE_STEPS
+            return Finding(before)
+        self.accept(iterate)
+        allowed = allowed_gap(value)
+        gap, is_proof = self._gap(allowed)
+        gains = gap < self.least_gap / 2 or value < before - allowed
+        self.idle = 0 if gains else self.idle + 1
+        self.least_gap = min(gap, self.least_gap)
+        change = self._change_by_rounding(value)
+        gap = certificate.bounded(self.objective, gap, value) + abs(change)
+        return Finding(value + change, gap if is_proof else None)
 
-    def _change_by_rounding(self, penalty: Regulariser) -> float:
+    def _change_by_rounding(self, value: float) -> float:
         """If columns are centred, the intercepts in `w` have fewer digits than those in `theta`."""
-        objective, current = self.objective, self.current
+        objective = self.objective
         if objective.centres is None:
             return 0.0
-        rounded = objective.to_theta(objective.to_w(current.theta))
-        if (rounded == current.theta).all():
-            return 0.0
-        return self.evaluate(rounded).value(penalty) - current.value(penalty)
+        rounded = objective.to_theta(objective.to_w(self.current.theta))
+        return self.evaluate(rounded).value(self.penalty) - value
 
-    def _tolerance_for(self, gap: float, penalty: Regulariser) -> float:
+    def _tolerance_for(self, gap: float) -> float:
         """Return the violations that would leave about this gap."""
+        penalty = self.penalty
         height = max(self.current.loss - self.objective.loss.least_value, gap, 1e-300)
-        under_l1 = gap / max(self.current.coefficients.size, 1e-300)
+        under_l1 = gap / max(self.current.size, 1e-300)
         if penalty.grip or penalty.l2:
             under_l1 = min(under_l1, penalty.grip * math.sqrt(gap / height) / 2)
         under_l2 = math.sqrt(penalty.l2 * gap / (self._total_factor or 1))
         return max(under_l1, under_l2)
 
-    def _forcing_term(self, penalty: Regulariser, step: int) -> float:
-        """There is no point in solving the model far past its own error."""
-        if self.objective.loss.is_quadratic:
-            return 0.0
-        if step:
-            return penalty.grip * min(self._violation**2, _FORCING * self._violation, _FORCING)
-        # With an L2 term the gap is of second order in the violations, so a loose step may do.
-        return penalty.grip * _FORCING * (1 if penalty.l2 else min(self._first_violation, 1))
+    def _gap(self, allowed: float) -> tuple[float, bool]:
+        """Return the gap, and whether it is proved."""
+        current, l1 = self.current, self.penalty.l1
+        if l1 is None:
+            self.violation = 0.0
+        else:
+            gap = self._quick_bound(l1, allowed)
+            if self._bound_is_proof or not gap <= allowed:
+                return gap, self._bound_is_proof
+        objective = self.objective.altered(penalty=self.penalty)
+        margins = current.margins or objective.margins(current.theta)
+        slopes = current.slopes or objective.slopes(margins)
+        gap = certificate.duality_gap(objective, current.theta, margins, slopes)
+        return gap + current.allowance, True
 
-    def _gap(self, penalty: Regulariser, value: float, allowed: float) -> float:
-        l1 = penalty.l1
-        gap = 0.0 if l1 is None else self._quick_bound(l1, penalty.l2, allowed)
-        if l1 is None or not self._bound_is_proof:
-            if not gap <= allowed:
-                return math.inf
-            objective = self.objective.altered(penalty=penalty)
-            margins = self.margins()
-            slopes = self.slopes(margins)
-            gap = certificate.duality_gap(objective, self.current.theta, margins, slopes)
-            gap += self.extra_gap()
-        return certificate.bounded(self.objective, gap, value)
-
-    def _quick_bound(self, l1: float, l2: float, allowed: float) -> float:
+    def _quick_bound(self, l1: float, allowed: float) -> float:
         """Take the better of two dual points: the slopes as they are, or scaled to suit L1."""
-        l1_scale, scaled, unscaled, self._violation = lasso.elastic_slacks(*self.gradient(), l1, l2)
-        extra = self.extra_gap()
-        duals = [(l1_scale, scaled + extra), (1.0, unscaled + extra)]
-        height = self.current.loss - self.objective.loss.least_value
-        kept = 1 - self.current.imbalance
+        current = self.current
+        slacks = lasso.elastic_slacks(*self.gradient(), l1, self.penalty.l2)
+        l1_scale, scaled, unscaled, self.violation = slacks
+        duals = [(l1_scale, scaled + current.allowance), (1.0, unscaled + current.allowance)]
+        height = current.loss - self.objective.loss.least_value
+        kept = 1 - current.imbalance
         gap = min(of_penalty + (1 - scale * kept) * height for scale, of_penalty in duals)
         if gap > allowed:  # the loss's part is in truth of second order, but takes a pass to find
             estimates = [of_penalty + (1 - scale) ** 2 * height for scale, of_penalty in duals]
             scale, of_penalty = duals[estimates[1] < estimates[0]]
             if of_penalty < allowed:
-                gap = of_penalty + self.slack(scale * kept)
+                gap = of_penalty + self._slack(scale * kept)
         return gap
+
+    def _slack(self, scale: float) -> float:
+        """Return the mean of the loss's slack at `scale` times its slopes."""
+        margins, slopes, loss = self.current.margins, self.current.slopes, self.objective.loss
+        if margins is None or slopes is None:
+            return (1 - scale) ** 2 * self.current.loss
+        return self.objective.mean(
+            lambda block: loss.slack(margins(block), block.targets, scale * slopes(block))
+        )
+
+    def imbalance(self, net_slopes: Floats, absolute_slope: float) -> float:
+        """Return `Iterate.imbalance`, from the mean slope of each output and the mean size."""
+        net = float(np.abs(net_slopes).max()) if self.objective.intercept else 0.0
+        return net and 2 * net / (absolute_slope + net)
+
+
+def _meets(found: Finding, allowed_gap: Callable[[float], float]) -> bool:
+    return found.gap is not None and found.gap <= allowed_gap(cast(float, found.value))

@@ -22,12 +22,11 @@ from reshuffle.solver.auto import constants, prices, small
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.lbfgs.copies import RowCopies
 from reshuffle.solver.auto.lbfgs.descent import SmoothDescent
-from reshuffle.solver.auto.proximal import form_for
+from reshuffle.solver.auto.proximal import suits_hessian
 from reshuffle.solver.call import quietly, solve
 from reshuffle.solver.newton import descent, ridge
 from reshuffle.solver.newton.by_columns import ByColumns
 from reshuffle.solver.newton.by_hessian import ByHessian
-from reshuffle.solver.newton.by_working_set import ByWorkingSet
 from reshuffle.solver.newton.proximal import ProximalNewton, extrapolated, moments_of, whole_of
 from reshuffle.solver.path.alphas import null_model
 from reshuffle.solver.path.folds import Fold, mean_losses
@@ -96,14 +95,14 @@ class Shared:
     def moments(self) -> Moments:
         return moments_of(self.problem.objective)
 
-    def _choose_form(self, objective: Objective) -> type[ProximalNewton[Any]] | None:
+    def _choose_form(self, objective: Objective) -> type[ProximalNewton] | None:
         """Return None if each penalty is left to `solve`."""
         if not ProximalNewton.applies(objective, self.problem.objective.value(self.null)):
             return None
         if objective.blocks.whole is None:
             return ByHessian if objective.fits_square else None
         if not objective.penalty.is_smooth:
-            return form_for(objective, _AFFORDABLE_HESSIAN)
+            return ByHessian if suits_hessian(objective, _AFFORDABLE_HESSIAN) else ByColumns
         decomposed = objective.loss.is_quadratic and objective.fits_square
         is_affordable = prices.hessian_passes(objective) <= _AFFORDABLE_HESSIAN
         return ByHessian if decomposed or is_affordable else None
@@ -136,15 +135,12 @@ class Shared:
 
     def newton(
         self, training: Objective, fold: Fold | None, start: Floats, gram: Floats | None
-    ) -> ProximalNewton[Any] | None:
+    ) -> ProximalNewton | None:
         if self._form is None or self.products is not None or self.copies:
             return None
-        moments = self.moments if fold is None else moments_of(training)
         if self._columns is not None:
-            return ByColumns(training, moments, start, self._columns)
-        if self._form is ByWorkingSet:
-            return ByWorkingSet(training, moments, start)
-        return ByHessian(training, moments, start, prices.hessian_passes(training), gram)
+            return ByColumns(training, start, self._columns)
+        return ByHessian(training, start, prices.hessian_passes(training), gram)
 
 
 @dataclass
@@ -180,11 +176,12 @@ class PathFit:
         self._training = self._held_out = self._all_rows
         self._gram: Floats | None = None
         self._ridge: ridge.Ridge | None = None
-        self._newton: ProximalNewton[Any] | None = None
+        self._newton: ProximalNewton | None = None
         self._descent: SmoothDescent | None = None
         #: The last two penalties.
         self._alphas: list[float] = []
 
+    @np.errstate(all="ignore")
     def advance(self, alphas: Floats) -> None:
         """Fit at the next penalties, and record the results."""
         if not self._prepared:
@@ -305,10 +302,9 @@ class PathFit:
             )
         self.theta = objective.to_theta(result.w)
         if newton is not None:
-            newton.restart(self.theta, penalty)
+            newton.restart(self.theta)
         return Finding(result.value, result.gap), stopping.Verdict(result.status, result.message)
 
-    @np.errstate(all="ignore")
     def _descend(self, objective: Objective, start: Floats) -> tuple[Floats, Finding | None]:
         """Return the point that L-BFGS reaches, with its gap if that is allowed."""
         if self._descent is None:

@@ -15,7 +15,7 @@ from reshuffle.solver.auto.lbfgs import preconditioners
 from reshuffle.solver.auto.newton import conjugate
 from reshuffle.solver.auto.newton.state import state_of
 from reshuffle.solver.newton import ridge
-from reshuffle.solver.newton.by_working_set import careful_step
+from reshuffle.solver.newton.careful import careful_step
 from reshuffle.solver.newton.proximal import whole_of
 
 
