@@ -37,13 +37,8 @@ WITNESSES = {
     "Proximal Newton and ridge": {
         "LIKELY_FALL": (1, ordinary, 106),
         "AFFORDABLE_HESSIAN": (0, ordinary, 56),
-        "WORTH_AVOIDING": (0, partial(regression, l1=0.01), 100_000, 20),
         "CHEAP_GRAM": (0, ordinary, 57),
         "AFFORDABLE_PRODUCTS": (0, partial(regression, l2=0.002), 500, 2000, "correlated"),
-        "WORTH_NARROWING": (math.inf, partial(regression, l1=0.003), 8000, 800),
-        "NARROW_SHARE": (0.99, ordinary, 44),
-        "TRIAL_SHARE": (0, ordinary, 44),
-        "GRADIENT_GAIN": (math.inf, partial(regression, l1=0.003), 8000, 800),
     },
     "SDCA": {
         "EASY_CONDITION": (0, texts, "squared", 1),

@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 import reshuffle as rs
-from reshuffle.solver.auto import proximal
 from tests import naive
 
 SMOOTH = ["squared", "logistic", "poisson", "multinomial", "huber"]
@@ -136,44 +135,6 @@ def test_a_bound_gives_separable_classes_an_optimum_only_on_its_own_side():
 def test_bad_bounds_name_their_cause(bounds, cause):
     with pytest.raises(ValueError, match=cause):
         rs.Linear(np.eye(2), [0, 1], bounds=bounds)
-
-
-@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial"])
-def test_a_fit_on_few_columns_of_a_large_x_is_that_of_all(rng, monkeypatch, loss):
-    X, y = naive.data(rng, loss, 200, 150, density=1)
-    X += (loss != "logistic") * X[:, :1]
-    strongest = rs.path(rs.Linear(X, y, loss), 1).alphas[0]
-    problem = rs.Linear(X, y, loss, 1e-3, 0.6 * strongest, bounds=(-0.05, np.inf))
-    whole = rs.solve(problem, tol=1e-10)
-    monkeypatch.setattr(proximal, "_is_large", lambda objective: True)
-    narrow = rs.solve(problem, tol=1e-10)
-    assert narrow.epochs == 1 and narrow.gap <= 1e-10 * narrow.value
-    assert_allclose(narrow.w, whole.w, atol=1e-4)
-
-
-@pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
-@pytest.mark.parametrize(("intercept", "l2"), [(True, 0.0), (False, 0.01)])
-def test_gradient_steps_alone_fit_tall_independent_columns(rng, monkeypatch, loss, intercept, l2):
-    X = rng.standard_normal((2000, 40))
-    z = X @ rng.standard_normal(40) / 12
-    y = rng.poisson(np.exp(z)) if loss == "poisson" else z + rng.logistic(size=2000) > 0
-    X = (X + 3 * intercept) * rng.lognormal(size=40)
-    problem = rs.Linear(X, y, loss, l2, 0.01, intercept=intercept, weights=1 + rng.random(2000))
-    by_hessian = rs.solve(problem, tol=1e-12)
-    monkeypatch.setattr(proximal, "_is_large", lambda objective: True)
-    monkeypatch.setattr(proximal.constants, "NARROW_SHARE", 0)
-    monkeypatch.delattr(proximal, "form_for")
-    fit = rs.solve(problem)
-    assert fit.epochs == 1
-    assert problem.value(fit.w) - by_hessian.value <= fit.gap <= 1e-6 * fit.value
-
-
-def test_gradient_steps_hand_over_if_columns_prove_to_be_correlated(rng, monkeypatch):
-    X = rng.standard_normal((500, 40)).cumsum(axis=1)
-    problem = rs.Linear(X, X @ rng.standard_normal(40), l1=1e-3)
-    monkeypatch.setattr(proximal, "_suits_gradient_steps", lambda objective: True)
-    fit = rs.solve(problem)
-    assert (fit.status, fit.epochs) == ("converged", 1)
 
 
 def test_a_bound_clear_of_zero_on_a_year_does_not_overflow_a_log_link(rng):

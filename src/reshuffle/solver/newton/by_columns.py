@@ -83,7 +83,7 @@ class ByColumns(ProximalNewton):
             slopes=partial(RowBlock.own_part, values=slopes),
         )
 
-    def propose(self, extrapolation: float, needed: float, loose: float) -> Floats:
+    def propose(self, extrapolation: float, needed: float, loose: float) -> tuple[Floats, bool]:
         objective, loss, grip = self.objective, self.objective.loss, self.penalty.grip
         features = objective.features
         if self.limit > grip:
@@ -119,7 +119,7 @@ class ByColumns(ProximalNewton):
         move, solved = descent.minimise(self.stored, model, entries, penalty, tolerance)
         theta[columns, outputs] = w
         theta[features:] += move
-        return theta
+        return theta, solved
 
     def accept(self, iterate: Iterate) -> None:
         """The new slopes are a multiple of the old ones, and a rest that adds to the distance."""

@@ -100,7 +100,7 @@ class ByHessian(ProximalNewton):
             errors=rounding * self.rms,
         )
 
-    def propose(self, extrapolation: float, needed: float, loose: float) -> Floats:
+    def propose(self, extrapolation: float, needed: float, loose: float) -> tuple[Floats, bool]:
         penalty, theta = self.penalty, self.current.theta
         if self.slow_steps > _PATIENCE * self.hessian_cost:
             self._renew()
@@ -112,18 +112,18 @@ class ByHessian(ProximalNewton):
             matrix = matrix + np.diag(ridge)
             gradient = gradient + ridge * x
         if penalty.is_smooth:
-            step = -hessian.solver(matrix)(gradient[:, None]).ravel()
+            step, solved = -hessian.solver(matrix)(gradient[:, None]).ravel(), True
         else:
             start = self._ahead(x, extrapolation, flat) if extrapolation else None
             tolerance = max(needed, 0 if self.objective.loss.is_quadratic else loose)
             tolerance = min(tolerance, _LARGEST_VIOLATION * penalty.grip)
-            step = active_set.minimise(matrix, gradient, flat, x, start, tolerance)[0]
+            step, solved = active_set.minimise(matrix, gradient, flat, x, start, tolerance)
         if not self.objective.loss.is_quadratic:
             gain = float(step @ matrix @ step)
             self.slow_steps += self.steps > 0 and gain * _GOOD_GAIN > self.last_gain
             self.last_gain = gain
         step[self.count :] -= self._shift(step)
-        return flat.moved(theta.ravel(), step).reshape(theta.shape)
+        return flat.moved(theta.ravel(), step).reshape(theta.shape), solved
 
     def accept(self, iterate: _Summed) -> None:  # type: ignore[override]
         if not self.objective.loss.is_quadratic:

@@ -39,7 +39,7 @@ _LOOSEST = 0.3
 _TIGHTENING = 0.7
 #: After so many halvings of one step, the solver gives up.
 _MOST_HALVINGS = 10
-#: So it does after so many steps in a row that neither halve the gap nor lower F, or so many in all.
+#: So it does after so many steps in a row that neither halve the gap nor lower F, or in all.
 _IDLE_STEPS = 3
 _MOST_STEPS = 50
 
@@ -109,7 +109,7 @@ class ProximalNewton(ABC):
     #: The solution at the penalty before.
     previous: Iterate
     #: These attributes and `current.theta` decide all further steps at one penalty.
-    carried: ClassVar[tuple[str, ...]] = ("steps", "idle", "least_gap", "violation")
+    carried: ClassVar[tuple[str, ...]] = ("steps", "idle", "is_stuck", "least_gap", "violation")
 
     def __init__(self, objective: Objective, means: Floats, squares: Floats) -> None:
         """It is given the columns' means, which are zero without an intercept, and mean squares."""
@@ -125,6 +125,7 @@ class ProximalNewton(ABC):
             objective.outputs == 1 and self.factors.all() and not len(objective.left_out)
         )
         self.steps = self.idle = 0
+        self.is_stuck = False
         self.least_gap = math.inf
         #: By what share the gradient exceeds the L1 term: now, and after a penalty's first step.
         self.violation = self._first_violation = math.inf
@@ -140,9 +141,10 @@ class ProximalNewton(ABC):
     def evaluate(self, theta: Floats) -> Iterate: ...
 
     @abstractmethod
-    def propose(self, extrapolation: float, needed: float, loose: float) -> Floats:
-        """Return a minimum of the model, starting `extrapolation` times the last move further on.
+    def propose(self, extrapolation: float, needed: float, loose: float) -> tuple[Floats, bool]:
+        """Return a point near the model's minimum, and whether it is as near as was asked.
 
+        The search starts `extrapolation` times the last move further on.
         Violations under `needed` would meet the gap. The model's own error dwarfs `loose` ones.
         """
 
@@ -167,7 +169,7 @@ class ProximalNewton(ABC):
 
     @property
     def is_spent(self) -> bool:
-        return self.idle >= _IDLE_STEPS or self.steps >= _MOST_STEPS
+        return self.is_stuck or self.idle >= _IDLE_STEPS or self.steps >= _MOST_STEPS
 
     def minimise(
         self, penalty: Regulariser, extrapolation: float, allowed_gap: Callable[[float], float]
@@ -175,6 +177,7 @@ class ProximalNewton(ABC):
         """Move to the optimum under a penalty with the objective's factors and bounds."""
         self.penalty = penalty
         self.steps = self.idle = 0
+        self.is_stuck = False
         self.least_gap = math.inf
         self.violation = self._first_violation
         start = self.current
@@ -195,7 +198,8 @@ class ProximalNewton(ABC):
         allowed = allowed_gap(before)
         needed = _TIGHTENING**self.steps * self._tolerance_for(allowed)
         loose = penalty.grip * min(_FORCING * self.violation, _LOOSEST)
-        theta = self.propose(extrapolation, needed, loose)
+        theta, solved = self.propose(extrapolation, needed, loose)
+        self.is_stuck = not solved
         self.steps += 1
         for _ in range(_MOST_HALVINGS):
             iterate = self.evaluate(theta)
@@ -204,7 +208,7 @@ class ProximalNewton(ABC):
                 break
             theta = (theta + self.current.theta) / 2
         else:
-            self.idle = 0 if extrapolation else _IDLE_STEPS
+            self.is_stuck = not extrapolation
             return Finding(before)
         self.accept(iterate)
         allowed = allowed_gap(value)
