@@ -2,8 +2,9 @@
 
 Each public call that no other section times, on a small and a large input, beside what one would
 use in its place. The small table has 300 rows and 8 columns, and the large one 100,000 and 40.
-Analyses have no peer, so they stand beside the run or the factorisation that they speak of. Times
-are those of the processor, and a command's is that of its whole process.
+Analyses have no peer, so they stand beside the run or the factorisation that they speak of. An
+epoch in Python takes at most 2,000 rows. Times are those of the processor, and a command's is that
+of its whole process.
 """
 
 import pickle
@@ -19,6 +20,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import torch
+from matplotlib.figure import Figure
 from scipy import optimize, sparse, special
 from sklearn import datasets, linear_model, neural_network, utils
 from sklearn.compose import make_column_transformer
@@ -135,6 +138,13 @@ def files(X, y):
         partial(datasets.load_svmlight_file, "table.svm"),
     )
 
+    yield (
+        "`data.open` of table.csv",
+        partial(rs.data.open, "table.csv"),
+        "`data.read`",
+        partial(rs.data.read, "table.csv"),
+    )
+
     rows = table.drop(columns="sold")
     model = rs.fit(table, alpha=1e-4)
     pipeline = make_pipeline(encoder(), linear_model.LogisticRegression()).fit(rows, y)
@@ -194,12 +204,22 @@ def analyses(X, y):
         "four runs",
         lambda: [solve() for _ in range(4)],
     )
+    found = rs.compare(problem(), schedules=1e-3, seeds=1, epochs=4, forecast=False)
+    yield "`Comparison.plot`", partial(found.plot, "figure.png"), "Matplotlib", plain_figure
     yield (
         "`solve` with a checkpoint",
         lambda: (solve(checkpoint="run"), Path("run").unlink()),
         "without",
         solve,
     )
+
+
+def plain_figure():
+    figure = Figure(figsize=(14, 4.4), layout="constrained")
+    for axes in figure.subplots(1, 3):
+        axes.loglog(range(1, 5), np.geomspace(1, 1e-6, 16).reshape(4, 4), label=list("abcd"))
+        axes.legend()
+    figure.savefig("figure.png", dpi=150)
 
 
 def orders(X, y):
@@ -212,6 +232,26 @@ def orders(X, y):
             "`permutation`",
             shuffle,
         )
+
+
+def pytorch(X, y):
+    rows, targets = torch.tensor(X[:2000], dtype=torch.float32), torch.tensor(y[:2000])
+    module = torch.nn.Linear(X.shape[1], 2)
+    loss = torch.nn.CrossEntropyLoss()
+    optimizer = torch.optim.SGD(module.parameters(), 0.01)
+
+    def epoch():
+        for batch in torch.randperm(len(rows)).split(8):
+            optimizer.zero_grad()
+            loss(module(rows[batch]), targets[batch]).backward()
+            optimizer.step()
+
+    problem = rs.torch.ModuleProblem(module, loss, rows, targets)
+    ours = partial(rs.solve, problem, schedule=0.01, epochs=1, batch_size=8)
+    yield "An epoch of a `ModuleProblem`", ours, "a training loop", epoch
+    peer = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: 1 / (k + 1))
+    ours = rs.torch.ShuffleLR(optimizer, rs.schedules.Polynomial(0.01), steps_per_epoch=len(y))
+    yield "`ShuffleLR.step`", ours.step, "`LambdaLR`", peer.step
 
 
 def process(*arguments):
@@ -247,7 +287,7 @@ def timed(suite, n, d):
 def measure():
     warnings.simplefilter("ignore")
     with TemporaryDirectory() as folder, chdir(folder):
-        for suite in problems, estimators, files, analyses, orders:
+        for suite in problems, estimators, files, analyses, orders, pytorch:
             for pair in zip(*(timed(suite, *size) for size in SIZES), strict=True):
                 (work, _), ours, (name, _), peer = zip(*pair, strict=True)
                 ours_shown, peer_shown = ("; ".join(map(duration, times)) for times in (ours, peer))

@@ -136,6 +136,7 @@ class Comparison(Sequence[Fields]):
             file.write(page.encode())
         for suffix in SUFFIXES:
             style.save(canvas, folder / f"figure{suffix}")
+            canvas.set_layout_engine("none")  # the first layout serves all
         return summary
 
     def _rows(self, entry: Entry) -> Iterator[Fields]:

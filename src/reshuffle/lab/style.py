@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import Formatter, Locator, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import Formatter, Locator, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
@@ -167,7 +167,7 @@ def finish(
         if axis.get_scale() == "log":
             axis.set_major_locator(_Ticks())
             axis.set_major_formatter(_TickLabels())
-            axis.set_minor_formatter(NullFormatter())
+            axis.set_minor_locator(NullLocator())  # minor ticks would double the time of drawing
     axes.grid(color="0.9", linewidth=0.6)
     axes.spines[["top", "right"]].set_visible(False)
     _legend_below(axes)

@@ -209,7 +209,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__() and self._is_ready(X, must_be_finite):
             return X
         check_is_fitted(self)
-        return validate_data(self, _if_sparse_checked(X), reset=False, **_FORMATS)
+        X = _if_sparse_checked(X)
+        return validate_data(self, X, reset=False, ensure_all_finite=must_be_finite, **_FORMATS)
 
     def _report(self, unfinished: Sequence[Result]) -> None:
         unfinished = [r for r in unfinished if self.tol is not None or r.status == "diverged"]
