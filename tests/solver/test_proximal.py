@@ -54,6 +54,6 @@ def test_a_callback_sees_each_step_and_may_stop_the_fit(rng):
     problem = drawn(rng, "multinomial")
     with pytest.warns(ConvergenceWarning):
         short = rs.solve(problem, epochs=2)
-    stopped = rs.solve(problem, callback=lambda state: state.epochs == 2)
+    stopped = rs.solve(problem, callback=lambda state: state.epoch == 2)
     assert stopped.status == "stopped" and np.array_equal(stopped.w, short.w)
     assert 0 < short.value - rs.solve(problem).value <= short.gap
