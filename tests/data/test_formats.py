@@ -305,8 +305,8 @@ def test_long_cells_are_not_kept_as_words_while_the_format_is_judged(tmp_path):
     assert peak < 30 * path.stat().st_size
 
 
-@pytest.mark.parametrize("spelling", ["{} Q{}", "{}Q{}", "{}-Q{}", "{} W0{}"])
-def test_many_quarters_or_weeks_are_dates_and_no_clash_of_units(spelling):
+@pytest.mark.parametrize("spelling", ["{} Q{}", "{}Q{}", "{}-Q{}", "{} W0{}", "{}M0{}"])
+def test_many_quarters_months_or_weeks_are_dates_and_no_clash_of_units(spelling):
     cells = [spelling.format(year, part) for year in range(1990, 2020) for part in (1, 2, 3, 4)]
     days = rs.data.columns({"when": cells})["when"]
     assert (np.diff(days) >= 7).all() and days[0] == 32874  # 1 January 1990

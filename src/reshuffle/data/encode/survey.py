@@ -32,6 +32,8 @@ MAX_CATEGORIES = 10_000
 #: So many spellings that repeat are categories, however long they are.
 FEW = 100
 _MAX_TALLIED_CHARACTERS = 10**6
+#: So few typed cells are read in one go.
+_SHORT = 2**11
 _DIGIT = re.compile(r"\d")
 _RIVALS = {"point": "comma", "comma": "point", "day": "month", "month": "day"}
 _FIXES = {
@@ -100,7 +102,8 @@ class Survey:
             self.first = pc.utf8_slice_codeunits(cells.distinct[0].drop_null()[:256], 0, 200)
         if cells.forms and filled:
             self._keep(cells.possible_forms())
-        if self.tally is None and self._start is not None:
+        is_short_and_typed = cells.forms and len(cells) < _SHORT
+        if self.tally is None and (self._start is not None or is_short_and_typed):
             self._read(cells)
         elif self.tally is None or (counts := self._count(cells, self.tally)) is None:
             self.finish()
@@ -226,11 +229,11 @@ class Survey:
 
     def codes_like_gaps(self) -> set[str]:
         """Return the gaps that are shaped like most other cells, as NA is among EU and AS."""
-        short = [text for text in self.gaps if len(text) <= 2 or text == "Nan"]
-        shapes = Counter(map(_shape, self.tally or () if short else ()))
-        return {
-            text.lower() for text in short if 3 * shapes[_shape(text)] >= max(shapes.total(), 1)
-        }
+        if not (short := [text for text in self.gaps if len(text) <= 2 or text == "Nan"]):
+            return set()
+        shapes = Counter(map(_shape, self.tally or ()))
+        least = max(shapes.total(), 1) / 3
+        return {text.lower() for text in short if shapes[_shape(text)] >= least}
 
     def mean_and_scale(self, reading: FormReading, marks: list[float]) -> tuple[float, float]:
         """The scale is 0 if the values are constant but for rounding."""
@@ -309,14 +312,11 @@ def settle(source: Source, surveys: Collection[Survey], bystanders: Iterable[Sur
             if len(best) == 1 and not survey.readings[best[0]].unread:
                 proven.add(best[0])
     agreed = [form for form in proven if _RIVALS[form] not in proven]
-    asked = [source.hints.decimal, source.hints.date_order]
+    by_separator = "point" if source.parts[0].separator == "," else None
+    conventions = [source.hints.decimal, source.hints.date_order, *agreed, by_separator]
     for survey in *surveys, *bystanders:
         survey.finish()
-        survey.conventions = [
-            *asked,
-            *agreed,
-            "point" if source.parts[0].separator == "," else None,
-        ]
+        survey.conventions = conventions
         vars(survey).pop("numbers", None)
 
 

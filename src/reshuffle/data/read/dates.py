@@ -27,7 +27,8 @@ _MONTH_NUMBERS = {
 }
 _DATE_LIKE = (
     r"^([-+]?\d{1,6}[-/. ]\w{1,9}[-/., ]+\d|([A-Za-z]{3,9}[-., ]+){1,2}\d|\d{4}[- ]?W\d\d|\d{7,8}T"
-    r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ])|\d{4}[- ]?(Q\d|[A-Za-z]{3,9})$|(Q\d[- ]|\d\d?/)\d{4}$)"
+    r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ])|\d{4}[- ]?([QM]\d\d?|[A-Za-z]{3,9})$"
+    r"|(Q\d[- ]|\d\d?/)\d{4}$)"
 )
 _DAY_AND_CLOCK = (
     r"(?is)^(?P<day>\d{4}[- ][a-z]+|.*?\d)"
@@ -180,7 +181,7 @@ def _calendar_day(text: str, order: str) -> np.datetime64:
         raise ValueError(text)
     found = (
         re.fullmatch(r"([12]\d{3})(\d\d)(\d\d)", text)
-        or re.fullmatch(r"([12]\d{3})[- ](\d\d|[a-z]+)()", text)
+        or re.fullmatch(r"([12]\d{3})(?:[- ]|[- ]?m(?=\d))(\d\d|[a-z]+)()", text)
         or re.fullmatch(r"(\d{4}|[-+]\d{4,6})[-/. ](\d\d?|[a-z]+)[-/. ](\d\d?)", text)
     )
     year, month, day_of_month = found.groups() if found else _year_last(text, order)
