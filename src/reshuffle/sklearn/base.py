@@ -44,19 +44,15 @@ class Examples(NamedTuple):
         return Examples(self.X[rows], self.y[rows], weights, offset)
 
 
-class SeenMoments(NamedTuple):
+class Scales(NamedTuple):
     """These are the moments of the columns, and of the targets if they are numbers."""
 
     columns: Moments
     targets: Moments | None
 
-    def merge(self, other: "SeenMoments") -> "SeenMoments":
+    def merge(self, other: "Scales") -> "Scales":
         targets = self.targets and other.targets and self.targets.merge(other.targets)
-        return SeenMoments(self.columns.merge(other.columns), targets)
-
-
-#: Released pickles hold that class under this name.
-Scales = SeenMoments
+        return Scales(self.columns.merge(other.columns), targets)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -199,11 +195,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         is_ready = not hasattr(self, "feature_names_in_") and inputs.is_ready(X, must_be_finite)
         return is_ready and X.shape[1] == self.n_features_in_
 
-    def _measure(self, data: Examples) -> SeenMoments:
+    def _measure(self, data: Examples) -> Scales:
         X, y, weights, _ = data
         numbers = isinstance(self, RegressorMixin)
         targets = Moments.of(y.reshape(len(y), -1), weights) if numbers else None
-        return SeenMoments(Moments.of(X, weights), targets)
+        return Scales(Moments.of(X, weights), targets)
 
     def _rows(self, X: MatrixLike, must_be_finite: bool = True) -> MatrixLike:
         if self.__sklearn_is_fitted__() and self._is_ready(X, must_be_finite):

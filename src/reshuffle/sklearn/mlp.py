@@ -18,7 +18,7 @@ from reshuffle.problems.moments import Moments
 from reshuffle.problems.scaling import Scaling
 from reshuffle.schedules import Polynomial, Schedule
 from reshuffle.sklearn import predictions
-from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, SeenMoments
+from reshuffle.sklearn.base import Classifier, Estimator, Examples, Regressor, Scales
 from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
 
@@ -112,7 +112,7 @@ class _NetworkModel(Estimator):
         if self.activation not in ("relu", "identity") and not np.size(self.hidden_layer_sizes):
             yield "activation", "without a hidden layer"
 
-    def _warm_start(self, now: SeenMoments) -> tuple[SeenMoments, Floats]:
+    def _warm_start(self, now: Scales) -> tuple[Scales, Floats]:
         """Return the fitted scales and weights, but for columns that have just begun to vary."""
         columns, targets = self._scales
         w = self._bookmark.w.copy()
@@ -126,7 +126,7 @@ class _NetworkModel(Estimator):
             for part in layers[-1]:
                 part[..., outgrown] = 0
             targets = targets.where(outgrown, now.targets)
-        return SeenMoments(columns, targets), w
+        return Scales(columns, targets), w
 
     def _partial_fit(self, data: Examples, first: bool) -> None:
         if not first:
@@ -162,7 +162,7 @@ class _NetworkModel(Estimator):
 
     def _clip_and_measure(
         self, data: Examples, first: bool
-    ) -> tuple[Examples, SeenMoments, _forward.Span | None]:
+    ) -> tuple[Examples, Scales, _forward.Span | None]:
         """Return the rows with wild cells clipped, their scales, and the span of all so far."""
         scales = self._measure(data)
         targets = data.y.reshape(len(data.y), -1)
@@ -176,7 +176,7 @@ class _NetworkModel(Estimator):
             scales = self._measure(data)
         return data, scales, span
 
-    def _standardised(self, data: Examples, scales: SeenMoments) -> Arrays:
+    def _standardised(self, data: Examples, scales: Scales) -> Arrays:
         """Return a copy in float32, so that all fits share one compilation."""
         X = scales.columns.standardise(data.X)
         if isinstance(self, Classifier):
@@ -193,7 +193,7 @@ class _NetworkModel(Estimator):
             )
 
     def _keep(
-        self, problem: MLP, w: Floats, result: Result, scales: SeenMoments, bookmark: Bookmark
+        self, problem: MLP, w: Floats, result: Result, scales: Scales, bookmark: Bookmark
     ) -> None:
         layers = problem.layer_views(w.astype(np.float64))
         Scaling.of(*scales).to_raw(layers)

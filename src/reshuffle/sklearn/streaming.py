@@ -20,7 +20,7 @@ from reshuffle.problems import inputs
 from reshuffle.problems.blocks import NO_OFFSETS, UNWEIGHTED, RowBlock, rows_of
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn import predictions, turns
-from reshuffle.sklearn.base import Estimator, Examples, Regressor, SeenMoments
+from reshuffle.sklearn.base import Estimator, Examples, Regressor, Scales
 from reshuffle.solver.bookmark import Bookmark
 
 _SAMPLED_ROWS = 256
@@ -53,7 +53,7 @@ class Streaming(Estimator):
     #: The number of the stream's last batch whose call came to its end.
     _batches = 0
     #: What a new stream needs to know of earlier rows.
-    _scales: SeenMoments | None = None
+    _scales: Scales | None = None
     _sample: Sample | None = None
     #: A small fit's rows, coefficients and intercepts stand in for those two until they are needed.
     _unsummarised: tuple[Examples, Floats, Floats] | None = None
@@ -244,7 +244,7 @@ class Streaming(Estimator):
         if columns is None or columns.density.min() <= 0.5:  # a sample misses rare entries
             columns = Moments.of(data.X, data.weights)
         targets = Moments.of(data.y[:, None], weights) if isinstance(self, Regressor) else None
-        self._scales = SeenMoments(columns._replace(rows=len(counted)), targets)
+        self._scales = Scales(columns._replace(rows=len(counted)), targets)
         z = predictions.margins(sample.X, w, intercepts, sample.offset)
         self._sample = Sample(z, self._coded(sample), shares)
 
