@@ -35,6 +35,9 @@ def usual_ends(values: Floats, targets: Floats, weights: Floats) -> tuple[float,
     ordered = np.sort(values)
     varied = int(np.count_nonzero(ordered != ordered[len(ordered) // 2]))
     most = 0 if varied < _FEWEST else max(varied // _ONE_IN, 1)
+    bulk = ordered[-most - 1] - ordered[most]
+    if max(ordered[-1] - ordered[-most - 1], ordered[most] - ordered[0]) <= bulk:
+        return float(ordered[0]), float(ordered[-1])
     lows = [(-end, odds) for end, odds in _cuts(-ordered[::-1], most)]
     highs = _cuts(ordered, most)
     if len(lows) == len(highs) == 1:

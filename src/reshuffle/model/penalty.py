@@ -15,10 +15,10 @@ from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
+from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto.linear import Auto
 from reshuffle.solver.checkpoint import SearchCheckpoint
-from reshuffle.solver.newton.proximal import moments_of
-from reshuffle.solver.path.alphas import find_range
+from reshuffle.solver.path.alphas import ridge_range
 from reshuffle.solver.path.driver import PathDriver
 from reshuffle.solver.path.fits import losses_of
 from reshuffle.solver.path.folds import Fold, Strata, dealt_folds
@@ -53,15 +53,17 @@ def choose(
         return None
     wanted = _rows_needed(seen)
     rows = seen.thinned(wanted / seen.n, recipe.seed) if seen.n > 2 * wanted else seen
-    problem = cast(Linear, replace(recipe, alpha=0.0).problem(rows))
-    folds = dealt_folds(rows.scan(), _FOLDS, recipe.seed)
-    if not (folds := _usable(folds, Strata.of(problem))):
+    dealt = dealt_folds(rows.scan(), _FOLDS, recipe.seed)
+    if not (folds := [f for f in dealt if f.train.counts().any() and f.test.counts().any()]):
         return None
-    if _is_small_ridge(rows, recipe) and not (checkpoint or plot):
-        objective = problem.objective
-        span = find_range(objective, np.zeros(objective.shape), moments_of(objective), 0.0)
-        losses_at = _ridge_losses(rows.excerpt(), folds)
+    if isinstance(rows, Dataset) and _is_small_ridge(rows, recipe) and not (checkpoint or plot):
+        X = rows.X.toarray() if sparse.issparse(rows.X) else rows.X
+        span = ridge_range(Moments.of(X, rows.weights))
+        losses_at = _ridge_losses(np.column_stack([X, rows.y]), rows.weights, folds)
     else:
+        problem = cast(Linear, replace(recipe, alpha=0.0).problem(rows))
+        if not (folds := _usable(folds, Strata.of(problem))):
+            return None
         method = recipe.method if isinstance(recipe.method, Auto) and rows is seen else Auto()
         driver = PathDriver(problem, folds, recipe.l1_ratio, _TOL, recipe.seed, method, progress)
         if checkpoint:
@@ -74,10 +76,11 @@ def choose(
                 driver.run(alphas, behind)
             return losses_of(fits[:count], len(alphas))
 
-    grid = round_grid(span, recipe.l1_ratio, problem.features >= rows.n and not rows.classes)
+    grid = round_grid(span, recipe.l1_ratio, rows.features >= rows.n and not rows.classes)
     held_out = [int(fold.test.counts().sum()) for fold in folds]
     events = _rare_events(rows) or np.inf
-    found = search(grid, losses_at, held_out, bool(rows.classes), events, problem.dim / rows.n)
+    noise = _parameters(rows) / rows.n
+    found = search(grid, losses_at, held_out, bool(rows.classes), events, noise)
     # The model has more rows than a fold. The best L2 term falls as 1 / n, and L1 as its root.
     share = (1 - 1 / _FOLDS) * (1 - SHARE)
     if not (examination.time or examination.groups):  # of which a sample has as many as the whole
@@ -91,15 +94,19 @@ def choose(
 def _is_small_ridge(rows: TrainingSet, recipe: Recipe) -> bool:
     is_ridge = recipe.loss_for(rows.encoder) == "squared" and not recipe.l1_ratio
     is_small = rows.features < min(rows.n, _SMALL_WIDTH) and rows.n * rows.features < _SMALL_SIZE
-    return is_ridge and is_small and isinstance(rows, Dataset)
+    return is_ridge and is_small
 
 
-def _ridge_losses(rows: Dataset, folds: list[Fold]) -> Callable[[Floats, int], Floats]:
-    """Decompose all folds at once. On few rows, a path's proofs would cost far more than that."""
-    table = np.column_stack([rows.X.toarray() if sparse.issparse(rows.X) else rows.X, rows.y])
-    weights = np.array([[fold.train.counts(), fold.test.counts()] for fold in folds], float)
-    weights *= 1 if rows.weights is None else rows.weights
-    train, test = (weights / weights.sum(axis=2, keepdims=True)).swapaxes(0, 1)
+def _ridge_losses(
+    table: Floats, weights: Floats | None, folds: list[Fold]
+) -> Callable[[Floats, int], Floats]:
+    """Decompose all folds at once. On few rows, a path's proofs would cost far more than that.
+
+    The last column of the `table` is the target.
+    """
+    sides = np.array([[fold.train.counts(), fold.test.counts()] for fold in folds], float)
+    sides *= 1 if weights is None else weights
+    train, test = (sides / sides.sum(axis=2, keepdims=True)).swapaxes(0, 1)
     means = train @ table
     products = np.array([(table.T * shares) @ table for shares in train])
     covariances = products - means[:, :, None] * means[:, None, :]
@@ -144,5 +151,4 @@ def _usable(folds: list[Fold], strata: Strata) -> list[Fold]:
     """Keep the folds that train on every class or, if none does, on at least two."""
     lacking = np.array([len(strata.lacking(fold.train.counts())) for fold in folds])
     allowed = 0 if (lacking == 0).any() else max(len(strata.essential) - 2, 0)
-    tested = (fold.test.counts().any() for fold in folds)
-    return [f for f, n, t in zip(folds, lacking, tested, strict=True) if t and n <= allowed]
+    return [fold for fold, count in zip(folds, lacking, strict=True) if count <= allowed]

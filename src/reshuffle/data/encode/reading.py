@@ -180,4 +180,4 @@ class FormReading:
 
 
 def _total(values: Floats, repeats: Array | None) -> float:
-    return float((values if repeats is None else values * repeats).sum())
+    return float(np.add.reduce(values if repeats is None else values * repeats))

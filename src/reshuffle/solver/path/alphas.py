@@ -87,6 +87,14 @@ def _without_columns(block: RowBlock) -> RowBlock:
     return replace(block, rows=Dense(frozen(np.zeros((len(block), 1)))), features=1)
 
 
+def ridge_range(moments: Moments) -> Range:
+    """Do as `find_range` does for plain least squares on a tall table, without a pass over it."""
+    if moments.constant.all():
+        return _ANY_RANGE
+    weakest = _RATIO_IF_TALL * float(moments.spread.min()) ** 2
+    return Range(RIDGE_MARGIN * float(moments.variance.sum()), weakest / RIDGE_MARGIN)
+
+
 def find_range(objective: Objective, null: Floats, moments: Moments, l1_ratio: float) -> Range:
     """Return the range from a penalty that leaves the null model to one that hardly binds."""
     loss = objective.loss
