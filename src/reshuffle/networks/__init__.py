@@ -1,8 +1,8 @@
 """The one recipe for training a network for new rows, behind the estimators and `reshuffle fit`.
 
 `recipe` holds rows out, takes the steps of `averaging` on the others, and ends by `early_stopping`.
-`ensemble` does so several times over, and joins the networks into one. `stray_values` and
-`faint_columns` guard raw arrays, which no encoder has scaled.
+`ensemble` does so several times over, and joins the networks into one. `raw_columns`
+guards arrays, which no encoder has scaled.
 """
 
 from reshuffle.networks.recipe import Arrays, NetworkRecipe, Rows, Trained

@@ -11,7 +11,7 @@ from reshuffle import _checks, _forward, methods, orders
 from reshuffle._types import Array, Floats, MatrixLike
 from reshuffle.methods import Method
 from reshuffle.methods.state import twin
-from reshuffle.networks import Arrays, NetworkRecipe, faint_columns, stray_values
+from reshuffle.networks import Arrays, NetworkRecipe, raw_columns
 from reshuffle.networks.early_stopping import held_out_scores
 from reshuffle.problems import MLP
 from reshuffle.problems.moments import Moments
@@ -52,7 +52,8 @@ class _NetworkModel(Estimator):
         bookmark = Bookmark(result.w, result.epochs)
         if unseen is None:
             bookmark = result.bookmark or Bookmark(result.w)
-        w = _without_faint_columns(result.w, recipe, cast(Arrays, unseen or rows), scales.columns)
+        judging = cast(Arrays, unseen or rows)
+        w = raw_columns.without_faint(result.w, recipe, judging, scales.columns)
         self._keep(network, w, result, scales, bookmark)
         self._span = span
         self.loss_curve_ = result.history["value"][1:].tolist()
@@ -155,7 +156,7 @@ class _NetworkModel(Estimator):
         result = recipe.run(network, method, bookmark, tol=None, epochs=1)
         w = result.w
         if rows.n >= _TELLING_ROWS:
-            w = _without_faint_columns(w, recipe, rows, scales.columns)
+            w = raw_columns.without_faint(w, recipe, rows, scales.columns)
         self._keep(network, w, result, scales, result.bookmark or bookmark)
         self._span = span
         self.loss_curve_ = [*([] if first else self.loss_curve_), result.value]
@@ -168,7 +169,7 @@ class _NetworkModel(Estimator):
         targets = data.y.reshape(len(data.y), -1)
         if isinstance(self, Classifier):
             targets = 1.0 * (targets % _CLASSES == np.arange(_CLASSES))
-        usual, has_strays = stray_values.span_without(data.X, scales.columns, targets)
+        usual, has_strays = raw_columns.usual_span(data.X, scales.columns, targets)
         span = usual if first else self._span and self._span.merge(usual)
         is_curved = np.size(self.hidden_layer_sizes) and self.activation != "identity"
         if has_strays and span and is_curved:  # as in predictions
@@ -219,15 +220,6 @@ class _NetworkModel(Estimator):
 
     def _activation(self) -> str:
         return "sigmoid" if self.activation == "logistic" else str(self.activation)
-
-
-def _without_faint_columns(
-    w: Floats, recipe: NetworkRecipe, rows: Arrays, columns: Moments
-) -> Floats:
-    def network_on(X: MatrixLike) -> MLP:
-        return recipe.network(rows._replace(X=X))
-
-    return faint_columns.without_useless(w, network_on, rows.X, columns.mean, columns.spread)
 
 
 def _outgrown(then: Moments, now: Moments) -> Array:

@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from reshuffle._types import Floats, Indices
+from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.methods import SVRG
 from reshuffle.methods.base import Finding, Method, Run
 from reshuffle.methods.state import Saved, prefixed, to_saved
@@ -132,6 +132,8 @@ def _quasi_newton_step(run: Run) -> bool:
             state.gradient = reached
             run.w[:] = w
             return True
+        if (low - high) * slope < EPSILON * abs(value):  # rounding would hide any gain
+            break
         length = (low + high) / 2 if high < math.inf else 4 * length
     return False
 
