@@ -5,7 +5,6 @@ it is itself one wider network, and is saved and applied as such.
 """
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import cast
 import numpy as np
 from scipy import linalg
 
-from reshuffle import _files, _threads
+from reshuffle import _threads
 from reshuffle._forward import Layers
 from reshuffle.networks.recipe import NetworkRecipe, Rows
 from reshuffle.problems import MLP
@@ -45,10 +44,10 @@ def train_ensemble(recipe: NetworkRecipe, rows: Rows, threads: int) -> tuple[Lay
     seeds = np.random.SeedSequence(recipe.seed).generate_state(_size_for(whole)).tolist()
 
     def train(number: int) -> tuple[Layers, Result]:
-        checkpoint = recipe.checkpoint and _checkpoint_of(number, recipe.checkpoint)
-        member = replace(recipe, seed=seeds[number], checkpoint=checkpoint)
-        if number:  # only the first is shown
-            member = replace(member, progress=False, traces=False)
+        member = replace(recipe, seed=seeds[number])
+        if number:  # only the first is shown, and the others save beside it
+            checkpoint = recipe.checkpoint and Path(f"{recipe.checkpoint}.{number + 1}")
+            member = replace(member, progress=False, traces=False, checkpoint=checkpoint)
         result = member.train(rows).result
         layers = whole.layer_views(result.w.astype(np.float64))
         scaling.to_raw(layers)
@@ -58,18 +57,6 @@ def train_ensemble(recipe: NetworkRecipe, rows: Rows, threads: int) -> tuple[Lay
     trained = _threads.on_threads(train, numbers, threads) if threads > 1 else map(train, numbers)
     members, results = zip(*trained, strict=True)
     return mean_network(members), _summary(results, scaling.unit)
-
-
-def _checkpoint_of(number: int, path: Path) -> Path:
-    """The first network saves to `path`, and the others beside it.
-
-    A file that 0.2.0 left there holds one network of another shape. It stays, and all start anew.
-    """
-    if number == 0 and path.exists():
-        saved = _files.read_archive(path, "checkpoint", sys.maxsize)[0].get("values", {})
-        if "state.tuning.was_cut" in saved and "state.tuning.losses" not in saved:
-            return Path(f"{path}.1")
-    return Path(f"{path}.{number + 1}") if number else path
 
 
 def _size_for(network: MLP) -> int:
