@@ -46,15 +46,9 @@ class Layout:
             if self._listed or self._single:
                 samples = batch if self._listed else [batch]
                 return [[_at(sample, keys) for sample in samples] for keys in self._fields]
-            columns = [_column(_at(batch, keys)) for keys in self._fields]
+            return [_column(_at(batch, keys)) for keys in self._fields]
         except (LookupError, TypeError) as error:
             raise ValueError(f"a batch is not laid out like the first: {error!r}") from error
-        if len(lengths := set(map(len, columns))) > 1:
-            raise ValueError(
-                f"the fields of a batch have the lengths {sorted(lengths)}, so its samples cannot "
-                "be told apart. Pass `values` and `key`, which give an entry for each sample"
-            )
-        return columns
 
 
 def is_empty(batch: Any) -> bool:

@@ -4,13 +4,13 @@ Of a large sample only a few cells are read, so that an audit costs far less tha
 `whole` field takes its fingerprints from all cells, which tells samples apart for certain.
 """
 
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reshuffle._types import Array, Indices
-from reshuffle.orders.audit.batches import Column, as_array
+from reshuffle.orders.audit.batches import Column, Layout, as_array
 from reshuffle.orders.hashing import Words, digest, hashes, mixed
 
 #: A sample of up to so many cells is read in full. Of a larger one, so many are read.
@@ -29,6 +29,36 @@ class FieldPart(NamedTuple):
     counts: bool = False
 
 
+class Fields:
+    """These are all the fields of a loader's batches, or of their keys."""
+
+    def __init__(self, whole: bool) -> None:
+        self._whole = whole
+        self._layout: Layout | None = None
+        self.fields: list[Field] = []
+
+    def add(self, batch: Any, batch_size: int | None) -> int:
+        """Take in one batch, and return its size."""
+        self._layout = self._layout or Layout(batch, batch_size)
+        columns = self._layout.columns(batch)
+        if size := len(columns[0]):
+            self.fields = self.fields or [Field(column, self._whole) for column in columns]
+            for number, column in enumerate(columns):
+                if len(column) != size:
+                    raise ValueError(
+                        f"the fields of a batch have the lengths {sorted({*map(len, columns)})}, so "
+                        "its samples cannot be told apart. Pass `values` and `key`, which give an "
+                        "entry for each sample"
+                    )
+                self.fields[number].add(column)
+        return size
+
+    def take(self, count: int) -> Words:
+        """Return one fingerprint for each of the first `count` samples since the last call."""
+        words = (field.take(count) for field in self.fields)
+        return reduce(lambda total, more: mixed(total) + more, words)
+
+
 class Field:
     """A field gathers a column from each batch, and hands over what it has drawn from them."""
 
@@ -41,9 +71,8 @@ class Field:
         self._counted = self._is_text or self._is_tokens or (is_integer and entry.ndim == 0)
         self._width = entry.size
         if entry.size > _CELLS:
-            self._width = len(range(entry.size)[_spread(entry.size, _SKIMMED_CELLS)])
-        self._padding = 0
-        self._is_reversed = False
+            self._width = len(_places(entry.size, _SKIMMED_CELLS, False, False))
+        self._padding, self._is_reversed = 0, False
         if self._is_tokens:
             self._width = int(np.searchsorted(_TOKEN_PLACES, 2 * entry.size))
             if not isinstance(first, list):
@@ -52,7 +81,7 @@ class Field:
         self._is_new = True
         self._cells: list[Array] = []
         self._fingerprints: list[Words] = []
-        #: Whether some cell has been left out of a fingerprint.
+        #: This is set once some cell has been left out of a fingerprint.
         self.skimmed = False
 
     def add(self, column: Column) -> None:
@@ -62,32 +91,29 @@ class Field:
             self._fingerprints.append(np.fromiter(map(hash, texts), np.int64).view(np.uint64))
             self._cells.append(_letters(texts))
             return
-        rows = _rows(column)[:, ::-1] if self._is_reversed else _rows(column)
-        if self._padding:
-            rows = rows - self._padding
+        rows = _rows(column) if isinstance(column, list) else column.reshape(len(column), -1)
         length = rows.shape[1]
-        if self._is_tokens:
-            cells = rows.take(_token_places(length, self._width), axis=1)
+        if length <= self._width and not self._is_tokens:
+            cells = rows.copy()
         else:
-            cells = (
-                rows if length <= self._width else rows[:, _spread(length, self._width)]
-            ).copy()
-        self._cells.append(cells)
+            cells = rows.take(_places(length, self._width, self._is_tokens, self._is_reversed), 1)
+            self.skimmed |= not self._whole and cells.shape[1] < length
+        self._cells.append(cells - self._padding if self._padding else cells)
         if self._whole:
-            self._fingerprints.append(_fingerprints(rows))
-        elif cells.shape[1] < length:
-            self.skimmed = True
+            rows = rows[:, ::-1] if self._is_reversed else rows
+            self._fingerprints.append(
+                _fingerprints(rows - self._padding if self._padding else rows)
+            )
 
-    def take(self) -> tuple[Words, Array]:
-        """Return the fingerprints and the cells of the samples since the last call."""
-        cells = _stacked(self._cells, _CELLS + 1 if self._is_text else self._width)
-        known = self._fingerprints
-        self._cells = []
-        self._fingerprints = []
-        return np.concatenate(known) if known else _fingerprints(cells), cells
+    def take(self, count: int) -> Words:
+        """Return the fingerprints of the first `count` samples since the last call."""
+        self._taken = _stacked(self._cells, _CELLS + 1 if self._is_text else self._width)[:count]
+        known, self._cells, self._fingerprints = self._fingerprints, [], []
+        return np.concatenate(known)[:count] if known else _fingerprints(self._taken)
 
-    def parts(self, cells: Array) -> list[FieldPart]:
-        """Return the cells as numbers and, where they may be labels or tokens, their counts."""
+    def parts(self) -> list[FieldPart]:
+        """Return those samples' cells and, where they may be labels or tokens, their counts."""
+        cells = self._taken
         if self._is_new and cells.shape[1] == 1:  # a row's number is no label
             self._counted &= len(np.unique(cells)) <= max(len(cells) // 2, _KINDS)
         self._is_new = False
@@ -99,14 +125,6 @@ class Field:
         return [FieldPart(cells), FieldPart(counts.reshape(-1, _KINDS), counts=True)]
 
 
-def joined(fingerprints: list[Words]) -> Words:
-    """Return one fingerprint for each sample, from those of its fields."""
-    total = fingerprints[0]
-    for words in fingerprints[1:]:
-        total = mixed(total) + words
-    return total
-
-
 def _entry(entry: Any) -> Array:
     try:
         return as_array(entry)
@@ -114,10 +132,8 @@ def _entry(entry: Any) -> Array:
         return np.array("")
 
 
-def _rows(column: Column) -> Array:
+def _rows(column: list[Any]) -> Array:
     """Return a flat row for each sample."""
-    if not isinstance(column, list):
-        return column.reshape(len(column), -1)
     if isinstance(column[0], int | float | np.generic) and None not in column:
         return np.array(column)[:, None]
     entries = [as_array(() if entry is None else entry).reshape(1, -1) for entry in column]
@@ -156,13 +172,12 @@ def _is_padded_in_front(tokens: Array) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _token_places(length: int, count: int) -> Indices:
-    return _TOKEN_PLACES[:count][_TOKEN_PLACES[:count] < length]
-
-
-def _spread(length: int, count: int) -> slice:
-    """Pick up to `count` cells from all over a row, by an odd stride: images have even widths."""
-    return slice(None, None, -(-length // count) | 1)
+def _places(length: int, count: int, is_tokens: bool, is_reversed: bool) -> Indices:
+    """Pick up to `count` cells from all over a row. A stride is odd, as images have even widths."""
+    if not is_tokens:
+        return np.arange(0, length, -(-length // max(count, 1)) | 1)
+    places = _TOKEN_PLACES[:count][_TOKEN_PLACES[:count] < length]
+    return length - 1 - places if is_reversed else places
 
 
 def _letters(texts: list[Any]) -> Array:

@@ -1,6 +1,7 @@
 """This module reads a loader's epochs, and keeps a fingerprint and a few numbers of each sample."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from reshuffle import _checks
 from reshuffle._progress import StatusLine
 from reshuffle._types import Floats, Indices
-from reshuffle.orders.audit.batches import Column, Layout, as_array, is_empty
-from reshuffle.orders.audit.fields import Field, FieldPart, joined
+from reshuffle.orders.audit.batches import as_array, is_empty
+from reshuffle.orders.audit.fields import FieldPart, Fields
 from reshuffle.orders.audit.loaders import Loader, length
 from reshuffle.orders.audit.mixing import ValueTable
 from reshuffle.orders.hashing import Words
@@ -38,48 +39,45 @@ class EpochReader:
     def __init__(
         self, values: Extract | None, key: Extract | None, limit: int, whole: bool
     ) -> None:
-        self._extract = values
-        self._key = key
-        self._limit = limit
-        self._content = _Fields(whole=whole and key is None)
-        self._naming = self._content if key is None else _Fields(whole=True)
+        self._extract, self._key, self._limit = values, key, limit
+        self.naming = Fields(whole=whole or key is not None)
+        self._content = self.naming if key is None else Fields(whole=False)
         self._extracted: list[Floats] = []
-        self._width: int | None = None
+        self._width = 0
         self._chunk = _CHUNK
+        self._line = StatusLine(_PATIENCE)
         self.values = ValueTable(balance=values is None)
-
-    @property
-    def skimmed(self) -> bool:
-        """Say whether two different samples may have been given the same name."""
-        return any(field.skimmed for field in self._naming.fields)
 
     def read(self, loaders: list[Loader], epochs: int) -> list[list[Delivery]]:
         """Return the deliveries by epoch, and then by rank."""
-        line = StatusLine(_PATIENCE)
         deliveries: list[list[Delivery]] = [[] for _ in range(epochs)]
-        try:
+        with closing(self._line):
             for epoch, by_rank in enumerate(deliveries):
                 for rank, loader in enumerate(loaders):
                     place = f"epoch {epoch + 1}/{epochs}, loader {rank + 1}/{len(loaders)}"
                     loader.set_epoch(epoch)
-                    by_rank.append(self._delivery(loader, epoch == 0, line, place))
-        finally:
-            line.close()
+                    by_rank.append(self._delivery(loader, epoch == 0, place))
         return deliveries
 
-    def _delivery(self, loader: Loader, measures: bool, line: StatusLine, place: str) -> Delivery:
-        batch_size = loader.count("batch_size")
-        names = [np.empty(0, np.uint64)]
-        sizes = []
+    def _delivery(self, loader: Loader, measures: bool, place: str) -> Delivery:
+        batch_size, key = loader.count("batch_size"), self._key
+        measures_apart = measures and (self._extract or key)
+        names, sizes = [np.empty(0, np.uint64)], []
         count = handed = empty = 0
         for batch in loader.batches:
-            size = 0 if is_empty(batch) else self._add(batch, batch_size, measures)
+            size = (
+                0 if is_empty(batch) else self.naming.add(key(batch) if key else batch, batch_size)
+            )
+            empty = 0 if size else empty + 1
+            if empty == _MOST_EMPTY_BATCHES:
+                raise ValueError(f"a loader gave {empty:,} empty batches in a row")
             if not size:
-                empty += 1
-                if empty == _MOST_EMPTY_BATCHES:
-                    raise ValueError(f"a loader gave {empty:,} empty batches in a row")
                 continue
-            empty = 0
+            if measures_apart and (rows := self._add_values(batch, batch_size, size)) != size:
+                raise ValueError(
+                    f"a batch has values for {rows} samples and names for {size}: `values` must "
+                    "give a row, and `key` an entry, for each sample"
+                )
             sizes.append(size)
             count += size
             if count >= self._limit:
@@ -87,35 +85,20 @@ class EpochReader:
             if count - handed >= self._chunk:
                 names.append(self._hand_over(count - handed, measures))
                 handed = count
-            if line.is_due():
-                line.show(f"audit: {place}, {count:>9,} samples")
-        surplus = max(count - self._limit, 0)
-        if surplus:
-            sizes[-1] -= surplus
-            count -= surplus
+            if self._line.is_due():
+                self._line.show(f"audit: {place}, {count:,} samples")
+        cut = count > self._limit or (count == self._limit and len(sizes) != length(loader.batches))
+        if count > self._limit:
+            sizes[-1] -= count - self._limit
         if count > handed:
-            names.append(self._hand_over(count - handed, measures))
-        cut = count == self._limit and (surplus > 0 or len(sizes) != length(loader.batches))
+            names.append(self._hand_over(min(count, self._limit) - handed, measures))
         return Delivery(np.concatenate(names), np.array(sizes, np.int64), cut)
 
-    def _add(self, batch: Any, batch_size: int | None, measures: bool) -> int:
-        """Take in one batch, and return its size."""
-        size = self._naming.add(batch if self._key is None else self._key(batch), batch_size)
-        if not size or not measures or (self._extract is None and self._key is None):
-            return size
+    def _add_values(self, batch: Any, batch_size: int | None, size: int) -> int:
+        """Take in the values of a batch that has so many samples, and return their number."""
         if self._extract is None:
-            rows = self._content.add(batch, batch_size)
-        else:
-            self._extracted.append(self._checked(self._extract(batch), size))
-            rows = len(self._extracted[-1])
-        if rows != size:
-            raise ValueError(
-                f"a batch has values for {rows} samples and names for {size}: `values` must give "
-                "a row, and `key` an entry, for each sample"
-            )
-        return size
-
-    def _checked(self, values: Any, size: int) -> Floats:
+            return self._content.add(batch, batch_size)
+        values = self._extract(batch)
         if isinstance(values, list) and values and hasattr(values[0], "detach"):
             values = [as_array(row) for row in values]
         rows = np.atleast_1d(_checks.floats("values(batch)", as_array(values))).copy()
@@ -129,43 +112,17 @@ class EpochReader:
                 f"values(batch) gave {self._width} numbers for each sample, and then "
                 f"{rows.shape[1]}: all rows must be equally long"
             )
-        return rows
+        self._extracted.append(rows)
+        return len(rows)
 
     def _hand_over(self, count: int, measures: bool) -> Words:
         """Return the names of the first `count` samples that wait, and keep their values."""
-        by_content = measures and self._extract is None
-        names, parts = self._naming.take(count, by_content and self._key is None)
-        if by_content:
-            self.values.add(parts or self._content.take(count, measures=True)[1])
-        elif measures:
+        names = self.naming.take(count)
+        if self._extracted:
             self.values.add([[FieldPart(np.concatenate(self._extracted)[:count])]])
             self._extracted = []
+        elif measures:
+            if self._content is not self.naming:
+                self._content.take(count)
+            self.values.add([field.parts() for field in self._content.fields])
         return names
-
-
-class _Fields:
-    """These are all the fields of a loader's batches, or of their keys."""
-
-    def __init__(self, whole: bool) -> None:
-        self._whole = whole
-        self._layout: Layout | None = None
-        self.fields: list[Field] = []
-
-    def add(self, batch: Any, batch_size: int | None) -> int:
-        self._layout = self._layout or Layout(batch, batch_size)
-        columns: list[Column] = self._layout.columns(batch)
-        if size := len(columns[0]):
-            self.fields = self.fields or [Field(column, self._whole) for column in columns]
-            for field, column in zip(self.fields, columns, strict=True):
-                field.add(column)
-        return size
-
-    def take(self, count: int, measures: bool) -> tuple[Words, list[list[FieldPart]]]:
-        fingerprints = []
-        parts = []
-        for field in self.fields:
-            words, cells = field.take()
-            fingerprints.append(words[:count])
-            if measures:
-                parts.append(field.parts(cells[:count]))
-        return joined(fingerprints), parts

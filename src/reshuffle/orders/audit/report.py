@@ -156,7 +156,8 @@ def audit(
             if not any(len(delivery.names) for delivery in deliveries[0]):
                 raise ValueError("the loader is empty: it gave no samples")
             censuses = [Census(ranks, deliveries, epoch, keyed) for epoch in range(epochs)]
-            if not (reader.skimmed and censuses[-1].samples and any(map(_is_in_doubt, censuses))):
+            skimmed = any(field.skimmed for field in reader.naming.fields)
+            if not (skimmed and censuses[-1].samples and any(map(_is_in_doubt, censuses))):
                 break
     mixing = Mixing(reader.values.table(), censuses[0].counts)
     if not mixing.variance and not keyed and values is None and censuses[0].samples > 1:
