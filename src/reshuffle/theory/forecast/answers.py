@@ -32,30 +32,19 @@ class Answers:
 
     def errors(self, schedules: list[Schedule], epochs: int) -> list[Floats | ValueError]:
         """Return each schedule's errors, or why it has none. Many cost little more than one."""
-        found: dict[int, Floats | ValueError] = {}
-        # For each number of first epochs that must be run, these are the schedules that need it.
-        to_run: dict[int, list[int]] = defaultdict(list)
-        if self._model is None:
-            to_run[epochs] = list(range(len(schedules)))
-        else:
-            steps = {}
-            for k, schedule in enumerate(schedules):
-                try:
-                    steps[k] = self._model.steps(schedule, epochs)
-                except ValueError as error:
-                    found[k] = error
-            for k, (errors, doubts) in zip(
-                steps, self._model.errors([*steps.values()]), strict=True
-            ):
-                found[k] = errors
-                if doubts.any():
-                    to_run[int(np.flatnonzero(doubts)[-1]) + 1].append(k)
+        found: list[Floats | ValueError] = [np.empty(0)] * len(schedules)
+        if self._model:
+            found = self._model.errors(schedules, epochs)
+        # The first epochs, which the model has left out, are run. Equal numbers share a sweep.
+        to_run: dict[int, dict[int, Floats]] = defaultdict(dict)
+        for k, trusted in enumerate(found):
+            if not isinstance(trusted, ValueError) and len(trusted) < epochs:
+                to_run[epochs - len(trusted)][k] = trusted
         for count, some in to_run.items():
             runs = self._runs.errors([schedules[k] for k in some], count)
             for k, first in zip(some, runs, strict=True):
-                later = np.asarray(found.get(k, ()))[count:]
-                found[k] = first if isinstance(first, ValueError) else np.append(first, later)
-        return [found[k] for k in range(len(schedules))]
+                found[k] = first if isinstance(first, ValueError) else np.append(first, some[k])
+        return found
 
     def last_error(self, schedule: Schedule, epochs: int) -> float:
         error = self._model.last_error(schedule, epochs) if self._model else None

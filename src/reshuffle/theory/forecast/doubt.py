@@ -12,7 +12,7 @@ import numpy as np
 from reshuffle._types import Array, Floats, Indices
 from reshuffle.theory.forecast.epoch import Parts
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.moments import FLAT, LocalMoments
+from reshuffle.theory.forecast.moments import FLAT
 
 #: The slowing may add at most this share to an error.
 _MOST_ADDED = 0.3
@@ -24,9 +24,8 @@ _CHUNK = 256
 class Doubt:
     """`share` is a batch's variance over a row's, and the step `unstable` makes the noise grow."""
 
-    def __init__(
-        self, local: LocalMoments, flow: Flow, parts: Parts, share: float, unstable: float
-    ) -> None:
+    def __init__(self, flow: Flow, parts: Parts, share: float, unstable: float) -> None:
+        local = flow.local
         curved = local.curvatures > FLAT * len(local.curvatures) * local.curvatures[-1]
         self._curvatures = curvatures = local.curvatures[curved]
         self._updates = parts.n / parts.batch

@@ -31,15 +31,10 @@ class Flow:
     integrated until F is nearly quadratic, and is a sum of exponentials from there on.
     """
 
-    def __init__(
-        self,
-        problem: Linear | Quadratic,
-        start: Floats,
-        optimum: Solution,
-        local: moments.LocalMoments,
-    ) -> None:
-        self._problem = problem
-        self._optimum = optimum
+    def __init__(self, problem: Linear | Quadratic, start: Floats, optimum: Solution) -> None:
+        self.problem = problem
+        self.optimum = optimum
+        self.local = local = moments.measure(problem, optimum.w)
         self._basis = local.basis
         self._curvatures = local.curvatures
         #: The points that it was integrated through, and then the optimum.
@@ -60,7 +55,7 @@ class Flow:
         error = self._error(offset)
         if not np.isfinite(error):
             raise ValueError(f"F is {error} at the starting point: are the data or w0 too large?")
-        floor = max(_NEGLIGIBLE * error, 1e3 * EPSILON * abs(self._optimum.value))
+        floor = max(_NEGLIGIBLE * error, 1e3 * EPSILON * abs(self.optimum.value))
         if error <= floor or self._is_quadratic(offset):
             return [0.0], [offset if error <= floor else self._scaled(offset, error)]
         times = [0.0]
@@ -95,14 +90,14 @@ class Flow:
         return np.asarray(offset * np.sqrt(2 * error / (self._curvatures @ offset**2)))
 
     def _point(self, offset: Floats) -> Floats:
-        return np.asarray(self._optimum.w + self._basis @ offset)
+        return np.asarray(self.optimum.w + self._basis @ offset)
 
     def _error(self, offset: Floats) -> float:
-        return self._problem.unchecked_value(self._point(offset)) - self._optimum.value
+        return self.problem.unchecked_value(self._point(offset)) - self.optimum.value
 
     def _gradient(self, offset: Floats) -> Floats:
-        return self._problem.unchecked_gradient(self._point(offset)) @ self._basis
+        return self.problem.unchecked_gradient(self._point(offset)) @ self._basis
 
     def _hessian(self, offset: Floats) -> Floats:
-        hessian = moments.hessian(self._problem, self._point(offset))
+        hessian = moments.hessian(self.problem, self._point(offset))
         return np.asarray(self._basis.T @ hessian @ self._basis)

@@ -8,11 +8,10 @@ from reshuffle import _checks, orders, schedules
 from reshuffle._types import Floats
 from reshuffle.problems import Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
-from reshuffle.theory.forecast import moments
 from reshuffle.theory.forecast.answers import Answers
 from reshuffle.theory.forecast.buffers import BufferSurvey, survey
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.model import MomentModel
+from reshuffle.theory.forecast.model import MomentModel, or_raise
 from reshuffle.theory.forecast.overshoot import Overshoot
 from reshuffle.theory.forecast.simulation import Simulation
 from reshuffle.theory.optimum import Solution, nearest, solution
@@ -74,11 +73,8 @@ class Forecast:
         optimum = solution(problem).w if w_star is None else problem.checked_point(w_star, "w_star")
         optimum = nearest(problem, optimum, start)
         self._optimum = Solution(optimum, problem.unchecked_value(optimum))
-        self._study = None
-        if not is_wide(problem):
-            local = moments.measure(problem, optimum)
-            flow = Flow(problem, start, self._optimum, local)
-            self._study = local, flow, Overshoot(problem, flow)
+        self._flow = None if is_wide(problem) else Flow(problem, start, self._optimum)
+        self._overshoot = self._flow and Overshoot(self._flow)
         self._kept: list[tuple[orders.Order, int, Answers]] = []
 
     def errors(
@@ -92,10 +88,7 @@ class Forecast:
 
         The arguments are those of `solve`. Steps too large for the model raise a `ValueError`.
         """
-        (errors,) = self.errors_of_each(order, [schedule], epochs, batch_size)
-        if isinstance(errors, ValueError):
-            raise errors
-        return errors
+        return or_raise(*self.errors_of_each(order, [schedule], epochs, batch_size))
 
     def errors_of_each(
         self,
@@ -175,11 +168,9 @@ class Forecast:
             if known == order and known_batch == batch:
                 return answers
         problem = self._problem
-        model = None
-        if self._study is None:
-            step = _NEARLY_UNSTABLE / (problem.L or 1.0)
-        else:
-            model = MomentModel(problem, self._optimum.w, *self._study, order, batch)
+        model, step = None, _NEARLY_UNSTABLE / (problem.L or 1.0)
+        if self._flow and self._overshoot:
+            model = MomentModel(self._flow, self._overshoot, order, batch)
             step = float(model.limit_at(0.0))
         runs = Simulation(problem, self._start, self._optimum.value, order, batch, step)
         period = 2 if isinstance(order, orders.FlipFlop) else 1

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from reshuffle import orders
-from reshuffle._types import Array, Floats, Indices
-from reshuffle.problems import Problem
+from reshuffle._types import Floats, Indices
 from reshuffle.schedules import Schedule
 from reshuffle.theory.forecast.doubt import Doubt
 from reshuffle.theory.forecast.epoch import Parts, weigh
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.moments import LocalMoments
 from reshuffle.theory.forecast.noise import UNIFORM, EpochNoise, NoiseFormula, Sampling
 from reshuffle.theory.forecast.overshoot import Overshoot
 from reshuffle.theory.forecast.probes import NoiseProbe
@@ -36,17 +34,8 @@ _LEAST_PROGRESS = 1e-7
 class MomentModel:
     """`limit` is the largest step for which it holds near the optimum, as an epoch's mean."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        optimum: Floats,
-        local: LocalMoments,
-        flow: Flow,
-        overshoot: Overshoot,
-        order: orders.Order,
-        batch: int,
-    ) -> None:
-        n = problem.n
+    def __init__(self, flow: Flow, overshoot: Overshoot, order: orders.Order, batch: int) -> None:
+        n, local = flow.problem.n, flow.local
         self.curvatures = local.curvatures
         self.parts = Parts(n, batch, _PARTS)
         self._halves = Parts(n, batch, 2)
@@ -57,12 +46,12 @@ class MomentModel:
             self._source = NoiseFormula(local, self.parts, sampling)
         else:
             sampling = Sampling(shared=None if order.repeats else 2)
-            self._source = NoiseProbe(problem, optimum, local, order, self.parts)
-        self._recursion = Recursion(local, flow, sampling)
+            self._source = NoiseProbe(flow, order, self.parts)
+        self._recursion = Recursion(flow, sampling)
         left_out = (n - batch) / max(n - 1, 1) if sampling.permutes else 1.0
         nearly_unstable = local.stable_step(left_out / batch / _MOST_FEEDBACK)
         self._unstable = min(nearly_unstable / _MOST_FEEDBACK, 2 / self.curvatures[-1])
-        self._doubt = Doubt(local, flow, self.parts, left_out / batch, self._unstable)
+        self._doubt = Doubt(flow, self.parts, left_out / batch, self._unstable)
         self._times = overshoot.times
         self._limits = np.minimum(
             0.995 * nearly_unstable, overshoot.largest_steps(left_out / batch)
@@ -81,32 +70,25 @@ class MomentModel:
         sums = np.cumsum(epochs * np.append(means[0], means[:-1]))
         return self.limit_at(sums * self.parts.n / self.parts.batch)
 
-    def steps(self, schedule: Schedule, epochs: int) -> Floats:
-        """Return each part's step in each epoch, or refuse steps that are too large."""
-        if epochs > _MOST_EPOCHS:
-            raise ValueError(f"errors lists at most {_MOST_EPOCHS:,} epochs, not {epochs:,}")
-        steps = self.parts.steps(schedule, epochs)
-        self._check(np.arange(epochs), steps.max(axis=0), self._means(steps))
-        return steps
+    def errors(self, schedules: list[Schedule], epochs: int) -> list[Floats | ValueError]:
+        """Return each schedule's errors after the last one that is in doubt, or its refusal.
 
-    def errors(self, runs: list[Floats]) -> list[tuple[Floats, Array]]:
-        """Return the error after each epoch, and whether it is in doubt, for each run's `steps`.
-
-        The runs are equally long, and advance together.
+        The schedules advance together, so that many cost little more than one.
         """
+        found = [self._steps(schedule, epochs) for schedule in schedules]
+        runs = {k: steps for k, steps in enumerate(found) if not isinstance(steps, ValueError)}
         errors: list[Floats] = []
-        for chunks in zip(*map(self._chunks, runs), strict=True):
+        for chunks in zip(*map(self._chunks, runs.values()), strict=True):
             fields = (np.stack(field, axis=1) for field in zip(*chunks, strict=True))
             for epoch in map(EpochEffect, *fields):
                 if not errors:
                     state = self._recursion.start(epoch)
                 state = self._recursion.advance(state, epoch, len(errors))
                 errors.append(self._recursion.error(state))
-        once_each = np.ones(len(errors), np.int64)
-        return [
-            (own, self._doubt(own, self._means(steps), once_each))
-            for own, steps in zip(np.array(errors).T, runs, strict=True)
-        ]
+        for k, own in zip(runs, np.array(errors).T, strict=True):
+            doubts = self._doubt(own, self._means(runs[k]), np.ones(epochs, np.int64))
+            found[k] = own[np.flatnonzero(doubts).max(initial=-1) + 1 :]
+        return found
 
     def last_error(self, schedule: Schedule, epochs: int) -> float | None:
         """Return the last of the `errors`, or None if that is in doubt.
@@ -146,8 +128,19 @@ class MomentModel:
         return self._recursion.error(state)
 
     def _walked(self, schedule: Schedule, epochs: int) -> float | None:
-        ((errors, in_doubt),) = self.errors([self.steps(schedule, epochs)])
-        return None if in_doubt[-1] else float(errors[-1])
+        trusted = or_raise(*self.errors([schedule], epochs))
+        return float(trusted[-1]) if len(trusted) else None
+
+    def _steps(self, schedule: Schedule, epochs: int) -> Floats | ValueError:
+        """Return each part's step in each epoch, unless the steps are too large."""
+        if epochs > _MOST_EPOCHS:
+            return ValueError(f"errors lists at most {_MOST_EPOCHS:,} epochs, not {epochs:,}")
+        try:
+            steps = self.parts.steps(schedule, epochs)
+            self._check(np.arange(epochs), steps.max(axis=0), self._means(steps))
+        except ValueError as error:
+            return error
+        return steps
 
     def _check(self, numbers: Indices, largest: Floats, means: Floats) -> None:
         limits = self.limits(numbers, means)
@@ -188,6 +181,12 @@ class MomentModel:
             pieces.append(EpochNoise(*(field[which.ravel(), odd[direct]] for field in measured)))
         places = np.argsort(np.argsort(direct, kind="stable"))
         return EpochNoise(*(np.concatenate(field)[places] for field in zip(*pieces, strict=True)))
+
+
+def or_raise(errors: Floats | ValueError) -> Floats:
+    if isinstance(errors, ValueError):
+        raise errors
+    return errors
 
 
 def representatives(epochs: int, count: int) -> tuple[Indices, Indices]:

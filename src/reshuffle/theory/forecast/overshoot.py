@@ -27,8 +27,8 @@ _POINTS = 12
 class Overshoot:
     """This measures the curvatures that updates meet on the way to the optimum. Most fall."""
 
-    def __init__(self, problem: Linear | Quadratic, flow: Flow) -> None:
-        self._problem = problem
+    def __init__(self, flow: Flow) -> None:
+        self._problem = flow.problem
         chosen = np.unique(np.linspace(0, len(flow.path) - 1, _POINTS).round().astype(int))
         #: The sums of the steps at which the flow reaches the points.
         self.times = np.array([flow.path[k].time for k in chosen])

@@ -6,11 +6,10 @@ import numpy as np
 
 from reshuffle._types import Floats
 from reshuffle.orders import Function, Given, Incremental, Order
-from reshuffle.problems import Problem
 from reshuffle.schedules import Schedule
 from reshuffle.solver import solve
 from reshuffle.theory.forecast.epoch import Parts, weigh
-from reshuffle.theory.forecast.moments import LocalMoments
+from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.noise import EpochNoise
 
 #: Multiplications that buy one sample for each step size, and the fewest and most samples.
@@ -31,12 +30,10 @@ class NoiseProbe:
     few = 4
     level = 0.1
 
-    def __init__(
-        self, problem: Problem, optimum: Floats, local: LocalMoments, order: Order, parts: Parts
-    ) -> None:
-        self._problem = problem
-        self._optimum = optimum
-        self._local = local
+    def __init__(self, flow: Flow, order: Order, parts: Parts) -> None:
+        self._problem = problem = flow.problem
+        self._optimum = flow.optimum.w
+        self._local = flow.local
         self._order = order
         self._parts = parts
         self._latest: dict[tuple[float, ...], EpochNoise] = {}

@@ -7,7 +7,6 @@ import numpy as np
 from reshuffle._types import Floats
 from reshuffle.theory.forecast.epoch import Weights
 from reshuffle.theory.forecast.flow import Flow
-from reshuffle.theory.forecast.moments import LocalMoments
 from reshuffle.theory.forecast.noise import EpochNoise, Sampling
 
 #: The most that one round of feedback is taken to return, so that the series of all has a sum.
@@ -63,8 +62,8 @@ class Distance(NamedTuple):
 class Recursion:
     """A recursion chains the epochs of one way to sample."""
 
-    def __init__(self, local: LocalMoments, flow: Flow, sampling: Sampling) -> None:
-        self._local = local
+    def __init__(self, flow: Flow, sampling: Sampling) -> None:
+        self._local = flow.local
         self._flow = flow
         self._sampling = sampling
 

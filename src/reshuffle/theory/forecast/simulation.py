@@ -13,6 +13,7 @@ from reshuffle._types import EPSILON, Array, Floats
 from reshuffle.problems import Problem
 from reshuffle.schedules import Interpolated, Schedule
 from reshuffle.solver.sweep import sweep
+from reshuffle.theory.forecast.model import or_raise
 from reshuffle.theory.forecast.probes import FIRST_SEED, SEEDLESS
 from reshuffle.theory.forecast.search import Design, falls, knots, through
 
@@ -80,10 +81,7 @@ class Simulation:
         return [_refusal(means, scattered, record) or means for means, scattered in found]
 
     def last_error(self, schedule: Schedule, epochs: int) -> float:
-        (errors,) = self.errors([schedule], epochs, record=epochs)
-        if isinstance(errors, ValueError):
-            raise errors
-        return float(errors[-1])
+        return float(or_raise(*self.errors([schedule], epochs, record=epochs))[-1])
 
     def design(self, epochs: int, rival: Interpolated | None = None) -> Design:
         """Find the best constant step, and improve on it by compass search over a few knots.
@@ -99,8 +97,8 @@ class Simulation:
             return through(places, np.minimum(logs, ceiling))
 
         def last_errors(candidates: Floats) -> Floats:
-            groups = self._groups(list(map(schedule, candidates)), epochs, seeds, epochs)
-            return np.asarray(groups[0, :, -1])
+            values = self._runs(list(map(schedule, candidates)), epochs, seeds, epochs)
+            return np.asarray(self._groups(values)[0, :, -1])
 
         def best(candidates: Floats) -> Floats:
             return np.asarray(candidates[last_errors(candidates).argmin()]).clip(max=ceiling)
@@ -142,20 +140,22 @@ class Simulation:
     ) -> tuple[Floats, Array]:
         """Return the forecasts by schedule and record, and whether their runs scatter too much."""
         seeds, more = (self._seeds(epochs, counts) for counts in (_RUNS, _MORE_RUNS))
-        groups = self._groups(schedules, epochs, seeds, record)
+        values = self._runs(schedules, epochs, seeds, record)
+        groups = self._groups(values)
         means = np.median(groups, axis=0)
         unsure = groups.max(axis=0) > _AGREEING * groups.min(axis=0).clip(self._negligible)
         if unsure.any() and more != seeds:
-            groups = self._groups(schedules, epochs, more, record)
+            further = self._runs(schedules, epochs, more[len(seeds) :], record)
+            groups = self._groups(np.concatenate([values, further], axis=1))
         low, middle, high = np.quantile(groups.clip(self._negligible), [0.25, 0.5, 0.75], axis=0)
         scattered = (high > _SCATTERED * low) | (groups.mean(axis=0) > _SCATTERED * middle)
         return np.where(unsure, np.median(groups, axis=0), means), unsure & scattered
 
-    def _groups(
+    def _runs(
         self, schedules: Sequence[Schedule], epochs: int, seeds: Sequence[int], record: int
     ) -> Floats:
-        """Return the mean errors by group, schedule and record. One divergence spoils all."""
-        values = sweep(
+        """Return F by schedule, seed and record."""
+        return sweep(
             self._problem,
             schedules,
             seeds=seeds,
@@ -165,7 +165,10 @@ class Simulation:
             record=record,
             w0=self._start,
         ).values[..., 1:]
-        groups = np.array_split(values, -(-len(seeds) // _GROUP), axis=1)
+
+    def _groups(self, values: Floats) -> Floats:
+        """Return the mean errors by group, schedule and record. One divergence spoils all."""
+        groups = np.array_split(values, -(-values.shape[1] // _GROUP), axis=1)
         means = np.array([group.mean(axis=1) for group in groups])
         means[:, np.isinf(values).any(axis=1)] = np.inf
         return np.asarray(means - self._least).clip(EPSILON * abs(self._least))
