@@ -2,14 +2,16 @@
 
 Times are of two epochs of a `DataLoader` over tensors in memory, with no workers, which is the
 quickest loader there is to compare with. Memory is the peak that Python traces. For the ranking, a
-network with 64 hidden units is trained for 3 epochs (Adam at 0.01, batches of 64, 3 seeds) on
-20,000 rows in 40 shards. Nine loaders read them, stored in three orders. The rank correlation is
-between `mixing(1024)` over those epochs, with no option given, and the final training loss.
+network with 64 hidden units is trained for 3 epochs (Adam at 0.01, batches of 64) on 20,000 rows in
+40 shards. Nine loaders read them, stored in three orders. The rank correlation is between
+`mixing(1024)`, with no option given, and the final training loss. Both are means over 3 seeds, each
+of which draws the network and the loader's order. The step is constant, or falls linearly to zero.
 `python -m benchmarks.suites.audit` draws those runs for the guide.
 """
 
 import tracemalloc
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +28,7 @@ from benchmarks.harness import Row, cpu_times, data_folder, duration
 from reshuffle.torch import ShardStream, ShuffleSampler
 
 ROWS, SHARDS, BATCH, EPOCHS, SEEDS, WINDOW = 20_000, 40, 64, 3, 3, 1024
+SCHEDULES = {"constant step": 0.01, "falling step": rs.schedules.Trapezoid(0.01, EPOCHS, decay=1)}
 FIGURE = Path(__file__).parents[2] / "docs" / "figures" / "audit.png"
 
 
@@ -36,11 +39,12 @@ def overheads():
         "images of 3 x 32 x 32": torch.randn(20_000, 3, 32, 32),
         "images of 3 x 224 x 224": torch.randn(1000, 3, 224, 224),
     }
-    for name, inputs in samples.items():
+    for (name, inputs), batch in product(samples.items(), (8, BATCH)):
         labels = torch.randint(10, (len(inputs),))
-        loader = DataLoader(TensorDataset(inputs, labels), BATCH, shuffle=True)
+        loader = DataLoader(TensorDataset(inputs, labels), batch, shuffle=True)
         ours, alone = cpu_times(partial(rs.audit, loader), partial(read, loader), repeats=3)
-        yield Row(name, duration(ours), f"reading: {duration(alone)}", f"{ours / alone - 1:+.0%}")
+        work = f"{name}, batches of {batch}"
+        yield Row(work, duration(ours), f"reading: {duration(alone)}", f"{ours / alone - 1:+.0%}")
 
 
 def read(loader):
@@ -68,30 +72,33 @@ def epochs_of(source, places=list):
         yield np.array(places(source))
 
 
-def hugging_face(shards, buffer):
+def hugging_face(shards, buffer, seed):
     stream = Dataset.from_dict({"row": range(ROWS)}).to_iterable_dataset(shards)
-    shuffled = stream.shuffle(seed=0, buffer_size=buffer)
+    shuffled = stream.shuffle(seed=EPOCHS * seed, buffer_size=buffer)
     return epochs_of(shuffled, lambda stream: [sample["row"] for sample in stream])
 
 
-def order(kind):
-    return (kind.indices(ROWS, 0, epoch)[:] for epoch in range(EPOCHS))
-
-
 @cache
-def loaders():
+def loaders(seed):
     """The rows that each loader gives in each epoch, by their places in the stored file."""
     shards = np.arange(ROWS).reshape(SHARDS, -1).tolist()
+
+    def order(kind):
+        return kind.stack(ROWS, seed, range(EPOCHS))
+
+    def stream(kind):
+        return epochs_of(ShardStream(shards, lambda k: kind(shards[k]), 4, seed=seed))
+
     epochs = {
         "No shuffle": order(rs.orders.Incremental()),
         "Buffer of 1,000": order(rs.orders.Window(1000)),
         "Buffer of 5,000": order(rs.orders.Window(5000)),
         "Shards in random order": order(rs.orders.Block(ROWS // SHARDS, 1)),
-        "Hugging Face, 1 shard": hugging_face(1, 10_000),
-        "Hugging Face, 40 shards": hugging_face(SHARDS, 1000),
-        "ShardStream, whole shards": epochs_of(ShardStream(shards, shards.__getitem__, 4)),
-        "ShardStream, lazy": epochs_of(ShardStream(shards, lambda k: iter(shards[k]), 4)),
-        "ShuffleSampler": epochs_of(ShuffleSampler(range(ROWS))),
+        "Hugging Face, 1 shard": hugging_face(1, 10_000, seed),
+        "Hugging Face, 40 shards": hugging_face(SHARDS, 1000, seed),
+        "ShardStream, whole shards": stream(list),
+        "ShardStream, lazy": stream(iter),
+        "ShuffleSampler": epochs_of(ShuffleSampler(ROWS, seed=seed)),
     }
     return {name: list(visits) for name, visits in epochs.items()}
 
@@ -104,27 +111,27 @@ def tables():
     yield "California housing", scale(rows[:, :-1]), scale(rows[:, -1]), "squared", rows[:, 1]
 
 
-def runs(X, y, loss, column):
+def runs(X, y, loss, column, schedule):
     """For each loader, the mixing and the final loss in each stored order."""
     problem = rs.MLP(X, y, hidden=(64,), loss=loss)
     stored = np.arange(ROWS), np.argsort(y, kind="stable"), np.argsort(column, kind="stable")
+    options = {"method": "adam", "schedule": schedule, "epochs": EPOCHS, "batch_size": BATCH}
 
-    def mixing_of(visit):
-        batches = [(X[rows], y[rows]) for rows in np.array_split(visit, ROWS // BATCH)]
-        return rs.audit(batches, epochs=1).mixing(WINDOW)
-
-    def run(visits):
-        options = {"method": "adam", "schedule": 0.01, "epochs": EPOCHS, "batch_size": BATCH}
-        fits = (
-            rs.solve(problem, order=visits.__getitem__, seed=k, **options) for k in range(SEEDS)
-        )
-        mixing = np.mean([mixing_of(visit) for visit in visits])
-        return mixing, np.mean([fit.value for fit in fits])
+    def run(name, file, seed):
+        visits = [file[visit] for visit in loaders(seed)[name]]
+        batches = [(X[rows], y[rows]) for rows in np.array_split(visits[0], ROWS // BATCH)]
+        fit = rs.solve(problem, order=visits.__getitem__, seed=seed, **options)
+        return rs.audit(batches, epochs=1).mixing(WINDOW), fit.value
 
     return {
-        name: np.array([run([file[visit] for visit in visits]) for file in stored])
-        for name, visits in loaders().items()
+        name: np.mean([[run(name, file, seed) for file in stored] for seed in range(SEEDS)], axis=0)
+        for name in loaders(0)
     }
+
+
+def rankings():
+    for (step, schedule), (name, *table) in product(SCHEDULES.items(), tables()):
+        yield f"{name}, {step}", runs(*table, schedule)
 
 
 def correlation(found):
@@ -134,14 +141,13 @@ def correlation(found):
 def measure():
     yield from overheads()
     yield from memory()
-    for name, *table in tables():
-        yield Row(f"Rank correlation with the loss, {name}", f"{correlation(runs(*table)):.2f}")
+    for name, found in rankings():
+        yield Row(f"Rank correlation with the loss: {name}", f"{correlation(found):.2f}")
 
 
 def draw():
-    figure = Figure(figsize=(9.2, 4.4), layout="constrained")
-    for axes, (name, *table) in zip(figure.subplots(1, 2), tables(), strict=True):
-        found = runs(*table)
+    figure = Figure(figsize=(9.2, 7.6), layout="constrained")
+    for axes, (name, found) in zip(figure.subplots(2, 2).flat, rankings(), strict=True):
         reshuffled = found["ShuffleSampler"][:, 1].mean()
         for (label, points), marker in zip(found.items(), "Xv^s<>DPo", strict=True):
             axes.loglog(points[:, 0], points[:, 1] / reshuffled, marker, label=label, alpha=0.85)

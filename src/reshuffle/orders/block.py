@@ -56,15 +56,15 @@ class Block(Order):
         _checks.fields(self, block_size=_checks.whole, buffer_blocks=_checks.whole)
 
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
-        return Lazy(n, _Layout(self, n, epoch_key(seed, epoch)).read)
+        return Lazy(n, _BlockSlots(self, n, epoch_key(seed, epoch)).read)
 
     def buffers(self, n: int, seed: int, epoch: int) -> Iterator[Buffer]:
         """Yield an epoch's buffers, each with its `positions` and `blocks`, to read ahead."""
-        layout = _Layout(self, n, epoch_key(seed, epoch))
+        layout = _BlockSlots(self, n, epoch_key(seed, epoch))
         return map(layout.buffer, range(layout.buffers))
 
 
-class _Layout:
+class _BlockSlots:
     """This lays out one epoch's blocks in slots. A buffer is a run of slots."""
 
     def __init__(self, order: Block, n: int, key: Words) -> None:

@@ -44,10 +44,10 @@ class Window(Order):
         key = epoch_key(seed, epoch)
         if self.size >= n:
             return permuted(n, key)
-        return Lazy(n, _Stream(n, self.size, key).read)
+        return Lazy(n, _BufferedEpoch(n, self.size, key).read)
 
 
-class _Stream:
+class _BufferedEpoch:
     """In this epoch, at time t the row in a random slot leaves, and row `size + t` takes it.
 
     The slots are hashes of the time, so any page of the epoch can be made without those before it.

@@ -1,4 +1,4 @@
-"""What a schedule is."""
+"""This module says what a schedule is."""
 
 from abc import ABC, abstractmethod
 
@@ -10,7 +10,7 @@ from reshuffle._types import Floats
 
 
 class Schedule(ABC):
-    """The size of every update. A subclass needs only `size`.
+    """A schedule gives the size of every update. A subclass needs only `size`.
 
     Examples
     --------
@@ -29,7 +29,7 @@ class Schedule(ABC):
 
     @abstractmethod
     def size(self, epoch: Floats, update: Floats, n: int) -> ArrayLike:
-        """The step of `update` (0, ..., n - 1) in `epoch` (0, 1, ...), if epochs have n updates.
+        """Return the step of `update` (0, ..., n - 1) in `epoch` (0, 1, ...) of n updates.
 
         `epoch` is a column and `update` a row of floats, so write a NumPy expression: `np.where`
         in place of `if`. The result is broadcast, and need not use both.
@@ -37,11 +37,11 @@ class Schedule(ABC):
 
     @property
     def length(self) -> int | None:
-        """The number of epochs that the schedule is made for: its `epochs`, if it has any."""
+        """The schedule is made for so many epochs: its `epochs`, if it has any."""
         return getattr(self, "epochs", None)
 
     def bind(self, constants: object, epochs: int | None = None) -> "Schedule":
-        """This schedule with what was left out filled in.
+        """Return this schedule, with what was left out filled in.
 
         Parameters
         ----------
@@ -53,18 +53,18 @@ class Schedule(ABC):
         return self
 
     def steps(self, epoch: int, n: int) -> Floats:
-        """The n steps of an epoch of n updates."""
+        """Return the n steps of an epoch of n updates."""
         epoch = _checks.whole("epoch", epoch, 0)
         n = _checks.whole("n", n)
         return self.grid(range(epoch, epoch + 1), range(n), n).reshape(n)
 
     def grid(self, epochs: range, updates: range, n: int) -> Floats:
-        """The steps of some `updates` (columns) in some `epochs` (rows) of n updates each."""
+        """Return the steps of some `updates` (columns) in some `epochs` (rows) of n updates."""
         steps = self.compact_grid(epochs, updates, n)
         return steps if steps.shape[1] == len(updates) else steps.repeat(len(updates), axis=1)
 
     def compact_grid(self, epochs: range, updates: range, n: int) -> Floats:
-        """As `grid`, but with a single column if the step is the same throughout each epoch."""
+        """Return the `grid`, but with one column if the step is the same throughout each epoch."""
         epoch = np.arange(epochs.start, epochs.stop, epochs.step, dtype=float)
         update = np.arange(updates.start, updates.stop, updates.step, dtype=float)
         sizes = np.asarray(self.size(epoch[:, None], update[None, :], n))

@@ -1,4 +1,4 @@
-"""The schedules that need no constants of the problem."""
+"""This module holds the schedules that need no constants of the problem."""
 
 from dataclasses import dataclass
 from numbers import Real
@@ -12,7 +12,7 @@ from reshuffle.schedules.base import Schedule
 
 
 def resolve(schedule: float | Schedule) -> Schedule:
-    """The schedule that a number stands for."""
+    """Return the schedule that a number stands for."""
     if isinstance(schedule, Schedule):
         return schedule
     if isinstance(schedule, bool) or not isinstance(schedule, Real):
@@ -24,7 +24,7 @@ def resolve(schedule: float | Schedule) -> Schedule:
 
 @dataclass(frozen=True)
 class Constant(Schedule):
-    """The same step throughout.
+    """Every update takes the same step.
 
     Parameters
     ----------
@@ -48,7 +48,7 @@ class Constant(Schedule):
 
 @dataclass(frozen=True)
 class Polynomial(Schedule):
-    """Decay as a power of the epoch: `step * (offset / (offset + epoch)) ** power`.
+    """The step decays as a power of the epoch: `step * (offset / (offset + epoch)) ** power`.
 
     Parameters
     ----------
@@ -78,7 +78,7 @@ class Polynomial(Schedule):
 
 @dataclass(frozen=True)
 class Exponential(Schedule):
-    """A fixed factor from each epoch to the next: `step * rate ** epoch`.
+    """The step changes by a fixed factor from each epoch to the next: `step * rate ** epoch`.
 
     Parameters
     ----------
@@ -107,7 +107,9 @@ class Exponential(Schedule):
 
 @dataclass(frozen=True)
 class Cosine(Schedule):
-    """Half a cosine wave: `final + (step - final) * (1 + cos(pi * epoch / epochs)) / 2`.
+    """The step follows half a cosine wave.
+
+    It is `final + (step - final) * (1 + cos(pi * epoch / epochs)) / 2`.
 
     Parameters
     ----------
@@ -143,7 +145,7 @@ class Cosine(Schedule):
 
 @dataclass(frozen=True)
 class Trapezoid(Schedule):
-    """A step that rises, holds, and then falls linearly to zero, changing with every update.
+    """The step rises, holds, and then falls linearly to zero. It changes with every update.
 
     It is also known as warm-up, stable, decay. The first and the last update both take a step, and
     after a decay the step stays at zero.

@@ -1,4 +1,4 @@
-"""A schedule of any shape, given by its steps at a few epochs."""
+"""This module holds a schedule of any shape, which is given by its steps at a few epochs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from reshuffle.schedules.base import Schedule
 
 @dataclass(frozen=True)
 class Interpolated(Schedule):
-    """Given steps at a few epochs, joined by geometric growth or decay.
+    """The step is given at a few epochs, and grows or decays geometrically between them.
 
     `Forecast.best_schedule` returns one. It lasts through its last knot, and then holds that step.
 
@@ -37,7 +37,7 @@ class Interpolated(Schedule):
 
     @property
     def epochs(self) -> int:
-        """The number of epochs through the last knot."""
+        """The schedule lasts for so many epochs, through its last knot."""
         return self.knots[-1][0] + 1
 
     def size(self, epoch: Floats, update: Floats, n: int) -> Floats:

@@ -1,4 +1,4 @@
-"""The schedules that come with the two papers' theorems."""
+"""This module holds the schedules that come with the two papers' theorems."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, replace
@@ -15,7 +15,7 @@ VARIANTS = ("two-phase", "per-iteration", "per-epoch", "constant")
 
 @dataclass(frozen=True)
 class AhnSra(Schedule):
-    """Ahn and Sra's steps for strongly convex sums under random reshuffling.
+    """These are Ahn and Sra's steps for strongly convex sums under random reshuffling.
 
     With `k0 = alpha * L / mu`, update i = 1, ..., n of epoch k = 1, ..., K has the step
 
@@ -95,7 +95,7 @@ class AhnSra(Schedule):
 
 @dataclass(frozen=True)
 class NguyenTran(Schedule):
-    """Nguyen and Tran's slowly growing steps, whose guarantee holds in any order.
+    """These are Nguyen and Tran's slowly growing steps, whose guarantee holds in any order.
 
     Each of the n updates of epoch t = 1, ..., T has the step `eta_t / n`, where
 
@@ -176,17 +176,17 @@ class NguyenTran(Schedule):
 
 
 def scaled_c1(L: float, M: float, N: float, rho: float | None = None, gamma: float = 1.0) -> float:
-    """Nguyen and Tran's `C1 / L**3`, which cannot overflow. With `gamma = 0`, their `B1 / L**3`."""
+    """Return Nguyen and Tran's `C1 / L**3`, which cannot overflow, or at `gamma = 0` their B1's."""
     return 8 / 3 * ((rho or L) / L) + 14 * (N / L) / M + 4 / 3 * gamma * L / M
 
 
 def epoch_cap(n: int, L: float, M: float) -> float:
-    """The most that an epoch's steps may add up to, for Nguyen and Tran's results."""
+    """Return the most that an epoch's steps may add up to, for Nguyen and Tran's results."""
     return min(n / (2 * M), 1 / (2 * L))
 
 
 def _given(schedule: Schedule, *names: str) -> list[float]:
-    """The values of fields that must be known by now."""
+    """Return the values of fields that must be known by now."""
     values = [getattr(schedule, name) for name in names]
     if None in values:
         missing = [name for name, value in zip(names, values, strict=True) if value is None]

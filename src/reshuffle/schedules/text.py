@@ -1,4 +1,4 @@
-"""The one grammar of schedules as text, for the commands, `fit` and `compare`.
+"""This module reads schedules from text, for the commands, `fit` and `compare`.
 
 A schedule is a number, `name`, `name:1,key=2` or `Name(1, key=2)`. One that needs the length of the
 run, and is not given one, takes `epochs`.
@@ -32,7 +32,7 @@ _EXPONENTIAL_END = 1e-3
 
 
 def parse(text: str, epochs: int | None = None) -> float | Schedule:
-    """The step or the schedule that a text stands for."""
+    """Return the step or the schedule that a text stands for."""
     found = parse_open(text, epochs)
     if callable(found):
         takes = ", ".join(inspect.signature(type(found(1.0))).parameters)
@@ -41,7 +41,7 @@ def parse(text: str, epochs: int | None = None) -> float | Schedule:
 
 
 def parse_open(text: str, epochs: int | None) -> float | Schedule | Callable[[float], Schedule]:
-    """As `parse`, but a text that leaves the step open gives a function of the step."""
+    """Return the same as `parse`, but a text that leaves the step open gives a function of it."""
     with suppress(ValueError):
         return float(text)
     name, *arguments = re.split(r"[:(,]", text.replace(" ", "").removesuffix(")"))

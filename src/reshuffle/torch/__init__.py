@@ -1,4 +1,4 @@
-"""PyTorch adapters: resumable samplers and streams, a scheduler, and modules as problems.
+"""This package gives PyTorch resumable samplers and streams, a scheduler, and a problem.
 
 Examples
 --------

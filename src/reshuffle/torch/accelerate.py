@@ -1,4 +1,4 @@
-"""The adapter for Hugging Face's Accelerate."""
+"""This is the adapter for Hugging Face's Accelerate."""
 
 from typing import Any
 

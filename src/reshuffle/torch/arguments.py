@@ -1,4 +1,4 @@
-"""Checks of the lengths and proportions that users give, and keys made from their seeds."""
+"""This module checks the lengths and proportions that users give, and makes keys from seeds."""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sized
@@ -16,7 +16,7 @@ MOST_SAMPLES = 10**14
 
 
 def length(name: str, data: object, least: int = 1) -> int:
-    """The length of a data set, or the number given in its place."""
+    """Return the length of a data set, or the number given in its place."""
     try:
         count = data if isinstance(data, (int, Number)) else len(data)  # type: ignore[arg-type]
     except (TypeError, NotImplementedError):
@@ -28,7 +28,7 @@ def length(name: str, data: object, least: int = 1) -> int:
 
 
 def lengths(sizes: Iterable[Sized | int] | ArrayLike) -> Indices:
-    """The `length` of each of several data sets. Some may be empty, but not all."""
+    """Return the `length` of each of several data sets. Some may be empty, but not all."""
     if isinstance(sizes, Tensor | np.ndarray):
         sizes = sizes.tolist()
     if not isinstance(sizes, Iterable) or isinstance(sizes, str | bytes | Mapping):
@@ -44,7 +44,7 @@ def lengths(sizes: Iterable[Sized | int] | ArrayLike) -> Indices:
 
 
 def numbers(name: str, values: object) -> list[int]:
-    """A list of whole numbers in a state."""
+    """Return a state's list of whole numbers, or refuse it."""
     if not isinstance(values, list | tuple):
         raise ValueError(f"the state's {name} must be a list, not {values!r}")
     return [_checks.whole(f"each number of the state's {name}", value, 0) for value in values]
@@ -58,7 +58,7 @@ def sample_count(num_samples: int | None, default: int) -> int:
 
 
 def proportions(name: str, values: ArrayLike, count: int) -> Floats:
-    """`count` numbers, none negative and not all zero, scaled so that the largest is 1."""
+    """Return `count` numbers, none negative and not all zero, scaled so that the largest is 1."""
     if isinstance(values, Tensor):
         values = values.detach().cpu().double().numpy()
     array = _checks.vector(name, values, count)
@@ -76,5 +76,5 @@ def checksum(array: Array) -> int:
 
 
 def key(*parts: int | str) -> int:
-    """A key for `Permutation` that differs whenever any part does. Saved states rely on it."""
+    """Return a key for `Permutation` that differs whenever any part does. States rely on it."""
     return int.from_bytes("/".join(map(str, parts)).encode())

@@ -1,4 +1,4 @@
-"""Which source each position of a mixture draws on, computed from the position alone."""
+"""This module finds the source that a position of a mixture draws on, from the position alone."""
 
 import heapq
 
@@ -14,7 +14,7 @@ _LONGEST_PERIOD = 1e30
 
 
 class Blend:
-    """Interleaves sources in proportion to their shares, without end.
+    """A blend interleaves sources in proportion to their shares, without end.
 
     The sources are the leaves of a Huffman tree. A node cuts the positions that reach it into
     periods, sends one position of each period to its lighter child, and the rest to the other. If
@@ -52,7 +52,7 @@ class Blend:
         self._keys = hashes(digest(key), range(len(weights)))[0]
 
     def at(self, positions: Indices) -> tuple[Indices, Indices]:
-        """The source at each position, and how many earlier positions drew on that source."""
+        """Return the source at each position, and how many earlier positions drew on it."""
         nodes = np.full(len(positions), self._root)
         counts = positions.astype(np.float64)
         while len(inner := np.flatnonzero(nodes >= self._sources)):
@@ -60,7 +60,7 @@ class Blend:
         return nodes, counts.astype(np.int64)
 
     def draws(self, positions: int) -> Indices:
-        """How many of the first so many positions draw on each source."""
+        """Return how many of the first so many positions draw on each source."""
         draws = np.zeros(self._sources, np.int64)
         nodes, counts = np.array([self._root]), np.array([float(positions)])
         while len(nodes):
@@ -80,7 +80,7 @@ class Blend:
         return children, np.where(light, k, counts - k - (counts > chosen))
 
     def _period(self, nodes: Indices, counts: Floats) -> tuple[Floats, Floats]:
-        """The period k of a node's position, and the position in it that the lighter child gets.
+        """Return the period k of a node's position, and the one in it that the light child gets.
 
         Period k starts at the node's position `floor(k * period)`.
         """

@@ -168,11 +168,6 @@ class LoopBookmark:
         if callers.lightning is not None:
             self.check.enabled = False  # the trainer keeps its ranks in one epoch
             return Cursor(callers.lightning.current_epoch)
-        if new.prepared is not None:
-            if self.announced or (start.is_inside_epoch() and not self._is_read_plainly(new)):
-                raise RuntimeError(_NEEDS_PREPARE)
-            if fresh or ("transformers" in callers.packages and not loaded):
-                return Cursor(new.prepared.iteration)
         # Where a batch sampler has no state, torchdata skips the finished batches by itself.
         skips = new.loader and isinstance(new.loader.get("_sampler_iter"), islice)
         if skips and new.loader["_sampler_iter_yielded"]:
@@ -182,6 +177,11 @@ class LoopBookmark:
                     "none: save and load the sampler's state as well, or call set_epoch"
                 )
             return Cursor(self.next.epoch) if loaded else start
+        if new.prepared is not None:
+            if self.announced or (start.is_inside_epoch() and not self._is_read_plainly(new)):
+                raise RuntimeError(_NEEDS_PREPARE)
+            if fresh or ("transformers" in callers.packages and not loaded):
+                return Cursor(new.prepared.iteration)
         if current and start != current.start and _is_inside(current, new):
             return Cursor(self._last_epoch + 1)  # so that each look sees another batch
         return start

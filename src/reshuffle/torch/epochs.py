@@ -77,22 +77,22 @@ class Epochs(ABC, Generic[T]):
 
     @property
     def seed(self) -> int:
-        """The seed, which is fixed, as states rely on it. `set_epoch` chooses another order."""
+        """The seed is fixed, as states rely on it. `set_epoch` chooses another order."""
         return self._settings["seed"]
 
     @property
     def num_replicas(self) -> int:
-        """The number of ranks."""
+        """This is the number of ranks."""
         return self._world.place().ranks
 
     @property
     def rank(self) -> int:
-        """This process's number among the ranks."""
+        """This is the process's number among the ranks."""
         return self._world.place().rank
 
     @property
     def next_epoch(self) -> int:
-        """The epoch of the next pass: after loading a state, the one to resume a loop at."""
+        """This is the epoch of the next pass. After loading a state, resume your loop at it."""
         for loader in callers.loaders_in_sight():
             if torchdata.is_resuming(loader, self):
                 self._bookmark.announced = False

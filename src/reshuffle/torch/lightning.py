@@ -1,4 +1,4 @@
-"""The adapter for Lightning's `Trainer`.
+"""This is the adapter for Lightning's `Trainer`.
 
 The position moves only with the trainer's count of finished batches. Every pass, whoever makes it,
 starts from there, so neither a look in a hook nor Lightning's own reading ahead can move it.
@@ -34,7 +34,7 @@ def resumable(loader: DataLoader[Any], trainer: Any) -> Any:
 
 @dataclass
 class _Track:
-    """One loader's passes in this epoch, by the batch where each starts. A short one has many."""
+    """A track has a loader's passes in this epoch, by their first batch. A short one has many."""
 
     starts: dict[int, Cursor]
     cycled: bool = False
@@ -44,13 +44,13 @@ class _Track:
         return self.starts[first], max(done - first, 0)
 
     def following(self, done: int) -> Cursor:
-        """Where the next epoch starts, if this one ends after `done` batches."""
+        """Return where the next epoch starts, if this one ends after `done` batches."""
         start, taken = self.at(done)
         return Cursor(start.epoch + bool(taken or start.position))
 
 
 class ResumeLoaders(Callback):  # type: ignore[misc]
-    """The callback that keeps the positions of `resumable` loaders in every checkpoint."""
+    """This callback keeps the positions of `resumable` loaders in every checkpoint."""
 
     resumes_loaders = True
 

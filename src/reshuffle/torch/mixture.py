@@ -74,12 +74,12 @@ class MixtureSampler(OrderedSampler):
 
     @property
     def num_samples(self) -> int:  # type: ignore[override]
-        """The length of an epoch, over all ranks. It is fixed, as the stages count on it."""
+        """This is an epoch's length, over all ranks. It is fixed, as the stages count on it."""
         return self._length
 
     @property
     def shares(self) -> dict[int, list[float]]:
-        """Each stage's shares. To change them, load the state into a sampler with another stage."""
+        """These are by stage. To change them, load the state into a sampler with a new stage."""
         sources = len(self._sizes)
         padded = {
             start: np.pad(own, (0, sources - len(own))) for start, own in self._stages.items()

@@ -1,4 +1,4 @@
-"""A PyTorch module as a finite sum."""
+"""This module turns a PyTorch module into a finite sum."""
 
 import copy
 import threading
@@ -23,7 +23,7 @@ _SLACK = 1e-3
 
 
 class ModuleProblem(Problem):
-    """Any `nn.Module` as a problem: `f_i(w) = loss(module(X[i:i+1]), y[i:i+1])`.
+    """This makes any `nn.Module` a problem: `f_i(w) = loss(module(X[i:i+1]), y[i:i+1])`.
 
     `w` holds the parameters that require gradients, flattened in the module's order, and starts
     at their present values whatever the seed. The work is done on a copy of the module, on its
@@ -84,11 +84,11 @@ class ModuleProblem(Problem):
             raise ValueError(f"loss(module(X), y) fails: {error}") from error
 
     def initial(self, seed: int = 0) -> Floats:
-        """The parameters that the module had when the problem was made."""
+        """Return the parameters that the module had when the problem was made."""
         return self._start.copy()
 
     def unpack(self, w: ArrayLike) -> dict[str, Tensor]:
-        """The module's state with the parameters `w`, to give to its `load_state_dict`."""
+        """Return the module's state with the parameters `w`, to give to its `load_state_dict`."""
         with self._lock:
             self._load(self.checked_point(w))
             return copy.deepcopy(self._module.state_dict())
@@ -100,7 +100,7 @@ class ModuleProblem(Problem):
             parameter.data.copy_(piece.view_as(parameter))
 
     def _to_module(self, batch: Tensor) -> Tensor:
-        """On the module's device, and if it holds floats, in the module's precision."""
+        """Move a batch to the module's device and, if it holds floats, to its precision."""
         dtype = self._first.dtype if batch.is_floating_point() else batch.dtype
         return batch.to(self._first.device, dtype)
 
@@ -130,7 +130,7 @@ class ModuleProblem(Problem):
             layer.eval().momentum = momentum
 
     def _trial_rows(self) -> Indices:
-        """Rows from all over the data, and one of every class, however rare."""
+        """Return rows from all over the data, and one of every class, however rare."""
         rows = np.linspace(0, self.n - 1, 16).astype(np.int64)
         targets = _numpy(self._y).reshape(-1)
         if targets.dtype.kind == "f" and (targets != targets.round()).any():
@@ -190,8 +190,8 @@ class ModuleProblem(Problem):
             loss = self._mean_loss(rows)
             return _flat(torch.autograd.grad(loss, self._parameters, materialize_grads=True))
 
-    def terms(self, indices: Indices) -> tuple["_Terms", Indices]:
-        return _Terms(self._autograd, self._mean_value), indices
+    def terms(self, indices: Indices) -> tuple["_ModuleTerms", Indices]:
+        return _ModuleTerms(self._autograd, self._mean_value), indices
 
     def identity(self) -> Iterable[object]:
         frozen = [p for p in self._module.parameters() if not p.requires_grad]
@@ -201,7 +201,7 @@ class ModuleProblem(Problem):
         yield from map(_numpy, [self._X, self._y, *frozen, *self._module.buffers()])
 
 
-class _Terms(NamedTuple):
+class _ModuleTerms(NamedTuple):
     autograd: Callable[[Floats, Indices], Floats]
     mean_value: Callable[[Indices, Floats], float]
 
@@ -215,7 +215,7 @@ class _Terms(NamedTuple):
 
 
 def _is_fresh(layer: nn.Module) -> TypeGuard[_BatchNorm]:
-    """Whether this is a batch normalisation whose stored statistics are still the initial ones."""
+    """Say whether this is a batch normalisation that still has its initial statistics."""
     if not isinstance(layer, _BatchNorm) or layer.running_mean is None or layer.running_var is None:
         return False
     return not layer.running_mean.any() and bool((layer.running_var == 1).all())

@@ -1,4 +1,4 @@
-"""Which rank this process is, and whether all ranks read the same epoch."""
+"""This module finds which rank this process is, and whether all ranks read the same epoch."""
 
 import os
 from collections import Counter
@@ -18,14 +18,14 @@ class Place(NamedTuple):
 
 
 def running() -> Place | None:
-    """This process's place in `torch.distributed`, if that has been started."""
+    """Return this process's place in `torch.distributed`, if that has been started."""
     if distributed.is_available() and distributed.is_initialized():
         return Place(distributed.get_world_size(), distributed.get_rank())
     return None
 
 
 class World:
-    """`num_replicas` and `rank`. What was left out is looked up when it is needed.
+    """A world has `num_replicas` and `rank`. What was left out is looked up when it is needed.
 
     Trainers start `torch.distributed` late, often after the loaders were made.
     """
@@ -66,7 +66,7 @@ class World:
 
 
 class EpochCheck:
-    """Raises if ranks that work together read different epochs. No rank ever waits for another.
+    """This raises if ranks that work together read different epochs. None waits for another.
 
     The ranks meet under keys in the process group's store, where the last to come compares. They
     meet in their k-th pass since `set_epoch` that is more than a look. To find a whole pass that
@@ -134,7 +134,7 @@ def _store() -> Any:
 
 
 def _exchanges() -> int:
-    """How many operations this rank has run in the default group, or 0 if that keeps no count."""
+    """Return this rank's number of operations in the default group, or 0 if none are counted."""
     try:
         return int(distributed.group.WORLD._get_sequence_number_for_group())  # type: ignore[union-attr]
     except RuntimeError:

@@ -133,12 +133,12 @@ class ShuffleSampler(OrderedSampler):
 
     @property
     def n(self) -> int:
-        """The length of the data."""
+        """This is the length of the data."""
         return arguments.length("data", self._data)
 
     @property
     def num_samples(self) -> int:
-        """The length of an epoch, over all ranks."""
+        """This is the length of an epoch, over all ranks."""
         return self.n if self._num_samples is None else self._num_samples
 
     @num_samples.setter

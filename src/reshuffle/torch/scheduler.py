@@ -1,4 +1,4 @@
-"""Schedules as learning-rate schedulers."""
+"""This module turns schedules into learning-rate schedulers."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ _FIRST_RATES: WeakKeyDictionary[Optimizer, list[float]] = WeakKeyDictionary()
 
 
 class ShuffleLR(LRScheduler):
-    """Any schedule as a scheduler. Call its `step` after every step of the optimizer.
+    """This scheduler follows any schedule. Call its `step` after every step of the optimizer.
 
     The first parameter group gets the schedule's step, and the others keep their ratios to it.
     Whatever else changes a rate, such as another scheduler in a `ChainedScheduler`, stays in force
@@ -80,7 +80,7 @@ class ShuffleLR(LRScheduler):
         _FIRST_RATES[optimizer] = [self._size * ratio for ratio in self._ratios()]
 
     def get_lr(self) -> list[float | Tensor]:
-        """Each group's rate for the coming update."""
+        """Return each group's rate for the coming update."""
         scales = self._first_scales() if self.last_epoch <= 0 else self._current_scales()
         if self._blind and scales[0] > 1 + 1e-6:
             raise RuntimeError(
@@ -101,7 +101,7 @@ class ShuffleLR(LRScheduler):
         return [self._size * scale for scale in scales]
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers only. The schedule is left out: give it again when resuming."""
+        """Return plain numbers. The schedule is left out: give it again when resuming."""
         scales = self._scales + self._ratios()[len(self._scales) :]
         return {
             "version": 3,
@@ -150,7 +150,7 @@ class ShuffleLR(LRScheduler):
         inner.register_step_pre_hook(lambda *_: hook.remove())
 
     def _step(self, updates: int, n: int) -> float:
-        """The schedule's step after so many updates, with n of them to an epoch."""
+        """Return the schedule's step after so many updates, with n of them to an epoch."""
         updates = max(updates, 0)
         epoch, update = divmod(updates, n)
         if self.per_update:
@@ -164,7 +164,7 @@ class ShuffleLR(LRScheduler):
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def _ratios(self) -> list[float]:
-        """Each group's rate at the start, or when it was added, divided by the first group's."""
+        """Return each group's rate at the start, or when it was added, over the first group's."""
         rates = self._rates()
         for rate in rates[len(self.base_lrs) :]:
             self.base_lrs.append(rate * float(self.base_lrs[0]) / rates[0] if rates[0] else rate)
@@ -179,7 +179,7 @@ class ShuffleLR(LRScheduler):
         return [rate / first for rate in self._rates()] if first else ratios
 
     def _current_scales(self) -> list[float]:
-        """The scales, with whatever has changed the rates since the previous update."""
+        """Return the scales, with whatever has changed the rates since the previous update."""
         scales = self._scales + self._ratios()[len(self._scales) :]
         if self._size > 0:
             for group, rate in enumerate(self._rates()):
@@ -189,7 +189,7 @@ class ShuffleLR(LRScheduler):
 
 
 def _unwrapped(optimizer: Optimizer) -> Optimizer:
-    """The optimizer itself, which a trainer may have wrapped."""
+    """Return the optimizer itself, which a trainer may have wrapped."""
     return getattr(optimizer, "optimizer", optimizer)
 
 

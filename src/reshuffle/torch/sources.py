@@ -1,4 +1,4 @@
-"""The order within each source of a mixture, worked out for all sources at once."""
+"""This module works out the order within each source of a mixture, for all sources at once."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class SourceOrders:
         self._rounds = np.full(len(sizes), -1)
 
     def indices(self, sources: Indices, draws: Indices) -> Indices:
-        """The samples that these sources give at their draws with these numbers."""
+        """Return the samples that these sources give at their draws with these numbers."""
         sizes = self._sizes[sources]
         rounds, rows = np.divmod(draws, sizes)
         for chosen, shuffle in ((sizes <= SMALL, self._small), (sizes > SMALL, self._large)):
@@ -69,8 +69,9 @@ class SourceOrders:
         return found
 
     def _new_rounds(self, sources: Indices, rounds: Indices) -> tuple[Indices, ...]:
-        """The draws whose round is not at hand, the sources and numbers of those rounds, and which
-        of them each draw is in. They are sorted by size, then by source and number.
+        """Find the draws whose round is not at hand, sorted by size, source and round.
+
+        Return them, the sources and numbers of those rounds, and which of them each draw is in.
         """
         stale = np.flatnonzero(rounds != self._rounds[sources])
         stale = stale[np.lexsort((rounds[stale], sources[stale], self._sizes[sources[stale]]))]

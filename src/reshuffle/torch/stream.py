@@ -22,8 +22,8 @@ _READERS = ("ranks", "workers", "batch_size")
 _WHOLE, _LAZY, _ALWAYS_WHOLE = 1, 2, 3
 
 
-class _Span(NamedTuple):
-    """A span is a `part` of what the first reader of the positions `own` would deliver."""
+class _Portion(NamedTuple):
+    """A portion is a `part` of what the first reader of the positions `own` would deliver."""
 
     own: range
     part: range
@@ -190,26 +190,28 @@ class ShardStream(SharedEpochs[T], IterableDataset[T]):
         ranks, workers, batch = start.readers
         # A loader asks its workers for a batch in turn, and after a resume starts with the first.
         turn = (worker + start.position // ranks // batch) % workers
-        (spans,) = self._unread(left, start.all_stops()[-1], [(place.rank, turn)], taken)
+        (portions,) = self._unread(left, start.all_stops()[-1], [(place.rank, turn)], taken)
         order = ShardOrder(self._sizes, self.read, self.buffer_shards, self.seed, start.epoch)
-        for own, part in spans:
+        for own, part in portions:
             if not (start.layout or self._mixing):
                 self._mixing = _LAZY if order.reads_lazily(part.start) else _WHOLE
             yield from order.buffers(own, part, (start.layout or self._mixing) == _LAZY)
 
     def _unread(
         self,
-        left: list[_Span] | None,
+        left: list[_Portion] | None,
         stop: Sequence[int],
         readers: list[tuple[int, int]],
         taken: int = 0,
-    ) -> Iterator[list[_Span]]:
+    ) -> Iterator[list[_Portion]]:
         """Yield what some readers, each a rank and a turn, have yet to deliver at a stop.
 
         They share what was `left` at the stop before, or else the whole epoch.
         """
         ranks, workers, batch, position = stop
-        edges = [0, *accumulate(len(span.part) for span in left)] if left else [0, self._length]
+        edges = (
+            [0, *accumulate(len(portion.part) for portion in left)] if left else [0, self._length]
+        )
         total = edges[-1]
         each, extra = divmod(total, ranks)
         for rank, turn in readers:
@@ -219,11 +221,11 @@ class ShardStream(SharedEpochs[T], IterableDataset[T]):
             own = range(first, first + lengths[turn])
             part = own[_dealt(position // ranks, workers, batch)[turn] + taken :]
             if not (part and left):
-                yield [_Span(own, part)] if part else []
+                yield [_Portion(own, part)] if part else []
                 continue
             touched = range(bisect_right(edges, part[0]) - 1, bisect_right(edges, part[-1]))
             cuts = ((left[k], max(part.start - edges[k], 0), part.stop - edges[k]) for k in touched)
-            yield [_Span(span.own, span.part[low:high]) for span, low, high in cuts]
+            yield [_Portion(portion.own, portion.part[low:high]) for portion, low, high in cuts]
 
 
 def _dealt(samples: int, workers: int, batch: int) -> list[int]:

@@ -1,11 +1,11 @@
-"""The adapter for torchdata's `StatefulDataLoader`, which saves and loads the samplers' states."""
+"""This is the adapter for torchdata's `StatefulDataLoader`, which saves the samplers' states."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 
 def next_epoch(loader: Any) -> int:
-    """The epoch to resume a loop at, once a state has been loaded into a `StatefulDataLoader`.
+    """Return the epoch to resume a loop at, once a `StatefulDataLoader` has loaded a state.
 
     Such a loader hands the state to its sampler or stream only when it is next iterated.
     """
@@ -20,7 +20,7 @@ def next_epoch(loader: Any) -> int:
 
 
 def is_resuming(loader: Any, source: Any) -> bool:
-    """Whether `loader` holds a state of `source` that it has yet to go on from."""
+    """Say whether `loader` holds a state of `source` that it has yet to go on from."""
     state = getattr(loader, "next_iter_state", None) or {}
     if getattr(loader, "_initial_iter_for_state_dict", False):  # asked for a state before `iter`
         state = loader.state_dict()

@@ -1,4 +1,4 @@
-"""The adapter for the Trainer of Hugging Face's transformers, which skips finished batches."""
+"""This is the adapter for Hugging Face's Trainer, which skips finished batches."""
 
 import math
 from itertools import repeat

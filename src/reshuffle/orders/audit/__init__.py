@@ -1,4 +1,4 @@
-"""The audit of a data loader: does it give each sample once, in a new and well-mixed order?
+"""This package checks that a data loader gives each sample once, in a new and well-mixed order.
 
 `batches` takes a batch apart into fields, and `fields` gives each sample a fingerprint and a row
 of numbers. `reading` does so for whole epochs. `census` counts the fingerprints, `mixing` measures

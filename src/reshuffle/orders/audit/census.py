@@ -48,7 +48,7 @@ class Census:
 
     @cached_property
     def total(self) -> int | None:
-        """The number of samples in the data, if that is declared."""
+        """This is the number of samples in the data, if that is declared."""
         sizes = [length(loader.dataset) or 0 for loader in self.loaders]
         if not all(sizes):
             return None
@@ -64,19 +64,19 @@ class Census:
 
     @property
     def padding(self) -> int:
-        """The most repeats that can be put down to making the ranks equally long."""
+        """At most so many repeats can be put down to making the ranks equally long."""
         ranks = len(self.loaders)
         extra = self.samples - (self.total or self.samples)
         return max(ranks - 1, extra if ranks > 1 and extra < ranks * self.batch_size else 0)
 
     @property
     def dropped(self) -> int:
-        """The most samples that may be left out to make batches, and ranks, equally long."""
+        """At most so many samples may be left out to make batches, and ranks, equally long."""
         return sum(self._last_batches(loader) for loader in self.loaders) - 1
 
     @property
     def usual_count(self) -> int:
-        """How often the median sample came within the first rank that has any."""
+        """The median sample came so often, within the first rank that has any."""
         names = next(delivery.names for delivery in self.deliveries if len(delivery.names))
         return int(np.median(_frequencies(names)))
 

@@ -46,9 +46,9 @@ class Fields:
             for number, column in enumerate(columns):
                 if len(column) != size:
                     raise ValueError(
-                        f"the fields of a batch have the lengths {sorted({*map(len, columns)})}, so "
-                        "its samples cannot be told apart. Pass `values` and `key`, which give an "
-                        "entry for each sample"
+                        f"the fields of a batch have the lengths {sorted({*map(len, columns)})}, "
+                        "so its samples cannot be told apart. Pass `values` and `key`, which give "
+                        "an entry for each sample"
                     )
                 self.fields[number].add(column)
         return size
