@@ -15,7 +15,7 @@ from reshuffle.problems.linear.hessian import hessian
 from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto.lbfgs import preconditioners
 from reshuffle.solver.auto.lbfgs.descent import SmoothDescent
-from reshuffle.solver.auto.lbfgs.pairs import Pairs
+from reshuffle.solver.auto.lbfgs.pairs import inverse_times, with_pair
 from tests.solver.test_checkpoint import assert_same, solve_through_crashes
 
 
@@ -45,18 +45,18 @@ def purchases(monkeypatch):
     return made
 
 
-def test_the_compact_form_is_the_bfgs_update_of_the_latest_pairs(rng):
+def test_the_two_loops_are_the_bfgs_update_of_the_latest_pairs(rng):
     A, M = (root @ root.T + np.eye(9) for root in rng.standard_normal((2, 9, 9)))
     moves, g = rng.standard_normal((7, 9)), rng.standard_normal(9)
-    pairs = Pairs.empty(9, most=4)
+    pairs = []
     for count, s in enumerate(moves, start=1):
-        pairs.add(s, A @ s, M @ A @ s)
-        pairs.add(s, -A @ s, -M @ A @ s)  # which is passed over
+        pairs = with_pair(pairs, s, A @ s, M @ A @ s)
+        pairs = with_pair(pairs, s, -A @ s, -M @ A @ s)  # which is passed over
         H = M * (s @ A @ s) / (s @ A @ M @ A @ s)
         for kept in moves[:count][-4:]:
             V = np.eye(9) - np.outer(A @ kept, kept) / (kept @ A @ kept)
             H = V.T @ H @ V + np.outer(kept, kept) / (kept @ A @ kept)
-        assert_allclose(pairs.inverse_times(g, M @ g), H @ g, rtol=1e-9)
+        assert_allclose(inverse_times(pairs[-4:], g, M @ g), H @ g, rtol=1e-9)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -114,7 +114,7 @@ class CompleteLoss:
         with np.errstate(all="ignore"):
             return bool(np.any(self.curvature(far, np.ones_like(far)) > 0))
 
-    @property
+    @cached_property
     def is_compiled_quickly(self) -> bool:
         """Whether it has one margin, and kernels that are kept on disk."""
         return self.ascend is not None and _checks.is_built_in(self.original)

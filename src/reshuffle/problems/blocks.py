@@ -91,7 +91,7 @@ class RowBlock:
         return z
 
     def total(self, values: Floats) -> float:
-        return float(self.weighted(values).sum(dtype=np.float64))
+        return float(np.add.reduce(self.weighted(values), None, np.float64))
 
     def class_weights(self, classes: int) -> Floats:
         weights = self.weights if len(self.weights) else None
@@ -310,7 +310,7 @@ def _pieces(X: Floats, outputs: int) -> Floats:
     With a few outputs that is up to four times as fast as one product with all rows.
     """
     height = _SMALL_PRODUCT // (X.shape[1] * outputs)
-    if outputs == 1 or height < _LEAST_PIECE or not X.flags.c_contiguous:
+    if height < _LEAST_PIECE or not X.flags.c_contiguous:
         return X[None]
     count = -(-len(X) // height)
     return X[: len(X) - len(X) % count].reshape(count, -1, X.shape[1])
@@ -332,9 +332,8 @@ def _dense_times(X: Floats, theta: Floats) -> Floats:
 
 
 def _dense_gather(X: Floats, u: Floats) -> Floats:
-    """`X' u`."""
-    pieces = _pieces(X, u.shape[1])
-    if len(pieces) == 1:
+    """Return `X' u`."""
+    if u.shape[1] == 1 or len(pieces := _pieces(X, u.shape[1])) == 1:
         return (u.T @ X).T
     covered = pieces.size // X.shape[1]
     factors = u[:covered].reshape(len(pieces), -1, u.shape[1]).swapaxes(1, 2)

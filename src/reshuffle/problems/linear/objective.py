@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -149,13 +149,16 @@ class Objective:
         vars(twin).update(centres=self.centres, sample=self.sample)
         return twin
 
+    def with_matrix(self, X: Floats) -> "Objective":
+        """Return the same objective on another form of the rows, which are in memory."""
+        whole = cast(RowBlock, self.blocks.whole)
+        return self.altered(blocks=InMemory(X, whole.y, whole.weights, self.outputs, whole.offsets))
+
     def in_float64(self) -> "Objective":
-        """With any dense float32 rows in memory converted, once for all of their products."""
-        whole = self.blocks.whole
-        if whole is None or (rows := whole.converted(np.float64)) is whole:
-            return self
-        blocks = InMemory(rows.matrix(), whole.y, whole.weights, self.outputs, whole.offsets)
-        return self.altered(blocks=blocks)
+        """Return the same with dense rows in memory converted, once for all of their products."""
+        X = cast(RowBlock, self.blocks.whole).rows.values
+        is_single = self.blocks.dense and X.dtype == np.float32
+        return self.with_matrix(X.astype(np.float64)) if is_single else self
 
     def arrange(self, w: Floats) -> Floats:
         """A copy of a vector in `w`'s layout, as a matrix in `theta`'s."""

@@ -28,19 +28,9 @@ MOST_EPOCHS_OF_A_STAGE = 500
 LIKELY_FALL = 3
 #: The dearest Hessian that one proximal fit writes out.
 AFFORDABLE_HESSIAN = 22
-#: Beyond this cost, it first tries gradient steps or fewer columns.
-WORTH_AVOIDING = 12
 #: Ridge takes the closed form at this cost. If it is wide and not easy, also at the higher one.
 CHEAP_GRAM = 10
 AFFORDABLE_PRODUCTS = 100
-#: A dense X of so many entries is narrowed to the columns that are in use or want to be, if these
-#: are at most this share of all. That saves measuring, copying or multiplying the others.
-WORTH_NARROWING = 2**18
-NARROW_SHARE = 0.35
-#: Otherwise this share of them is fitted first, which shows what others matter.
-TRIAL_SHARE = 0.05
-#: Proximal gradient steps go on while each round of them divides the gap by this.
-GRADIENT_GAIN = 10
 
 # SDCA
 

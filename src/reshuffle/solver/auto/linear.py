@@ -11,6 +11,7 @@ from reshuffle.methods.linear import has_ascent, linear_of, objective_of
 from reshuffle.methods.state import Saved, prefixed, to_saved, under
 from reshuffle.orders import Order
 from reshuffle.problems import Linear, Problem
+from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.auto import proximal, small
 from reshuffle.solver.auto.lbfgs import stage as lbfgs
 from reshuffle.solver.auto.newton.method import Newton
@@ -19,9 +20,12 @@ from reshuffle.solver.auto.sdca import RevisitingSDCA, has_orthogonal_rows, is_e
 
 #: Raise it with any change to the states of the stages. A checkpoint of another revision still
 #: resumes, from its iterate and its dual variables.
-_REVISION = 3
+_REVISION = 4
 #: So few entries in float32 are converted once, rather than for each product.
 _FEW_ENTRIES = 2**17
+#: Sparse rows with this share of entries are written out, unless that takes more than so many.
+_MOSTLY_FILLED = 1 / 3
+_MOST_WRITTEN_OUT = 2**24
 _STAGES = {
     "small": small.SmallNewton(),
     "lbfgs": lbfgs.LBFGS(),
@@ -52,11 +56,8 @@ class Auto(Method):
 
     def place(self, problem: Problem, seed: int) -> Problem:
         placed = cast(Linear, problem).narrowed()
-        objective = placed.objective
-        if objective.blocks.entries > _FEW_ENTRIES or placed.composite:
-            return placed
-        converted = objective.in_float64()
-        return placed if converted is objective else placed.with_objective(converted)
+        objective = _in_quickest_form(placed.objective)
+        return placed if objective is placed.objective else placed.with_objective(objective)
 
     def first_stage(self, run: Run) -> str:
         problem = linear_of(run)
@@ -161,3 +162,14 @@ class Auto(Method):
             stage = RevisitingSDCA()
             stage.start(run)
             stage.set_duals(run, saved["method.duals"])
+
+
+def _in_quickest_form(objective: Objective) -> Objective:
+    """Return the objective with a copy of its rows, if a smooth fit repays one."""
+    blocks = objective.blocks
+    if blocks.whole is None or not objective.penalty.is_smooth:
+        return objective
+    cells = blocks.n * blocks.features
+    if not blocks.dense and cells <= min(blocks.entries / _MOSTLY_FILLED, _MOST_WRITTEN_OUT):
+        objective = objective.with_matrix(blocks.whole.matrix().toarray())
+    return objective.in_float64() if cells <= _FEW_ENTRIES else objective

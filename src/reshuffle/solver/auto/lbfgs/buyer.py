@@ -129,7 +129,7 @@ class Buyer:
 
     @cached_property
     def _may_be_correlated(self) -> bool:
-        return not self.objective.blocks.dense or are_correlated(self.objective)
+        return not self.objective.blocks.dense or _are_correlated(self.objective)
 
     @cached_property
     def _moments(self) -> Moments:
@@ -144,7 +144,7 @@ class Buyer:
         return cast(RowBlock, ridge.row_products(self.objective).blocks.whole).array()
 
 
-def are_correlated(objective: Objective) -> bool:
+def _are_correlated(objective: Objective) -> bool:
     """Standardised rows of independent columns have products whose variance is their length."""
     X = objective.sample.part(0, max(_PROBED_ENTRIES // objective.features, _PROBED_ROWS)).array()
     X = X - X.mean(axis=0) * objective.intercept

@@ -19,7 +19,7 @@ from reshuffle.problems.linear.objective import Objective, Point
 from reshuffle.solver.auto import constants
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import RowCopies
-from reshuffle.solver.auto.lbfgs.pairs import Pairs
+from reshuffle.solver.auto.lbfgs.pairs import inverse_times, with_pair
 from reshuffle.solver.auto.prices import Offer
 
 #: The rounding of F, relative to its size, after products in float32 and in float64.
@@ -40,8 +40,8 @@ class DescentState:
     theta: Floats
     #: Whether products are formed in float32.
     rough: bool
-    pairs: Pairs
     purchase: Purchase
+    pairs: list[Floats] = field(default_factory=list)
     #: Half the squared gradient in the metric of L-BFGS, at each point since the purchase.
     decrements: list[float] = field(default_factory=list)
     passes: int = 0
@@ -65,6 +65,8 @@ class SmoothDescent:
         self._buyer = buyer
         self._copies = copies
         self._began_rough = state.rough
+        room = self.objective.blocks.memory * _SHARE_FOR_PAIRS / (3 * state.theta.nbytes)
+        self._most_pairs = int(min(max(room, 2), constants.PAIRS))
         self._go_to(state.theta)
         purchase = state.purchase
         if state.decrements:  # it was saved
@@ -83,10 +85,8 @@ class SmoothDescent:
         offer = buyer.first_offer()
         is_large = objective.blocks.dense and buyer.pass_price > constants.WORTH_FLOAT32
         rough = is_large and copies.favour_float32(objective)
-        room = objective.blocks.memory * _SHARE_FOR_PAIRS / (2 * theta.nbytes)
-        pairs = Pairs.empty(theta.size, int(min(max(room, 2), constants.PAIRS)))
         purchase = Purchase(offer, theta, rough, damping=0.0, passes=0)
-        return cls(buyer, copies, DescentState(_unshifted(theta), rough, pairs, purchase))
+        return cls(buyer, copies, DescentState(_unshifted(theta), rough, purchase))
 
     @property
     def decrement(self) -> float:
@@ -198,7 +198,9 @@ class SmoothDescent:
         self.state.theta = reached.theta
         preconditioned = _unshifted(self._times(reached.gradient))
         move = reached.theta - base.theta
-        self.state.pairs.add(move, reached.gradient - base.gradient, preconditioned - earlier)
+        change = reached.gradient - base.gradient
+        pairs = with_pair(self.state.pairs, move, change, preconditioned - earlier)
+        self.state.pairs = pairs[-self._most_pairs :]
         self._aim(preconditioned)
         self.state.decrements.append(self._promise())
 
@@ -207,7 +209,7 @@ class SmoothDescent:
         if preconditioned is None:
             preconditioned = _unshifted(self._times(gradient))
         self._preconditioned = preconditioned
-        self._direction = -self.state.pairs.inverse_times(gradient, preconditioned)
+        self._direction = -inverse_times(self.state.pairs, gradient, preconditioned)
 
     def _promise(self) -> float:
         return -float(np.vdot(self._direction, self.point.gradient)) / 2

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from reshuffle._types import Floats
 from reshuffle.methods.base import Finding, Run
 from reshuffle.methods.linear import linear_of, objective_of
@@ -12,7 +14,6 @@ from reshuffle.solver.auto import constants, prices, sdca
 from reshuffle.solver.auto.lbfgs.buyer import Buyer, Purchase
 from reshuffle.solver.auto.lbfgs.copies import RowCopies
 from reshuffle.solver.auto.lbfgs.descent import DescentState, SmoothDescent
-from reshuffle.solver.auto.lbfgs.pairs import Pairs
 from reshuffle.solver.auto.route import PassStage, route_of
 
 
@@ -44,19 +45,17 @@ class LBFGS(PassStage):
 
     def save_state(self, run: Run) -> Saved:
         saved = to_saved(run.state.state)
-        for part in "pairs", "purchase":
-            saved |= prefixed(part, to_saved(saved.pop(part)))
-        return prefixed("method", saved)
+        saved["pairs"] = np.array(saved["pairs"])
+        purchase = to_saved(saved.pop("purchase"))
+        return prefixed("method", saved | prefixed("purchase", purchase))
 
     def load_state(self, run: Run, saved: Saved) -> None:
         saved = under("method", saved)
         purchase = under("purchase", saved)
         purchase["offer"] = prices.Offer(*purchase["offer"])
-        state = DescentState(
-            pairs=Pairs(**under("pairs", saved)),
-            purchase=Purchase(**purchase),
-            **{name: item for name, item in saved.items() if "." not in name},
-        )
+        fields = {name: item for name, item in saved.items() if "." not in name}
+        fields["pairs"] = list(fields["pairs"])
+        state = DescentState(purchase=Purchase(**purchase), **fields)
         objective = objective_of(run)
         run.state = SmoothDescent(Buyer(objective), RowCopies(objective), state)
 
