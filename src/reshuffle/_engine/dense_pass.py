@@ -1,4 +1,4 @@
-"""The margins, loss and gradient of a linear model with one output, from one read of dense rows.
+"""This module finds the loss and gradient of a model with one output in one read of dense rows.
 
 BLAS would read the rows twice, is slow along short ones, and needs a copy of float32 rows to work
 in float64. Here a tile of rows stays in the cache while its margins are found, four rows at a time,

@@ -1,4 +1,4 @@
-"""Dual coordinate ascent for linear models."""
+"""These kernels run dual coordinate ascent on linear models (Shalev-Shwartz and Zhang, 2013)."""
 
 from reshuffle._engine.heads import improve, outputs
 from reshuffle._engine.jit import kernel

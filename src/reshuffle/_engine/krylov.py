@@ -1,4 +1,4 @@
-"""The vector arithmetic of conjugate gradients, in two sweeps: the vectors may exceed the cache."""
+"""These kernels make a step of conjugate gradients in two sweeps, as vectors may be long."""
 
 from reshuffle._engine.jit import kernel
 from reshuffle._types import Floats

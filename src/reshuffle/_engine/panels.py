@@ -1,4 +1,4 @@
-"""The Gram matrix of short dense rows, for which BLAS runs at a fraction of its speed."""
+"""This module forms the Gram matrix of short dense rows, on which BLAS is slow."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Products with a whole block of rows, for the matrices that BLAS cannot take.
+"""These kernels multiply by a whole block of rows, where BLAS cannot take it.
 
 Matrices with a column for each output are passed flat. `outputs` is None for a single output, which
 compiles the loops over outputs away.
@@ -51,7 +51,7 @@ def hessian_times(
     z: Floats,
     out: Floats,
 ) -> None:
-    """`times`, each row's Hessian of the loss, then `gather`, reading each curved row once.
+    """Do `times`, each row's Hessian of the loss, and `gather`, with one read of a curved row.
 
     `v` and `out` end with a row of intercepts. With several outputs, `c` holds probabilities.
     """

@@ -1,4 +1,4 @@
-"""The losses of `Linear`, and the protocol for adding one.
+"""This package holds the losses of `Linear`, and the protocol for adding one.
 
 Examples
 --------
@@ -43,7 +43,7 @@ FAMILIES: dict[str, Callable[[float], Loss]] = {"tweedie": Tweedie, "quantile": 
 
 
 def resolve(loss: str | Loss, epsilon: float = 0.1) -> CompleteLoss:
-    """The loss that a name or an object stands for."""
+    """Return the loss that a name or an object stands for."""
     check = _checks.positive if loss == "huber" else _checks.non_negative
     epsilon = check("epsilon", epsilon)
     return _complete(loss, epsilon) if isinstance(loss, str) else CompleteLoss(loss)
@@ -68,7 +68,7 @@ def _named(name: str, epsilon: float) -> Loss:
 
 
 def name_of(loss: str | Loss) -> str:
-    """The name of a built-in loss, which reports and files can hold."""
+    """Return the name of a built-in loss, which reports and files can hold."""
     for family, kind in FAMILIES.items():
         if type(loss) is kind:
             (number,) = cast(tuple[float], loss)
@@ -79,5 +79,5 @@ def name_of(loss: str | Loss) -> str:
 
 
 def classifies(loss: str | Loss) -> bool:
-    """Whether the loss takes labels."""
+    """Say whether the loss takes labels."""
     return resolve(loss).takes_labels

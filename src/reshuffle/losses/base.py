@@ -1,4 +1,4 @@
-"""What a loss is, and what stands in for the parts that it leaves out."""
+"""This module defines what a loss is, and what stands in for the parts that it leaves out."""
 
 import math
 from functools import cached_property
@@ -16,7 +16,7 @@ TINY = 1e-300
 
 
 class Loss(Protocol):
-    """A convex loss of a margin `z` and a target `y`, as a NamedTuple whose fields are options.
+    """A loss is convex in a margin `z` for a target `y`. It is a NamedTuple of its options.
 
     Build its methods from NumPy's ufuncs: one formula serves a compiled step, where `z` is a
     number, and a pass in NumPy, where `z` is a column. The five members below are required. These
@@ -44,20 +44,20 @@ class Loss(Protocol):
 
     @property
     def binary(self) -> bool:
-        """True if `y` is a label, passed as -1 or +1."""
+        """Say whether `y` is a label, passed as -1 or +1."""
 
     @property
     def smoothness(self) -> float | None:
-        """The largest second derivative in `z`, or None if there is none."""
+        """This is the largest second derivative in `z`, or None if there is none."""
 
     def value(self, z: Any, y: Any) -> Any:
-        """The loss."""
+        """Return the loss."""
 
     def slope(self, z: Any, y: Any) -> Any:
-        """Its derivative in `z`."""
+        """Return its derivative in `z`."""
 
     def curvature(self, z: Any, y: Any) -> Any:
-        """Its second derivative in `z`."""
+        """Return its second derivative in `z`."""
 
 
 _REQUIRED = ("binary", "smoothness", "value", "slope", "curvature")
@@ -65,7 +65,7 @@ _PAIRS = (("slack", "feasible"), ("is_kinked", "smoothed"))
 
 
 class CompleteLoss:
-    """All that the solver asks of a loss. Each member that `loss` has replaces the default here."""
+    """It has all that the solver asks of a loss. A member of `loss` replaces the default here."""
 
     binary: bool
     smoothness: float | None
@@ -102,12 +102,12 @@ class CompleteLoss:
 
     @property
     def has_link(self) -> bool:
-        """Whether a margin is not itself the prediction. Targets must then keep their units."""
+        """Say whether a margin is not itself the prediction. Targets must then keep their units."""
         return hasattr(self.original, "inverse_link")
 
     @cached_property
     def is_steep(self) -> bool:
-        """Whether its curvature grows without bound, so that it may overflow."""
+        """Say whether its curvature grows without bound, so that it may overflow."""
         if self.smoothness is not None:
             return False
         far = np.array([[-50.0], [50.0]])
@@ -116,7 +116,7 @@ class CompleteLoss:
 
     @cached_property
     def is_compiled_quickly(self) -> bool:
-        """Whether it has one margin, and kernels that are kept on disk."""
+        """Say whether it has one margin, and kernels that are kept on disk."""
         return self.ascend is not None and _checks.is_built_in(self.original)
 
     @property
@@ -137,7 +137,7 @@ class CompleteLoss:
         return False
 
     def damped_curvature(self, z: Floats, y: Floats, damping: float) -> Floats:
-        """The curvature, raised where the loss is a straight line that must bend further on.
+        """Return the curvature, raised where the loss is a straight line that must bend further on.
 
         With a `damping` of 1 it is about that of iteratively reweighted least squares.
         """

@@ -1,4 +1,4 @@
-"""The loss of logistic regression."""
+"""This module holds the loss of logistic regression."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from reshuffle.losses.base import TINY, clip
 
 
 class Logistic(NamedTuple):
-    """`ln(1 + exp(-y z))`.
+    """This is `ln(1 + exp(-y z))`.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The loss with a margin for each class."""
+"""This module holds the loss with a margin for each class."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ _LARGEST_EXPONENT = 60.0
 
 
 class Multinomial(NamedTuple):
-    """Cross-entropy of the softmax. `z` has a column for each class; `y` numbers the classes."""
+    """This is the softmax's cross-entropy. `z` has a column for each class, and `y` numbers it."""
 
     classes: int
 
@@ -46,12 +46,12 @@ class Multinomial(NamedTuple):
         return Multinomial(count)
 
     def lead(self, z: Floats, y: Floats) -> Any:
-        """The margin of each row's own class, less that of each other class."""
+        """Return the margin of each row's own class, less that of each other class."""
         truth = self._truth(y)
         return (z[truth][:, None] - z)[~truth].reshape(len(z), -1)
 
     def damped_curvature(self, z: Floats, y: Floats, damping: float) -> Floats:
-        """The probabilities, with a share moved to the true class where the model rules it out."""
+        """Return the probabilities, with a share moved to a true class that they rule out."""
         p = self.curvature(z, y)
         truth = self._truth(y)
         missing = 1 - p[truth][:, None]
@@ -82,14 +82,14 @@ class Multinomial(NamedTuple):
         return (shift + np.log1p(excess))[:, None], p
 
     def curvature(self, z: Floats, y: Floats) -> Floats:
-        """The probabilities `p`; the Hessian of a row is `diag(p) - p p'`."""
+        """Return the probabilities `p`; the Hessian of a row is `diag(p) - p p'`."""
         p: Floats = z - z.max(axis=1, keepdims=True)
         _exponentiate(p)
         p *= 1 / _row_sums(p)[:, None]
         return p
 
     def slack(self, z: Floats, y: Floats, u: Floats) -> Any:
-        """The relative entropy of the probabilities that `u` stands for, to the model's."""
+        """Return the relative entropy of the probabilities that `u` stands for, to the model's."""
         p = probabilities_of(u, y)
         missing = np.take_along_axis(u, y.astype(np.intp), axis=1)[:, 0]
         ratio = p.clip(TINY, np.inf)
@@ -175,7 +175,7 @@ def _row_sums(matrix: Floats) -> Floats:
 
 
 def _entries(matrix: Floats, y: Floats) -> tuple[Floats, Indices]:
-    """A flat view of a matrix that is contiguous either way, and each row's own class in it."""
+    """Return a flat view of a contiguous matrix, and where each row's own class lies in it."""
     row, column = (stride // matrix.itemsize for stride in matrix.strides)
     return matrix.ravel("K"), y.ravel().astype(np.intp) * column + np.arange(len(y)) * row
 
@@ -193,7 +193,7 @@ def _log_sum_exp(z: Floats, count: int) -> Any:
 
 @helper
 def _solve_log_linear(goal: float, q: float) -> float:
-    """The p with `ln p + q p = goal`, by Newton's method on `ln p` from above."""
+    """Return the p with `ln p + q p = goal`, by Newton's method on `ln p` from above."""
     t = goal
     p = math.exp(min(goal, 700.0))
     if q * p > 3:

@@ -1,4 +1,4 @@
-"""Losses made of linear and quadratic pieces, and their smoothed form."""
+"""This module holds the losses made of linear and quadratic pieces, and their smoothed form."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ UNLIMITED = 1e300
 
 
 class Piecewise(NamedTuple):
-    """The linear-quadratic family: hinge, Huber, epsilon-insensitive and their relatives.
+    """This is the linear-quadratic family: hinge, Huber, epsilon-insensitive and their relatives.
 
     With `r = z - y`, the loss is the largest `u r - margin |u| - softness u^2 / 2` over
     `|u| <= limit`.
@@ -105,7 +105,7 @@ def _best_dual(loss: Piecewise, r: Any, y: Any, softness: float) -> Any:
 
 
 class Smoothed(NamedTuple):
-    """`loss` with each `max(s, 0)` replaced by `(s + sqrt(s^2 + width^2)) / 2`.
+    """This is `loss` with each `max(s, 0)` replaced by `(s + sqrt(s^2 + width^2)) / 2`.
 
     Its slopes are feasible dual variables of the true loss, so they certify the true problem.
     """
@@ -138,7 +138,7 @@ class Smoothed(NamedTuple):
         return Piecewise(self.loss.softness, self.loss.limit)
 
     def _excess(self, z: Any, y: Any) -> tuple[Any, Any, Any]:
-        """How far a residual lies outside the free zone, and its two derivatives in z."""
+        """Return how far a residual lies outside the free zone, and its two derivatives in z."""
         excess = rate = bend = 0.0
         for side in (-y,) if self.loss.binary else (1.0, -1.0):
             s = (side * (z - y) - self.loss.margin) / self.width

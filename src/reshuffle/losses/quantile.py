@@ -1,4 +1,4 @@
-"""The loss of quantile regression."""
+"""This module holds the loss of quantile regression (Koenker and Bassett, 1978)."""
 
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from reshuffle.losses.base import clip
 
 
 class Quantile(NamedTuple):
-    """The pinball loss: `level (y - z)` if `z` is below `y`, and else `(1 - level) (z - y)`.
+    """The pinball loss is `level (y - z)` if `z` is below `y`, and else `(1 - level) (z - y)`.
 
     Parameters
     ----------
@@ -72,7 +72,7 @@ class Quantile(NamedTuple):
 
 
 class SmoothedQuantile(NamedTuple):
-    """The pinball loss with `|z - y|` replaced by `sqrt((z - y)^2 + width^2)`.
+    """This is the pinball loss with `|z - y|` replaced by `sqrt((z - y)^2 + width^2)`.
 
     Its slopes are feasible dual variables of the true loss, so they certify the true problem.
     """
@@ -101,6 +101,6 @@ class SmoothedQuantile(NamedTuple):
         return self.smoothness / (root * root * root)
 
     def _residual(self, z: Any, y: Any) -> tuple[Any, Any]:
-        """`z - y` in widths, and its smoothed size."""
+        """Return `z - y` in widths, and its smoothed size."""
         scaled = (z - y) / self.width
         return scaled, np.sqrt(scaled * scaled + 1)

@@ -1,4 +1,4 @@
-"""The loss of least squares."""
+"""This module holds the loss of least squares."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Squared(NamedTuple):
-    """`(z - y)^2 / 2`.
+    """This is `(z - y)^2 / 2`.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""Losses for counts and costs: the Poisson, Gamma and Tweedie deviances under a log link."""
+"""This module holds the Poisson, Gamma and Tweedie deviances under a log link."""
 
 import math
 from numbers import Real
@@ -15,7 +15,7 @@ _CANCELLING = 0.003
 
 
 class Tweedie(NamedTuple):
-    """Half the unit deviance of a Tweedie distribution whose mean is `exp(z)`.
+    """This is half the unit deviance of a Tweedie distribution whose mean is `exp(z)`.
 
     Up to a constant it is `exp((2 - p) z) / (2 - p) + y exp((1 - p) z) / (p - 1)`: a rising term
     and a falling one. Its least value, at `z = ln y`, is zero.
@@ -168,13 +168,13 @@ class Tweedie(NamedTuple):
 
 @helper
 def _rising(loss: Tweedie, z: Any) -> Any:
-    """The slope of the rising term."""
+    """Return the slope of the rising term."""
     return 1.0 if loss.power == 2 else np.exp((2 - loss.power) * z)
 
 
 @helper
 def _falling(loss: Tweedie, z: Any, y: Any) -> Any:
-    """Minus the slope of the falling term, which a target of zero lacks."""
+    """Return minus the slope of the falling term, which a target of zero lacks."""
     return y if loss.power == 1 else y * np.exp((1 - loss.power) * z * (y > 0))
 
 
@@ -185,13 +185,13 @@ def _log(y: Any) -> Any:
 
 @helper
 def _where(condition: Any, then: Any, otherwise: Any) -> Any:
-    """`np.where`, but on numbers it gives a number."""
+    """Do as `np.where` does, but give a number for numbers."""
     return np.where(condition, then, otherwise)[()]
 
 
 @helper
 def _poisson(z: Any, y: Any) -> Any:
-    """`exp(z) - y z`, less its least value. Unlike that difference, it keeps its digits."""
+    """Return `exp(z) - y z` less its least value, with the digits that subtracting would lose."""
     residual = z - _log(y)
     deviance = np.expm1(residual)
     deviance -= residual

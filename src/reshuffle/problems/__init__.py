@@ -1,4 +1,4 @@
-"""What is minimised."""
+"""This package holds the problems that can be minimised."""
 
 from reshuffle.problems.base import Problem
 from reshuffle.problems.custom import Custom

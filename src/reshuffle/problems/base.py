@@ -1,4 +1,4 @@
-"""What every problem offers to users, and to the methods that minimise it."""
+"""This module defines what every problem offers to users, and to the methods that minimise it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -19,7 +19,7 @@ ChunkLoop: TypeAlias = Callable[[Indices, Floats], None]
 
 
 class Problem(ABC):
-    """A finite sum `F(w) = (1/n) sum f_i(w)`: the base of all problems.
+    """This is a finite sum `F(w) = (1/n) sum f_i(w)`: the base of all problems.
 
     Attributes
     ----------
@@ -62,12 +62,12 @@ class Problem(ABC):
     chunk: int | None = None
 
     def value(self, w: ArrayLike) -> float | None:
-        """F at `w`, or None for a problem that has no values."""
+        """Return F at `w`, or None for a problem that has no values."""
         self.check_rows()
         return self.unchecked_value(self.checked_point(w))
 
     def gradient(self, w: ArrayLike, i: int | None = None) -> Floats:
-        """The gradient at `w` of F, or of the component `i`. An L1 term is left out."""
+        """Return the gradient at `w` of F, or of the component `i`. An L1 term is left out."""
         w = self.checked_point(w)
         if i is None:
             self.check_rows()
@@ -78,27 +78,27 @@ class Problem(ABC):
         return self.mean_gradient(w, np.array([i], dtype=np.int64))
 
     def initial(self, seed: int = 0) -> Floats:
-        """The default starting point: zero, except for networks."""
+        """Return the default starting point: zero, except for networks."""
         return np.zeros(self.dim, self.dtype)
 
     def gap(self, w: ArrayLike) -> float | None:
-        """A proven upper bound on `F(w) - F*`, or None if this problem has none."""
+        """Return a proven upper bound on `F(w) - F*`, or None if this problem has none."""
         self.check_rows()
         return self.assess(self.checked_point(w), spare_no_cost=True)[1]
 
     @property
     def L(self) -> float | None:
-        """The largest smoothness constant of a component, or None if there is none."""
+        """This is the largest smoothness constant of a component, or None if there is none."""
         return None
 
     @property
     def mu(self) -> float | None:
-        """A lower bound on the strong convexity of F, or None if none is known."""
+        """This is a lower bound on the strong convexity of F, or None if none is known."""
         return None
 
     @property
     def value_scale(self) -> float:
-        """The size of F that rounding is measured by, if F at the start may be far larger."""
+        """Rounding is measured by this size of F, if F at the start may be far larger."""
         return np.inf
 
     @abstractmethod
@@ -106,10 +106,10 @@ class Problem(ABC):
 
     @abstractmethod
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
-        """Terms that hold the components `indices`, and the indices that they have there."""
+        """Return terms that hold the components `indices`, and the indices that they have there."""
 
     def values(self, gradients: loop.Terms) -> samples.Values:
-        """The values of the components that some `terms` hold. Most terms give their own."""
+        """Return the values of the components that some `terms` hold. Most terms give their own."""
         return cast(samples.Values, gradients)
 
     @abstractmethod
@@ -122,19 +122,19 @@ class Problem(ABC):
         """
 
     def expand(self, w: Floats) -> Floats:
-        """A copy of `w` as the caller knows it, if this problem stands for a wider one."""
+        """Return a copy of `w` as the caller knows it, if this problem stands for a wider one."""
         return w.copy()
 
     def restrict(self, w: Floats) -> Floats:
-        """The inverse of `expand`."""
+        """Undo `expand`."""
         return w.copy()
 
     def assess(self, w: Floats, spare_no_cost: bool) -> tuple[float | None, float | None]:
-        """F and its gap. A gap that takes many passes may be left out, unless `spare_no_cost`."""
+        """Return F and its gap. A gap of many passes may be left out, unless `spare_no_cost`."""
         return self.unchecked_value(w), None
 
     def objection(self, value: float) -> str:
-        """Why a run that levels off at this value has not converged. Empty if it has."""
+        """Say why a run that levels off at this value has not converged, or nothing if it has."""
         return ""
 
     def unchecked_gradient(self, w: Floats) -> Floats:
@@ -145,11 +145,11 @@ class Problem(ABC):
         return total.astype(self.dtype, copy=False)
 
     def least_subgradient(self, w: Floats) -> Floats:
-        """The shortest subgradient of F, any L1 term included."""
+        """Return the shortest subgradient of F, any L1 term included."""
         return self.unchecked_gradient(w)
 
     def descend(self, w: Floats, indices: Indices, steps: Floats, batch: int) -> None:
-        """Plain SGD, in place: `indices` is (epochs, samples) and `steps` is (epochs, updates).
+        """Run plain SGD in place. `indices` is (epochs, samples); `steps` is (epochs, updates).
 
         A problem overrides this with its fast path. The result must not depend on how many epochs
         share a call. A short last batch takes its share of a step.
@@ -162,11 +162,11 @@ class Problem(ABC):
     def fused_loop(
         self, rule: loop.Rule, observer: object, w: Floats, batch: int
     ) -> ChunkLoop | None:
-        """A faster `loop.advance` for these, which never stores a gradient, if there is one."""
+        """Return a faster `loop.advance` for these, which stores no gradient, if there is one."""
         return None
 
     def arrange(self, order: Order) -> Order:
-        """The order in which the components are visited when `order` is asked for."""
+        """Return the order in which the components are visited when `order` is asked for."""
         return order
 
     def mean_gradient(self, w: Floats, indices: Indices) -> Floats:

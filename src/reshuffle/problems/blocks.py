@@ -1,4 +1,4 @@
-"""A block of rows, and its products."""
+"""This module holds a block of rows, dense or sparse, and forms its products."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +25,7 @@ _LEAST_PIECE = 32
 
 
 def rows_of(X: MatrixLike) -> Rows:
-    """The engine's view of a checked matrix."""
+    """Return the engine's view of a checked matrix."""
     if not sparse.issparse(X):
         return Dense(frozen(X))
     columns, starts = (frozen(part.view(f"u{part.itemsize}")) for part in (X.indices, X.indptr))
@@ -34,7 +34,7 @@ def rows_of(X: MatrixLike) -> Rows:
 
 @dataclass(frozen=True)
 class RowBlock:
-    """Some rows, with their targets, and the products that sums over them are made of.
+    """It holds some rows with their targets, and forms the products that their sums are made of.
 
     Products are with `[X 1]`: matrices of coefficients have a row for each feature, then one for
     the intercepts, and a column for each output.
@@ -60,7 +60,7 @@ class RowBlock:
 
     @property
     def targets(self) -> Floats:
-        """`y` with a row for each row, whether it has one column or several."""
+        """This is `y` with a row for each row, whether it has one column or several."""
         return self.y[:, None] if self.y.ndim == 1 else self.y
 
     def own_part(self, values: Floats) -> Floats:
@@ -99,7 +99,7 @@ class RowBlock:
         return np.bincount(codes, weights, classes).astype(float)
 
     def times(self, theta: Floats) -> Floats:
-        """The margins less any offsets, (rows, outputs). `theta` may lack the intercepts."""
+        """Return the margins less any offsets, as (rows, outputs). `theta` may lack intercepts."""
         rows = self.centred_rows()
         outputs = theta.shape[1]
         if self._suits_blas(theta):
@@ -112,7 +112,7 @@ class RowBlock:
         return z
 
     def gather(self, u: Floats) -> Floats:
-        """`[X 1]' diag(weights) u`."""
+        """Return `[X 1]' diag(weights) u`."""
         rows = self.centred_rows()
         u = self.weighted(u)
         outputs = u.shape[1]
@@ -127,7 +127,7 @@ class RowBlock:
 
     @property
     def suits_dense_pass(self) -> bool:
-        """Whether these are enough dense rows to be worth compiling a kernel for."""
+        """Say whether these are enough dense rows to be worth compiling a kernel for."""
         is_large = len(self) >= _WORTH_COMPILING or self.entries >= _MANY_ENTRIES
         return isinstance(self.rows, Dense) and is_large and len(self) >= dense_pass.LEAST_ROWS
 
@@ -161,7 +161,7 @@ class RowBlock:
         )
 
     def hessian_times(self, c: Floats, v: Floats) -> Floats:
-        """`gather(bend(c, times(v)))`, for a `v` that has a row of intercepts."""
+        """Return `gather(bend(c, times(v)))`, for a `v` that has a row of intercepts."""
         rows = self.centred_rows()
         outputs = v.shape[1]
         if isinstance(rows, Dense):
@@ -172,7 +172,7 @@ class RowBlock:
         return out
 
     def gram(self, c: Floats) -> Floats:
-        """`[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
+        """Return `[X 1]' diag(weights c) [X 1]`, for a column `c` that is not negative."""
         rows = self.centred_rows()
         c = self.weighted(c)
         size = self.features + 1
@@ -202,7 +202,7 @@ class RowBlock:
         return out
 
     def gram_diagonal(self, c: Floats) -> Floats:
-        """The diagonal of `gram` for each column of `c`."""
+        """Return the diagonal of `gram` for each column of `c`."""
         c = self.weighted(c)
         out = np.zeros((self.features + 1, c.shape[1]))
         products.gram_diagonal(self.centred_rows(), c, _several(c.shape[1]), out)
@@ -224,7 +224,7 @@ class RowBlock:
         return ranges
 
     def matrix(self) -> MatrixLike:
-        """The rows, less the centres, as an array or a CSR array."""
+        """Return the rows, less the centres, as an array or a CSR array."""
         rows = self.rows
         if isinstance(rows, Dense):
             return rows.values if self.centres is None else rows.values - self.centres
@@ -239,7 +239,7 @@ class RowBlock:
         return X - sparse.csr_array(self.centres[None])[np.zeros(len(self), dtype=int)]
 
     def array(self) -> Floats:
-        """The rows written out in full. Meant for a small part of the data."""
+        """Return the rows written out in full. It is meant for a small part of the data."""
         X = self.matrix()
         return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
@@ -259,7 +259,7 @@ class RowBlock:
         )
 
     def take(self, chosen: Indices) -> "RowBlock":
-        """A copy of some rows."""
+        """Return a copy of some rows."""
         weights = frozen(self.weights[chosen]) if len(self.weights) else UNWEIGHTED
         offsets = frozen(self.offsets[chosen]) if len(self.offsets) else NO_OFFSETS
         rows = rows_of(self.matrix()[chosen])
@@ -267,13 +267,13 @@ class RowBlock:
         return RowBlock(rows, self.features, y, weights, self.start, offsets=offsets)
 
     def columns(self, chosen: Indices) -> "RowBlock":
-        """A copy of some columns, in ascending order."""
+        """Return a copy of some columns, in ascending order."""
         X = self.matrix()
         X = X[:, chosen] if sparse.issparse(X) else X.take(chosen, axis=1)
         return replace(self, rows=rows_of(X), features=len(chosen), centres=None)
 
     def used_columns(self) -> Array:
-        """For each column, whether it has a stored entry."""
+        """Say for each column whether it has a stored entry."""
         rows = self.rows
         if isinstance(rows, Dense):
             return np.ones(self.features, dtype=bool)
@@ -297,7 +297,7 @@ class RowBlock:
 
 
 def bend(curvature: Floats, change: Floats) -> Floats:
-    """Each row's Hessian of the loss times a change of its margins."""
+    """Return each row's Hessian of the loss times a change of its margins."""
     bent = curvature * change
     if curvature.shape[1] > 1:
         bent -= curvature * bent.sum(axis=1, keepdims=True)
@@ -305,7 +305,7 @@ def bend(curvature: Floats, change: Floats) -> Floats:
 
 
 def _pieces(X: Floats, outputs: int) -> Floats:
-    """As many rows as fill a stack of small matrices, which BLAS multiplies without packing them.
+    """Return as many rows as fill a stack of small matrices, which BLAS need not pack.
 
     With a few outputs that is up to four times as fast as one product with all rows.
     """
@@ -317,7 +317,7 @@ def _pieces(X: Floats, outputs: int) -> Floats:
 
 
 def _dense_times(X: Floats, theta: Floats) -> Floats:
-    """`X theta` with contiguous columns, since NumPy is slow along short rows."""
+    """Return `X theta` with contiguous columns, since NumPy is slow along short rows."""
     outputs = theta.shape[1]
     if outputs == 1:
         return X @ theta

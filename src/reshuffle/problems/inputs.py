@@ -1,4 +1,4 @@
-"""Checks that turn users' data into arrays that compiled code can trust."""
+"""These checks turn users' data into arrays that compiled code can trust."""
 
 import copy
 import math
@@ -15,7 +15,7 @@ _SORTED_LABELS = 1024
 
 
 def matrix(X: MatrixLike) -> MatrixLike:
-    """A C-ordered array or a canonical CSR array of finite floats. Copies only if it must."""
+    """Return a C-ordered or canonical CSR array of finite floats, copied only if need be."""
     X = X if sparse.issparse(X) else _checks.floats("X", X)
     if X.ndim != 2:
         raise ValueError(f"X must have two dimensions, rows and columns, not shape {X.shape}")
@@ -25,7 +25,7 @@ def matrix(X: MatrixLike) -> MatrixLike:
 
 
 def is_ready(X: MatrixLike, must_be_finite: bool = True) -> bool:
-    """Whether `X` is as `matrix` would return it. Quick on a few rows."""
+    """Say whether `X` is as `matrix` would return it, which is quick on a few rows."""
     if type(X) is np.ndarray:
         values = X
     elif type(X) in (sparse.csr_array, sparse.csr_matrix):
@@ -76,12 +76,12 @@ def _all_below(indices: Array, stop: int) -> bool:
 
 
 def column_names(X: MatrixLike) -> list[object] | None:
-    """The names of a data frame's columns."""
+    """Return the names of a data frame's columns."""
     return list(X.columns) if hasattr(X, "columns") and hasattr(X, "shape") else None
 
 
 def matrix_like(X: MatrixLike, features: int, names: list[object] | None) -> MatrixLike:
-    """New rows, with the columns that a problem was given."""
+    """Return new rows, with the columns that a problem was given."""
     found = column_names(X)
     X = matrix(X)
     if X.shape[1] != features:
@@ -131,7 +131,7 @@ def one_per_row(y: ArrayLike | None, n: int) -> Array:
 
 
 def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
-    """The sorted classes: those given, which must cover the labels, or else the labels' own."""
+    """Return the sorted classes: those given, which must cover the labels, or their own."""
     try:
         stride = len(labels) // _SORTED_LABELS + 1  # sorting all would cost an epoch
         found = np.unique(labels[::stride])
@@ -152,7 +152,7 @@ def find_classes(labels: Array, classes: ArrayLike | None = None) -> Array:
 
 
 def multipliers(weights: ArrayLike, n: int) -> Floats:
-    """`n s_i / sum s`, by which a component's loss is multiplied."""
+    """Return `n s_i / sum s`, by which a component's loss is multiplied."""
     weights = _checks.vector("weights", weights, n)
     if weights.min() < 0:
         raise ValueError(f"weights must not be negative, but one is {weights.min():g}")
@@ -164,7 +164,7 @@ def multipliers(weights: ArrayLike, n: int) -> Floats:
 
 
 def frozen(array: Array) -> Array:
-    """A read-only view, so that writable and read-only data share one compilation."""
+    """Return a read-only view, so that writable and read-only data share one compilation."""
     view = array.view()
     view.flags.writeable = False
     return view

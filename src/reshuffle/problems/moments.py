@@ -1,4 +1,4 @@
-"""The location and spread of columns: the one place where these are measured."""
+"""This module alone measures the location and spread of columns."""
 
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ _WORTH_COMPILING = 2**16
 
 
 class Moments(NamedTuple):
-    """Weighted statistics of each column. Dense and sparse data get the same ones."""
+    """These are weighted statistics of each column, the same for dense and sparse data."""
 
     rows: int
     weight: float

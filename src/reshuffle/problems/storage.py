@@ -1,4 +1,4 @@
-"""Where a problem's rows are. Values, gradients, Hessians and gaps are sums over their blocks."""
+"""This module says where a problem's rows are. Values and gaps are sums over their blocks."""
 
 import math
 import sys
@@ -36,7 +36,7 @@ def add(left: Any, right: Any) -> Any:
 
 
 class Blocks(ABC):
-    """Where a problem's rows are: in memory, on disk, or on a cluster."""
+    """These are a problem's rows, whether they lie in memory, on disk or on a cluster."""
 
     n: int
     features: int
@@ -59,35 +59,35 @@ class Blocks(ABC):
 
     @abstractmethod
     def select(self, indices: Indices) -> tuple[RowBlock, Indices]:
-        """A block that holds these rows, and the indices that they have there."""
+        """Return a block that holds these rows, and the indices that they have there."""
 
     @abstractmethod
     def sample(self, count: int) -> RowBlock:
-        """Up to `count` rows that stand for all; the same ones each time."""
+        """Return up to `count` rows that stand for all, and the same ones each time."""
 
     @abstractmethod
     def identity(self) -> Iterable[object]:
-        """What tells these data from any other."""
+        """Return what tells these data from any other."""
 
     @abstractmethod
     def split(self, count: int) -> list["Blocks"]:
-        """Shards of nearly equal size, each of which stands for all rows."""
+        """Return shards of nearly equal size, each of which stands for all rows."""
 
     def arrange(self, order: Order) -> Order:
-        """The order in which these rows are visited when `order` is asked for."""
+        """Return the order in which these rows are visited when `order` is asked for."""
         return order
 
     def narrowed(self, columns: Indices) -> "Blocks":
-        """The same rows, with only these columns, in ascending order."""
+        """Return the same rows, with only these columns, in ascending order."""
         return _Narrowed(self, columns)
 
     def remember(self, compute: Callable[[RowBlock], T]) -> "Remembered[T]":
-        """`compute`, with its results kept: all if the rows are in memory, else the latest."""
+        """Return `compute` with its results kept: all for rows in memory, and else the latest."""
         return Remembered(compute, keeps_all=self.whole is not None)
 
 
 class Remembered(Generic[T]):
-    """A function of a block that is not called again for the same block."""
+    """This is a function of a block that is not called again for the same block."""
 
     def __init__(self, compute: Callable[[RowBlock], T], keeps_all: bool) -> None:
         self._compute = compute
@@ -107,7 +107,7 @@ class Remembered(Generic[T]):
 
 
 class _Narrowed(Blocks):
-    """Picks the columns from each block as it is read."""
+    """It picks the columns from each block as that is read."""
 
     def __init__(self, source: Blocks, columns: Indices) -> None:
         self._source = source
@@ -141,24 +141,24 @@ class _Narrowed(Blocks):
 
 
 class Stored(Blocks):
-    """Rows that bring their own targets and weights, and so stand in place of `X, y`."""
+    """These rows bring their own targets and weights, and so stand in place of `X, y`."""
 
     #: The labels that the targets count from 0. Empty for regression.
     classes: list[str]
 
     @abstractmethod
     def for_model(self, dim: int, width: int, signed: bool = False) -> Blocks:
-        """The rows for a model of `dim` numbers that computes `width` values for a row at once.
+        """Return the rows for a model of `dim` numbers, with `width` values for a row at once.
 
         If `signed`, the two classes are -1 and +1.
         """
 
     @abstractmethod
     def in_own_units(self) -> "Stored":
-        """The same rows, with targets that are not standardised."""
+        """Return the same rows, with targets that are not standardised."""
 
     def class_codes(self, classifies: bool, **arguments: object) -> Array | None:
-        """The classes of a problem on these rows, whose other `arguments` must be left out."""
+        """Return the classes of a problem on these rows, which takes none of the `arguments`."""
         if given := [name for name, value in arguments.items() if value is not None]:
             raise ValueError(
                 f"a store brings its own targets, weights and offsets: leave out {given[0]}"
@@ -177,7 +177,7 @@ class Stored(Blocks):
 
 
 class InMemory(Blocks):
-    """Checked arrays, swept in slabs so that temporaries stay small."""
+    """These are checked arrays, which are swept in slabs so that temporaries stay small."""
 
     whole: RowBlock
 
@@ -199,7 +199,7 @@ class InMemory(Blocks):
 
     @cached_property
     def slabs(self) -> list[RowBlock]:
-        """The blocks of a pass. They do not depend on the cores, so neither does any sum."""
+        """These blocks of a pass do not depend on the cores, so neither does any sum."""
         # Each slab adds a whole gradient, or Hessian, to the sum: it must outweigh that.
         if self.dense:
             count = min(self.entries // _SLAB, self.n // (64 + 16 * self._outputs))
@@ -258,7 +258,7 @@ class InMemory(Blocks):
         return self._holding(self.whole.columns(columns))
 
     def reweighted(self, weights: Floats) -> "InMemory":
-        """The same rows, not a copy, with other weights."""
+        """Return the same rows, not a copy, with other weights."""
         whole = self.whole
         return InMemory(whole.matrix(), whole.y, weights, self._outputs, whole.offsets)
 

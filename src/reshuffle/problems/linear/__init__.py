@@ -1,4 +1,4 @@
-"""Linear models: the problem, its sums over blocks, its Hessians and its certificate."""
+"""This package holds linear models: their sums over blocks, Hessians and certificates."""
 
 from reshuffle.problems.linear.problem import Linear
 

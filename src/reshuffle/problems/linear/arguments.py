@@ -1,4 +1,4 @@
-"""The checks that turn the arguments of `Linear` into the parts of its objective."""
+"""These checks turn the arguments of `Linear` into the parts of its objective."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ _SQUARE_BYTES = 80
 
 
 class NamedLoss(NamedTuple):
-    """A loss, with the name or object that the user gave for it."""
+    """This is a loss, with the name or object that the user gave for it."""
 
     name: object
     loss: CompleteLoss

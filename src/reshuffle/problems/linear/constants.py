@@ -1,4 +1,4 @@
-"""The constants of a linear model that schedules, bounds and stopping rules go by."""
+"""This module finds the constants of a linear model that schedules and bounds go by."""
 
 import numpy as np
 

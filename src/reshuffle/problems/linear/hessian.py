@@ -1,4 +1,4 @@
-"""The Hessian of a linear model's objective, written out and factorised."""
+"""This module writes out the Hessian of a linear model's objective, and factorises it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +32,7 @@ def hessian(
     fraction: float = np.inf,
     precision: DTypeLike = np.float64,
 ) -> Floats:
-    """The Hessian in the flat `theta`, for all features or some; from all rows or a `fraction`."""
+    """Return the Hessian in the flat `theta`, for some `features` or all, from a `fraction`."""
     count = objective.features if features is None else len(features)
     outputs = objective.outputs
 
@@ -69,14 +69,14 @@ def hessian(
 
 
 def own_curvatures(c: Floats) -> Floats:
-    """The second derivative of each row's loss in each of its margins."""
+    """Return the second derivative of each row's loss in each of its margins."""
     return c if c.shape[1] == 1 else c * (1 - c)
 
 
 def sampled_gram(
     block: RowBlock, curvatures: Floats, fraction: float, precision: DTypeLike
 ) -> Callable[[Floats], Floats]:
-    """An unbiased estimate of `block.gram`, which draws rows in proportion to their weight in it.
+    """Return an unbiased estimate of `block.gram`, which draws rows by their weight in it.
 
     Over Gram matrices whose weights add up to the `curvatures`, at most about a `fraction` of the
     block's length is drawn.
@@ -95,7 +95,7 @@ def sampled_gram(
 
 
 class Cholesky(NamedTuple):
-    """`matrix = (scale factor)(scale factor)'` up to rounding, in the matrix's own precision."""
+    """A matrix is `(scale factor)(scale factor)'`, up to rounding in its own precision."""
 
     scale: Floats
     #: It is lower triangular, and the matrix that it stands for has ones on its diagonal.
@@ -158,7 +158,7 @@ def inverse_root(objective: Objective, curvatures: PerRow) -> Floats:
 
 
 def least_squares_root(objective: Objective) -> Floats:
-    """`inverse_root` for least squares, exact enough to give the error of any point."""
+    """Return `inverse_root` for least squares, exact enough to give the error of any point."""
     cutoff = objective.resolution
     root = None
     if (
@@ -172,7 +172,7 @@ def least_squares_root(objective: Objective) -> Floats:
 
 
 def equalised(sizes: Floats) -> Floats:
-    """Scales for columns of these sizes: all alike, if they are near enough.
+    """Return scales for columns of these sizes: all alike, if they are near enough.
 
     Among equal fits, the one with the smallest coefficients is then found.
     """
@@ -184,7 +184,7 @@ def equalised(sizes: Floats) -> Floats:
 def _pivoted_root(
     objective: Objective, curvatures: PerRow, matrix: Floats, least_pivot: float, cutoff: float
 ) -> Floats | None:
-    """`orthogonal_root` from the Hessian alone, for columns that are independent or redundant.
+    """Return `orthogonal_root` from the Hessian alone, if columns are independent or redundant.
 
     None if some are neither. One-hot columns are the usual case: they add up to the intercept's.
     """
@@ -221,7 +221,7 @@ def _pivoted_root(
 
 
 def orthogonal_root(objective: Objective, curvatures: PerRow, cutoff: float) -> Floats:
-    """`inverse_root` for one output, from a QR factorisation of X, which is never squared.
+    """Return `inverse_root` for one output, from a QR factorisation that never squares X.
 
     Directions whose singular value is under `cutoff` times the largest count as flat.
     """

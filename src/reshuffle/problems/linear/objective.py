@@ -1,4 +1,4 @@
-"""A linear model's objective as sums over blocks, in coordinates that keep rounding small."""
+"""This module sums a linear model's objective over blocks, in ways that keep rounding small."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _HUGE_OFFSET = 1e4
 
 @dataclass(frozen=True)
 class Point:
-    """An iterate with what one pass found there. Of the penalties, `gradient` has only L2."""
+    """It holds an iterate and what one pass found there. Of the penalties, `gradient` has L2."""
 
     theta: Floats
     margins: PerRow
@@ -36,7 +36,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Objective:
-    """F in terms of `theta`, a matrix with a row for each feature and a column for each output.
+    """This is F in terms of `theta`, with a row for each feature and a column for each output.
 
     If there are intercepts they are its last row, and belong to the centred columns.
     """
@@ -64,27 +64,27 @@ class Objective:
 
     @property
     def fits_square(self) -> bool:
-        """Whether the Hessian may be written out."""
+        """Say whether the Hessian may be written out."""
         return self.shape[0] * self.outputs <= self.largest_square
 
     @property
     def is_least_squares(self) -> bool:
-        """Whether F is a quadratic with no penalty."""
+        """Say whether F is a quadratic with no penalty."""
         return self.loss.is_quadratic and self.penalty.is_zero
 
     @cached_property
     def is_strongly_convex(self) -> bool:
-        """Whether an L2 term covers every column."""
+        """Say whether an L2 term covers every column."""
         return bool(np.all(self.penalty.ridge > 0))
 
     @property
     def resolution(self) -> float:
-        """Relative to a column's size, the least change that rounding in a sum does not hide."""
+        """This is the least change, relative to a column, that rounding in a sum does not hide."""
         return EPSILON * 8 * (1 + math.sqrt(max(self.blocks.n, self.shape[0])))
 
     @property
     def free_columns(self) -> Indices:
-        """The columns that a penalty on the others leaves out."""
+        """These are the columns that a penalty on the others leaves out."""
         if self.penalty.is_uniform or self.penalty.is_zero:
             return np.empty(0, np.int64)
         return np.flatnonzero(self.penalty.factors[:, 0] == 0)
@@ -95,7 +95,7 @@ class Objective:
 
     @cached_property
     def centres(self) -> Floats | None:
-        """What to subtract from columns whose offset dwarfs their spread, if there are any."""
+        """These are subtracted from the columns whose offset dwarfs their spread, if any do."""
         if not self.intercept:
             return None
         sample = self.sample
@@ -114,7 +114,7 @@ class Objective:
 
     @cached_property
     def constant_columns(self) -> tuple[Indices, Floats]:
-        """The columns that repeat the intercept but for rounding, and their standard deviations."""
+        """These columns repeat the intercept but for rounding, and have these deviations."""
         if self.centres is None:
             return np.empty(0, np.int64), np.empty(0)
         centred = np.flatnonzero(self.centres)
@@ -134,7 +134,7 @@ class Objective:
         return self.altered(loss=loss)
 
     def with_confirmed_centres(self) -> "Objective":
-        """Centred only where all rows bear out the sample. It takes a pass, and may speed many."""
+        """Return it centred only where all rows bear out the sample. That pass may speed many."""
         if self.centres is None:
             return self
         squares = self.column_squares(RowBlock.ones)[:-1, 0]
@@ -144,7 +144,7 @@ class Objective:
         return twin
 
     def altered(self, **parts: Any) -> "Objective":
-        """With some parts replaced, but the same centres, so that `theta` means the same."""
+        """Return it with other parts but the same centres, so that `theta` means the same."""
         twin = replace(self, **parts)
         vars(twin).update(centres=self.centres, sample=self.sample)
         return twin
@@ -161,7 +161,7 @@ class Objective:
         return self.with_matrix(X.astype(np.float64)) if is_single else self
 
     def arrange(self, w: Floats) -> Floats:
-        """A copy of a vector in `w`'s layout, as a matrix in `theta`'s."""
+        """Return a copy of a vector in `w`'s layout, as a matrix in `theta`'s."""
         size = self.features * self.outputs
         theta = np.empty(self.shape, w.dtype)
         theta[: self.features] = w[:size].reshape(self.outputs, -1).T
@@ -184,7 +184,7 @@ class Objective:
         return w
 
     def reduce(self, task: Callable[[RowBlock], T], combine: Callable[[T, T], T] = add) -> T:
-        """`Blocks.reduce`, over centred blocks. Overflow shows in the result, not as a warning."""
+        """Run `Blocks.reduce` on centred blocks. Overflow shows in the result, with no warning."""
         centres = self.centres
 
         def centred(block: RowBlock) -> T:
@@ -194,15 +194,15 @@ class Objective:
         return self.blocks.reduce(centred, combine)
 
     def mean(self, values: PerRow) -> float:
-        """The weighted mean over rows, summed over outputs."""
+        """Return the weighted mean over rows, summed over outputs."""
         return self.reduce(lambda block: block.total(values(block))) / self.blocks.n
 
     def stacked(self, values: PerRow) -> Floats:
-        """The values of all rows, as one array."""
+        """Return the values of all rows, as one array."""
         return np.vstack(self.reduce(lambda block: [values(block)]))
 
     def gather(self, u: PerRow) -> Floats:
-        """The weighted mean of each row times its `u`, in the shape of `theta`."""
+        """Return the weighted mean of each row times its `u`, in the shape of `theta`."""
         return self._trim(self.reduce(lambda block: block.gather(u(block))))
 
     def hessian_times(self, curvatures: PerRow, v: Floats) -> Floats:
@@ -216,7 +216,7 @@ class Objective:
         return self.blocks.remember(lambda block: block.with_offsets(products(block)))
 
     def changes(self, direction: Floats) -> PerRow:
-        """What a step along `direction` adds to the margins."""
+        """Return what a step along `direction` adds to the margins."""
         return self.blocks.remember(self._products(direction))
 
     def _products(self, theta: Floats) -> PerRow:
@@ -227,12 +227,12 @@ class Objective:
 
     @cached_property
     def _label_shares(self) -> Floats:
-        """The share of the weight that each class has."""
+        """This is the share of the weight that each class has."""
         classes = max(self.outputs, 2)
         return self.reduce(lambda block: block.class_weights(classes)) / self.blocks.n
 
     def constant_model(self) -> Floats:
-        """The `theta` with no coefficients, and the loss's choice of intercept."""
+        """Return the `theta` with no coefficients, and the loss's choice of intercept."""
         loss = self.loss
         theta = np.zeros(self.shape)
         if not self.intercept:
@@ -258,7 +258,7 @@ class Objective:
         return self.blocks.remember(lambda block: curvature(margins(block), block.targets))
 
     def column_squares(self, c: PerRow) -> Floats:
-        """The mean of `c` times each column's square, in the shape of `theta`."""
+        """Return the mean of `c` times each column's square, in the shape of `theta`."""
         return self._trim(self.reduce(lambda block: block.gram_diagonal(c(block))))
 
     def value(self, theta: Floats, margins: PerRow | None = None) -> float:

@@ -1,4 +1,4 @@
-"""The problem of fitting a linear model."""
+"""This module defines the problem of fitting a linear model."""
 
 import copy
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ _ROOT_ROUNDING = 1e-4
 
 
 class Linear(Problem):
-    """A linear model: `F = sum s_i loss(x_i.w + b, y_i) / sum s_i + l2/2 |w|^2 + l1 |w|_1`.
+    """Its F is `sum s_i loss(x_i.w + b, y_i) / sum s_i + l2/2 |w|^2 + l1 |w|_1`: a linear model.
 
     The intercept `b` is not penalised and comes last in `w`. Under the multinomial loss, `w` holds
     the (classes, d) coefficients row by row, then the intercepts. A component is
@@ -149,7 +149,7 @@ class Linear(Problem):
         self.chunk = min(chunk, blocks.window)
 
     def with_objective(self, objective: Objective) -> "Linear":
-        """The same model with other rows, another penalty, or fewer columns."""
+        """Return the same model with other rows, another penalty, or fewer columns."""
         twin = copy.copy(self)
         for cached in "L", "mu", "value_scale", "least_squares_root", "_entry_penalty":
             vars(twin).pop(cached, None)
@@ -157,11 +157,11 @@ class Linear(Problem):
         return twin
 
     def on(self, blocks: Blocks) -> "Linear":
-        """The same loss and penalties, on rows that are held elsewhere."""
+        """Return the same loss and penalties, on rows that are held elsewhere."""
         return self.with_objective(replace(self.objective, blocks=blocks))
 
     def narrowed(self) -> "Linear":
-        """The same problem, less the columns that are empty or all but constant."""
+        """Return the same problem, less the columns that are empty or all but constant."""
         if (found := narrow(self.objective)) is None:
             return self
         objective, columns = found
@@ -182,7 +182,7 @@ class Linear(Problem):
         return np.clip(w, *self._entry_bounds) if self.objective.penalty.bounds else w
 
     def initial(self, seed: int = 0) -> Floats:
-        """The default starting point: zero, or as near to it as the bounds allow."""
+        """Return the default starting point: zero, or as near to it as the bounds allow."""
         objective = self.objective
         if not objective.penalty.bounds:
             return np.zeros(self.dim)
@@ -193,7 +193,7 @@ class Linear(Problem):
         return objective.to_w(theta)
 
     def unpack(self, w: ArrayLike) -> tuple[Floats, Floats | float]:
-        """`(coef, intercept)`: of shapes (d,) and (), or (classes, d) and (classes,)."""
+        """Return `(coef, intercept)`, of shapes (d,) and (), or (classes, d) and (classes,)."""
         w = self.checked_point(w).copy()
         outputs = self.objective.outputs
         coef = w[: self.features * outputs].reshape(outputs, -1)
@@ -201,7 +201,7 @@ class Linear(Problem):
         return (coef, intercepts) if outputs > 1 else (coef[0], float(intercepts[0]))
 
     def scores(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Floats:
-        """The margins `x.w + b + offset` of `X`'s rows; a column for each class if multinomial."""
+        """Return the margins `x.w + b + offset`, with a column for each class if multinomial."""
         X = inputs.matrix_like(X, self.features, self._names)
         (coef, intercept) = self.unpack(w)
         z: Floats = np.asarray(X @ coef.T + intercept)
@@ -210,7 +210,7 @@ class Linear(Problem):
         return z + arguments.offsets(offset, len(z), self.objective.outputs)
 
     def predict(self, w: ArrayLike, X: MatrixLike, offset: ArrayLike | None = None) -> Array:
-        """For each row of `X`, its predicted target or label. Under a log link that is the mean."""
+        """Return each row's predicted target or label. Under a log link that is the mean."""
         z = self.scores(w, X, offset)
         if self.classes is None:
             return self.objective.loss.inverse_link(z)
@@ -270,12 +270,12 @@ class Linear(Problem):
 
     @cached_property
     def least_squares_root(self) -> Floats:
-        """For plain least squares, the root that makes F - F* half of `|root' gradient|^2`."""
+        """For plain least squares, F - F* is half of `|root' gradient|^2` with this root."""
         return hessian.least_squares_root(self.objective)
 
     @property
     def has_lazy_steps(self) -> bool:
-        """Whether the penalties can be put off, so that a step costs a row's non-zeros."""
+        """Say whether the penalties can be put off, so that a step costs a row's non-zeros."""
         return self.objective.penalty.soft_threshold is not None
 
     def row_terms(self, indices: Indices) -> tuple[linear.LinearTerms, Indices]:
@@ -283,7 +283,7 @@ class Linear(Problem):
         return self.block_terms(block), local
 
     def block_terms(self, block: RowBlock) -> linear.LinearTerms:
-        """The terms of some rows. They have the penalties if steps are lazy, and else none."""
+        """Return the terms of some rows, which have the penalties only if steps are lazy."""
         head = self.objective.loss.compiled_head
         return (
             block.terms(head, self.l2, float(self.l1)) if self.has_lazy_steps else block.terms(head)
@@ -301,7 +301,7 @@ class Linear(Problem):
         return self._entry_penalty.bounds or (np.full(self.dim, -np.inf), np.full(self.dim, np.inf))
 
     def penalty_factors(self) -> Floats:
-        """The factor of the penalties on each entry of `w`."""
+        """Return the factor of the penalties on each entry of `w`."""
         return np.asarray(self._entry_penalty.factors)
 
     def terms(self, indices: Indices) -> tuple[loop.Terms, Indices]:
@@ -309,7 +309,7 @@ class Linear(Problem):
         return self.penalised(terms), local
 
     def penalised(self, terms: loop.Terms) -> loop.Terms:
-        """The terms of some rows, with any penalties that `block_terms` leaves out."""
+        """Return the terms of some rows, with any penalties that `block_terms` leaves out."""
         if self.has_lazy_steps:
             return terms
         term = self.objective.penalty.term

@@ -1,1 +1,1 @@
-"""What "auto" does with each kind of problem."""
+"""This package holds what "auto" does with each kind of problem."""

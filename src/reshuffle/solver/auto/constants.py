@@ -1,4 +1,4 @@
-"""The numbers by which `auto` chooses. None of them decides whether a gap is true.
+"""These are the numbers by which `auto` chooses. None of them decides whether a gap is true.
 
 Costs are in passes over the data. `python -m benchmarks routes` shows for each number a problem
 that is worse off without it.

@@ -1,4 +1,4 @@
-"""Which stage runs first on a linear model, and when it hands over to Newton's method."""
+"""This module chooses the first stage for a linear model, and hands over to Newton's method."""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -37,7 +37,7 @@ _STAGES = {
 
 @dataclass(frozen=True)
 class Auto(Method):
-    """The fastest stage for a problem, for as long as it gains, and then Newton's method.
+    """It runs the fastest stage for a problem for as long as that gains, and then Newton's method.
 
     A first stage is a method with one more hook: `is_spent(run)` says after each epoch whether it
     has nothing more to give.

@@ -1,4 +1,4 @@
-"""What a pass and each form of the Hessian cost, and which form is the best that a budget buys.
+"""This module prices a pass and each form of the Hessian, and finds the best within a budget.
 
 Prices are nanoseconds on a typical core. They come from the sizes alone and never from a clock, so
 that a fit repeats its bits. `python -m benchmarks routes` shows what the rules that use them gain.
@@ -24,7 +24,7 @@ _RANKS = 256, 192, 128, 96, 64, 48, 32, 16
 
 
 class Offer(NamedTuple):
-    """A preconditioner at a price."""
+    """This is a preconditioner at a price."""
 
     #: The name of its function in `preconditioners`.
     form: str

@@ -1,4 +1,4 @@
-"""The state of `auto` on a linear model, with the pass that its stages share."""
+"""This module holds the state of `auto` on a linear model, and the pass that its stages share."""
 
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ class Route:
     latest: tuple[object, Point] | None = derived()
 
     def point(self, objective: Objective, theta: Floats) -> Point:
-        """The pass at `theta`, made once."""
+        """Return the pass at `theta`, made once."""
         loss = objective.loss.original
         if self.latest is None or self.latest[0] != loss or (self.latest[1].theta != theta).any():
             self.latest = loss, objective.evaluate(theta)
@@ -35,7 +35,7 @@ class Route:
 
 
 class PassStage(Method):
-    """A stage that works by whole passes, and leaves any gap that it proves in `run.finding`."""
+    """Such a stage works by whole passes, and leaves any gap that it proves in `run.finding`."""
 
     def visits_rows(self, run: Run) -> bool:
         return False

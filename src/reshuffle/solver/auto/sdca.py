@@ -1,4 +1,4 @@
-"""Dual ascent that spends its time on the rows that still move."""
+"""This module runs dual ascent that spends its time on the rows that still move."""
 
 import math
 from dataclasses import dataclass
@@ -86,7 +86,7 @@ class RevisitingSDCA(SDCA):
             previous = end[moving]
 
     def _sweep(self, run: Run, rows: Indices) -> int:
-        """One round, which repeats a few rows to outweigh its overhead. Returns its length."""
+        """Make one round, repeating a few rows to outweigh its overhead, and return its length."""
         sweeps = max(constants.ROUND_VISITS // len(rows), 1)
         visit = np.tile(rows, sweeps)
         chunk = cast(int, run.problem.chunk)

@@ -1,4 +1,4 @@
-"""Newton's method on a small problem, where each call of NumPy costs more than its arithmetic.
+"""This module runs Newton's method on problems so small that NumPy's calls set the pace.
 
 Every step forms the whole Hessian, with no samples, prices or damping. What this cannot prove is
 left to the careful Newton stage.
@@ -45,7 +45,7 @@ def applies(objective: Objective, value: float) -> bool:
 
 
 class _SmallFit:
-    """An iterate, with the Newton step from there. It follows from `theta` alone."""
+    """It holds an iterate and the Newton step from there, which follow from `theta` alone."""
 
     def __init__(self, objective: Objective, theta: Floats) -> None:
         self.objective = objective
@@ -128,7 +128,7 @@ class _SmallFit:
 
 @dataclass(frozen=True)
 class SmallNewton(PassStage):
-    """The stage of `auto` that runs it, one step to an epoch."""
+    """This stage of `auto` takes one such step in each epoch."""
 
     name = "newton"
 

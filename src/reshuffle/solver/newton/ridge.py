@@ -1,4 +1,4 @@
-"""Ridge regression in closed form, for many penalties or many targets at once.
+"""This module solves ridge regression in closed form, for many penalties or targets at once.
 
 The system is that of the columns' products or, with fewer rows than columns, of the rows'
 (Saunders, Gammerman and Vovk, 1998). One eigendecomposition solves it for every penalty. Each gap

@@ -1,1 +1,1 @@
-"""The route for smooth linear models: L-BFGS, with a preconditioner that is bought when it pays."""
+"""This package fits smooth linear models by L-BFGS, with a preconditioner bought when it pays."""

@@ -1,4 +1,4 @@
-"""When to pay for a preconditioner, and for which.
+"""This module decides when to pay for a preconditioner, and for which.
 
 The first is cheap. A better one is bought once the passes so far have cost about as much, and only
 if the rate of progress says that it would save more than its price. That is the rule of renting
@@ -39,7 +39,7 @@ _PROBED_ROWS = 24
 
 @dataclass
 class Purchase:
-    """All that is needed to make a preconditioner again, with the same bits."""
+    """This is all that is needed to make a preconditioner again, with the same bits."""
 
     offer: Offer
     #: Where it was made, and whether the margins there were found in float32.

@@ -1,4 +1,4 @@
-"""Copies of dense rows in the form that makes a pass fastest: in float32, or by columns."""
+"""This module copies dense rows into the form that makes a pass of several outputs fastest."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Preconditioned L-BFGS (Liu and Nocedal, 1989) on a smooth linear model, at one pass a step.
+"""This module runs preconditioned L-BFGS (Liu and Nocedal, 1989), at one pass for each step.
 
 Dense products are formed in float32 until its rounding shows. The gap is always proved in float64.
 """
@@ -35,7 +35,7 @@ _SHARE_FOR_PAIRS = 0.04
 
 @dataclass
 class DescentState:
-    """All that a descent needs to go on with the same bits."""
+    """This is all that a descent needs to go on with the same bits."""
 
     theta: Floats
     #: Whether products are formed in float32.

@@ -1,4 +1,4 @@
-"""The inverse Hessian of L-BFGS, by the two loops of Nocedal (1980).
+"""This module applies the inverse Hessian of L-BFGS, by the two loops of Nocedal (1980).
 
 It starts from a multiple of a preconditioner M, and is corrected by pairs: moves, with the changes
 of the gradient that they caused.

@@ -1,4 +1,4 @@
-"""Cheap stand-ins for the inverse Hessian, from its diagonal up to all of it.
+"""This module makes cheap stand-ins for the inverse Hessian, from its diagonal up to all of it.
 
 Each is made from the curvatures at one point, and from rows that are drawn in proportion to these
 (Xu, Yang, Roosta-Khorasani, Re and Mahoney, "Sub-sampled Newton Methods with Non-uniform Sampling",
@@ -34,7 +34,7 @@ _CROWDING = 3
 
 @dataclass
 class Curvature:
-    """The Hessian at one point, as the makers of preconditioners are told of it."""
+    """This is the Hessian at one point, as the makers of preconditioners are told of it."""
 
     objective: Objective
     of_rows: PerRow

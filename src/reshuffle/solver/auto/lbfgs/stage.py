@@ -1,4 +1,4 @@
-"""L-BFGS as a stage of `auto`. It starts from random batches, and each step counts as an epoch."""
+"""This module makes L-BFGS a stage of `auto`. It starts from the fit to a random batch of rows."""
 
 from dataclasses import dataclass, replace
 
@@ -19,7 +19,7 @@ from reshuffle.solver.auto.route import PassStage, route_of
 
 @dataclass(frozen=True)
 class LBFGS(PassStage):
-    """Its state is a `SmoothDescent`."""
+    """Each of its epochs is one step of a `SmoothDescent`, which is its state."""
 
     def start(self, run: Run) -> None:
         objective = objective_of(run)

@@ -1,1 +1,1 @@
-"""Newton's method for linear models, with its ways to find a step."""
+"""This package holds Newton's method for linear models, with its ways to find a step."""

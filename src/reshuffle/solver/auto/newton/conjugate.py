@@ -1,4 +1,7 @@
-"""Newton steps by conjugate gradients, for Hessians too large to write out."""
+"""This module finds Newton steps by conjugate gradients (Hestenes and Stiefel, 1952).
+
+It serves where the Hessian is too large to write out.
+"""
 
 from collections.abc import Callable
 
@@ -7,13 +10,13 @@ import numpy as np
 from reshuffle._engine import krylov
 from reshuffle._types import Floats
 from reshuffle.problems.blocks import RowBlock
-from reshuffle.problems.linear.hessian import equalised
+from reshuffle.problems.linear.hessian import equalised, own_curvatures
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.auto import constants
 
 
 def significant(objective: Objective, curvatures: PerRow) -> PerRow:
-    """The curvatures, with zeros for sparse rows that add next to nothing to the Hessian.
+    """Return the curvatures, with zeros for sparse rows that add next to nothing to the Hessian.
 
     That is judged beside `l2`, and beside the mean too, since no L2 term holds the intercept.
     """
@@ -35,15 +38,8 @@ def significant(objective: Objective, curvatures: PerRow) -> PerRow:
 
 
 def diagonal(objective: Objective, curvatures: PerRow) -> Floats:
-    """The diagonal of the Hessian of the losses."""
-    return objective.column_squares(_own_curvatures(objective, curvatures))
-
-
-def _own_curvatures(objective: Objective, curvatures: PerRow) -> PerRow:
-    """The second derivative of each row's loss in each of its margins."""
-    if objective.outputs == 1:
-        return curvatures
-    return lambda block: curvatures(block) * (1 - curvatures(block))
+    """Return the diagonal of the Hessian of the losses."""
+    return objective.column_squares(lambda block: own_curvatures(curvatures(block)))
 
 
 def conjugate_gradients(
@@ -54,7 +50,7 @@ def conjugate_gradients(
     limit: int,
     suffices: Callable[[float], bool] = lambda square: False,
 ) -> tuple[Floats, bool]:
-    """The step that `times` maps to `residual`, and whether it was found within `limit` products.
+    """Return the step that `times` maps to `residual`, and whether `limit` products found it.
 
     `scale` is a diagonal preconditioner. `residual` is overwritten, until its scaled square has
     fallen by `reduction`, or its plain square `suffices`.
@@ -89,7 +85,7 @@ def solver(
     means = None
     if penalty.is_zero and objective.intercept:
         # With no L2 term the columns' means rule the Hessian, so the products are of centred ones.
-        totals = objective.gather(_own_curvatures(objective, curvatures))
+        totals = objective.gather(lambda block: own_curvatures(curvatures(block)))
         means = np.divide(totals[:-1], totals[-1], np.zeros_like(totals[:-1]), where=totals[-1] > 0)
         least = objective.resolution * squares[:-1]  # since the difference cancels
         squares[:-1] = np.maximum(squares[:-1] - means * totals[:-1], least)

@@ -1,4 +1,4 @@
-"""What a Newton step shows about F*.
+"""This module works out what a Newton step shows about F*.
 
 A decrement alone shows nothing: a Hessian that is damped, truncated or flat along the gradient
 makes it small far from the optimum. So every claim rests on the dual variables that the step
@@ -22,7 +22,7 @@ _MOST_CANCELLATION = 1e4
 def predicted_duals(
     objective: Objective, base: Point, curvatures: PerRow, change: PerRow
 ) -> PerRow:
-    """The slopes that a Newton step from `base` predicts.
+    """Return the slopes that a Newton step from `base` predicts.
 
     They cancel the stiff part of the gradient, which on raw columns would swamp the gap.
     """
@@ -33,7 +33,7 @@ def predicted_duals(
 def refined_duals(
     true: Objective, smoothed: Objective, base: Point, step: Step
 ) -> tuple[PerRow, Floats]:
-    """`predicted_duals` for a step that is solved to rounding level, and that level."""
+    """Return `predicted_duals` for a step that is solved to rounding level, and that level."""
     level = certificate.rounding_of_pull(true, smoothed.slopes(base.margins))
     direction = step.direction
     features = true.features
@@ -54,7 +54,7 @@ def refined_duals(
 
 
 def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Floats) -> float:
-    """The duality gap, if a column's pull counts as right when it is within `level` of that."""
+    """Return the duality gap, if a column's pull counts as right within `level` of that."""
     loss = true.loss
     features = true.features
     w = point.theta[:features]
@@ -80,7 +80,7 @@ def gap_but_for_rounding(true: Objective, point: Point, duals: PerRow, level: Fl
 
 
 def rounding_of_value(true: Objective, point: Point) -> float:
-    """How much F moves if each margin is off by its own rounding."""
+    """Return how much F moves if each margin is off by its own rounding."""
     curvatures = true.curvatures(point.margins)
     slopes = true.slopes(point.margins)
     sizes = np.abs(point.theta)
@@ -112,6 +112,6 @@ def _feasible(true: Objective, duals: PerRow, base: Point) -> PerRow:
 
 
 def _parabola(slope: Floats, curvature: Floats) -> Floats:
-    """How far a parabola with this slope and curvature falls to its vertex."""
+    """Return how far a parabola with this slope and curvature falls to its vertex."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(slope == 0, 0.0, slope**2 / (2 * curvature))

@@ -1,4 +1,4 @@
-"""How far to go along a direction."""
+"""This module decides how far to go along a direction."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -57,7 +57,7 @@ def search(run: Run, objective: Objective, base: Point, direction: Floats) -> Mo
 
 
 def _last_descent(slope: Callable[[float], float], first: float) -> float:
-    """A size in [0, 1) at which a convex function still falls, but barely."""
+    """Return a size in [0, 1) at which a convex function still falls, but barely."""
     low = 0.0
     high = 1.0
     for _ in range(constants.LINE_TRIALS):

@@ -1,4 +1,8 @@
-"""The Newton finish. Each of its "epochs" is one step, with a line search."""
+"""This module finishes any linear fit by Newton's method with a line search.
+
+See Boyd and Vandenberghe, "Convex Optimization", section 9.5. A loss with a kink is smoothed, and
+the smoothing shrinks along the way (Nesterov, "Smooth minimization of non-smooth functions", 2005).
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
@@ -32,7 +36,7 @@ _NUDGE = 1e-3
 
 @dataclass(frozen=True)
 class Newton(Method):
-    """Newton's method: direct, by conjugate gradients, or proximal. Kinks are smoothed."""
+    """Each of its epochs is one step: direct, by conjugate gradients, or proximal."""
 
     state_type = NewtonState
 
@@ -79,7 +83,7 @@ class _Iteration(NamedTuple):
 
 
 def _review(run: Run, iteration: _Iteration) -> Finding:
-    """What the new point is known to be worth. If that is not enough, prepare the next step."""
+    """Return what is known of the new point. If that is not enough, prepare the next step."""
     move = iteration.move
     value = _true_value(run, move.point)
     allowed = run.allowed_gap(value)
@@ -128,7 +132,7 @@ def _separation(run: Run, iteration: _Iteration, allowed: float) -> separation.S
 
 
 def _is_near(run: Run, move: Move, onward: Floats | None, value: float) -> bool:
-    """Whether the minimum, of the smoothed F if there is one, is near enough to try for a gap."""
+    """Say whether the minimum of F, or of its smoothed form, is near enough to try for a gap."""
     allowed = run.allowed_gap(value)
     if onward is not None:
         return -float(np.vdot(onward, move.point.gradient)) / 2 <= allowed
@@ -138,7 +142,7 @@ def _is_near(run: Run, move: Move, onward: Floats | None, value: float) -> bool:
 
 
 def _is_settled(run: Run, iteration: _Iteration, allowed: float) -> bool:
-    """Whether further steps promise next to nothing."""
+    """Say whether further steps promise next to nothing."""
     move = iteration.move
     if move.decrement <= allowed or not move.size or state_of(run).idle:
         return True
@@ -146,7 +150,7 @@ def _is_settled(run: Run, iteration: _Iteration, allowed: float) -> bool:
 
 
 def _is_sharp(run: Run, point: Point, value: float) -> bool:
-    """Whether the smoothing, if there is one, need not or cannot shrink any further."""
+    """Say whether the smoothing, if there is one, need not or cannot shrink any further."""
     state = state_of(run)
     harmless = point.value - value <= constants.HARMLESS_BIAS * run.allowed_gap(value)
     return harmless or state.smoothing < state.least_smoothing
@@ -161,7 +165,7 @@ def _predicted_duals(iteration: _Iteration, onward: Floats | None) -> PerRow:
 
 
 def _next_direction(run: Run, iteration: _Iteration) -> Floats | None:
-    """After a whole step, where the same Hessian points next, if that takes no pass to find.
+    """Return where the same Hessian points after a whole step, if that takes no pass to find.
 
     It tells how large the gap will be, and predicts better dual variables than the step itself.
     """
@@ -224,7 +228,7 @@ def _true_value(run: Run, point: Point) -> float:
 
 
 def _reported_value(run: Run, point: Point, value: float | None = None) -> float:
-    """F at `run.w`, whose intercepts round those of the centred columns."""
+    """Return F at `run.w`, whose intercepts round those of the centred columns."""
     objective = objective_of(run)
     if objective.centres is not None:
         return objective.value(objective.to_theta(run.w))

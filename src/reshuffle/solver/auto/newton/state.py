@@ -1,4 +1,4 @@
-"""What Newton's method carries from one step to the next."""
+"""This module holds what Newton's method carries from one step to the next."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,4 @@
-"""Which way finds a Newton step: a written-out Hessian, its products, or those of the rows."""
+"""This module finds a Newton step: from the Hessian, its products, or those of the rows."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -62,7 +62,7 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
 
 
 def _cost_of_exact_step(run: Run, objective: Objective) -> float:
-    """Infinite if there is no such step."""
+    """Return the cost in passes, which is infinite if there is no such step."""
     if _goes_through_rows(run, objective):
         return prices.row_product_passes(objective)
     if objective.fits_square:
