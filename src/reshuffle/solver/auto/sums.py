@@ -16,6 +16,7 @@ from reshuffle.methods.state import Saved, prefixed, to_saved
 from reshuffle.orders import Order
 from reshuffle.problems import Problem
 from reshuffle.solver.auto import constants
+from reshuffle.solver.auto.lbfgs.pairs import inverse_times, with_pair
 from reshuffle.solver.step_policies import BoldDriver, Course, evaluate, with_standstill
 from reshuffle.solver.tuning import Tuned, loaded, value_or_infinity
 
@@ -139,14 +140,7 @@ def _quasi_newton_step(run: Run) -> bool:
 
 
 def _inverse_hessian_times(run: Run, gradient: Floats) -> Floats:
-    """Run Nocedal's two loops over the remembered moves and their changes of the gradient."""
-    pairs = list(zip(run.state.moves, run.state.changes, strict=True))
-    product = gradient.copy()
-    shares = []
-    for move, change in reversed(pairs):
-        shares.append(move @ product / (move @ change))
-        product -= shares[-1] * change
-    product *= max((s @ y / (y @ y) for s, y in pairs[-1:]), default=run.tuning.trial_step)
-    for (move, change), share in zip(pairs, reversed(shares), strict=True):
-        product += (share - change @ product / (move @ change)) * move
-    return product
+    pairs: list[Floats] = []
+    for move, change in zip(run.state.moves, run.state.changes, strict=True):
+        pairs = with_pair(pairs, move, change, change)
+    return inverse_times(pairs, gradient, gradient if pairs else run.tuning.trial_step * gradient)

@@ -25,8 +25,7 @@ def with_pair(pairs: list[Floats], move: Floats, change: Floats, bent: Floats) -
 
 def inverse_times(pairs: list[Floats], gradient: Floats, preconditioned: Floats) -> Floats:
     """Return the inverse Hessian times a gradient, given also M times that."""
-    rest = gradient.flatten()
-    step = preconditioned.flatten()
+    rest, step = np.array([gradient, preconditioned], np.float64).reshape(2, -1)
     shares = []
     for pair in reversed(pairs):
         shares.append(ddot(pair[0], rest))
