@@ -116,10 +116,11 @@ class ByColumns(ProximalNewton):
         tolerance = max(min(needed, largest), loose)
         if extrapolation:  # which leaves little to do, so that one step may well be enough
             tolerance = min(needed if loss.is_quadratic else tolerance, largest)
-        move, solved = descent.minimise(self.stored, model, entries, penalty, tolerance)
+        is_far = self.violation > 1
+        move, solved = descent.minimise(self.stored, model, entries, penalty, tolerance, is_far)
         theta[columns, outputs] = w
         theta[features:] += move
-        return theta, solved
+        return theta, solved or is_far
 
     def accept(self, iterate: Iterate) -> None:
         """The new slopes are a multiple of the old ones, and a rest that adds to the distance."""

@@ -25,10 +25,6 @@ _GOOD_GAIN = 300
 _PATIENCE = 0.3
 #: Whatever `tol` allows, the model is solved to this share of the L1 term. That is cheap.
 _LARGEST_VIOLATION = 1e-3
-#: A Hessian that only guides steps is formed in float32 if it costs this many passes, until one
-#: penalty has taken so many steps.
-_WORTH_SINGLE = 3
-_STEPS_IN_SINGLE = 8
 
 
 @dataclass
@@ -49,18 +45,12 @@ class ByHessian(ProximalNewton):
     ) -> None:
         """The Hessian costs `cost` passes. Under least squares, `gram` may give it."""
         features = objective.features
-        self.precision: type = np.float64
         if objective.loss.is_quadratic:
-            gram = _of_loss(objective, RowBlock.ones, np.float64) if gram is None else gram.copy()
+            gram = _of_loss(objective, RowBlock.ones) if gram is None else gram.copy()
             means, squares = gram[-1, :features] * objective.intercept, gram.diagonal()[:features]
         else:
             moments = moments_of(objective)
             means, squares = moments.mean, moments.mean_square
-            if cost >= _WORTH_SINGLE and objective.blocks.dense:
-                near_zero = (means**2 <= 100 * moments.variance).all()
-                self.precision = (
-                    np.float32 if near_zero and not moments.is_beyond_float32 else float
-                )
         super().__init__(objective, means, squares)
         self.rms = np.sqrt(squares)
         rows = np.arange(len(start)).repeat(objective.outputs)
@@ -186,9 +176,8 @@ class ByHessian(ProximalNewton):
         objective = self.objective
         if matrix is None:
             curvatures = objective.curvatures(self.current.margins)  # type: ignore[arg-type]
-            precision = self.precision if self.steps <= _STEPS_IN_SINGLE else np.float64
-            matrix = _of_loss(objective, curvatures, precision)
-        self.hessian = np.ascontiguousarray(matrix, float)
+            matrix = _of_loss(objective, curvatures)
+        self.hessian = np.ascontiguousarray(matrix)
         if objective.intercept:
             parts = self.hessian.reshape(objective.shape * 2)
             parts[:-1] -= self.means[:, None, None, None] * parts[-1]
@@ -207,8 +196,8 @@ class ByHessian(ProximalNewton):
         return shift[: len(x) - self.count]
 
 
-def _of_loss(objective: Objective, curvatures: PerRow, precision: type) -> Floats:
+def _of_loss(objective: Objective, curvatures: PerRow) -> Floats:
     """Return the Hessian without any L2 term."""
     if objective.penalty.l2:
         objective = objective.altered(penalty=objective.penalty.at(1, 0))
-    return hessian.hessian(objective, curvatures, precision=precision)
+    return hessian.hessian(objective, curvatures)

@@ -46,7 +46,9 @@ def careful_step(
             complete = True
     elif size > _SMALL_MODEL * (1 + exact):
         tolerance = 0.0 if exact else penalty.grip * allowed / (4 * abs(point.value) or 1)
-        step, solved = _through_columns(objective, point, curvatures, free[:features], tolerance)
+        step, solved = _through_columns(
+            objective, point, curvatures, free[:features], tolerance, complete
+        )
         return step, solved and complete
     step, solved = _through_hessian(objective, point, curvatures, rows, exact)
     return step, solved and complete
@@ -87,7 +89,12 @@ def _aimed_inside(
 
 
 def _through_columns(
-    objective: Objective, point: Point, curvatures: PerRow, free: Array, tolerance: float
+    objective: Objective,
+    point: Point,
+    curvatures: PerRow,
+    free: Array,
+    tolerance: float,
+    complete: bool,
 ) -> tuple[Floats, bool]:
     """Return the step in the `free` entries, by coordinate descent on a copy of their columns."""
     features, whole = objective.features, whole_of(objective)
@@ -105,6 +112,8 @@ def _through_columns(
     model = descent.RowModel(np.zeros(c.shape), c, shares, point.gradient[features:].flatten())
     stored = descent.columns_of(whole.columns(chosen).matrix())
     step = np.zeros_like(point.theta)
-    step[features:], solved = descent.minimise(stored, model, entries, penalty, tolerance)
+    step[features:], solved = descent.minimise(
+        stored, model, entries, penalty, tolerance, not complete
+    )
     step[columns, outputs] = entries.x - start
     return step, solved

@@ -14,6 +14,8 @@ from reshuffle.problems.blocks import rows_of
 #: A model gets up to so many rounds of so many sweeps. Each round looks at all entries.
 _MOST_ROUNDS = 200
 _ROUND_SWEEPS = 8
+#: One that is about to change, being far from the optimum or short of entries, gets only so many.
+_PASSING_ROUNDS = 4
 #: With no tolerance to meet, they end when a sweep gains this share of what the first did.
 _TIGHT = 1e-6
 #: A working set has twice as many entries as are in use, and so many more for each output.
@@ -51,7 +53,12 @@ class RowModel(NamedTuple):
 
 
 def minimise(
-    columns: Rows, model: RowModel, entries: lasso.Movable, penalty: Regulariser, tolerance: float
+    columns: Rows,
+    model: RowModel,
+    entries: lasso.Movable,
+    penalty: Regulariser,
+    tolerance: float,
+    is_passing: bool,
 ) -> tuple[Floats, bool]:
     """Move `entries.x` down the model. Return the intercepts' move, and whether the goal is met."""
     outputs, n = model.slopes.shape
@@ -73,7 +80,7 @@ def minimise(
     )
     parts = columns, residual, softmax, entries, penalty.term, box_of(penalty), inertia
     negligible = 0.0 if tolerance else _TIGHT * lasso.descend(*parts, 1, 0.0)[1]
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_PASSING_ROUNDS if is_passing else _MOST_ROUNDS):
         worst, gain = lasso.descend(*parts, _ROUND_SWEEPS, float(tolerance))
         if solved := worst < tolerance or gain <= negligible:
             break

@@ -1,5 +1,6 @@
 """The model that a path starts from, and the range of penalties that the data call for."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ RIDGE_MARGIN = 100
 #: With fewer rows for each coefficient, classes are often separable. The weakest fits are then slow
 #: and overfit, so the range ends sooner.
 _SEPARABLE_BELOW = 10
+#: A column with a weaker correlation could lower the loss only by its rounding.
+_UNCORRELATED = 1e-9
 #: A kink is smoothed by this share of the mean loss, which shares the slope among tied rows.
 _SMOOTHING = 1e-4
 
@@ -130,6 +133,8 @@ def find_range(objective: Objective, null: Floats, moments: Moments, l1_ratio: f
     if objective.intercept:
         gradient[:-1] -= np.outer(moments.mean, gradient[-1])
     gradient = gradient[: objective.features] * counted[:, None]
+    if (np.abs(gradient[counted]).T <= _UNCORRELATED * math.sqrt(squared_slope) * units).all():
+        return for_ridge  # the free columns leave the others nothing to explain
     # A hair above the least penalty that gives all zeros, so that rounding lets no coefficient in.
     strongest = objective.penalty.least_multiple(gradient) * (1 + 1e-9)
     if not 0 < strongest < np.inf:  # no kink holds the coefficients, or a constraint alone does
