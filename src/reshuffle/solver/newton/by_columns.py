@@ -19,6 +19,8 @@ _NEAR = 0.9
 #: Whatever `tol` allows, a path's violations are at most this share of the L1 term, times the
 #: working set's share of X. Sweeps of a small set are cheap, and their gain carries over.
 _LARGEST_VIOLATION = 0.03
+#: In one step, an entry moves a margin under a logit or a logarithm by about this much at most.
+_TRUSTED_MOVE = 3.0
 
 
 class ByColumns(ProximalNewton):
@@ -45,8 +47,12 @@ class ByColumns(ProximalNewton):
             columns=np.empty(size + 1, np.int64),
             gradient=np.empty(size),
         )
-        lengths = np.ones(features) if isinstance(stored, Dense) else np.diff(stored.starts) + 1.0
+        n = len(rows)
+        lengths = (
+            np.full(features, n) if isinstance(stored, Dense) else np.diff(stored.starts) + 1.0
+        )
         self.shares_of_x = lengths / lengths.sum()
+        self.entry_sizes = self.deviations * np.sqrt(n / lengths)
         self.restart(start)
         self.previous = self.current
 
@@ -110,6 +116,13 @@ class ByColumns(ProximalNewton):
         else:
             c = loss.curvature(margins, self.rows.targets)
             curvatures = self._weighted(c) if objective.outputs == 1 else np.ascontiguousarray(c.T)
+        if loss.lead is not None and not extrapolation:
+            # Where the curvature dies away, the model is flat though F is not. Levenberg and
+            # Marquardt's damping then bounds each entry's move, and vanishes at the optimum.
+            violations = penalty.violation(w, self.listed_gradient[chosen] + entries.ridge * w)
+            damping = np.maximum(violations, 0) * self.entry_sizes[columns] / _TRUSTED_MOVE
+            entries.ridge[:] += damping
+            entries.linear[:] = -damping * w
         model = descent.RowModel(slopes, curvatures, self.shares, np.zeros(theta[features:].size))
         share_of_x = max(self.shares_of_x[columns].sum() / objective.outputs, 0.01)
         largest = grip * _LARGEST_VIOLATION * share_of_x or math.inf
