@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score, roc_auc_score
 
 import reshuffle as rs
+from reshuffle.errors import DataWarning
 from reshuffle.model.scores import auc
 
 
@@ -167,3 +168,15 @@ def test_a_matrix_predicts_as_the_file_it_was_written_to(tmp_path, rng, zero_bas
     else:
         np.testing.assert_allclose(model.predict(X), model.predict(path))
     np.testing.assert_allclose(model.predict(X, zero_based=zero_based), model.predict(path))
+
+
+def test_only_guesses_warn_whatever_their_words_and_from_a_cache_too(rng, tmp_path):
+    x, unused = rng.standard_normal((2, 50))
+    names = [f"n{k}" for k in range(50)]
+    table = {"x": x, "unused": unused, "one": 1, "it is constant": names, "y": x + unused}
+    pd.DataFrame(table).to_csv(tmp_path / "t.csv", index=False)
+    for cache in None, tmp_path / "blocks", tmp_path / "blocks":
+        with pytest.warns(DataWarning) as caught:
+            notes = rs.fit(tmp_path / "t.csv", drop="unused", cache=cache).report["notes"]
+        assert len(notes) == 3
+        assert [str(warning.message) for warning in caught] == notes[-1:]
