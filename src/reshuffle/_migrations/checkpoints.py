@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, TypeAlias
 
-import numpy as np
-
 Saved: TypeAlias = dict[str, Any]
 
 _RENAMED = {
@@ -108,17 +106,3 @@ def _state_from_version_1(old: Saved) -> Saved:
         elif name != "plateau":
             new[f"method.{name}"] = item
     return new
-
-
-def alpha_of_release_0_2(search: Saved, n: int, dim: int, excerpt: int, l1_ratio: float) -> float:
-    """Return the penalty that release 0.2 chose from a search on `n` rows and `dim` parameters.
-
-    It searched on a sample if that was enough, and `excerpt` rows could be held in memory.
-    """
-    wanted = max(200 * dim, 20_000)
-    used = min(wanted, excerpt) if n > 2 * wanted and excerpt > wanted / 2 else n
-    folds = [item["losses"] for name, item in search.items() if name.endswith(".record")]
-    mean = np.mean(folds, axis=0)
-    tie = min(2e-3, dim / used) * min(abs(mean.min()), mean[0] - mean.min())
-    best = search["alphas"][np.argmax(mean <= mean.min() + tie)]
-    return float(f"{best * (0.8 * min(used / n, 0.8)) ** (1 - l1_ratio / 2):.2g}")

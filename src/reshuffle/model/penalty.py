@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 from scipy import sparse
 
-from reshuffle._migrations import checkpoints
+from reshuffle._migrations import paths
 from reshuffle._split import SHARE
 from reshuffle._types import Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
@@ -17,7 +17,7 @@ from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
 from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto.linear import Auto
-from reshuffle.solver.checkpoint import SearchCheckpoint
+from reshuffle.solver.checkpoint import VERSION, SearchCheckpoint
 from reshuffle.solver.path.alphas import ridge_range
 from reshuffle.solver.path.driver import PathDriver
 from reshuffle.solver.path.fits import losses_of
@@ -126,10 +126,10 @@ def _ridge_losses(
 
 def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: Path | None) -> float | None:
     """Return the penalty of a fit that release 0.2 has left in the checkpoint."""
-    if not (checkpoint and (saved := SearchCheckpoint.of_release_0_2(checkpoint))):
+    if not (checkpoint and (saved := paths.finished_search(checkpoint, VERSION))):
         return None
     sizes = rows.n, _parameters(rows), rows.excerpt().n
-    return checkpoints.alpha_of_release_0_2(saved, *sizes, recipe.l1_ratio)
+    return paths.chosen_alpha(saved, *sizes, recipe.l1_ratio)
 
 
 def _parameters(rows: TrainingSet) -> int:

@@ -8,7 +8,6 @@ slightly different value in a new row would swamp all else. Yet a time in second
 the same, and may matter. Only the loss tells them apart.
 """
 
-
 import numpy as np
 from scipy import sparse
 

@@ -133,7 +133,7 @@ def find_range(objective: Objective, null: Floats, moments: Moments, l1_ratio: f
     if objective.intercept:
         gradient[:-1] -= np.outer(moments.mean, gradient[-1])
     gradient = gradient[: objective.features] * counted[:, None]
-    if (np.abs(gradient[counted]).T <= _UNCORRELATED * math.sqrt(squared_slope) * units).all():
+    if (_UNCORRELATED * math.sqrt(squared_slope) * units >= np.abs(gradient[counted]).T).all():
         return for_ridge  # the free columns leave the others nothing to explain
     # A hair above the least penalty that gives all zeros, so that rounding lets no coefficient in.
     strongest = objective.penalty.least_multiple(gradient) * (1 + 1e-9)

@@ -10,6 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from reshuffle import _threads
+from reshuffle._migrations import paths
 from reshuffle._types import Floats
 from reshuffle.methods.state import prefixed, under
 from reshuffle.penalties import L1
@@ -88,9 +89,7 @@ class PathDriver:
             "seed": self.shared.seed,
         }
         self._checkpoint = kind(file, settings)
-        saved = self._checkpoint.load() or {}
-        # Version 0.2 dealt other folds, and did not save their number. Its fits start again.
-        self._saved = saved if saved.get("folds", 0) == len(self.folds) else {}
+        self._saved = paths.upgraded(self._checkpoint.load() or {}, len(self.folds))
 
     def start(self, on_all_rows: bool = True, keep: int = 1) -> list[PathFit]:
         """The fit to all rows, then those of the folds. The first `keep` hold their solutions."""
@@ -193,8 +192,7 @@ class PathDriver:
             own = under(str(number), saved)
             try:
                 fit.theta = own["theta"]
-                unworded = [""] * len(own["record"]["values"])  # version 0.2 saved no messages
-                fit.record = Record(**{"messages": unworded, **own["record"]})
+                fit.record = Record(**own["record"])
                 if fit.points is not None:
                     fit.points = Points.from_saved(own)
             except KeyError as error:
