@@ -39,11 +39,11 @@ def reference(files):
     return in_memory(rs.data.read(files["dense"], weights="weight"), **LOGISTIC)
 
 
-def test_local_passes_reach_the_optimum_when_each_file_holds_one_class(client, problem, reference):
+def test_files_of_one_class_each_take_the_steps_of_one_machine(client, problem, reference):
     fit = rs.solve(problem, method=Cluster(client))
     assert fit.method.startswith("lbfgs")
-    errors = fit.history["value"] - fit.value
-    assert errors[2] < 0.05 * errors[0]  # before any Newton step
+    alone = rs.solve(problem)
+    assert fit.history["value"][:3] == pytest.approx(alone.history["value"][:3], rel=1e-6)
     assert_optimal(fit, reference)
 
 
