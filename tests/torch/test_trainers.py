@@ -16,7 +16,7 @@ RENAMES = {
     ],
     "accelerate": [
         "accelerate.data_loader",
-        "accelerate.data_loader:num_processes",
+        "accelerate.data_loader:iteration",
         "accelerate.data_loader:end_of_dataloader",
     ],
     "lightning": [
@@ -29,7 +29,6 @@ RENAMES = {
         "transformers.trainer",
         "accelerate.data_loader",
         "accelerate.data_loader:iteration",
-        "accelerate.data_loader:skip_batches",
     ],
 }
 

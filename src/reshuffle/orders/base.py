@@ -1,6 +1,7 @@
 """This module says what an order is, and checks the indices that come from users' code."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Protocol
@@ -118,6 +119,24 @@ def read(visit: Visit, positions: range) -> Indices:
 def tabulated(table: Indices) -> Lazy:
     """Return valid indices as a visit. Its slices are copies, so no reader can change the table."""
     return Lazy(len(table), lambda at: np.array(read(table, at)))
+
+
+def pieced(n: int, piece_at: Callable[[int], tuple[int, Visit]]) -> Lazy:
+    """Return a visit that is made in pieces. `piece_at(position)` gives one, and its start."""
+
+    def read_pieces(at: range) -> Indices:
+        if at.step < 0:
+            return read_pieces(at[::-1])[::-1].copy()
+        indices = np.empty(len(at), np.int64)
+        done = 0
+        while done < len(at):
+            first, piece = piece_at(at[done])
+            stop = bisect_left(at, first + len(piece))
+            indices[done:stop] = piece[at[done] - first : at[stop - 1] - first + 1 : at.step]
+            done = stop
+        return indices
+
+    return Lazy(n, read_pieces)
 
 
 def valid(source: object, values: object, shape: tuple[int, ...], n: int) -> Indices:

@@ -1,6 +1,5 @@
 """This module holds block shuffling, which suits data that is slow to read at random."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Indices
-from reshuffle.orders.base import Lazy, Order, Visit
+from reshuffle.orders.base import Lazy, Order, Visit, pieced, read
 from reshuffle.orders.hashing import Words, epoch_key, hashes
 from reshuffle.orders.permutation import permuted
 
@@ -56,7 +55,7 @@ class Block(Order):
         _checks.fields(self, block_size=_checks.whole, buffer_blocks=_checks.whole)
 
     def indices(self, n: int, seed: int, epoch: int) -> Visit:
-        return Lazy(n, _BlockSlots(self, n, epoch_key(seed, epoch)).read)
+        return pieced(n, _BlockSlots(self, n, epoch_key(seed, epoch)).shuffled_at)
 
     def buffers(self, n: int, seed: int, epoch: int) -> Iterator[Buffer]:
         """Yield an epoch's buffers, each with its `positions` and `blocks`, to read ahead."""
@@ -92,26 +91,17 @@ class _BlockSlots:
         """Return the number of rows in the slots before this one."""
         return slot * self.size - (self.missing if slot > self.last_slot else 0)
 
-    def number(self, position: int) -> int:
-        """Return the buffer that holds a position."""
+    def shuffled_at(self, position: int) -> tuple[int, Visit]:
+        """Return the start and the shuffled rows of the buffer that holds a position."""
         if position >= (self.last_slot + 1) * self.size - self.missing:
             position += self.missing
-        return ((position // self.size + 1) * self.buffers - 1) // self.blocks
+        number = ((position // self.size + 1) * self.buffers - 1) // self.blocks
+        positions, blocks = self.buffer(number)
+        shuffle = permuted(len(positions), hashes(self.row_key, range(number, number + 1))[0])
 
-    def read(self, at: range) -> Indices:
-        if at.step < 0:
-            return self.read(at[::-1])[::-1].copy()
-        indices = np.empty(len(at), np.int64)
-        done = 0
-        while done < len(at):
-            number = self.number(at[done])
-            positions, blocks = self.buffer(number)
-            stop = bisect_left(at, positions.stop)
-            shuffle = permuted(len(positions), hashes(self.row_key, range(number, number + 1))[0])
-            first = at[done] - positions.start
-            last = at[stop - 1] - positions.start
-            rows = shuffle[first : last + 1 : at.step]
-            places = rows // self.size
-            indices[done:stop] = rows + (blocks[places] - places) * self.size
-            done = stop
-        return indices
+        def rows(at: range) -> Indices:
+            entries = read(shuffle, at)
+            slots = entries // self.size
+            return entries + (blocks[slots] - slots) * self.size
+
+        return positions.start, Lazy(len(positions), rows)

@@ -1,13 +1,12 @@
 """This module reproduces the shuffle buffer of streaming loaders."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
 
 from reshuffle import _checks
 from reshuffle._types import Indices
-from reshuffle.orders.base import Lazy, Order, Visit, read
+from reshuffle.orders.base import Order, Visit, pieced
 from reshuffle.orders.hashing import Words, epoch_key, hashes
 from reshuffle.orders.permutation import permuted
 
@@ -44,7 +43,7 @@ class Window(Order):
         key = epoch_key(seed, epoch)
         if self.size >= n:
             return permuted(n, key)
-        return Lazy(n, _BufferedEpoch(n, self.size, key).read)
+        return pieced(n, _BufferedEpoch(n, self.size, key).page_at)
 
 
 class _BufferedEpoch:
@@ -59,34 +58,20 @@ class _BufferedEpoch:
         #: The time at which the last row has entered. From then on the buffer drains.
         self._drain = n - size
         self._page_length = max(_PAGE_PER_SLOT * size, _SHORTEST_PAGE)
-        self._positions = range(0)
+        self._start = 0
         self._rows: Indices = np.empty(0, np.int64)
 
-    def read(self, at: range) -> Indices:
-        if at.step < 0:
-            return self.read(at[::-1])[::-1].copy()
-        indices = np.empty(len(at), np.int64)
-        done = 0
-        while done < len(at):
-            if at[done] not in self._positions:
-                self._turn_to(at[done])
-            first = self._positions.start
-            stop = bisect_left(at, self._positions.stop)
-            places = range(at[done] - first, at[stop - 1] - first + 1, at.step)
-            indices[done:stop] = read(self._rows, places)
-            done = stop
-        return indices
-
-    def _turn_to(self, position: int) -> None:
-        """Make the page that holds a position. The last page ends with the buffer draining."""
-        start = min(position, self._drain) // self._page_length * self._page_length
-        times = range(start, min(start + self._page_length, self._drain))
-        waiting = self._waiting(start)
-        rows = self._leaving(waiting, times)
-        if len(times) < self._page_length:
-            rows = np.append(rows, waiting[permuted(self._size, self._drain_key)[:]])
-        self._positions = range(start, start + len(rows))
-        self._rows = rows
+    def page_at(self, position: int) -> tuple[int, Indices]:
+        """Return the start and the rows of a position's page. The last page drains the buffer."""
+        if not 0 <= position - self._start < len(self._rows):
+            start = min(position, self._drain) // self._page_length * self._page_length
+            times = range(start, min(start + self._page_length, self._drain))
+            waiting = self._waiting(start)
+            rows = self._leaving(waiting, times)
+            if len(times) < self._page_length:
+                rows = np.append(rows, waiting[permuted(self._size, self._drain_key)[:]])
+            self._start, self._rows = start, rows
+        return self._start, self._rows
 
     def _slots(self, times: range) -> Indices:
         slots: Words = hashes(self._slot_key, times)[0] % np.uint64(self._size)

@@ -6,7 +6,8 @@ An update is at the point w, on a component whose gradient is g there and g* at 
     |change|^2 <= M <change, offset> + N drift,
 
 where the *drift* is the epoch's mean squared distance from its own start. A compiled loop logs
-these lengths and products for a chunk of updates at a time, so no gradient is ever stored.
+these lengths and products for a chunk of updates at a time, so no gradient is ever stored. Each
+chunk's log is added to the `EpochStatistics`, which then give the least M and N that fit.
 """
 
 from dataclasses import dataclass, field
@@ -62,14 +63,17 @@ class EpochStatistics:
         offsets = np.sqrt(squared_offsets)
         changes = np.sqrt(squared_changes) - rounding
         products = products + rounding * offsets
-        telling = (changes > 0) & (offsets > 0)
+        telling = (changes > 0) & (offsets > 0)  # any M satisfies the other updates
         secants = changes[telling] / offsets[telling]
         self.largest_secant = max(self.largest_secant, float(secants.max(initial=0)))
         self.negative_share += int(np.count_nonzero(products[telling] <= 0)) / n
         self._keep_hardest(products[telling], changes[telling] ** 2)
 
     def _keep_hardest(self, products: Floats, squared_changes: Floats) -> None:
-        """Drop each update for which another has both a smaller product and a larger change."""
+        """Drop each update for which another has both a smaller product and a larger change.
+
+        Whatever M and N satisfy that other update then satisfy this one too.
+        """
         products = np.append(self.products, products)
         by_product = np.argsort(products)
         squared_changes = np.append(self.squared_changes, squared_changes)[by_product]
@@ -92,8 +96,9 @@ def replay(
     `rounding` is the error that a computed gradient may have.
     """
     n = problem.n
+    # The loop moves the first of these points, and measures it against w* and the start.
     points = np.array([start, w_star, start], problem.dtype)
-    iterate = points[0]  # the loop moves this row, and only reads the others
+    iterate = points[0]
     scratch = np.empty_like(points)
     seen = EpochStatistics()
     chunk = min(problem.chunk or _CHUNK, _CHUNK)

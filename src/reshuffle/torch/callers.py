@@ -1,8 +1,9 @@
 """This is the one module that looks at its callers, for a sampler that has no adapter.
 
-It does so for two purposes. A `DataLoader` does not tell its sampler how far it has read ahead.
-And a trainer does not say that it shares the batches among the ranks, or that it counts the epochs.
-How far a trainer's loop has come is never guessed: a resume there stops, and names the adapter.
+It does so for two purposes. A `DataLoader`, torchdata's included, does not tell its sampler how far
+it has read ahead, or that it holds a saved state. And a trainer does not say that it shares the
+batches among the ranks. Of a trainer, only the public count of epochs and their end are read. How
+far its loop has come within one is never guessed: a resume there stops, and names the adapter.
 """
 
 import inspect

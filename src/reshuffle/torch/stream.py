@@ -100,7 +100,7 @@ class ShardStream(SharedEpochs[T], IterableDataset[T]):
             self._chosen_epoch = epoch
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """In a worker, where torchdata asks for it, a state says how far that worker has come."""
+        """Return the state, as a sampler does. In a worker, it is that worker's, for torchdata."""
         if get_worker_info() is None:
             return super().state_dict(consumed)
         if self._restored or not self._own:

@@ -134,9 +134,7 @@ def _fewer(by_content: int, by_place: int) -> int:
 
 def _frequencies(names: Words) -> Indices:
     """Return how often each different name occurs."""
-    ordered = np.sort(names)
-    ends = np.flatnonzero(ordered[1:] != ordered[:-1])
-    return np.diff(ends, prepend=-1, append=len(names) - 1)[: len(names)]
+    return np.unique(names, return_counts=True)[1]
 
 
 def _repeats(ranks: list[Words]) -> tuple[int, int]:
