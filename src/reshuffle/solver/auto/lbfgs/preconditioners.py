@@ -12,7 +12,7 @@ from typing import TypeAlias, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from reshuffle._types import Floats
+from reshuffle._types import EPSILON, Floats
 from reshuffle.losses.base import TINY
 from reshuffle.problems.blocks import UNWEIGHTED, RowBlock
 from reshuffle.problems.linear import hessian
@@ -28,7 +28,7 @@ _WEAK_PIVOT = 5e-3
 #: Directions that a low rank leaves out count as at least this share of the strongest.
 _LEAST_LEVEL = 1e-6
 #: So many rounds find the ridge of few rows, which does best when it is this many times too large.
-_CROWDING_ROUNDS = 4
+_BISECTIONS = 6
 _CROWDING = 3
 
 
@@ -144,16 +144,19 @@ def _crowded(curvature: Curvature, moments: Moments, c: float) -> Floats:
     """Return the variances, each raised by the ridge that a shortage of rows amounts to.
 
     Steps that made all columns alike would leave the span of a few rows, for directions that only
-    the penalty curves. The ridge is a fixed point, from Bach, "High-dimensional analysis of double
-    descent for linear regression with random projections", 2024.
+    the penalty curves. With the penalty's own, the ridge solves `freedom / n + own / ridge = 1`
+    (Bach, "High-dimensional analysis of double descent for linear regression", 2024).
     """
     variance = moments.variance
     n = curvature.objective.blocks.n
-    own = curvature.ridge.mean() / c + TINY
-    ridge = variance.sum() / n
-    for _ in range(_CROWDING_ROUNDS):
-        ridge = (variance @ ((ridge + own) / (variance + (ridge + own)))) / n
-    return variance[:, None] + _CROWDING * float(ridge)
+    own = float(curvature.ridge.mean() / c)
+    high = own + variance.sum() / n + TINY
+    low = max(own, EPSILON * high)
+    for _ in range(_BISECTIONS):
+        ridge = low**0.5 * high**0.5
+        freedom = variance @ (1 / (variance + ridge))
+        low, high = (ridge, high) if freedom / n + own / ridge > 1 else (low, ridge)
+    return variance[:, None] + _CROWDING * float(low - own)
 
 
 def _reciprocal(sizes: Floats) -> Floats:
