@@ -14,6 +14,8 @@ from reshuffle import _files
 from reshuffle.solver import checkpoint
 from tests import naive
 
+STORED = Path(__file__).parents[1] / "stored"
+
 
 class Crash(Exception):
     pass
@@ -95,10 +97,13 @@ def test_another_run_is_refused_and_the_file_left_alone(tmp_path, rng):
     assert path.read_bytes() == saved
 
 
-def with_factor(factor):
+def stored_problem(**options):
     X = (np.arange(360).reshape(120, 3) ** 2 % 17 - 8) / 4
-    y = np.arange(120) % 5 + X[:, 0] > 2
-    return {"problem": rs.Linear(X, y, "logistic", 0.01, penalty_weights=[1, 2, factor])}
+    return rs.Linear(X, np.arange(120) % 5 + X[:, 0] > 2, "logistic", 0.01, **options)
+
+
+def with_factor(factor):
+    return {"problem": stored_problem(penalty_weights=[1, 2, factor])}
 
 
 def with_wall(wall):
@@ -109,13 +114,22 @@ def with_wall(wall):
 @pytest.mark.parametrize(("name", "call"), [("factors", with_factor), ("wall", with_wall)])
 def test_a_released_checkpoint_serves_only_its_own_problem(tmp_path, name, call):
     """Release 0.2 left it after 60 epochs, with the setting 3."""
-    path = shutil.copy(Path(__file__).parents[1] / f"stored/{name}-2.checkpoint", tmp_path)
+    path = shutil.copy(STORED / f"{name}-2.checkpoint", tmp_path)
     options = {"schedule": 0.02, "epochs": 100, "checkpoint": path}
     with pytest.raises(ValueError, match="other settings or data"):
         rs.solve(**call(5), **options)
     seen = []
     rs.solve(**call(3), **options, callback=seen.append)
     assert seen[0].epoch == 61
+
+
+@pytest.mark.parametrize(
+    "change", [{"offset": np.ones(120)}, {"penalty_weights": [1, 2, 3]}, {"bounds": (-1, 1)}]
+)
+def test_a_checkpoint_of_version_1_serves_no_problem_with_newer_options(tmp_path, change):
+    path = shutil.copy(STORED / "sgd.checkpoint", tmp_path)
+    with pytest.raises(ValueError, match="different: data or problem"):
+        rs.solve(stored_problem(**change), schedule=0.125, order="grab", epochs=4, checkpoint=path)
 
 
 def test_damaged_newer_and_unwritable_files(tmp_path, rng):

@@ -48,9 +48,13 @@ def with_one_digest(
     if version > 1 and second is None:
         return settings
     for cut in range(len(entries) + 1):
-        if digest(entries[:cut]) == settings["data or problem"]:
-            is_theirs = second in (None, digest(entries[cut:]))
-            return {**settings, "data or problem": digest(entries) if is_theirs else ""}
+        if digest(entries[:cut]) != settings.get("data or problem"):
+            continue
+        rest = entries[cut:]
+        # Release 0.1 knew no offsets, bounds or arguments, and each column's penalty factor was 1.
+        is_plain = not rest or (len(rest) < 4 and rest[1:2] == [digest(["1"])])
+        is_theirs = is_plain if second is None else second == digest(rest)
+        return {**settings, "data or problem": digest(entries) if is_theirs else ""}
     return settings
 
 
