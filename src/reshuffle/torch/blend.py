@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from reshuffle._types import Floats, Indices
-from reshuffle.orders.hashing import digest, hashes
+from reshuffle.orders.hashing import digest, hashes, mixed
 
 #: By how many samples a source may be off its share, in any stretch of positions.
 _TOLERANCE = 3
@@ -39,7 +39,8 @@ class Blend:
             children.append((light, heavy))
             heapq.heappush(heap, (weights[-1], len(weights) - 1))
         self._root = heap[0][1]
-        self._light, self._heavy = np.array(children).T
+        #: Node i has its lighter child at 2 i, and its heavier one at 2 i + 1.
+        self._children = np.ravel(children)
 
         periods = [1.0] * len(weights)
         errors = [0.0] * len(weights)
@@ -56,7 +57,8 @@ class Blend:
         nodes = np.full(len(positions), self._root)
         counts = positions.astype(np.float64)
         while len(inner := np.flatnonzero(nodes >= self._sources)):
-            nodes[inner], counts[inner] = self._descend(nodes[inner], counts[inner])
+            some = slice(None) if len(inner) == len(nodes) else inner
+            nodes[some], counts[some] = self._descend(nodes[some], counts[some])
         return nodes, counts.astype(np.int64)
 
     def draws(self, positions: int) -> Indices:
@@ -69,15 +71,15 @@ class Blend:
             nodes, counts = nodes[~leaves], counts[~leaves]
             k, chosen = self._period(nodes, counts)
             light = k + (counts > chosen)
-            nodes = np.r_[self._light[nodes], self._heavy[nodes]]
+            nodes = self._children[np.r_[2 * nodes, 2 * nodes + 1]]
             counts = np.r_[light, counts - light]
         return draws
 
     def _descend(self, nodes: Indices, counts: Floats) -> tuple[Indices, Floats]:
         k, chosen = self._period(nodes, counts)
-        light = counts == chosen
-        children = np.where(light, self._light[nodes], self._heavy[nodes])
-        return children, np.where(light, k, counts - k - (counts > chosen))
+        heavy = counts != chosen
+        # This is arithmetic because `np.where` is slow on a mask that the processor cannot predict.
+        return self._children[2 * nodes + heavy], k + heavy * (counts - 2 * k - (counts > chosen))
 
     def _period(self, nodes: Indices, counts: Floats) -> tuple[Floats, Floats]:
         """Return the period k of a node's position, and the one in it that the light child gets.
@@ -88,7 +90,7 @@ class Blend:
         k = np.floor((counts + 1) / period)
         k -= np.floor(k * period) > counts
         k += np.floor((k + 1) * period) <= counts
-        words = hashes(self._keys[nodes] + k.astype(np.uint64), range(1))[:, 0]
-        uniform = (words >> 11) * 2.0**-53
+        words = mixed(self._keys[nodes] + k.astype(np.int64).view(np.uint64))
+        uniform = (words >> 11).view(np.int64) * 2.0**-53
         phase = 0.5 + self._jitter * (uniform - 0.5)
         return k, np.minimum(np.floor((k + phase) * period), np.floor((k + 1) * period) - 1)

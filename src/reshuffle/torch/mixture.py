@@ -50,6 +50,7 @@ class MixtureSampler(OrderedSampler):
     """
 
     by_design = ("repeats",)
+    _largest_piece = 2**13  # so that a blend's many temporaries stay in the CPU's cache
 
     def __init__(
         self,

@@ -18,7 +18,6 @@ from reshuffle.torch.weights import Filling, filling_of
 
 #: Pieces start small, so that the first index comes at once and the ranks compare epochs early.
 _FIRST_PIECE = 2**4
-_LARGEST_PIECE = 2**15
 
 
 class OrderedSampler(Epochs[int], DistributedSampler[int]):  # type: ignore[override]
@@ -26,6 +25,8 @@ class OrderedSampler(Epochs[int], DistributedSampler[int]):  # type: ignore[over
 
     It is a `DistributedSampler` only so that Lightning does not split it among the ranks again.
     """
+
+    _largest_piece = 2**15
 
     @abstractmethod
     def _order(self, start: Cursor) -> Callable[[range], Indices]:
@@ -43,7 +44,7 @@ class OrderedSampler(Epochs[int], DistributedSampler[int]):  # type: ignore[over
                 padding = positions[-1] % total
                 yield read(positions[:-1]).tolist() + read(range(padding, padding + 1)).tolist()
             rest = rest[size:]
-            size = min(4 * size, _LARGEST_PIECE)
+            size = min(4 * size, self._largest_piece)
 
 
 class _Draw(NamedTuple):
