@@ -1,6 +1,5 @@
 """A problem at several points at once, for runs in vector lanes. Points are (dim, lanes) arrays."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -18,47 +17,15 @@ from reshuffle.problems.linear import Linear
 from reshuffle.problems.quadratic import Quadratic
 
 
-class LaneProblem(ABC):
-    """It stands in for the problem in a `Run` whose `w` has a column for each lane."""
+class QuadraticLanes:
+    """It does for a sum of quadratics what `LinearLanes` does for a linear model."""
 
-    #: Whether plain SGD can put off the penalty, and so has a `plain_mover`.
-    has_plain_mover = False
-    #: The margins of a row.
+    has_plain_mover = has_users_code = False
     outputs = 0
-    #: Whether users' code is compiled into the loops.
-    has_users_code = False
-    #: The bytes that the runs may use.
     memory = np.inf
 
-    def __init__(self, problem: Problem) -> None:
-        self.n = problem.n
-        self.dim = problem.dim
-
-    @abstractmethod
-    def terms(self, indices: Indices, batch: int) -> tuple[Any, Indices]:
-        """Terms that hold these components, and the indices that they have there."""
-
-    @abstractmethod
-    def values(self, points: Floats) -> Floats:
-        """F in each lane, for an array of (points, dim, lanes)."""
-
-    @abstractmethod
-    def unchecked_gradient(self, w: Floats) -> Floats:
-        """The gradient of F in each lane."""
-
-
-def in_lanes(problem: Problem) -> LaneProblem | None:
-    """None if this problem has no lanes, as a subclass has not, nor a user's penalty."""
-    if type(problem) is Quadratic:
-        return _QuadraticLanes(problem)
-    if type(problem) is Linear and type(problem.objective.penalty.term) is L1:
-        return _LinearLanes(problem)
-    return None
-
-
-class _QuadraticLanes(LaneProblem):
     def __init__(self, problem: Quadratic) -> None:
-        super().__init__(problem)
+        self.n, self.dim = problem.n, problem.dim
         self._problem = problem
 
     def terms(self, indices: Indices, batch: int) -> tuple[loop.Terms, Indices]:
@@ -74,12 +41,15 @@ class _QuadraticLanes(LaneProblem):
         return gradient
 
 
-class _LinearLanes(LaneProblem):
+class LinearLanes:
+    """It stands in for the problem in a `Run` whose `w` has a column for each lane."""
+
     def __init__(self, problem: Linear) -> None:
-        super().__init__(problem)
+        self.n, self.dim = problem.n, problem.dim
         self._problem = problem
         self._blocks = problem.objective.blocks
         self.outputs = problem.objective.outputs
+        #: Whether plain SGD can put off the penalty.
         self.has_plain_mover = problem.has_lazy_steps and not problem.composite
         self.has_users_code = not _checks.is_built_in(problem.objective.loss.original)
         self.memory = self._blocks.memory
@@ -89,6 +59,7 @@ class _LinearLanes(LaneProblem):
         return self._problem.penalised(lanes.LaneTerms(self._terms_of(block, batch))), local
 
     def values(self, points: Floats) -> Floats:
+        """Return F in each lane, for an array of (points, dim, lanes)."""
         # Points that are joined in longer vectors share each read of a row, and wait less.
         group, width = lanes.side_by_side(), points.shape[-1]
         joinable = len(points) - len(points) % group if group > 1 else 0
@@ -134,3 +105,12 @@ class _LinearLanes(LaneProblem):
         head: Any = lanes.LaneByLane(terms.head, terms.z) if self.has_users_code else terms.head
         margins = lanes.zeros(max(batch, lanes.SLAB) * self.outputs, lanes=width)
         return terms._replace(head=head, z=as_vectors(margins))
+
+
+def in_lanes(problem: Problem) -> LinearLanes | QuadraticLanes | None:
+    """Return None if this problem has no lanes, as a subclass has not, nor a user's penalty."""
+    if type(problem) is Quadratic:
+        return QuadraticLanes(problem)
+    if type(problem) is Linear and type(problem.objective.penalty.term) is L1:
+        return LinearLanes(problem)
+    return None

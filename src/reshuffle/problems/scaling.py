@@ -1,23 +1,15 @@
 """The change of units between a network on raw data and the same network on standardised data."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from reshuffle._engine.networks.layers import Conversion
 from reshuffle._forward import Layers
 from reshuffle._types import Floats
 from reshuffle.problems.moments import Moments
 
 
-class Scaling(NamedTuple):
+class Scaling(Conversion):
     """A standard input is `(x - shift) * factor`, and a raw output is `level + spread * out`."""
-
-    shift: Floats
-    factor: Floats
-    level: Floats
-    spread: Floats
-    #: The size of a raw loss that counts as 1.
-    unit: float
 
     @classmethod
     def of(cls, columns: Moments, targets: Moments | None) -> "Scaling":

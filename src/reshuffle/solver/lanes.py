@@ -19,7 +19,7 @@ from reshuffle._engine.networks.denormals import flags_kept
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import SGD, Method, Run
 from reshuffle.problems import Linear, Problem
-from reshuffle.problems.lanes import LaneProblem, in_lanes
+from reshuffle.problems.lanes import LinearLanes, in_lanes
 from reshuffle.schedules import Constant, Schedule
 from reshuffle.solver.epoch import checked_steps
 
@@ -97,7 +97,7 @@ class Packs:
         start: Floats,
         batch: int,
     ) -> None:
-        self._problem = cast(LaneProblem, in_lanes(problem))
+        self._problem = cast(LinearLanes, in_lanes(problem))
         self._chunk = problem.chunk or problem.n
         self._epoch_work = problem.n * problem.work
         self._method = method

@@ -86,7 +86,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 class Conversion(NamedTuple):
-    """How a network that works in standard units meets raw data. All of it is in float64.
+    """It lets a network that works in standard units meet raw data. All of it is in float64.
 
     A stored entry x of column j is read as `(x - shift[j]) * factor[j]`, or as it is if these are
     empty. Output j has the margin `level[j] + spread[j] * out`, and a loss counts `1 / unit`.

@@ -46,7 +46,7 @@ _LEAST_SQUARE = 1e-200
 _AHEAD = 128
 
 
-class Scales(NamedTuple):
+class BatchScales(NamedTuple):
     """What a batch needs to know of each of its columns."""
 
     counts: Floats
@@ -168,7 +168,7 @@ def describe(
     seen: float,
     noise: float,
     centring: bool,
-    scales: Scales,
+    scales: BatchScales,
     centred: Indices,
 ) -> int:
     """Fill in the touched columns' `scales`. List those that are mostly filled, and count them."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reshuffle._engine.streams.moments import Scales
+from reshuffle._engine.streams.moments import BatchScales
 from reshuffle._types import Floats
 
 #: Nothing counts as more than so many times its usual size.
@@ -84,7 +84,7 @@ class Pace:
         self.share = math.sqrt(self.share**2 + part * (share**2 - self.share**2))
 
     def inverse_steps(
-        self, scales: Scales, slope: float, rows: int, cells: float
+        self, scales: BatchScales, slope: float, rows: int, cells: float
     ) -> tuple[Floats, float]:
         """Return those of some columns and of the intercepts. `slope` includes the mean weight."""
         unit = 4 * (cells / rows + 1) ** 0.25 * slope / (self.share * self.full_range)
@@ -94,7 +94,7 @@ class Pace:
         return of_columns, unit * math.sqrt(rows)
 
 
-def _pooled(scales: Scales, rows: int) -> Floats:
+def _pooled(scales: BatchScales, rows: int) -> Floats:
     """Where columns share a unit, their sizes mean something, as tf-idf's do. Keep them.
 
     Such columns all take the usual spread. One that is far from it, or common and larger, is more

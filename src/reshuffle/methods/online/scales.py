@@ -29,7 +29,7 @@ class ScaledRows(NamedTuple):
     trust: Floats
     #: For each column, its slot and its scale.
     slots: Indices
-    scales: moments.Scales
+    scales: moments.BatchScales
     #: The columns that are centred, and what was subtracted from them.
     centred: Indices
     shifts: Floats
@@ -171,9 +171,11 @@ class RunningScales:
         self.cells += size
         return slots[:listed]
 
-    def _describe(self, slots: Indices, centring: bool) -> tuple[moments.Scales, Indices]:
+    def _describe(self, slots: Indices, centring: bool) -> tuple[moments.BatchScales, Indices]:
         """Return the scales, and the places among `slots` of the mostly filled columns."""
-        scales = moments.Scales._make([*np.empty((6, len(slots))), np.empty(len(slots), np.int32)])
+        scales = moments.BatchScales._make(
+            [*np.empty((6, len(slots))), np.empty(len(slots), np.int32)]
+        )
         filled = np.empty(len(slots), np.int64)
         count = moments.describe(
             self.table, slots, float(self.rows), self.noise_level, centring, scales, filled
