@@ -1,1 +1,1 @@
-"""All compiled code, and the only importer of Numba. Nothing here checks bounds."""
+"""This package has all compiled code, and alone imports Numba. Nothing here checks bounds."""

@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. The cache only saves time, so none of its faults is ever an error.
+"""This cache keeps compiled kernels on disk. It only saves time, so no fault of it is an error.
 
 Numba chooses the folder and packs the code. Its own files would not do: they have no checksum, so
 damaged code would run, and they are numbered without a lock.

@@ -1,4 +1,4 @@
-"""Users' code, compiled for the data as they are now.
+"""This module compiles users' code for the data as they are now.
 
 Numba turns the numbers and arrays that a function reads from outside into constants. So the engine
 compiles copies of users' functions, and makes new copies whenever those values have changed.
@@ -21,13 +21,13 @@ COMPILED_METHODS: set[str] = set()
 
 
 def constants_of(kind: type) -> Hashable:
-    """A value that changes when anything does that Numba would freeze into this class's methods."""
+    """Return a value that changes with all that Numba would freeze into this class's methods."""
     return tuple(_digest(method, (), set()) for method in _methods(kind).values())
 
 
 @lru_cache(maxsize=64)
 def copy_of(kind: type, constants: Hashable) -> type:
-    """A subclass whose methods, and the compiled functions that they call, are not yet compiled."""
+    """Return a subclass whose methods, and the functions that they call, are not yet compiled."""
     methods = {name: _copy(method, {}) for name, method in _methods(kind).items()}
     return type(kind.__name__, (kind,), {"__slots__": (), **methods})
 
@@ -73,7 +73,7 @@ def _digest(value: Any, names: tuple[str, ...], seen: set[int]) -> Hashable:
 
 
 def _renewed(value: Any, names: tuple[str, ...], made: dict[int, Any]) -> Any:
-    """`value`, with an uncompiled copy in place of each compiled function that it leads to."""
+    """Return `value`, with an uncompiled copy of each compiled function that it leads to."""
     if isinstance(value, ModuleType) and not _is_library(value):
         module = ModuleType(value.__name__)
         vars(module).update(vars(value))

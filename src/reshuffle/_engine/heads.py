@@ -1,4 +1,4 @@
-"""Heads: what a linear model does with all the margins of a row, be they one or several."""
+"""A head is what a linear model does with all the margins of a row, be they one or several."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -7,7 +7,7 @@ from reshuffle._types import Floats
 
 
 class Head(Protocol):
-    """The compiled side of a loss. The functions below say what each method does."""
+    """This is the compiled side of a loss. The functions below say what each method does."""
 
     def outputs(self) -> int: ...
 
@@ -34,7 +34,7 @@ def ascend(loss: Any, z: float, y: float, u: float, q: float) -> Any:
 
 
 class Scalar(NamedTuple):
-    """The head of a loss of one margin."""
+    """This is the head of a loss of one margin."""
 
     loss: Any
 
@@ -59,7 +59,7 @@ def outputs(head: Head) -> int:
 
 @generic
 def evaluate(head: Head, z: Floats, y: float) -> Any:
-    """The loss at a row's margins, which may be overwritten."""
+    """Return the loss at a row's margins, which may be overwritten."""
     return head.evaluate(z, y)
 
 

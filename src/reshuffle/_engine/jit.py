@@ -1,4 +1,4 @@
-"""How parts become machine code.
+"""This module turns parts into machine code.
 
 A part (rows, loss, terms, rule, observer) is a NamedTuple with plain methods. Compiled code reaches
 a method through a one-line `generic` function, which Python and mypy read as ordinary code. A
@@ -43,7 +43,7 @@ _lock = threading.RLock()
 
 
 def helper(function: F) -> F:
-    """A plain function that compiled code may also call."""
+    """Mark a plain function that compiled code may also call."""
     return cast(F, register_jitable(**_HELPER_OPTIONS)(function))
 
 
@@ -55,12 +55,12 @@ def specialised(function: F) -> F:
 
 
 def ordered(function: F) -> F:
-    """A helper whose sums keep their order, so that no loop around it is vectorised."""
+    """Mark a helper whose sums keep their order, so that no loop around it is vectorised."""
     return cast(F, register_jitable(**{**_HELPER_OPTIONS, "fastmath": {"contract"}})(function))
 
 
 def allocating(function: F) -> F:
-    """A function that may allocate, as users' code does, though the kernel around it may not."""
+    """Mark a function that may allocate, as users' code does, though its kernel may not."""
     return cast(F, numba.njit(function, _nrt=True, **OPTIONS))
 
 
@@ -77,7 +77,7 @@ def generic(call: F) -> F:
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """A loop that Python calls, with positional arguments. It releases the GIL.
+    """Mark a loop that Python calls, with positional arguments. It releases the GIL.
 
     The uncompiled loop stays at hand as `__wrapped__`.
     """
@@ -136,7 +136,7 @@ def _shape_of(values: tuple[Any, ...]) -> Hashable:
 
 
 def _is_ours(kind: type) -> bool:
-    """Whether a part is built in, and does not close over users' code."""
+    """Say whether a part is built in, and does not close over users' code."""
     return _in_package(kind) and "<locals>" not in kind.__qualname__
 
 
@@ -145,7 +145,7 @@ def _in_package(kind: type) -> bool:
 
 
 def _up_to_date(value: Any, allocates: bool) -> Any:
-    """`value`, with each of the users' parts as an instance of a current copy of its class.
+    """Return `value`, with each user's part as an instance of a current copy of its class.
 
     Code that counts references must never call code that does not, so each has its own copies.
     """
@@ -200,7 +200,7 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: boo
 
 @cache
 def _sources(name: str) -> bytes:
-    """A digest of a module or package of ours. Numba itself watches only a kernel's own file."""
+    """Hash a module or package of ours. Numba itself watches only a kernel's own file."""
     root = Path(__file__).parents[1]
     files = [
         root / "_coordinates.py",
@@ -211,7 +211,7 @@ def _sources(name: str) -> bytes:
 
 
 def _parts(value: Any) -> Iterator[type]:
-    """The classes of all parts within a value."""
+    """Yield the classes of all parts within a value."""
     if isinstance(value, tuple):
         if type(value) is not tuple:
             yield type(value)
@@ -227,6 +227,6 @@ def _announce() -> None:
 
 
 def thread_limit() -> int:
-    """Numba's limit. Asking `get_num_threads` first would start its pool, which breaks `fork`."""
+    """Return Numba's limit without starting its pool of threads, which would break `fork`."""
     started = numba.np.ufunc.parallel._is_initialized
     return int(numba.get_num_threads() if started else numba.config.NUMBA_NUM_THREADS)

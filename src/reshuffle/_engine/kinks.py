@@ -1,4 +1,4 @@
-"""Terms of the hard instances for random reshuffling: parabolas with a kink at zero."""
+"""These terms are the hard instances for random reshuffling: parabolas with a kink at zero."""
 
 from typing import NamedTuple
 

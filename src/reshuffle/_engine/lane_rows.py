@@ -1,4 +1,4 @@
-"""Products of rows with the coefficients of runs in lanes. Each coefficient is a vector.
+"""This module multiplies rows by the coefficients of runs in lanes, each of which is a vector.
 
 An entry of a row is broadcast, so sparse rows need no gather. Dense rows are taken in tiles, which
 meet each coefficient while it is in a register.
@@ -78,13 +78,13 @@ def find_overlaps(terms: LinearTerms, indices: Indices, start: int, out: Floats)
 
 @helper
 def _tiled_end(rows: Rows, start: int, stop: int) -> int:
-    """Where the whole tiles end. Sparse rows share no columns, and so form none."""
+    """Return where the whole tiles end. Sparse rows share no columns, and so form none."""
     return stop - (stop - start) % TILE if rows.values.ndim == 2 else start
 
 
 @helper
 def _tile(indices: Indices, start: int) -> tuple[int, int, int, int]:
-    """The rows from a position on. Past the end, the last row stands in."""
+    """Return the rows from a position on. Past the end, the last row stands in."""
     last = len(indices) - 1
     a, b = indices[min(start, last)], indices[min(start + 1, last)]
     c, d = indices[min(start + 2, last)], indices[min(start + 3, last)]
@@ -116,7 +116,7 @@ def _tile_products(
 
 @helper
 def _product(rows: Rows, i: int, w: Floats) -> Vector:
-    """Row i times `w`, in four sums that need not wait for each other."""
+    """Return row i times `w`, in four sums that need not wait for each other."""
     a = b = c = d = splat(w[0], 0)
     count = length(rows, i)
     for place in range(0, count - 3, 4):

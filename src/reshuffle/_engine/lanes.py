@@ -1,4 +1,4 @@
-"""Several runs in one pass: each has a lane of a vector, and they share each read of a row.
+"""This module takes several runs in one pass. Each has a lane, and they share each read of a row.
 
 An array with a last axis of runs is handed to compiled code as an array of vectors. The engine's
 losses, rules and terms then work on it unchanged, and no sum ever crosses from one lane to another.
@@ -38,12 +38,12 @@ SMALLEST_SCALE = 1e-100
 
 
 def width() -> int:
-    """The lanes of two registers, which keep a processor busy while it waits for either."""
+    """Count the lanes of two registers, which keep a processor busy while it waits for either."""
     return 2 * registers().bytes // 8
 
 
 def zeros(*shape: int, lanes: int | None = None) -> Floats:
-    """An array with a further axis of lanes, none of whose vectors straddles a cache line."""
+    """Make an array with a further axis of lanes, whose vectors do not straddle cache lines."""
     shape = *shape, lanes or width()
     return aligned_zeros(math.prod(shape), np.float64).reshape(shape)
 
@@ -54,7 +54,7 @@ def side_by_side() -> int:
 
 
 class _Vectors(np.ndarray[Any, Any]):
-    """An array whose items are the bytes of one vector each."""
+    """Each item of this array is the bytes of one vector."""
 
 
 @typeof_impl.register(_Vectors)  # type: ignore[untyped-decorator]
@@ -64,17 +64,17 @@ def _type_of_vectors(array: Array, context: Any) -> Any:
 
 
 def as_vectors(array: Floats) -> Array:
-    """A view of a C-ordered array, in which compiled code sees the last axis as one vector."""
+    """View a C-ordered array so that compiled code sees its last axis as one vector."""
     return array.view(f"V{8 * array.shape[-1]}")[..., 0].view(_Vectors)
 
 
 def with_vectors(part: Any) -> Any:
-    """A rule or terms made for iterates in lanes, with each array like them seen as vectors."""
+    """Return a rule or terms for runs in lanes, with each array like `w` seen as vectors."""
     return part._make(as_vectors(item) if getattr(item, "ndim", 0) == 2 else item for item in part)
 
 
 class LaneByLane(NamedTuple):
-    """The head of a user's loss, which is written for numbers and may not take vectors."""
+    """This head runs a user's loss, which is written for numbers and may not take vectors."""
 
     head: Head
     z: Floats  # scratch for one margin
@@ -96,7 +96,7 @@ class LaneByLane(NamedTuple):
 
 
 class LaneTerms(NamedTuple):
-    """A linear model's terms. `terms.z` has a vector for each output of each row of a batch."""
+    """These are a linear model's terms. `terms.z` has a vector for each margin of a batch."""
 
     terms: LinearTerms
 
@@ -181,7 +181,7 @@ def _step(steps: Floats, turn: int) -> Vector:
 
 
 class RuleMover(NamedTuple):
-    """Any terms under any rule that treats each coordinate alone. A step costs O(dim)."""
+    """It takes any terms, and any rule that treats each coordinate alone. A step costs O(dim)."""
 
     terms: Terms
     rule: Rule
@@ -197,7 +197,7 @@ class RuleMover(NamedTuple):
 
 
 class PlainMover(NamedTuple):
-    """Plain SGD on a linear model with no L1 term. A step costs the rows' non-zeros."""
+    """It takes plain steps on a linear model with no L1 term, at the cost of the non-zeros."""
 
     terms: LinearTerms
     scaled: int
@@ -218,7 +218,7 @@ class PlainMover(NamedTuple):
 
 
 class TileMover(NamedTuple):
-    """The same for single dense rows, with a tile of steps for each sweep of the coefficients.
+    """It does so for single dense rows, with a tile of steps for each sweep of the coefficients.
 
     A step adds a multiple of its row to `w`. So a later row's margin is its product with the old
     `w`, plus those multiples of its products with the earlier rows. Chronopoulos and Gear (1989)
@@ -256,7 +256,7 @@ class TileMover(NamedTuple):
 
 
 def plain_mover(terms: LinearTerms, batch: int) -> Mover:
-    """The quickest way to take plain steps on these rows."""
+    """Return the quickest way to take plain steps on these rows."""
     if batch == 1 and terms.rows.values.ndim == 2:
         return TileMover(terms, coefficients(terms), np.empty((TILE, TILE)))
     return PlainMover(terms, coefficients(terms))
@@ -264,7 +264,7 @@ def plain_mover(terms: LinearTerms, batch: int) -> Mover:
 
 @helper
 def _kept_in_range(w: Floats, scaled: int, scale: Vector) -> Vector:
-    """The factor that `w` lacks, after paying it if it is about to underflow in some lane."""
+    """Return the factor that `w` lacks, having paid it if it was about to underflow in a lane."""
     if not any_lane(abs(scale) < SMALLEST_SCALE):
         return scale
     for j in range(scaled):

@@ -1,4 +1,4 @@
-"""Linear models: their terms, and a pass whose steps cost O(non-zeros), penalties included."""
+"""This module has linear models' terms, and steps that cost O(non-zeros), penalties included."""
 
 from typing import Any, NamedTuple
 
@@ -104,7 +104,7 @@ def _find_margins(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
 
 @helper
 def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
-    """Likewise its weighted slopes."""
+    """Leave in `terms.z` the weighted slopes of row i."""
     z = terms.z
     _find_margins(terms, i, w, scale)
     differentiate(terms.head, z, terms.y[i])
@@ -129,7 +129,7 @@ def prox(penalty: Any, w: float, step: float) -> Any:
 
 
 class PenalisedTerms(NamedTuple):
-    """Terms under any penalty, at O(dim) a step. Those in `terms` must have none of their own."""
+    """These terms take any penalty, at O(dim) a step. Those in `terms` must have none."""
 
     terms: Any
     l2: float
@@ -159,7 +159,7 @@ class PenalisedTerms(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """What every step owes to every coefficient, paid only when a row touches it.
+    """It holds what every step owes to every coefficient, paid only when a row touches it.
 
     Step t does `v = soft(v - tick * drift, tick * l1)` with `tick = clock[t + 1] - clock[t]`.
     """
@@ -220,7 +220,7 @@ def descend(
     anchor: Floats | None,
     table: Floats | None,
 ) -> None:
-    """Proximal SGD; SVRG given an `anchor`; SAGA given a `table` of slopes.
+    """Run proximal SGD; or SVRG, given an `anchor`; or SAGA, given a `table` of slopes.
 
     The coefficients are `scale * v`, so the L2 term costs one multiplication a step. `slopes` is
     scratch with a row for each sample of a batch; None, for plain single steps, spares the copies.

@@ -1,4 +1,4 @@
-"""The general loop: any terms, any update rule, any observer.
+"""The general loop takes any terms, any update rule and any observer.
 
 It runs compiled for built-in problems, and as plain Python where the terms are Python.
 """
@@ -16,7 +16,7 @@ from reshuffle._types import Floats, Indices
 
 
 class Terms(Protocol):
-    """The components f_i of some rows. Holds its own scratch space, so one thread uses it."""
+    """Terms are the components f_i of some rows. They hold scratch space, for one thread."""
 
     def mean_gradient(
         self, indices: Indices, start: int, stop: int, w: Floats, out: Floats
@@ -28,7 +28,7 @@ class Terms(Protocol):
 
 
 class Rule(Protocol):
-    """How a gradient moves the iterate.
+    """A rule says how a gradient moves the iterate.
 
     A rule may declare `coordinatewise = True`: it applies one formula to each coordinate alone,
     with no sum across them and no random draw. It is then run on many coordinates at once.
@@ -38,7 +38,7 @@ class Rule(Protocol):
 
 
 class Observer(Protocol):
-    """Sees each component's gradient `g` at the point `w` that it was taken, before the update."""
+    """An observer sees each component's gradient `g` at its point `w`, before the update."""
 
     def observe(self, i: int, w: Floats, g: Floats) -> None: ...
 
@@ -80,7 +80,7 @@ overload(inner_with_difference, strict=False, jit_options=OPTIONS)(lambda a, b, 
 
 
 class Descent(NamedTuple):
-    """The papers' rule, `w -= step * g`."""
+    """This is the papers' rule, `w -= step * g`."""
 
     def update(self, w: Floats, g: Floats, step: float) -> None:
         size = rounded(w, step)
@@ -89,12 +89,12 @@ class Descent(NamedTuple):
 
 
 def declares_coordinatewise(part: object) -> bool:
-    """Whether a rule or an observer is declared so. All the built-in ones are."""
+    """Say whether a rule or an observer is declared so. All the built-in ones are."""
     return getattr(part, "coordinatewise", is_built_in(part)) is True
 
 
 class OneAtATime(NamedTuple):
-    """In plain Python, shows a rule or an observer single coordinates, as compiled code does."""
+    """In plain Python, it shows a rule or an observer single coordinates, as compiled code does."""
 
     part: Any
 
@@ -108,7 +108,7 @@ class OneAtATime(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """Terms that show each component's gradient to an observer."""
+    """These terms show each component's gradient to an observer."""
 
     terms: Terms
     observer: Observer

@@ -1,4 +1,4 @@
-"""Rows of a matrix, dense or sparse, behind one interface, and what is computed from one row."""
+"""Dense and sparse rows have one interface here, with all that is computed from one row."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,8 +61,8 @@ class Dense(NamedTuple):
         rest = square = 0.0
         for place in range(np.uint64(whole), np.uint64(width)):
             x = np.float64(values[i, place])
-            rest = _plus(rest, x * _cut(w[np.uint64(offset) + place], cut))
-            square = _plus(square, x * x)
+            rest = plus(rest, x * _cut(w[np.uint64(offset) + place], cut))
+            square = plus(square, x * x)
         return total(even + odd) + rest, total(xx + yy) + square
 
     def add_row(self, i: int, factor: float, w: Floats, offset: int, queue: Indices | None) -> None:
@@ -85,7 +85,7 @@ class Dense(NamedTuple):
 
 @helper
 def _share_of_fetching(rows: Dense, queue: Indices | None) -> tuple[int, int, int]:
-    """The entries that fill pairs of vectors; the first byte to ask for, and bytes for each entry.
+    """Count the entries in pairs of vectors, and give the first byte to ask for and the pace.
 
     A processor drops most of a long burst of requests. So each sweep of a row asks for half of the
     queued row as it goes.
@@ -100,7 +100,7 @@ def _share_of_fetching(rows: Dense, queue: Indices | None) -> tuple[int, int, in
 
 
 class Sparse(NamedTuple):
-    """CSR with sorted, distinct columns. Unsigned indices spare Numba its check for negatives."""
+    """This is CSR with sorted, distinct columns, whose unsigned indices need no test for a sign."""
 
     values: Floats
     columns: Array
@@ -169,13 +169,13 @@ Rows: TypeAlias = Dense | Sparse
 
 @generic
 def length(rows: Rows, i: int) -> Any:
-    """The number of entries stored for row i."""
+    """Count the entries stored for row i."""
     return rows.length(i)
 
 
 @generic
 def entry(rows: Rows, i: int, place: int) -> tuple[Any, Any]:
-    """The column and the value of one of them."""
+    """Return the column and the value of one of them."""
     return rows.entry(i, place)
 
 
@@ -192,7 +192,7 @@ def fetch(rows: Rows, soon: int, later: int, queue: Indices | None) -> None:
 def dot(
     rows: Rows, i: int, w: Floats, offset: int, cut: float | None, queue: Indices | None
 ) -> tuple[float, float]:
-    """Row i times the part of `w` that begins at `offset`, soft-thresholded at any `cut`.
+    """Return row i times `w` from `offset` on, which is first soft-thresholded at any `cut`.
 
     Also the row's squared norm, which is compiled away where it is not used.
     """
@@ -211,7 +211,8 @@ def _cut(builder: Any, value: Operand, cut: Operand) -> Any:
 
 
 @ordered
-def _plus(a: float, b: float) -> float:
+def plus(a: float, b: float) -> float:
+    """Add in order, which keeps the loop around it from being vectorised."""
     return a + b
 
 
@@ -248,7 +249,7 @@ def collect(
     z: Floats,
     queue: Indices | None,
 ) -> float:
-    """`z` = row i times the flat (features, outputs) matrix `theta`, soft-thresholded at `cut`.
+    """Set `z` to row i times the flat (features, outputs) `theta`, soft-thresholded at `cut`.
 
     Returns the row's squared norm.
     """

@@ -1,4 +1,4 @@
-"""Update rules with memory, and terms whose variance is reduced. Their arrays are a run's state."""
+"""These update rules have memory, and these terms less variance. Their arrays are a run's state."""
 
 from typing import Any, NamedTuple
 
@@ -81,7 +81,7 @@ class AdaptiveMoments(NamedTuple):
 
 
 class _AdamUpdate(NamedTuple):
-    """One update of Adam, whose corrections for the start at zero are in `size` and `floor`."""
+    """This update of Adam has its corrections for the start at zero in `size` and `floor`."""
 
     beta1: float
     beta2: float
@@ -101,7 +101,7 @@ class _AdamUpdate(NamedTuple):
 
 
 class Anchored(NamedTuple):
-    """SVRG's terms: `g_i(w) - g_i(anchor) + full`, where `full` is F's gradient at the anchor."""
+    """SVRG's terms are `g_i(w) - g_i(anchor) + full`, where `full` is F's gradient there."""
 
     terms: Terms
     anchor: Floats
@@ -121,7 +121,7 @@ class Anchored(NamedTuple):
 
 
 class Tabled(NamedTuple):
-    """SAGA's terms: `g_i(w) - table[i] + mean`, after which `table[i]` becomes `g_i(w)`."""
+    """SAGA's terms are `g_i(w) - table[i] + mean`, after which `table[i]` becomes `g_i(w)`."""
 
     terms: Terms
     table: Floats

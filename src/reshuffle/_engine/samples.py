@@ -1,4 +1,4 @@
-"""Rules and observers with a last parameter `batch`, which shows them the samples at hand."""
+"""Rules and observers may take a last parameter `batch`, which shows them the samples at hand."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +9,7 @@ from reshuffle._types import Floats, Indices
 
 class Values(Protocol):
     def mean_value(self, indices: Indices, w: Floats) -> Any:
-        """The mean of the components `indices` at `w`."""
+        """Return the mean of the components `indices` at `w`."""
 
 
 @generic
@@ -18,7 +18,7 @@ def mean_value(values: Values, indices: Indices, w: Floats) -> Any:
 
 
 class Originals(NamedTuple):
-    """The components of a chunk, as they are before any method changes their gradients."""
+    """These are a chunk's components, as they are before any method changes their gradients."""
 
     terms: Terms
     values: Values
@@ -26,7 +26,7 @@ class Originals(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The samples of one update. Pass it to `gradient_at` and `loss_at`.
+    """A batch holds the samples of one update. Pass it to `gradient_at` and `loss_at`.
 
     Attributes
     ----------
@@ -89,7 +89,7 @@ def gradient_at(batch: Batch, point: Floats, out: Floats) -> None:
 
 @helper
 def loss_at(batch: Batch, point: Floats) -> Any:
-    """The mean of the batch's components `f_i` at `point`. They include any L2 term, but not L1.
+    """Return the mean of the batch's `f_i` at `point`. They include any L2 term, but not L1.
 
     Examples
     --------
@@ -121,7 +121,7 @@ def observe(observer: Any, i: int, w: Floats, g: Floats, batch: Batch) -> None:
 
 
 class RuleWithBatch(NamedTuple):
-    """Keeps pace with the loop through a chunk, and hands `rule` each batch."""
+    """It keeps pace with the loop through a chunk, and hands `rule` each batch."""
 
     rule: Any
     source: Originals
@@ -141,7 +141,7 @@ class RuleWithBatch(NamedTuple):
 
 
 class ObserverWithBatch(NamedTuple):
-    """Hands `observer` each sample as a batch of one."""
+    """It hands `observer` each sample as a batch of one."""
 
     observer: Any
     source: Originals

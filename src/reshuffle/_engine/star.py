@@ -1,4 +1,4 @@
-"""The loop behind `diagnose`: it compares each gradient with the same component's at w*."""
+"""This loop, behind `diagnose`, compares each gradient with the same component's at w*."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def descend(
     steps: Floats,
     log: Floats,
 ) -> None:
-    """Plain steps on `points[0]`, with a row of `log` for each. Then come w* and the start."""
+    """Take plain steps on `points[0]`, each with a row of `log`. Then come w* and the start."""
     w = points[0]
     star = points[1]
     start = points[2]

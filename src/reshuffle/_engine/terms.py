@@ -1,4 +1,4 @@
-"""Terms of quadratic sums and of users' gradients."""
+"""These are the terms of quadratic sums and of users' gradients."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -55,7 +55,7 @@ def is_compiled(function: Callable[..., Any]) -> bool:
 # A class for each function: held as a field, a jitted function would cost 80 µs a call.
 @lru_cache(maxsize=64)
 def terms_of(gradient: Callable[..., Any]) -> Any:
-    """A class of terms that call `gradient(w, i, *args)`, and check the length of its result."""
+    """Make a class of terms that call `gradient(w, i, *args)`, and check the result's length."""
 
     def take(w: Floats, i: int, args: tuple[Any, ...], add: bool, out: Floats) -> bool:
         g = gradient(w, i, *args)

@@ -1,4 +1,4 @@
-"""NumPy's functions of numbers, defined for vectors, so that one loss or rule serves both.
+"""NumPy's functions of numbers are defined here for vectors, so that one loss serves both.
 
 The exponential and the logarithm follow Cody and Waite, "Software Manual for the Elementary
 Functions" (1980): take out a power of two, and sum a series at the small number that is left.
@@ -81,7 +81,7 @@ def _sign(builder: Any, x: Any) -> Any:
 
 
 def _polynomial(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
-    """Horner's rule in x squared, on the even and the odd terms apart, which halves the wait."""
+    """Use Horner's rule in x squared, on the even and odd terms apart, which halves the wait."""
     square = builder.fmul(x, x)
     halves = []
     for terms in coefficients[::2], coefficients[1::2]:
@@ -93,7 +93,7 @@ def _polynomial(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
 
 
 def _exponential_parts(builder: Any, x: Any) -> tuple[Any, Any]:
-    """A power of two t and a small number p, such that `exp(x) = t (1 + p)`. NaN stays NaN."""
+    """Return a power of two t and a small p, such that `exp(x) = t (1 + p)`. NaN stays NaN."""
     limits = np.finfo(np.float64 if x.type.element == ir.DoubleType() else np.float32)
     bias = limits.maxexp - 1
     for symbol, twos in ("<", -bias), (">", bias + 1):  # where it is zero, and where infinite

@@ -1,4 +1,4 @@
-"""Explicit vectors for compiled code. One source serves every CPU.
+"""This module gives compiled code explicit vectors. One source serves every CPU.
 
 A vector has 32 bytes, which LLVM splits to fit the registers at hand: where memory sets the pace,
 more would gain nothing. A `wide` one fills a register, for networks, whose weights are in cache.
@@ -30,19 +30,19 @@ _INT32 = ir.IntType(32)
 
 
 def aligned_zeros(length: int, dtype: DTypeLike, boundary: int = CACHE_LINE) -> Array:
-    """An array that starts on a cache line, so that no vector in it straddles two."""
+    """Make an array that starts on a cache line, so that no vector in it straddles two."""
     size = length * np.dtype(dtype).itemsize
     raw = np.zeros(size + boundary, np.uint8)
     return raw[-raw.ctypes.data % boundary :][:size].view(dtype)
 
 
 def rounded(w: Array, number: Any) -> Any:
-    """A number in the precision of `w`: float64 would drag a float32 loop up to float64."""
+    """Return a number in the precision of `w`, lest it drag a float32 loop up to float64."""
     return w.dtype.type(number)
 
 
 def target_machine() -> Any:
-    """The CPU that Numba compiles for: this one, unless NUMBA_CPU_NAME names another."""
+    """Return the CPU that Numba compiles for: this one, unless NUMBA_CPU_NAME names another."""
     features = config.CPU_FEATURES
     if features is None:
         features = "" if config.CPU_NAME else get_host_cpu_features()
@@ -54,7 +54,7 @@ def target_machine() -> Any:
 
 
 class Registers(NamedTuple):
-    """A CPU's vector registers."""
+    """These are a CPU's vector registers."""
 
     bytes: int
     number: int
@@ -98,7 +98,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 class Operand(NamedTuple):
-    """A value in the LLVM function that is being written, with its Numba type."""
+    """An operand is a value in the LLVM function that is being written, with its Numba type."""
 
     context: Any
     builder: Any
@@ -106,7 +106,7 @@ class Operand(NamedTuple):
     value: Any
 
     def cast(self, kind: Any) -> Any:
-        """The value as another type. A number becomes a vector by filling all lanes."""
+        """Return the value as another type. A number becomes a vector by filling all lanes."""
         if isinstance(self.kind, VectorType) and self.kind.dtype == types.boolean:
             return self.builder.uitofp(self.value, self.context.get_value_type(kind))
         if isinstance(kind, VectorType) and kind != self.kind:
@@ -122,7 +122,7 @@ class Operand(NamedTuple):
         return self.builder.gep(self.data, [at.cast(types.intp)], inbounds=True)
 
     def items(self) -> list["Operand"]:
-        """The members of a tuple."""
+        """Return the members of a tuple."""
         pairs = zip(self.kind, cgutils.unpack_tuple(self.builder, self.value), strict=True)
         return [Operand(self.context, self.builder, *pair) for pair in pairs]
 
@@ -183,13 +183,13 @@ def elementwise(builder: Any, name: str, *vectors: Any) -> Any:
 
 
 def broadcast(builder: Any, number: Any, lanes: int) -> Any:
-    """An LLVM number in all lanes."""
+    """Put an LLVM number in all lanes."""
     one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _INT32(0))
     return builder.shuffle_vector(one, one, ir.VectorType(_INT32, lanes)(None))
 
 
 def _vector_among(a: Any, b: Any) -> VectorType | None:
-    """The type of a result. In arithmetic, a mask counts as ones and zeros in float64."""
+    """Return the type of a result. In arithmetic, a mask counts as ones and zeros in float64."""
     vectors = [kind for kind in (a, b) if isinstance(kind, VectorType)]
     numbers = [kind for kind in vectors if kind.dtype != types.boolean]
     if numbers or not vectors:
@@ -213,7 +213,7 @@ def define_binary(operation: Function, emit: Function, returns: Function = _vect
 
 
 def _compare(symbol: str) -> Function:
-    """False where either side is NaN, except for `!=`, as for numbers."""
+    """As for numbers, the result is false where either side is NaN, except for `!=`."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
         return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, a, b)
@@ -231,25 +231,25 @@ define_binary(operator.ne, _compare("!="), _mask_among)
 
 
 def _vector_for(kind: Any) -> VectorType:
-    """A vector's own type, or that of the usual vectors of an array."""
+    """Return a vector's own type, or that of the usual vectors of an array."""
     return kind if isinstance(kind, VectorType) else VectorType(kind.dtype)
 
 
 @instruction(lambda like: types.intp)
 def lanes(builder: Any, like: Operand) -> Any:
-    """The length of a vector, or of the usual vectors of an array."""
+    """Return the length of a vector, or of the usual vectors of an array."""
     return like.context.get_constant(types.intp, _vector_for(like.kind).lanes)
 
 
 @instruction(lambda like, number: _vector_for(like))
 def splat(builder: Any, like: Operand, number: Operand) -> Any:
-    """A number in all lanes of a vector like another, or in an array's precision."""
+    """Put a number in all lanes of a vector like another, or in an array's precision."""
     return number.cast(_vector_for(like.kind))
 
 
 @instruction(lambda array: VectorType.wide(array.dtype))
 def wide(builder: Any, array: Operand) -> Any:
-    """A register full of zeros, in the array's precision."""
+    """Return a register full of zeros, in the array's precision."""
     return array.context.get_value_type(VectorType.wide(array.kind.dtype))(None)
 
 
@@ -381,33 +381,33 @@ def store(builder: Any, array: Operand, at: Operand, vector: Operand) -> None:
 
 @instruction(lambda mask, a, b: _vector_among(a, b))
 def where(builder: Any, mask: Operand, a: Operand, b: Operand) -> Any:
-    """`a` in the lanes where the mask holds, and `b` in the others."""
+    """Return `a` in the lanes where the mask holds, and `b` in the others."""
     kind = _vector_among(a.kind, b.kind)
     return builder.select(mask.value, a.cast(kind), b.cast(kind))
 
 
 @instruction(lambda mask: types.boolean)
 def any_lane(builder: Any, mask: Operand) -> Any:
-    """Whether the mask holds in some lane."""
+    """Say whether the mask holds in some lane."""
     flags = builder.bitcast(mask.value, ir.IntType(mask.kind.lanes))
     return builder.icmp_unsigned("!=", flags, flags.type(0))
 
 
 @instruction(lambda vector, place: vector.dtype)
 def lane(builder: Any, vector: Operand, place: Operand) -> Any:
-    """The number in one lane."""
+    """Return the number in one lane."""
     return builder.extract_element(vector.value, place.value)
 
 
 @instruction(lambda vector, place, number: vector)
 def with_lane(builder: Any, vector: Operand, place: Operand, number: Operand) -> Any:
-    """The vector with another number in one lane."""
+    """Return the vector with another number in one lane."""
     return builder.insert_element(vector.value, number.cast(vector.kind.dtype), place.value)
 
 
 @instruction(lambda vector: vector.dtype)
 def total(builder: Any, vector: Operand) -> Any:
-    """The sum of the lanes."""
+    """Return the sum of the lanes."""
     sums, n = vector.value, vector.kind.lanes
     while n := n // 2:
         halves = (ir.VectorType(_INT32, n)(list(range(first, first + n))) for first in (0, n))
@@ -417,7 +417,7 @@ def total(builder: Any, vector: Operand) -> Any:
 
 @instruction(lambda a, b, c, d: types.UniTuple(a.dtype, 4))
 def totals(builder: Any, *vectors: Operand) -> Any:
-    """The sum of the lanes of each of four vectors, for little more than the price of one."""
+    """Sum the lanes of each of four vectors, for little more than the price of one."""
 
     def fold(x: Any, y: Any, picks: list[int], apart: int) -> Any:
         kind = ir.VectorType(_INT32, len(picks))

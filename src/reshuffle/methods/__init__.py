@@ -1,4 +1,4 @@
-"""Methods: how an epoch updates the iterate.
+"""A method says how an epoch updates the iterate.
 
 Pass a name to `solve`, or one of these objects to set its options.
 

@@ -1,4 +1,4 @@
-"""What a method is, what it works on, and the papers' method."""
+"""This module defines a method, the run that it works on, and the papers' method."""
 
 import inspect
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _SWEPT_WEIGHTS = 2**25
 
 
 class Estimate(NamedTuple):
-    """A judgement of `F - F*` that is no proof."""
+    """An estimate is a judgement of `F - F*` that is no proof."""
 
     error: float
     #: What it rests on, as the message for a run that converges by it.
@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """What is known about the iterate. The driver draws the status from it."""
+    """A finding is what is known about the iterate. The driver draws the status from it."""
 
     value: float | None
     gap: float | None = None
@@ -41,7 +41,7 @@ class Finding(NamedTuple):
 
 @dataclass
 class Run:
-    """Everything that changes during one call of `solve`.
+    """A run holds everything that changes during one call of `solve`.
 
     Attributes
     ----------
@@ -109,7 +109,7 @@ class Run:
     def _general_loop(
         self, rule: loop.Rule, indices: Indices, wrap: Callable[[loop.Terms], loop.Terms] | None
     ) -> tuple[ChunkLoop, Indices]:
-        """A loop over whole gradients, and the indices by which it knows these components."""
+        """Return a loop over whole gradients, and the indices by which it knows these terms."""
         terms, local = self.problem.terms(indices)
         source = samples.Originals(terms, self.problem.values(terms), len(self.w))
         takes_batch, rule = _takes_batch(rule.update), self._as_written(rule)
@@ -141,7 +141,7 @@ class Run:
         return part if safe else loop.OneAtATime(part)
 
     def allowed_gap(self, value: float) -> float:
-        """The largest gap that meets `tol`, or is at the level of rounding."""
+        """Return the largest gap that meets `tol`, or is at the level of rounding."""
         rounding = 8 * (EPSILON if self.w.itemsize == 8 else 2.0**-23)
         relative = max(self.tol or 0.0, 64 * EPSILON)
         size = min(abs(self.first_value), self.usual_value)
@@ -149,7 +149,7 @@ class Run:
 
 
 def _takes_batch(method: Callable[..., None]) -> bool:
-    """Whether a rule's `update`, or an observer's `observe`, has a fourth parameter."""
+    """Say whether a rule's `update`, or an observer's `observe`, has a fourth parameter."""
     return _parameter_count(getattr(method, "__func__", method)) == 4 + inspect.ismethod(method)
 
 
@@ -159,7 +159,7 @@ def _parameter_count(function: Callable[..., None]) -> int:
 
 
 class Method:
-    """The base of all methods. Each hook has a default, and together they are plain SGD.
+    """This is the base of all methods. Each hook has a default, and together they are plain SGD.
 
     A method object holds only options, so one object serves many runs at once; what changes goes
     in `run.state`. Most methods need only `start` and `rule`.
@@ -223,17 +223,17 @@ class Method:
         """Fill `run.state`. Called again if a self-tuned run goes back to an earlier iterate."""
 
     def begin_epoch(self, run: Run) -> None:
-        """Called before an epoch's first chunk."""
+        """It is called before an epoch's first chunk."""
 
     def rule(self, run: Run) -> loop.Rule | None:
-        """A NamedTuple whose `update(w, g, step)` moves `w` in place, or None for plain steps.
+        """Return a NamedTuple whose `update(w, g, step)` moves `w`, or None for plain steps.
 
         `update(w, g, step, batch)` also gets the `Batch` of samples that `g` is the gradient of.
         """
         return None
 
     def corrected(self, run: Run, terms: loop.Terms) -> loop.Terms:
-        """The terms whose gradients the steps follow, for a method that reduces their variance."""
+        """Return the terms that the steps follow, for a method that reduces their variance."""
         return terms
 
     def advance(self, run: Run, indices: Indices, steps: Floats) -> None:
@@ -246,25 +246,25 @@ class Method:
             run.sweep(loop.Descent() if rule is None else rule, indices, steps)
 
     def end_epoch(self, run: Run) -> None:
-        """Called after an epoch's last chunk, when `run.epoch` already counts it."""
+        """It is called after an epoch's last chunk, when `run.epoch` already counts it."""
 
     def iterate(self, run: Run) -> Floats:
-        """The point to report."""
+        """Return the point to report."""
         return run.w
 
     def place(self, problem: Problem, seed: int) -> Problem:
-        """The same problem, with its rows where this method works on them."""
+        """Return the same problem, with its rows where this method works on them."""
         return problem
 
     def save_state(self, run: Run) -> Saved:
         return prefixed("method", to_saved(run.state))
 
     def load_state(self, run: Run, saved: Saved) -> None:
-        """Called in place of `start`, with what `save_state` gave."""
+        """It is called in place of `start`, with what `save_state` gave."""
         run.state = self.state_type(**under("method", saved))
 
     def carry_over(self, run: Run) -> None:
-        """Called after `load_state` if the state comes from a run on other rows."""
+        """It is called after `load_state` if the state comes from a run on other rows."""
 
     def assess(self, run: Run) -> Finding:
         return Finding(*run.problem.assess(self.iterate(run), spare_no_cost=run.tol is not None))
@@ -281,7 +281,7 @@ class Method:
 
 @dataclass(frozen=True)
 class SGD(Method):
-    """The papers' algorithm: `w -= step * g_i(w)`, then a proximal step for any L1 term.
+    """This is the papers' algorithm: `w -= step * g_i(w)`, then a proximal step for any L1 term.
 
     Parameters
     ----------

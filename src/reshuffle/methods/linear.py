@@ -1,4 +1,4 @@
-"""What methods ask of a linear model."""
+"""This is what methods ask of a linear model."""
 
 from typing import cast
 
@@ -8,7 +8,7 @@ from reshuffle.problems.linear.objective import Objective
 
 
 def linear_of(run: Run) -> Linear:
-    """The problem of a method that runs on linear models alone."""
+    """Return the problem of a method that runs on linear models alone."""
     return cast(Linear, run.problem)
 
 
@@ -17,7 +17,7 @@ def objective_of(run: Run) -> Objective:
 
 
 def has_ascent(objective: Objective) -> bool:
-    """Whether a row's dual variables can be solved for, at the cost of the row's entries."""
+    """Say whether a row's dual variables can be solved for, at the cost of the row's entries."""
     penalty = objective.penalty
     is_simple = penalty.soft_threshold is not None or (penalty.is_smooth and not penalty.is_zero)
     return objective.loss.has_dual_step and is_simple

@@ -1,4 +1,4 @@
-"""Methods with momentum."""
+"""These methods keep a memory of earlier gradients or iterates."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ def _fraction(name: str, value: object) -> float:
 
 
 def _zeros_like(w: Floats) -> Floats:
-    """They start on a cache line. In a sweep, `w` has a column for each run."""
+    """Make zeros that start on a cache line. In a sweep, `w` has a column for each run."""
     return aligned_zeros(w.size, w.dtype).reshape(w.shape)
 
 
@@ -29,7 +29,7 @@ class MomentumState:
 
 @dataclass(frozen=True)
 class Momentum(Method):
-    """Polyak's heavy ball, in PyTorch's form: `v = beta v + g`, then `w -= step * v`.
+    """This is Polyak's heavy ball, in PyTorch's form: `v = beta v + g`, then `w -= step * v`.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ class SMGState:
 
 @dataclass(frozen=True)
 class SMG(Method):
-    """Shuffling momentum gradient: `w -= step * (beta m + (1 - beta) g)`.
+    """The shuffling momentum gradient method does `w -= step * (beta m + (1 - beta) g)`.
 
     `m` is the mean gradient met in the last epoch, and zero in the first epoch.
 
@@ -118,7 +118,7 @@ class NASGState:
 
 @dataclass(frozen=True)
 class NASG(Method):
-    """Nesterov's extrapolation between plain epochs.
+    """This method puts Nesterov's extrapolation between plain epochs.
 
     Epoch t runs from `y` to `x_t`, and sets `y = x_t + (t - 1) / (t + 2) * (x_t - x_{t-1})`. The
     iterate reported is `x_t`.
@@ -162,7 +162,7 @@ class AdamState:
 
 @dataclass(frozen=True)
 class Adam(Method):
-    """Adam: `w -= step * m / (sqrt(v) + epsilon)`, as in PyTorch.
+    """Adam does `w -= step * m / (sqrt(v) + epsilon)`, as in PyTorch.
 
     `m` and `v` are running means of `g` and `g^2`, corrected for their start at zero.
 

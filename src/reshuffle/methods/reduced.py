@@ -1,4 +1,4 @@
-"""Primal methods that reduce variance, and so converge at a constant step."""
+"""These primal methods reduce variance, and so converge at a constant step."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -29,7 +29,7 @@ class SVRGState:
 
 @dataclass(frozen=True)
 class SVRG(Method):
-    """Reshuffled SVRG: `w -= step * (g_i(w) - g_i(y) + grad F(y))`, with `y` the epoch's start.
+    """Reshuffled SVRG does `w -= step * (g_i(w) - g_i(y) + grad F(y))`; the epoch starts at y.
 
     An epoch costs three gradients for each component, and O(dim) memory.
 
@@ -82,7 +82,7 @@ class SAGAState:
 
 @dataclass(frozen=True)
 class SAGA(Method):
-    """Reshuffled SAGA: `w -= step * (g_i(w) - t_i + mean t)`, after which `t_i = g_i(w)`.
+    """Reshuffled SAGA does `w -= step * (g_i(w) - t_i + mean t)`, and then `t_i = g_i(w)`.
 
     The table starts at zero. For a linear model it holds one slope for each row, and the L2 term
     stays out of it; otherwise it takes n x dim numbers. In an order that repeats, it needs a much

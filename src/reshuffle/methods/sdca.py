@@ -1,4 +1,4 @@
-"""Dual coordinate ascent."""
+"""This is stochastic dual coordinate ascent (Shalev-Shwartz and Zhang, 2013)."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -50,7 +50,7 @@ class SDCAState:
 
 @dataclass(frozen=True)
 class SDCA(Method):
-    """Reshuffled dual coordinate ascent, for a linear model with an L2 term. It has no step.
+    """Reshuffled dual coordinate ascent fits a linear model with an L2 term. It has no step.
 
     Each visit maximises the dual objective over one row's variables `u_i`, and keeps
     `w = soft(-mean(u_i x_i), l1) / l2`. The intercept acts as a constant column, whose penalty is

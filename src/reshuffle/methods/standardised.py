@@ -1,4 +1,4 @@
-"""Steps in the units of standardised data, for a network on raw data."""
+"""This module takes a network's steps in standard units, though its data are raw."""
 
 from dataclasses import dataclass
 from typing import cast

@@ -1,4 +1,4 @@
-"""A method's state as a flat dictionary of arrays and JSON values, which is how it is stored."""
+"""A method's state is stored as a flat dictionary of arrays and JSON values."""
 
 from collections.abc import Mapping
 from dataclasses import field, fields
@@ -9,12 +9,12 @@ T = TypeVar("T")
 
 
 def derived() -> Any:
-    """A field that is never stored, because its owner computes it again when it is None."""
+    """Make a field that is never stored, because its owner computes it again when it is None."""
     return field(default=None, repr=False, metadata={"derived": True})
 
 
 def to_saved(state: Any) -> Saved:
-    """Of a dictionary or a dataclass. The names of the fields are part of the stored formats."""
+    """Flatten a dictionary or a dataclass. The names of the fields are part of stored formats."""
     if isinstance(state, Mapping):
         return dict(state)
     return {item.name: getattr(state, item.name) for item in fields(state) if not item.metadata}
@@ -32,6 +32,6 @@ def prefixed(prefix: str, saved: Saved) -> Saved:
 
 
 def under(prefix: str, saved: Saved) -> Saved:
-    """The inverse of `prefixed`, for the entries that have the prefix."""
+    """Undo `prefixed`, for the entries that have the prefix."""
     start = f"{prefix}."
     return {key.removeprefix(start): item for key, item in saved.items() if key.startswith(start)}

@@ -1,4 +1,4 @@
-"""The one recipe for training a network for new rows, behind the estimators and `reshuffle fit`.
+"""One recipe trains a network for new rows, behind both the estimators and `reshuffle fit`.
 
 `recipe` holds rows out, takes the steps of `averaging` on the others, and ends by `early_stopping`.
 `ensemble` does so several times over, and joins the networks into one. `raw_columns`

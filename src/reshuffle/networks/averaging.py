@@ -1,4 +1,4 @@
-"""Adam for a network that is to predict new rows: its weights decay, and are averaged.
+"""This Adam trains a network that is to predict new rows: its weights decay, and are averaged.
 
 The decay is decoupled from the gradient (Loshchilov and Hutter, 2019). Inputs whose weights are
 small decay faster, as under automatic relevance determination (MacKay, 1994), so that columns and

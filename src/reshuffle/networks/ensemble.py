@@ -1,4 +1,4 @@
-"""The mean of several networks, each with its own start, order and held-out rows.
+"""This module averages several networks, each with its own start, order and held-out rows.
 
 This is a deep ensemble (Lakshminarayanan, Pritzel and Blundell, 2017). It averages the outputs, so
 it is itself one wider network, and is saved and applied as such.

@@ -1,4 +1,4 @@
-"""How one network is trained, on rows in memory or on disk."""
+"""This module trains one network, on rows in memory or on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

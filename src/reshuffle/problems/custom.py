@@ -1,4 +1,4 @@
-"""Finite sums given by users' functions."""
+"""This module poses a finite sum that is given by users' functions."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
@@ -18,7 +18,7 @@ _SAMPLED = 256
 
 
 class Custom(Problem):
-    """The mean of any `n` functions of `dim` numbers.
+    """This is the mean of any `n` functions of `dim` numbers.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""A problem at several points at once, for runs in vector lanes. Points are (dim, lanes) arrays."""
+"""These problems take several points at once, as a (dim, lanes) array, for runs in lanes."""
 
 from collections.abc import Callable
 from typing import Any

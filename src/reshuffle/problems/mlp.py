@@ -1,4 +1,4 @@
-"""A multilayer perceptron's loss on some rows, as a finite sum."""
+"""This module poses a multilayer perceptron's loss on some rows as a finite sum."""
 
 import copy
 import math
@@ -45,7 +45,7 @@ _FARTHEST_MARGIN = 40.0
 
 
 class MLP(Problem):
-    """A fully connected network, of any depth, and its loss on the rows of `X`.
+    """This is a fully connected network, of any depth, and its loss on the rows of `X`.
 
     `F(w) = sum s_i loss(out(x_i), y_i) / sum s_i + l2/2 sum norm2(W)^2`, where the last sum runs
     over the weight matrices: biases are not penalised. A component is `(n s_i / sum s) loss_i`

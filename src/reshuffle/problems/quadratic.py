@@ -1,4 +1,4 @@
-"""Sums of quadratics."""
+"""This module poses a finite sum of quadratics."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -14,7 +14,7 @@ from reshuffle.problems.inputs import frozen
 
 
 class Quadratic(Problem):
-    """The mean of `f_i(w) = w'A_i w/2 - b_i'w`.
+    """This is the mean of `f_i(w) = w'A_i w/2 - b_i'w`.
 
     Parameters
     ----------

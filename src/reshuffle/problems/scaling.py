@@ -1,4 +1,4 @@
-"""The change of units between a network on raw data and the same network on standardised data."""
+"""This module converts between a network on raw data and the same one on standardised data."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""One epoch of a method, chunk by chunk: for the driver, for trials of steps, and for shards."""
+"""This module runs an epoch chunk by chunk, for the driver, for trials of steps, and for shards."""
 
 import math
 import time
@@ -18,7 +18,7 @@ _LARGEST_CHUNK = 2**17
 
 @dataclass
 class Stepper:
-    """Moves a run on. Without a schedule, every step is `run.step`."""
+    """A stepper moves a run on. Without a schedule, every step is `run.step`."""
 
     run: Run
     method: Method
@@ -77,7 +77,7 @@ class Stepper:
 
 
 def checked_steps(steps: Floats, epochs: range) -> Floats:
-    """The steps that a schedule gave, with a row for each of these epochs, if all are valid."""
+    """Return a schedule's steps, with a row for each of these epochs, if all are valid."""
     if not (steps.min() >= 0 and steps.max() < math.inf):
         place = tuple(np.argwhere(~((steps >= 0) & (steps < math.inf)))[0])
         raise ValueError(
@@ -88,7 +88,7 @@ def checked_steps(steps: Floats, epochs: range) -> Floats:
 
 
 def trial(run: Run, method: Method, indices: Indices, step: float, epochs: int = 1) -> Floats:
-    """Where a few short epochs over `indices` would lead from `run.w`. `run` stays as it is."""
+    """Return where a few short epochs over `indices` would lead. `run` stays as it is."""
     short = Run(run.problem, run.w.copy(), run.batch_size, epochs, step=step)
     method.start(short)
     stepper = Stepper(short, method)

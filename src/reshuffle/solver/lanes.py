@@ -1,4 +1,4 @@
-"""Runs that share an order, taken side by side in vector lanes.
+"""Runs that share an order are taken side by side here, in vector lanes.
 
 A pack is as many runs as a vector has lanes. It is one `Run` whose `w` has a column for each, so a
 method's own hooks serve them all.
@@ -41,7 +41,7 @@ _STREAMED = 4
 
 
 def room(problem: Problem, method: Method, batch: int, runs: int) -> int:
-    """How many runs may be under way in lanes at once. 0 if they are better run one by one."""
+    """Count the runs that may be under way in lanes at once: 0 if they are quicker one by one."""
     wide = in_lanes(problem)
     if wide is None or not method.has_lanes or getattr(method, "observer", None) is not None:
         return 0
@@ -72,7 +72,7 @@ def slows_pack(problem: Problem, schedule: Schedule, batch: int, epochs: int) ->
 
 
 class Stretch(NamedTuple):
-    """The updates of one compiled call: whole epochs, or a part of one."""
+    """A stretch is the updates of one compiled call: whole epochs, or a part of one."""
 
     epochs: range
     updates: range
@@ -86,7 +86,7 @@ Reader: TypeAlias = Callable[[int, Stretch], Indices]
 
 
 class Packs:
-    """Every schedule under each of some seeds, all from one start."""
+    """They run every schedule under each of some seeds, all from one start."""
 
     def __init__(
         self,
@@ -138,7 +138,7 @@ class Packs:
             yield slice(first, first + kept), trail[:, :, :kept]
 
     def values(self, trail: Floats) -> Floats:
-        """F at the iterates that `follow` gave, as (schedules, seeds, marks)."""
+        """Return f at the iterates that `follow` gave, as (schedules, seeds, marks)."""
         values = self._problem.values(np.ascontiguousarray(trail).reshape(-1, *trail.shape[3:]))
         return self.by_schedule(values.reshape(*trail.shape[:3], -1))
 
@@ -148,7 +148,7 @@ class Packs:
         return unpacked.reshape(-1, *unpacked.shape[2:])[: self._count]
 
     def first_steps(self) -> Floats:
-        """The first step of each epoch so far, as (schedules, epochs)."""
+        """Return the first step of each epoch so far, as (schedules, epochs)."""
         return np.hstack(list(map(np.concatenate, self._first_steps))).T[: self._count]
 
     def _next_stretch(self, marks: Indices, updates: int) -> Stretch:
@@ -207,7 +207,7 @@ class Packs:
 def trials(
     run: Run, method: Method, indices: Indices, steps: Sequence[float], epochs: int
 ) -> list[float]:
-    """F after a few short epochs over `indices` at each step; infinite where that diverges."""
+    """Return F after a few short epochs over `indices` at each step, or inf if that diverges."""
     packs = Packs(run.problem, method, list(map(Constant, steps)), 1, run.w, run.batch_size)
 
     def read(seed: int, stretch: Stretch) -> Indices:
@@ -219,7 +219,7 @@ def trials(
 
 
 def _steps(schedules: Sequence[Schedule], stretch: Stretch, updates: int) -> Floats:
-    """The steps of a pack as (epochs, updates or 1, lanes). Spare lanes stand still."""
+    """Return a pack's steps as (epochs, updates or 1, lanes). Spare lanes stand still."""
     grids = [each.compact_grid(stretch.epochs, stretch.updates, updates) for each in schedules]
     by_lane = np.zeros((width(), len(stretch.epochs), max(grid.shape[1] for grid in grids)))
     for place, grid in enumerate(grids):

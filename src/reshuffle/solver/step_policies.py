@@ -1,4 +1,4 @@
-"""The policies that choose steps by watching F.
+"""These policies choose steps by watching F.
 
 `BoldDriver` is the rule of that name (Battiti, "Accelerated Backpropagation Learning", 1989), made
 patient with noise. `Cooling` holds a step, cuts it at plateaus, and ends with a linear decay.

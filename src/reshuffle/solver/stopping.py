@@ -1,4 +1,4 @@
-"""When a run is over, and what to tell its caller. No status is set anywhere else."""
+"""This module decides when a run is over, and what to tell its caller. It alone sets a status."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""A grid of schedules and seeds: in vector lanes where it can be, and otherwise on threads."""
+"""A sweep runs a grid of schedules and seeds: in vector lanes if it can, and else on threads."""
 
 import math
 import os
@@ -32,7 +32,7 @@ _Part: TypeAlias = tuple[Sequence[int], Sequence[int]]
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """The outcome of `sweep`. A run that diverged is infinite from then on, and so is its `w`.
+    """This is what `sweep` returns. A run that diverged is infinite from then on, as is its `w`.
 
     Attributes
     ----------
@@ -145,7 +145,7 @@ def sweep(
 
 
 def seeds_of(given: int | Iterable[int]) -> list[int]:
-    """The seeds that a count or a list stands for."""
+    """Return the seeds that a count or a list stands for."""
     if not isinstance(given, Iterable):
         return list(range(_checks.whole("seeds", given)))
     seeds = [_checks.whole("a seed", seed, 0) for seed in given]
@@ -177,7 +177,7 @@ def _common_length(schedules: Sequence[Schedule]) -> int:
 
 
 class Trace(NamedTuple):
-    """What is kept of one run. The history is as in `Result`, and empty if the run raised."""
+    """This is kept of each run. The history is as in `Result`, and empty if the run raised."""
 
     seed: int
     status: str
@@ -188,7 +188,7 @@ class Trace(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """All that the runs of a sweep have in common. A schedule of None lets the method set steps."""
+    """The runs of a sweep have all this in common. A schedule of None lets the method set steps."""
 
     problem: Problem
     order: orders.Order
@@ -214,12 +214,12 @@ class Setup:
 
     @cached_property
     def recorded(self) -> Array:
-        """The epochs of the records of a run that does not diverge."""
+        """These are the epochs of the records of a run that does not diverge."""
         epochs, updates = np.divmod(np.append(0, self._marks), -(-self.problem.n // self._batch))
         return epochs + updates * self._batch / self.problem.n if updates.any() else epochs
 
     def room(self, schedules: int) -> int:
-        """How many runs may be under way in lanes at once, for so many schedules. 0 if none."""
+        """Count the runs that may be under way in lanes at once, for so many schedules; maybe 0."""
         if self.alone or self.checkpoint or self.order.needs_gradients or not self.epochs:
             return 0
         if isinstance(self.method, str):
@@ -233,7 +233,7 @@ class Setup:
         threads: int = 1,
         progress: Progress | None = None,
     ) -> list[list[Trace]]:
-        """The runs, by schedule and then by seed. The schedules must be bound to the problem."""
+        """Return the runs, by schedule and then by seed. The schedules must be bound already."""
         room = self.room(len(schedules))
         shares = [bool(room) and not self._slows_pack(schedule) for schedule in schedules]
         packed = [row for row in range(len(schedules)) if shares[row]]
@@ -272,7 +272,7 @@ class Setup:
         return lanes.slows_pack(self.problem, schedule, self._batch, self.epochs)
 
     def _part_size(self, room: int, schedules: int, seeds: int, threads: int) -> tuple[int, int]:
-        """The schedules and the seeds of one job: what fits in memory, yet work for each thread."""
+        """Count one job's schedules and seeds: what fits in memory, yet work for each thread."""
         fitting = max(room // lanes.width() // threads, 1)
         packs = min(math.ceil(schedules / lanes.width() / math.ceil(threads / seeds)), fitting)
         most = _SEEDS_TOGETHER if is_in_memory(self.problem) else 1
@@ -341,7 +341,7 @@ class Setup:
         return read
 
     def _judged(self, seed: int, history: dict[str, Array], w: Floats) -> Trace:
-        """A run from a lane, with the status that the driver would give it."""
+        """Return a run from a lane, with the status that the driver would give it."""
         values = history["value"]
         finite = np.isfinite(values)
         run = Run(self.problem, w, epochs=self.epochs, epoch=self.epochs, first_value=values[0])

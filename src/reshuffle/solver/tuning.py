@@ -1,4 +1,4 @@
-"""Steps for a method that was given no schedule: short trials find one, and a policy adapts it."""
+"""If a method has no schedule, short trials find its first step, and a policy adapts it."""
 
 import math
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""Multilayer perceptrons.
+"""This package trains multilayer perceptrons.
 
 `training` has the loops that problems call. They pass `batches` through a network in `tiles`, or
 single `samples`, and apply any update rule as the gradient comes. `plain` is for plain SGD on a few

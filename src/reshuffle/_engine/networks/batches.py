@@ -1,4 +1,4 @@
-"""A batch's pass through a network, under any rule, on `w` in its public layout.
+"""This module passes a batch through a network, under any rule, on `w` in its public layout.
 
 A level of the network is a (units, samples) matrix, so that lanes run along the batch and a narrow
 layer wastes none. A row of ones follows it, which makes the bias one more row of weights.

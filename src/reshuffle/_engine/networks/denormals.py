@@ -49,7 +49,7 @@ def restore_flags(builder: Any, flags: Operand) -> None:
 
 @contextmanager
 def flags_kept() -> Iterator[None]:
-    """For a kernel with users' code in it, which may raise before the flags are restored."""
+    """Restore the flags around a kernel with users' code, which may raise before it can do so."""
     flags = _current_flags()
     try:
         yield

@@ -1,4 +1,4 @@
-"""How a batch's rows enter a network: written out in full, or entry by entry if they are so sparse
+"""A batch's rows enter a network written out in full, or entry by entry if they are so sparse
 that tiles would mostly multiply zeros.
 
 Dense rows have None for their `Entries`, so that no code for sparse ones is compiled for them.

@@ -1,4 +1,4 @@
-"""What the network kernels share: where things lie in flat arrays, activations and losses."""
+"""The network kernels share these layouts of flat arrays, activations and losses."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -146,7 +146,7 @@ def activate(activation: int, units: Floats, start: int, length: int) -> None:
 
 @helper
 def _tanh(x: Vector) -> Vector:
-    """Correct to a few units in the last place, and many times faster than a call for each lane.
+    """This is correct to a few units in the last place, and far faster than a call for each lane.
 
     Lambert's continued fraction gives tanh(x / 32) as p / q; five doublings of the angle follow.
     """

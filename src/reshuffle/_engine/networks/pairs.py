@@ -1,4 +1,4 @@
-"""GraB's pair balancing, without forming the gradients.
+"""This is the pair balancing of GraB (Lu, Guo and De Sa, 2022), without forming the gradients.
 
 With no L2 term, a layer's gradient is its inputs times its errors. So the workspaces of two samples
 hold all there is to know of the pair, and only the rows of live units need a visit.
@@ -14,7 +14,7 @@ from reshuffle._types import Floats
 
 @helper
 def observe(balance: Any, nets: tuple[Scratch, Scratch], i: int, opens: bool, closes: bool) -> None:
-    """`PairBalance.observe` on padded arrays, for row i, which may open or close a call.
+    """Do `PairBalance.observe` on padded arrays, for row i, which may open or close a call.
 
     Only a pair that two calls share needs its first gradient in `held`.
     """

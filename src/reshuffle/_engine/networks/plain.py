@@ -1,4 +1,4 @@
-"""SGD that visits one sample at a time, with the update fused into the backward pass.
+"""This SGD visits one sample at a time, with the update fused into the backward pass.
 
 A step is bound by cache bandwidth, so it moves as few weights as it can. A unit that is zero, as
 half of them are after ReLU, adds nothing and learns nothing: its row of weights is never touched.
@@ -42,7 +42,7 @@ from reshuffle._types import Array, Floats, Indices
 
 
 class _Network(NamedTuple):
-    """A working copy of the weights, in aligned vectors, and a slot for each sample of a batch.
+    """It holds the weights in aligned vectors, and a slot for each sample of a batch.
 
     Rows go four at a time, so a blank row follows each bias, to fill up the last four. The slots
     share one level of inputs, which for sparse data may be very long.
@@ -65,7 +65,7 @@ def descend(
     steps: Floats,
     batch: int,
 ) -> None:
-    """Plain SGD on `w`, in place: `indices` is (epochs, samples) and `steps` (epochs, updates)."""
+    """Run plain SGD in place. `indices` is (epochs, samples), and `steps` (epochs, updates)."""
     vector = registers().bytes // w.itemsize
     strides = [round_up(width, vector) for width in widths[1:]]
     if len(widths) > 2 and widths[-1] == 1:

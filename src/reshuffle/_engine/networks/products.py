@@ -1,4 +1,4 @@
-"""Matrix products and transposes, on parts of flat arrays. `code` is `tiles.routines`."""
+"""These products and transposes work on parts of flat arrays. `code` is `tiles.routines`."""
 
 from typing import TypeAlias
 
@@ -40,7 +40,7 @@ def multiply(
     soon: int,
     weights: Floats,
 ) -> None:
-    """`C = A B`, or its ReLU, where `shape` is (m, k, n) for an A of (m, k) and a B of (k, n).
+    """Set C to `A B` or its ReLU. `shape` is (m, k, n), for an A of (m, k) and a B of (k, n).
 
     A's columns are `a_column` apart. Rows of B and C are read and written in whole vectors. A row
     of C may thus run into the next one, which is written later: only the last needs room for that.
@@ -122,7 +122,7 @@ def multiply_skipping_zeros(
 
 @helper
 def multiply_by_transposed(shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix) -> None:
-    """`C = A B'`, for an A of (m, k) and a B of (n, k) with few rows. Lanes run along the terms."""
+    """Set C to `A B'`, for a B of (n, k) with few rows. Lanes run along the terms."""
     (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
     zeros = wide(C)
     whole = k - k % lanes(zeros)

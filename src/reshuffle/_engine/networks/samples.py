@@ -1,4 +1,4 @@
-"""One sample's pass through a network, under any rule. Lanes run along a layer's outputs.
+"""This module passes one sample through a network, with lanes along a layer's outputs.
 
 Going forward, the rows of weights whose input is zero are skipped. Going back, each vector of the
 gradient goes from its register straight to the rule.

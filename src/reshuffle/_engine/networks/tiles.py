@@ -1,4 +1,4 @@
-"""The innermost loops of `products`: tiles that fill the vector registers, and a transpose.
+"""These innermost loops of `products` are tiles that fill the vector registers, and a transpose.
 
 A tile of `C = A B` keeps its sums in registers. For each term it loads a few vectors from a row of
 B and broadcasts single numbers from a column of A, so A may have any strides and is never packed.

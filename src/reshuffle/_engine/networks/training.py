@@ -1,4 +1,4 @@
-"""Updates under any rule, whole gradients, and outputs: the loops that a problem calls."""
+"""A problem calls these loops for updates under any rule, for whole gradients, and for outputs."""
 
 import math
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def advance(
     steps: Floats,
     batch: int,
 ) -> None:
-    """`loop.advance`, with the rule applied as the gradient comes.
+    """Do `loop.advance`, with the rule applied as the gradient comes.
 
     `balance` is None, or GraB's observer if the batches are single samples and have no L2 term.
     """

@@ -1,4 +1,4 @@
-"""Runs an update rule, written for one coordinate at a time, on a vector of them at once.
+"""This module runs an update rule, written for one coordinate, on a vector of them at once.
 
 In place of each of its arrays the rule gets a `window`: one vector's worth of it. The only index
 that a window takes is the one that `coordinates` gives for it. Only a rule that declares itself
@@ -73,7 +73,7 @@ def _windows_for(kind: Any) -> Any:
 
 @instruction(lambda value, at, count: _windows_for(value))
 def window(builder: Any, value: Operand, at: Operand, count: Operand) -> Any:
-    """The `count` numbers from `at` on, up to a wide vector, of an array or of each in a tuple."""
+    """View up to a wide vector of an array, or of each in a tuple: `count` numbers from `at` on."""
     kind = _windows_for(value.kind)
     if isinstance(kind, _WindowType):
         return cgutils.make_anonymous_struct(builder, [value.address(at), count.cast(types.intp)])
@@ -85,7 +85,7 @@ def window(builder: Any, value: Operand, at: Operand, count: Operand) -> Any:
 
 @instruction(lambda vector: _WindowType(vector.dtype))
 def _window_on(builder: Any, vector: Operand) -> Any:
-    """A window on a wide vector, which stays in its register."""
+    """Return a window on a wide vector, which stays in its register."""
     slot = cgutils.alloca_once_value(builder, vector.value)
     start = builder.bitcast(slot, vector.value.type.element.as_pointer())
     return cgutils.make_anonymous_struct(builder, [start, cgutils.intp_t(vector.kind.lanes)])
@@ -161,7 +161,7 @@ def update_stretch(rule: Rule, w: Floats, start: int, g: Floats, size: int, step
 
 
 def map_arrays(function: Callable[[Array], Any], part: Any) -> Any:
-    """A part with a function applied to each flat array in it."""
+    """Return a part with a function applied to each flat array in it."""
     if isinstance(part, tuple):
         return tuple.__new__(type(part), (map_arrays(function, member) for member in part))
     return function(part) if isinstance(part, np.ndarray) and part.ndim == 1 else part
@@ -171,7 +171,7 @@ _compiles: dict[Hashable, bool] = {}
 
 
 def is_coordinatewise(rule: Rule, w: Floats) -> bool:
-    """Whether a user's rule may be applied through windows, and to copies of its arrays."""
+    """Say whether a user's rule may be applied through windows, and to copies of its arrays."""
     arrays = [w]
     map_arrays(arrays.append, rule)
     if not declares_coordinatewise(rule) or any(array.shape != w.shape for array in arrays):

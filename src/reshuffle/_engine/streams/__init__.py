@@ -1,1 +1,1 @@
-"""The loops of a stream: `moments` measures its columns, and `steps` learns from its rows."""
+"""In a stream, the loops of `moments` measure its columns, and those of `steps` learn its rows."""

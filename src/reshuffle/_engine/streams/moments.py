@@ -1,4 +1,4 @@
-"""Compiled loops that keep robust running moments of columns, and touch only a batch's own.
+"""These loops keep robust running moments of columns, and touch only a batch's own.
 
 A column's lowest and highest cells are held apart, and count only if the others make them
 plausible. Those others are clipped as they come. So one wild cell sets no scale, not even if it
@@ -47,7 +47,7 @@ _AHEAD = 128
 
 
 class BatchScales(NamedTuple):
-    """What a batch needs to know of each of its columns."""
+    """This is what a batch needs to know of each of its columns."""
 
     counts: Floats
     mean: Floats
@@ -292,7 +292,7 @@ def _add(column: Any, x: float, noise: float) -> None:
 
 @helper
 def _with_extremes(column: Any, limit: float) -> tuple[float, float]:
-    """The mean and squares of all cells, with the mean in place of an implausible extreme."""
+    """Return the mean and squares of all cells, with the mean for an implausible extreme."""
     mean = column["mean"]
     lowest = column["lowest"] if (column["lowest"] - mean) ** 2 <= limit else mean
     highest = column["highest"] if (column["highest"] - mean) ** 2 <= limit else mean
@@ -302,7 +302,7 @@ def _with_extremes(column: Any, limit: float) -> tuple[float, float]:
 
 @helper
 def _limit(column: Any, noise: float) -> float:
-    """The square of the largest plausible deviation from the mean.
+    """Return the square of the largest plausible deviation from the mean.
 
     It is wide while few cells tell the spread. It also widens slowly, since a long stream has
     more of any tail.
@@ -334,6 +334,6 @@ def _clipped(x: float, centre: float, limit: float) -> float:
 def _merged(
     mean: float, squares: float, rows: float, x: float, copies: float
 ) -> tuple[float, float]:
-    """The mean and squares of so many rows, with some copies of `x` added."""
+    """Return the mean and squares of so many rows, with some copies of `x` added."""
     move = (x - mean) * (copies / (rows + copies))
     return mean + move, squares + rows * move * (x - mean)

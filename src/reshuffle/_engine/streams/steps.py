@@ -1,4 +1,4 @@
-"""Compiled loops of dual averaging with implicit steps.
+"""These loops run dual averaging with implicit steps.
 
 After rows that weigh `W` in all, a column's coefficients are
 `soft(theta, W l1) / (inverse step + W l2)`. So the penalties act on a column without touching it.
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.heads import Head, ascend, improve, outputs
-from reshuffle._engine.jit import helper, kernel, ordered
-from reshuffle._engine.rows import Sparse, collect, entry, length, soft, spread
+from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.rows import Sparse, collect, entry, length, plus, soft, spread
 from reshuffle._engine.vectors import prefetch
 from reshuffle._types import Floats, Indices
 
@@ -25,7 +25,7 @@ _GROWN = 0.99
 
 
 class AgainstRest(NamedTuple):
-    """The head that sets each class against the rest, under a loss of one margin."""
+    """This head sets each class against the rest, under a loss of one margin."""
 
     loss: Any
     classes: int
@@ -39,7 +39,7 @@ class AgainstRest(NamedTuple):
 
 
 class Strengths(NamedTuple):
-    """The penalties on some columns."""
+    """These are the penalties on some columns."""
 
     l2: float
     l1: float
@@ -48,7 +48,7 @@ class Strengths(NamedTuple):
 
 @helper
 def _summed(strengths: Strengths, j: int, weight: float) -> tuple[float, float]:
-    """The L2 and L1 terms on a column, summed over rows of this total weight."""
+    """Return the L2 and L1 terms on a column, summed over rows of this total weight."""
     if len(strengths.factors):
         weight *= strengths.factors[j]
     return weight * strengths.l2, weight * strengths.l1
@@ -169,9 +169,9 @@ def descend(
             j, x = entry(rows, i, place)
             ridge, cut = _summed(strengths, j, weight)
             step = x / (inverse_steps[j] + ridge)
-            reach = _plus(reach, x * step)
+            reach = plus(reach, x * step)
             if count == 1:
-                first_margin = _plus(first_margin, step * soft(theta[j], cut))
+                first_margin = plus(first_margin, step * soft(theta[j], cut))
                 continue
             for k in range(np.uint64(count)):
                 z[k] += step * soft(theta[j * np.uint64(count) + k], cut)
@@ -181,12 +181,6 @@ def descend(
             z[k] *= -weights[i]
             intercepts[k] += intercept_step * z[k]
         spread(rows, i, z, count, theta, None)
-
-
-@ordered
-def _plus(a: float, b: float) -> float:
-    """Keeps a loop from being vectorised: the instructions that gather are slower."""
-    return a + b
 
 
 @kernel

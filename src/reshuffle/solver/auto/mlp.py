@@ -1,4 +1,4 @@
-"""What "auto" does with a network: Adam in standard units, under the `Cooling` policy."""
+"""On a network, "auto" runs Adam in standard units, under the `Cooling` policy."""
 
 from dataclasses import dataclass, field
 from typing import cast

@@ -1,4 +1,4 @@
-"""What "auto" does with a sum that it cannot see into: self-tuned SVRG, finished by L-BFGS.
+"""On a sum that it cannot see into, "auto" runs self-tuned SVRG and finishes with L-BFGS.
 
 L-BFGS is algorithms 7.4 and 7.5 of Nocedal and Wright, "Numerical Optimization", 2006.
 """
