@@ -1,6 +1,7 @@
 """Waiting times.
 
 Whole processes, on two cores. A cold one starts with an empty compile cache, as after installing.
+First fits are set beside a process that fits the sparse rows with `LogisticRegression`.
 """
 
 import compileall
@@ -18,10 +19,14 @@ from benchmarks.harness import Row, best_times, duration
 CORES = 2
 DATA = "import numpy as np, reshuffle as rs; X = np.random.default_rng(0).normal(size=(1000, 5)); "
 SPARSE = "import scipy.sparse as s; S = s.random_array((1000, 2000), density=0.01); "
+SPARSE += "y = X[:, 0] > 0; "
+PEER = "from sklearn.linear_model import LogisticRegression as Model; Model().fit(S, y)"
 FIRST_FITS = {
-    "a small linear model": DATA + "rs.solve(rs.Linear(X, X[:, 0] > X[:, 1], 'logistic', l2=1e-3))",
-    "a sparse one": DATA + SPARSE + "rs.solve(rs.Linear(S, X[:, 0] > 0, 'logistic', l2=1e-3))",
-    "a network": DATA + "rs.solve(rs.MLP(X, X[:, 0]), schedule=0.005, epochs=10)",
+    "a small linear model": "rs.solve(rs.Linear(X, X[:, 0] > X[:, 1], 'logistic', l2=1e-3))",
+    "a sparse one": "rs.solve(rs.Linear(S, y, 'logistic', l2=1e-3))",
+    "a sparse one by an estimator": "rs.sklearn.ShuffleClassifier().fit(S, y)",
+    "a network": "rs.solve(rs.MLP(X, X[:, 0]), schedule=0.005, epochs=10)",
+    "a network by an estimator": "rs.sklearn.ShuffleMLPClassifier(random_state=0).fit(X, y)",
 }
 DEMO = (
     "compare diabetes --alpha 0.1 --order replacement,once,reshuffle --schedule designed "
@@ -43,21 +48,29 @@ def small_fit():
     return Row("One small fit of an estimator, warm", *cells)
 
 
-def wait(work, cache, *arguments):
+def wait(cache, *arguments):
     with TemporaryDirectory() as folder:
         environment, start = {**os.environ, "NUMBA_CACHE_DIR": cache}, time.perf_counter()
         options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
         subprocess.run([sys.executable, *arguments], **options)
-        seconds = time.perf_counter() - start
-    return Row(work, duration(seconds))
+        return time.perf_counter() - start
+
+
+def first_fit(name, script):
+    turns = []
+    for _ in range(2):
+        with TemporaryDirectory() as cache:
+            turns.append([wait(cache, "-c", DATA + SPARSE + fit) for fit in (PEER, script, script)])
+    peer, cold, warm = map(min, zip(*turns, strict=True))
+    against = f"scikit-learn: {duration(peer)}"
+    for work, ours in (f"First fit of {name}, cold", cold), ("The same, warm", warm):
+        yield Row(work, duration(ours), against, f"{ours / peer:.2f}x the time")
 
 
 def measure():
     yield small_fit()
     for name, script in FIRST_FITS.items():
-        with TemporaryDirectory() as cache:
-            yield wait(f"First fit of {name}, cold", cache, "-c", script)
-            yield wait("The same, warm", cache, "-c", script)
+        yield from first_fit(name, script)
     with TemporaryDirectory() as cache:
         for command, state in [
             (DEMO, "cold"),
@@ -65,4 +78,5 @@ def measure():
             ("reproduce ahn-sra", "cold"),
         ]:
             name = "The command of `make demo`" if command == DEMO else f"`{command}`"
-            yield wait(f"{name}, {state}", cache, "-m", "reshuffle", *command.split())
+            seconds = wait(cache, "-m", "reshuffle", *command.split())
+            yield Row(f"{name}, {state}", duration(seconds))

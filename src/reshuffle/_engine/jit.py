@@ -5,12 +5,11 @@ a method through a one-line `generic` function, which Python and mypy read as or
 `kernel` is compiled once for each combination of parts, and cached on disk under its own name.
 """
 
-import gc
 import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache, wraps
 from hashlib import sha256
 from pathlib import Path
@@ -21,6 +20,7 @@ import numba
 import numpy as np
 from numba.extending import overload, register_jitable
 
+from reshuffle import _collector
 from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
 from reshuffle._engine.compilers import HelperCompiler, KernelCompiler
@@ -94,23 +94,11 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
         if foreign:
             key = key, *map(frozen.constants_of, foreign)
         if key not in compiled:
-            with _lock, _without_collecting():
+            with _lock, _collector.paused():
                 compiled[key] = _specialise(function, args)
         return compiled[key](*args)
 
     return cast(Callable[P, R], call)
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Numba makes so many objects that looking for cycles takes a third of a compilation."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _on_a_roomy_stack(function: Callable[..., Any], argument: Any) -> None:

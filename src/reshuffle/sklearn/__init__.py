@@ -10,7 +10,10 @@ array([7.])
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
+from reshuffle import _collector
+
+with _collector.paused(lasting=True):
+    from reshuffle.sklearn.linear import ShuffleClassifier, ShuffleRegressor
 
 if TYPE_CHECKING:
     from reshuffle.sklearn.cv import ShuffleClassifierCV, ShuffleRegressorCV
