@@ -23,7 +23,7 @@ def peer(X, y, alpha, weights, factors, intercept=True):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(("form", "intercept"), [(np.asarray, True), (sparse.csr_array, False)])
 def test_a_path_and_its_folds_need_no_steps(rng, monkeypatch, shape, form, intercept):
-    monkeypatch.delattr(fits.PathFit, "_fit")
+    monkeypatch.delattr(fits._Solvers, "fit")
     X = rng.standard_normal(shape) + 2
     y, offset = rng.standard_normal((2, len(X))) + X[:, 0]
     weights, factors = rng.random(len(X)) * (np.arange(len(X)) > 1), rng.uniform(0.5, 2, shape[1])

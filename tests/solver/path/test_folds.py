@@ -9,6 +9,7 @@ from sklearn import linear_model, model_selection
 import reshuffle as rs
 from reshuffle import _threads
 from reshuffle.data.store.store import Store
+from reshuffle.errors import ConvergenceWarning
 from reshuffle.solver.path import driver
 from tests import naive
 
@@ -150,3 +151,14 @@ def test_one_read_of_a_store_serves_all_folds(rng, tmp_path, monkeypatch):
             rs.path(rs.Linear(store, loss="logistic"), 10, folds=given)
             counts.append(len(reads))
     assert counts[1] < 2 * counts[0]
+
+
+def test_a_fold_that_its_free_column_separates_is_reported(rng):
+    X, y = naive.data(rng, "logistic", 60, 4)
+    X[:, 0] = np.arange(60) < 4
+    y[:4] = 1, 1, 1, -1
+    problem = rs.Linear(X, y, "logistic", penalty_weights=[0, 1, 1, 1])
+    rows = np.arange(60)
+    assert set(rs.path(problem, 3, folds=[(rows[1:], rows[:1])]).statuses) == {"converged"}
+    with pytest.warns(ConvergenceWarning, match=r"3 of the path's 6 fits.*no optimum exists"):
+        rs.path(problem, [0.1, 0.03, 0.01], folds=[(rows != 3, rows == 3)])

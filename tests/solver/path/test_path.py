@@ -207,16 +207,16 @@ def test_only_linear_problems_have_paths():
 def test_a_checkpoint_resumes_without_repeating_a_fit(rng, tmp_path, monkeypatch, capsys, d):
     problem = rs.Linear(*naive.data(rng, "logistic", 60, d), "logistic")
     call = {"alphas": 12, "folds": 2, "tol": 1e-9}
-    unbroken, tried, fit = rs.path(problem, **call), [], fits.PathFit._fit
+    unbroken, tried, fit = rs.path(problem, **call), [], fits._Solvers.fit
     monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
 
-    def failing(self, alpha):
+    def failing(self, alpha, theta):
         tried.append(alpha)
         if len(tried) == 20:
             raise OSError("the power went")
-        return fit(self, alpha)
+        return fit(self, alpha, theta)
 
-    monkeypatch.setattr(fits.PathFit, "_fit", failing)
+    monkeypatch.setattr(fits._Solvers, "fit", failing)
     with pytest.raises(OSError, match="power"):
         rs.path(problem, **call, checkpoint=tmp_path / "path")
     resumed = rs.path(problem, **call, checkpoint=tmp_path / "path", progress=True)
@@ -261,3 +261,11 @@ def test_a_column_that_is_left_out_as_constant_is_named(rng):
     problem = rs.Linear(X, y)
     for message in rs.solve(problem).message, *rs.path(problem, 2).messages:
         assert "left out, with coefficients of zero: 2." in message
+
+
+def test_a_column_that_the_free_ones_explain_sets_no_range_by_its_rounding(rng, unaided):
+    X = np.eye(3)[rng.integers(3, size=200)]
+    problem = rs.Linear(X, X @ [1, 2, 4] + rng.standard_normal(200), penalty_weights=[1, 0, 0])
+    found = rs.path(problem, 5)
+    assert_certified(found)
+    assert found.alphas.min() > 1e-9

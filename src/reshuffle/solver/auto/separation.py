@@ -12,6 +12,8 @@ from reshuffle._types import Floats
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow, Point
 
+#: Each verdict has these words.
+NO_OPTIMUM = "no optimum exists"
 #: Each Newton step adds about 1 to the lead of a row that runs away, and next to nothing to others.
 _RUNNING_AWAY = 0.5
 #: A row's lead may fall by this much in a step that looks so; and by this share in one that is so.
@@ -47,7 +49,7 @@ def complete(objective: Objective, point: Point) -> str:
 
     if not objective.reduce(least, min) > 0:
         return ""
-    return f"The classes are separable, so with no penalty no optimum exists. {_advice(objective)}"
+    return f"The classes are separable, so with no penalty {NO_OPTIMUM}. {_advice(objective)}"
 
 
 def partial(objective: Objective, point: Point, direction: Floats, is_last: bool) -> Separation:
@@ -71,7 +73,7 @@ def partial(objective: Objective, point: Point, direction: Floats, is_last: bool
         return Separation()
     if fall <= _NO_FALL * gain or (is_last and shown_fall <= _INEXACT_FALL):
         return Separation(
-            "F is near its infimum, but some rows are separable from the rest: no optimum exists, "
+            f"F is near its infimum, but some rows are separable from the rest: {NO_OPTIMUM}, "
             f"and some coefficients grow without bound. {_advice(objective)}"
         )
     return Separation(is_undecided=not is_last)

@@ -1,11 +1,13 @@
-"""A quadratic model with a kinked penalty, written out and minimised by an active-set method."""
+"""This module minimises a written-out quadratic model with a kinked penalty.
 
-from typing import NamedTuple
+Coordinate descent proposes a face: the points that share its pieces of the penalty. There the model
+is a linear system, whose solution is followed by a projected search (Moré and Toraldo, 1991).
+"""
 
 import numpy as np
 
 from reshuffle._engine import lasso
-from reshuffle._types import EPSILON, Array, Floats
+from reshuffle._types import EPSILON, Floats
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.linear.hessian import solver
 from reshuffle.solver.newton.descent import box_of
@@ -13,28 +15,10 @@ from reshuffle.solver.newton.descent import box_of
 #: This many sweeps cost about as much as solving on one face. An exact minimum gets fewer.
 _SWEEPS_BEFORE_A_FACE = 100
 _SWEEPS_IF_EXACT = 8
-#: The model gets a round for each entry, and so many more.
-_SPARE_ROUNDS = 50
-#: Dropping entries one at a time may factorise it hundreds of times. This much work may go there.
-_SLOW_ROUND_WORK = 10**9
+#: The model is solved on a face for each entry at most, and on so many more.
+_SPARE_FACES = 100
 #: The relative move over which a change of the penalty's slope shows that it is curved.
 _NUDGE = 1e-9
-
-
-class Face(NamedTuple):
-    """The points that share a point's pieces of the penalty, which is taken as straight on each."""
-
-    #: The entries that are not at a kink, the penalty's slope there, and the kinks around them.
-    free: Array
-    slope: Floats
-    low: Floats
-    high: Floats
-
-    @classmethod
-    def of(cls, penalty: Regulariser, x: Floats) -> "Face":
-        low, high = penalty.piece(x)
-        free = low < high
-        return cls(free, np.where(free, penalty.slopes(x)[0], 0.0), low, high)
 
 
 def minimise(
@@ -45,80 +29,54 @@ def minimise(
     guess: Floats | None = None,
     enough: float = 0.0,
 ) -> tuple[Floats, bool]:
-    """Coordinate descent proposes a face; on that face, the model is a linear system.
+    """Return the step, and whether it is exact or leaves no violation as large as `enough`.
 
-    The step is carried, not `theta + step`: the certificate needs all of its digits. Short of the
-    exact minimum, violations under `enough` will do.
+    The step is carried, not `theta + step`: the certificate needs all of its digits.
     """
     step = np.zeros_like(theta) if guess is None else guess - theta
     slope = gradient + matrix @ step
     sweeps = _SWEEPS_BEFORE_A_FACE if enough else _SWEEPS_IF_EXACT
     parts = penalty.term, penalty.factors, box_of(penalty)
-    slow_rounds = 2 + _SLOW_ROUND_WORK // len(step) ** 3
-    for _ in range(_SPARE_ROUNDS + len(step)):
-        if lasso.sweep_matrix(matrix, slope, *parts, theta, step, sweeps, enough):
+    met_kinks = False
+    for _ in range(_SPARE_FACES + len(step)):
+        if not met_kinks and lasso.sweep_matrix(matrix, slope, *parts, theta, step, sweeps, enough):
             return step, True
-        if not _drop_together(matrix, slope, penalty, theta, step):
-            slow_rounds -= 1
-            if slow_rounds < 0:
-                break
-            _drop_in_turn(matrix, gradient, penalty, theta, step)
+        met_kinks = _move_on_face(matrix, slope, penalty, theta, step)
         slope = gradient + matrix @ step
-        x = penalty.moved(theta, step)
         rounding = 16 * EPSILON * (np.abs(gradient) + np.abs(matrix) @ np.abs(step))
-        # On a straight piece the system was just solved. Only on a curved one can that fall short.
-        curved = penalty.slopes(x)[0] != penalty.slopes(x * (1 + _NUDGE))[0]
-        held = ~Face.of(penalty, x).free | curved
-        if (penalty.violation(x, slope) <= rounding)[held].all():
+        if not met_kinks and _is_optimal(penalty, penalty.moved(theta, step), slope, rounding):
             return step, True
     return step, False
 
 
-def _solve(matrix: Floats, free: Array, pull: Floats) -> Floats:
-    """Return the move of the free entries that balances `pull` on them."""
-    move = np.zeros_like(pull)
-    if free.any():
-        move[free] = solver(matrix[np.ix_(free, free)])(pull[free, None]).ravel()
-    return move
-
-
-def _drop_together(
+def _move_on_face(
     matrix: Floats, slope: Floats, penalty: Regulariser, theta: Floats, step: Floats
 ) -> bool:
-    """Stop at its kink each entry that would pass one, until none does. True if that gains."""
+    """Move `step` towards the minimum of its face, and say whether entries stopped at kinks."""
     x = penalty.moved(theta, step)
-    free, penalty_slope, low, high = Face.of(penalty, x)
-    pull = -(slope + penalty_slope)
+    low, high = penalty.piece(x)
     move = np.zeros_like(x)
-    while True:
-        move += _solve(matrix, free, pull - matrix @ move)
-        reached = np.clip(x + move, low, high)
-        crossed = free & ((reached == low) | (reached == high))
-        if not crossed.any():
-            break
-        move[crossed] = (reached - x)[crossed]
-        free[crossed] = False
-    if not move @ (-slope - matrix @ move / 2) - penalty.change(x, move) >= 0:
-        return False
-    step[:] = np.where(free, step + move, reached - theta)
-    return True
+    if (free := low < high).any():
+        pull = -(slope + penalty.slopes(x)[0])[free, None]
+        move[free] = solver(matrix[np.ix_(free, free)])(pull).ravel()
+    kink = np.where(move > 0, high, low)
+    reach = np.divide(kink - x, move, out=np.full_like(x, np.inf), where=move != 0)
+    # As far as the first kink the model falls. Beyond it, many entries may stop at once.
+    shares = np.sort(np.append(reach[reach < 1], 1.0))
+    count = len(shares)
+    while count:
+        share = shares[count - 1]
+        trial = np.minimum(reach, share) * move
+        bend = trial @ matrix @ trial / 2 if count > 1 else 0.0
+        if trial @ slope + bend + penalty.change(x, trial) <= 0:
+            step[:] = np.where(reach <= share, kink - theta, step + trial)
+            return len(shares) > 1
+        count //= 2
+    return False
 
 
-def _drop_in_turn(
-    matrix: Floats, gradient: Floats, penalty: Regulariser, theta: Floats, step: Floats
-) -> None:
-    """Stop them one at a time, which always gains where the penalty's pieces are straight."""
-    for _ in range(len(step)):
-        x = penalty.moved(theta, step)
-        face = Face.of(penalty, x)
-        slope = gradient + matrix @ step
-        move = _solve(matrix, face.free, -(slope + face.slope))
-        kink = np.where(move > 0, face.high, face.low)
-        reach = np.divide(kink - x, move, out=np.full_like(x, np.inf), where=move != 0)
-        share = min(reach.min(), 1.0)
-        if not share * slope @ move + penalty.change(x, share * move) <= 0:
-            return
-        step += share * move
-        step[reach == share] = (kink - theta)[reach == share]
-        if reach.min() > 1:
-            return
+def _is_optimal(penalty: Regulariser, x: Floats, slope: Floats, rounding: Floats) -> bool:
+    """On straight pieces the system was just solved, so only kinks and curved pieces can fail."""
+    left, right = penalty.slopes(x)
+    doubtful = (left < right) | (left != penalty.slopes(x * (1 + _NUDGE))[0])
+    return bool((penalty.violation(x, slope) <= rounding)[doubtful].all())

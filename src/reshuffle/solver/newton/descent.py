@@ -15,7 +15,7 @@ from reshuffle.problems.blocks import rows_of
 _MOST_ROUNDS = 200
 _ROUND_SWEEPS = 8
 #: One that is about to change, being far from the optimum or short of entries, gets only so many.
-_PASSING_ROUNDS = 4
+_PASSING_ROUNDS = 2
 #: With no tolerance to meet, they end when a sweep gains this share of what the first did.
 _TIGHT = 1e-6
 #: A working set has twice as many entries as are in use, and so many more for each output.

@@ -32,9 +32,8 @@ from reshuffle.problems.linear import certificate
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.problems.moments import Moments
 
-#: A step's model is solved until violations have fallen to this share, and to that of the L1 term.
+#: A step's model is solved until violations have fallen to this share.
 _FORCING = 0.03
-_LOOSEST = 0.3
 #: Each step that leaves too large a gap tightens the next model's tolerance by this factor.
 _TIGHTENING = 0.7
 #: After so many halvings of one step, the solver gives up.
@@ -109,7 +108,7 @@ class ProximalNewton(ABC):
     #: The solution at the penalty before.
     previous: Iterate
     #: These attributes and `current.theta` decide all further steps at one penalty.
-    carried: ClassVar[tuple[str, ...]] = ("steps", "idle", "is_stuck", "least_gap", "violation")
+    carried: ClassVar[tuple[str, ...]] = ("steps", "idle", "least_gap", "violation")
 
     def __init__(self, objective: Objective, means: Floats, squares: Floats) -> None:
         """It is given the columns' means, which are zero without an intercept, and mean squares."""
@@ -125,7 +124,6 @@ class ProximalNewton(ABC):
             objective.outputs == 1 and self.factors.all() and not len(objective.left_out)
         )
         self.steps = self.idle = 0
-        self.is_stuck = False
         self.least_gap = math.inf
         #: By what share the gradient exceeds the L1 term: now, and after a penalty's first step.
         self.violation = self._first_violation = math.inf
@@ -169,7 +167,7 @@ class ProximalNewton(ABC):
 
     @property
     def is_spent(self) -> bool:
-        return self.is_stuck or self.idle >= _IDLE_STEPS or self.steps >= _MOST_STEPS
+        return self.idle >= _IDLE_STEPS or self.steps >= _MOST_STEPS
 
     def minimise(
         self, penalty: Regulariser, extrapolation: float, allowed_gap: Callable[[float], float]
@@ -177,7 +175,6 @@ class ProximalNewton(ABC):
         """Move to the optimum under a penalty with the objective's factors and bounds."""
         self.penalty = penalty
         self.steps = self.idle = 0
-        self.is_stuck = False
         self.least_gap = math.inf
         self.violation = self._first_violation
         start = self.current
@@ -185,7 +182,7 @@ class ProximalNewton(ABC):
         self._first_violation = self.violation
         if not (extrapolation or self.objective.loss.is_quadratic):  # a first step then errs most
             found = self.step(allowed_gap)
-        while not (self.is_spent or _meets(found, allowed_gap)):
+        while not (self.is_spent or is_proved(found, allowed_gap)):
             _threads.stop_if_cancelled()
             found = self.step(allowed_gap)
         self.previous = start
@@ -197,9 +194,8 @@ class ProximalNewton(ABC):
         before = self.current.value(penalty)
         allowed = allowed_gap(before)
         needed = _TIGHTENING**self.steps * self._tolerance_for(allowed)
-        loose = penalty.grip * min(_FORCING * self.violation, _LOOSEST)
+        loose = penalty.grip and penalty.grip * _FORCING * self.violation
         theta, solved = self.propose(extrapolation, needed, loose)
-        self.is_stuck = not solved
         self.steps += 1
         for _ in range(_MOST_HALVINGS):
             iterate = self.evaluate(theta)
@@ -208,12 +204,12 @@ class ProximalNewton(ABC):
                 break
             theta = (theta + self.current.theta) / 2
         else:
-            self.is_stuck = not extrapolation
+            self.idle = 0 if extrapolation else _IDLE_STEPS
             return Finding(before)
         self.accept(iterate)
         allowed = allowed_gap(value)
         gap, is_proof = self._gap(allowed)
-        gains = gap < self.least_gap / 2 or value < before - allowed
+        gains = gap < self.least_gap / 2 or (solved and value < before - allowed)
         self.idle = 0 if gains else self.idle + 1
         self.least_gap = min(gap, self.least_gap)
         change = self._change_by_rounding(value)
@@ -258,16 +254,16 @@ class ProximalNewton(ABC):
         current = self.current
         slacks = lasso.elastic_slacks(*self.gradient(), l1, self.penalty.l2)
         l1_scale, scaled, unscaled, self.violation = slacks
-        duals = [(l1_scale, scaled + current.allowance), (1.0, unscaled + current.allowance)]
         height = current.loss - self.objective.loss.least_value
-        kept = 1 - current.imbalance
-        gap = min(of_penalty + (1 - scale * kept) * height for scale, of_penalty in duals)
-        if gap > allowed:  # the loss's part is in truth of second order, but takes a pass to find
-            estimates = [of_penalty + (1 - scale) ** 2 * height for scale, of_penalty in duals]
-            scale, of_penalty = duals[estimates[1] < estimates[0]]
-            if of_penalty < allowed:
-                gap = of_penalty + self._slack(scale * kept)
-        return gap
+        scale, gap = (1.0, unscaled)
+        if scaled + (1 - l1_scale) ** 2 * height < unscaled:
+            scale, gap = l1_scale, scaled
+        scale *= 1 - current.imbalance
+        gap += current.allowance
+        of_loss = (
+            1 - scale
+        ) * height  # which is in truth of second order, but takes a pass to find
+        return gap + (self._slack(scale) if gap < allowed < gap + of_loss else of_loss)
 
     def _slack(self, scale: float) -> float:
         """Return the mean of the loss's slack at `scale` times its slopes."""
@@ -284,5 +280,5 @@ class ProximalNewton(ABC):
         return net and 2 * net / (absolute_slope + net)
 
 
-def _meets(found: Finding, allowed_gap: Callable[[float], float]) -> bool:
-    return found.gap is not None and found.gap <= allowed_gap(cast(float, found.value))
+def is_proved(found: Finding, allowed_gap: Callable[[float], float]) -> bool:
+    return found.gap is not None and found.gap <= allowed_gap(cast(float, found.value)) < math.inf

@@ -15,8 +15,11 @@ from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.inputs import frozen
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.problems.moments import Moments
+from reshuffle.solver.auto.separation import NO_OPTIMUM
 from reshuffle.solver.call import quietly, solve
+from reshuffle.solver.newton.proximal import moments_of
 from reshuffle.solver.path.views import MappedBlocks
+from reshuffle.solver.result import Result
 
 #: The weakest penalty, as a share of that at which a small column starts to count. With more
 #: columns than rows, weaker ones only fit noise.
@@ -49,30 +52,37 @@ def null_model(problem: Linear) -> Floats:
     if penalty.bounds and (start := penalty.start((objective.features, 1))).any():
         low, high = (np.where(penalty.factors > 0, start, wall) for wall in penalty.bounds)
         pinned = objective.altered(penalty=Regulariser(bounds=(low, high)))
-        return objective.to_theta(_optimum(problem.with_objective(pinned)))
+        return objective.to_theta(_optimum(problem, pinned).w)
     theta = objective.constant_model()
     free = objective.free_columns
-    bounds = None
-    if len(free):
-        blocks = objective.blocks.narrowed(free)
-        bounds = penalty.on_columns(free).bounds
-    else:
-        if not objective.intercept:
-            return theta
-        if _intercepts_are_optimal(objective, theta):
-            return theta
-        blocks = MappedBlocks(objective.blocks, _without_columns, features=1)
-    unpenalised = Regulariser(bounds=bounds)
-    reduced = replace(objective, blocks=blocks, penalty=unpenalised, left_out=np.empty(0))
-    fitted = reduced.arrange(_optimum(problem.with_objective(reduced)))
+    if not len(free) and (not objective.intercept or _intercepts_are_optimal(objective, theta)):
+        return theta
+    reduced = _on_free_columns(objective)
+    fitted = reduced.arrange(_optimum(problem, reduced).w)
     theta[free] = fitted[: len(free)]
     theta[objective.features :] = fitted[reduced.features :]
     return objective.to_theta(objective.flatten(theta))
 
 
-def _optimum(problem: Linear) -> Floats:
+def missing_optimum(problem: Linear) -> str:
+    """Say why no penalty has an optimum, if the free columns separate some rows. Else nothing."""
+    message = _optimum(problem, _on_free_columns(problem.objective)).message
+    return message if NO_OPTIMUM in message else ""
+
+
+def _on_free_columns(objective: Objective) -> Objective:
+    """Return the objective without its penalised columns. If none is left, zeros stand in."""
+    if len(free := objective.free_columns):
+        blocks, bounds = objective.blocks.narrowed(free), objective.penalty.on_columns(free).bounds
+    else:
+        blocks, bounds = MappedBlocks(objective.blocks, _without_columns, features=1), None
+    unpenalised = Regulariser(bounds=bounds)
+    return replace(objective, blocks=blocks, penalty=unpenalised, left_out=np.empty(0))
+
+
+def _optimum(problem: Linear, objective: Objective) -> Result:
     with quietly():
-        return solve(problem, tol=1e-12).w
+        return solve(problem.with_objective(objective), tol=1e-12)
 
 
 def _intercepts_are_optimal(objective: Objective, theta: Floats) -> bool:
@@ -98,9 +108,9 @@ def ridge_range(moments: Moments) -> Range:
     return Range(RIDGE_MARGIN * float(moments.variance.sum()), weakest / RIDGE_MARGIN)
 
 
-def find_range(objective: Objective, null: Floats, moments: Moments, l1_ratio: float) -> Range:
+def find_range(objective: Objective, null: Floats, l1_ratio: float) -> Range:
     """Return the range from a penalty that leaves the null model to one that hardly binds."""
-    loss = objective.loss
+    loss, moments = objective.loss, moments_of(objective)
     margins = objective.margins(null)
     value = objective.mean(lambda block: loss.value(margins(block), block.targets))
     if loss.is_kinked(value) and value > 0:

@@ -1,7 +1,6 @@
 """The loop over penalties. It keeps all folds in step, shows progress and saves."""
 
 import os
-import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -26,9 +25,7 @@ from reshuffle.solver.progress import Progress
 
 #: The most fits that hold their Hessians and residuals at once.
 _MOST_AT_ONCE = 12
-#: Between two reports of progress comes a batch of penalties. It takes about this long, and its
-#: solutions hold at most this many numbers.
-_BATCH_SECONDS = 0.5
+#: The folds advance by a batch of penalties, whose solutions hold at most this many numbers.
 _BATCH_NUMBERS = 2**21
 #: With fewer entries in X than this, threads would only take turns at the interpreter.
 _ENTRIES_FOR_THREADS = 50_000
@@ -73,7 +70,7 @@ class PathDriver:
 
     def range(self) -> Range:
         shared = self.shared
-        return find_range(shared.problem.objective, shared.null, shared.moments, shared.l1_ratio)
+        return find_range(shared.problem.objective, shared.null, shared.mixture.l1_ratio)
 
     def resume(
         self, file: str | os.PathLike[str], alphas: object, kind: type[Checkpoint] = Checkpoint
@@ -84,7 +81,7 @@ class PathDriver:
             "method": "path",
             "alphas": alphas,
             "folds or their rows": self.folds,
-            "l1_ratio": self.shared.l1_ratio,
+            "l1_ratio": self.shared.mixture.l1_ratio,
             "tol": self.shared.tol,
             "seed": self.shared.seed,
         }
@@ -103,15 +100,13 @@ class PathDriver:
         bar = Progress(len(alphas) * len(fits), unit="fit") if self.progress else None
         large = self._fold_objective.blocks.entries >= _ENTRIES_FOR_THREADS
         threads = _threads.allowed() if large else 1
+        batch = self._batch()
         snapshot = partial(_snapshot, self._fits)
         with self._blas_limit(), checkpoint.deferring_signals() if checkpoint else nullcontext():
             for first in range(0, len(fits), _MOST_AT_ONCE):
                 group = fits[first : first + _MOST_AT_ONCE]
-                batch = self._largest_batch() if self.shared.is_closed_form else 1
                 while (done := len(group[0].record.values)) < len(alphas):
-                    began = time.perf_counter()
                     self._advance(group, alphas[done : done + batch], self._reads, threads)
-                    batch = self._next_batch(batch, time.perf_counter() - began)
                     if bar:
                         bar.show(sum(len(fit.record.values) for fit in fits), None, None)
                     if checkpoint:
@@ -154,11 +149,10 @@ class PathDriver:
         ]
         return fits, reads
 
-    def _next_batch(self, batch: int, seconds: float) -> int:
-        in_time = batch * min(_BATCH_SECONDS / seconds, 8)
-        return min(max(int(in_time), 1), self._largest_batch())
-
-    def _largest_batch(self) -> int:
+    def _batch(self) -> int:
+        """Return how many penalties share a pass over the held-out rows."""
+        if (self._checkpoint or self.progress) and not self.shared.is_closed_form:
+            return 1
         quarter_of_memory = self.problem.objective.blocks.memory / 8 / 4
         numbers = min(_BATCH_NUMBERS, quarter_of_memory / _MOST_AT_ONCE)
         return max(int(numbers / self.shared.problem.dim), 1)

@@ -50,44 +50,48 @@ class Fold:
     train: Selection
     test: Selection
 
-    def training_rows(self, blocks: Blocks) -> Blocks:
+    def training(self, all_rows: Objective) -> Objective:
         """Return the same rows, with weights that average 1 and are zero if not trained on."""
-        train = self.train
+        train, blocks = self.train, all_rows.blocks
         scale = blocks.n / blocks.reduce(lambda block: float(train.weights(block).sum()))
 
         def reweighted(block: RowBlock) -> RowBlock:
             return replace(block, weights=frozen(scale * train.weights(block)))
 
         if isinstance(blocks, InMemory):
-            return blocks.reweighted(reweighted(blocks.whole).weights)
-        return MappedBlocks(blocks, reweighted)
+            return all_rows.altered(blocks=blocks.reweighted(reweighted(blocks.whole).weights))
+        return all_rows.altered(blocks=MappedBlocks(blocks, reweighted))
 
-    def held_out_rows(self, blocks: Blocks) -> Blocks:
-        test = self.test
+    def held_out(self, all_rows: Objective) -> Objective:
+        test, blocks = self.test, all_rows.blocks
 
-        def held_out(block: RowBlock) -> RowBlock:
+        def picked(block: RowBlock) -> RowBlock:
             weights = test.weights(block)
             rows = np.flatnonzero(weights)
             return replace(block.take(rows), weights=frozen(weights[rows]))
 
         if blocks.whole is None or blocks.entries > _ENTRIES_TO_COPY:
-            return MappedBlocks(blocks, held_out)
-        block = held_out(blocks.whole)
-        return InMemory(block.matrix(), block.y, block.weights, offsets=block.offsets)
+            return all_rows.altered(blocks=MappedBlocks(blocks, picked))
+        rows = picked(blocks.whole)
+        copy = InMemory(rows.matrix(), rows.y, rows.weights, offsets=rows.offsets)
+        return all_rows.altered(blocks=copy)
 
-    def gram(self, objective: Objective, of_all_rows: Floats) -> Floats | None:
-        """The training rows' Gram matrix as the whole less the rest, unless that saves nothing."""
+    def gram(self, all_rows: Objective, training: Objective, of_all_rows: Floats) -> Floats:
+        """Return the training rows' Gram matrix: the whole less the rest, where that is quicker."""
         train = self.train
         counts = train.counts()
-        if counts.max() > 1 or counts.mean() <= 0.5:
-            return None
 
         def untrained(block: RowBlock) -> RowBlock:
             return block.take(np.flatnonzero(train.weights(block) == 0))
 
-        rest = objective.altered(blocks=MappedBlocks(objective.blocks, untrained))
-        share = 1 - rest.mean(RowBlock.ones)
-        return (of_all_rows - hessian(rest, RowBlock.ones)) / share if share > 0.5 else None
+        if counts.max() == 1 and counts.mean() > 0.5:
+            rest = all_rows.altered(blocks=MappedBlocks(all_rows.blocks, untrained))
+            if (share := 1 - rest.mean(RowBlock.ones)) > 0.5:
+                gram = (of_all_rows - hessian(rest, RowBlock.ones)) / share
+                # A difference loses the digits of a column that is large only on the other rows.
+                if (4 * np.diag(gram) >= np.diag(of_all_rows)).all():
+                    return gram
+        return hessian(training, RowBlock.ones)
 
 
 def mean_losses(objective: Objective, thetas: list[Floats]) -> Floats:
