@@ -1,4 +1,4 @@
-"""Sums over the rows for each column, from which its moments follow."""
+"""This kernel adds up the sums from which each column's moments follow."""
 
 from reshuffle._engine.jit import kernel
 from reshuffle._engine.rows import Rows, entry, length

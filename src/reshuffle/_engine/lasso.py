@@ -1,5 +1,6 @@
-"""Coordinate descent on a quadratic model plus a penalty with a factor for each entry.
+"""These kernels minimise a quadratic model plus a penalty by coordinate descent.
 
+The updates are glmnet's (Friedman, Hastie and Tibshirani, 2010).
 An entry's violation is how far its slope is from one that the penalty balances, over its factor.
 A `box` has the entries' lower bounds in its first row and their upper bounds in its second.
 """
@@ -58,7 +59,7 @@ def sweep_matrix(
 ) -> bool:
     """Cycle over the `step` from `theta`, keeping `slope`, the model's gradient, up to date.
 
-    True as soon as a sweep meets no violation as large as `enough`.
+    Returns True as soon as a sweep meets no violation as large as `enough`.
     """
     for _ in range(sweeps):
         worst = 0.0
@@ -77,7 +78,7 @@ def sweep_matrix(
 
 
 class Residual(NamedTuple):
-    """The model of one output. Its intercept follows each move exactly, which centres columns."""
+    """This models one output. Its intercept follows each move exactly, which centres columns."""
 
     #: The slope in each row's margin, and last that in the intercept.
     slopes: Floats
@@ -88,7 +89,7 @@ class Residual(NamedTuple):
 
 
 class Softmax(NamedTuple):
-    """The model of several classes, which take turns in the `Residual`.
+    """This models several classes, which take turns in the `Residual`.
 
     With `D` the change of a class's margins and `B = shares p D`, its slopes are those at the start
     plus `B - p sum(B)`.
@@ -103,7 +104,7 @@ class Softmax(NamedTuple):
 
 
 class Movable(NamedTuple):
-    """The entries that may move. An entry's slope is `linear + ridge x` and that of the rows."""
+    """These entries may move. An entry's slope is `linear + ridge x` and that of the rows."""
 
     #: The entries of output k are those from `starts[k]` to `starts[k + 1]`.
     starts: Indices
@@ -118,7 +119,7 @@ class Movable(NamedTuple):
 
 
 class Inertia(NamedTuple):
-    """What one call of `descend` hands to the next."""
+    """One call of `descend` hands this to the next."""
 
     #: The entries after the last sweep but one. The model's state, now and then.
     x: Floats
@@ -356,7 +357,7 @@ def screen(
 def elastic_slacks(
     w: Floats, gradient: Floats, errors: Floats, factors: Floats, l1: float, l2: float
 ) -> tuple[float, float, float, float]:
-    """An elastic net's part of the gap, for any `v` within `errors` of `-gradient`.
+    """Bound an elastic net's part of the gap, for any `v` within `errors` of `-gradient`.
 
     Returns the scale that brings `v` within the L1 term's reach, `R(w) + R*(v) - v.w` at that
     scale, the same with no scaling, and the worst violation over `l1`. Entries with a factor of

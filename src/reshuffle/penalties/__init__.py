@@ -1,4 +1,4 @@
-"""The penalties of `Linear`, and the protocol for adding one.
+"""This package has the penalties of `Linear`, and the protocol for adding one.
 
 Examples
 --------

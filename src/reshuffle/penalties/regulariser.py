@@ -1,4 +1,4 @@
-"""All the penalties and bounds of a linear model, as the solver sees them."""
+"""This module joins all the penalties and bounds of a linear model, for the solver."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property

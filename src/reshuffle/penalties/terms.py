@@ -1,4 +1,4 @@
-"""What a penalty on one coefficient is, the built-in one, and the checks of a user's own."""
+"""This module defines a penalty on one coefficient, and checks a user's own."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -8,7 +8,7 @@ from reshuffle._engine.linear import prox
 
 
 class Penalty(Protocol):
-    """A convex function `h` of one coefficient that is least at zero, as a NamedTuple.
+    """A penalty is a NamedTuple for a convex function `h` of one coefficient, least at zero.
 
     `Linear` adds it up over all coefficients, beside any L2 term. It may be infinite, which makes
     it a constraint. Build its methods from NumPy's ufuncs, since they are called on arrays and
@@ -23,20 +23,20 @@ class Penalty(Protocol):
 
     @property
     def kinks(self) -> tuple[float, ...]:
-        """The points, in ascending order, at which the slope jumps."""
+        """The slope jumps at these points, which are in ascending order."""
 
     def value(self, w: Any) -> Any:
-        """`h(w)`."""
+        """Return `h(w)`."""
 
     def slopes(self, w: Any) -> tuple[Any, Any]:
-        """The derivatives from the left and from the right. Beyond a constraint, infinite."""
+        """Return the derivatives from the left and the right, infinite beyond a constraint."""
 
     def prox(self, w: Any, step: Any) -> Any:
-        """The `x` that minimises `step h(x) + (x - w)^2 / 2`."""
+        """Return the `x` that minimises `step h(x) + (x - w)^2 / 2`."""
 
 
 class L1(NamedTuple):
-    """`strength |w|`, the lasso's penalty. `Linear(..., l1=strength)` is short for it.
+    """This is the lasso's penalty, `strength |w|`. `Linear(..., l1=strength)` is short for it.
 
     Examples
     --------
@@ -71,7 +71,7 @@ class L1(NamedTuple):
 
 
 class Multiple(NamedTuple):
-    """A positive multiple of another penalty, as each point of a path has."""
+    """This is a positive multiple of another penalty, as each point of a path has."""
 
     term: Any
     factor: float

@@ -1,4 +1,4 @@
-"""The duality gap: a proven upper bound on F(w) - F*.
+"""This module finds the duality gap, a proven upper bound on F(w) - F*.
 
 For any dual variables `u` in the domain of the loss's conjugate, whose weighted mean is zero if
 there is an intercept, and with `v` the weighted mean of `u_i x_i`, weak duality gives
@@ -40,7 +40,7 @@ def duality_gap(
     duals: PerRow,
     forgiven: Floats | None = None,
 ) -> float:
-    """The bound at `theta` from any guess at the dual variables, which is first made feasible.
+    """Return the bound at `theta` from any guess at the duals, which is first made feasible.
 
     Each entry of `v` may be moved by up to `forgiven` towards the value that is best for the bound.
     """
@@ -96,7 +96,7 @@ def duality_gap(
 
 
 def rounding_of_pull(objective: Objective, slopes: PerRow) -> Floats:
-    """For each entry of `theta`, how much of the mean of `slopes` times a column rounding hides."""
+    """Return how much of the mean of `slopes` times each column rounding may hide."""
     size = np.sqrt(objective.mean(lambda block: slopes(block) ** 2))
     hidden: Floats = objective.resolution * size * np.sqrt(objective.column_squares(RowBlock.ones))
     return hidden
@@ -109,7 +109,7 @@ def bounded(objective: Objective, gap: float, value: float) -> float:
 
 
 def _gain_of_left_out_columns(objective: Objective, u: PerRow) -> float:
-    """Their terms of the bound, with each entry of `v` as large as Cauchy-Schwarz allows."""
+    """Return their terms of the bound, with `v` as large as Cauchy-Schwarz allows."""
     size = np.sqrt(objective.mean(lambda block: u(block) ** 2))
     penalty = replace(objective.penalty, factors=1.0, bounds=None)
     worst = np.append(objective.left_out, -objective.left_out) * size

@@ -1,4 +1,4 @@
-"""Which columns of a linear model can matter, and the way between them and all columns."""
+"""This module leaves out the columns of a linear model that cannot matter, and puts them back."""
 
 import operator
 from dataclasses import dataclass, replace
@@ -55,7 +55,7 @@ class ColumnsInUse:
 
 
 def narrow(objective: Objective) -> tuple[Objective, ColumnsInUse] | None:
-    """The objective on the columns in use, or None if there is nothing worth leaving out."""
+    """Return the objective on the columns in use, or None if nothing is worth leaving out."""
     blocks = objective.blocks
     penalty = objective.penalty
     if blocks.dense and objective.centres is None:

@@ -1,4 +1,4 @@
-"""The stages of `auto` for proximal Newton steps, and for ridge in closed form.
+"""These stages of `auto` take proximal Newton steps, or solve ridge in closed form.
 
 Either leaves what it cannot prove to the careful Newton stage.
 """

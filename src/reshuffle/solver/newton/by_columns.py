@@ -1,4 +1,4 @@
-"""Proximal Newton steps on a copy of X's columns, for data in memory whose Hessian is too dear."""
+"""This form of the solver works on a copy of X's columns, where a Hessian would be too dear."""
 
 import math
 from functools import partial

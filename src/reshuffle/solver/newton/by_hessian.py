@@ -1,4 +1,4 @@
-"""Proximal Newton steps through a written-out Hessian, for tall data wherever they are held.
+"""This form of the solver writes out the Hessian. It suits tall data, wherever they are held.
 
 The Hessian is kept from one penalty to the next, and each step corrects it by the BFGS formula.
 Under least squares it gives every sum, so the rows are not read again.

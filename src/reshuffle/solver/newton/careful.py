@@ -1,4 +1,4 @@
-"""Single proximal Newton steps, with which `auto` finishes a hard problem.
+"""With these single proximal Newton steps, `auto` finishes a hard problem.
 
 They keep nothing from one to the next, so they take any curvatures, smoothed or damped.
 """

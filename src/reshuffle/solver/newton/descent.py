@@ -1,4 +1,4 @@
-"""A quadratic model with a kinked penalty, solved by coordinate descent through its columns."""
+"""This module minimises a penalised quadratic model by coordinate descent through X's columns."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ def box_of(penalty: Regulariser) -> Floats | None:
 
 
 class RowModel(NamedTuple):
-    """The loss's quadratic model in the margins. Its matrices have a row for each output."""
+    """This models the loss in the margins. Its matrices have a row for each output."""
 
     #: These are multiplied by each row's share of the weight.
     slopes: Floats

@@ -1,4 +1,4 @@
-"""The proximal Newton method (Lee, Sun and Saunders, 2014), as glmnet applies it to linear models.
+"""This is the proximal Newton method (Lee, Sun and Saunders, 2014), for linear models.
 
 Each step minimises a quadratic model of the loss plus the penalty itself. A solver carries what it
 learns from one penalty to the next.
@@ -64,7 +64,7 @@ def extrapolated(w: Floats, previous: Floats, multiple: float, penalty: Regulari
 
 @dataclass
 class Iterate:
-    """A point, and the means over rows that its gap is made of."""
+    """This is a point, with the means over rows that its gap is made of."""
 
     theta: Floats
     #: Some entries, among them all penalised ones that are not zero, and their factors.

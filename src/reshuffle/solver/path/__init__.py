@@ -1,4 +1,4 @@
-"""The fits at many strengths of a penalty, each with its gap, and their cross-validation."""
+"""This package fits many strengths of a penalty, each with its gap, and cross-validates them."""
 
 from reshuffle.solver.path.call import path
 from reshuffle.solver.path.result import Path

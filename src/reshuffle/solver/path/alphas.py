@@ -1,4 +1,4 @@
-"""The model that a path starts from, and the range of penalties that the data call for."""
+"""This module finds the model that a path starts from, and a range of penalties for the data."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The entry point: `path`, and the checks of its arguments."""
+"""This module has `path`, and checks its arguments."""
 
 import os
 import warnings

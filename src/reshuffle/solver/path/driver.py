@@ -1,4 +1,4 @@
-"""The loop over penalties. It keeps all folds in step, shows progress and saves."""
+"""The loop over penalties keeps all folds in step, shows progress and saves."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -32,7 +32,7 @@ _ENTRIES_FOR_THREADS = 50_000
 
 
 class PathDriver:
-    """Fits one problem at each of a list of penalties, on all rows and on folds."""
+    """It fits one problem at each of a list of penalties, on all rows and on folds."""
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class PathDriver:
         self._saved = paths.upgraded(self._checkpoint.load() or {}, len(self.folds))
 
     def start(self, on_all_rows: bool = True, keep: int = 1) -> list[PathFit]:
-        """The fit to all rows, then those of the folds. The first `keep` hold their solutions."""
+        """Return the fit to all rows, then the folds'. The first `keep` hold their solutions."""
         self._fits, self._reads = self._make_fits(on_all_rows, keep)
         self._restore(self._fits)
         return self._fits
@@ -119,7 +119,7 @@ class PathDriver:
             bar.show(len(alphas) * len(fits), None, None, last=True)
 
     def result(self, alphas: Floats, fits: list[PathFit]) -> Path:
-        """With the solutions of the first fit."""
+        """Return the path, with the solutions of the first fit."""
         record = fits[0].record
         losses = losses_of(fits) if self.folds else None
         return Path(

@@ -1,4 +1,4 @@
-"""The picture of a path."""
+"""This module draws a path."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The warm-started fits along a path, to all rows or to a fold's."""
+"""This module makes the warm-started fits along a path, to all rows or to a fold's."""
 
 import math
 from dataclasses import dataclass, field
@@ -40,7 +40,7 @@ _CONVERGED = Verdict("converged")
 
 
 class Mixture(NamedTuple):
-    """How `alpha` is shared between a path's two terms."""
+    """This says how `alpha` is shared between a path's two terms."""
 
     #: It has the factors and bounds, and the term that `l1_ratio * alpha` multiplies.
     unit: Regulariser
@@ -117,7 +117,7 @@ def _suits_lbfgs(objective: Objective, value: float, has_hessian: bool) -> bool:
 
 @dataclass
 class Record:
-    """What has been found so far, an item for each penalty."""
+    """Each of its lists has an item for each penalty so far."""
 
     values: list[float] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Which rows each fold trains on, and which it is scored on. A fold is a set of weights."""
+"""A fold is a set of weights, which say what rows it trains on and what rows it is scored on."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ _ENTRIES_TO_COPY = 2**19
 
 @dataclass(frozen=True)
 class Selection:
-    """Some rows: those whose codes are `chosen`. Without that table, the codes are counts."""
+    """It has the rows whose codes are `chosen`. Without that table, the codes are counts."""
 
     codes: Array
     chosen: Array | None = None
@@ -35,7 +35,7 @@ class Selection:
     first: int = 0
 
     def counts(self, start: int = 0, stop: int | None = None) -> Array:
-        """How often each row is selected."""
+        """Return how often each row is selected."""
         codes = self.codes[start:stop]
         return codes if self.chosen is None else self.chosen.take(codes)
 
@@ -95,7 +95,7 @@ class Fold:
 
 
 def mean_losses(objective: Objective, thetas: list[Floats]) -> Floats:
-    """The weighted mean loss of each model, from one pass."""
+    """Return the weighted mean loss of each model, from one pass."""
     loss = objective.loss
 
     def task(block: RowBlock) -> tuple[Floats, float]:
@@ -109,7 +109,7 @@ def mean_losses(objective: Objective, thetas: list[Floats]) -> Floats:
 
 @dataclass(frozen=True)
 class Strata:
-    """Groups of rows that folds share evenly: the classes, or zero and positive counts."""
+    """Folds share these groups of rows evenly: the classes, or zero and positive counts."""
 
     #: Each row's stratum, from 1. A row that weighs nothing has 0.
     codes: Array
@@ -142,13 +142,13 @@ class Strata:
         return cls(codes, present, starts[0])
 
     def lacking(self, train: Array) -> list[str]:
-        """What a fit needs, and these counts of the rows leave out."""
+        """Return what a fit needs, and these counts of the rows leave out."""
         seen = set(np.unique(self.codes[train > 0]).tolist())
         return [name for code, name in self.essential.items() if code not in seen]
 
 
 def dealt_folds(scan: Scan, count: int, seed: int, first: int = 0) -> list[Fold]:
-    """Up to `count` folds of the one split. `first` is the `start` of the first block."""
+    """Return up to `count` folds of the one split. `first` is the `start` of the first block."""
     split = Split(scan, count, seed)
     codes_of = split.coder()
     pieces: list[Array] = []
@@ -172,7 +172,7 @@ def _scan(blocks: Blocks, strata: Strata) -> Scan:
 
 
 def make_folds(problem: Linear, folds: FoldsLike, seed: int) -> list[Fold]:
-    """Checked folds, from a count or from pairs of indices."""
+    """Return checked folds, from a count or from pairs of indices."""
     if hasattr(folds, "get_n_splits"):
         raise ValueError("folds must be a count or (train, test) pairs: pass splitter.split(X, y)")
     strata = Strata.of(problem)
@@ -207,7 +207,7 @@ def _given_fold(pair: object, number: int, strata: Strata) -> Fold:
 
 
 def _counts(listed: ArrayLike, n: int, number: int) -> Array:
-    """How often each row is listed, by its index or in a mask."""
+    """Return how often each row is listed, by its index or in a mask."""
     rows = np.asarray(listed)
     if rows.dtype == bool and rows.shape == (n,):
         return rows.astype(np.uint8)

@@ -1,4 +1,4 @@
-"""What a path shows to its caller."""
+"""This module has what a path shows to its caller."""
 
 import os
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Points:
-    """Vectors of one length. Those that are mostly zero are stored without their zeros."""
+    """It holds vectors of one length, and drops the zeros of those that are mostly zero."""
 
     def __init__(self) -> None:
         self.dim = 0
@@ -63,13 +63,13 @@ class Points:
 
 
 def best_of(losses: Floats) -> int:
-    """The index of the penalty whose mean loss over the folds is least."""
+    """Return the index of the penalty whose mean loss over the folds is least."""
     return int(np.nan_to_num(losses.mean(axis=0), nan=np.inf).argmin())
 
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """The outcome of `path`: a fit for each strength of the penalty.
+    """This is the outcome of `path`, with a fit for each strength of the penalty.
 
     Attributes
     ----------
@@ -118,7 +118,7 @@ class Path:
         return f"<Path of {len(self.alphas)} penalties {span}{best}>"
 
     def w(self, k: int) -> Floats:
-        """The point at `alphas[k]`, laid out as `Result.w`."""
+        """Return the point at `alphas[k]`, laid out as `Result.w`."""
         if not isinstance(k, Integral):
             hint = ": `best` is None unless there are folds" if k is None else ""
             raise ValueError(f"k must be the index of a penalty, not {k!r}{hint}")
@@ -127,7 +127,7 @@ class Path:
         return self._points[k]
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """The coefficients against the penalty, beside the held-out loss if there are folds.
+        """Draw the coefficients against the penalty, beside the held-out loss if there are folds.
 
         A `path` that ends in .png, .pdf or .svg saves the Matplotlib figure too.
         """

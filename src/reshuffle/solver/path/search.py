@@ -1,4 +1,4 @@
-"""How far down a path to go, on how many folds, and which penalty the held-out losses favour."""
+"""This module decides how far down a path to go, on how many folds, and which penalty is best."""
 
 import math
 from collections.abc import Callable
@@ -36,7 +36,7 @@ _WITH_L1_PER_DECADE = 4
 def fit_grid(
     drivers: list[PathDriver], alphas: int | Floats, keep: int = 1
 ) -> tuple[Floats, list[list[PathFit]]]:
-    """The penalties, and each driver's fits. A range goes on if the best lies beyond it."""
+    """Return the penalties, and each driver's fits. A range goes on if the best lies beyond it."""
     found = [driver.start(keep=keep) for driver in drivers]
     runs = list(zip(drivers, found, strict=True))
     if isinstance(alphas, int):
@@ -144,7 +144,7 @@ def _agree(losses: Floats) -> bool:
 
 
 def guarded_mean(losses: Floats, of_classes: bool) -> Floats:
-    """The mean over the folds at each penalty, with a limit on what one odd fold can add.
+    """Return the mean over the folds at each penalty, with a limit on what one odd fold can add.
 
     A fold's regret is its loss above its own least. The largest regret may pass the next by no
     more than a usual fold's whole loss. For classes that is the loss at the strongest penalty,

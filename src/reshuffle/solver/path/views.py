@@ -1,4 +1,4 @@
-"""Views of a problem's rows that copy none of them, and passes that several fits share."""
+"""These views of a problem's rows copy none of them, and let several fits share a pass."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 1.0
 
 
 class View(Blocks):
-    """Stands in for other rows in whole passes. Subclasses change what a pass does."""
+    """It stands in for other rows in whole passes. Subclasses change what a pass does."""
 
     def __init__(self, source: Blocks) -> None:
         self.source = source
@@ -63,7 +63,7 @@ class MappedBlocks(View):
 
 
 class SharedReads(View):
-    """Rows on disk or on a cluster, for fits that run side by side, each on a thread.
+    """It serves rows on disk or on a cluster to fits that run side by side, each on a thread.
 
     A fit that asks for a pass waits until all the others have, and one read then serves them all.
     Each sum is added up as it would be alone.
