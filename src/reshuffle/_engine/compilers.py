@@ -7,18 +7,41 @@ function that calls it. But a helper only ever runs inlined, so here it is just 
 from typing import Any
 
 from llvmlite import binding
+from numba import typeof, types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
+from numba.extending import models, register_model
+
+
+class _PartType(types.NamedTuple):  # type: ignore[misc]
+    """This is the type of a named tuple that is passed whole, not as all the numbers within it."""
+
+
+@register_model(_PartType)
+class _PartModel(models.TupleModel):  # type: ignore[misc]
+    get_argument_type = models.TupleModel.get_value_type
+    as_argument = from_argument = models.PrimitiveModel.as_argument
+
+
+def type_of(value: Any) -> Any:
+    """Return the Numba type of a kernel's argument. Users' own tuples keep the usual one."""
+    if hasattr(value, "_fields") and type(value).__module__.startswith("reshuffle."):
+        return _PartType(list(map(type_of, value)), type(value))
+    return typeof(value)
 
 
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
     _final_module: Any
+    is_light: bool
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options = binding.create_pipeline_tuning_options(speed_level=2 if self.is_light else 3)
+        options.loop_unrolling = options.loop_interleaving = not self.is_light
         passes = binding.create_pass_builder(self._codegen._tm, options)
         passes.getModulePassManager().run(self._final_module, passes)
 
@@ -54,8 +77,17 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.is_light = getattr(function, "is_light", False)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+    def define_pipelines(self) -> Any:
+        """Our own code defines no inner functions, and has no expressions of whole arrays."""
+        (pipeline,) = super().define_pipelines()
+        if self.state.func_id.modname.startswith("reshuffle."):
+            idle = InlineClosureLikes, NopythonRewrites
+            pipeline.passes[:] = [step for step in pipeline.passes if step[0] not in idle]
+        return [pipeline]
 
 
 class HelperCompiler(KernelCompiler):

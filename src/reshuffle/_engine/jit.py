@@ -23,7 +23,7 @@ from numba.extending import overload, register_jitable
 from reshuffle import _collector
 from reshuffle._engine import cache as disk
 from reshuffle._engine import frozen
-from reshuffle._engine.compilers import HelperCompiler, KernelCompiler
+from reshuffle._engine.compilers import HelperCompiler, KernelCompiler, type_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -101,6 +101,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], call)
 
 
+def light_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Mark a large kernel that gains nothing if its loops are unrolled, and so compiles sooner."""
+    vars(function)["is_light"] = True
+    return kernel(function)
+
+
 def _on_a_roomy_stack(function: Callable[..., Any], argument: Any) -> None:
     """CPython maps and unmaps a piece of its stack whenever calls pass the end of the last piece.
 
@@ -164,13 +170,14 @@ def _specialise(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
 def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: bool) -> Any:
     """The result's entry point skips Numba's own dispatch, which is slow on nested tuples."""
-    types = tuple(map(numba.typeof, _up_to_date(args, allocates)))
+    types = tuple(map(type_of, _up_to_date(args, allocates)))
     kinds = list(_parts(args))
     # Users' parts stay off the disk, since no digest covers their source.
     on_disk = all(map(_is_ours, kinds))
     homes = {__package__, *(kind.__module__ for kind in kinds if on_disk)}
     sources = b"".join(sorted({_sources(home.split(".")[1]) for home in homes}))
     twin = FunctionType(function.__code__, function.__globals__)
+    vars(twin).update(vars(function))
     twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
     if on_disk and (compiled := disk.load(twin)):
         return compiled

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.jit import helper, light_kernel
 from reshuffle._engine.networks.layers import (
     RELU,
     Components,
@@ -83,7 +83,7 @@ def descend(
         _run(components, net, l2, indices, steps)
 
 
-@kernel
+@light_kernel
 def _run(components: Components, net: _Network, l2: float, indices: Indices, steps: Floats) -> None:
     (batch, depth), units, errors = net.layers.shape, net.units, net.errors
     rows, activation, last = components.rows, components.activation, indices.shape[1] - 1

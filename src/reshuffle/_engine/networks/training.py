@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine import heads
-from reshuffle._engine.jit import helper, kernel
+from reshuffle._engine.jit import helper, light_kernel
 from reshuffle._engine.loop import Descent, Rule, coordinates
 from reshuffle._engine.networks import batches, pairs, samples
 from reshuffle._engine.networks.denormals import flags_kept, flush_denormals, restore_flags
@@ -67,7 +67,7 @@ def advance(
         _advance_by_samples(components, (first, second), rule, balance, w, indices, steps)
 
 
-@kernel
+@light_kernel
 def _advance_in_batches(
     components: Components,
     net: batches.Workspace,
@@ -87,7 +87,7 @@ def _advance_in_batches(
     restore_flags(flags)
 
 
-@kernel
+@light_kernel
 def _advance_by_samples(
     components: Components,
     nets: tuple[samples.Scratch, samples.Scratch],
@@ -210,7 +210,7 @@ def outputs(components: Components, widths: Sequence[int], w: Floats) -> Floats:
     return out
 
 
-@kernel
+@light_kernel
 def _predict(
     components: Components, net: batches.Workspace, w: Floats, indices: Indices, out: Floats
 ) -> None:
