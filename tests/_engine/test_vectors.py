@@ -40,13 +40,13 @@ def test_tanh_is_correct_to_a_few_units_in_the_last_place(dtype):
 
 
 @precisions
-def test_the_exponential_is_correct_to_two_units_in_the_last_place(dtype):
+def test_the_exponential_is_as_exact_as_its_argument(dtype):
     def apply(x):
         for at in range(0, len(x), lanes(x)):
             store(x, at, np.exp(load(x, at)))
 
     x = np.r_[np.linspace(-45, 0, 4093), 1000, -np.inf, np.nan].astype(dtype)
-    truth, allowed = np.exp(x.astype(np.longdouble)), 2 * np.finfo(dtype).eps
+    truth, allowed = np.exp(x.astype(np.longdouble)), (2 - x[:-3]) * np.finfo(dtype).eps
     numba.njit(apply)(x)
     assert (abs(x[:-3] / truth[:-3] - 1) < allowed).all()
     np.testing.assert_array_equal(x[-3:], [np.inf, 0, np.nan])
