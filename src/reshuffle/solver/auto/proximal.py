@@ -48,7 +48,7 @@ class ProximalStage(PassStage):
     name = "prox-newton"
 
     def start(self, run: Run) -> None:
-        objective = objective_of(run)
+        objective = objective_of(run).with_confirmed_centres()
         theta = objective.to_theta(run.w)
         # Near a kink few rows are curved as yet, so the Hessian is singular.
         is_curved = not objective.loss.is_kinked(route_of(run).start_value)

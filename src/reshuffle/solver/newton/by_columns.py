@@ -90,9 +90,8 @@ class ByColumns(ProximalNewton):
         )
 
     def propose(self, extrapolation: float, needed: float, loose: float) -> tuple[Floats, bool]:
-        objective, loss, grip = self.objective, self.objective.loss, self.penalty.grip
-        features = objective.features
-        if self.limit > grip:
+        loss, features = self.objective.loss, self.objective.features
+        if self.limit > self.penalty.grip:
             self._screen()
         theta = self.current.theta.copy()
         chosen = self._working_set()
@@ -108,30 +107,24 @@ class ByColumns(ProximalNewton):
             margins = self._margins(theta, theta[self.columns, self.outputs])
             slopes = self._weighted(loss.slope(margins, self.rows.targets))
 
-        entries = descent.movable(outputs, objective.outputs, columns, w, penalty)
+        entries = descent.movable(outputs, len(slopes), columns, w, penalty)
         if loss.is_quadratic:
-            curvatures = self._even[None]
             entries.sums[:] = self.means[columns]
             entries.diagonal[:] = self.deviations[columns] ** 2 + entries.ridge
-        else:
-            c = loss.curvature(margins, self.rows.targets)
-            curvatures = self._weighted(c) if objective.outputs == 1 else np.ascontiguousarray(c.T)
-        if loss.lead is not None and not extrapolation:
-            # Where the curvature dies away, the model is flat though F is not. Levenberg and
-            # Marquardt's damping then bounds each entry's move, and vanishes at the optimum.
-            violations = penalty.violation(w, self.listed_gradient[chosen] + entries.ridge * w)
-            damping = np.maximum(violations, 0) * self.entry_sizes[columns] / _TRUSTED_MOVE
-            entries.ridge[:] += damping
-            entries.linear[:] = -damping * w
-        model = descent.RowModel(slopes, curvatures, self.shares, np.zeros(theta[features:].size))
-        share_of_x = max(self.shares_of_x[columns].sum() / objective.outputs, 0.01)
-        largest = grip * _LARGEST_VIOLATION * share_of_x or math.inf
+        elif loss.lead is not None and not extrapolation:
+            self._damp(
+                entries, penalty.violation(w, self.listed_gradient[chosen] + entries.ridge * w)
+            )
+
+        share_of_x = max(self.shares_of_x[columns].sum() / len(slopes), 0.01)
+        largest = self.penalty.grip * _LARGEST_VIOLATION * share_of_x or math.inf
         tolerance = max(min(needed, largest), loose)
         if extrapolation:  # which leaves little to do, so that one step may well be enough
             tolerance = min(needed if loss.is_quadratic else tolerance, largest)
         is_far = self.violation > 1
+        model = self._model(margins, slopes)
         move, solved = descent.minimise(self.stored, model, entries, penalty, tolerance, is_far)
-        theta[columns, outputs] = w
+        theta[columns, outputs] = entries.x
         theta[features:] += move
         return theta, solved or is_far
 
@@ -156,6 +149,24 @@ class ByColumns(ProximalNewton):
             errors,
             self.factors[columns],
         )
+
+    def _model(self, margins: Floats, slopes: Floats) -> descent.RowModel:
+        loss = self.objective.loss
+        linear = np.zeros(len(slopes) * self.objective.intercept)
+        if loss.is_quadratic:
+            return descent.RowModel(slopes, self._even[None], self.shares, linear)
+        c = loss.curvature(margins, self.rows.targets)
+        curvatures = self._weighted(c) if len(slopes) == 1 else np.ascontiguousarray(c.T)
+        return descent.RowModel(slopes, curvatures, self.shares, linear)
+
+    def _damp(self, entries: lasso.Movable, violations: Floats) -> None:
+        """Where the curvature dies away, the model is flat though F is not.
+
+        Levenberg and Marquardt's damping bounds each entry's move, and vanishes at the optimum.
+        """
+        damping = np.maximum(violations, 0) * self.entry_sizes[entries.columns] / _TRUSTED_MOVE
+        entries.ridge[:] += damping
+        entries.linear[:] = -damping * entries.x
 
     def _screen(self) -> None:
         """List the entries at the current penalty."""

@@ -21,8 +21,6 @@ from reshuffle.solver.newton.ridge import MOST_CANCELLATION
 
 #: A step is slow unless the next one, at the same penalty, gains this many times less.
 _GOOD_GAIN = 300
-#: The Hessian is renewed once slow steps have cost this share of what that does.
-_PATIENCE = 0.3
 #: Whatever `tol` allows, the model is solved to this share of the L1 term. That is cheap.
 _LARGEST_VIOLATION = 1e-3
 
@@ -92,7 +90,7 @@ class ByHessian(ProximalNewton):
 
     def propose(self, extrapolation: float, needed: float, loose: float) -> tuple[Floats, bool]:
         penalty, theta = self.penalty, self.current.theta
-        if self.slow_steps > _PATIENCE * self.hessian_cost:
+        if self.slow_steps > self.hessian_cost:  # they have cost as much as a new one does
             self._renew()
         x = self._centred(theta)
         matrix, gradient = self.hessian, self.current.gradient

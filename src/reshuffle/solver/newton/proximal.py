@@ -228,7 +228,8 @@ class ProximalNewton(ABC):
         """Return the violations that would leave about this gap."""
         penalty = self.penalty
         height = max(self.current.loss - self.objective.loss.least_value, gap, 1e-300)
-        under_l1 = gap / max(self.current.size, 1e-300)
+        # From the null model, the L1 term can grow by no more than the loss can fall.
+        under_l1 = gap / self.current.size if self.current.size else penalty.grip * gap / height
         if penalty.grip or penalty.l2:
             under_l1 = min(under_l1, penalty.grip * math.sqrt(gap / height) / 2)
         under_l2 = math.sqrt(penalty.l2 * gap / (self._total_factor or 1))
