@@ -3,11 +3,8 @@
 That release dealt other folds, which cannot be dealt again. Fits to folds therefore start afresh.
 """
 
-from pathlib import Path
-
 import numpy as np
 
-from reshuffle import _files
 from reshuffle._migrations.checkpoints import Saved
 
 
@@ -25,11 +22,8 @@ def is_released_search(search: Saved) -> bool:
     return "alphas" in search
 
 
-def finished_search(checkpoint: Path, version: int) -> Saved | None:
-    """Return that release's search from a file of at most this version, if its fit has begun."""
-    header = (
-        _files.read_archive(checkpoint, "checkpoint", version)[0] if checkpoint.exists() else {}
-    )
+def finished_search(header: Saved) -> Saved | None:
+    """Return that release's search from a checkpoint's header, if its fit has begun."""
     search: Saved = header.get("search", {}).get("values", {})
     return search if is_released_search(search) and "settings" in header else None
 

@@ -17,7 +17,7 @@ from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
 from reshuffle.problems.moments import Moments
 from reshuffle.solver.auto.linear import Auto
-from reshuffle.solver.checkpoint import VERSION, SearchCheckpoint
+from reshuffle.solver.checkpoint import SearchCheckpoint, header_of
 from reshuffle.solver.path.alphas import ridge_range
 from reshuffle.solver.path.driver import PathDriver
 from reshuffle.solver.path.fits import losses_of
@@ -126,7 +126,7 @@ def _ridge_losses(
 
 def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: Path | None) -> float | None:
     """Return the penalty of a fit that release 0.2 has left in the checkpoint."""
-    if not (checkpoint and (saved := paths.finished_search(checkpoint, VERSION))):
+    if not (checkpoint and (saved := paths.finished_search(header_of(checkpoint)))):
         return None
     sizes = rows.n, _parameters(rows), rows.excerpt().n
     return paths.chosen_alpha(saved, *sizes, recipe.l1_ratio)

@@ -15,7 +15,7 @@ import numpy as np
 from reshuffle import _files
 from reshuffle._migrations import checkpoints, paths
 
-VERSION = 3
+_VERSION = 3
 _PROBLEM = "data or problem"
 _SECONDS_BETWEEN_SAVES = 10.0
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -84,7 +84,7 @@ class Checkpoint:
     def load(self) -> dict[str, Any] | None:
         if not self._path.exists():
             return None
-        header, arrays = _files.read_archive(self._path, "checkpoint", VERSION)
+        header, arrays = _files.read_archive(self._path, "checkpoint", _VERSION)
         if "search" in header:
             self._search = {"search": header["search"]}
             if "settings" not in header:
@@ -101,12 +101,12 @@ class Checkpoint:
         self._check(settings, header["version"])
         return saved
 
-    def _check(self, settings: Mapping[str, str], version: int = VERSION) -> None:
+    def _check(self, settings: Mapping[str, str], version: int = _VERSION) -> None:
         settings = checkpoints.with_one_digest(settings, version, self._entries)
         # A setting that the file lacks is one that its version did not know of.
         ours = self._settings.items()
         different = [name for name, digest in ours if settings.get(name, digest) != digest]
-        if version < VERSION and _PROBLEM in different:
+        if version < _VERSION and _PROBLEM in different:
             raise OutdatedCheckpointError(*self.mismatch(different).args)
         if different:
             raise self.mismatch(different)
@@ -128,7 +128,7 @@ class Checkpoint:
             if name not in arrays
         }
         header = {"settings": self._settings, "values": values, "shapes": _shapes(snapshot)}
-        _files.write_archive(self._path, "checkpoint", VERSION, header | self._search, arrays)
+        _files.write_archive(self._path, "checkpoint", _VERSION, header | self._search, arrays)
         self._saved_at = time.monotonic()
 
     def offer(self, snapshot: Callable[[], Mapping[str, Any]]) -> None:
@@ -166,15 +166,19 @@ class Checkpoint:
             signal.signal(number, self._hold if held else handler)
 
 
+def header_of(path: Path) -> dict[str, Any]:
+    """Return a checkpoint's header, which is empty if there is no such file."""
+    return _files.read_archive(path, "checkpoint", _VERSION)[0] if path.exists() else {}
+
+
 class SearchCheckpoint(Checkpoint):
     """This one is for the search that chooses a fit's penalty. The fit saves to the same file."""
 
     _has_fit = False
 
     def load(self) -> dict[str, Any] | None:
-        if not self._path.exists():
+        if not (header := header_of(self._path)):
             return None
-        header = _files.read_archive(self._path, "checkpoint", VERSION)[0]
         if "search" not in header:
             raise ValueError(
                 f"the checkpoint {self._path} belongs to a run with other settings, whose alpha "
@@ -193,5 +197,5 @@ class SearchCheckpoint(Checkpoint):
     def save(self, snapshot: Mapping[str, Any]) -> None:
         if not self._has_fit:
             header = {"search": {"settings": self._settings, "values": snapshot}}
-            _files.write_archive(self._path, "checkpoint", VERSION, header, {})
+            _files.write_archive(self._path, "checkpoint", _VERSION, header, {})
         self._saved_at = time.monotonic()

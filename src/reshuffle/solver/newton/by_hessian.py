@@ -36,6 +36,7 @@ class ByHessian(ProximalNewton):
     """Its model is in the coordinates of centred columns, where coordinate descent is quick."""
 
     current: _Summed
+    hessian: Floats
     carried = (*ProximalNewton.carried, "hessian", "slow_steps", "last_gain")
 
     def __init__(

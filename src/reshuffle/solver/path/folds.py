@@ -87,7 +87,7 @@ class Fold:
         if counts.max() == 1 and counts.mean() > 0.5:
             rest = all_rows.altered(blocks=MappedBlocks(all_rows.blocks, untrained))
             if (share := 1 - rest.mean(RowBlock.ones)) > 0.5:
-                gram = (of_all_rows - hessian(rest, RowBlock.ones)) / share
+                gram: Floats = (of_all_rows - hessian(rest, RowBlock.ones)) / share
                 # A difference loses the digits of a column that is large only on the other rows.
                 if (4 * np.diag(gram) >= np.diag(of_all_rows)).all():
                     return gram
