@@ -248,3 +248,20 @@ def test_a_penalty_that_couples_coefficients_is_refused(groups):
 
     with pytest.raises(ValueError, match="each coefficient alone"):
         rs.Linear(np.eye(10), np.ones(10), penalty=GroupLasso())
+
+
+def test_a_rule_may_loop_over_its_own_fields():
+    class Several(NamedTuple):
+        first: float
+        second: float
+
+        def update(self, w, g, step):
+            for share in self:
+                w[0] -= share * step * g[0]
+
+    class Shared(rs.methods.Method):
+        def rule(self, run):
+            return Several(0.25, 0.75)
+
+    run = rs.solve(rs.Quadratic([[[1.0]]], [[1.0]]), method=Shared(), schedule=0.5, epochs=2)
+    assert run.w[0] == pytest.approx(0.75)

@@ -22,43 +22,52 @@ from numba.core.serialize import dumps
 _DIGEST_BYTES = sha256().digest_size
 
 
-def load(function: FunctionType) -> Any:
-    """Return what was saved for a function of this name, or None."""
+def read(function: FunctionType) -> bytes | None:
+    """Return what was written for a function of this name, if it is whole."""
     try:
-        packer, path = _place(function)
+        path = _place(function)
         stored = path.read_bytes()
     except (OSError, RuntimeError):
         return None
     digest, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    if digest != _digest(path, code):
-        return None
-    with global_compiler_lock:
-        context = cpu_target.target_context
-        if b"NRT_" in code:  # other code needs none of what Numba takes long to set up
-            context.refresh()
-        return packer.rebuild(context, pickle.loads(code))
+    return code if digest == _digest(path, code) else None
 
 
-def save(function: FunctionType, compiled: Any) -> None:
+def write(function: FunctionType, code: bytes) -> None:
     """Keep the code if there is room. The name of the function must tell its source and types."""
-    with suppress(OSError, RuntimeError), global_compiler_lock:
-        packer, path = _place(function)
-        if not packer.check_cachable(compiled):
-            return
-        code = dumps(packer.reduce(compiled))
+    with suppress(OSError, RuntimeError):
+        path = _place(function)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
             draft.write_bytes(_digest(path, code) + code)
             draft.replace(path)
 
 
-def _place(function: FunctionType) -> tuple[Any, Path]:
+def load(function: FunctionType) -> Any:
+    """Return the kernel that was saved, or None."""
+    if (code := read(function)) is None:
+        return None
+    with global_compiler_lock:
+        context = cpu_target.target_context
+        if b"NRT_" in code:  # other code needs none of what Numba takes long to set up
+            context.refresh()
+        return CompileResultCacheImpl(function).rebuild(context, pickle.loads(code))
+
+
+def save(function: FunctionType, compiled: Any) -> None:
+    with suppress(RuntimeError), global_compiler_lock:
+        packer = CompileResultCacheImpl(function)
+        if packer.check_cachable(compiled):
+            write(function, dumps(packer.reduce(compiled)))
+
+
+def _place(function: FunctionType) -> Path:
     """Numba raises a RuntimeError if it finds no folder that it may write to."""
     packer = CompileResultCacheImpl(function)
     machine = cpu_target.target_context.codegen().magic_tuple()
     settings = numba.__version__, llvmlite.__version__, numba.config.OPT, numba.config.BOUNDSCHECK
     tag = sha256(repr((machine, settings)).encode()).hexdigest()[:16]
-    return packer, Path(packer.locator.get_cache_path(), f"{packer.filename_base}.{tag}.nbc")
+    return Path(packer.locator.get_cache_path(), f"{packer.filename_base}.{tag}.nbc")
 
 
 def _digest(path: Path, code: bytes) -> bytes:

@@ -29,7 +29,7 @@ def constants_of(kind: type) -> Hashable:
 def copy_of(kind: type, constants: Hashable) -> type:
     """Return a subclass whose methods, and the functions that they call, are not yet compiled."""
     methods = {name: _copy(method, {}) for name, method in _methods(kind).items()}
-    return type(kind.__name__, (kind,), {"__slots__": (), **methods})
+    return type(kind.__name__, (kind,), {"__slots__": (), "__module__": kind.__module__, **methods})
 
 
 def _methods(kind: type) -> dict[str, FunctionType]:

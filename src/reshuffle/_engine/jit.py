@@ -8,7 +8,7 @@ a method through a one-line `generic` function, which Python and mypy read as or
 import re
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, wraps
 from hashlib import sha256
@@ -174,11 +174,8 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: boo
     kinds = list(_parts(args))
     # Users' parts stay off the disk, since no digest covers their source.
     on_disk = all(map(_is_ours, kinds))
-    homes = {__package__, *(kind.__module__ for kind in kinds if on_disk)}
-    sources = b"".join(sorted({_sources(home.split(".")[1]) for home in homes}))
-    twin = FunctionType(function.__code__, function.__globals__)
-    vars(twin).update(vars(function))
-    twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
+    homes = [kind.__module__ for kind in kinds if on_disk]
+    twin = named_twin(function, types, homes)
     if on_disk and (compiled := disk.load(twin)):
         return compiled
     options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": allocates}
@@ -191,6 +188,15 @@ def _compile(function: Callable[..., Any], args: tuple[Any, ...], allocates: boo
     if on_disk:
         disk.save(twin, compiled)
     return compiled
+
+
+def named_twin(function: Callable[..., Any], types: object, homes: Iterable[str] = ()) -> Any:
+    """Copy a function under a name that tells these types, and the source of these modules."""
+    sources = b"".join(sorted({_sources(home.split(".")[1]) for home in (__name__, *homes)}))
+    twin = FunctionType(function.__code__, function.__globals__)
+    vars(twin).update(vars(function))
+    twin.__qualname__ += "_" + sha256(sources + repr(types).encode()).hexdigest()[:16]
+    return twin
 
 
 @cache

@@ -13,12 +13,12 @@ from numba import types
 from numba.extending import typeof_impl
 
 from reshuffle._engine import vector_math  # noqa: F401
+from reshuffle._engine.denormals import flush_denormals, restore_flags
 from reshuffle._engine.heads import Head, differentiate, evaluate, outputs
 from reshuffle._engine.jit import generic, helper, kernel
 from reshuffle._engine.lane_rows import TILE, add_rows, find_overlaps, find_products
 from reshuffle._engine.linear import LinearTerms, coefficients, offset, weight
 from reshuffle._engine.loop import Rule, Terms, mean_gradient, shrink, take_step
-from reshuffle._engine.networks.denormals import flush_denormals, restore_flags
 from reshuffle._engine.vectors import (
     Vector,
     VectorType,

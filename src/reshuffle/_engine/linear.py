@@ -9,7 +9,7 @@ from reshuffle._engine.jit import generic, helper, kernel, ordered
 from reshuffle._engine.loop import mean_gradient
 from reshuffle._engine.rows import Rows, add_row, dot, entry, fetch, length, soft
 from reshuffle._engine.samples import mean_value
-from reshuffle._engine.vectors import index_at, prefetch
+from reshuffle._engine.vectors import index_at, prefetch_item
 from reshuffle._types import Floats, Indices
 
 _SMALLEST_SCALE = 1e-60
@@ -83,11 +83,11 @@ def look_ahead(terms: LinearTerms, indices: Indices, position: int) -> int:
 @helper
 def fetch_target(terms: LinearTerms, i: int) -> None:
     """Ask for all that belongs to row i, but for the row itself."""
-    prefetch(terms.y, 8 * i)
+    prefetch_item(terms.y, i)
     if len(terms.weights):
-        prefetch(terms.weights, 8 * i)
+        prefetch_item(terms.weights, i)
     if len(terms.offsets):
-        prefetch(terms.offsets, 8 * i)
+        prefetch_item(terms.offsets, i)
 
 
 @helper
@@ -243,7 +243,7 @@ def descend(
                 _find_slopes(terms, i, v, scale)
                 later = look_ahead(terms, visit, start + member)  # while the slopes are awaited
                 if table is not None:
-                    prefetch(table, 8 * count * later)
+                    prefetch_item(table, count * later)
                 if slopes is not None:
                     for k in range(count):
                         slopes[member, k] = z[k]

@@ -13,9 +13,9 @@ import numpy as np
 
 from reshuffle import _threads
 from reshuffle._engine import lanes, loop
+from reshuffle._engine.denormals import flags_kept
 from reshuffle._engine.lanes import SMALLEST_SCALE, as_vectors, with_vectors
 from reshuffle._engine.lanes import width as width
-from reshuffle._engine.networks.denormals import flags_kept
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import SGD, Method, Run
 from reshuffle.problems import Linear, Problem

@@ -3,8 +3,8 @@
 A tile of `C = A B` keeps its sums in registers. For each term it loads a few vectors from a row of
 B and broadcasts single numbers from a column of A, so A may have any strides and is never packed.
 
-The tiles are written in LLVM and compiled once in a process, in a tenth of a second. Kernels call
-them by address, and so do not each compile them again.
+The tiles are written in LLVM, and compile in a tenth of a second. Kernels call them by address, and
+so do not each compile them again.
 """
 
 import threading
@@ -18,6 +18,8 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
+from reshuffle._engine import cache as disk
+from reshuffle._engine.jit import named_twin
 from reshuffle._engine.vectors import (
     Operand,
     ask_for,
@@ -50,29 +52,39 @@ def routines(dtype: np.dtype[Any]) -> Array:
     skips the zeros of A, and entry `[0, 0]` transposes a square.
     """
     with _lock:
-        return _compile(dtype.itemsize)[0]
+        return _load(dtype.itemsize)[0]
 
 
 @cache
-def _compile(itemsize: int) -> tuple[Array, object]:
+def _load(itemsize: int) -> tuple[Array, object]:
     """Return the addresses, and the engine that must outlive them."""
+    twin = named_twin(_compile, itemsize)
+    if (code := disk.read(twin)) is None:
+        disk.write(twin, code := _compile(itemsize))
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), target_machine())
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    highest = max(_HEIGHTS[registers().number].values())
+    addresses = np.zeros((highest + 1, ROW_VECTORS + 1), np.uintp)
+    for rows, vectors in np.ndindex(addresses.shape):
+        addresses[rows, vectors] = engine.get_function_address(f"tile_{rows}x{vectors}")
+    return addresses, engine
+
+
+def _compile(itemsize: int) -> bytes:
     real = ir.FloatType() if itemsize == 4 else ir.DoubleType()
     vector = ir.VectorType(real, registers().bytes // itemsize)
     module = ir.Module()
-    heights = _HEIGHTS[registers().number]
-    functions = {(0, 0): _write_transpose(module, vector)}
+    _write_transpose(module, vector)
     for vectors in range(1, ROW_VECTORS + 1):
-        functions[0, vectors] = _write_skipping(module, vector, vectors)
-    for vectors, height in heights.items():
+        _write_skipping(module, vector, vectors)
+    for vectors, height in _HEIGHTS[registers().number].items():
         for rows in {1, 2, 4, height}:
-            functions[rows, vectors] = _write_tile(module, vector, rows, vectors)
+            _write_tile(module, vector, rows, vectors)
     binding.initialize_native_asmparser()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), target_machine())
-    engine.finalize_object()
-    addresses = np.zeros((max(heights.values()) + 1, ROW_VECTORS + 1), np.uintp)
-    for place, function in functions.items():
-        addresses[place] = engine.get_function_address(function.name)
-    return addresses, engine
+    machine = target_machine()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    return bytes(machine.emit_object(binding.parse_assembly(str(module))))
 
 
 def _vector_at(builder: Any, vector: Any, start: Any, offset: Any) -> Any:
@@ -84,7 +96,7 @@ def _opaque(builder: Any, number: Any, pinned: bool = False) -> Any:
     return builder.asm(ir.FunctionType(_SIZE, [_SIZE]), "", "=r,0", [number], side_effect=pinned)
 
 
-def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
+def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> None:
     """With each term, a tile also asks the cache for `soon`, and moves that on by `pace`."""
     pointer = vector.element.as_pointer()
     arguments = [pointer, _SIZE, _SIZE, *[pointer, _SIZE] * 3, _SIZE, _SIZE, _SIZE]
@@ -142,14 +154,13 @@ def _write_tile(module: Any, vector: Any, rows: int, vectors: int) -> Any:
     for place in places:
         builder.store(sums[place], in_c(*place), align=1)
     builder.ret_void()
-    return function
 
 
-def _write_skipping(module: Any, vector: Any, vectors: int) -> Any:
+def _write_skipping(module: Any, vector: Any, vectors: int) -> None:
     """Write the code for rows of C, each from the terms whose number in A is not zero."""
     pointer = vector.element.as_pointer()
     arguments = [pointer, _SIZE, pointer, _SIZE, pointer, _SIZE, _SIZE, _SIZE, _SIZE]
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), f"skip_{vectors}")
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), arguments), f"tile_0x{vectors}")
     A, a_row, B, b_row, C, c_row, rows, depth, adds = function.args
     builder = ir.IRBuilder(function.append_basic_block())
     offsets = [_SIZE(k * vector.count) for k in range(vectors)]
@@ -202,14 +213,13 @@ def _write_skipping(module: Any, vector: Any, vectors: int) -> Any:
                 for final, place in zip(finals, places, strict=True):
                     builder.store(final, place, align=1)
     builder.ret_void()
-    return function
 
 
-def _write_transpose(module: Any, vector: Any) -> Any:
+def _write_transpose(module: Any, vector: Any) -> None:
     """Interleaving the upper rows with the lower ones, log2(lanes) times, transposes a square."""
     pointer, count, half = vector.element.as_pointer(), vector.count, vector.count // 2
     kind = ir.FunctionType(ir.VoidType(), [pointer, _SIZE, pointer, _SIZE])
-    function = ir.Function(module, kind, "transpose")
+    function = ir.Function(module, kind, "tile_0x0")
     source, source_row, target, target_row = function.args
     builder = ir.IRBuilder(function.append_basic_block())
 
@@ -228,7 +238,6 @@ def _write_transpose(module: Any, vector: Any) -> Any:
     for row, values in enumerate(rows):
         builder.store(values, row_of(target, target_row, row), align=1)
     builder.ret_void()
-    return function
 
 
 @instruction(lambda address, arguments: types.none)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine import heads
+from reshuffle._engine.denormals import flags_kept, flush_denormals, restore_flags
 from reshuffle._engine.jit import helper, light_kernel
 from reshuffle._engine.loop import Descent, Rule, coordinates
 from reshuffle._engine.networks import batches, pairs, samples
-from reshuffle._engine.networks.denormals import flags_kept, flush_denormals, restore_flags
 from reshuffle._engine.networks.layers import Components, margin, padded
 from reshuffle._engine.networks.windows import is_coordinatewise, map_arrays
 from reshuffle._engine.rows import fetch

@@ -120,7 +120,8 @@ def _type_getitem(_: Any) -> Function:
 @lower_builtin(operator.getitem, _WindowType, _EVERY_LANE)
 def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     zeros = context.get_value_type(signature.return_type)(None)
-    return masked(builder, "load", *cgutils.unpack_tuple(builder, values[0], 2), zeros)
+    start, count = cgutils.unpack_tuple(builder, values[0], 2)
+    return masked(builder, "load", start, count, zeros)
 
 
 @type_callable(operator.setitem)
@@ -137,7 +138,8 @@ def _type_setitem(_: Any) -> Function:
 def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> None:
     kind = signature.args[0]
     vector = Operand(context, builder, signature.args[2], values[2]).cast(kind.vector)
-    masked(builder, "store", *cgutils.unpack_tuple(builder, values[0], 2), vector)
+    start, count = cgutils.unpack_tuple(builder, values[0], 2)
+    masked(builder, "store", start, count, vector)
 
 
 @helper

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reshuffle import orders
-from reshuffle._engine.kinks import KinkedTerms
+from reshuffle._engine.terms import KinkedTerms
 from reshuffle._types import Floats, Indices
 from reshuffle.methods import SGD
 from reshuffle.problems import Problem, Quadratic
