@@ -12,15 +12,13 @@ from reshuffle._types import Floats, Indices
 from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.newton import descent
-from reshuffle.solver.newton.proximal import Iterate, ProximalNewton, extrapolated
+from reshuffle.solver.newton.proximal import Iterate, ProximalNewton, damping, extrapolated
 
 #: An entry is listed if its gradient reaches this share of the L1 term's strength.
 _NEAR = 0.9
 #: Whatever `tol` allows, a path's violations are at most this share of the L1 term, times the
 #: working set's share of X. Sweeps of a small set are cheap, and their gain carries over.
 _LARGEST_VIOLATION = 0.03
-#: In one step, an entry moves a margin under a logit or a logarithm by about this much at most.
-_TRUSTED_MOVE = 3.0
 
 
 class ByColumns(ProximalNewton):
@@ -111,10 +109,11 @@ class ByColumns(ProximalNewton):
         if loss.is_quadratic:
             entries.sums[:] = self.means[columns]
             entries.diagonal[:] = self.deviations[columns] ** 2 + entries.ridge
-        elif loss.lead is not None and not extrapolation:
-            self._damp(
-                entries, penalty.violation(w, self.listed_gradient[chosen] + entries.ridge * w)
-            )
+        elif self.is_damped and not extrapolation:
+            gradient = self.listed_gradient[chosen] + entries.ridge * w
+            added = damping(penalty, w, gradient, self.entry_sizes[columns])
+            entries.ridge[:] += added
+            entries.linear[:] = -added * w
 
         share_of_x = max(self.shares_of_x[columns].sum() / len(slopes), 0.01)
         largest = self.penalty.grip * _LARGEST_VIOLATION * share_of_x or math.inf
@@ -158,15 +157,6 @@ class ByColumns(ProximalNewton):
         c = loss.curvature(margins, self.rows.targets)
         curvatures = self._weighted(c) if len(slopes) == 1 else np.ascontiguousarray(c.T)
         return descent.RowModel(slopes, curvatures, self.shares, linear)
-
-    def _damp(self, entries: lasso.Movable, violations: Floats) -> None:
-        """Where the curvature dies away, the model is flat though F is not.
-
-        Levenberg and Marquardt's damping bounds each entry's move, and vanishes at the optimum.
-        """
-        damping = np.maximum(violations, 0) * self.entry_sizes[entries.columns] / _TRUSTED_MOVE
-        entries.ridge[:] += damping
-        entries.linear[:] = -damping * entries.x
 
     def _screen(self) -> None:
         """List the entries at the current penalty."""

@@ -16,7 +16,13 @@ from reshuffle.problems.blocks import RowBlock
 from reshuffle.problems.linear import hessian
 from reshuffle.problems.linear.objective import Objective, PerRow
 from reshuffle.solver.newton import active_set
-from reshuffle.solver.newton.proximal import Iterate, ProximalNewton, extrapolated, moments_of
+from reshuffle.solver.newton.proximal import (
+    Iterate,
+    ProximalNewton,
+    damping,
+    extrapolated,
+    moments_of,
+)
 from reshuffle.solver.newton.ridge import MOST_CANCELLATION
 
 #: A step is slow unless the next one, at the same penalty, gains this many times less.
@@ -43,16 +49,17 @@ class ByHessian(ProximalNewton):
         self, objective: Objective, start: Floats, cost: float, gram: Floats | None = None
     ) -> None:
         """The Hessian costs `cost` passes. Under least squares, `gram` may give it."""
-        features = objective.features
+        features, rows = objective.features, np.arange(len(start)).repeat(objective.outputs)
         if objective.loss.is_quadratic:
             gram = _of_loss(objective, RowBlock.ones) if gram is None else gram.copy()
             means, squares = gram[-1, :features] * objective.intercept, gram.diagonal()[:features]
         else:
             moments = moments_of(objective)
             means, squares = moments.mean, moments.mean_square
+            sizes = np.append(np.where(moments.constant, 0.0, moments.spread), 0.0)
+            self.entry_sizes = sizes[rows]
         super().__init__(objective, means, squares)
         self.rms = np.sqrt(squares)
-        rows = np.arange(len(start)).repeat(objective.outputs)
         #: The factors and bounds of each entry of the flat `theta`.
         self.entries = objective.penalty.on_entries(rows, features)
         self.count = features * objective.outputs
@@ -100,6 +107,9 @@ class ByHessian(ProximalNewton):
             ridge = penalty.l2 * flat.factors
             matrix = matrix + np.diag(ridge)
             gradient = gradient + ridge * x
+        # It is rare columns that make steps overshoot.
+        if self.is_damped and not (extrapolation or self.objective.blocks.dense):
+            matrix = matrix + np.diag(damping(flat, x, gradient, self.entry_sizes))
         if penalty.is_smooth:
             step, solved = -hessian.solver(matrix)(gradient[:, None]).ravel(), True
         else:
@@ -126,14 +136,17 @@ class ByHessian(ProximalNewton):
     def _read(self, theta: Floats) -> _Summed:
         objective, loss = self.objective, self.objective.loss
         margins = objective.margins(theta)
-        both = objective.blocks.remember(
-            lambda block: loss.value_and_slope(margins(block), block.targets)
-        )
+        slopes = objective.blocks.remember(objective.slopes(margins))
 
         def task(block: RowBlock) -> tuple[Floats, Floats]:
-            values, u = both(block)
-            parts = values, np.abs(u), u * u
-            return np.array([block.total(part) for part in parts]), block.gather(u)
+            if loss.is_compiled_quickly and block.suits_dense_pass:
+                z, total, gathered = block.dense_pass(loss.original, theta)
+                margins.keep(block, z)
+            else:
+                values, u = loss.value_and_slope(margins(block), block.targets)
+                total, gathered = block.total(values), block.gather(slopes.keep(block, u))
+            u = slopes(block)
+            return np.array([total, block.total(np.abs(u)), block.total(u * u)]), gathered
 
         means, gradient = (total / objective.blocks.n for total in objective.reduce(task))
         mean_loss, absolute, squared = means.tolist()
@@ -147,7 +160,7 @@ class ByHessian(ProximalNewton):
             squared,
             imbalance,
             margins,
-            slopes=lambda block: both(block)[1],
+            slopes,
             gradient=gradient[: len(theta)].ravel(),
             errors=imbalance * math.sqrt(squared) * self.deviations.repeat(objective.outputs),
         )

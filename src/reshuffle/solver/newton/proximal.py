@@ -36,6 +36,8 @@ from reshuffle.problems.moments import Moments
 _FORCING = 0.03
 #: Each step that leaves too large a gap tightens the next model's tolerance by this factor.
 _TIGHTENING = 0.7
+#: In one step, an entry moves a margin under a logit or a logarithm by about this much at most.
+_TRUSTED_MOVE = 3.0
 #: After so many halvings of one step, the solver gives up.
 _MOST_HALVINGS = 10
 #: So it does after so many steps in a row that neither halve the gap nor lower F, or in all.
@@ -60,6 +62,16 @@ def extrapolated(w: Floats, previous: Floats, multiple: float, penalty: Regulari
     if penalty.grip:
         line *= line * w > 0
     return penalty.nearest(line)
+
+
+def damping(penalty: Regulariser, w: Floats, gradient: Floats, sizes: Floats) -> Floats:
+    """Return a curvature that bounds each entry's move, if its column's entries have this size.
+
+    Where the loss's curvature dies away, the model is flat though F is not. Like Levenberg and
+    Marquardt's, this damping vanishes at the optimum.
+    """
+    added: Floats = np.maximum(penalty.violation(w, gradient), 0) * sizes / _TRUSTED_MOVE
+    return added
 
 
 @dataclass
@@ -164,6 +176,10 @@ class ProximalNewton(ABC):
     def resume(self, saved: Saved) -> None:
         self.restart(saved["theta"])
         vars(self).update({name: saved[name] for name in self.carried})
+
+    @property
+    def is_damped(self) -> bool:
+        return self.objective.loss.lead is not None and not self.penalty.is_smooth
 
     @property
     def is_spent(self) -> bool:
