@@ -27,6 +27,8 @@ from reshuffle.solver.newton.ridge import MOST_CANCELLATION
 
 #: A step is slow unless the next one, at the same penalty, gains this many times less.
 _GOOD_GAIN = 300
+#: The Hessian is renewed once slow steps have cost as much, or so many were spent on one penalty.
+_PATIENCE = 10
 #: Whatever `tol` allows, the model is solved to this share of the L1 term. That is cheap.
 _LARGEST_VIOLATION = 1e-3
 
@@ -98,7 +100,7 @@ class ByHessian(ProximalNewton):
 
     def propose(self, extrapolation: float, needed: float, loose: float) -> tuple[Floats, bool]:
         penalty, theta = self.penalty, self.current.theta
-        if self.slow_steps > self.hessian_cost:  # they have cost as much as a new one does
+        if self.slow_steps > self.hessian_cost or min(self.slow_steps, self.steps) >= _PATIENCE:
             self._renew()
         x = self._centred(theta)
         matrix, gradient = self.hessian, self.current.gradient
@@ -107,7 +109,7 @@ class ByHessian(ProximalNewton):
             ridge = penalty.l2 * flat.factors
             matrix = matrix + np.diag(ridge)
             gradient = gradient + ridge * x
-        # It is rare columns that make steps overshoot.
+        # Only the rare columns of sparse rows make steps overshoot enough to be worth damping.
         if self.is_damped and not (extrapolation or self.objective.blocks.dense):
             matrix = matrix + np.diag(damping(flat, x, gradient, self.entry_sizes))
         if penalty.is_smooth:
