@@ -2,14 +2,17 @@
 
 import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import (
     DataLoader,
     DistributedSampler,
     IterableDataset,
     RandomSampler,
     Subset,
+    SubsetRandomSampler,
     TensorDataset,
 )
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 import reshuffle as rs
 from reshuffle.torch import (
@@ -83,6 +86,13 @@ FAULTY = {
     "among 4 ranks and the audit has 2": lambda data: ranks(lambda: data, given=2),
     "not split among the ranks": lambda data: [DataLoader(data, 32, shuffle=True)] * 2,
     "across ranks": lambda data: parts(data, (0, 700), (303, N)),
+    "37 of the 1,040": lambda data: [
+        DataLoader(data, 32, sampler=SubsetRandomSampler(rows))
+        for rows in (range(520), range(483, N))
+    ],
+    "its own `rank`": lambda data: [
+        DataLoader(data, 32, sampler=MixtureSampler([3, N - 3], [1, 4])) for _ in range(2)
+    ],
     "unequal counts": lambda data: parts(data, (0, 600), (600, N)),
     "not split among its workers": lambda data: [DataLoader(Stream(data), 32, num_workers=2)],
 }
@@ -150,6 +160,29 @@ def test_a_resumable_loader_keeps_its_loaded_state():
     report = rs.audit(loader)
     assert (report.samples, report.findings) == (N, []) and loader.state_dict() == state
     assert sum(len(labels) for _, labels in loader) == N - 16
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
+def test_a_loader_keeps_its_own_state_and_its_workers(options):
+    def make():
+        return StatefulDataLoader(range(40), 4, sampler=ShuffleSampler(40), **options)
+
+    loader, resumed = make(), make()
+    first = next(batches := iter(loader))
+    rs.audit(loader)
+    resumed.load_state_dict(loader.state_dict())
+    assert rs.audit(resumed).samples == 40
+    for rest in (batches, resumed):
+        assert torch.cat([first, *rest]).tolist() == list(ShuffleSampler(40))
+
+
+def test_sequences_may_have_time_first_or_share_a_long_prompt():
+    texts = [torch.cat([torch.arange(300), torch.tensor([k] * (1 + k % 9))]) for k in range(N)]
+    report = rs.audit(DataLoader(texts, 32, shuffle=True, collate_fn=pad_sequence))
+    assert (report.samples, report.findings) == (N, [])
+    assert rs.audit(DataLoader(texts, 32, collate_fn=pad_sequence)).mixing(64) > 2
+    assert rs.audit(DataLoader(torch.randn(20, 32), 32, shuffle=True)).samples == 20
 
 
 def test_tensors_that_numpy_cannot_hold_and_collated_lists_are_read():

@@ -40,13 +40,15 @@ class Layout:
         self._single = not self._listed and _is_one_sample(measured, batch_size)
         if not (self._listed or self._single):
             self._fields = [keys for keys in self._fields if not _is_scalar(ends[keys])]
+        #: These fields have time on their first axis, as `pad_sequence` makes them.
+        self._turned = {keys for keys, end in ends.items() if _is_time_first(end, batch_size)}
 
     def columns(self, batch: Any) -> list[Column]:
         try:
             if self._listed or self._single:
                 samples = batch if self._listed else [batch]
                 return [[_at(sample, keys) for sample in samples] for keys in self._fields]
-            return [_column(_at(batch, keys)) for keys in self._fields]
+            return [_column(_at(batch, keys), keys in self._turned) for keys in self._fields]
         except (LookupError, TypeError) as error:
             raise ValueError(f"a batch is not laid out like the first: {error!r}") from error
 
@@ -66,10 +68,10 @@ def as_array(values: Any) -> Array:
     return np.asarray(values.toarray() if hasattr(values, "toarray") else values)
 
 
-def _column(end: Any) -> Column:
+def _column(end: Any, turned: bool) -> Column:
     if isinstance(end, _SEQUENCES):
         return list(end)
-    array = as_array(end)
+    array = as_array(end).swapaxes(0, 1) if turned else as_array(end)
     return array if array.dtype.kind in "biuf" else array.tolist()
 
 
@@ -125,6 +127,11 @@ def _is_one_sample(fields: dict[Keys, Any], batch_size: int | None) -> bool:
     dimensions = {field.ndim for field in others if hasattr(field, "ndim")}
     is_batch = lengths == {batch_size} or (len(lengths) == 1 and len(dimensions) > 1)
     return len(others) < len(fields) and not is_batch
+
+
+def _is_time_first(end: Any, batch_size: int | None) -> bool:
+    shape = getattr(end, "shape", ())
+    return len(shape) > 1 and shape[0] != shape[1] == batch_size
 
 
 def _length(field: Any) -> int:

@@ -64,10 +64,11 @@ class Census:
 
     @property
     def padding(self) -> int:
-        """At most so many repeats can be put down to making the ranks equally long."""
+        """At most so many repeats can be put down to making ranks, or batches, equally long."""
         ranks = len(self.loaders)
         extra = self.samples - (self.total or self.samples)
-        return max(ranks - 1, extra if ranks > 1 and extra < ranks * self.batch_size else 0)
+        filled_up = ranks > 1 and not self.samples % (step := ranks * self.batch_size)
+        return max(ranks - 1, extra if filled_up and extra < step else 0)
 
     @property
     def dropped(self) -> int:

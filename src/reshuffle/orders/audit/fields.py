@@ -71,13 +71,14 @@ class Field:
         self._counted = self._is_text or self._is_tokens or (is_integer and entry.ndim == 0)
         self._width = entry.size
         if entry.size > _CELLS:
-            self._width = len(_places(entry.size, _SKIMMED_CELLS, False, False))
-        self._padding, self._is_reversed = 0, False
+            self._width = len(_places(entry.size, _SKIMMED_CELLS, False, 0))
+        self._padding, self._is_reversed, self._prompt = 0, False, 0
         if self._is_tokens:
             self._width = int(np.searchsorted(_TOKEN_PLACES, 2 * entry.size))
             if not isinstance(first, list):
                 self._is_reversed = _is_padded_in_front(first)
-                self._padding = _padding(first[:, ::-1] if self._is_reversed else first)
+                rows = first[:, ::-1] if self._is_reversed else first
+                self._padding, self._prompt = _padding(rows), _prompt(rows)
         self._is_new = True
         self._cells: list[Array] = []
         self._fingerprints: list[Words] = []
@@ -92,15 +93,15 @@ class Field:
             self._cells.append(_letters(texts))
             return
         rows = _rows(column) if isinstance(column, list) else column.reshape(len(column), -1)
+        rows = rows[:, ::-1] if self._is_reversed else rows
         length = rows.shape[1]
         if length <= self._width and not self._is_tokens:
             cells = rows.copy()
         else:
-            cells = rows.take(_places(length, self._width, self._is_tokens, self._is_reversed), 1)
+            cells = rows[:, _places(length, self._width, self._is_tokens, self._prompt)]
             self.skimmed |= not self._whole and cells.shape[1] < length
         self._cells.append(cells - self._padding if self._padding else cells)
         if self._whole:
-            rows = rows[:, ::-1] if self._is_reversed else rows
             self._fingerprints.append(
                 _fingerprints(rows - self._padding if self._padding else rows)
             )
@@ -159,6 +160,12 @@ def _padding(tokens: Array) -> int:
     return int(ids[counts.argmax()]) if counts.max(initial=0) > max(len(tokens) / 3, 1) else 0
 
 
+def _prompt(tokens: Array) -> int:
+    """Return the length of a long start that all rows share, which says nothing about any."""
+    shared = int(np.append((tokens != tokens[0]).any(axis=0), False).argmax())
+    return shared if shared >= _SKIMMED_CELLS else 0
+
+
 def _is_padded_in_front(tokens: Array) -> bool:
     """Padding is a run of one id at an end. A mask has such a run at both, and pads with zeros."""
 
@@ -172,12 +179,12 @@ def _is_padded_in_front(tokens: Array) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _places(length: int, count: int, is_tokens: bool, is_reversed: bool) -> Indices:
+def _places(length: int, count: int, is_tokens: bool, prompt: int) -> Indices:
     """Pick up to `count` cells from all over a row. A stride is odd, as images have even widths."""
     if not is_tokens:
         return np.arange(0, length, -(-length // max(count, 1)) | 1)
-    places = _TOKEN_PLACES[:count][_TOKEN_PLACES[:count] < length]
-    return length - 1 - places if is_reversed else places
+    places = _TOKEN_PLACES[:count] + prompt
+    return places[places < length]
 
 
 def _letters(texts: list[Any]) -> Array:

@@ -27,6 +27,8 @@ def of_counts(census: Census, epoch: int) -> dict[str, str]:
             found["within"] = _repeats_within(census)
             found["across"] = _repeats_across(census)
         found["missing"] = _missing(census)
+    elif len({own.names.tobytes() for own in census.deliveries}) < len(census.loaders):
+        found["across"] = _repeats_across(census)  # no sampler means two ranks to read the same
     when = f"In epoch {epoch}, counted from 0: " if epoch else ""
     return {kind: when + sentence for kind, sentence in found.items() if sentence}
 
@@ -35,13 +37,13 @@ def _repeats_within(census: Census) -> str | None:
     if census.within <= census.padding < census.across or not census.within:
         return None
     fault = f"{census.within:,} of the {census.samples:,} samples were repeated within a rank"
-    times = census.usual_count
-    if census.cut and times > (census.loaders[0].count("num_workers") or 1):
+    first, times = census.loaders[0], census.usual_count
+    if census.cut and times > (first.count("num_workers") or 1):
         return (
             f"{fault}, most likely because the loader is endless and has gone round its data "
             "again: set `limit` to the length of one pass."
         )
-    if times > 1:
+    if times > 1 and (first.is_stream or first.dataset is None):
         return (
             f"{fault}, and most came {times} times, most likely because a stream is not split "
             "among its workers, so that each reads all of it: give each worker its own shards, "

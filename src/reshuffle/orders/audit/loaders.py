@@ -1,7 +1,8 @@
-"""This module asks a loader for what it declares. Each attribute is public, and may be absent."""
+"""This module asks a loader for what it declares. Any attribute may be absent."""
 
 from collections.abc import Iterator, Sized
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from itertools import chain, islice
 from typing import Any
 
@@ -12,12 +13,17 @@ from reshuffle.orders.hashing import Words
 #: The names under which a loader holds its parts, and those hold theirs, to this depth.
 _HELD = ("sampler", "batch_sampler", "dataset")
 _DEPTH = 3
+#: A `DataLoader` may hold the loop's workers, or a state to resume. Its copy is read without them.
+_UNREAD = {"_iterator": None, "next_iter_state": None, "_initial_iter_for_state_dict": False}
 
 
 class Loader:
     """This wraps one rank's loader, along with the samplers and the data set that it holds."""
 
     def __init__(self, batches: Any) -> None:
+        if hasattr(batches, "persistent_workers") and "_iterator" in vars(batches):
+            batches = copy(batches)
+            vars(batches).update(_UNREAD)
         self.batches = batches
         self.dataset = getattr(batches, "dataset", None)
         held = [batches]

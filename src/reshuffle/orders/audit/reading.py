@@ -61,6 +61,7 @@ class EpochReader:
 
     def _delivery(self, loader: Loader, measures: bool, place: str) -> Delivery:
         batch_size, key = loader.count("batch_size"), self._key
+        batch_size = batch_size and min(batch_size, length(loader.dataset) or batch_size)
         measures_apart = measures and (self._extract or key)
         names, sizes = [np.empty(0, np.uint64)], []
         count = handed = empty = 0
