@@ -196,7 +196,8 @@ def test_out_of_order_batches_are_saved_only_once_the_epoch_has_ended():
     sampler = ShuffleSampler(20)
     options = {"sampler": sampler, "num_workers": 2, "in_order": False}
     plain = DataLoader(range(20), 2, **options)
-    for epoch, (saved, loader) in enumerate([(sampler, plain), [ResumableLoader(plain)] * 2]):
+    for epoch in range(2):
+        saved, loader = [ResumableLoader(plain)] * 2 if epoch else (sampler, plain)
         batches = iter(loader)
         next(batches)
         for save in (saved.state_dict, lambda: sampler.state_dict(consumed=2)):
@@ -220,6 +221,25 @@ def test_a_look_moves_neither_the_loop_nor_a_loaded_state(wrap):
         next(iter(loader))
         assert resumed_from(sampler.state_dict()) == (rest or epoch_of(10, 3))
     assert not rest and list(chain(*read(loader))) == epoch_of(10, 3)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
+def test_no_number_of_looks_uses_up_the_short_rest_of_a_resumed_epoch(options):
+    sampler = ShuffleSampler(10)
+    sampler.load_state_dict(sampler.state_dict() | {"position": 6})
+    loader = DataLoader(range(10), 2, sampler=sampler, **options)
+    for _ in range(3):
+        next(iter(loader))
+    assert list(chain(*read(loader))) == epoch_of(10, 0)[6:]
+    assert list(chain(*read(loader))) == epoch_of(10, 1)
+
+
+def test_a_pass_over_the_loader_inside_never_counts_even_before_the_loop():
+    inside = DataLoader(range(10), 2, sampler=ShuffleSampler(10))
+    loader = ResumableLoader(inside)
+    loader.load_state_dict(loader.state_dict() | {"position": 4})
+    read(inside)
+    assert list(chain(*read(loader))) == epoch_of(10, 0)[4:]
 
 
 def test_two_passes_under_way_are_refused_unless_one_keeps_the_position():
@@ -301,6 +321,28 @@ def test_a_loop_that_means_to_resume_under_accelerate_stops_at_its_first_batch()
     assert sampler.next_epoch == 0
     with pytest.raises(RuntimeError, match=r"reshuffle\.torch\.accelerate\.prepare"):
         next(iter(loader))
+
+
+def test_a_sampler_that_accelerate_is_to_save_stops_at_its_first_batch():
+    from accelerate import Accelerator
+
+    sampler = ShuffleSampler(20)
+    Accelerator(cpu=True).register_for_checkpointing(sampler)
+    with pytest.raises(RuntimeError, match=r"reshuffle\.torch\.accelerate\.prepare"):
+        next(iter(prepared_without_the_adapter(sampler)))
+
+
+def test_accelerate_may_neither_split_nor_skip_what_an_adapter_counts():
+    from accelerate import skip_first_batches
+
+    stream = ShardStream([2, 2], lambda shard: [shard] * 2)
+    with pytest.raises(ValueError, match=r"accelerator\.prepare"):
+        ResumableLoader(prepared_without_the_adapter(stream))
+    sampler = ShuffleSampler(20)
+    counted = ResumableLoader(DataLoader(range(20), 2, sampler=sampler))
+    for loader in (skip_first_batches(counted, 1), prepared_without_the_adapter(sampler)):
+        with pytest.raises(RuntimeError, match="skip_first_batches"):
+            next(iter(loader))
 
 
 def test_accelerate_goes_on_from_mid_epoch_only_if_it_neither_splits_nor_skips():

@@ -70,7 +70,9 @@ def test_a_run_resumes_exactly_under_each_trainer(run_script):
     longer = {"trainer": "lightning", "adapter": True, "source": "sampler", "first_batch_size": 8}
     plain = {"saves": "step", "limit": None, "drop_last": False, "second_loader": False}
     plan.append((0, fixed | longer | plain))
-    plan.append((11, {}))  # rank 0 alone looks at a stream, under Lightning without the adapter
+    plan.append((1, fixed | longer | plain | {"first_batch_size": 4, "saves": "stop"}))
+    alone = {"trainer": "lightning", "adapter": False, "source": "stream", "workers": 1}
+    plan.append((11, fixed | plain | alone | {"rank_0_alone_looks": True}))
     assert not faults(run_script, plan)
 
 

@@ -8,7 +8,7 @@ from torch.utils.data import IterableDataset
 
 from reshuffle.torch.callers import Callers, WatchedPass
 from reshuffle.torch.passes import END, Cursor, Pass
-from reshuffle.torch.ranks import EpochCheck, Place, running
+from reshuffle.torch.ranks import EpochCheck, Place, World, running
 
 if TYPE_CHECKING:
     from reshuffle.torch.epochs import Epochs
@@ -19,21 +19,24 @@ Cause = Literal["state", "epoch", "empty"]
 _NEEDS_PREPARE = (
     "under Accelerate, a sampler cannot see how far the loop has come: replace "
     "`accelerator.prepare(loader)` and `register_for_checkpointing(sampler)` by "
-    "`loader = reshuffle.torch.accelerate.prepare(accelerator, loader)`, which loads old states too"
+    "`loader = reshuffle.torch.accelerate.prepare(accelerator, loader)`, and loop over that "
+    "with no `skip_first_batches`. It loads old states too"
 )
 
 
 class LoopBookmark:
     """This follows the loop's pass, and lets no look at a batch take its place."""
 
-    #: An adapter sets this process's place when it takes charge. Only its passes count then.
-    place: Place | None = None
+    #: An adapter takes charge by saying among whom the data is shared. Only its passes count then.
+    world: World | None = None
     #: The passes that the adapter is asking for just now start at these cursors.
     told: Iterator[Cursor] | None = None
     #: So many passes have begun, of every kind.
     begun = 0
     #: Whether `next_epoch` has been read for the coming pass, as by a loop that means to resume.
     announced = False
+    #: Whether Accelerate has been told to save the state.
+    registered = False
 
     def __init__(self, source: "Epochs[Any]") -> None:
         self._source = source
@@ -50,7 +53,7 @@ class LoopBookmark:
         self._before: Pass | None = None
         #: The pass before had delivered so much when the latest began, if it was still open.
         self._mark: int | None = None
-        #: Whether the latest pass is the first since a move that the user asked for.
+        #: Whether the latest pass starts where the user asked, so that a look must not use it up.
         self._asked_for = False
         self._last_epoch = cursor.epoch
 
@@ -78,7 +81,7 @@ class LoopBookmark:
         latest, before, inside = self._latest, self._before, self._mark is not None
         went_on = before and inside and before.received() != self._mark
         dropped = latest and not latest.is_open() and latest.is_glance()
-        if went_on or (dropped and (inside or self.place)):
+        if went_on or (dropped and (inside or self.world)):
             self._latest, self._before, self._mark = before, None, None
         return self._latest
 
@@ -86,7 +89,7 @@ class LoopBookmark:
         current = self.current()
         if current is None:
             return self.next if self.cause == "empty" else self.next.onward()
-        spared = self.place or self._asked_for or current.received() == 0
+        spared = self.world or self._asked_for or current.received() == 0
         return current.start if spared and current.is_glance() else Cursor(current.start.epoch + 1)
 
     def reached(self, consumed: int | None) -> Cursor:
@@ -124,14 +127,19 @@ class LoopBookmark:
             )
         return self._source._after(start, reading, received)
 
+    def place(self, callers: Callers) -> Place:
+        return self.world.place() if self.world else callers.place(self._source._world)
+
     def begin(self, samples: object) -> Pass:
         """Begin a pass for whatever is reading the iterator `samples`."""
         source, callers = self._source, Callers()
-        new = WatchedPass(source, samples, self.place or callers.place(source._world), callers)
+        new = WatchedPass(source, samples, self.place(callers), callers)
         self.begun += 1
-        if not self.place:
+        if not self.world:
             new.start = self._start(new, callers)
             return self.open(new)
+        if callers.accelerated and self.world is source._world and not self.told:
+            raise RuntimeError(_NEEDS_PREPARE)  # or the data would be split, or skipped, twice
         start = next(self.told) if self.told else Cursor(self.upcoming().epoch + self.begun)
         new.start = source._laid_out(start, new.reading)
         return new
@@ -144,7 +152,9 @@ class LoopBookmark:
         together = new.reading.place == everyone or new.prepared is not None
         if everyone and everyone.ranks > 1 and together and not self._source._repeats:
             new.unchecked = self.check.begin(start.epoch, self._mark is None)
-        self._asked_for = before is None and self.cause is not None
+        # A loop that takes each batch from a new pass never saves a state past an epoch's first.
+        resumed = start.position > new.reading.batch * new.reading.place.ranks
+        self._asked_for = (before is None or resumed) and self.cause is not None
         self._latest, self._before = new, before
         self._last_epoch = start.epoch
         self.announced = False
@@ -177,8 +187,10 @@ class LoopBookmark:
                     "none: save and load the sampler's state as well, or call set_epoch"
                 )
             return Cursor(self.next.epoch) if loaded else start
+        if callers.accelerated and start.is_inside_epoch() and not self._is_read_plainly(new):
+            raise RuntimeError(_NEEDS_PREPARE)
         if new.prepared is not None:
-            if self.announced or (start.is_inside_epoch() and not self._is_read_plainly(new)):
+            if self.announced or self.registered:
                 raise RuntimeError(_NEEDS_PREPARE)
             if fresh or ("transformers" in callers.packages and not loaded):
                 return Cursor(new.prepared.iteration)

@@ -29,12 +29,15 @@ class Callers:
         self.iterator: Any = None
         #: Accelerate's loader, which the Hugging Face Trainer uses too.
         self.prepared: Any = None
+        #: Whether any code of Accelerate's hands the samples on, and so may split or skip them.
+        self.accelerated = False
         self.lightning: Any = None
         #: Whether another distributed sampler wraps ours, as Lightning's may.
         self.wrapped = False
         self.packages: set[str] = set()
         for package, frame in _frames():
             self.packages.add(package)
+            self.accelerated |= package == "accelerate" and frame.f_code.co_name == "__iter__"
             caller = frame.f_locals.get("self") if frame.f_code.co_name[0] == "_" else None
             if caller is None:
                 continue
@@ -42,7 +45,7 @@ class Callers:
                 self.iterator = caller if self.iterator is None else self.iterator
             elif isinstance(caller, DistributedSampler):
                 self.wrapped |= not hasattr(caller, "keep_position")
-            elif _is_prepared(caller):
+            elif is_prepared(caller):
                 self.prepared = caller
             elif _is_lightning(caller) and caller.training:
                 self.lightning = caller
@@ -79,7 +82,8 @@ class WatchedPass(Pass):
         if iterator is not None:
             # These attributes outlive the loader's iterator without keeping its workers alive.
             self.loader = loader = vars(iterator)
-            self._indices = loader.get("_sampler_iter")
+            # Persistent workers reset their counts for the next pass, but leave this as it was.
+            self._tasks = loader.get("_task_info")
             workers, indices = loader["_num_workers"], loader["_index_sampler"]
             in_order = workers < 2 or loader.get("_in_order", True)
             reading = Reading(place, workers=workers, in_order=in_order)
@@ -95,9 +99,8 @@ class WatchedPass(Pass):
         if self._opaque or (elsewhere and not self.exhausted):
             return None
         in_flight = loader["_send_idx"] - loader["_rcvd_idx"] if reading.workers else 0
-        if reading.workers and self.handed and self._indices is not loader["_sampler_iter"]:
-            # Persistent workers have gone on to another pass, and the counts are that one's.
-            in_flight = 0 if self.exhausted else reading.workers * loader["_prefetch_factor"]
+        if reading.workers and self.handed and self._tasks is not None:
+            in_flight = len(self._tasks)
         if in_flight == 0:
             return END if self.exhausted or self.handed is None else self.drawn()
         if not (reading.direct and reading.in_order):
@@ -115,11 +118,15 @@ def called_by(package: str) -> bool:
     return any(caller == package for caller, _ in _frames())
 
 
+def is_registering() -> bool:
+    return any(frame.f_code.co_name == "register_for_checkpointing" for _, frame in _frames())
+
+
 def called_with_a_count() -> bool:
     """Say whether `set_epoch` comes from a trainer, whose count may start again on a resume."""
     for package, frame in _frames():
         if not frame.f_code.co_name.endswith(("set_epoch", "sampler_epoch")):
-            own = frame.f_code.co_name == "__iter__" and _is_prepared(frame.f_locals.get("self"))
+            own = frame.f_code.co_name == "__iter__" and is_prepared(frame.f_locals.get("self"))
             return own or package in _TRAINERS
     return False
 
@@ -143,7 +150,7 @@ def fetcher() -> object:
     return next((one.f_locals["self"] for one in frames if one.f_code.co_name == "fetch"), None)
 
 
-def _is_prepared(caller: object) -> bool:
+def is_prepared(caller: object) -> bool:
     """Accelerate's loaders claim to be a `DataLoader`, and hold the real one."""
     kind = type(caller)
     stands_in = not issubclass(kind, DataLoader) and isinstance(caller, DataLoader)

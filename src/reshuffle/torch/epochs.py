@@ -1,7 +1,7 @@
 """The samplers and the stream share this handling of epochs, ranks and saved states."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Generic, cast
@@ -105,7 +105,7 @@ class Epochs(ABC, Generic[T]):
         around = callers.Callers()
         # Lightning asks for this first, and would hide an error from the workers' start.
         around.refuse_a_lightning_resume()
-        return len(self._share(Cursor(0), self._bookmark.place or around.place(self._world)))
+        return len(self._share(Cursor(0), self._bookmark.place(around)))
 
     def __iter__(self) -> Iterator[T]:
         # Loaders make iterators that they never use, so a pass begins only at its first sample.
@@ -128,7 +128,7 @@ class Epochs(ABC, Generic[T]):
         """Passes and calls of `set_epoch` inside this `with` block are forgotten at its end."""
         kept = self._bookmark
         self._bookmark = LoopBookmark(self)
-        self._bookmark.place = kept.place
+        self._bookmark.world = kept.world
         self._bookmark.check.enabled = False
         try:
             yield
@@ -157,8 +157,14 @@ class Epochs(ABC, Generic[T]):
         consumed = None if consumed is None else _checks.whole("consumed", consumed, 0)
         return self._write(self._bookmark.reached(consumed))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`; from an epoch's end, that is the next epoch."""
+    @property
+    def load_state_dict(self) -> Callable[[Mapping[str, Any]], None]:
+        """This takes a state, and the next pass goes on from it, or from the next epoch's start."""
+        # Accelerate looks this up on registering, which is the first sign that the run will save.
+        self._bookmark.registered |= callers.is_registering()
+        return self._load
+
+    def _load(self, state: Mapping[str, Any]) -> None:
         self._bookmark.load(self._read(state), by_loader=callers.called_by("torchdata"))
 
     def _rounded(self, samples: int, ranks: int) -> int:

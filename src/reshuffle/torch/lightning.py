@@ -29,7 +29,9 @@ def resumable(loader: DataLoader[Any], trainer: Any) -> Any:
     for callback in trainer.callbacks:
         if isinstance(callback, ResumeLoaders):
             return _TrainingLoader(loader, trainer, callback)
-    raise ValueError("the trainer needs Trainer(callbacks=[ResumeLoaders()])")
+    if trainer.checkpoint_callbacks:
+        raise ValueError("the trainer needs Trainer(callbacks=[ResumeLoaders()])")
+    return loader  # a `Tuner` takes all callbacks away during its trials
 
 
 @dataclass
@@ -106,6 +108,9 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         # them out for the rest of the run, and under `max_steps` a closed epoch would be entered.
         if closed and not self._done:
             current.update(dict.fromkeys(current, 0))
+        elif closed:  # a run that stopped early, as at `max_time`, has yet to finish this epoch
+            for counts in loop["epoch_progress"].values():
+                counts["processed"] = counts["completed"] = counts["started"] - 1
         total["ready"] = total["started"] = total["processed"]
         total["completed"] = total["processed"] - current["processed"] + current["completed"]
         batches["is_last_batch"] = unclosed

@@ -8,6 +8,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from reshuffle import _checks
+from reshuffle.torch.callers import is_prepared
 from reshuffle.torch.epochs import Epochs
 from reshuffle.torch.passes import END, Cursor, Pass, Reading
 from reshuffle.torch.workers import streams_in
@@ -33,9 +34,13 @@ class Batches:
         self.loader = loader
         self._through = loader if through is None else through
         self.sources = sources_of(loader)
+        if is_prepared(loader):
+            raise ValueError("the loader must not go through `accelerator.prepare` as well")
         if not self.sources:
             raise ValueError("the loader must read a sampler or a ShardStream of reshuffle.torch")
         self.source = self.sources[0]
+        for source in self.sources:
+            source._bookmark.world = source._world
         #: The latest even and odd epoch's start, as given and as laid out when its pass began.
         self._begun: dict[int, tuple[Cursor, Cursor]] = {}
 
@@ -97,7 +102,6 @@ class Batches:
     @contextmanager
     def _telling(self, told: Iterable[Iterator[Cursor]]) -> Iterator[None]:
         for source, starts in zip(self.sources, told, strict=True):
-            source._bookmark.place = source._world.place()
             source._bookmark.told = starts
         try:
             yield
@@ -146,7 +150,6 @@ class ResumableLoader:
     def __iter__(self) -> Iterator[Any]:
         bookmark = self._source._bookmark
         reading = self._batches.reading()
-        bookmark.place = reading.place
         start = bookmark.upcoming()
         begun = bookmark.open(Pass(start, reading))
         try:

@@ -107,9 +107,9 @@ class ShardStream(SharedEpochs[T], IterableDataset[T]):
             return dict(self._restored or {"epoch": -1, "taken": 0})
         return {"epoch": self._own.start.epoch, "taken": self._own.drawn()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def _load(self, state: Mapping[str, Any]) -> None:
         if get_worker_info() is None:
-            super().load_state_dict(state)
+            super()._load(state)
         else:
             self._restored = state
 

@@ -11,7 +11,7 @@ from transformers.trainer_utils import has_length
 from reshuffle.torch.epochs import Epochs
 from reshuffle.torch.lengths import LengthSampler
 from reshuffle.torch.passes import Cursor
-from reshuffle.torch.ranks import Place
+from reshuffle.torch.ranks import World
 from reshuffle.torch.workers import streams_in
 
 _OPTIONS = ("collate_fn", "num_workers", "pin_memory", "persistent_workers", "prefetch_factor")
@@ -23,7 +23,7 @@ def attach(trainer: Trainer, sampler: Epochs[Any] | None = None) -> None:
     if not sources:
         raise ValueError("give a sampler of reshuffle.torch, or train on a ShardStream")
     for source in sources:
-        source._bookmark.place = Place(1, 0)  # the Trainer shares the batches among the ranks
+        source._bookmark.world = World(1, 0)  # the Trainer shares the batches among the ranks
     trainer.add_callback(_TellEpochs(list(sources)))
     usual_loader = trainer.get_train_dataloader
 

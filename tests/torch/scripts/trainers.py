@@ -52,7 +52,7 @@ CHOICES = {
     "drop_last": [False, False, True],
     "looks": ["", "start", "epoch", "batch", "start epoch batch"],
     "rank_0_alone_looks": [False, True],
-    "saves": ["step", "step", "exception", "epoch", "validation"],
+    "saves": ["step", "step", "exception", "epoch", "validation", "stop"],
     "estimates": [False, True],
     "second_loader": [False, False, True],
     "limit": [None, None, None, "limit_train_batches", "max_steps"],
@@ -196,7 +196,8 @@ def under_accelerate(run):
         loader = prepare(accelerator, make_loader(run.case, source))
     else:
         loader = accelerator.prepare(make_loader(run.case, source))
-        accelerator.register_for_checkpointing(source)
+        if run.case.deaths:
+            accelerator.register_for_checkpointing(source)
     if (run.folder / "saved").exists():
         accelerator.load_state(run.folder / "saved")
     distributed.barrier()
@@ -249,10 +250,11 @@ def under_lightning(run):
 
         def on_train_batch_end(self, *_):
             look(run, "batch", self.trainer.train_dataloader[0])
+            self.trainer.should_stop = case.saves == "stop" and int(self.model.steps) == run.death
 
     saving = {"every_n_train_steps": 1}
     if case.saves != "step":
-        saving = {"save_on_train_epoch_end": case.saves == "epoch"}
+        saving = {"save_on_train_epoch_end": case.saves in ("epoch", "stop")}
     saver = ModelCheckpoint(run.folder, "saved", enable_version_counter=False, **saving)
     # A run that is saved at an exception may be saved at its steps after the resume.
     if case.saves == "exception" and run.death is not None and run.log:
