@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.signal import lfilter
 
 import reshuffle as rs
 from reshuffle.data.encode.infer import Roles, infer
@@ -102,6 +103,59 @@ def test_a_season_is_no_drift_even_beside_one(rng):
     weather = 10 * np.cos(days.day_of_year / 58.1) + rng.normal(0, 3, 1500)
     assert first_column(days[:400], weather[:400]).cycles == ["year"]
     assert first_column(days, weather + rng.normal(0, 0.5, 1500).cumsum()).cycles == ["year"]
+
+
+def test_under_a_year_of_weather_mostly_keeps_its_season(rng):
+    days = pd.date_range("2021", periods=300)
+    spells = lfilter([1], [1, -0.7], rng.normal(0, 2, (20, 300)))
+    years = spells - 5 * np.cos(np.arange(300) / 58.1)
+    assert sum("year" in first_column(days, weather).cycles for weather in years) >= 17
+
+
+def test_a_drift_may_pass_for_a_season_among_rows_of_the_same_time(rng):
+    days = pd.date_range("2021", periods=365)
+    table = {"day": days, "y": np.cos(np.arange(365) / 58.1) + rng.normal(0, 0.1, 365).cumsum()}
+    assert "year" in rs.fit(table, time=False).encoder.columns[0].cycles
+
+
+def test_a_target_that_steps_from_month_to_month_gets_steps(rng):
+    days = pd.date_range("2020", periods=1200)
+    y = rng.normal(size=12)[days.month - 1] + rng.normal(0, 0.05, 1200)
+    assert r2(rs.data.read({"day": days, "y": y})) > 0.99
+
+
+HOURS = pd.date_range("2021-02", periods=24 * 80, freq="h", tz="America/New_York")
+CLOCK = HOURS.tz_localize(None)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        pytest.param({"t": HOURS}, id="summer time"),
+        pytest.param({"date": CLOCK.date, "time": CLOCK.time}, id="date and time"),
+        pytest.param({"date": CLOCK.date, "hr": CLOCK.hour}, id="date and hour"),
+        pytest.param({"created_at": CLOCK.astype("M8[s]").astype(int)}, id="Unix seconds"),
+        pytest.param({"ts": CLOCK.astype("M8[ms]").astype(int)}, id="Unix milliseconds"),
+        pytest.param({"t": CLOCK.strftime("%Y%m%d%H").astype(int)}, id="digits"),
+        pytest.param({"t": CLOCK.strftime("%a %b %d %H:%M:%S +0000 %Y")}, id="ctime"),
+        pytest.param({"t": [f"{t.year}年{t.month}月{t.day}日 {t:%H:%M}" for t in CLOCK]}, id="Han"),
+    ],
+)
+def test_the_rush_hours_are_learnt_however_the_time_is_written(columns, rng, tmp_path):
+    table = pd.DataFrame(columns).assign(y=rng.normal(5 * HOURS.hour.isin([8, 17]), 0.1))
+    report = rs.fit(table, out=tmp_path / "m").report
+    assert report["held_out_by"] == table.columns[0]
+    assert report["held_out"]["r2"] > 0.98
+    model = rs.load(tmp_path / "m")
+    alone = [model.predict(record)[0] for record in table[-24:].to_dict("records")]
+    assert alone == pytest.approx(model.predict(table[-24:]))
+    assert alone == pytest.approx(table.y[-24:].to_numpy(), abs=0.5)
+
+
+def test_a_column_of_months_is_a_plain_number_unless_the_target_follows_it(rng):
+    month, noise = rng.integers(1, 13, 300), rng.normal(size=300)
+    for y, codes in (noise + month, []), (noise + 4 * (month % 2), [*range(1, 13)]):
+        assert rs.data.read({"Monat": month, "y": y}).encoder.columns[0].codes == codes
 
 
 @pytest.mark.parametrize("memory", [None, "1MB"])

@@ -152,6 +152,8 @@ class Number(Column):
     cycles: list[str] = field(default_factory=list)
     codes: list[float] = field(default_factory=list)
     """These values, in rising order, tell the target as the levels of a category do."""
+    zone: str = ""
+    """The cycles follow the clocks of this time zone, or else UTC."""
 
     @staticmethod
     def limits_around(span: list[float]) -> list[float]:
@@ -214,7 +216,10 @@ class Number(Column):
         return cells.read(self.form)
 
     def days(self, values: Floats) -> Floats:
-        return values if self.dated else values / dates.DAY
+        """Return the moments of dates, times of day or Unix times, as days."""
+        if self.form.name in NUMBERS:
+            return dates.unix_days(values / (dates.unix_ticks(*self.span or (0, 0)) or 1))
+        return dates.local_days(values, self.zone) if self.dated else values / dates.DAY
 
     def tamed(self, values: Floats) -> Floats:
         """Return the values, with the nearer end of the span in place of each wild one."""
@@ -296,6 +301,7 @@ class Number(Column):
             and all(0 < high - low < math.inf for low, high in pairwise(self.edges))
             and all(high - low > 0 for low, high in pairwise(self.codes))
             and all(name in CYCLES for name in self.cycles)
+            and math.isfinite(dates.local_days(np.zeros(1), self.zone)[0])
         )
 
     def _clean_value(self, cell: object) -> float:

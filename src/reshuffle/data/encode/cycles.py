@@ -23,12 +23,16 @@ _FOLDS = 5
 HEIGHT = 4
 #: A cycle must explain the squared error of so many rows, which chance hardly ever does.
 _LEAST_GAIN = 8
-#: A cycle must be likelier than a drift by so much, in natural logarithms. A short one need not
-#: be, once it has come round so many times.
+#: A part of the calendar is not tested against drift, so it must explain this share besides.
+_LEAST_SHARE = 0.01
+#: A cycle must be likelier than a drift by up to so much, in natural logarithms. A short one need
+#: not be, once it has come round so many times.
 _LEAST_ODDS = 3
 _MANY_TURNS = 5
-#: That is judged on so many steps of each turn, and on knots whose spread is one of these.
-_STEPS = 24
+#: Of what a cycle leaves of a random walk, at least this share of the variance is between steps.
+_WALKING = 0.65
+#: That is judged on so many steps of a turn and ticks of a step, and knots of these spreads.
+_STEPS, _TICKS = 24, 15
 _SPREADS = 0.1, 0.5, 3, 20
 
 
@@ -86,16 +90,16 @@ def within(span: float) -> list[str]:
     return [name for name, cycle in CYCLES.items() if span >= cycle.least_turns * cycle.period]
 
 
-def followed(days: Floats, residuals: Floats, dated: bool) -> tuple[list[str], Floats]:
+def followed(days: Floats, residuals: Floats, dated: bool, ahead: bool) -> tuple[list[str], Floats]:
     """Return the cycles that predict the residuals of other rows, and what they leave of those.
 
     The residuals are (rows, outputs), of targets with variance 1. The other rows are those of other
     turns of the cycle, where there are some, and else those of other moments. Unless they are
-    `dated`, the days are times of day.
+    `dated`, the days are times of day, and any other rows will do. A drift misleads only a
+    model that must look `ahead`.
     """
     names = within(np.ptp(days)) if dated else ["hour"]
     kept = []
-    rows = np.arange(len(days))
     has_clock = np.ptp(days % 1) > 1 / 16  # more than summer time makes
     tried = set()
     for name in [*names, *names]:  # a strong cycle may hide a faint one that comes before it
@@ -103,21 +107,17 @@ def followed(days: Floats, residuals: Floats, dated: bool) -> tuple[list[str], F
         if name in kept or name in tried or (cycle.needs_clock and not has_clock):
             continue
         tried.add(name)
-        knots, shares = cycle.shares(days)
-        shape = len(days), len(cycle.knots)
-        X = sparse.csr_array((shares.ravel(), (np.tile(rows, 2), knots.ravel())), shape)
-        turns = (days - days.min()) / cycle.period
-        groups = turns if turns.max() > 1.5 else np.unique(days, return_inverse=True)[1]
-        folds = groups.astype(np.int64) % _FOLDS
-        left = residuals.copy()
-        for fold in np.unique(folds):
-            held = folds == fold
-            left[held] -= X[held] @ _profile(X[~held], residuals[~held])
-        noise = max(float(np.mean(left**2)), 1e-4)
-        predicts = np.sum(residuals**2) - np.sum(left**2) > _LEAST_GAIN * noise
-        if predicts and dated and (cycle.period >= _YEAR or turns.max() < _MANY_TURNS):
-            steps = days // (cycle.period / max(len(cycle.knots), _STEPS))
-            predicts = _odds_against_drift(X, steps, residuals) > _LEAST_ODDS
+        X, error = _cross_validated(cycle, days, residuals, dated)
+        if (
+            name == "season"
+            and _cross_validated(CYCLES["month"], days, residuals, dated)[1] < error
+        ):
+            continue  # it would take up the months' means, and leave their steps to nothing
+        predicts = _predicts(residuals, error)
+        is_doubtful = cycle.period >= _YEAR or np.ptp(days) < _MANY_TURNS * cycle.period
+        if predicts and dated and ahead and is_doubtful:
+            steps = days / (cycle.period / max(len(cycle.knots), _STEPS))
+            predicts = _beats_drift(X, steps, residuals)
         if predicts:
             kept.append(name)
             tried.clear()
@@ -126,26 +126,53 @@ def followed(days: Floats, residuals: Floats, dated: bool) -> tuple[list[str], F
     return kept, residuals
 
 
-def _odds_against_drift(X: sparse.csr_array, steps: Floats, residuals: Floats) -> float:
-    """Return the logarithm of the Bayes factor for the features, beside a trend and a drift.
+def of_part(values: Floats, residuals: Floats) -> tuple[list[float], Floats]:
+    """Return the hours or months of a column of them, if they predict, and what they leave."""
+    codes, places, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    left = residuals - _means(np.column_stack([places, residuals]), 1)[places, 1:]
+    others = sizes[places, None] - 1  # each row is predicted by these
+    error = np.sum(np.where(others, left + left / np.maximum(others, 1), residuals) ** 2)
+    predicts = _predicts(residuals, error + _LEAST_SHARE * len(values))
+    return (codes.tolist(), left) if predicts else ([], residuals)
 
-    Over a few turns, a drift may look like a cycle. So the mean residuals of the steps are modelled
-    as noise plus a random walk, or plus its integral (Harvey, 1989), of any strength. The cosine
-    transform makes such errors independent.
+
+def _predicts(residuals: Floats, error: float) -> bool:
+    return bool(np.sum(residuals**2) - error > _LEAST_GAIN * max(error / residuals.size, 1e-4))
+
+
+def _cross_validated(
+    cycle: Cycle, days: Floats, residuals: Floats, dated: bool
+) -> tuple[sparse.csr_array, float]:
+    """Return the cycle's features, and their squared error on rows that they were not fitted to."""
+    knots, shares = cycle.shares(days)
+    places = np.tile(np.arange(len(days)), 2), knots.ravel()
+    X = sparse.csr_array((shares.ravel(), places), (len(days), len(cycle.knots)))
+    turns = (days - days.min()) / cycle.period
+    groups = turns if turns.max() > 1.5 else np.unique(days, return_inverse=True)[1]
+    runs = np.arange(len(days)) * _FOLDS // len(days)  # copies lie side by side
+    folds = groups.astype(np.int64) % _FOLDS if dated else runs
+    error = 0.0
+    for held in folds == np.unique(folds)[:, None]:
+        error += np.sum((residuals[held] - X[held] @ _profile(X[~held], residuals[~held])) ** 2)
+    return X, error
+
+
+def _beats_drift(X: sparse.csr_array, steps: Floats, residuals: Floats) -> bool:
+    """Say whether the Bayes factor favours the features, beside a trend and a drift.
+
+    The steps' mean residuals are modelled as noise plus a random walk of any strength (Harvey,
+    1989), which the cosine transform makes independent. As one turn gives little evidence, little
+    is asked if what the cycle leaves is soon forgotten, as weather is and a price is not.
     """
     from scipy.fft import dct
 
-    times, places, sizes = np.unique(steps, return_inverse=True, return_counts=True)
-    averaging = sparse.csr_array((1 / sizes[places], (places, np.arange(len(steps)))))
-    means = np.column_stack([times - times[0], (averaging @ X).toarray(), averaging @ residuals])
-    waves = dct(means, axis=0, norm="ortho")[1:]  # the first is the constant
+    table = _means(np.column_stack([steps, steps - steps.min(), X.toarray(), residuals]), _TICKS)
+    waves = dct(_means(table, 1)[:, 1:], axis=0, norm="ortho")[1:]  # the first is the constant
     count, knots = len(waves), X.shape[1]
     if count < 4:
-        return -np.inf
+        return False
     # Up to a corner frequency, the drift is stronger than the noise.
-    ratios = np.geomspace(0.3, 3 * count, 12)[:, None] / np.arange(1, count + 1)
-    # Within a turn or so, the integral would pass for any wave.
-    variances = 1 + np.vstack([ratios**2, ratios**4] if count > 1.5 * _STEPS else [ratios**2])
+    variances = 1 + (np.geomspace(0.3, 3 * count, 12)[:, None] / np.arange(1, count + 1)) ** 2
     products = np.array([(waves.T / each) @ waves for each in variances])
     volumes = np.log(variances).sum(axis=1)
 
@@ -161,7 +188,18 @@ def _odds_against_drift(X: sparse.csr_array, steps: Floats, residuals: Floats) -
         deviances = fit + (volumes + np.linalg.slogdet(gram)[1])[:, None]
         return np.asarray(np.logaddexp.reduce(-deviances / 2))
 
-    return float((np.max([*map(evidence, _SPREADS)], axis=0) - evidence(0)).max())
+    design, targets = np.split(table[:, 1:] - table[:, 1:].mean(axis=0), [knots + 1], axis=1)
+    left = targets - design @ np.linalg.lstsq(design, targets)[0]
+    slow = _means(np.column_stack([table[:, 0], left]), 1)[:, 1:].var(axis=0)
+    slow /= left.var(axis=0) + 1e-300
+    odds = np.max([*map(evidence, _SPREADS)], axis=0) - evidence(0)
+    return bool((odds > _LEAST_ODDS * np.clip((slow / _WALKING) ** 4, 0.2, 1)).any())
+
+
+def _means(table: Floats, parts: int) -> Floats:
+    """Average the rows that fall in one of so many parts of a step, which is the first column."""
+    _, places, sizes = np.unique(table[:, 0] * parts // 1, return_inverse=True, return_counts=True)
+    return np.asarray(sparse.csr_array((1 / sizes[places], (places, range(len(table))))) @ table)
 
 
 def _profile(X: sparse.csr_array, residuals: Floats) -> Floats:

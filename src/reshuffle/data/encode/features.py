@@ -79,7 +79,9 @@ def _number(survey: Survey, reading: FormReading, notes: list[str]) -> Number | 
     span = reading.span(without=marks)
     limits = Number.limits_around(span) if scale else None
     described = form, mean, scale or 1.0, flagged, reading.whole, proven, span, limits
-    return Number(name, survey.place, *described, missing=[*survey.marks, *map(as_text, marks)])
+    missing = [*survey.marks, *map(as_text, marks)]
+    zone = survey.zone if "/" in survey.zone else ""  # a fixed offset only turns the cycles
+    return Number(name, survey.place, *described, zone=zone, missing=missing)
 
 
 def _is_identifier(survey: Survey, reading: FormReading) -> bool:

@@ -4,6 +4,7 @@ The bins are the piecewise-linear code of Gorishniy, Rubachev and Babenko (2022)
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,9 +19,10 @@ from reshuffle.data.encode import cycles
 from reshuffle.data.encode.columns import Category, Column, Number
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.reading import RunningMoments
-from reshuffle.data.read.dates import DAY
+from reshuffle.data.encode.timeline import PARTS_OF_A_YEAR
+from reshuffle.data.read.dates import DAY, unix_ticks
 from reshuffle.data.read.part import RowBatch
-from reshuffle.data.read.spellings import DURATIONS, listed
+from reshuffle.data.read.spellings import DURATIONS, NUMBERS, listed, name_words
 from reshuffle.orders.hashing import mixed
 
 MAX_BINS = 256
@@ -35,6 +37,7 @@ _FEWEST_CODES = 8
 #: target's variance.
 _BEYOND_CHANCE = 3
 _JAGGED = 0.15
+_CALENDAR_PART = re.compile(rf"\b({'|'.join(PARTS_OF_A_YEAR.values())}|hour|hr|w(eek)?day|dow)\b")
 #: For the rows of a batch that have a target: whether each is among those that a score trains on.
 Seen = Callable[[Encoder, RowBatch], Array]
 
@@ -68,6 +71,7 @@ def shaped(
     numbers = {column.place: column for column in encoder.numbers.values()}
     suspects = [c for c in numbers.values() if _tails.may_have_wild_cells(_farthest(c), rows)]
     timed = [column for column in numbers.values() if _may_have_cycles(column)]
+    timed += filter(_is_calendar_part, numbers.values())
     if not (suspects or timed or (bins and numbers)):
         return encoder
     plain = [column for column in encoder.columns if isinstance(column, Number | Category)]
@@ -81,7 +85,8 @@ def shaped(
         if timed and known.any():
             residuals = _residuals([found.get(c.place, c) for c in plain], sample, known)
             for place in (column.place for column in timed):
-                found[place] = _with_cycles(found[place], sample.values[place][known], residuals)
+                values = sample.values[place][known]
+                found[place] = _with_cycles(found[place], values, residuals, bool(encoder.timeline))
         for place in numbers if bins else ():
             found[place] = _with_codes(found[place], sample, known, bins)
         return found
@@ -101,9 +106,17 @@ def _farthest(column: Number) -> float:
 def _may_have_cycles(column: Number) -> bool:
     """A duration of under a day may be a time of day."""
     low, high = column.span or (0, 0)
-    if column.dated:
-        return bool(cycles.within(high - low))
-    return column.form.name in DURATIONS and 0 <= low < high <= DAY
+    if column.form.name in DURATIONS:
+        return 0 <= low < high <= DAY
+    is_time = column.dated or unix_ticks(low, high)
+    return bool(is_time and cycles.within(np.ptp(column.days(np.array([low, high])))))
+
+
+def _is_calendar_part(column: Number) -> bool:
+    """Say whether the column counts hours, weekdays, weeks or months within their cycle."""
+    low, high = column.span or (0, 0)
+    is_ordinal = column.whole and column.form.name in NUMBERS and 0 <= low < high - 1 < 53
+    return is_ordinal and bool(_CALENDAR_PART.search(name_words(column.name)))
 
 
 def _draw(
@@ -205,13 +218,17 @@ def _residuals(columns: list[Column], sample: _Drawn, known: Array) -> Floats:
     return np.column_stack([y - X @ lsqr(X, y, damp=1, iter_lim=50)[0] for y in targets.T])
 
 
-def _with_cycles(column: Number, values: Floats, residuals: Floats) -> Number:
+def _with_cycles(column: Number, values: Floats, residuals: Floats, ahead: bool) -> Number:
     """Give the column the cycles that the residuals follow, and take those out of the residuals."""
-    days = column.days(column.tamed(values))
-    filled = ~np.isnan(days)
+    filled = ~np.isnan(values)
     if not filled.any():
         return column
-    found, residuals[filled] = cycles.followed(days[filled], residuals[filled], column.dated)
+    if _is_calendar_part(column):
+        codes, residuals[filled] = cycles.of_part(values[filled], residuals[filled])
+        return replace(column, codes=codes)
+    days = column.days(column.tamed(values))
+    dated = column.form.name not in DURATIONS
+    found, residuals[filled] = cycles.followed(days[filled], residuals[filled], dated, ahead)
     return replace(column, cycles=found)
 
 

@@ -74,6 +74,7 @@ class Survey:
         self.variety = 0.0
         self.declared = self.typed = False
         self.precision: type = np.float64
+        self.zone = ""
         self.first: Any = None
         #: The forms that settle an ambiguous column, strongest first.
         self.conventions: Sequence[str | None] = ()
@@ -97,6 +98,7 @@ class Survey:
         self.typed |= bool(cells.forms)
         self._is_all_typed &= bool(cells.forms) and cells.plain is not None
         self.precision = cells.precision
+        self.zone = getattr(cells.array.type, "tz", None) or ""
         is_text = not cells.forms and cells.plain is None
         if self.first is None and is_text and filled:
             self.first = pc.utf8_slice_codeunits(cells.distinct[0].drop_null()[:256], 0, 200)
@@ -203,8 +205,8 @@ class Survey:
         doubt = self.doubts.get(pair) if len(tied) > 1 else None
         if doubt is None:
             return self.readings[tied[0]]
-        # 1.234 has a decimal point, but not among semicolons, which go with 1,5.
-        trusted = self.source.parts[0].separator != ";" and "," not in doubt
+        # 1.234 has a decimal point, as has $1,234, but not among semicolons, which go with 1,5.
+        trusted = self.source.parts[0].separator != ";" and ("," not in doubt or doubt[0] in "$£")
         for preferred in *self.conventions, learned, "point" if trusted else None:
             if preferred and preferred in tied:
                 return self.readings[preferred]

@@ -21,9 +21,11 @@ from reshuffle.data.read.spellings import DATES, DURATIONS, NUMBERS, as_text, li
 
 MAX_CLASSES = 1000
 _WHOLE_CLASSES = 20
-#: Whole numbers that lie far apart are codes only if they are so few, and each has so many rows.
+#: Far-apart whole numbers are codes only if they are so few, and most have half so many rows.
 _FAR_CODES = 6
 _ROWS_OF_A_CODE = 10
+#: A target that holds this share of the variance is named, since it may be mistyped.
+_SWAMPING = 0.9
 _CLOCK = re.compile(r"(?i)[\d:.]+( ?[ap]\.?m\.?)?")
 #: Among numbers, these say that a value is unknown, and not that it is large or small.
 _UNKNOWN = re.compile(r"(?i)[-.\u2013\u2014_*]+|#[\w/]+[!?]|unknown|missing|(?-i:None)")
@@ -44,7 +46,7 @@ def target(survey: Survey, task: str | None, notes: list[str]) -> tuple[Target, 
             + ("" if task else ", and hardly ever repeats; choose another with --target")
         )
     if reading and task != "regression":
-        lettered = reading.form.unit and survey.has_at_most(_WHOLE_CLASSES)  # as 4G is
+        lettered = reading.form.unit.isalpha() and survey.has_at_most(_WHOLE_CLASSES)  # as 4G is
         are_labels = lettered or _are_time_slots(survey, reading) or survey.are_codes(reading)
         if are_labels or (task and reading.unread):
             reading = None
@@ -66,9 +68,10 @@ def target(survey: Survey, task: str | None, notes: list[str]) -> tuple[Target, 
 
 
 def _are_time_slots(survey: Survey, reading: FormReading) -> bool:
-    """Say whether the cells are a few times of day, which are classes."""
+    """Say whether the cells are a few times of day or terms, which are classes."""
     few = survey.has_at_most(100) and not (survey.typed or survey.hardly_repeats)
-    return reading.form.name in DURATIONS and few and all(map(_CLOCK.fullmatch, survey.examples))
+    are_slots = survey.has_at_most(_FAR_CODES) or all(map(_CLOCK.fullmatch, survey.examples))
+    return reading.form.name in DURATIONS and few and are_slots
 
 
 def _numbers(
@@ -89,14 +92,18 @@ def _numbers(
     may_be_classes = task != "regression" and (task or (reading.whole and survey.has_at_most(FEW)))
     labels = _spellings(survey, reading) if may_be_classes else {}
     few = reading.whole and 0 < len(labels) <= _WHOLE_CLASSES and form.name not in DURATIONS
+    few = few and (len(labels) <= 2 or not form.unit)
     values = sorted(labels)
-    if task == "regression" or not (task or (few and _look_like_classes(values, reading.count))):
+    if task == "regression" or not (task or (few and _look_like_classes(values, reading))):
         if not task and few and reading.count >= _ROWS_OF_A_CODE * len(values):
             notes.append(
                 f"took the {len(values)} whole numbers of {name!r} for amounts: pass "
                 "--task classification if they are classes, or --task regression"
             )
         mean, scale = survey.mean_and_scale(reading, [])
+        wild = max(reading.low, reading.high, key=lambda end: abs(end - mean))
+        if reading.count >= 20 and (wild - mean) ** 2 > _SWAMPING * reading.count * scale**2:
+            notes.append(f"the target {name!r} has {as_text(wild)}, which outweighs all other rows")
         return Number(name, survey.place, form, mean, scale or 1.0)
     if not task and len(values) > 2:
         counts = "--loss poisson if they are counts, or " if values[0] >= 0 else ""
@@ -115,13 +122,14 @@ def _spellings(survey: Survey, reading: FormReading) -> dict[float, str]:
     return {v: text for v, text in zip(numbers, texts, strict=True) if not math.isnan(v)}
 
 
-def _look_like_classes(values: list[float], rows: int) -> bool:
+def _look_like_classes(values: list[float], reading: FormReading) -> bool:
     """Classes are numbered closely and repeat. Codes, such as 200, 404 and 500, repeat a lot."""
     if len(values) <= 2:
         return True
     if values[-1] - values[0] < 3 * len(values):
-        return rows >= 1.5 * len(values) or len(values) == 3
-    return len(values) <= _FAR_CODES and rows >= _ROWS_OF_A_CODE * len(values)
+        return reading.count >= 1.5 * len(values) or len(values) == 3
+    is_repeated = np.median([*reading.extremes.values()]) >= _ROWS_OF_A_CODE / 2
+    return len(values) <= _FAR_CODES and bool(is_repeated)
 
 
 def _labels(survey: Survey, task: str | None, notes: list[str]) -> tuple[Category, int]:

@@ -15,16 +15,21 @@ from reshuffle.data.encode.columns import Category, Column
 from reshuffle.data.encode.hashed import Hashed, Text
 from reshuffle.data.encode.reading import FormReading
 from reshuffle.data.encode.survey import Survey
-from reshuffle.data.read.dates import MONTHS, iso_text
+from reshuffle.data.read.dates import MONTHS, iso_text, unix_ticks
 from reshuffle.data.read.part import RowBatch
-from reshuffle.data.read.spellings import DATES, FORMS, NUMBERS, Form
+from reshuffle.data.read.spellings import DATES, FORMS, NUMBERS, Form, name_words
 
 #: The parts of a year, the usual first, by the words that name them.
-_CYCLES = {"month": "month|mo|mon|mnth", "quarter": "quarter|qtr", "week": "week|wk"}
-_YEAR = r"\b(year|yr)\b"
+PARTS_OF_A_YEAR = {
+    "month": "month|mo|mon|mnth|monat|mes|mês|mois|mese|maand",
+    "quarter": "quarter|qtr|quartal|trimestre",
+    "week": "week|wk|woche|semana|semaine",
+}
+_YEAR = r"\b(year|yr|jahr|año|ano|anno|année|annee|jaar)\b"
 _RUNNING_COUNT = re.compile(
     r"quarter|month|week|year ?month|yyyymm|(.* )?(date|datetime|timestamp)"
 )
+_UNIX_TIME = re.compile(r"\b(ts|at|time(stamp)?|epoch|unix\w*|utc|created)\b")
 #: These dates describe a person or a thing, and not when its row was recorded.
 _NOT_OF_THE_ROW = re.compile(r"birth|\b(dob|born|built|founded)\b|expir")
 _PLAINLY_TIME = re.compile(r"date|time|timestamp|datetime|date time|day|ds")
@@ -35,9 +40,9 @@ _FEWEST_DATES = 3
 _FEWEST_YEARS = 5
 
 _NAMES_IDENTIFIER = re.compile(
-    r"(.* )?(u?u?id|guid|identifier)|id .*|(account|client|customer|host|household|member|"
-    r"participant|patient|person|policy|respondent|shop|store|student|subject|user)"
-    r" ?(id|key|code|name|no|nr|number)?"
+    r"(.* )?(u?u?id|guid|identifier|nr|e ?mail)|id .*|[psc]id|name|(account|client|customer|host|"
+    r"household|member|participant|patient|person|policy|respondent|school|shop|store|student|"
+    r"subj(ect)?|user) ?(id|key|code|name|no|number)?"
 )
 _CODE = re.compile(r"[A-Za-z]+[-_ ]?\d+")
 #: The least number of values of an identifier: by its name, of codes such as C17, and of any text.
@@ -97,7 +102,7 @@ def guessed_time(surveys: list[Survey]) -> Timeline | None:
     """Dates come before a year with its month, and that before a year or a count alone."""
     found = []
     for survey in surveys:
-        words = _words(survey.name)
+        words = name_words(survey.name)
         reading = _reading(survey)
         if not reading or reading.count < _FILLED * survey.rows or _NOT_OF_THE_ROW.search(words):
             continue
@@ -122,19 +127,21 @@ def _counts_time(words: str, reading: FormReading, values: int) -> bool:
     """Twelve months or four quarters without their year are seasons."""
     if reading.form.name not in NUMBERS or values < _FEWEST_YEARS:
         return False
+    if _UNIX_TIME.search(words) and unix_ticks(reading.low, reading.high):
+        return True
     if words in ("time", "period"):  # as 2024.25 or 202403
         return any(1800 * size <= reading.low <= reading.high <= 2200 * size for size in (1, 100))
-    return words in ("year", "yr") or bool(_RUNNING_COUNT.fullmatch(words) and values > 12)
+    return bool(re.fullmatch(_YEAR, words) or (_RUNNING_COUNT.fullmatch(words) and values > 12))
 
 
 def _part_of_year(year: Survey, surveys: list[Survey]) -> tuple[str, Survey | None]:
     """Return the column that goes with a year, as `arrival month` does with `arrival year`."""
-    stems = re.split(_YEAR, _words(year.name))
+    stems = re.split(_YEAR, name_words(year.name))
     if len(stems) == 3 and "point" in year.best(FORMS):
-        for cycle, names in _CYCLES.items():
+        for cycle, names in PARTS_OF_A_YEAR.items():
             pattern = f"{re.escape(stems[0])}({names})( number)?{re.escape(stems[2])}"
             for survey in surveys:
-                if re.fullmatch(pattern, _words(survey.name)) and _holds_ordinals(survey):
+                if re.fullmatch(pattern, name_words(survey.name)) and _holds_ordinals(survey):
                     return cycle, survey
     return "", None
 
@@ -159,7 +166,7 @@ def guessed_groups(surveys: list[Survey], columns: list[Column]) -> Groups | Non
         column = kinds.get(place := survey.place)
         values = np.inf if survey.tally is None else len(survey.tally)
         is_category = isinstance(column, Category | Hashed) and not isinstance(column, Text)
-        if is_named := bool(_NAMES_IDENTIFIER.fullmatch(_words(survey.name))):
+        if is_named := bool(_NAMES_IDENTIFIER.fullmatch(name_words(survey.name))):
             repeats = is_category or _repeats(survey, _reading(survey))
             qualifies = repeats and values >= _FEWEST_NAMED
         else:
@@ -184,7 +191,3 @@ def _reading(survey: Survey) -> FormReading | None:
     with suppress(ValueError):
         return survey.numbers
     return None
-
-
-def _words(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()

@@ -27,13 +27,15 @@ _MONTH_NUMBERS = {
 }
 _DATE_LIKE = (
     r"^([-+]?\d{1,6}[-/. ]\w{1,9}[-/., ]+\d|([A-Za-z]{3,9}[-., ]+){1,2}\d|\d{4}[- ]?W\d\d|\d{7,8}T"
-    r"|(19|20)\d\d(\d{4}|-\d\d\d?)($|[T ])|\d{4}[- ]?([QM]\d\d?|[A-Za-z]{3,9})$"
-    r"|(Q\d[- ]|\d\d?/)\d{4}$)"
+    r"|(19|20)\d\d((\d\d){2,5}|-\d\d\d?)($|[T ])|\d{4}[- ]?([QM]\d\d?|[A-Za-z]{3,9})$"
+    r"|(Q\d[- ]|\d\d?/)\d{4}$|\d{4}[年년])"
 )
 _DAY_AND_CLOCK = (
-    r"(?is)^(?P<day>\d{4}[- ][a-z]+|.*?\d)"
+    r"(?is)^(?P<day>\d{4}[- ][a-z]+|.*?\d[月日월일]?)"
     r"(?P<clock>T\d.*|[, ]+\d\d?(?::\d\d|\.\d\d\b| ?[ap]\.?m\b).*|)$"
 )
+#: C's `ctime` writes Tue Jan  1 09:30:00 2019.
+_CLOCK_BEFORE_YEAR = r"^(\pL+ \pL+ +\d+)( \d+:.*) (\d{4})$"
 _CLOCK = re.compile(
     r"[T, ]+(\d\d?)(?::?(\d\d)(?::?(\d\d))?)?([.,]\d+)? ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)? ?"
     r"(?:([-+\u2212])(\d\d?)(?::?(\d\d))?)?(?: ?UTC| ?\[.*\])?",
@@ -42,10 +44,13 @@ _CLOCK = re.compile(
 _SIZE = r"\d+(?:\.\d+)?"
 _SECONDS = r"(?P<s>[0-5]\d(?:\.\d+)?)"
 _UNITS = {
-    "d": "d|days?",
-    "h": "h|hrs?|hours?",
-    "m": "m|mins?|minutes?",
-    "s": "s|secs?|seconds?",
+    "y": "(?i:yrs?|years?)",
+    "mo": "(?i:mos?|months?)",
+    "w": "w|(?i:wks?|weeks?)",
+    "d": "d|(?i:days?)",
+    "h": "h|(?i:hrs?|hours?)",
+    "m": "m|(?i:mins?|minutes?)",
+    "s": "s|(?i:secs?|seconds?)",
 }
 _IN_WORDS = "".join(
     rf"(?:(?P<{part}>{_SIZE}) ?(?:{words})(?:,? (?:and )?)?)?" for part, words in _UNITS.items()
@@ -54,21 +59,39 @@ _SPELLINGS = (
     rf"^(?:(?P<d>-?\d+) days?,? ?)?(?:\+?(?P<h>\d+):(?P<m>[0-5]\d):{_SECONDS})?$",
     rf"^P(?:(?P<d>{_SIZE})D)?(?:T(?:(?P<h>{_SIZE})H)?(?:(?P<m>{_SIZE})M)?(?:(?P<s>{_SIZE})S)?)?$",
     rf"^{_IN_WORDS}$",
-    r"^(?P<h>\d+) ?h ?(?P<m>[0-5]\d)$",
+    r"(?i)^(?P<h>\d+) ?h ?(?P<m>[0-5]?\d) ?m?$",
     rf"(?i)^(?P<h>0?\d|1[0-2])(?::(?P<m>[0-5]\d)(?::{_SECONDS})?)? ?(?P<half>[ap])\.?m\.?$",
 )
 _TWO_PARTS = {
     DURATION: r"^(?P<h>[01]?\d|2[0-4]):(?P<m>[0-5]\d)$",
     "stopwatch": rf"^(?P<m>\d+):{_SECONDS}$",
 }
-_PART_SECONDS = {"d": DAY, "h": 3600, "m": 60, "s": 1}
+_PART_SECONDS = {"y": 365.25 * DAY, "mo": 30.4375 * DAY, "w": 7 * DAY, "d": DAY}
+_PART_SECONDS |= {"h": 3600, "m": 60, "s": 1}
 
 
 def typed_days(array: Any) -> Floats:
     """Convert Arrow's dates or timestamps, of any range, to days."""
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"), safe=False)
-    return typed_seconds(array) / 86400 + _UNIX_DAY
+    return unix_days(typed_seconds(array))
+
+
+def unix_days(seconds: Floats) -> Floats:
+    return seconds / DAY + _UNIX_DAY
+
+
+def local_days(days: Floats, zone: str) -> Floats:
+    """Return what the clocks of a time zone show at these moments, where there is one."""
+    if not zone:
+        return days
+    moments = pa.array(np.rint((days - _UNIX_DAY) * DAY * 1e3), from_pandas=True).cast(pa.int64())
+    return typed_days(pc.local_timestamp(moments.cast(pa.timestamp("ms", zone))))
+
+
+def unix_ticks(low: float, high: float) -> float:
+    """Return the ticks in a second if such numbers may be Unix times of 1995 to 2039, or else 0."""
+    return next((n for n in _PER_SECOND.values() if 8e8 * n < low <= high < 2.2e9 * n), 0)
 
 
 def typed_seconds(array: Any) -> Floats:
@@ -96,10 +119,11 @@ def parse_dates(text: Any, order: str) -> Floats:
         with suppress(pa.ArrowInvalid):
             text[:8].cast(pa.timestamp("us", zone))
             return typed_days(text.cast(pa.timestamp("us", zone)))
+    text = pc.replace_substring_regex(text, _CLOCK_BEFORE_YEAR, r"\1 \3\2")
+    text = pc.replace_substring_regex(text, r"^(\d{8})((\d\d){1,3})$", r"\1T\2")
     days, clocks = pc.extract_regex(text, _DAY_AND_CLOCK).flatten()
     since_1970 = _each(days, partial(_day, order=order)) - _UNIX_DAY
-    seconds: Floats = since_1970 * 86400 + _each(clocks, _seconds)
-    return seconds / 86400 + _UNIX_DAY
+    return unix_days(since_1970 * DAY + _each(clocks, _seconds))
 
 
 def parse_durations(text: Any, form: str) -> Floats:
@@ -182,6 +206,7 @@ def _calendar_day(text: str, order: str) -> np.datetime64:
     found = (
         re.fullmatch(r"([12]\d{3})(\d\d)(\d\d)", text)
         or re.fullmatch(r"([12]\d{3})(?:[- ]|[- ]?m(?=\d))(\d\d|[a-z]+)()", text)
+        or re.fullmatch(r"(\d{4})[年년] ?(\d\d?)[月월] ?(\d*)[日일]?", text)
         or re.fullmatch(r"(\d{4}|[-+]\d{4,6})[-/. ](\d\d?|[a-z]+)[-/. ](\d\d?)", text)
     )
     year, month, day_of_month = found.groups() if found else _year_last(text, order)
@@ -194,10 +219,9 @@ def _year_last(text: str, order: str) -> tuple[str, str, str]:
     *words, year = re.split(r"[-/., ]+", text)
     if not re.fullmatch(r"\d\d(\d\d)?", year):
         raise ValueError(text)
-    if len(words) == 1 and len(year) == 4 and re.fullmatch(r"[a-z].*|\d\d?/[12].*", text):
-        return year, words[0], "1"
-    day, month = words
-    if day.isalpha() or (order == "month" and not month.isalpha()):
+    is_month = re.fullmatch(r"[a-z]+\W+\d{4}|\d\d?/[12]\d{3}|[a-z]{3}-\d\d", text)
+    day, month = ("1", *words) if is_month else words
+    if not is_month and (day.isalpha() or (order == "month" and not month.isalpha())):
         day, month = month, day
     if len(year) == 2:
         year = ("20" if int(year) < 69 else "19") + year
@@ -231,7 +255,7 @@ def iso_day(text: str) -> float:
         # Python would take the fraction in 15.5 or 15:30.5 for one of a second.
         if text[4:5] == "-" and not re.search("[.,]", text[:19]):
             moment = datetime.fromisoformat(text)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400 + _UNIX_DAY
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / DAY + _UNIX_DAY
     return math.nan
 
 

@@ -171,7 +171,7 @@ def _are_names(row: Row) -> bool:
 
 
 def _are_questions(row: Row) -> bool:
-    return bool(row[0]) and any(row[1:]) and not any(map(number_like, row))
+    return sum(map(bool, row)) > 1 and not any(map(number_like, row))
 
 
 def _joined(upper: Row, lower: Row) -> Row:

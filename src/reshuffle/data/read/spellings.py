@@ -70,6 +70,11 @@ def name_key(name: str) -> str:
     return fold(key(name.strip(PADDING)))
 
 
+def name_words(name: str) -> str:
+    """Return the words of a column's name, in lower case and parted by single spaces."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).strip().lower()
+
+
 def listed(items: Sequence[str], most: int = 3) -> str:
     """Return the first few items, quoted."""
     shown = ", ".join(repr(item[:40]) for item in items[:most])
