@@ -1,4 +1,4 @@
-"""Loops over a vector that serve both compiled code and NumPy. The engine compiles them."""
+"""These loops over a vector serve both compiled code and NumPy. The engine compiles them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ _at_once = ContextVar("at_once", default=False)
 
 
 def coordinates(w: Floats) -> Iterable[Any]:
-    """What to index `w` with in an update rule: each of its coordinates in turn.
+    """Return what to index `w` with in an update rule: each of its coordinates in turn.
 
     On a compiled problem, a loop over it is compiled and makes no temporaries. On a plain Python
     problem, a rule that declares `coordinatewise = True` gets one slice of all coordinates, which
@@ -40,5 +40,5 @@ def all_at_once(allowed: bool = True) -> Iterator[None]:
 
 
 def inner_with_difference(a: Floats, b: Floats, c: Floats) -> float:
-    """`a . (b - c)`; once compiled, without a temporary."""
+    """Return `a . (b - c)`. Once compiled, it needs no temporary."""
     return float(a @ (b - c))

@@ -11,6 +11,7 @@ from functools import cache, partial
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, _threads, methods, orders, schedules
+from reshuffle._progress import Progress
 from reshuffle._types import Floats
 from reshuffle.errors import ConvergenceWarning, DivergenceWarning
 from reshuffle.methods.base import Method, Run
@@ -24,7 +25,6 @@ from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.driver import Driver
 from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, Metrics, Record, recording
-from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
 from reshuffle.solver.resuming import finish_with_checkpoint
 from reshuffle.solver.step_policies import NETWORK_TOL, BoldDriver, Cooling

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from reshuffle import _checks, _threads, orders
+from reshuffle._progress import Progress
 from reshuffle._types import Floats
 from reshuffle.methods.base import SGD, Finding, Method, Run
 from reshuffle.orders import Adaptive, Order, Visit
@@ -18,7 +19,6 @@ from reshuffle.solver import stopping
 from reshuffle.solver.bookmark import Bookmark
 from reshuffle.solver.epoch import Stepper
 from reshuffle.solver.history import History, updates_until
-from reshuffle.solver.progress import Progress
 from reshuffle.solver.result import Result, State
 from reshuffle.solver.stopping import DIVERGED, Judge, Verdict
 

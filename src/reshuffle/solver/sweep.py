@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reshuffle import _checks, _threads, orders
+from reshuffle._progress import Progress
 from reshuffle._types import Array, Floats, Indices
 from reshuffle.methods.base import SGD, Finding, Method, Run
 from reshuffle.problems import Problem
@@ -21,7 +22,6 @@ from reshuffle.solver import lanes
 from reshuffle.solver.call import USUAL_EPOCHS, choose_method, solve
 from reshuffle.solver.driver import first_value
 from reshuffle.solver.history import Metrics, Record, planned_marks, recording
-from reshuffle.solver.progress import Progress
 from reshuffle.solver.stopping import DIVERGED, Judge
 
 #: So many seeds share the work of computing their steps.

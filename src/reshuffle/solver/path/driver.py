@@ -10,6 +10,7 @@ import numpy as np
 
 from reshuffle import _threads
 from reshuffle._migrations import paths
+from reshuffle._progress import Progress
 from reshuffle._types import Floats
 from reshuffle.methods.state import prefixed, under
 from reshuffle.penalties import L1
@@ -21,7 +22,6 @@ from reshuffle.solver.path.fits import Mixture, PathFit, Record, Shared, losses_
 from reshuffle.solver.path.folds import Fold
 from reshuffle.solver.path.result import Path, Points, best_of
 from reshuffle.solver.path.views import SharedReads
-from reshuffle.solver.progress import Progress
 
 #: The most fits that hold their Hessians and residuals at once.
 _MOST_AT_ONCE = 12
