@@ -350,7 +350,7 @@ def test_large_batches_of_very_sparse_rows_equal_pytorch(rng):
 @cases([33, 130])
 @pytest.mark.parametrize("widths", [[5, 170, 131, 97, 2], [70, 128, 333, 40], [3, 200, 100, 1]])
 def test_layers_that_are_mostly_idle_equal_pytorch(rng, form, tolerance, batch, widths):
-    """With a fifth of the units live, the gradient skips the zeros."""
+    """With a fifth of the units live, all three products skip the zeros."""
     problem, w, twin = pair(rng, widths, n=2 * batch + 7, form=form)
     units = twin.X.numpy()
     for (W, b), (_, twin_b) in zip(problem.layer_views(w)[:-1], twin.layers, strict=False):

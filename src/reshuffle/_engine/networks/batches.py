@@ -7,8 +7,8 @@ The gradient is never stored whole. It leaves the registers a strip of tiles at 
 in the nearest cache and is a contiguous stretch of `w`, and the rule takes it from there.
 
 A few samples that would leave a vector nearly empty, and the gradient of a very narrow layer, go
-through products whose lanes run along another axis. Where many units are zero, as after ReLU or in
-one-hot columns, the gradient goes a row at a time and skips them.
+through products whose lanes run along another axis. Where many units or errors are zero, as after
+ReLU or in one-hot columns, products go a row at a time and skip them.
 """
 
 from collections.abc import Sequence
@@ -31,8 +31,9 @@ from reshuffle._engine.networks.layers import (
     lay_out,
     round_up,
 )
+from reshuffle._engine.networks.products import COPIED, IN_PLACE, TRANSPOSED
 from reshuffle._engine.networks.windows import update_stretch
-from reshuffle._engine.rows import Rows, fetch
+from reshuffle._engine.rows import Dense, Rows, fetch
 from reshuffle._engine.vectors import (
     CACHE_LINE,
     aligned_zeros,
@@ -51,6 +52,9 @@ _SLAB_UNITS = 2**21
 _STRIP = 2048
 #: How many samples ahead to ask memory for a row.
 _AHEAD = 16
+#: Inputs have no zeros to skip if this share of the cells of so many rows is filled.
+_FULL = 0.9
+_SAMPLED_ROWS = 32
 
 
 class Workspace(NamedTuple):
@@ -63,6 +67,8 @@ class Workspace(NamedTuple):
     units: Floats
     errors: Floats
     by_sample: Floats  # a level, transposed
+    product: Floats  # the next level, laid out like `by_sample`
+    panel: Floats | None  # a block of weights; None leaves out all code that skips zeros
     strip: Floats
     sparse: bool  # whether the first layer works on `entries`
     entries: entries.Entries | None
@@ -80,9 +86,17 @@ def workspace(
     sparse = scratch is not None and len(scratch.links) > 0
     layers, pitch, ends = _plan(tuple(widths), dtype.itemsize, slab, sparse)
     room = aligned_zeros(ends[-1], dtype)
-    units, errors, by_sample, strip = (room[a:b] for a, b in pairwise(ends))
-    code = tiles.routines(dtype)
-    return Workspace(code, layers, slab, pitch, units, errors, by_sample, strip, sparse, scratch)
+    units, errors, by_sample, product, panel, strip = (room[a:b] for a, b in pairwise(ends))
+    arrays = units, errors, by_sample, product, panel if _may_skip(rows, widths) else None, strip
+    return Workspace(tiles.routines(dtype), layers, slab, pitch, *arrays, sparse, scratch)
+
+
+def _may_skip(rows: Rows, widths: Sequence[int]) -> bool:
+    """Skipping pays only between wide layers, or on inputs of which many are zero."""
+    if len(widths) > 3 or widths[-1] > products.FEW_COLUMNS or not isinstance(rows, Dense):
+        return True
+    sample = rows.values[:_SAMPLED_ROWS]
+    return bool(np.count_nonzero(sample) < _FULL * sample.size)
 
 
 @lru_cache(maxsize=64)
@@ -98,9 +112,11 @@ def _plan(
     if sparse:
         heights[0] = 0
     rooms = [height * pitch for height in heights]
-    by_sample = max((heights[0] + vector) * vector, (max(heights[1:]) + vector) * pitch)
+    product = (max(heights[1:]) + vector) * pitch
+    by_sample = max((heights[0] + vector) * vector, product)
+    panel = products.PANEL_VECTORS * vector
     strip = max(_STRIP, tiles.WHOLE_TILES * max(widths[1:])) + vector
-    ends = list(accumulate([0, sum(rooms), sum(rooms), by_sample, strip]))
+    ends = list(accumulate([0, sum(rooms), sum(rooms), by_sample, product, panel, strip]))
     return lay_out(widths, widths[1:], rooms), pitch, ends
 
 
@@ -127,15 +143,17 @@ def learn(
         products.transpose(net.code, width, len(chosen), (errors, layer.target, pitch), by_sample)
         if k == 0 and net.sparse:
             entries.link(net.entries, components, chosen)
+        skips = k > 0 and _pass_down_skipping(net, net.panel, layer, w, len(chosen))
         height = max(_STRIP // (width * tiles.WHOLE_TILES), 1) * tiles.WHOLE_TILES
         for first in range(0, layer.inputs + 1, height):
             rows = min(height, layer.inputs + 1 - first)
-            if k > 0:
-                inputs = min(rows, layer.inputs - first)  # the bias has none
+            inputs = min(rows, layer.inputs - first)  # the bias has none
+            if k > 0 and not skips:
                 _pass_down(net, layer, w, first, inputs, len(chosen))
+            if k > 0:
                 level = layer.source + first * pitch
                 chain(components.activation, 1.0, net.units, errors, level, inputs * pitch)
-            _fill_strip(components, net, k, w, first, rows, len(chosen), share)
+            _fill_strip(components, net, net.panel, k, w, first, rows, len(chosen), share)
             update_stretch(rule, w, layer.weights + first * width, net.strip, rows * width, step)
 
 
@@ -144,6 +162,72 @@ def _padded(net: Workspace, width: int) -> Any:
     """A row of `by_sample` is an odd number of vectors long, so as to use all cache sets."""
     vector = lanes(wide(net.units))
     return ((width + vector - 1) // vector | 1) * vector
+
+
+@helper
+def _pass_down_skipping(
+    net: Workspace, panel: Floats | None, layer: Layer, w: Floats, count: int
+) -> bool:
+    """Pass a layer's errors down, skipping their zeros, if that is worth it. Say whether it was."""
+    if panel is not None:
+        shape = count, layer.outputs, layer.inputs
+        if _is_worth_skipping(net, shape, (net.errors, layer.target, net.pitch), TRANSPOSED):
+            weights = w, layer.weights, layer.outputs
+            _skip_zeros(net, panel, shape, weights, TRANSPOSED, net.errors, layer.source)
+            return True
+    return False
+
+
+@helper
+def _apply_layer_skipping(
+    net: Workspace, panel: Floats | None, layer: Layer, w: Floats, count: int
+) -> bool:
+    """Apply a layer, skipping its inputs' zeros, if that is worth it. Say whether it was."""
+    if panel is not None:
+        shape = count, layer.inputs + 1, layer.outputs
+        level = net.units, layer.source, net.pitch
+        if not _ends(layer, w) and _is_worth_skipping(net, shape, level, COPIED):
+            by_sample = net.by_sample, 0, _padded(net, shape[1])
+            products.transpose(net.code, shape[1], count, level, by_sample)
+            weights = w, layer.weights, layer.outputs
+            _skip_zeros(net, panel, shape, weights, COPIED, net.units, layer.target)
+            return True
+    return False
+
+
+@helper
+def _is_worth_skipping(
+    net: Workspace, shape: tuple[int, int, int], level: products.Matrix, form: int
+) -> bool:
+    """Say whether to multiply a level by weights with `_skip_zeros`, and not in tiles."""
+    count, terms, width = shape
+    vector = lanes(wide(net.units))
+    if min(terms, width) < 2 * vector:
+        return False
+    cost = products.skipping_cost(terms, count, level, width) + products.packing_cost(shape, form)
+    return bool(cost * ((width + vector - 1) // vector * vector) < width)
+
+
+@helper
+def _skip_zeros(
+    net: Workspace,
+    panel: Floats,
+    shape: tuple[int, int, int],
+    weights: products.Matrix,
+    form: int,
+    levels: Floats,
+    start: int,
+) -> None:
+    """Set the level at `start` to `by_sample` times the weights, and its spare rows to zero."""
+    count, terms, width = shape
+    by_sample = net.by_sample, 0, _padded(net, terms)
+    product = net.product, 0, _padded(net, width)
+    products.multiply_skipping_zeros(net.code, shape, by_sample, weights, product, form, panel)
+    products.transpose(net.code, count, width, product, (levels, start, net.pitch))
+    zeros = wide(levels)
+    height = (width + lanes(zeros) - 1) // lanes(zeros) * lanes(zeros)
+    for at in range(start + width * net.pitch, start + height * net.pitch, lanes(zeros)):
+        store(levels, at, zeros)
 
 
 @helper
@@ -161,8 +245,9 @@ def forward(
             ones = layer.source + layer.inputs * pitch
             for at in range(ones, ones + count, lanes(zeros)):
                 store(units, at, zeros + 1)
-            rectify = is_hidden and components.activation == RELU
-            _apply_layer(net, layer, w, count, rectify)
+            if k == 0 or not _apply_layer_skipping(net, net.panel, layer, w, count):
+                rectify = is_hidden and components.activation == RELU
+                _apply_layer(net, layer, w, count, rectify)
         if is_hidden and not rectify:
             activate(components.activation, units, layer.target, layer.outputs * pitch)
 
@@ -255,6 +340,7 @@ def _pass_down(net: Workspace, layer: Layer, w: Floats, first: int, rows: int, c
 def _fill_strip(
     components: Components,
     net: Workspace,
+    panel: Floats | None,
     k: int,
     w: Floats,
     first: int,
@@ -273,8 +359,9 @@ def _fill_strip(
         entries.gradient(net.entries, first, rows, width, net.by_sample, stride, net.strip)
     elif _stragglers(net, width) == width:
         products.multiply_by_transposed(shape, sources, above, strip)
-    elif products.is_worth_skipping(shape, sources):
-        products.multiply_skipping_zeros(net.code, shape, sources, by_sample, strip)
+    elif panel is not None and products.skipping_cost(rows, count, sources, width) < 1:
+        code = net.code
+        products.multiply_skipping_zeros(code, shape, sources, by_sample, strip, IN_PLACE, panel)
     else:
         products.multiply(net.code, shape, sources, 1, by_sample, strip, False, in_w, w)
     for row in range(rows if len(components.penalties) else 0):

@@ -7,6 +7,7 @@ from reshuffle._engine.networks.tiles import ROW_TERMS, ROW_VECTORS, invoke
 from reshuffle._engine.vectors import (
     lanes,
     load_wide,
+    store,
     total,
     where,
     wide,
@@ -21,11 +22,17 @@ _DEPTH = 160
 #: How many terms ahead to ask for A, whose columns may be far apart.
 _AHEAD = 12
 #: The most vectors of B to a pass that skips zeros, for the same reason.
-_PASS_VECTORS = 512
-#: The cost of a term in a row that skips zeros, over that in a tile.
+PANEL_VECTORS = 512
+#: Costs, where a vector's multiply-add in a tile is 1: that of a term in a row that skips zeros,
+#: and of copying or transposing a vector. A row of fewer vectors than this waits for its sums.
 _SKIPPING_COST = 1.25
-#: A row of fewer vectors than this waits for its sums.
+_COPYING_COST = 4
+_TRANSPOSING_COST = 8
 _BUSY_ROW = 8
+#: A product of up to so many columns never gains by skipping the idle half of some units.
+FEW_COLUMNS = 32
+#: How a product that skips zeros gets at B: where it lies, from a copy, or from its transpose.
+IN_PLACE, COPIED, TRANSPOSED = range(3)
 
 
 @helper
@@ -85,24 +92,43 @@ def _tile_width(left: int, widest: int) -> int:
 
 
 @helper
-def is_worth_skipping(shape: tuple[int, int, int], a: Matrix) -> bool:
-    """Say whether A has enough zeros to beat the tiles, judging by the start of each row."""
-    (m, k, n), (A, a_start, a_row) = shape, a
+def skipping_cost(rows: int, count: int, level: Matrix, n: int) -> float:
+    """Return the time of a product of n columns that skips this level's zeros, over that in tiles.
+
+    It is judged by the first few of the `count` numbers in each of the `rows`.
+    """
+    A, start, pitch = level
     zeros = live = wide(A)
     vectors = (n + lanes(zeros) - 1) // lanes(zeros)
-    seen = min(k, lanes(zeros))
-    for row in range(m):
-        live = live + where(load_wide(A, a_start + row * a_row, seen) != 0, zeros + 1, 0)
-    return bool(_SKIPPING_COST * total(live) * max(vectors, _BUSY_ROW) < m * seen * vectors)
+    seen = min(count, lanes(zeros))
+    for row in range(rows):
+        live = live + where(load_wide(A, start + row * pitch, seen) != 0, zeros + 1, 0)
+    return float(_SKIPPING_COST * total(live) * max(vectors, _BUSY_ROW) / (rows * seen * vectors))
+
+
+@helper
+def packing_cost(shape: tuple[int, int, int], form: int) -> float:
+    """Return, on the same scale, the time to put B in a panel and to transpose A and C."""
+    m, k, n = shape
+    of_b = _COPYING_COST if form == COPIED else _TRANSPOSING_COST
+    return of_b / m + _TRANSPOSING_COST / k + _TRANSPOSING_COST / n
 
 
 @helper
 def multiply_skipping_zeros(
-    code: Array, shape: tuple[int, int, int], a: Matrix, b: Matrix, c: Matrix
+    code: Array,
+    shape: tuple[int, int, int],
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    form: int,
+    panel: Floats,
 ) -> None:
-    """Do `multiply` for an A with contiguous rows, and room to read `ROW_TERMS` past the last.
+    """`multiply` for an A with contiguous rows, and room to read `ROW_TERMS` past the last.
 
-    The rows of B must be filled up with zeros to whole vectors.
+    If the rows of C overlap, B must be `IN_PLACE`, and filled up with zeros to whole vectors.
+    Otherwise it goes through the aligned `panel`, as a load that straddles two cache lines costs
+    double. A `TRANSPOSED` one has at least two vectors each way, and a vector of room after it.
     """
     (m, k, n), (A, a_start, a_row), (B, b_start, b_row), (C, c_start, c_row) = shape, a, b, c
     length = lanes(wide(C))
@@ -110,13 +136,29 @@ def multiply_skipping_zeros(
     for groups in range((left + ROW_VECTORS - 1) // ROW_VECTORS, 0, -1):
         vectors = left // groups
         left -= vectors
-        depth = min(ROW_TERMS, _PASS_VECTORS // vectors // length * length)
+        first = left * length
+        width = vectors * length
+        depth = min(ROW_TERMS, PANEL_VECTORS // vectors // length * length)
         term = 0
         for passes in range((k + depth - 1) // depth, 0, -1):
             terms = (k - term) // passes
-            in_b = b_start + term * b_row + left * length
-            matrices = A, a_start + term, a_row, B, in_b, b_row, C, c_start + left * length, c_row
-            invoke(code[0, vectors], (*matrices, m, terms, term))
+            in_b = b_start + term * b_row + first
+            if form == COPIED:
+                for row in range(terms):
+                    for j in range(0, width, length):
+                        store(panel, row * width + j, load_wide(B, in_b + row * b_row + j))
+            elif form == TRANSPOSED:
+                for j in range(first, first + width, length):
+                    column = min(j, n - length)  # the last square steps back, to stay within B
+                    for row in range(0, terms, length):
+                        source = B, b_start + column * b_row + term + row, b_row
+                        invoke(code[0, 0], (*source, panel, row * width + column - first, width))
+            routine = code[0, vectors]
+            rest = C, c_start + first, c_row, m, terms, term
+            if form == IN_PLACE:
+                invoke(routine, (A, a_start + term, a_row, B, in_b, b_row, *rest))
+            else:
+                invoke(routine, (A, a_start + term, a_row, panel, 0, width, *rest))
             term += terms
 
 
