@@ -354,7 +354,7 @@ def test_layers_that_are_mostly_idle_equal_pytorch(rng, form, tolerance, batch, 
     problem, w, twin = pair(rng, widths, n=2 * batch + 7, form=form)
     units = twin.X.numpy()
     for (W, b), (_, twin_b) in zip(problem.layer_views(w)[:-1], twin.layers, strict=False):
-        b[:] = -np.quantile(units @ W, 0.8)
+        b[:] = 1e-3 - np.quantile(units @ W, 0.8)  # so that no unit lies on the kink
         twin_b.data[:] = torch.tensor(b)
         units = np.maximum(units @ W + b, 0)
     assert problem.value(w) == pytest.approx(twin.value(np.arange(problem.n)).item(), rel=1e-5)
