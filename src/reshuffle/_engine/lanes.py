@@ -17,7 +17,7 @@ from reshuffle._engine.denormals import flush_denormals, restore_flags
 from reshuffle._engine.heads import Head, differentiate, evaluate, outputs
 from reshuffle._engine.jit import generic, helper, kernel
 from reshuffle._engine.lane_rows import TILE, add_rows, find_overlaps, find_products
-from reshuffle._engine.linear import LinearTerms, coefficients, offset, weight
+from reshuffle._engine.linear import LinearTerms, coefficients, make_margins, make_slopes, weight
 from reshuffle._engine.loop import Rule, Terms, mean_gradient, shrink, take_step
 from reshuffle._engine.vectors import (
     Vector,
@@ -115,23 +115,6 @@ class LaneTerms(NamedTuple):
 
 
 @helper
-def _make_margins(terms: LinearTerms, i: int, z: Floats, w: Floats, scale: Vector) -> None:
-    """Turn a row's products into its margins, with the coefficients times `scale`."""
-    first_intercept = coefficients(terms)
-    for k in range(outputs(terms.head)):
-        intercept = w[first_intercept + k] if len(w) > first_intercept else 0.0
-        z[k] = scale * z[k] + (intercept + offset(terms, i))
-
-
-@helper
-def _make_slopes(terms: LinearTerms, i: int, z: Floats) -> None:
-    """Turn a row's margins into its weighted slopes."""
-    differentiate(terms.head, z, terms.y[i])
-    for k in range(outputs(terms.head) if len(terms.weights) else 0):
-        z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
-
-
-@helper
 def _find_slopes(
     terms: LinearTerms, indices: Indices, start: int, stop: int, w: Floats, scale: Vector
 ) -> None:
@@ -139,8 +122,8 @@ def _find_slopes(
     find_products(terms, indices, start, stop, w)
     for member in range(stop - start):
         i, z = indices[start + member], terms.z[member * outputs(terms.head) :]
-        _make_margins(terms, i, z, w, scale)
-        _make_slopes(terms, i, z)
+        make_margins(terms, i, z, w, scale)
+        make_slopes(terms, i, z)
 
 
 @helper
@@ -240,12 +223,12 @@ class TileMover(NamedTuple):
             for member in range(stop - start):
                 i, step = visit[start + member], _step(steps, start + member)
                 z, decay = multiples[member * count :], 1 - step * terms.l2
-                _make_margins(terms, i, z, w, scale)
+                make_margins(terms, i, z, w, scale)
                 for k in range(count):
                     for earlier in range(member):
                         z[k] += self.overlaps[member, earlier] * multiples[earlier * count + k]
                         multiples[earlier * count + k] *= decay
-                _make_slopes(terms, i, z)
+                make_slopes(terms, i, z)
                 _add_intercepts(terms, z, 1, -step, w)
                 for k in range(count):
                     z[k] *= -step
@@ -316,7 +299,7 @@ def add_values(terms: LinearTerms, indices: Indices, points: Floats, out: Floats
             find_products(terms, indices, start, stop, w)
             for member in range(stop - start):
                 i, z = indices[start + member], terms.z[member * outputs(terms.head) :]
-                _make_margins(terms, i, z, w, splat(total, 1))
+                make_margins(terms, i, z, w, splat(total, 1))
                 if weight(terms, i):
                     total += weight(terms, i) * evaluate(terms.head, z, terms.y[i])
         for j in range(coefficients(terms)):

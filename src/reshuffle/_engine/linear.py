@@ -91,25 +91,34 @@ def fetch_target(terms: LinearTerms, i: int) -> None:
 
 
 @helper
-def _find_margins(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
-    """Leave in `terms.z` the margins of row i, with the coefficients times `scale`."""
-    z, first_intercept = terms.z, coefficients(terms)
+def make_margins(terms: LinearTerms, i: int, z: Floats, w: Floats, scale: Any) -> None:
+    """Turn row i's products into its margins, with the coefficients times `scale`."""
+    first_intercept = coefficients(terms)
     for k in range(outputs(terms.head)):
-        z[k] = scale * dot(terms.rows, i, w, k * terms.features, None, terms.queue)[0]
-        if len(w) > first_intercept:
-            z[k] += w[first_intercept + k]
-    if len(terms.offsets):
-        z[0] += terms.offsets[i]
+        intercept = w[first_intercept + k] if len(w) > first_intercept else 0.0
+        z[k] = scale * z[k] + (intercept + offset(terms, i))
+
+
+@helper
+def make_slopes(terms: LinearTerms, i: int, z: Floats) -> None:
+    """Turn row i's margins into its weighted slopes."""
+    differentiate(terms.head, z, terms.y[i])
+    for k in range(outputs(terms.head) if len(terms.weights) else 0):
+        z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
+
+
+@helper
+def _find_margins(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
+    """Leave them in `terms.z`."""
+    for k in range(outputs(terms.head)):
+        terms.z[k] = dot(terms.rows, i, w, k * terms.features, None, terms.queue)[0]
+    make_margins(terms, i, terms.z, w, scale)
 
 
 @helper
 def _find_slopes(terms: LinearTerms, i: int, w: Floats, scale: float) -> None:
-    """Leave in `terms.z` the weighted slopes of row i."""
-    z = terms.z
     _find_margins(terms, i, w, scale)
-    differentiate(terms.head, z, terms.y[i])
-    for k in range(outputs(terms.head) if len(terms.weights) else 0):
-        z[k] = z[k] * terms.weights[i] if terms.weights[i] else 0.0  # a slope may be infinite
+    make_slopes(terms, i, terms.z)
 
 
 @ordered  # or a division would be moved to where it must wait for the slope

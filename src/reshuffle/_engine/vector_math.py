@@ -51,7 +51,8 @@ def _define_unary(
         return kind if isinstance(kind, VectorType) and kind.dtype in dtypes else None
 
     for operation in operations:
-        instruction(returns, standing_for=operation)(lambda builder, x: emit(builder, x.value))
+        define = instruction(returns, standing_for=operation, forms=[[VectorType]])
+        define(lambda builder, x: emit(builder, x.value))
 
 
 def _intrinsic(name: str) -> Function:

@@ -7,8 +7,9 @@ arrays count elements. The instructions exist only in compiled code.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -27,6 +28,7 @@ CACHE_LINE = 64
 Vector: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
 _INT32 = ir.IntType(32)
+_ANY_FORM = ((types.VarArg(types.Any),),)
 
 
 def aligned_zeros(length: int, dtype: DTypeLike, boundary: int = CACHE_LINE) -> Array:
@@ -132,23 +134,14 @@ def _fill(context: Any, builder: Any, number: Any, vector: VectorType, value: An
     return Operand(context, builder, number, value).cast(vector)
 
 
-def _type_rounded(w: Any, number: Any) -> Any:
-    return number if isinstance(number, VectorType) else getattr(w.dtype, "dtype", w.dtype)
-
-
-def _lower_rounded(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return context.cast(builder, values[1], signature.args[1], signature.return_type)
-
-
-type_callable(rounded)(lambda _: _type_rounded)
-lower_builtin(rounded, types.Any, types.Any)(_lower_rounded)
-
-
-def instruction(returns: Function, *, standing_for: Function | None = None) -> Function:
+def instruction(
+    returns: Function, *, standing_for: Function | None = None, forms: Iterable[Any] = _ANY_FORM
+) -> Function:
     """Let compiled code call `emit(builder, *operands)`, which writes LLVM in place of the call.
 
     `returns` maps the types of the operands to that of the result. Unlike `overload`, this compiles
-    no function of its own, which keeps a first fit quick.
+    no function of its own, which keeps a first fit quick. If it stands for an existing function,
+    `forms` lists the types of the operands for which it does.
     """
 
     def define(emit: Function) -> Function:
@@ -157,14 +150,8 @@ def instruction(returns: Function, *, standing_for: Function | None = None) -> F
             return emit(builder, *(Operand(context, builder, *pair) for pair in pairs))
 
         type_callable(standing_for or emit)(lambda _: returns)
-        if standing_for is None:
-            lower_builtin(emit, types.VarArg(types.Any))(lower)
-        else:
-            lower_builtin(standing_for, VectorType)(lower)
-            lower_builtin(standing_for, VectorType, VectorType)(lower)
-            for number in types.Number, types.Boolean:
-                lower_builtin(standing_for, VectorType, number)(lower)
-                lower_builtin(standing_for, number, VectorType)(lower)
+        for form in forms:
+            lower_builtin(standing_for or emit, *form)(lower)
         return emit
 
     return define
@@ -209,7 +196,9 @@ def define_binary(operation: Function, emit: Function, returns: Function = _vect
         kind = _vector_among(a.kind, b.kind)
         return emit(builder, a.cast(kind), b.cast(kind))
 
-    instruction(returns, standing_for=operation)(on_vectors)
+    pairs = product([VectorType, types.Number, types.Boolean], repeat=2)
+    forms = [pair for pair in pairs if VectorType in pair]
+    instruction(returns, standing_for=operation, forms=forms)(on_vectors)
 
 
 def _compare(symbol: str) -> Function:
@@ -233,6 +222,15 @@ define_binary(operator.ne, _compare("!="), _mask_among)
 def _vector_for(kind: Any) -> VectorType:
     """Return a vector's own type, or that of the usual vectors of an array."""
     return kind if isinstance(kind, VectorType) else VectorType(kind.dtype)
+
+
+def _type_rounded(w: Any, number: Any) -> Any:
+    return number if isinstance(number, VectorType) else getattr(w.dtype, "dtype", w.dtype)
+
+
+@instruction(_type_rounded, standing_for=rounded)
+def _rounded(builder: Any, w: Operand, number: Operand) -> Any:
+    return number.cast(_type_rounded(w.kind, number.kind))
 
 
 @instruction(lambda like: types.intp)

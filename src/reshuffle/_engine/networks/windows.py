@@ -15,13 +15,7 @@ import numpy as np
 from numba import typeof, types
 from numba.core import cgutils
 from numba.core.errors import NumbaError
-from numba.extending import (
-    lower_builtin,
-    models,
-    overload_attribute,
-    register_model,
-    type_callable,
-)
+from numba.extending import models, overload_attribute, register_model
 
 from reshuffle._engine import vector_math  # noqa: F401
 from reshuffle._engine.jit import helper, kernel
@@ -41,6 +35,7 @@ from reshuffle._types import Array, Floats
 
 _LENGTH = types.Dummy("length of a window")
 _EVERY_LANE = types.Dummy("every lane")
+_ONE_ITEM = types.UniTuple(_EVERY_LANE, 1)
 
 
 class _WindowType(types.Type):  # type: ignore[misc]
@@ -91,55 +86,38 @@ def _window_on(builder: Any, vector: Operand) -> Any:
     return cgutils.make_anonymous_struct(builder, [start, cgutils.intp_t(vector.kind.lanes)])
 
 
+def _on_windows(function: Function, form: list[Any], returns: Function) -> Function:
+    """Define a function of Python's for operands of this form, the first of which is a window."""
+
+    def typer(w: Any, j: Any = _EVERY_LANE, value: Any = None) -> Any:
+        is_ours = isinstance(w, _WindowType) and j == _EVERY_LANE
+        fits = value is None or value in types.number_domain or (is_ours and value == w.vector)
+        return returns(w) if is_ours and fits else None
+
+    return instruction(typer, standing_for=function, forms=[[_WindowType, *form]])
+
+
 # Compiled, `coordinates(w)` is `range(len(w))`. For a window, that has one item.
-@type_callable(len)
-def _type_len(_: Any) -> Function:
-    return lambda w: _LENGTH if isinstance(w, _WindowType) else None
+@_on_windows(len, [], lambda w: _LENGTH)
+def _len(builder: Any, w: Operand) -> Any:
+    return w.context.get_dummy_value()
 
 
-@lower_builtin(len, _WindowType)
-def _len(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return context.get_dummy_value()
+@instruction(lambda n: _ONE_ITEM if n == _LENGTH else None, standing_for=range, forms=[[_LENGTH]])
+def _range(builder: Any, n: Operand) -> Any:
+    return n.context.make_tuple(builder, _ONE_ITEM, [n.value])
 
 
-@type_callable(range)
-def _type_range(_: Any) -> Function:
-    return lambda stop: types.UniTuple(_EVERY_LANE, 1) if stop == _LENGTH else None
+@_on_windows(operator.getitem, [_EVERY_LANE], lambda w: w.vector)
+def _getitem(builder: Any, w: Operand, j: Operand) -> Any:
+    start, count = cgutils.unpack_tuple(builder, w.value, 2)
+    return masked(builder, "load", start, count, w.context.get_value_type(w.kind.vector)(None))
 
 
-@lower_builtin(range, _LENGTH)
-def _range(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return context.make_tuple(builder, signature.return_type, [context.get_dummy_value()])
-
-
-@type_callable(operator.getitem)
-def _type_getitem(_: Any) -> Function:
-    return lambda w, j: w.vector if isinstance(w, _WindowType) and j == _EVERY_LANE else None
-
-
-@lower_builtin(operator.getitem, _WindowType, _EVERY_LANE)
-def _getitem(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    zeros = context.get_value_type(signature.return_type)(None)
-    start, count = cgutils.unpack_tuple(builder, values[0], 2)
-    return masked(builder, "load", start, count, zeros)
-
-
-@type_callable(operator.setitem)
-def _type_setitem(_: Any) -> Function:
-    def returns(w: Any, j: Any, value: Any) -> Any:
-        if not (isinstance(w, _WindowType) and j == _EVERY_LANE):
-            return None
-        return types.none if value == w.vector or value in types.number_domain else None
-
-    return returns
-
-
-@lower_builtin(operator.setitem, _WindowType, _EVERY_LANE, types.Any)
-def _setitem(context: Any, builder: Any, signature: Any, values: Any) -> None:
-    kind = signature.args[0]
-    vector = Operand(context, builder, signature.args[2], values[2]).cast(kind.vector)
-    start, count = cgutils.unpack_tuple(builder, values[0], 2)
-    masked(builder, "store", start, count, vector)
+@_on_windows(operator.setitem, [_EVERY_LANE, types.Any], lambda w: types.none)
+def _setitem(builder: Any, w: Operand, j: Operand, value: Operand) -> None:
+    start, count = cgutils.unpack_tuple(builder, w.value, 2)
+    masked(builder, "store", start, count, value.cast(w.kind.vector))
 
 
 @helper
