@@ -33,10 +33,8 @@ class LoopBookmark:
     told: Iterator[Cursor] | None = None
     #: So many passes have begun, of every kind.
     begun = 0
-    #: Whether `next_epoch` has been read for the coming pass, as by a loop that means to resume.
+    #: Whether the loop means to resume: it has read `next_epoch`, or has Accelerate save the state.
     announced = False
-    #: Whether Accelerate has been told to save the state.
-    registered = False
 
     def __init__(self, source: "Epochs[Any]") -> None:
         self._source = source
@@ -190,7 +188,7 @@ class LoopBookmark:
         if callers.accelerated and start.is_inside_epoch() and not self._is_read_plainly(new):
             raise RuntimeError(_NEEDS_PREPARE)
         if new.prepared is not None:
-            if self.announced or self.registered:
+            if self.announced:
                 raise RuntimeError(_NEEDS_PREPARE)
             if fresh or ("transformers" in callers.packages and not loaded):
                 return Cursor(new.prepared.iteration)

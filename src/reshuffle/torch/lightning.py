@@ -108,9 +108,9 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         # them out for the rest of the run, and under `max_steps` a closed epoch would be entered.
         if closed and not self._done:
             current.update(dict.fromkeys(current, 0))
-        elif closed:  # a run that stopped early, as at `max_time`, has yet to finish this epoch
+        if closed:  # but one that was cut short, as by `max_time`, has yet to be finished
             for counts in loop["epoch_progress"].values():
-                counts["processed"] = counts["completed"] = counts["started"] - 1
+                counts["processed"] = counts["completed"] = counts["started"] - bool(self._done)
         total["ready"] = total["started"] = total["processed"]
         total["completed"] = total["processed"] - current["processed"] + current["completed"]
         batches["is_last_batch"] = unclosed
