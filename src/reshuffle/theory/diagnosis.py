@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,10 @@ def diagnose(
             break
     else:
         raise ValueError("the run diverged, so there is nothing to diagnose: use a smaller step")
-    star, stand_in = _reference(problem, trial.best_w) if w_star is None else (w_star, False)
-    tracker = _Tracker(problem, star, start)
+    if w_star is None:
+        with suppress(ValueError):  # the run's best iterate then stands in
+            w_star = solution(problem).w
+    tracker = _Tracker(problem, trial.best_w if w_star is None else w_star, start)
     cost = problem.n * max(problem.dim, problem.work)
     watched = _spread(watch or min(40, max(2, 10**9 // cost)), trial.epochs)
 
@@ -90,7 +93,7 @@ def diagnose(
 
     if not look(0, start):
         solve(problem, record=epochs, callback=lambda state: look(state.epoch, state.w), **run)
-    seen = tracker.diagnosis(M, stand_in)
+    seen = tracker.diagnosis(M, stand_in=w_star is None)
     seen.findings.extend(judge(problem, seen, tracker.scale))
     return seen
 
@@ -103,14 +106,6 @@ def _candidates(
         return [schedules.resolve(schedule)]
     step = float(solve(problem, method="sgd", epochs=1, **run).history["step"][-1])
     return [schedules.Constant(step / 3**cuts) for cuts in range(10)]
-
-
-def _reference(problem: Problem, best: Floats) -> tuple[Floats, bool]:
-    """Return w*, and whether the run's best iterate had to stand in for it."""
-    try:
-        return solution(problem).w, False
-    except ValueError:
-        return best, True
 
 
 def _spread(count: int, epochs: int) -> set[int]:

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from reshuffle import orders
 from reshuffle.schedules import Interpolated
-from reshuffle.theory.forecast import Forecast
-from reshuffle.theory.forecast.buffers import BufferSurvey
-from reshuffle.theory.forecast.forecast import in_scope
+from reshuffle.theory.forecast.forecast import BufferSurvey, Forecast, in_scope
 from reshuffle.theory.planning import Plan, holds_in
 from reshuffle.theory.problem_constants import Facts
 

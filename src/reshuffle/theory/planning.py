@@ -165,7 +165,7 @@ class _AhnSraPlanner:
     target: float
 
     def unrolled(self) -> Plan:
-        schedule = AhnSra().bind(self._at_rest())
+        schedule = AhnSra().bind(self.facts.ahn_sra())
         bounds_for = self._reach(schedule)
         for horizon in _HORIZONS:
             bounds = bounds_for(horizon)
@@ -181,7 +181,7 @@ class _AhnSraPlanner:
         )
 
     def theorem_2(self) -> Plan:
-        self._at_rest()
+        self.facts.ahn_sra()  # whose refusal is the more basic one
         if not self.facts.quadratic:
             raise ValueError("F is not quadratic")
         return self.search(AhnSraBounds.theorem_2, 5, "two-phase")
@@ -190,7 +190,7 @@ class _AhnSraPlanner:
         self, theorem: Callable[[AhnSraBounds, int, float], float], alpha: float, variant: str
     ) -> Plan:
         """Plan the fewest epochs for a closed form."""
-        rest = self._at_rest()
+        rest = self.facts.ahn_sra()
         constant = variant == "constant"
         bounds_for = self._reach(AhnSra(alpha, rest.mu, rest.L, variant))
 
@@ -201,12 +201,9 @@ class _AhnSraPlanner:
         schedule = AhnSra(alpha, rest.mu, rest.L, variant, enough)
         return _ready(self.facts, schedule, enough, gap(enough), EXPECTED, True)
 
-    def _at_rest(self) -> AhnSraBounds:
-        return self.facts.ahn_sra(R=0.0)
-
     def _reach(self, schedule: AhnSra) -> Callable[[int], AhnSraBounds]:
         """Return a function that gives in O(1) the bounds with a G that holds so many epochs."""
-        rest = self._at_rest()
+        rest = self.facts.ahn_sra()
         ball = self.facts.ball()
         n = rest.n
         m = 2 * schedule.alpha / rest.mu

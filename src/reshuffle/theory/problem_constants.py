@@ -161,7 +161,7 @@ class Facts:
         r0 = values.pop("r0")
         return NguyenTranBounds(n=self.problem.n, **values), r0, guaranteed
 
-    def ahn_sra(self, R: float) -> AhnSraBounds:
+    def ahn_sra(self, R: float = 0.0) -> AhnSraBounds:
         """Return their bounds, which are guarantees for a run within the distance R of w*."""
         self.ball()
         values = self.constants.require(["L", "mu", "r0"])

@@ -114,12 +114,9 @@ class WatchedPass(Pass):
         return self._reader() is not None
 
 
-def called_by(package: str) -> bool:
-    return any(caller == package for caller, _ in _frames())
-
-
-def is_registering() -> bool:
-    return any(frame.f_code.co_name == "register_for_checkpointing" for _, frame in _frames())
+def called_by(name: str) -> bool:
+    """Say whether a package or a function of this name is among the callers."""
+    return any(name in (package, frame.f_code.co_name) for package, frame in _frames())
 
 
 def called_with_a_count() -> bool:

@@ -161,7 +161,7 @@ class Epochs(ABC, Generic[T]):
     def load_state_dict(self) -> Callable[[Mapping[str, Any]], None]:
         """This takes a state, and the next pass goes on from it, or from the next epoch's start."""
         # Accelerate looks this up on registering, which is the first sign that the run will save.
-        self._bookmark.announced |= callers.is_registering()
+        self._bookmark.announced |= callers.called_by("register_for_checkpointing")
         return self._load
 
     def _load(self, state: Mapping[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """This module counts a loader's batches where the loop receives them. The adapters build on it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import chain, count, islice
 from typing import Any
 
@@ -138,7 +138,7 @@ class ResumableLoader:
         self._loaded: tuple[Cursor, int] = Cursor(0), 0
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("next_epoch", "set_epoch"):
+        if name in ("next_epoch", "set_epoch", "keep_position"):
             return getattr(self._source, name)
         if name.startswith("_"):
             raise AttributeError(name)
@@ -161,14 +161,6 @@ class ResumableLoader:
             bookmark.compare(begun)
         finally:
             begun.closed = True
-
-    @contextmanager
-    def keep_position(self) -> Iterator[None]:
-        """Passes and calls of `set_epoch` inside this `with` block are forgotten at its end."""
-        with ExitStack() as stack:
-            for source in self._batches.sources:
-                stack.enter_context(source.keep_position())
-            yield
 
     def state_dict(self) -> dict[str, Any]:
         """Return where the loop stands. Save it on one rank, and load it on all."""

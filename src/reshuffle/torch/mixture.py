@@ -1,6 +1,5 @@
 """This module mixes several data sets, in proportions that may change by stages."""
 
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
@@ -134,12 +133,8 @@ class MixtureSampler(OrderedSampler):
 
     def _sources_in(self, state: Mapping[str, Any]) -> int:
         """Return how many of our sources the state has, or all if they differ."""
-        checksum = 0
-        for count, size in enumerate(self._sizes.tolist(), 1):
-            checksum = zlib.crc32(size.to_bytes(8, "little"), checksum)
-            if checksum == state.get("sources"):
-                return count
-        return len(self._sizes)
+        saved, counts = state.get("sources"), range(len(self._sizes), 0, -1)
+        return next((k for k in counts if arguments.checksum(self._sizes[:k]) == saved), counts[0])
 
     def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
         for source, data in self._data.items():

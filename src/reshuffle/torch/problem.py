@@ -175,9 +175,7 @@ class ModuleProblem(Problem):
 
     def unchecked_value(self, w: Floats) -> float:
         batches = np.split(np.arange(self.n), range(_ROWS, self.n, _ROWS))
-        with self._lock, torch.no_grad():
-            self._load(w)
-            return sum(float(self._mean_loss(rows)) * len(rows) for rows in batches) / self.n
+        return sum(self._mean_value(rows, w) * len(rows) for rows in batches) / self.n
 
     def _mean_value(self, rows: Indices, w: Floats) -> float:
         with self._lock, torch.no_grad():

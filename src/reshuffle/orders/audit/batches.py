@@ -40,8 +40,9 @@ class Layout:
         self._single = not self._listed and _is_one_sample(measured, batch_size)
         if not (self._listed or self._single):
             self._fields = [keys for keys in self._fields if not _is_scalar(ends[keys])]
+        shapes = {keys: end.shape for keys, end in ends.items() if getattr(end, "ndim", 0) > 1}
         #: These fields have time on their first axis, as `pad_sequence` makes them.
-        self._turned = {keys for keys, end in ends.items() if _is_time_first(end, batch_size)}
+        self._turned = {keys for keys, axes in shapes.items() if axes[0] != axes[1] == batch_size}
 
     def columns(self, batch: Any) -> list[Column]:
         try:
@@ -127,11 +128,6 @@ def _is_one_sample(fields: dict[Keys, Any], batch_size: int | None) -> bool:
     dimensions = {field.ndim for field in others if hasattr(field, "ndim")}
     is_batch = lengths == {batch_size} or (len(lengths) == 1 and len(dimensions) > 1)
     return len(others) < len(fields) and not is_batch
-
-
-def _is_time_first(end: Any, batch_size: int | None) -> bool:
-    shape = getattr(end, "shape", ())
-    return len(shape) > 1 and shape[0] != shape[1] == batch_size
 
 
 def _length(field: Any) -> int:

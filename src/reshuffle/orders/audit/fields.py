@@ -93,18 +93,17 @@ class Field:
             self._cells.append(_letters(texts))
             return
         rows = _rows(column) if isinstance(column, list) else column.reshape(len(column), -1)
-        rows = rows[:, ::-1] if self._is_reversed else rows
         length = rows.shape[1]
         if length <= self._width and not self._is_tokens:
             cells = rows.copy()
         else:
-            cells = rows[:, _places(length, self._width, self._is_tokens, self._prompt)]
+            places = _places(length, self._width, self._is_tokens, self._prompt)
+            cells = rows.take(~places if self._is_reversed else places, 1)
             self.skimmed |= not self._whole and cells.shape[1] < length
         self._cells.append(cells - self._padding if self._padding else cells)
         if self._whole:
-            self._fingerprints.append(
-                _fingerprints(rows - self._padding if self._padding else rows)
-            )
+            rows = rows - self._padding if self._padding else rows
+            self._fingerprints.append(_fingerprints(rows[:, ::-1] if self._is_reversed else rows))
 
     def take(self, count: int) -> Words:
         """Return the fingerprints of the first `count` samples since the last call."""

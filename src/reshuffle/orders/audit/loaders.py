@@ -30,11 +30,7 @@ class Loader:
         for _ in range(_DEPTH):
             held += [getattr(part, name) for part in held for name in _HELD if hasattr(part, name)]
         self._parts = list({id(part): part for part in held if part is not None}.values())
-        self._with_epochs = [part for part in self._parts if hasattr(part, "set_epoch")]
-
-    @property
-    def takes_epoch(self) -> bool:
-        return bool(self._with_epochs)
+        self.with_epochs = [part for part in self._parts if hasattr(part, "set_epoch")]
 
     def count(self, name: str) -> int | None:
         """Return a number that the loader or one of its parts declares, such as `batch_size`."""
@@ -46,14 +42,14 @@ class Loader:
         return any(effect in getattr(part, "by_design", ()) for part in self._parts)
 
     def set_epoch(self, epoch: int) -> None:
-        for part in self._with_epochs:
+        for part in self.with_epochs:
             part.set_epoch(epoch)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Put every part that is told the epoch back where it was, whatever happens meanwhile."""
         with ExitStack() as stack:
-            for part in self._with_epochs:
+            for part in self.with_epochs:
                 if hasattr(part, "keep_position"):
                     stack.enter_context(part.keep_position())
                 elif isinstance(epoch := getattr(part, "epoch", None), int):

@@ -49,7 +49,7 @@ class Audit:
     def __init__(self, censuses: list[Census], mixing: Mixing, keyed: bool) -> None:
         first = censuses[0]
         repeating = _repeating(censuses)
-        told = any(loader.takes_epoch for loader in first.loaders)
+        told = any(loader.with_epochs for loader in first.loaders)
         self.samples = first.samples
         self.repeated = first.repeated
         self.same_order = bool(repeating)

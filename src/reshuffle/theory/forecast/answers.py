@@ -28,6 +28,7 @@ class Answers:
         self._runs = runs
         self._period = period
         self.largest_step = runs.step
+        self._longest = _MOST_EPOCHS if model else runs.longest_design
         self._designs: dict[int, Design] = {}
 
     def errors(self, schedules: list[Schedule], epochs: int) -> list[Floats | ValueError]:
@@ -75,10 +76,6 @@ class Answers:
             )
         counts = range(period * (periods - 1) + 1, period * periods + 1)
         return next(count for count in counts if self.design(count).error <= target)
-
-    @property
-    def _longest(self) -> int:
-        return _MOST_EPOCHS if self._model else self._runs.longest_design
 
     def _search(self, epochs: int) -> Design:
         if epochs > self._longest:

@@ -1,6 +1,8 @@
 """This module holds `Forecast`, which checks a question and hands it on."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -9,7 +11,6 @@ from reshuffle._types import Floats
 from reshuffle.problems import Linear, Problem, Quadratic
 from reshuffle.problems.base import check_problem
 from reshuffle.theory.forecast.answers import Answers
-from reshuffle.theory.forecast.buffers import BufferSurvey, survey
 from reshuffle.theory.forecast.flow import Flow
 from reshuffle.theory.forecast.model import MomentModel, or_raise
 from reshuffle.theory.forecast.overshoot import Overshoot
@@ -22,6 +23,19 @@ MOST_COEFFICIENTS = 3000
 _KEPT = 8
 #: An update on one row is stable up to the step 2 / L.
 _NEARLY_UNSTABLE = 1.9
+#: A buffer is large enough if its error is within this factor of a full reshuffle's.
+_ENOUGH = 2.0
+#: Sizes are tried on a ladder of this ratio. The gap above the last to fall short is then halved.
+_LADDER = 4
+_HALVINGS = 4
+
+
+class BufferSurvey(NamedTuple):
+    """A survey has each size's forecast, the last a full reshuffle's, and the least that does."""
+
+    sizes: list[int]
+    errors: list[float | None]
+    least: int
 
 
 class Forecast:
@@ -151,11 +165,25 @@ class Forecast:
         least : int
             The least of them from which on the error is within twice that of a full reshuffle.
         """
+        n = self._problem.n
+        full = self.last_error(orders.Window(n), schedule, epochs, batch_size)
+        errors: dict[int, float | None] = {n: full}
 
-        def last_error(size: int) -> float:
-            return self.last_error(orders.Window(size), schedule, epochs, batch_size)
+        def suffices(size: int) -> bool:
+            error = None
+            with suppress(ValueError):  # steps that a reshuffle bears may diverge on sorted rows
+                error = self.last_error(orders.Window(size), schedule, epochs, batch_size)
+            errors[size] = error
+            return error is not None and error <= _ENOUGH * full
 
-        return survey(last_error, self._problem.n)
+        ladder = [_LADDER**power for power in range(n.bit_length()) if _LADDER**power < n]
+        short = max((size for size in ladder if not suffices(size)), default=0)
+        least = min(size for size in errors if size > short)
+        for _ in range(_HALVINGS):
+            if (middle := (short + least) // 2) > short:
+                short, least = (short, middle) if suffices(middle) else (middle, least)
+        sizes = sorted(errors)
+        return BufferSurvey(sizes, [errors[size] for size in sizes], least)
 
     def _answers(self, order: orders.OrderLike, batch_size: int) -> Answers:
         order = orders.resolve(order)
