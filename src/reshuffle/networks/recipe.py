@@ -17,9 +17,10 @@ from reshuffle.networks.early_stopping import EarlyStopping
 from reshuffle.orders import OrderLike
 from reshuffle.problems import MLP
 from reshuffle.problems.scaling import Scaling
-from reshuffle.solver import Result, quietly, solve
+from reshuffle.solver import Result
 from reshuffle.solver.auto.mlp import batch_size_for
 from reshuffle.solver.bookmark import Bookmark
+from reshuffle.solver.call import solve_within
 from reshuffle.solver.step_policies import NETWORK_TOL, Cooling
 from reshuffle.solver.tuning import Tuned
 
@@ -191,8 +192,8 @@ class NetworkRecipe:
         )
         tol = _HELD_OUT_TOL if self.tol == "auto" else self.tol
         batch_size = self.batch_size or batch_size_for(network, self.updates, _LANES)
-        start = self.start(network, w0)
-        return self.run(network, Tuned(method, policy), start, tol, batch_size, self.checkpoint)
+        options = {"tol": tol, "batch_size": batch_size, "checkpoint": self.checkpoint}
+        return self.run(network, Tuned(method, policy), self.start(network, w0), **options)
 
     def _may_underfit(self, network: MLP) -> bool:
         """A few short epochs cannot tell a winding curve from noise, so plain training is tried.
@@ -207,7 +208,7 @@ class NetworkRecipe:
     def _minimise(self, network: MLP, w0: Floats | None) -> Result:
         tol = NETWORK_TOL if self.tol == "auto" else self.tol
         method = self.minimiser(network, cools=self.method != "sgd")
-        return self.run(network, method, self.start(network, w0), tol)
+        return self.run(network, method, self.start(network, w0), tol=tol)
 
     def minimiser(self, network: MLP, cools: bool) -> Method:
         """Return the method that drives the training loss down."""
@@ -227,35 +228,18 @@ class NetworkRecipe:
     def start(self, network: MLP, w0: Floats | None = None) -> Bookmark:
         return Bookmark(network.initial(self.seed) if w0 is None else w0)
 
-    def run(
-        self,
-        network: MLP,
-        method: Method,
-        start: Bookmark,
-        tol: float | None,
-        batch_size: int | None = None,
-        checkpoint: Path | None = None,
-        epochs: int | None = None,
-    ) -> Result:
-        """Call `solve`. A schedule is bound to the recipe's length, however the `epochs` come."""
-        length = self.epochs
-        schedule = self.schedule
-        if schedule is not None:
-            schedule = schedules.resolve(schedule)
-            length = min(length, schedule.length or length)
-            schedule = schedule.bind(network, length)
-        with quietly():
-            return solve(
-                network,
-                method=method,
-                order=self.order,
-                schedule=schedule,
-                epochs=epochs or length,
-                batch_size=batch_size or self.batch_size or batch_size_for(network),
-                w0=start,
-                seed=self.seed,
-                tol=tol,
-                record=1,
-                checkpoint=checkpoint,
-                progress=self.progress,
-            )
+    def run(self, network: MLP, method: Method, start: Bookmark, **options: Any) -> Result:
+        """Call `solve`, with the recipe's settings unless the `options` have others."""
+        options.setdefault("batch_size", self.batch_size or batch_size_for(network))
+        return solve_within(
+            self.epochs,
+            network,
+            self.schedule,
+            method=method,
+            order=self.order,
+            w0=start,
+            seed=self.seed,
+            record=1,
+            progress=self.progress,
+            **options,
+        )

@@ -80,7 +80,7 @@ class Custom(Problem):
         return sum(means, np.zeros(self.dim))
 
     def _parts(self) -> Iterator[Indices]:
-        """All indices, in parts that keep a compiled call short enough for Ctrl-C."""
+        """Yield all indices, in parts that keep a compiled call short enough for Ctrl-C."""
         size = max(2**20 // self.work, 1024)
         return (np.arange(start, min(start + size, self.n)) for start in range(0, self.n, size))
 

@@ -8,16 +8,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reshuffle import _checks, _threads, losses, schedules
+from reshuffle import _checks, _threads, losses
 from reshuffle._types import Floats, MatrixLike
 from reshuffle.methods.online import Units
 from reshuffle.problems import Linear
 from reshuffle.problems.moments import Moments
 from reshuffle.sklearn.base import Examples, Regressor
 from reshuffle.sklearn.streaming import Streaming
-from reshuffle.solver import Result, quietly, solve
+from reshuffle.solver import Result
 from reshuffle.solver.bookmark import Bookmark
-from reshuffle.solver.call import choose_method
+from reshuffle.solver.call import choose_method, solve_within
 from reshuffle.solver.outputs import solve_outputs
 from reshuffle.solver.step_policies import BoldDriver
 from reshuffle.solver.tuning import Tuned
@@ -181,28 +181,14 @@ class LinearModel(Streaming):
 
     def _solve(self, problem: Linear, w0: Floats | Bookmark | None, **options: Any) -> Result:
         """Run `max_iter` epochs towards `tol`, unless `options` say otherwise."""
-        epochs = self.max_iter
-        schedule = self.schedule
-        if schedule is not None:
-            schedule = schedules.resolve(schedule)
-            epochs = min(epochs, schedule.length or epochs)
-            schedule = schedule.bind(problem, epochs)  # to one length, however the epochs come
         method = self.solver
         if method != "auto":
-            method = choose_method(method, problem, scheduled=schedule is not None)
+            method = choose_method(method, problem, scheduled=self.schedule is not None)
         if isinstance(method, Tuned):  # `partial_fit` could not repeat steps that heed `max_iter`
             method = replace(method, policy=BoldDriver(cools=False))
-        options = {"epochs": epochs, "tol": self.tol, "progress": bool(self.verbose), **options}
-        with quietly():  # `_report` raises scikit-learn's own warning
-            return solve(
-                problem,
-                method=method,
-                order=self.order,
-                schedule=schedule,
-                w0=w0,
-                seed=self._seed,
-                **options,
-            )
+        options = {"tol": self.tol, "progress": bool(self.verbose), **options}
+        options |= {"method": method, "order": self.order, "w0": w0, "seed": self._seed}
+        return solve_within(self.max_iter, problem, self.schedule, **options)
 
     def _point(self, k: int) -> Floats:
         """Return the `w` of problem k that `coef_` and `intercept_` stand for."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -200,6 +201,21 @@ def _warn(result: Result, must_converge: bool) -> None:
     elif must_converge and result.status != "converged" and not is_quiet():
         message = f"The run has not converged. {result.message}"
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def solve_within(
+    most_epochs: int, problem: Problem, schedule: float | schedules.Schedule | None, **options: Any
+) -> Result:
+    """Run `solve` quietly for so many epochs, or for the `epochs` among the options.
+
+    A schedule is bound to the same length either way, so that a run may come in several calls.
+    """
+    if schedule is not None:
+        schedule = schedules.resolve(schedule)
+        most_epochs = min(most_epochs, schedule.length or most_epochs)
+        schedule = schedule.bind(problem, most_epochs)
+    with quietly():
+        return solve(problem, schedule=schedule, **{"epochs": most_epochs, **options})
 
 
 @contextmanager
