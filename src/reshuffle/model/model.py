@@ -168,7 +168,11 @@ class Model:
         encoder, _, notes = match(self.encoder, source, source.batches())
         rows = _CELLS // (len(encoder.classes) + 1)
         encoded = ((encoder.transform(batch), encoder.offsets(batch)) for batch in source.batches())
-        return notes, (self.outputs(*piece) for batch in encoded for piece in _cut(*batch, rows))
+        return notes, (
+            self.outputs(X[at : at + rows], None if offsets is None else offsets[at : at + rows])
+            for X, offsets in encoded
+            for at in range(0, X.shape[0], rows)
+        )
 
     def _output_batches(
         self, data: Any, zero_based: bool | None = None, **hints: Any
@@ -191,16 +195,6 @@ def _finite(values: Floats) -> Floats:
     if not np.isfinite(values).all():
         raise ValueError("a row holds numbers too large for the model to predict from")
     return values
-
-
-def _cut(X: MatrixLike, offsets: Floats | None, rows: int) -> Iterator[tuple[Any, Floats | None]]:
-    rows = max(rows, 1)
-    if X.shape[0] <= rows:
-        yield X, offsets
-        return
-    for start in range(0, X.shape[0], rows):
-        here = slice(start, start + rows)
-        yield X[here], None if offsets is None else offsets[here]
 
 
 def _by_index(X: MatrixLike, indices: tuple[int, int], zero_based: bool | None) -> MatrixLike:

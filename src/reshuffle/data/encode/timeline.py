@@ -94,8 +94,7 @@ def named_time(survey: Survey, surveys: list[Survey]) -> Timeline:
     if not (reading := survey.numbers):
         cause = f"has {survey.obstacles}" if survey.filled else "is empty"
         raise ValueError(f"the time {survey.name!r} must be dates or numbers, but it {cause}")
-    cycle, part = _part_of_year(survey, surveys)
-    return Timeline(survey.name, survey.place, reading.form, cycle, part.place if part else 0, True)
+    return Timeline(survey.name, survey.place, reading.form, *_part_of_year(survey, surveys), True)
 
 
 def guessed_time(surveys: list[Survey]) -> Timeline | None:
@@ -106,19 +105,17 @@ def guessed_time(surveys: list[Survey]) -> Timeline | None:
         reading = _reading(survey)
         if not reading or reading.count < _FILLED * survey.rows or _NOT_OF_THE_ROW.search(words):
             continue
-        cycle, part = _part_of_year(survey, surveys)
+        time = Timeline(survey.name, survey.place, reading.form, *_part_of_year(survey, surveys))
         values = len(reading.extremes)  # all of them, unless there are many
         if reading.form.name in DATES:
             kind = 3 if values >= _FEWEST_DATES else 0
-        elif part:
-            kind = 2 if values * len(part.tally or ()) >= _FEWEST_DATES else 0
+        elif time.cycle:
+            parts = next(len(s.tally or ()) for s in surveys if s.place == time.cycle_place)
+            kind = 2 if values * parts >= _FEWEST_DATES else 0
         else:
             kind = int(_counts_time(words, reading, values))
         if kind:
             rank = kind, bool(_PLAINLY_TIME.fullmatch(words)), reading.count, -survey.place
-            time = Timeline(
-                survey.name, survey.place, reading.form, cycle, part.place if part else 0
-            )
             found.append((rank, time))
     return max(found)[1] if found else None
 
@@ -134,16 +131,16 @@ def _counts_time(words: str, reading: FormReading, values: int) -> bool:
     return bool(re.fullmatch(_YEAR, words) or (_RUNNING_COUNT.fullmatch(words) and values > 12))
 
 
-def _part_of_year(year: Survey, surveys: list[Survey]) -> tuple[str, Survey | None]:
-    """Return the column that goes with a year, as `arrival month` does with `arrival year`."""
+def _part_of_year(year: Survey, surveys: list[Survey]) -> tuple[str, int]:
+    """Return the kind and place of a year's part, as `arrival month` is of `arrival year`."""
     stems = re.split(_YEAR, name_words(year.name))
     if len(stems) == 3 and "point" in year.best(FORMS):
         for cycle, names in PARTS_OF_A_YEAR.items():
             pattern = f"{re.escape(stems[0])}({names})( number)?{re.escape(stems[2])}"
             for survey in surveys:
                 if re.fullmatch(pattern, name_words(survey.name)) and _holds_ordinals(survey):
-                    return cycle, survey
-    return "", None
+                    return cycle, survey.place
+    return "", 0
 
 
 def _holds_ordinals(survey: Survey) -> bool:
