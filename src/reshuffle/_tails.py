@@ -32,21 +32,17 @@ def usual_ends(values: Floats, targets: Floats, weights: Floats) -> tuple[float,
     Of the gaps wider than all the values before them, the cut goes where a straight line through
     the clipped values fits the targets best. Those of rows that weigh nothing have no say.
     """
+    ends = possible_ends(values)
+    return max(ends, key=lambda cut: ends[cut] + _likelihood(values.clip(*cut), targets, weights))
+
+
+def possible_ends(values: Floats) -> dict[tuple[float, float], float]:
+    """Return each pair of ends that the usual values may have, with its prior log-odds."""
     ordered = np.sort(values)
     varied = int(np.count_nonzero(ordered != ordered[len(ordered) // 2]))
     most = 0 if varied < _FEWEST else max(varied // _ONE_IN, 1)
-    bulk = ordered[-most - 1] - ordered[most]
-    if max(ordered[-1] - ordered[-most - 1], ordered[most] - ordered[0]) <= bulk:
-        return float(ordered[0]), float(ordered[-1])
-    lows = [(-end, odds) for end, odds in _cuts(-ordered[::-1], most)]
-    highs = _cuts(ordered, most)
-    if len(lows) == len(highs) == 1:
-        return lows[0][0], highs[0][0]
-    merits = {
-        (low, high): low_odds + high_odds + _likelihood(values.clip(low, high), targets, weights)
-        for (low, low_odds), (high, high_odds) in product(lows, highs)
-    }
-    return max(merits, key=merits.__getitem__)
+    cuts = product(_cuts(-ordered[::-1], most), _cuts(ordered, most))
+    return {(-low, high): low_odds + high_odds for (low, low_odds), (high, high_odds) in cuts}
 
 
 def _cuts(rising: Floats, most: int) -> list[tuple[float, float]]:

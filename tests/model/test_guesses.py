@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import scale
 
 import reshuffle as rs
 from reshuffle.errors import DataWarning
@@ -44,6 +46,10 @@ def test_long_and_capitalised_durations_are_seconds(cells, hours):
     assert rs.data.columns({"d": cells})["d"] / 3600 == pytest.approx(hours)
 
 
+def test_halves_of_years_are_no_durations():
+    assert rs.data.columns({"half": ["1H19", "2H19"]})["half"].tolist() == ["1H19", "2H19"]
+
+
 def test_a_spreadsheets_months_and_foreign_years_are_the_time(rng):
     months = pd.date_range("2015", periods=60, freq="MS")
     for columns in {"m": months.strftime("%b-%y")}, {"Jahr": months.year, "Monat": months.month}:
@@ -71,3 +77,13 @@ def test_headings_over_a_column_of_row_labels_are_joined(tmp_path):
         "B - mean",
         "B - max",
     ]
+
+
+def test_a_small_weighted_ridge_is_scored_as_scikit_learn_would_score_it(rng):
+    X, weights = rng.normal(size=(100, 4)), rng.uniform(0.1, 3, 100)
+    y = X @ [1, 2, 0, -1] + rng.normal(size=100)
+    table = pd.DataFrame(X).add_prefix("x").assign(t=np.arange(100.0), w=weights, y=y)
+    report = rs.fit(table, "y", time="t", weights="w", alpha=0.3).report
+    Z = scale(np.column_stack([X, table.t]))
+    ridge = Ridge(0.3 * weights[:80].sum()).fit(Z[:80], y[:80], weights[:80])
+    assert report["held_out"]["r2"] == pytest.approx(ridge.score(Z[80:], y[80:], weights[80:]))

@@ -39,7 +39,7 @@ class Tally:
         return words & np.uint64(2**64 - 2**self._dropped)
 
 
-def merged(known: Words, totals: Array, words: Words, counts: Array | None) -> tuple[Words, Array]:
+def merged(known: Array, totals: Array, words: Array, counts: Array | None) -> tuple[Array, Array]:
     """Return the distinct words of both lists, and their counts. `known` is distinct already."""
     if counts is None:
         words, counts = np.unique(words, return_counts=True)

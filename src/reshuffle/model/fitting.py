@@ -25,8 +25,7 @@ from reshuffle.solver import Result
 from reshuffle.solver.checkpoint import OutdatedCheckpointError
 
 #: A network has hundreds of weights for each word.
-_NETWORK_TERMS = 10_000
-_NETWORK_BINS = 16
+_NETWORK_DEFAULTS = {"max_terms": 10_000, "bins": 16}
 
 
 @dataclass(frozen=True)
@@ -110,13 +109,6 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
             raise ValueError("pass --time or --no-time, not both")
         options["time"] = False
     hints, roles, recipe, job = _split_options({"target": target, **options})
-    if roles.exposure is not None:
-        recipe = _for_exposures(recipe)
-    roles = recipe.roles(roles)
-    if recipe.model == "mlp" and roles.max_terms is None:
-        roles = roles._replace(max_terms=_NETWORK_TERMS)
-    if recipe.model == "mlp" and roles.bins is None:
-        roles = roles._replace(bins=_NETWORK_BINS)
     inputs = [os.fspath(data)] if isinstance(data, str | os.PathLike) else []
     _files.check_outputs(inputs, out=job.out, checkpoint=job.checkpoint, plot=job.plot)
     source = Source(data, hints)
@@ -131,7 +123,7 @@ def fit(data: Any, target: str | int | None = None, **options: Any) -> Model:
         rows = read()
         examination = Examination.of(rows, read, recipe.seed)
         notes = [*rows.notes, *examination.notes(rows, recipe)]
-        job.say(*describe(source, rows.encoder, rows.n))
+        job.say(*describe(source, rows.encoder, rows.n) if job.progress else ())
         job.tell(notes)
         if isinstance(rows, Store):
             job.say(f"training from blocks in {rows.folder}, within {rows.memory / 1e6:,.0f}MB")
@@ -199,24 +191,22 @@ def _on_new_values(
 def _split_options(options: dict[str, Any]) -> tuple[Hints, Roles, Recipe, FitJob]:
     """Each option is a field of one of these four. None stands for its default."""
     kinds: list[Any] = [Hints, Roles, Recipe, FitJob]
-    fields = {kind: kind.__match_args__ for kind in kinds}
-    known = sorted(set().union(*fields.values()) - {"seen"})
+    known = sorted({name for kind in kinds for name in kind.__match_args__} - {"seen"})
     for name in options:
         _checks.one_of("option", name, known)
+    given = {name: value for name, value in options.items() if value is not None}
+    given = (_NETWORK_DEFAULTS if given.get("model") == "mlp" else {}) | given
+    if "exposure" in given:
+        given.setdefault("loss", "poisson")
     hints, roles, recipe, job = (
-        kind(**{name: options[name] for name in fields[kind] if options.get(name) is not None})
+        kind(**{name: given[name] for name in kind.__match_args__ if name in given})
         for kind in kinds
     )
-    return hints, roles, recipe, job
-
-
-def _for_exposures(recipe: Recipe) -> Recipe:
-    recipe = replace(recipe, loss=recipe.loss or "poisson")
-    if not recipe.has_log_link:
+    if "exposure" in given and not recipe.has_log_link:
         raise ValueError(
             f"--exposure needs the loss poisson, gamma or tweedie:POWER, not {recipe.loss!r}"
         )
-    return recipe
+    return hints, recipe.roles(roles), recipe, job
 
 
 def _cluster(stack: ExitStack, recipe: Recipe, job: FitJob) -> Method:

@@ -1,18 +1,17 @@
 """This module chooses the penalty for `alpha="auto"`, on rows that the reported score omits."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 import numpy as np
-from scipy import sparse
 
 from reshuffle._migrations import paths
 from reshuffle._split import SHARE
 from reshuffle._types import Floats
-from reshuffle.data.dataset import Dataset, TrainingSet
+from reshuffle.data.dataset import TrainingSet
 from reshuffle.model.recipe import Recipe
+from reshuffle.model.training import SmallRidge
 from reshuffle.model.validation import Examination
 from reshuffle.problems import Linear
 from reshuffle.problems.moments import Moments
@@ -35,9 +34,6 @@ _SAMPLED_EACH = 200
 _LEAST_SAMPLE = 20_000
 #: If fewer rows than this share lie outside the commonest class, a sample must be larger.
 _BALANCED = 0.1
-#: A table is small with fewer features than this, and fewer entries.
-_SMALL_WIDTH = 128
-_SMALL_SIZE = 2**17
 
 
 def choose(
@@ -56,10 +52,9 @@ def choose(
     dealt = dealt_folds(rows.scan(), _FOLDS, recipe.seed)
     if not (folds := [f for f in dealt if f.train.counts().any() and f.test.counts().any()]):
         return None
-    if isinstance(rows, Dataset) and _is_small_ridge(rows, recipe) and not (checkpoint or plot):
-        X = rows.X.toarray() if sparse.issparse(rows.X) else rows.X
-        span = ridge_range(Moments.of(X, rows.weights))
-        losses_at = _ridge_losses(np.column_stack([X, rows.y]), rows.weights, folds)
+    if not (checkpoint or plot) and (ridge := SmallRidge.of(rows, recipe)):
+        span = ridge_range(Moments.of(ridge.table[:, :-1], ridge.weights))
+        losses_at = ridge.losses(np.array([[f.train.counts(), f.test.counts()] for f in folds]))
     else:
         problem = cast(Linear, replace(recipe, alpha=0.0).problem(rows))
         if not (folds := _usable(folds, Strata.of(problem))):
@@ -89,39 +84,6 @@ def choose(
     if plot:
         replace(driver.result(found.alphas, fits[: len(found.losses)]), best=found.best).plot(plot)
     return found
-
-
-def _is_small_ridge(rows: TrainingSet, recipe: Recipe) -> bool:
-    is_ridge = recipe.loss_for(rows.encoder) == "squared" and not recipe.l1_ratio
-    is_small = rows.features < min(rows.n, _SMALL_WIDTH) and rows.n * rows.features < _SMALL_SIZE
-    return is_ridge and is_small
-
-
-def _ridge_losses(
-    table: Floats, weights: Floats | None, folds: list[Fold]
-) -> Callable[[Floats, int], Floats]:
-    """Decompose all folds at once. On few rows, a path's proofs would cost far more than that.
-
-    The last column of the `table` is the target.
-    """
-    sides = np.array([[fold.train.counts(), fold.test.counts()] for fold in folds], float)
-    sides *= 1 if weights is None else weights
-    train, test = (sides / sides.sum(axis=2, keepdims=True)).swapaxes(0, 1)
-    means = train @ table
-    products = np.array([(table.T * shares) @ table for shares in train])
-    covariances = products - means[:, :, None] * means[:, None, :]
-    values, vectors = np.linalg.eigh(covariances[:, :-1, :-1])
-    pulls = vectors.mT @ covariances[:, :-1, -1:]
-
-    def losses_at(alphas: Floats, count: int) -> Floats:
-        solutions = vectors @ (pulls / (np.maximum(values, 0)[..., None] + alphas))
-        losses = np.empty((count, len(alphas)))
-        for k, shares in enumerate(test[:count]):
-            held = table[shares > 0] - means[k]
-            losses[k] = shares[shares > 0] @ (held[:, :-1] @ solutions[k] - held[:, -1:]) ** 2 / 2
-        return losses
-
-    return losses_at
 
 
 def chosen_earlier(rows: TrainingSet, recipe: Recipe, checkpoint: Path | None) -> float | None:

@@ -1,15 +1,17 @@
 """This module trains a linear model, or the mean of several networks, on encoded rows."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from reshuffle import _threads
 from reshuffle._forward import Layers
-from reshuffle._types import Floats
+from reshuffle._types import Array, Floats
 from reshuffle.data.dataset import Dataset, TrainingSet
 from reshuffle.errors import DivergenceWarning
 from reshuffle.model.model import Model
@@ -20,6 +22,9 @@ from reshuffle.problems import MLP, Linear
 from reshuffle.solver import Result, quietly, solve
 
 _ENSEMBLE_HIDDEN = 64, 64
+#: A table is small with fewer features than this, and fewer entries.
+_SMALL_WIDTH = 128
+_SMALL_SIZE = 2**17
 
 
 def train(
@@ -55,6 +60,51 @@ def _minimise(data: TrainingSet, recipe: Recipe, **options: Any) -> tuple[Layers
         return problem.unpack(result.w), result
     coef, intercept = problem.unpack(result.w)
     return [(np.atleast_2d(coef).T, np.atleast_1d(intercept))], result
+
+
+class SmallRidge(NamedTuple):
+    """Fits that only serve a score need no proof, which on few rows costs more than they do."""
+
+    #: The features, and then the target.
+    table: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, rows: TrainingSet, recipe: Recipe) -> "SmallRidge | None":
+        is_ridge = recipe.loss_for(rows.encoder) == "squared" and not recipe.l1_ratio
+        is_small = rows.features < min(rows.n, _SMALL_WIDTH, _SMALL_SIZE / rows.n)
+        if not (is_ridge and is_small and isinstance(rows, Dataset)):
+            return None
+        table = np.column_stack([rows.X.toarray() if sparse.issparse(rows.X) else rows.X, rows.y])
+        return cls(table, np.ones(rows.n) if rows.weights is None else rows.weights)
+
+    def layers(self, alpha: float) -> Layers:
+        mean, C = self._moments(self.weights)
+        W = np.linalg.solve(C[:-1, :-1] + alpha * np.eye(len(C) - 1), C[:-1, -1:])
+        return [(W, mean[-1] - mean[:-1] @ W)]
+
+    def losses(self, sides: Array) -> Callable[[Floats, int], Floats]:
+        """Decompose all folds at once. `sides` counts the rows as (folds, train or test, rows)."""
+        train, test = (sides * self.weights).swapaxes(0, 1)
+        means, covariances = map(np.array, zip(*map(self._moments, train), strict=True))
+        values, vectors = np.linalg.eigh(covariances[:, :-1, :-1])
+        pulls = vectors.mT @ covariances[:, :-1, -1:]
+
+        def losses_at(alphas: Floats, count: int) -> Floats:
+            solutions = vectors @ (pulls / (np.maximum(values, 0)[..., None] + alphas))
+            losses = np.empty((count, len(alphas)))
+            for k, weights in enumerate(test[:count]):
+                held = self.table[weights > 0] - means[k]
+                errors = held[:, :-1] @ solutions[k] - held[:, -1:]
+                losses[k] = weights[weights > 0] @ errors**2 / (2 * weights.sum())
+            return losses
+
+        return losses_at
+
+    def _moments(self, weights: Floats) -> tuple[Floats, Floats]:
+        shares = weights / weights.sum()
+        mean = shares @ self.table
+        return mean, (self.table.T * shares) @ self.table - np.outer(mean, mean)
 
 
 def _train_networks(

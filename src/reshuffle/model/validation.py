@@ -13,9 +13,10 @@ from reshuffle.data.encode.shaping import Seen
 from reshuffle.data.encode.timeline import Groups, Timeline
 from reshuffle.data.read.part import RowBatch
 from reshuffle.data.read.spellings import counted
+from reshuffle.model.model import Model
 from reshuffle.model.recipe import Recipe
 from reshuffle.model.scores import Scores, score
-from reshuffle.model.training import train
+from reshuffle.model.training import SmallRidge, train
 from reshuffle.solver import Result
 
 #: It reads the table again, with features that only these rows' targets have shaped.
@@ -53,15 +54,19 @@ class Examination(NamedTuple):
 
     def scores(self, recipe: Recipe, full: Result, **options: Any) -> Scores | None:
         """Train again on the seen rows, and score on the others. None if they are too few."""
-        if self.unseen.n < 2 or not recipe.can_fit(self.seen):
+        rows = self.seen
+        if self.unseen.n < 2 or not recipe.can_fit(rows):
             return None
         # A run that is certain to reach the one optimum may start anywhere, and nothing leaks.
-        certain = self.alike and full.status == "converged" and full.gap is not None
+        certain = full.status == "converged" and full.gap is not None
         certain = certain and recipe.strength > 0 and not recipe.epochs
-        rows = (
-            self.seen.among_the_others() if certain and isinstance(self.seen, Chosen) else self.seen
-        )
-        model, _ = train(rows, recipe, w0=full.w if certain else None, **options)
+        if certain and (ridge := SmallRidge.of(rows, recipe)):
+            model = Model(rows.encoder, ridge.layers(recipe.strength))
+        else:
+            w0 = full.w if certain and self.alike else None
+            if w0 is not None and isinstance(rows, Chosen):
+                rows = rows.among_the_others()
+            model, _ = train(rows, recipe, w0=w0, **options)
         return score(model, recipe.loss_for(model.encoder), self.seen, self.unseen)
 
     @property

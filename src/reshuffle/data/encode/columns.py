@@ -226,11 +226,8 @@ class Number(Column):
         if not (self.limits and self.span):
             return values
         wild = (values < self.limits[0]) | (values > self.limits[1])
-        return (
-            np.where(wild, values.clip(self.span[0], self.span[1]), values)
-            if wild.any()
-            else values
-        )
+        low, high = self.span
+        return np.where(wild, values.clip(low, high), values) if wild.any() else values
 
     def standardised(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -309,12 +306,8 @@ class Number(Column):
         form = self.form.name
         if self.dated and isinstance(cell, str | date | np.datetime64):
             return dates.iso_day(str(cell))
-        if form in DURATIONS:
-            return (
-                dates.duration_of(cell, form)
-                if isinstance(cell, str | time | timedelta)
-                else math.nan
-            )
+        if form in DURATIONS and isinstance(cell, str | time | timedelta):
+            return dates.duration_of(cell, form)
         if form in NUMBERS and (isinstance(cell, float) or re.fullmatch(_PLAIN[form], str(cell))):
             return float(cell)  # type: ignore[arg-type]
         return math.nan

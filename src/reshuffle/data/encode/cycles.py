@@ -44,7 +44,6 @@ class Cycle(NamedTuple):
     passed: Callable[[Floats], Floats]
     #: So many periods must be in the data to show it.
     least_turns: float = 0.85
-    needs_clock: bool = False
 
     def shares(self, days: Floats) -> tuple[Array, Floats]:
         """Return the knots before and after each moment, and their shares, as (2, moments)."""
@@ -64,7 +63,7 @@ class Wave(Cycle):
 
 #: Saved models name these. Each is judged on what those before it leave unexplained.
 CYCLES = {
-    "hour": Cycle(1, [f"at {hour}" for hour in _HOURS], lambda days: 24 * days, needs_clock=True),
+    "hour": Cycle(1, [f"at {hour}" for hour in _HOURS], lambda days: 24 * days),
     "weekday": Cycle(
         7, [f"on {day}" for day in _WEEKDAYS], lambda days: np.floor(days - _FIRST_MONDAY)
     ),
@@ -80,7 +79,6 @@ CYCLES = {
         [f"on {day} at {hour}" for day in _WEEKDAYS for hour in _HOURS],
         lambda days: 24 * (days - _FIRST_MONDAY),
         least_turns=1.5,
-        needs_clock=True,
     ),
 }
 
@@ -104,7 +102,7 @@ def followed(days: Floats, residuals: Floats, dated: bool, ahead: bool) -> tuple
     tried = set()
     for name in [*names, *names]:  # a strong cycle may hide a faint one that comes before it
         cycle = CYCLES[name]
-        if name in kept or name in tried or (cycle.needs_clock and not has_clock):
+        if name in kept or name in tried or (len(cycle.knots) > cycle.period and not has_clock):
             continue
         tried.add(name)
         X, error = _cross_validated(cycle, days, residuals, dated)

@@ -121,13 +121,10 @@ class _Inference:
             raise ValueError("the target cannot also be dropped, or hold the weights or exposures")
         if self.dropped & apart or (self.weights is not None and self.weights == self.exposure):
             raise ValueError("the weights or exposures cannot also be dropped or have another role")
-        if self.categorical & apart:
+        if (self.categorical | self.text) & apart:
             raise ValueError(
-                "only a feature can be categorical; "
-                "for a target of classes, pass --task classification"
+                "only a feature can be text or categorical: a target takes --task classification"
             )
-        if self.text & apart:
-            raise ValueError("only a feature can be text")
         if {self.group, self.time} & apart:
             raise ValueError("the group or the time cannot also be the target, weights or exposure")
         return place

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reshuffle._split.tally import merged
 from reshuffle._types import Array, Floats
 from reshuffle.data.encode.sentinels import find_sentinels
 from reshuffle.data.read import units
@@ -166,12 +167,8 @@ class FormReading:
             inside = (values > low) & (values < high)
             self._inner = self._inner.including(values[inside], None)
             values = values[~inside]
-        added = np.ones(len(values)) if repeats is None else repeats
-        values = np.concatenate([[*self.extremes], values])
-        distinct = np.unique(values)
-        counts = np.bincount(
-            distinct.searchsorted(values), np.concatenate([[*self.extremes.values()], added])
-        )
+        known = np.array([[*self.extremes], [*self.extremes.values()]])
+        distinct, counts = merged(known[0], known[1], values, repeats)
         middle = slice(_EXTREMES, -_EXTREMES)
         self._inner = self._inner.including(distinct[middle], counts[middle])
         self.extremes = {}

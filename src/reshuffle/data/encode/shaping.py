@@ -70,6 +70,8 @@ def shaped(
     """
     numbers = {column.place: column for column in encoder.numbers.values()}
     suspects = [c for c in numbers.values() if _tails.may_have_wild_cells(_farthest(c), rows)]
+    if rows <= _SAMPLE_ROWS[0]:  # all would be drawn, and a look at one column costs far less
+        suspects = [c for c in suspects if _has_wide_gap(c, again())]
     timed = [column for column in numbers.values() if _may_have_cycles(column)]
     timed += filter(_is_calendar_part, numbers.values())
     if not (suspects or timed or (bins and numbers)):
@@ -97,6 +99,11 @@ def shaped(
     return replace(
         encoder, columns=[columns.get(c.place, c) for c in encoder.columns], peeked=chosen != blind
     )
+
+
+def _has_wide_gap(column: Number, batches: Iterable[RowBatch]) -> bool:
+    values = np.concatenate([column.values(column.cells(batch)) for batch in batches])
+    return len(_tails.possible_ends(values[~np.isnan(values)])) > 1
 
 
 def _farthest(column: Number) -> float:
@@ -215,7 +222,7 @@ def _residuals(columns: list[Column], sample: _Drawn, known: Array) -> Floats:
             levels.append(sparse.eye_array(column.width + 1, format="csr")[values.astype(int)])
     X = sparse.hstack([sparse.csr_array(np.transpose(numbers)), *levels], "csr")
     targets = (targets - targets.mean(axis=0)) / (targets.std() or 1)
-    return np.column_stack([y - X @ lsqr(X, y, damp=1, iter_lim=50)[0] for y in targets.T])
+    return np.column_stack([y - X @ lsqr(X, y, damp=1, atol=1e-3)[0] for y in targets.T])
 
 
 def _with_cycles(column: Number, values: Floats, residuals: Floats, ahead: bool) -> Number:

@@ -164,20 +164,16 @@ def guessed_groups(surveys: list[Survey], columns: list[Column]) -> Groups | Non
         values = np.inf if survey.tally is None else len(survey.tally)
         is_category = isinstance(column, Category | Hashed) and not isinstance(column, Text)
         if is_named := bool(_NAMES_IDENTIFIER.fullmatch(name_words(survey.name))):
-            repeats = is_category or _repeats(survey, _reading(survey))
-            qualifies = repeats and values >= _FEWEST_NAMED
-        else:
-            qualifies = is_category and values >= _FEWEST_CODES
-            qualifies = qualifies and (
-                values >= _FEWEST_WORDS or all(map(_CODE.fullmatch, survey.examples))
-            )
+            qualifies = values >= _FEWEST_NAMED and (is_category or _repeats(survey))
+        elif qualifies := is_category and values >= _FEWEST_CODES:
+            qualifies = values >= _FEWEST_WORDS or all(map(_CODE.fullmatch, survey.examples))
         if qualifies:
             found.append(((is_named, values, -place), Groups(survey.name, place, named=False)))
     return max(found)[1] if found else None
 
 
-def _repeats(survey: Survey, reading: FormReading | None) -> bool:
-    if reading is None:
+def _repeats(survey: Survey) -> bool:
+    if (reading := _reading(survey)) is None:
         return not survey.hardly_repeats
     is_crowded = reading.high - reading.low < 0.9 * reading.count
     return reading.whole and (is_crowded or not survey.hardly_repeats)

@@ -30,6 +30,7 @@ from reshuffle.data.read.spellings import (
 
 #: Unlike that of 1.234, such a point cannot part thousands.
 _DECIMAL_POINT = re.compile(r"\d\.(\d\d?|\d{4,})(?!\d)|(?<!\d)0\.\d")
+_WITH_NULLS = pc.DictionaryEncodeOptions("encode")
 _TO_FLOATS = pc.CastOptions.unsafe(pa.float64())
 
 
@@ -109,7 +110,7 @@ class Cells:
     @cached_property
     def spellings(self) -> tuple[Any, Array]:
         """Return the distinct spellings, unpadded, and each cell's place among them."""
-        encoded = pc.dictionary_encode(self.array, null_encoding="encode")
+        encoded = pc.call_function("dictionary_encode", [self.array], _WITH_NULLS)
         texts = encoded.dictionary
         return _text(texts) if self.forms else all_bare(texts), encoded.indices.to_numpy()
 

@@ -35,7 +35,7 @@ _DAY_AND_CLOCK = (
     r"(?P<clock>T\d.*|[, ]+\d\d?(?::\d\d|\.\d\d\b| ?[ap]\.?m\b).*|)$"
 )
 #: C's `ctime` writes Tue Jan  1 09:30:00 2019.
-_CLOCK_BEFORE_YEAR = r"^(\pL+ \pL+ +\d+)( \d+:.*) (\d{4})$"
+_CLOCK_BEFORE_YEAR = r"^(\w+ \w+ +\d+)( \d+:.*) (\d{4})$"
 _CLOCK = re.compile(
     r"[T, ]+(\d\d?)(?::?(\d\d)(?::?(\d\d))?)?([.,]\d+)? ?(?:([ap])\.?m\.?)? ?(?:Z|UTC|GMT)? ?"
     r"(?:([-+\u2212])(\d\d?)(?::?(\d\d))?)?(?: ?UTC| ?\[.*\])?",
@@ -59,7 +59,8 @@ _SPELLINGS = (
     rf"^(?:(?P<d>-?\d+) days?,? ?)?(?:\+?(?P<h>\d+):(?P<m>[0-5]\d):{_SECONDS})?$",
     rf"^P(?:(?P<d>{_SIZE})D)?(?:T(?:(?P<h>{_SIZE})H)?(?:(?P<m>{_SIZE})M)?(?:(?P<s>{_SIZE})S)?)?$",
     rf"^{_IN_WORDS}$",
-    r"(?i)^(?P<h>\d+) ?h ?(?P<m>[0-5]?\d) ?m?$",
+    r"^(?P<h>\d+) ?h ?(?P<m>[0-5]\d)$",
+    r"^(?P<h>\d+) ?H ?(?P<m>\d+) ?M$",
     rf"(?i)^(?P<h>0?\d|1[0-2])(?::(?P<m>[0-5]\d)(?::{_SECONDS})?)? ?(?P<half>[ap])\.?m\.?$",
 )
 _TWO_PARTS = {

@@ -185,9 +185,8 @@ class Source:
         part = self.parts[index]
         partition = self._partitions[index].values()
         note = self.notes.setdefault
-        for batch in (
-            data_rows(part, size, note) if isinstance(part, LaidOut) else part.batches(size)
-        ):
+        batches = data_rows(part, size, note) if isinstance(part, LaidOut) else part.batches(size)
+        for batch in batches:
             if batch.rows:
                 columns = [Cells(pa.repeat(cell, batch.rows)) for cell in partition] + batch.columns
                 ordered = (columns[place] for place in self._orders[index])
