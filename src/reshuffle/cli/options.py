@@ -42,7 +42,9 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 #: What a user may state about a file: the fields of `Hints`.
 _READING = {
     "encoding": Annotated[Text, takes("NAME", "The encoding, if not UTF-8, UTF-16 or cp1252.")],
-    "header": Annotated[bool | None, Option("--header/--no-header", help="Settle the header.")],
+    "header": Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+    ],
     "decimal": Annotated[Text, takes("point|comma", "The decimal mark, where 1,234 is ambiguous.")],
     "date_order": Annotated[Text, takes("day|month", "What comes first in 01/02/2024.")],
     "missing": Annotated[Texts, takes("MARK", "A gap: -200, or COLUMN=-200. May be repeated.")],

@@ -41,7 +41,7 @@ _FEWEST_YEARS = 5
 
 _NAMES_IDENTIFIER = re.compile(
     r"(.* )?(u?u?id|guid|identifier|nr|e ?mail)|id .*|[psc]id|name|(account|client|customer|host|"
-    r"household|member|participant|patient|person|policy|respondent|school|shop|store|student|"
+    r"household|member|participant|patient|person|policy|respondent|shop|store|student|"
     r"subj(ect)?|user) ?(id|key|code|name|no|number)?"
 )
 _CODE = re.compile(r"[A-Za-z]+[-_ ]?\d+")
