@@ -158,6 +158,18 @@ def test_a_column_of_months_is_a_plain_number_unless_the_target_follows_it(rng):
         assert rs.data.read({"Monat": month, "y": y}).encoder.columns[0].codes == codes
 
 
+@pytest.mark.parametrize("options", [{"loss": "poisson"}, {"text": "note"}], ids=["counts", "text"])
+def test_blocks_are_shaped_as_rows_in_memory_are_after_another_pass(options, rng):
+    days, x = pd.date_range("2020", periods=300), [1e7, *rng.normal(size=299)]
+    y = rng.poisson(30 + 40 * (days.day_of_week > 4))
+    table = {"day": days, "x": x, "note": rng.choice(["so good", "so bad"], 300), "y": y}
+    with rs.data.open(table, memory="1MB", bins=4, **options) as store:
+        day, number, _ = store.encoder.columns
+    assert day.cycles == ["weekday"]
+    assert number.scale < 2
+    assert number.edges == rs.data.read(table, bins=4, **options).encoder.columns[1].edges
+
+
 @pytest.mark.parametrize("memory", [None, "1MB"])
 def test_a_cycle_of_the_held_out_rows_alone_shapes_the_model_but_not_its_score(memory, rng):
     days = pd.date_range("2020", periods=500)

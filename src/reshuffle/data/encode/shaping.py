@@ -70,8 +70,10 @@ def shaped(
     """
     numbers = {column.place: column for column in encoder.numbers.values()}
     suspects = [c for c in numbers.values() if _tails.may_have_wild_cells(_farthest(c), rows)]
-    if rows <= _SAMPLE_ROWS[0]:  # all would be drawn, and a look at one column costs far less
-        suspects = [c for c in suspects if _has_wide_gap(c, again())]
+    if suspects and rows <= _SAMPLE_ROWS[0]:  # all would be drawn, and a look costs far less
+        table = np.hstack([[c.values(c.cells(batch)) for c in suspects] for batch in again()])
+        ends = (_tails.possible_ends(values[~np.isnan(values)]) for values in table)
+        suspects = [c for c, found in zip(suspects, ends, strict=True) if len(found) > 1]
     timed = [column for column in numbers.values() if _may_have_cycles(column)]
     timed += filter(_is_calendar_part, numbers.values())
     if not (suspects or timed or (bins and numbers)):
@@ -99,11 +101,6 @@ def shaped(
     return replace(
         encoder, columns=[columns.get(c.place, c) for c in encoder.columns], peeked=chosen != blind
     )
-
-
-def _has_wide_gap(column: Number, batches: Iterable[RowBatch]) -> bool:
-    values = np.concatenate([column.values(column.cells(batch)) for batch in batches])
-    return len(_tails.possible_ends(values[~np.isnan(values)])) > 1
 
 
 def _farthest(column: Number) -> float:

@@ -32,8 +32,7 @@ def scatter(
     batches = source.batches(min(memory // _BATCHES_IN_MEMORY, source.batch_bytes))
     with pa.OSFile(str(spool), "wb") as file:
         spooled = _spooling(batches, file)
-        again = partial(map, _columns, _tables(spool))
-        encoder, _, notes = infer(source, spooled, roles, again, memory)
+        encoder, _, notes = infer(source, spooled, roles, partial(_spooled, spool), memory)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's memory for good
     files = RowFiles(folder, encoder.width, not encoder.sparse, [*encoder.vectors])
     limit = min(memory // 4, 2**26)
@@ -104,6 +103,10 @@ def _encoded(spool: Path, encoder: Encoder, limit: int) -> Iterator[Encoded]:
         pieces = (table[rows.start : rows.stop] for rows in runs(range(len(table)), most))
         yield from encoder.stream(_batch(piece, encoder) for piece in pieces)
     spool.unlink()
+
+
+def _spooled(spool: Path) -> Iterator[RowBatch]:
+    return map(_columns, _tables(spool))
 
 
 def _columns(table: Any) -> RowBatch:
