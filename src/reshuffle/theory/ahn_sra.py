@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.linalg.blas import dtbsv
 
 from reshuffle import _checks, schedules
 from reshuffle._checks import non_negative, positive, whole
-from reshuffle._types import Floats
+from reshuffle._types import EPSILON, Floats
 from reshuffle.theory import epoch_steps
 from reshuffle.theory.chung_lemmas import chung, chung_variant
 
@@ -199,10 +200,9 @@ class AhnSraBounds:
             a4, b4 = self._quadratic_epoch(h)
             b2[varies | (4 * self.n * h * self.kappa * self.L > 1)] = math.inf
             b4[varies | (not quadratic)] = math.inf
-            for a, b, c, d, e, f in np.column_stack([a1, b1, a2, b2, a4, b4]).tolist():
-                xi = min(a * xi + b, c * xi + d, e * xi + f)
-                bounds.append(xi)
-        return np.array(bounds)
+            bounds.append(_least_of_maps(np.array([a1, a2, a4]), np.array([b1, b2, b4]), xi))
+            xi = bounds[-1][-1]
+        return np.concatenate(bounds)
 
     def _updates(self, steps: Floats) -> tuple[Floats, Floats]:
         """Return `proposition_1_varying` composed over each epoch, as a factor and a noise."""
@@ -287,3 +287,23 @@ def _above(alpha: float, least: int) -> float:
     if positive("alpha", alpha) <= least:
         raise ValueError(f"alpha = {alpha:g} is too small for this result: use any above {least}")
     return float(alpha)
+
+
+@np.errstate(all="ignore")
+def _least_of_maps(factors: Floats, noises: Floats, start: float) -> Floats:
+    """Return each `x[k] = min(factors[:, k] * x[k - 1] + noises[:, k])`, with no loop over k.
+
+    Any choice of maps gives a bidiagonal system, whose solution is an upper bound. Howard's policy
+    iteration improves that choice until no other is lower.
+    """
+    epochs = np.arange(factors.shape[1])
+    choice = np.zeros_like(epochs)
+    while True:
+        band = np.ones((2, len(epochs) + 1), order="F")
+        band[1, :-1] = -factors[choice, epochs]
+        x: Floats = dtbsv(1, band, np.append(start, noises[choice, epochs]), lower=True)
+        rivals = factors * x[:-1] + noises
+        is_beaten = rivals.min(axis=0) < rivals[choice, epochs] * (1 - 16 * EPSILON)
+        if not is_beaten.any():
+            return np.where(np.isnan(x[1:]), np.inf, x[1:])
+        choice[is_beaten] = rivals.argmin(axis=0)[is_beaten]

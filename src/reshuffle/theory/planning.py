@@ -18,7 +18,7 @@ from reshuffle.theory.ball import envelope, radius
 from reshuffle.theory.guarantees import BEST, EXPECTED, is_uniform, permutes, reshuffles
 from reshuffle.theory.problem_constants import Facts
 
-#: The unrolled bound costs a microsecond an epoch, so it is followed only so far.
+#: The unrolled bound takes time and memory for each epoch, so it is followed only so far.
 _HORIZONS = (10**2, 10**4, 10**6)
 #: Falling steps are tried with these factors. Larger ones forget the start sooner, but add noise.
 _ALPHAS = (3, 6, 12, 24, 48)

@@ -67,7 +67,9 @@ class AutoSum(Method):
         _FIRST_STAGE.end_epoch(run)
         found = cast(Finding, run.finding)
         proved = found.gap is not None and found.gap <= run.allowed_gap(found.value or 0.0)
-        due = found.estimate or found.obstacle or run.epoch >= constants.SUM_SVRG_EPOCHS
+        earlier, latest = run.tuning.values[-2:]
+        is_slow = found.gap is None and 0 < earlier - latest <= run.allowed_gap(latest)
+        due = is_slow or found.estimate or found.obstacle or run.epoch >= constants.SUM_SVRG_EPOCHS
         if due and not proved and run.epoch < run.epochs:
             self._hand_over(run)
 
