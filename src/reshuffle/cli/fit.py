@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from reshuffle.cli import options, output
-from reshuffle.cli.options import Text, Texts, count, takes
 
 if TYPE_CHECKING:
     from reshuffle.data.read.source import Hints
@@ -18,33 +17,81 @@ def fit(
     context: Context,
     data: options.Data,
     target: options.Target = None,
-    out: Annotated[Path | None, takes("MODEL", "Where to save the model.")] = None,
+    out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
     task: options.Task = None,
     drop: options.Drop = None,
     categorical: options.Categorical = None,
-    text: Annotated[Texts, takes("COLUMN", "A column of free text. May be repeated.")] = None,
-    max_terms: Annotated[int | None, count("The most features for a hashed column.")] = None,
-    bins: Annotated[int | None, count("Bins for each number.  [default: 0; mlp: 16]", 0)] = None,
-    weights: Annotated[Text, takes("COLUMN", "The column that weighs the rows.")] = None,
-    exposure: Annotated[Text, takes("COLUMN", "For counts: how long each row was seen.")] = None,
-    group: Annotated[Text, takes("COLUMN", "Hold out whole groups of equal values here.")] = None,
-    time: Annotated[Text, takes("COLUMN", "Hold out the latest rows.  [default: by date]")] = None,
-    no_time: Annotated[bool, Option("--no-time", help="Hold out rows at random.")] = False,
-    model: Annotated[str, takes("NAME", "linear or mlp.")] = "linear",
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column of free text. May be repeated.")
+    ] = None,
+    max_terms: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="The most features for text, or for hashed categories."),
+    ] = None,
+    bins: Annotated[
+        int | None,
+        Option(
+            min=0,
+            metavar="N",
+            help="Also cut each column of numbers into N bins.  [default: 0, or 16 for mlp]",
+        ),
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column that weighs the rows.")
+    ] = None,
+    exposure: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="For counts: how long or how much each row was observed."),
+    ] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out whole groups: rows with the same value here."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out the latest rows.  [default: the table's dates]"),
+    ] = None,
+    no_time: Annotated[
+        bool, Option("--no-time", help="Hold out rows at random, whatever their dates.")
+    ] = False,
+    model: Annotated[str, Option(metavar="NAME", help="linear or mlp.")] = "linear",
     loss: options.Loss = None,
-    alpha: Annotated[str, takes("NUMBER", "The penalty; auto cross-validates it.")] = "auto",
-    l1_ratio: Annotated[float, takes("SHARE", "The penalty's share of L1; 1 is the lasso.")] = 0.0,
-    method: Annotated[str, takes("NAME", "How an epoch updates.")] = "auto",
-    order: Annotated[str, takes("NAME", "The order of the rows.")] = "reshuffle",
-    schedule: Annotated[Text, takes("STEP", options.SCHEDULE_HELP)] = None,
-    epochs: Annotated[int | None, count("The most epochs to run.")] = None,
+    alpha: Annotated[
+        str, Option(metavar="NUMBER", help="The strength of the penalty; auto cross-validates it.")
+    ] = "auto",
+    l1_ratio: Annotated[
+        float, Option(metavar="SHARE", help="The penalty's share of L1, from 0 to 1 (the lasso).")
+    ] = 0.0,
+    method: Annotated[str, Option(metavar="NAME", help="How an epoch updates.")] = "auto",
+    order: Annotated[str, Option(metavar="NAME", help="The order of the rows.")] = "reshuffle",
+    schedule: Annotated[str | None, Option(metavar="STEP", help=options.SCHEDULE_HELP)] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="The most epochs to run.")
+    ] = None,
     seed: options.Seed = 0,
-    checkpoint: Annotated[Path | None, takes("PATH", "Save progress here, or resume it.")] = None,
-    plot: Annotated[Path | None, takes("IMAGE", "Draw the fit as PNG, SVG or PDF.")] = None,
-    memory: Annotated[Text, takes("SIZE", "Train from disk within this memory: 200MB.")] = None,
-    cache: Annotated[Path | None, takes("FOLDER", "Keep the blocks here, for later fits.")] = None,
-    workers: Annotated[int | None, count("Train in N processes on this machine.")] = None,
-    scheduler: Annotated[Text, takes("ADDRESS", "Train on this Dask scheduler's cluster.")] = None,
+    checkpoint: Annotated[
+        Path | None, Option(help="Save progress here; the same command resumes from it.")
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="IMAGE",
+            help="Draw the choice of alpha, or else the training curve: PNG, SVG or PDF.",
+        ),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="Train from blocks on disk, in this much memory: 200MB, say."),
+    ] = None,
+    cache: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Keep the blocks here, for later fits.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(min=1, metavar="N", help="Train in N processes on this machine.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Train on the cluster of this Dask scheduler.")
+    ] = None,
     json: options.Json = False,
     *,
     hints: "Hints",

@@ -8,17 +8,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 SCHEDULE_HELP = "A step size, or a name with arguments, such as polynomial:0.1,power=0.5."
-Text = str | None
-Texts = list[str] | None
-
-
-def takes(value: str, meaning: str) -> Any:
-    return Option(metavar=value, help=meaning)
-
-
-def count(meaning: str, least: int = 1) -> Any:
-    return Option(metavar="N", help=meaning, min=least)
-
 
 Data = Annotated[
     str,
@@ -29,27 +18,71 @@ Data = Annotated[
     ),
 ]
 Target = Annotated[
-    Text, takes("COLUMN", "What to predict: a name, or a position from 1.  [default: the last]")
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="The column to predict: a name, or a position from 1.  [default: the last]",
+    ),
 ]
-Task = Annotated[Text, takes("NAME", "regression or classification.  [default: from the target]")]
-Drop = Annotated[Texts, takes("COLUMN", "A column to leave out. May be repeated.")]
-Categorical = Annotated[Texts, takes("COLUMN", "A column of codes, not amounts. May be repeated.")]
+Task = Annotated[
+    str | None,
+    Option(metavar="NAME", help="regression or classification.  [default: from the target]"),
+]
+Drop = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="A column to leave out. May be repeated.")
+]
+Categorical = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN", help="A column whose numbers are codes, not amounts. May be repeated."
+    ),
+]
 Loss = Annotated[
-    Text, takes("NAME", "hinge, poisson, tweedie:1.5, quantile:0.9, ...  [default: by the task]")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The loss, such as hinge, poisson, gamma, tweedie:1.5 or quantile:0.9.  "
+        "[default: squared, logistic or multinomial]",
+    ),
 ]
-Seed = Annotated[int, count("The seed of every random choice.", 0)]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The seed of every random choice.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 #: What a user may state about a file: the fields of `Hints`.
 _READING = {
-    "encoding": Annotated[Text, takes("NAME", "The encoding, if not UTF-8, UTF-16 or cp1252.")],
-    "header": Annotated[
-        bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
+    "encoding": Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="The encoding of a text file.  [default: UTF-8, UTF-16 or cp1252]"
+        ),
     ],
-    "decimal": Annotated[Text, takes("point|comma", "The decimal mark, where 1,234 is ambiguous.")],
-    "date_order": Annotated[Text, takes("day|month", "What comes first in 01/02/2024.")],
-    "missing": Annotated[Texts, takes("MARK", "A gap: -200, or COLUMN=-200. May be repeated.")],
-    "not_missing": Annotated[Texts, takes("MARK", "A value that looks like such a mark.")],
-    "sheet": Annotated[Text, takes("NAME", "The sheet of a workbook.  [default: its only table]")],
+    "header": Annotated[
+        bool | None,
+        Option(
+            "--header/--no-header", help="Whether a table has a header.  [default: from the file]"
+        ),
+    ],
+    "decimal": Annotated[
+        str | None,
+        Option(metavar="point|comma", help="The decimal mark, where 1,234 is ambiguous."),
+    ],
+    "date_order": Annotated[
+        str | None,
+        Option(metavar="day|month", help="What comes first, where 01/02/2024 is ambiguous."),
+    ],
+    "missing": Annotated[
+        list[str] | None,
+        Option(metavar="MARK", help="What marks a gap: -200, or COLUMN=-200. May be repeated."),
+    ],
+    "not_missing": Annotated[
+        list[str] | None,
+        Option(
+            metavar="MARK", help="What looks like such a mark, but is a value. May be repeated."
+        ),
+    ],
+    "sheet": Annotated[
+        str | None,
+        Option(metavar="NAME", help="The sheet of a workbook.  [default: its only table]"),
+    ],
 }
 
 

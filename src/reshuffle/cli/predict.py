@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from reshuffle.cli import options, output
 
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file saved by `reshuffle fit`.")],
     data: options.Data,
-    out: Annotated[Path | None, options.takes("CSV", "Write here.  [default: stdout]")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="CSV", help="Write here.  [default: standard output]")
+    ] = None,
     *,
     hints: "Hints",
 ) -> None:

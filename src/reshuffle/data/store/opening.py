@@ -16,7 +16,7 @@ from reshuffle import __version__, _files
 from reshuffle.data.dataset import TrainingSet, gather
 from reshuffle.data.encode.encoder import Encoder
 from reshuffle.data.encode.infer import Remark, Roles
-from reshuffle.data.read.source import Hints, Source
+from reshuffle.data.read.source import Columns, Hints, Source
 from reshuffle.data.store import budget
 from reshuffle.data.store.files import RowFiles
 from reshuffle.data.store.scatter import scatter
@@ -36,7 +36,16 @@ def open(
     *,
     memory: int | str | None = None,
     cache: Folder | None = None,
-    **options: Any,
+    task: str | None = None,
+    drop: Columns = (),
+    categorical: Columns = (),
+    weights: str | int | None = None,
+    exposure: str | int | None = None,
+    text: Columns = (),
+    max_terms: int | None = None,
+    loss: str | None = None,
+    bins: int = 0,
+    **hints: Any,
 ) -> Store:
     """Turn a file of any size into blocks on disk, which `Linear` and `MLP` take for `X, y`.
 
@@ -47,7 +56,7 @@ def open(
     ----------
     path : path
         A file, or a folder of files, in any format that `read` takes.
-    target, **options
+    target, task, drop, categorical, weights, exposure, text, max_terms, loss, bins, **hints
         As for `read`.
     memory : str or int, optional
         The budget for reading and for each fit: a size such as "200MB", or a number of bytes.
@@ -69,8 +78,8 @@ def open(
     ('converged', 0.2412)
     """
     allowed = budget.parse(memory)
-    roles = Roles(target, **{name: options.pop(name) for name in Roles._fields if name in options})
-    return _open(Source(path, Hints(**options)), roles, allowed, cache)
+    roles = Roles(target, task, drop, categorical, weights, exposure, text, max_terms, loss, bins)
+    return _open(Source(path, Hints(**hints)), roles, allowed, cache)
 
 
 @contextmanager
