@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 import pytest
 import torch
-from torch.utils.data import BatchSampler, DataLoader
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -70,6 +70,30 @@ def test_stateful_loader_resumes_from_every_kind_of_moment(options):
             resumed.state_dict()
             assert resumed.sampler.next_epoch == epoch
         assert [read(resumed), read(resumed)] == expected
+
+
+class Wrapper(IterableDataset):
+    def __init__(self):
+        self.stream = ShardStream([2] * 3, lambda k: [2 * k, 2 * k + 1])
+        self.state_dict, self.load_state_dict = self.stream.state_dict, self.stream.load_state_dict
+
+    def __iter__(self):
+        yield from self.stream
+
+
+@pytest.mark.parametrize("batch_size", [3, 4])
+def test_a_wrapped_stream_loses_no_epoch_wherever_it_was_saved(batch_size):
+    loader = StatefulDataLoader(Wrapper(), batch_size)
+    batches, states = [], []
+    for _ in range(3):
+        for batch in loader:
+            batches.append(batch.tolist())
+            states.append((len(batches), loader.state_dict()))
+        states.append((len(batches), loader.state_dict()))
+    for done, state in states:
+        resumed = StatefulDataLoader(Wrapper(), batch_size)
+        resumed.load_state_dict(state)
+        assert [b for _ in range(next_epoch(resumed), 3) for b in read(resumed)] == batches[done:]
 
 
 def test_a_plain_loader_with_workers_resumes_from_the_batches_consumed():

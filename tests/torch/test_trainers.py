@@ -71,6 +71,8 @@ def test_a_run_resumes_exactly_under_each_trainer(run_script):
     plain = {"saves": "step", "limit": None, "drop_last": False, "second_loader": False}
     plan.append((0, fixed | longer | plain))
     plan.append((1, fixed | longer | plain | {"first_batch_size": 4, "saves": "stop"}))
+    # The first death follows an epoch's last batch, after which Lightning miscounts its epochs.
+    plan.append((1053, {"trainer": "lightning", "ranks": 1}))
     alone = {"trainer": "lightning", "adapter": False, "source": "stream", "workers": 1}
     plan.append((11, fixed | plain | alone | {"rank_0_alone_looks": True}))
     assert not faults(run_script, plan)

@@ -42,7 +42,12 @@ class LoopBookmark:
         self.move(Cursor(0), None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"told": None, "_latest": self.current(), "_before": None}
+        return vars(self) | {
+            "told": None,
+            "_latest": self.current(),
+            "_before": None,
+            "_restorer": None,
+        }
 
     def move(self, cursor: Cursor, cause: Cause | None) -> None:
         """Start the next pass at `cursor`."""
@@ -54,6 +59,8 @@ class LoopBookmark:
         #: Whether the latest pass starts where the user asked, so that a look must not use it up.
         self._asked_for = False
         self._last_epoch = cursor.epoch
+        #: The attributes of the loader's iterator that has restored this place, if one has.
+        self._restorer: object = None
 
     def set_epoch(self, epoch: int) -> None:
         if not (self._is_at_a_state() and self.next.epoch == epoch):
@@ -71,6 +78,7 @@ class LoopBookmark:
                 "loop at `reshuffle.torch.torchdata.next_epoch(loader)`"
             )
         self.move(cursor, "empty" if by_loader and cursor.position == END else "state")
+        self._restorer = getattr(Callers().iterator, "__dict__", None)
         if self.begun:
             self.check.restart(cursor.epoch)
 
@@ -170,6 +178,8 @@ class LoopBookmark:
         """Return where a pass starts that no adapter has asked for, or refuse to guess that."""
         if current := self.current():
             self.compare(current)
+        if self._restorer and self._restorer is not new.loader:
+            self.cause = "state"  # the empty pass went by, in a wrapper that never came to read it
         start, loaded = self.upcoming(), self._is_at_a_state()
         fresh = current is None and self.cause is None
         callers.refuse_a_lightning_resume(loaded)

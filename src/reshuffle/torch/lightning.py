@@ -108,7 +108,7 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         # them out for the rest of the run, and under `max_steps` a closed epoch would be entered.
         if closed and not self._done:
             current.update(dict.fromkeys(current, 0))
-        if closed:  # but one that was cut short, as by `max_time`, has yet to be finished
+        if closed and __name__ in checkpoint:  # one cut short, as by `max_time`, is opened again
             for counts in loop["epoch_progress"].values():
                 counts["processed"] = counts["completed"] = counts["started"] - bool(self._done)
         total["ready"] = total["started"] = total["processed"]
@@ -131,6 +131,12 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
             progress.current.load_state_dict(
                 {key: count + missing for key, count in counts.items()}
             )
+
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        """After some restarts, Lightning has not counted the start of the epoch that it is in."""
+        progress = trainer.fit_loop.epoch_progress
+        for counts in (progress.total, progress.current):
+            counts.ready = counts.started = counts.processed + 1
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         done = self._batches_done(trainer)
