@@ -45,7 +45,8 @@ def parse_open(text: str, epochs: int | None) -> float | Schedule | Callable[[fl
     with suppress(ValueError):
         return float(text)
     name, *arguments = re.split(r"[:(,]", text.replace(" ", "").removesuffix(")"))
-    kind = _checks.lookup("schedule", _hyphenated(name), _KINDS)
+    hyphenated = re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name).lower()
+    kind = _checks.lookup("schedule", hyphenated, _KINDS)
     if kind is Interpolated:  # its knots are pairs, however they are bracketed
         words = re.findall(r"[-+.\w]+", " ".join(arguments))
         numbers: list[Any] = [_value(word) for word in words if word != "knots"]
@@ -67,10 +68,6 @@ def parse_open(text: str, epochs: int | None) -> float | Schedule | Callable[[fl
         takes = ", ".join(signature.parameters)
         raise ValueError(f"schedule {text!r}: {error}; {name} takes {takes}") from None
     return (lambda step: kind(**given | {"step": step})) if is_open else schedule
-
-
-def _hyphenated(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|_", "-", name).lower()
 
 
 def _value(text: str) -> int | float | str:

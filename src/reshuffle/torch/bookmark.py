@@ -42,12 +42,8 @@ class LoopBookmark:
         self.move(Cursor(0), None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "told": None,
-            "_latest": self.current(),
-            "_before": None,
-            "_restorer": None,
-        }
+        self.current()  # which forgets a look
+        return vars(self) | {"told": None, "_before": None, "_restorer": None}
 
     def move(self, cursor: Cursor, cause: Cause | None) -> None:
         """Start the next pass at `cursor`."""

@@ -90,14 +90,16 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         epochs = loop["epoch_progress"]["total"]
         batches = loop["epoch_loop.batch_progress"]
         total, current = batches["total"], batches["current"]
-        closed = epochs["processed"] == epochs["started"]
+        # Without this callback, a restart may have left the count of started epochs behind.
+        in_a_batch = __name__ not in checkpoint and current["completed"] < current["ready"]
+        closed = epochs["processed"] >= epochs["started"] and not in_a_batch
         last = batches["is_last_batch"] and current["processed"] == current["ready"]
         if total["ready"] > total["processed"] and current["completed"] == current["processed"]:
             last &= closed  # after a restart, the flag may be that of a batch that was not finished
         done = 0 if closed and last else current["processed"]
         # A checkpoint from a run without this callback has all that is needed, in these counts.
         saved = checkpoint.get(__name__, {"loaders": [], "done": done, "over": last and not closed})
-        self._epoch = max(epochs["started"] - (not (last or (closed and not done))), 0)
+        self._epoch = epochs["processed"] + (-bool(done) if closed else last)
         self._done = 0 if saved["over"] else saved["done"]
         self._saved = saved["loaders"]
         self._first = total["processed"] - self._done
@@ -106,11 +108,13 @@ class ResumeLoaders(Callback):  # type: ignore[misc]
         self._tracks = {}
         # Lightning tells where it stopped by comparing these counts. An unfinished batch would put
         # them out for the rest of the run, and under `max_steps` a closed epoch would be entered.
-        if closed and not self._done:
+        is_open = bool(self._done or not closed)
+        if not is_open:
             current.update(dict.fromkeys(current, 0))
-        if closed and __name__ in checkpoint:  # one cut short, as by `max_time`, is opened again
-            for counts in loop["epoch_progress"].values():
-                counts["processed"] = counts["completed"] = counts["started"] - bool(self._done)
+        for counts in loop["epoch_progress"].values():
+            # An epoch that was cut short, as by `max_time`, is opened again.
+            counts["completed"] = counts["processed"] = counts["processed"] - (closed and is_open)
+            counts["ready"] = counts["started"] = counts["processed"] + is_open
         total["ready"] = total["started"] = total["processed"]
         total["completed"] = total["processed"] - current["processed"] + current["completed"]
         batches["is_last_batch"] = unclosed

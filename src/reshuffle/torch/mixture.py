@@ -111,7 +111,10 @@ class MixtureSampler(OrderedSampler):
     def _read(self, state: Mapping[str, Any]) -> Cursor:
         if not isinstance(state, Mapping) or "shares" not in state:
             return super()._read(state)
-        sources = self._sources_in(state)
+        # The state has our first so many sources. If not, the comparison of settings says so.
+        saved, counts = state.get("sources"), range(len(self._sizes), 0, -1)
+        matches = (count for count in counts if arguments.checksum(self._sizes[:count]) == saved)
+        sources = next(matches, len(self._sizes))
         grown = self._own_length and sources < len(self._sizes)
         length = _checks.whole("num_samples", state.get("num_samples")) if grown else self._length
         settings = self._settings | {"shares": state["shares"], "num_samples": length}
@@ -130,11 +133,6 @@ class MixtureSampler(OrderedSampler):
             f"the state has drawn {samples} samples under another set of shares, and no stage can "
             f"rewrite the past: keep the old stages, and start a new one at {samples} or later"
         )
-
-    def _sources_in(self, state: Mapping[str, Any]) -> int:
-        """Return how many of our sources the state has, or all if they differ."""
-        saved, counts = state.get("sources"), range(len(self._sizes), 0, -1)
-        return next((k for k in counts if arguments.checksum(self._sizes[:k]) == saved), counts[0])
 
     def _laid_out(self, start: Cursor, reading: Reading) -> Cursor:
         for source, data in self._data.items():

@@ -81,7 +81,7 @@ class ShuffleLR(LRScheduler):
 
     def get_lr(self) -> list[float | Tensor]:
         """Return each group's rate for the coming update."""
-        scales = self._first_scales() if self.last_epoch <= 0 else self._current_scales()
+        scales = self._current_scales()
         if self._blind and scales[0] > 1 + 1e-6:
             raise RuntimeError(
                 "the rate has been raised above the schedule, as by a warm-up that started from an "
@@ -173,14 +173,12 @@ class ShuffleLR(LRScheduler):
             raise ValueError("the first group's lr is 0, so the other groups have no ratio to it")
         return [base / bases[0] if bases[0] else 1.0 for base in bases]
 
-    def _first_scales(self) -> list[float]:
-        ratios = self._ratios()
-        first = float(self.base_lrs[0])
-        return [rate / first for rate in self._rates()] if first else ratios
-
     def _current_scales(self) -> list[float]:
         """Return the scales, with whatever has changed the rates since the previous update."""
-        scales = self._scales + self._ratios()[len(self._scales) :]
+        ratios, first = self._ratios(), float(self.base_lrs[0])
+        if self.last_epoch <= 0:
+            return [rate / first for rate in self._rates()] if first else ratios
+        scales = self._scales + ratios[len(self._scales) :]
         if self._size > 0:
             for group, rate in enumerate(self._rates()):
                 if group >= len(self._last_lr) or rate != float(self._last_lr[group]):

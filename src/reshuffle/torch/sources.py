@@ -3,7 +3,7 @@
 import numpy as np
 
 from reshuffle._types import Indices
-from reshuffle.orders.hashing import Words, digest, hashes_at
+from reshuffle.orders.hashing import digest, hashes_at
 from reshuffle.orders.permutation import SMALL, permuted_each, shuffles
 from reshuffle.torch.arguments import key
 
@@ -54,7 +54,7 @@ class SourceOrders:
         stale, sources, rounds, which = self._new_rounds(sources, rounds)
         unseen = np.unique(sources[self._rounds[sources] < 0])
         self._keys[unseen] = [self._digest(source) for source in unseen.tolist()]
-        keys: Words = hashes_at(self._keys[sources], rounds)
+        keys = hashes_at(self._keys[sources], rounds)
         sizes = self._sizes[sources]
         first = 0
         while first < len(sources):  # rounds of one size are shuffled together

@@ -73,7 +73,7 @@ class Census:
     @property
     def dropped(self) -> int:
         """At most so many samples may be left out to make batches, and ranks, equally long."""
-        return sum(self._last_batches(loader) for loader in self.loaders) - 1
+        return sum(map(self._last_batches, self.loaders)) - 1
 
     @property
     def usual_count(self) -> int:

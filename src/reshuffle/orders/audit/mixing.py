@@ -49,7 +49,9 @@ class ValueTable:
     def add(self, fields: list[list[FieldPart]]) -> None:
         parts = [part for field in fields for part in field]
         if not self._origins:
-            self._origins = [_origin(part) for part in parts]
+            for numbers, counts in parts:
+                first = np.nan_to_num(numbers[0].astype(float), posinf=0, neginf=0)
+                self._origins.append(FieldPart(first, counts))
             self._shares = [1 / len(field) for field in fields for _ in field]
             self._width = sum(len(origin.numbers) for origin in self._origins)
         edges = np.cumsum([0, *(len(origin.numbers) for origin in self._origins)])
@@ -166,10 +168,6 @@ class Mixing:
     def _shuffled(self, window: int) -> float:
         n = len(self._table)
         return self.variance * window * (n - window) / (n - 1)
-
-
-def _origin(part: FieldPart) -> FieldPart:
-    return part._replace(numbers=np.nan_to_num(part.numbers[0].astype(float), posinf=0, neginf=0))
 
 
 def _squares(rows: Floats) -> Floats:

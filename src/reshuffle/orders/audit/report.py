@@ -157,7 +157,8 @@ def audit(
                 raise ValueError("the loader is empty: it gave no samples")
             censuses = [Census(ranks, deliveries, epoch, keyed) for epoch in range(epochs)]
             skimmed = any(field.skimmed for field in reader.naming.fields)
-            if not (skimmed and censuses[-1].samples and any(map(_is_in_doubt, censuses))):
+            in_doubt = any(own.nameless or own.repeated > own.padding for own in censuses)
+            if not (skimmed and censuses[-1].samples and in_doubt):
                 break
     mixing = Mixing(reader.values.table(), censuses[0].counts)
     if not mixing.variance and not keyed and values is None and censuses[0].samples > 1:
@@ -183,10 +184,6 @@ def _check(loaders: tuple[Any, ...], epochs: int, **functions: Any) -> None:
     for name, function in functions.items():
         if function is not None and not callable(function):
             raise ValueError(f"{name} must be a function of a batch, not {function!r:.60}")
-
-
-def _is_in_doubt(census: Census) -> bool:
-    return census.nameless or census.repeated > census.padding
 
 
 def _repeating(censuses: list[Census]) -> list[Delivery]:

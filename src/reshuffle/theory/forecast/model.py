@@ -95,14 +95,14 @@ class MomentModel:
 
         A long run gets a close estimate from above.
         """
-        if epochs <= 2 * _PAIRS:
-            return self._walked(schedule, epochs)
-        numbers, repeats = representatives(epochs, _PAIRS)
         total = self.parts.total
         updates = range(0, total, -(-total // 64))
+        # The table has no epochs whose steps vary, and the last ones decide.
+        if epochs <= 2 * _PAIRS or np.ptp(schedule.grid(range(epochs - 1, epochs), updates, total)):
+            trusted = or_raise(*self.errors([schedule], epochs))
+            return float(trusted[-1]) if len(trusted) else None
+        numbers, repeats = representatives(epochs, _PAIRS)
         steps = np.vstack([schedule.grid(range(k, k + 1), updates, total) for k in numbers])
-        if np.ptp(steps[-1]):  # the table has no such epochs, and the last ones decide
-            return self._walked(schedule, epochs)
         means = steps.mean(axis=1)
         self._check(numbers, steps.max(axis=1), means)
         error = self.last_errors(means[:, None], repeats) * (1 + _MARGIN)
@@ -118,7 +118,8 @@ class MomentModel:
         added = self._table.look_up(steps.ravel(), np.arange(len(steps)).repeat(count) % 2)
         weights = weigh(self._halves, self._halves.level(steps.ravel()), self.curvatures)
         together = self._recursion.epochs(weights, added)
-        epochs = [together.at(slice(row * count, (row + 1) * count)) for row in range(len(steps))]
+        fields = (field.reshape(*steps.shape, *field.shape[1:]) for field in together)
+        epochs = list(map(EpochEffect, *fields))
         state = self._recursion.start(epochs[0])
         for number, epoch in enumerate(epochs):
             if number % 2 == 0 and number + 1 < len(epochs) and repeats[number // 2] > 1:
@@ -126,10 +127,6 @@ class MomentModel:
                 state = self._recursion.skip(state, epoch, epochs[number + 1], skipped)
             state = self._recursion.advance(state, epoch, number)
         return self._recursion.error(state)
-
-    def _walked(self, schedule: Schedule, epochs: int) -> float | None:
-        trusted = or_raise(*self.errors([schedule], epochs))
-        return float(trusted[-1]) if len(trusted) else None
 
     def _steps(self, schedule: Schedule, epochs: int) -> Floats | ValueError:
         """Return each part's step in each epoch, unless the steps are too large."""

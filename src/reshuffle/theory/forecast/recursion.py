@@ -31,9 +31,6 @@ class EpochEffect(NamedTuple):
     lingering: Floats
     steady: Floats
 
-    def at(self, index: slice) -> "EpochEffect":
-        return EpochEffect(*(field[index] for field in self))
-
 
 class Distance(NamedTuple):
     """This is the distance in each direction, for each of several schedules."""

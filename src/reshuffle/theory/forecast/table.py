@@ -13,8 +13,6 @@ from reshuffle.theory.forecast.probes import NoiseProbe
 #: Noise is divided by this power of the step, which leaves it nearly flat.
 _POWER = 1.5
 _NEIGHBOURS = 4
-
-
 #: Noise comes from a formula or from a probe. `ratio` is that of neighbours in its table. A run
 #: with `few` different steps needs no table, and steps that vary by under `level` count as equal.
 NoiseSource: TypeAlias = NoiseFormula | NoiseProbe
