@@ -73,6 +73,9 @@ def test_a_run_resumes_exactly_under_each_trainer(run_script):
     plan.append((1, fixed | longer | plain | {"first_batch_size": 4, "saves": "stop"}))
     # The first death follows an epoch's last batch, after which Lightning miscounts its epochs.
     plan.append((1053, {"trainer": "lightning", "ranks": 1}))
+    # The first rank alone reads the stream of the first run, which must not alarm the next.
+    streamed = fixed | plain | {"trainer": "accelerate", "source": "stream", "dispatch": None}
+    plan += [(seed, streamed | {"adapter": seed > 0}) for seed in range(3)]
     alone = {"trainer": "lightning", "adapter": False, "source": "stream", "workers": 1}
     plan.append((11, fixed | plain | alone | {"rank_0_alone_looks": True}))
     assert not faults(run_script, plan)

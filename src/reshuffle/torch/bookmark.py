@@ -151,7 +151,9 @@ class LoopBookmark:
         before, everyone = self.current(), running()
         new.start = start = self._source._laid_out(new.start, new.reading)
         self._mark = before.received() if before and _is_inside(before, new) else None
-        together = new.reading.place == everyone or new.prepared is not None
+        # Accelerate reads a stream on the first rank alone, which the others would meet too late.
+        shared = new.prepared is not None and not isinstance(self._source, IterableDataset)
+        together = shared or new.reading.place == everyone
         if everyone and everyone.ranks > 1 and together and not self._source._repeats:
             new.unchecked = self.check.begin(start.epoch, self._mark is None)
         # A loop that takes each batch from a new pass never saves a state past an epoch's first.
