@@ -32,7 +32,8 @@ def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
     """Conjugate gradients need a fair condition number, as an L2 term or sparse columns give."""
     problem = linear_of(run)
     if objective.is_least_squares and not objective.blocks.dense:  # one solve is all it takes
-        return prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
+        is_tall = objective.blocks.n > objective.features  # or iterations end within n products
+        return is_tall and prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
     cheap = prices.hessian_passes(objective) < constants.ITERATIVE_STEP
     fragile = bool(smoothing) or (objective.blocks.dense and not problem.l2)
     return (cheap or fragile) and (objective.fits_square or problem.has_least_squares_root)
