@@ -141,3 +141,18 @@ def test_a_bound_clear_of_zero_on_a_year_does_not_overflow_a_log_link(rng):
     years = rng.integers(2000, 2010, (50, 1))
     fit = rs.solve(rs.Linear(years, rng.poisson(3, 50), "poisson", bounds=(0.5, 1)))
     assert (fit.status, fit.w[0]) == ("converged", 0.5)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-8])
+def test_a_free_column_is_proved_though_a_bound_holds_one_of_its_classes(rng, tol):
+    X = rng.standard_normal((300, 4))
+    y = (X[:, :1] * [0, 2, 4] + rng.gumbel(size=(300, 3))).argmax(axis=1)
+    factors = np.array([0.0, 1, 1, 1])
+    low, high = np.zeros(4), np.full(4, np.inf)
+    problem = rs.Linear(X, y, "multinomial", l1=0.01, penalty_weights=factors, bounds=(low, high))
+    fit = rs.solve(problem, tol=tol)
+    assert fit.status == "converged" and fit.gap <= tol * fit.value and fit.epochs < 15
+    least = least_value(
+        naive.Model(X, y, "multinomial", 0, penalty_weights=factors), 0.01, low, high
+    )
+    assert fit.value - least <= fit.gap + 1e-13

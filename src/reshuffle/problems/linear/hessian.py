@@ -23,6 +23,8 @@ _DOUBTFUL_PIVOT = 1e-6
 _ALIKE = 1e3
 #: For one column this long, LAPACK's solver is slower than two triangular solves of BLAS.
 _LONG_COLUMN = 64
+#: This share of a curvature is far above rounding, yet too small to shorten a step.
+_FAINT = 1e-8
 
 
 def hessian(
@@ -59,13 +61,24 @@ def hessian(
     ridge = np.broadcast_to(objective.penalty.ridge, (objective.features, outputs))
     total[penalised, penalised] += (ridge if features is None else ridge[features]).ravel()
     if outputs > 1:
-        # A shift of all intercepts changes nothing, nor does one of a free column's coefficients.
-        # Any curvature along such a shift keeps steps off it.
-        columns = np.arange(count) if features is None else features
-        for row in *np.flatnonzero(np.isin(columns, objective.free_columns)), *range(count, rows):
-            own = slice(row * outputs, (row + 1) * outputs)
-            total[own, own] += np.trace(total[own, own]) / outputs**2
+        _curve_shifts(total, objective, np.arange(count) if features is None else features)
     return total
+
+
+def _curve_shifts(matrix: Floats, objective: Objective, columns: Indices) -> None:
+    """A shift of all intercepts changes nothing, nor does one of a free column's coefficients.
+
+    Any curvature along such a shift keeps steps off it. But if a bound holds one class, every move
+    of the others is partly a shift, so a bounded column gets only a faint one.
+    """
+    outputs = objective.outputs
+    shares = np.isin(columns, objective.free_columns) * 1.0
+    if bounds := objective.penalty.bounds:
+        shares[np.isfinite(bounds).any(axis=0)[columns, 0]] *= _FAINT
+    shares = np.append(shares, [1.0] * objective.intercept)
+    for row in np.flatnonzero(shares):
+        own = slice(row * outputs, (row + 1) * outputs)
+        matrix[own, own] += shares[row] * np.trace(matrix[own, own]) / outputs**2
 
 
 def own_curvatures(c: Floats) -> Floats:
