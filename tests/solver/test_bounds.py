@@ -156,3 +156,19 @@ def test_a_free_column_is_proved_though_a_bound_holds_one_of_its_classes(rng, to
         naive.Model(X, y, "multinomial", 0, penalty_weights=factors), 0.01, low, high
     )
     assert fit.value - least <= fit.gap + 1e-13
+
+
+def test_a_model_too_wide_for_a_stores_budget_is_fitted_part_by_part(rng):
+    X = (
+        0.3 * rng.normal(size=(100, 150))
+        + rng.normal(size=(100, 5)) @ rng.normal(size=(5, 150)) / 2
+    )
+    y = (X @ rng.normal(size=(150, 9)) / 6 + rng.gumbel(size=(100, 9))).argmax(axis=1)
+    table = {"y": y, **{f"x{j}": column for j, column in enumerate(X.T)}}
+    options = {"loss": "multinomial", "l2": 0.004, "bounds": (-0.05, np.inf)}
+    with rs.data.open(table, "y", memory="4MB", task="classification") as store:
+        fit = rs.solve(rs.Linear(store, **options))
+    assert fit.status == "converged" and fit.gap <= 1e-6 * fit.value
+    data = rs.data.read(table, "y", task="classification")
+    best = rs.solve(rs.Linear(data.X, data.y, **options), tol=1e-10)
+    assert -best.gap <= fit.value - best.value <= fit.gap

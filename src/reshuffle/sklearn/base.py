@@ -311,7 +311,8 @@ def _stop_any_search() -> None:
     """A search turns any error in scoring into a warning, and then chooses among NaN scores.
 
     Only that warning, made an error, can stop it. scikit-learn restores the filters after each of
-    its parallel jobs, so the filter is set inside those alone.
+    its parallel jobs, so the filter is set inside those alone. Before 1.7 it does not, and the
+    filter stays. It matches no other warning, and the next such search would set it anyway.
     """
     callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
     if "sklearn.utils.parallel" in callers:

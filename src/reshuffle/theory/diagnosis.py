@@ -65,7 +65,9 @@ def diagnose(
     if order.needs_gradients:
         raise ValueError(f"the order {order.name} cannot be replayed, so it cannot be diagnosed")
     if problem.composite:
-        raise ValueError("the assumptions are about smooth components: set l1 = 0")
+        raise ValueError(
+            "the assumptions are about smooth components: set l1 = 0, and give no bounds or penalty"
+        )
     start = problem.initial(seed) if w0 is None else problem.checked_point(w0, "w0")
     w_star = None if w_star is None else problem.checked_point(w_star, "w_star")
     run: dict[str, Any] = {"order": order, "w0": start, "seed": seed}

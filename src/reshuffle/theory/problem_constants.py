@@ -132,7 +132,7 @@ class Facts:
         self._missing: dict[str, str] = {}
         self._star_norm = math.inf
         if problem.composite:
-            self._lack("an L1 term is not smooth, and neither paper covers a proximal step", *NAMES)
+            self._lack("no paper covers an L1 term, bounds or a penalty of your own", *NAMES)
         elif self.form is not None:
             self._compute(self.form)
         elif value := proven_pl(problem):

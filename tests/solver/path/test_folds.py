@@ -160,5 +160,7 @@ def test_a_fold_that_its_free_column_separates_is_reported(rng):
     problem = rs.Linear(X, y, "logistic", penalty_weights=[0, 1, 1, 1])
     rows = np.arange(60)
     assert set(rs.path(problem, 3, folds=[(rows[1:], rows[:1])]).statuses) == {"converged"}
-    with pytest.warns(ConvergenceWarning, match=r"3 of the path's 6 fits.*no optimum exists"):
+    with pytest.warns(
+        ConvergenceWarning, match=r"3 of the path's 6 fits.*no optimum.*those columns"
+    ):
         rs.path(problem, [0.1, 0.03, 0.01], folds=[(rows != 3, rows == 3)])

@@ -80,6 +80,8 @@ LEAST_DAMPING = 1e-6
 DAMPING_FACTOR = 100
 #: A step is idle unless F falls by this share of the allowed gap, or a measure of the error halves.
 USEFUL_FALL = 0.1
+#: Steps on a part of the coefficients close the gap only by many small falls.
+USEFUL_PARTIAL_FALL = 1e-3
 #: After so many idle steps in a row, an estimate may stand in for a gap; after more, the run ends.
 IDLE_STEPS_TO_ESTIMATE = 3
 IDLE_STEPS_TO_STOP = 6

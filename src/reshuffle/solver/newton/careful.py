@@ -22,10 +22,11 @@ _NEARLY_MOVING = 0.05
 
 def careful_step(
     objective: Objective, point: Point, curvatures: PerRow, exact: bool, allowed: float
-) -> tuple[Floats, bool]:
-    """Return the step, and whether it truly minimises the model. `exact` asks for that at any cost.
+) -> tuple[Floats, bool, bool]:
+    """Return the step, whether it truly minimises the model, and whether memory held it to a part.
 
-    Otherwise there is no point in a step that would leave far less than the `allowed` gap.
+    `exact` asks for a true minimum at any cost. Otherwise there is no point in a step that would
+    leave far less than the `allowed` gap.
     """
     features, outputs, penalty = objective.features, objective.outputs, objective.penalty
     w, gradient = point.theta[:features], point.gradient[:features]
@@ -39,19 +40,19 @@ def careful_step(
     rows = np.flatnonzero(free.any(axis=1))
     size = len(rows) * outputs
     limit = max(objective.largest_square, _SMALL_MODEL)
-    if objective.blocks.whole is None:
-        if size > limit:  # each exact step on some rows gains, however many it takes to cover all
-            urgency = np.append(violation.max(axis=1), [np.inf] * objective.intercept)
-            rows = np.sort(np.argsort(-urgency, kind="stable")[: max(limit // outputs, 2)])
-            complete = True
-    elif size > _SMALL_MODEL * (1 + exact):
+    is_partial = objective.blocks.whole is None and size > limit
+    if is_partial:  # each exact step on some rows gains, however many it takes to cover all
+        urgency = np.append(violation.max(axis=1), [np.inf] * objective.intercept)
+        rows = np.sort(np.argsort(-urgency, kind="stable")[: max(limit // outputs, 2)])
+        complete = True
+    elif objective.blocks.whole is not None and size > _SMALL_MODEL * (1 + exact):
         tolerance = 0.0 if exact else penalty.grip * allowed / (4 * abs(point.value) or 1)
         step, solved = _through_columns(
             objective, point, curvatures, free[:features], tolerance, complete
         )
-        return step, solved and complete
+        return step, solved and complete, False
     step, solved = _through_hessian(objective, point, curvatures, rows, exact)
-    return step, solved and complete
+    return step, solved and complete, is_partial
 
 
 def _through_hessian(

@@ -67,7 +67,12 @@ def null_model(problem: Linear) -> Floats:
 def missing_optimum(problem: Linear) -> str:
     """Say why no penalty has an optimum, if the free columns separate some rows. Else nothing."""
     message = _optimum(problem, _on_free_columns(problem.objective)).message
-    return message if NO_OPTIMUM in message else ""
+    if NO_OPTIMUM not in message:
+        return ""
+    return (
+        f"The columns with no penalty separate some of a fold's rows from the rest: {NO_OPTIMUM}. "
+        "Give those columns a small penalty."
+    )
 
 
 def _on_free_columns(objective: Objective) -> Objective:

@@ -232,7 +232,7 @@ def in_scope(problem: Problem) -> Linear | Quadratic:
         )
     if problem.composite:
         raise ValueError(
-            "a forecast needs a smooth problem, and an L1 term or such a penalty has a kink"
+            "a forecast needs a smooth problem, with no L1 term, bounds or penalty of your own"
         )
     if isinstance(problem, Linear) and has_kink(problem):
         raise ValueError(f"a forecast needs a smooth loss, and {problem.loss!r} has a kink")

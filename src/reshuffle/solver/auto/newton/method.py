@@ -100,7 +100,7 @@ def _review(run: Run, iteration: _Iteration) -> Finding:
     if found.gap is not None and found.gap <= allowed:
         return found
 
-    _count_idle(run, move, found, value)
+    _count_idle(run, iteration, found, value)
     found = _with_estimate(run, move.point, found)
     state = state_of(run)
     if state.unsolved >= constants.UNSOLVED_STEPS:
@@ -285,14 +285,17 @@ def _finding(run: Run, point: Point, value: float) -> Finding:
     return Finding(value, gap if has_gap else None)
 
 
-def _count_idle(run: Run, move: Move, found: Finding, value: float) -> None:
+def _count_idle(run: Run, iteration: _Iteration, found: Finding, value: float) -> None:
     state = state_of(run)
+    move = iteration.move
     allowed = run.allowed_gap(value)
     gap = np.inf if found.gap is None else found.gap
     errors = [gap, value - state.estimated_floor, move.decrement]
     errors = [max(error, EPSILON * allowed) for error in errors]
     halved = [new < old / 2 for new, old in zip(errors, state.least_errors, strict=True)]
-    fell = move.point.value < state.least_value - constants.USEFUL_FALL * allowed
+    is_partial = iteration.step.is_partial and not state.smoothing  # which idle steps sharpen
+    useful = constants.USEFUL_PARTIAL_FALL if is_partial else constants.USEFUL_FALL
+    fell = move.point.value < state.least_value - useful * allowed
     state.idle = 0 if fell or any(halved) else state.idle + 1
     state.least_errors = np.where(halved, errors, state.least_errors).tolist()
     state.least_value = min(state.least_value, move.point.value)

@@ -26,6 +26,8 @@ class Step(NamedTuple):
     solved: bool
     #: The inverse Hessian times a vector, until the squared residual has fallen by a given factor.
     solve: Callable[[Floats, float], Floats] | None = None
+    #: Whether it moves only some of the coefficients that should move, as all would not fit.
+    is_partial: bool = False
 
 
 def starts_direct(run: Run, objective: Objective, smoothing: float) -> bool:
@@ -45,8 +47,8 @@ def find(run: Run, objective: Objective, point: Point) -> Step:
     if not objective.penalty.is_smooth:
         exact = bool(state.smoothing or state.idle)
         allowed = run.allowed_gap(point.value)
-        direction, solved = careful_step(objective, point, curvatures, exact, allowed)
-        return Step(direction, curvatures, solved)
+        direction, solved, is_partial = careful_step(objective, point, curvatures, exact, allowed)
+        return Step(direction, curvatures, solved, is_partial=is_partial)
     if not state.direct:
         # Once the products have cost as much as an exact step would, take exact steps.
         cost = _cost_of_exact_step(run, objective)
