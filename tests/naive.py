@@ -1,7 +1,7 @@
 """Linear models and their methods, written the slow and obvious way, as the tests' truth."""
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, softmax
 
 EPSILON = 0.3
 
@@ -38,7 +38,7 @@ LOSSES = {
         lambda z, y: -2 * y * np.minimum(_hinge(z, y), 2),
     ),
     "multinomial": (
-        lambda z, y: logsumexp(z - np.sum(z * _one_hot(z, y), -1, keepdims=True), axis=-1),
+        lambda z, y: np.logaddexp.reduce(z - np.sum(z * _one_hot(z, y), -1, keepdims=True), -1),
         lambda z, y: softmax(z, axis=-1) - _one_hot(z, y),
     ),
     "poisson": (
