@@ -57,3 +57,10 @@ def test_a_callback_sees_each_step_and_may_stop_the_fit(rng):
     stopped = rs.solve(problem, callback=lambda state: state.epoch == 2)
     assert stopped.status == "stopped" and np.array_equal(stopped.w, short.w)
     assert 0 < short.value - rs.solve(problem).value <= short.gap
+
+
+def test_no_hessian_is_written_out_for_more_coefficients_than_rows(rng, monkeypatch):
+    monkeypatch.delattr("reshuffle.solver.newton.by_hessian.ByHessian.propose")
+    X, y = naive.data(rng, "multinomial", 50, 30)
+    assert rs.solve(rs.Linear(X, y, "multinomial", l1=0.02)).status == "converged"
+    assert set(rs.path(rs.Linear(X, y, "multinomial"), 5).statuses) == {"converged"}

@@ -19,8 +19,11 @@ from reshuffle.solver.newton.proximal import ProximalNewton, whole_of
 
 
 def suits_hessian(objective: Objective, affordable: float) -> bool:
-    """Say whether to write out the Hessian of rows in memory, if it may cost so many passes."""
-    is_tall = objective.blocks.n > objective.features
+    """Say whether to write out the Hessian of rows in memory, if it may cost so many passes.
+
+    With fewer rows than coefficients it is nearly singular, and its model is slow to minimise.
+    """
+    is_tall = objective.blocks.n > objective.features * objective.outputs
     return is_tall and prices.hessian_passes(objective) <= affordable
 
 
