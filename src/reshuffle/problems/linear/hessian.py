@@ -74,7 +74,8 @@ def _curve_shifts(matrix: Floats, objective: Objective, columns: Indices) -> Non
     outputs = objective.outputs
     shares = np.isin(columns, objective.free_columns) * 1.0
     if bounds := objective.penalty.bounds:
-        shares[np.isfinite(bounds).any(axis=0)[columns, 0]] *= _FAINT
+        low, high = (wall[columns, 0] for wall in bounds)
+        shares[np.isfinite(low) | np.isfinite(high)] *= _FAINT
     shares = np.append(shares, [1.0] * objective.intercept)
     for row in np.flatnonzero(shares):
         own = slice(row * outputs, (row + 1) * outputs)
