@@ -155,7 +155,7 @@ def faults(case):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(260), pytest.param(range(260, 4000), marks=pytest.mark.slow)]
+    "seeds", [[*range(260), 296, 647, 3584], pytest.param(range(260, 4000), marks=pytest.mark.slow)]
 )
 def test_no_gap_or_status_is_false(seeds):
     found = {seed: faults(draw(seed)) for seed in seeds}

@@ -124,7 +124,7 @@ class CompleteLoss:
         return self.ascend is not None or hasattr(self.original, "improve")
 
     def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """Return both for a pass in NumPy. The built-in losses share the work."""
+        """Return both for a pass in NumPy. Some built-in losses share the work."""
         return self.value(z, y), self.slope(z, y)
 
     def inverse_link(self, z: Floats) -> Floats:

@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reshuffle._engine.jit import helper
-from reshuffle._types import Floats
 from reshuffle.losses.base import TINY
-
-#: A sum that is under this share of its terms has lost too many digits.
-_CANCELLING = 0.003
 
 
 class Tweedie(NamedTuple):
@@ -85,28 +81,6 @@ class Tweedie(NamedTuple):
 
     def slope(self, z: Any, y: Any) -> Any:
         return _rising(self, z) - _falling(self, z, y)
-
-    def value_and_slope(self, z: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """The two terms give both, unless the fit is so close that their sum loses digits."""
-        rise = 2 - self.power
-        fall = self.power - 1
-        rising = _rising(self, z)
-        falling = _falling(self, z, y)
-        if not fall:
-            large = rising
-            deviance = rising - y * (1 + z - np.log(y + TINY))
-        elif not rise:
-            large = falling
-            deviance = falling - np.log(y) + (z - 1)
-        else:
-            large = np.exp(rise * np.log(y + TINY)) * (y > 0) / (rise * fall)
-            deviance = rising / rise + falling / fall - large
-        if not deviance.sum() > _CANCELLING * large.sum():
-            return self.value(z, y), rising - falling
-        # Weights may leave out all rows but those that fit best.
-        if len(close := np.flatnonzero(deviance < _CANCELLING**3 * large)):
-            deviance[close] = self.value(z[close], y[close])
-        return deviance, rising - falling
 
     def curvature(self, z: Any, y: Any) -> Any:
         if self.power == 1:

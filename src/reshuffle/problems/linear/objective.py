@@ -269,10 +269,6 @@ class Objective:
         z = margins or self.margins(theta)
         return self.mean(lambda block: loss.value(z(block), block.targets)) + self.penalty.value(w)
 
-    def exact_value(self, point: Point) -> float:
-        """Return F with all its digits. A pass finds a steep loss by a shorter formula."""
-        return self.value(point.theta, point.margins) if self.loss.is_steep else point.value
-
     @np.errstate(all="ignore")
     def _loss_of_levels(self, levels: Floats) -> float:
         """Where all rows have the same margins, one of each class stands for them."""

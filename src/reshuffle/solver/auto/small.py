@@ -76,14 +76,13 @@ class _SmallFit:
         self.is_stuck = True
 
     def proof(self) -> Finding:
-        """Return F with all its digits, and the gap at the slopes that the next step predicts."""
+        """Return F, and the gap at the slopes that the next step predicts."""
         objective = self.objective
         point = self.point
         change = objective.changes(self.direction)
         duals = evidence.predicted_duals(objective, point, lambda _: self.curvatures, change)
         gap = certificate.duality_gap(objective, point.theta, point.margins, duals)
-        value = objective.exact_value(point)
-        return Finding(value, certificate.bounded(objective, gap, value))
+        return Finding(point.value, certificate.bounded(objective, gap, point.value))
 
     def _accept(self, point: Point) -> None:
         rows = self.rows

@@ -165,9 +165,7 @@ class SmoothDescent:
             return None if state.rough else Finding(point.value)
         margins = objective.margins(point.theta) if state.rough else point.margins
         gap = certificate.duality_gap(objective, point.theta, margins, objective.slopes(margins))
-        value = (
-            objective.value(point.theta, margins) if state.rough else objective.exact_value(point)
-        )
+        value = objective.value(point.theta, margins) if state.rough else point.value
         if gap > allowed_gap(value):
             state.surprise *= min(2 * gap / max(estimate, TINY), 1e3)
         return Finding(value, certificate.bounded(objective, gap, value))
