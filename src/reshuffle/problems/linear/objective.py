@@ -14,6 +14,7 @@ from reshuffle._types import EPSILON, Floats, Indices
 from reshuffle.losses import CompleteLoss
 from reshuffle.penalties import Regulariser
 from reshuffle.problems.blocks import RowBlock
+from reshuffle.problems.moments import Moments
 from reshuffle.problems.storage import Blocks, InMemory, Remembered, add
 
 T = TypeVar("T")
@@ -119,13 +120,10 @@ class Objective:
             return np.empty(0, np.int64), np.empty(0)
         centred = np.flatnonzero(self.centres)
 
-        def moments(block: RowBlock) -> tuple[int, Floats, Floats]:
-            values = block.columns(centred).array()
-            values = values[block.weights > 0] if len(block.weights) else values
-            return len(values), values.sum(axis=0), np.square(values).sum(axis=0)
+        def moments(block: RowBlock) -> Moments:
+            return Moments.of_block(replace(block.columns(centred), weights=np.sign(block.weights)))
 
-        count, total, squares = self.reduce(moments)
-        deviations = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+        deviations = np.sqrt(self.reduce(moments, Moments.merge).variance)
         level = _rounding.noise_level(self.sample.rows.values.dtype)
         constant = _rounding.is_constant(self.centres[centred], deviations, level)
         return centred[constant], deviations[constant]
