@@ -151,3 +151,14 @@ def with_constant_column(l2):
     fit = texts("logistic", 1)
     X = sparse.hstack([fit.X, np.full((len(fit.y), 1), 1e6)], format="csr")
     return fit._replace(X=X, settings=fit.settings | {"l2": l2})
+
+
+def too_wide_for_its_store(seed):
+    """Bounded classes on a store whose budget holds the Hessian of only some coefficients."""
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(100, 5)) @ rng.normal(size=(5, 150))
+    X = 0.3 * rng.normal(size=(100, 150)) + factors / 2
+    y = (X @ rng.normal(size=(150, 9)) / 6 + rng.gumbel(size=(100, 9))).argmax(axis=1)
+    table = {"y": y, **{f"x{j}": column for j, column in enumerate(X.T)}}
+    store = rs.data.open(table, "y", memory="4MB", task="classification")
+    return partial(rs.solve, rs.Linear(store, loss="multinomial", l2=0.004, bounds=(-0.05, None)))

@@ -17,6 +17,7 @@ from benchmarks.awkward import (
     regression,
     spoiled,
     texts,
+    too_wide_for_its_store,
     valley,
     with_constant_column,
 )
@@ -64,10 +65,11 @@ WITNESSES = {
     "Newton's method": {
         "FLAT_SLOPE": (0, spoiled, 463),
         "LINE_TRIALS": (3, spoiled, 41),
-        "SHORT_STEP": (0, spoiled, 204),
+        "SHORT_STEP": (0, spoiled, 0),
         "LEAST_DAMPING": (1e-300, spoiled, 65),
         "DAMPING_FACTOR": (1, spoiled, 658),
         "USEFUL_FALL": (0, spoiled, 573),
+        "USEFUL_PARTIAL_FALL": (0.1, too_wide_for_its_store, 0),
         "IDLE_STEPS_TO_ESTIMATE": (NEVER, spoiled, 77),
         "IDLE_STEPS_TO_STOP": (100, spoiled, 421),
         "UNSOLVED_STEPS": (60, spoiled, 492),
@@ -96,7 +98,7 @@ WITNESSES = {
         "LBFGS_PAIRS": (3, valley, 4),
         "LBFGS_LINE_TRIALS": (1, valley, 4),
         "WOLFE_DECREASE": (-math.inf, spoiled, 539),
-        "WOLFE_CURVATURE": (math.inf, valley, 5),
+        "WOLFE_CURVATURE": (math.inf, valley, 72),
         "LBFGS_QUIET_STEPS": (1, valley, 4),
     },
 }
