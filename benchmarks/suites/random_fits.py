@@ -23,7 +23,7 @@ from benchmarks.draws import draw
 from benchmarks.harness import Row
 from benchmarks.racing import HEAD_START, Outcome, race
 
-SEEDS = range(9200, 9262)
+SEEDS = range(9300, 9362)
 SHOWN = 4
 
 

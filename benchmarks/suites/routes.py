@@ -60,7 +60,7 @@ WITNESSES = {
         "BATCH_GROWTH": (2, ordinary, 36),
         "BATCH_ROWS_EACH": (0, awkward, 194),
         "NEAR_ENOUGH": (0, awkward, 267),
-        "MOST_BATCH_STEPS": (NEVER, awkward, 104),
+        "MOST_BATCH_STEPS": (NEVER, awkward, 557),
     },
     "Newton's method": {
         "FLAT_SLOPE": (0, spoiled, 463),
