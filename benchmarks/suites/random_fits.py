@@ -23,7 +23,7 @@ from benchmarks.draws import draw
 from benchmarks.harness import Row
 from benchmarks.racing import HEAD_START, Outcome, race
 
-SEEDS = range(9300, 9362)
+SEEDS = range(9400, 9520)
 SHOWN = 4
 
 

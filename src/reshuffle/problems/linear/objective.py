@@ -103,6 +103,9 @@ class Objective:
         if len(sample.weights) and sample.weights.any():
             sample = sample.take(np.flatnonzero(sample.weights))
         negligible = math.sqrt(np.min(self.penalty.ridge))
+        leading = sample.rows.values.ravel()[: self.features]  # which cover a row
+        if np.abs(leading).max(initial=0) <= _HUGE_OFFSET * negligible:
+            return None
         pair = sample.part(0, 2).array()  # which rules out most columns at little cost
         first = pair[0]
         sizes = np.abs(first) / _HUGE_OFFSET - negligible

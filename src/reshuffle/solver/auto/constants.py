@@ -38,14 +38,14 @@ AFFORDABLE_PRODUCTS = 100
 EASY_CONDITION = 10
 #: After an epoch, rows that still move get up to this many times n visits.
 REVISITS = 15
-#: A round of them has about this many visits.
+#: A round of them has about this many visits to short rows.
 ROUND_VISITS = 4000
 #: So few rows are revisited even if all of them move, since an epoch is then mostly overhead.
 FEW_ROWS = 500
 
 # L-BFGS
 
-#: Sparse data that are easy for SDCA need this many rows for each column.
+#: Sparse data that suit SDCA need this many rows for each column.
 SPARSE_ROWS_EACH = 4
 #: It keeps this many pairs.
 PAIRS = 8

@@ -9,11 +9,14 @@ import numpy as np
 from reshuffle._engine import dual
 from reshuffle._types import Floats, Indices
 from reshuffle.methods.base import Run
-from reshuffle.methods.linear import objective_of
+from reshuffle.methods.linear import linear_of, objective_of
 from reshuffle.methods.sdca import SDCA, SDCAState, terms_of
 from reshuffle.problems.linear.objective import Objective
 from reshuffle.solver.auto import constants, prices
 from reshuffle.solver.auto.route import route_of
+
+#: Up to so many entries, the length of a row hardly adds to the time of a visit.
+_SHORT_ROW = 64
 
 
 @dataclass
@@ -73,7 +76,7 @@ class RevisitingSDCA(SDCA):
             start = duals[rows]
             earlier_gain = state.gain
             visits = self._sweep(run, rng.permutation(rows))
-            visits_left -= max(visits, constants.ROUND_VISITS)
+            visits_left -= max(visits, _round_visits(run))
             if visits_left <= 0 or state.gain - earlier_gain <= usual_gain * visits:
                 return
             end = duals[rows]
@@ -87,12 +90,17 @@ class RevisitingSDCA(SDCA):
 
     def _sweep(self, run: Run, rows: Indices) -> int:
         """Make one round, repeating a few rows to outweigh its overhead, and return its length."""
-        sweeps = max(constants.ROUND_VISITS // len(rows), 1)
+        sweeps = max(_round_visits(run) // len(rows), 1)
         visit = np.tile(rows, sweeps)
         chunk = cast(int, run.problem.chunk)
         for start in range(0, len(visit), chunk):
             self.advance(run, visit[start : start + chunk], np.empty(0))
         return len(visit)
+
+
+def _round_visits(run: Run) -> int:
+    """Return the visits that outweigh a round's overhead, which are fewer if rows are long."""
+    return constants.ROUND_VISITS * _SHORT_ROW // max(linear_of(run).work, _SHORT_ROW)
 
 
 def is_easy(objective: Objective) -> bool:

@@ -67,7 +67,8 @@ def applies(objective: Objective, value: float) -> bool:
     if not objective.is_strongly_convex:
         return bool(_batch_size(objective))
     # On wide sparse rows, a step's vectors cost more than its pass, and dual ascent needs few.
-    rows_each = constants.SPARSE_ROWS_EACH if sdca.is_easy(objective) else 1
+    suits_ascent = objective.loss.smoothed is not None or sdca.is_easy(objective)
+    rows_each = constants.SPARSE_ROWS_EACH if suits_ascent else 1
     is_tall = objective.blocks.n >= rows_each * objective.features
     is_small = prices.hessian_passes(objective) < constants.CHEAP_HESSIAN
     return objective.blocks.dense or is_tall or is_small or objective.loss.is_steep
