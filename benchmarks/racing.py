@@ -117,7 +117,10 @@ def _fails(work):
 
 
 def finishers(fits, is_close, patience):
-    """The loosest `tol` that gets there, for each peer that is nearly the fastest."""
+    """The loosest `tol` that gets there, for the two fastest peers and any nearly as fast.
+
+    A randomised solver may be lucky in this trial, so the runner-up is always timed too.
+    """
     found = {}
     best = math.inf
     for name, (fit, penalises_intercept) in fits.items():
@@ -130,7 +133,8 @@ def finishers(fits, is_close, patience):
                 found[name] = tol, seconds
                 best = min(best, seconds)
                 break
-    return {name: tol for name, (tol, seconds) in found.items() if seconds < 1.5 * best + 0.02}
+    slowest = max([1.5 * best + 0.02, *sorted(seconds for _, seconds in found.values())[:2]])
+    return {name: tol for name, (tol, seconds) in found.items() if seconds <= slowest}
 
 
 def within(seconds, work):

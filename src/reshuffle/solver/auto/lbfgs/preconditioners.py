@@ -145,7 +145,8 @@ def _crowded(curvature: Curvature, moments: Moments, c: float) -> Floats:
 
     Steps that made all columns alike would leave the span of a few rows, for directions that only
     the penalty curves. With the penalty's own, the ridge solves `freedom / n + own / ridge = 1`
-    (Bach, "High-dimensional analysis of double descent for linear regression", 2024).
+    (Bach, "High-dimensional analysis of double descent for linear regression with random
+    projections", 2024).
     """
     variance = moments.variance
     n = curvature.objective.blocks.n
