@@ -277,9 +277,8 @@ class ProximalNewton(ABC):
             scale, gap = l1_scale, scaled
         scale *= 1 - current.imbalance
         gap += current.allowance
-        of_loss = (
-            1 - scale
-        ) * height  # which is in truth of second order, but takes a pass to find
+        # The loss's true slack is of second order, but it takes a pass to find.
+        of_loss = (1 - scale) * height
         return gap + (self._slack(scale) if gap < allowed < gap + of_loss else of_loss)
 
     def _slack(self, scale: float) -> float:
